@@ -23,6 +23,8 @@ enum class DType { kAuto, kFloat32, kBFloat16, kFloat16 };
 enum class LoadFormat { kAuto, kDummy };
 enum class MatmulBackend { kAuto, kQuire, kCublasLt };
 enum class AttentionBackend { kAuto, kMma, kWgmma };
+enum class Quantization { kNone, kInt8, kInt4 };
+enum class KvCacheDType { kAuto, kInt8 };
 
 // What is left unset is chosen to suit the machine and the model.
 struct EngineOptions {
@@ -44,6 +46,12 @@ struct EngineOptions {
   AttentionBackend attention_backend = AttentionBackend::kAuto;  // kWgmma needs a Hopper GPU.
   bool deterministic = true;   // Otherwise products may be faster, and their bits depend on the batch.
   bool enforce_eager = false;  // Launch each kernel by itself, without CUDA graphs.
+
+  Quantization quantization = Quantization::kNone;    // Of the weights, as they are loaded.
+  KvCacheDType kv_cache_dtype = KvCacheDType::kAuto;  // kAuto follows `dtype`.
+  // Speculation checks up to this many guessed tokens in a step, and never changes the output.
+  int num_speculative_tokens = 0;
+  std::string draft_model;  // A model that guesses them. Without one, they are looked up in the text so far.
 };
 
 // Applied in this order: bias, penalties, temperature, min_p, top_k, top_p.
@@ -140,7 +148,7 @@ struct EngineInfo {
   int max_model_len = 0;
   int max_num_seqs = 0;
   std::vector<Token> end_tokens;
-  std::string fingerprint;  // Engines with equal fingerprints give equal results, bit for bit.
+  std::string fingerprint;  // Deterministic engines with equal fingerprints give equal results, bit for bit.
 };
 
 // Never behind an update that next() has returned. Each choice counts as one sequence.
@@ -155,6 +163,8 @@ struct EngineStats {
   std::int64_t prefix_cache_hit_tokens = 0;
   std::int64_t preemptions = 0;
   bool failed = false;  // A step threw. Every open and later request fails with its message.
+  std::int64_t drafted_tokens = 0;
+  std::int64_t accepted_draft_tokens = 0;
 };
 
 // Owns a model and the thread that runs it. All member functions may be called from any thread.

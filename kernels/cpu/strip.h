@@ -10,6 +10,7 @@
 #include <cstddef>
 
 #include "kernels/element.h"
+#include "kernels/rounding.h"
 
 namespace quire::cpu {
 
@@ -19,8 +20,5 @@ constexpr std::size_t strip_index(ElementType type, std::size_t depth, int colum
   if (type == ElementType::kBFloat16) return (depth / 2 * kStripColumns + column) * 2 + depth % 2;
   return depth * kStripColumns + column;
 }
-
-constexpr int ceil_div(int value, int step) { return (value + step - 1) / step; }
-constexpr int round_up(int value, int step) { return ceil_div(value, step) * step; }
 
 }  // namespace quire::cpu

@@ -76,7 +76,7 @@ cudaError_t launch_append(const AttentionOperands& operands, std::span<const Row
   const bool whole_loads = operands.shape.head_dim / 2 % kRowUnit == 0;
   const auto kernel = whole_loads ? rotate_and_append<T, kRowUnit> : rotate_and_append<T, 1>;
   const int threads = operands.shape.qkv_columns() / 2 / (whole_loads ? kRowUnit : 1);
-  return launch(kernel, {dim3(places.size(), divide_up(threads, kAppendThreads)), kAppendThreads, stream},
+  return launch(kernel, {dim3(places.size(), ceil_div(threads, kAppendThreads)), kAppendThreads, stream},
                 operands, places.data());
 }
 

@@ -31,7 +31,7 @@ using NarrowBlock = BlockShape<KeyTile<kDim>::kChunks * 8, kNarrowRows, kDim % 6
 
 // A warp has registers for two sets of sums of at most 128 columns.
 template <int kDim>
-using WideBlock = BlockShape<kDim, wide_rows(kDim), divide_up(kDim, 128)>;
+using WideBlock = BlockShape<kDim, wide_rows(kDim), ceil_div(kDim, 128)>;
 
 // Starts to copy K and V of the tile at `first_key`. What is past `end_key` or the head's end
 // becomes zero unread. A warp copies runs of up to 16 keys, which lie together in a page of any size.
@@ -226,7 +226,7 @@ cudaError_t attend(const AttentionOperands& operands, const DeviceAttentionPlan&
     cudaError_t status = launch_append<T>(operands, plan.places, stream);
     if (status == cudaSuccess) status = attend_items<T>(operands, plan, stream);
     if (status != cudaSuccess) return status;
-    const dim3 grid(plan.merges.size(), divide_up(operands.shape.out_columns() / 2, kMergeThreads));
+    const dim3 grid(plan.merges.size(), ceil_div(operands.shape.out_columns() / 2, kMergeThreads));
     return launch(merge_partials<T>, {grid, kMergeThreads, stream}, operands, plan.merges.data());
   });
 }

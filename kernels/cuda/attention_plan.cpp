@@ -13,7 +13,7 @@ namespace {
 // Starting and ending an item takes about as long as reading a tile of keys.
 constexpr int kItemCostKeys = 64;
 
-int splits_of(int keys) { return divide_up(keys, kSplitKeys); }
+int splits_of(int keys) { return ceil_div(keys, kSplitKeys); }
 int keys_of(const AttentionItem& item) { return item.end_key - item.begin_key; }
 
 class Planner {
@@ -76,7 +76,7 @@ class Planner {
 
  private:
   int tiles_of(const SequenceSlice& slice, int tile_rows) const {
-    return divide_up(slice.tokens * shape_.group(), tile_rows);
+    return ceil_div(slice.tokens * shape_.group(), tile_rows);
   }
 
   // Calls add(item) for each tile, or for each split of each tile if the slice is to be spread and can be.
@@ -85,7 +85,7 @@ class Planner {
     const int packed_rows = slice.tokens * shape_.group();
     for (int begin = 0; begin < packed_rows; begin += tile_rows) {
       const int end = std::min(begin + tile_rows, packed_rows);
-      const int keys = slice.first_position + divide_up(end, shape_.group());
+      const int keys = slice.first_position + ceil_div(end, shape_.group());
       if (first_partial == AttentionItem::kNoPartial) {
         add({slice, begin, end, 0, keys});
         continue;
@@ -135,7 +135,7 @@ class Planner {
 }  // namespace
 
 int max_attention_items(const AttentionShape& shape, const AttentionResources& resources, int rows) {
-  return (rows + resources.partials) * divide_up(shape.group(), kNarrowRows) + narrow_lanes(shape, resources);
+  return (rows + resources.partials) * ceil_div(shape.group(), kNarrowRows) + narrow_lanes(shape, resources);
 }
 
 AttentionPlan reserve_plan(const AttentionShape& shape, const AttentionResources& resources, int rows) {

@@ -23,7 +23,7 @@ template <int kHeadDim>
 struct KeyTile {
   static constexpr int kDim = kHeadDim;
   static constexpr int kKeys = kDim <= 128 ? 64 : 32;  // Three stages of K and V fit in sm86's 99 KB.
-  static constexpr int kChunks = divide_up(kDim, 32) * 4;
+  static constexpr int kChunks = ceil_div(kDim, 32) * 4;
   static constexpr int kBytes = kKeys * kChunks * 16;
 
   // A row's chunks are permuted in groups, so that one chunk of 8 neighbouring keys covers all banks.

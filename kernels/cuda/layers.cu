@@ -9,7 +9,7 @@ constexpr int kThreads = 256;
 
 // Most kernels here give each thread one pack of a row, in a grid of (row, the row's packs).
 LaunchShape pack_grid(std::size_t rows, int packs, cudaStream_t stream) {
-  return {dim3(rows, divide_up(packs, kThreads)), kThreads, stream};
+  return {dim3(rows, ceil_div(packs, kThreads)), kThreads, stream};
 }
 
 __device__ int pack_index() { return blockIdx.y * kThreads + threadIdx.x; }
@@ -103,7 +103,7 @@ cudaError_t add_rms_norm(ElementType type, float* residual, const float* update,
 cudaError_t swiglu(ElementType type, const void* gate_and_up, int rows, int columns, void* out,
                    cudaStream_t stream) {
   return with_half_type(type, [&]<typename T>(T) {
-    return launch(swiglu_rows<T>, pack_grid(rows, divide_up(columns, kRowUnit), stream),
+    return launch(swiglu_rows<T>, pack_grid(rows, ceil_div(columns, kRowUnit), stream),
                   static_cast<const T*>(gate_and_up), padded(columns), static_cast<T*>(out));
   });
 }
@@ -119,7 +119,7 @@ cudaError_t convert_rows(ElementType in_type, const void* in, int rows, int colu
                          void* out, cudaStream_t stream) {
   const auto convert_from = [&]<typename From>(From) {
     return with_half_type(type, [&]<typename T>(T) {
-      return launch(round_rows<From, T>, pack_grid(rows, divide_up(columns, kRowUnit), stream),
+      return launch(round_rows<From, T>, pack_grid(rows, ceil_div(columns, kRowUnit), stream),
                     static_cast<const From*>(in), columns, static_cast<T*>(out));
     });
   };

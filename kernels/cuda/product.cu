@@ -58,9 +58,9 @@ struct Corner {
 
 template <typename B>
 __device__ Corner block_corner(const ProductOperands& operands) {
-  const int band_blocks = kBandTiles * divide_up(operands.outputs, B::kTile.outputs);
+  const int band_blocks = kBandTiles * ceil_div(operands.outputs, B::kTile.outputs);
   const int first = blockIdx.x / band_blocks * kBandTiles;
-  const int height = min(kBandTiles, divide_up(operands.rows, B::kTile.rows) - first);
+  const int height = min(kBandTiles, ceil_div(operands.rows, B::kTile.rows) - first);
   const int index = blockIdx.x % band_blocks;
   return {(first + index % height) * B::kTile.rows, index / height * B::kTile.outputs};
 }
@@ -250,7 +250,7 @@ cudaError_t launch_tile(const ProductOperands& operands, int index, cudaStream_t
   } else {
     if (index != kIndex) return launch_tile<T, kIndex + 1>(operands, index, stream);
     using B = Block<kIndex>;
-    const dim3 grid(divide_up(operands.rows, B::kTile.rows) * divide_up(operands.outputs, B::kTile.outputs));
+    const dim3 grid(ceil_div(operands.rows, B::kTile.rows) * ceil_div(operands.outputs, B::kTile.outputs));
     return launch(multiply_tile<T, B>, {grid, B::kThreads, stream, B::kTile.shared_bytes()}, operands);
   }
 }

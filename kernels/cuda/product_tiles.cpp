@@ -12,8 +12,8 @@ namespace quire::cuda {
 int choose_product_tile(int rows, int outputs, int multiprocessors, int max_shared_bytes) {
   const auto rows_loaded = [&](const ProductTile& tile) {
     if (tile.shared_bytes() > max_shared_bytes) return INT_MAX;
-    const int blocks = divide_up(rows, tile.rows) * divide_up(outputs, tile.outputs);
-    return divide_up(blocks, multiprocessors) * (tile.rows + tile.outputs);
+    const int blocks = ceil_div(rows, tile.rows) * ceil_div(outputs, tile.outputs);
+    return ceil_div(blocks, multiprocessors) * (tile.rows + tile.outputs);
   };
   return static_cast<int>(std::ranges::min_element(kProductTiles, {}, rows_loaded) - kProductTiles.begin());
 }

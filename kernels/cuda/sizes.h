@@ -1,12 +1,12 @@
 #pragma once
 
-namespace quire::cuda {
+#include "kernels/rounding.h"
 
-constexpr int divide_up(int value, int unit) { return (value + unit - 1) / unit; }
+namespace quire::cuda {
 
 // Rows of weights, activations and the cache are padded to whole 16-byte loads of 16-bit elements.
 inline constexpr int kRowUnit = 8;
 
-constexpr int padded(int columns) { return divide_up(columns, kRowUnit) * kRowUnit; }
+constexpr int padded(int columns) { return round_up(columns, kRowUnit); }
 
 }  // namespace quire::cuda

@@ -14,6 +14,7 @@
 #include "checkpoint/weights.h"
 #include "kernels/attention.h"
 #include "kernels/element.h"
+#include "kernels/quantization.h"
 #include "quire/engine.h"
 
 namespace quire {
@@ -32,6 +33,7 @@ enum class BufferRole {
 struct BackendSpec {
   // Of the KV cache, and the least of activations. Never float32 on CUDA, where weights take it too.
   ElementType precision = ElementType::kFloat32;
+  bool int8_cache = false;  // Then `precision` is that of activations alone.
   AttentionShape attention;
   int layers = 0;
   int hidden_size = 0;
@@ -77,8 +79,9 @@ class Backend {
   // Loading, in this order: weights and buffers, the step, then the cache.
 
   // `parts` are [outputs][inputs] of one type, and are stacked. Serves linear, embed and sample.
-  virtual std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts) = 0;
-  virtual std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up) = 0;
+  virtual std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format) = 0;
+  virtual std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up,
+                                                    WeightFormat format) = 0;
   virtual std::unique_ptr<Weight> load_vector(const Tensor& vector) = 0;
   virtual std::unique_ptr<Buffer> allocate(BufferRole role) = 0;
 

@@ -61,6 +61,17 @@ ElementType choose_precision(DType dtype, ElementType checkpoint_type, bool on_c
   return checkpoint_type;
 }
 
+WeightFormat format_of(Quantization quantization) {
+  if (quantization == Quantization::kNone) return WeightFormat::kPlain;
+  return quantization == Quantization::kInt8 ? WeightFormat::kInt8 : WeightFormat::kInt4;
+}
+
+std::string precision_text(const BackendSpec& spec, WeightFormat format) {
+  std::string text = name_of(spec.precision);
+  if (format != WeightFormat::kPlain) text += fmt::format(", int{} weights", bits_of(format));
+  return spec.int8_cache ? text + ", int8 cache" : text;
+}
+
 BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config, const Weights& weights,
                         bool on_cuda) {
   check_range("--max-model-len", options.max_model_len, config.max_positions);
@@ -68,6 +79,7 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
   const int sequences = options.max_num_seqs.value_or(defaults.sequences);
   const int step_tokens = options.max_num_batched_tokens.value_or(std::max(defaults.tokens, 2 * sequences));
   return {.precision = choose_precision(options.dtype, weights.main_type(), on_cuda),
+          .int8_cache = options.kv_cache_dtype == KvCacheDType::kInt8,
           .attention = {.query_heads = config.query_heads,
                         .kv_heads = config.kv_heads,
                         .head_dim = config.head_dim,
@@ -88,15 +100,15 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
 }
 
 // The system hands out memory that it does not have, and kills the process only once that is used.
-void check_host_memory(const EngineOptions& options, std::int64_t weight_bytes) {
+void check_host_memory(const EngineOptions& options, std::int64_t weights_size) {
   const std::int64_t available = available_memory_bytes();
-  if (weight_bytes > available) {
+  if (weights_size > available) {
     fail("{}: the weights take {:.1f} GiB, but only {:.1f} GiB of memory is available", options.model,
-         gibibytes(weight_bytes), gibibytes(available));
+         gibibytes(weights_size), gibibytes(available));
   }
-  if (options.kv_cache_memory_bytes > available - weight_bytes) {
+  if (options.kv_cache_memory_bytes > available - weights_size) {
     fail("--kv-cache-memory-bytes is {:.1f} GiB, but the weights leave only {:.1f} GiB of memory",
-         gibibytes(*options.kv_cache_memory_bytes), gibibytes(available - weight_bytes));
+         gibibytes(*options.kv_cache_memory_bytes), gibibytes(available - weights_size));
   }
 }
 
@@ -139,10 +151,11 @@ int choose_context(const EngineOptions& options, const LoadedModel& model) {
 }
 
 // Covers all that can change a bit of a result, and nothing else.
-std::string fingerprint_of(const LoadedModel& model, const ModelConfig& config, const Weights& weights) {
+std::string fingerprint_of(const LoadedModel& model, const ModelConfig& config, const Weights& weights,
+                           WeightFormat format) {
   Sha256 hasher;
   hasher.add(fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {}", QUIRE_ARITHMETIC_DIGEST, __VERSION__,
-                         model.backend->description(), name_of(model.spec.precision), config.vocab_size,
+                         model.backend->description(), precision_text(model.spec, format), config.vocab_size,
                          config.hidden_size, config.mlp_size, config.layers, config.query_heads,
                          config.kv_heads, config.rms_norm_epsilon, config.tied_embeddings,
                          weights.identity()));
@@ -165,22 +178,23 @@ LoadedModel load_model(const EngineOptions& options) {
       options.device == Device::kCuda || (options.device == Device::kAuto && has_nvidia_device());
   LoadedModel model{.spec = choose_spec(options, config, *weights, on_cuda)};
   const BackendSpec& spec = model.spec;
-  if (!on_cuda) check_host_memory(options, count_weights(config) * bytes_of(weights->main_type()));
+  const WeightFormat format = format_of(options.quantization);
+  if (!on_cuda) check_host_memory(options, weight_bytes(config, weights->main_type(), format));
   model.backend = on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec);
-  model.executor = std::make_unique<Llama>(config, *weights, *model.backend);
+  model.executor = std::make_unique<Llama>(config, *weights, format, *model.backend);
   warn_of_unread(*weights);
   model.pages = choose_pages(options, *model.backend);
   model.info = {.vocab_size = config.vocab_size,
                 .max_model_len = choose_context(options, model),
                 .max_num_seqs = spec.max_step_slices,
                 .end_tokens = config.end_tokens,
-                .fingerprint = fingerprint_of(model, config, *weights)};
+                .fingerprint = fingerprint_of(model, config, *weights, format)};
   model.backend->allocate_cache(model.pages, rope_table(config.rope_frequencies, model.info.max_model_len));
 
   spdlog::info("Loaded in {:.2f} s on {}{}, in {}",
                std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
                model.backend->description(), on_cuda ? "" : fmt::format(" with {} thread(s)", spec.threads),
-               name_of(spec.precision));
+               precision_text(spec, format));
   spdlog::info(
       "Context {} tokens; KV cache {:.2f} GiB for {} tokens; up to {} sequences and {} tokens a step",
       model.info.max_model_len, gibibytes(model.pages * model.backend->page_bytes()),

@@ -17,9 +17,14 @@ void require_one_type(std::span<const Tensor> parts, const std::string& names) {
   }
 }
 
+// Four bits cost the embedding and the head far more accuracy than they cost any layer.
+WeightFormat vocabulary_format(WeightFormat format) {
+  return format == WeightFormat::kInt4 ? WeightFormat::kInt8 : format;
+}
+
 }  // namespace
 
-Llama::Llama(const ModelConfig& config, Weights& weights, Backend& backend)
+Llama::Llama(const ModelConfig& config, Weights& weights, WeightFormat format, Backend& backend)
     : backend_(&backend),
       epsilon_(config.rms_norm_epsilon),
       residual_(backend.allocate(BufferRole::kResidual)),
@@ -29,7 +34,8 @@ Llama::Llama(const ModelConfig& config, Weights& weights, Backend& backend)
       gated_(backend.allocate(BufferRole::kGated)),
       update_(backend.allocate(BufferRole::kUpdate)) {
   const auto load_vocabulary = [&](const std::string& name) {
-    return backend.load_matrix(std::array{weights.matrix(name, config.vocab_size, config.hidden_size)});
+    return backend.load_matrix(std::array{weights.matrix(name, config.vocab_size, config.hidden_size)},
+                               vocabulary_format(format));
   };
   // As in transformers, tying only stands in for whichever of the two the checkpoint lacks.
   const std::string embedding = "model.embed_tokens.weight";
@@ -40,12 +46,13 @@ Llama::Llama(const ModelConfig& config, Weights& weights, Backend& backend)
     embedding_ = load_vocabulary(embedding);
     head_ = load_vocabulary(head);
   }
-  for (int index = 0; index < config.layers; ++index) layers_.push_back(load_layer(config, weights, index));
+  for (int index = 0; index < config.layers; ++index)
+    layers_.push_back(load_layer(config, weights, format, index));
   final_norm_ = backend.load_vector(weights.vector("model.norm.weight", config.hidden_size));
   backend.define_step([this] { run_operations(); });
 }
 
-Llama::Layer Llama::load_layer(const ModelConfig& config, Weights& weights, int index) {
+Llama::Layer Llama::load_layer(const ModelConfig& config, Weights& weights, WeightFormat format, int index) {
   const auto name = [&](std::string_view part) {
     return fmt::format("model.layers.{}.{}.weight", index, part);
   };
@@ -63,13 +70,13 @@ Llama::Layer Llama::load_layer(const ModelConfig& config, Weights& weights, int 
 
   Layer layer;
   layer.attention_norm = backend_->load_vector(weights.vector(name("input_layernorm"), hidden));
-  layer.qkv = backend_->load_matrix(qkv);
+  layer.qkv = backend_->load_matrix(qkv, format);
   layer.attention_out =
-      backend_->load_matrix(std::array{weights.matrix(name("self_attn.o_proj"), hidden, query_size)});
+      backend_->load_matrix(std::array{weights.matrix(name("self_attn.o_proj"), hidden, query_size)}, format);
   layer.mlp_norm = backend_->load_vector(weights.vector(name("post_attention_layernorm"), hidden));
-  layer.gate_and_up = backend_->load_gated_matrix(mlp[0], mlp[1]);
-  layer.down =
-      backend_->load_matrix(std::array{weights.matrix(name("mlp.down_proj"), hidden, config.mlp_size)});
+  layer.gate_and_up = backend_->load_gated_matrix(mlp[0], mlp[1], format);
+  layer.down = backend_->load_matrix(
+      std::array{weights.matrix(name("mlp.down_proj"), hidden, config.mlp_size)}, format);
   return layer;
 }
 
@@ -95,10 +102,15 @@ void Llama::run_operations() {
   backend.sample(*normed_, head_ ? *head_ : *embedding_);
 }
 
-std::int64_t count_weights(const ModelConfig& config) {
+std::int64_t weight_bytes(const ModelConfig& config, ElementType type, WeightFormat format) {
+  const auto bytes = [type](std::int64_t weights, WeightFormat stored) {
+    if (stored == WeightFormat::kPlain) return weights * bytes_of(type);
+    return weights / kGroupSize * (kGroupSize * bits_of(stored) / 8 + bytes_of(ElementType::kBFloat16));
+  };
   const std::int64_t attention = 2 * (config.query_heads + config.kv_heads) * config.head_dim;
   const std::int64_t vocabulary = config.vocab_size * (config.tied_embeddings ? 1 : 2);
-  return (config.layers * (attention + 3 * config.mlp_size) + vocabulary) * config.hidden_size;
+  return bytes(config.layers * (attention + 3 * config.mlp_size) * config.hidden_size, format) +
+         bytes(vocabulary * config.hidden_size, vocabulary_format(format));
 }
 
 std::vector<float> rope_table(std::span<const float> frequencies, int positions) {

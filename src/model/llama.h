@@ -13,7 +13,7 @@ namespace quire {
 // The Llama executor, written once for every backend. The backend outlives it.
 class Llama {
  public:
-  Llama(const ModelConfig& config, Weights& weights, Backend& backend);
+  Llama(const ModelConfig& config, Weights& weights, WeightFormat format, Backend& backend);
   Llama(const Llama&) = delete;  // The backend calls back to this address.
   Llama& operator=(const Llama&) = delete;
 
@@ -29,7 +29,7 @@ class Llama {
     std::unique_ptr<Weight> mlp_norm, gate_and_up, down;
   };
 
-  Layer load_layer(const ModelConfig& config, Weights& weights, int index);
+  Layer load_layer(const ModelConfig& config, Weights& weights, WeightFormat format, int index);
   void run_operations();
 
   Backend* backend_;
@@ -41,8 +41,8 @@ class Llama {
   std::unique_ptr<Buffer> residual_, normed_, qkv_, attended_, gated_, update_;
 };
 
-// The elements of all the matrices.
-std::int64_t count_weights(const ModelConfig& config);
+// The memory that all the matrices take, from a checkpoint of `type`.
+std::int64_t weight_bytes(const ModelConfig& config, ElementType type, WeightFormat format);
 
 // The cosines and sines of RoPE for positions below `positions`, laid out as in kernels/attention.h.
 std::vector<float> rope_table(std::span<const float> frequencies, int positions);

@@ -117,7 +117,7 @@ class Backends : public OnEachDevice {
                            .attention_backend = GetParam().attention_backend,
                            .deterministic = deterministic};
     const auto backend = on_cuda() ? make_cuda_backend(spec) : make_cpu_backend(spec);
-    Llama llama(config, *weights, *backend);
+    Llama llama(config, *weights, WeightFormat::kPlain, *backend);
     backend->allocate_cache(5, rope_table(config.rope_frequencies, kTokens));
 
     std::mt19937 random(1);

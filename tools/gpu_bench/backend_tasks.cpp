@@ -45,7 +45,7 @@ class Rig {
   const Buffer& normed() const { return *normed_; }
 
   std::unique_ptr<Weight> matrix(const char* name, int outputs, int inputs) const {
-    return backend_->load_matrix(std::array{random_matrix(name, outputs, inputs)});
+    return backend_->load_matrix(std::array{random_matrix(name, outputs, inputs)}, WeightFormat::kPlain);
   }
 
   void finish_loading() {
@@ -88,7 +88,7 @@ class Rig {
   void sample() const { backend_->sample(*normed_, *vocabulary_); }
 
  private:
-  static int pages_of(int tokens) { return cuda::divide_up(tokens, kPageTokens); }
+  static int pages_of(int tokens) { return ceil_div(tokens, kPageTokens); }
 
   // Eager, so that each step calls its operations, which may then be others every time.
   static BackendSpec spec_for(const Setup& setup, const ModelConfig& model, int layers) {
@@ -196,7 +196,8 @@ void time_layer(const Setup& setup) {
     const Tensor gate = gated ? random_matrix("gate", outputs, inputs) : Tensor{};
     Copies copies(setup.copies_of(std::int64_t{gated ? 2 : 1} * outputs * inputs * bytes_of(kType)));
     for (auto& copy : copies) {
-      copy = gated ? backend.load_gated_matrix(gate, tensor) : backend.load_matrix({&tensor, 1});
+      copy = gated ? backend.load_gated_matrix(gate, tensor, WeightFormat::kPlain)
+                   : backend.load_matrix({&tensor, 1}, WeightFormat::kPlain);
     }
     return copies;
   };

@@ -64,9 +64,12 @@ class CpuBackend final : public Backend {
 
   std::string description() const override { return fmt::format("CPU ({})", cpu::instruction_set()); }
 
-  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts) override { return pack(parts, false); }
+  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat /*format*/) override {
+    return pack(parts, false);
+  }
 
-  std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up) override {
+  std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up,
+                                            WeightFormat /*format*/) override {
     return pack(std::array{gate, up}, true);
   }
 
@@ -87,8 +90,7 @@ class CpuBackend final : public Backend {
   std::int64_t page_bytes() const override { return spec_.layers * layer_page_bytes(); }
 
   std::int64_t default_cache_bytes() const override {
-    const std::int64_t one_context =
-        cpu::ceil_div(spec_.max_context, spec_.attention.page_tokens) * page_bytes();
+    const std::int64_t one_context = ceil_div(spec_.max_context, spec_.attention.page_tokens) * page_bytes();
     return std::min(std::max(kUsualCacheBytes, one_context), available_memory_bytes() / 2);
   }
 
@@ -202,7 +204,7 @@ class CpuBackend final : public Backend {
 
   template <typename Body>
   void for_each_row(int rows, const Body& body) {
-    pool_.for_each(cpu::ceil_div(rows, kRowsPerTask), [&](int task, int) {
+    pool_.for_each(ceil_div(rows, kRowsPerTask), [&](int task, int) {
       for (int row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); ++row) body(row);
     });
   }

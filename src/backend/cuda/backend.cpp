@@ -37,7 +37,7 @@ const DeviceWeight& own(const Weight& weight) { return static_cast<const DeviceW
 std::int64_t partial_bytes(const BackendSpec& spec) { return partial_floats(spec.attention) * sizeof(float); }
 
 int partials_for(const BackendSpec& spec) {
-  const std::int64_t most = std::int64_t{spec.max_step_rows} * divide_up(spec.max_context, kSplitKeys);
+  const std::int64_t most = std::int64_t{spec.max_step_rows} * ceil_div(spec.max_context, kSplitKeys);
   return static_cast<int>(std::min(most, kMaxPartialBytes / partial_bytes(spec)));
 }
 
@@ -90,11 +90,12 @@ class CudaBackend final : public StreamBackend {
                        recipe_ == AttentionRecipe::kWgmma ? "wgmma" : "mma", products_->description());
   }
 
-  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts) override {
+  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat /*format*/) override {
     return with_products(uploader_->matrix(parts, 1));
   }
 
-  std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up) override {
+  std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up,
+                                            WeightFormat /*format*/) override {
     const Tensor parts[] = {gate, up};
     return with_products(uploader_->matrix(parts, kRowUnit));
   }

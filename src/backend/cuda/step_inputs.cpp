@@ -23,7 +23,7 @@ std::size_t bytes_before_window(const BackendSpec& spec, const AttentionResource
   const std::size_t row_bytes =
       3 * sizeof(std::int32_t) + sizeof(SampleRow) + sizeof(RowPlace) + sizeof(AttentionMerge);
   const std::size_t table_bytes =
-      divide_up(spec.max_context, spec.attention.page_tokens) * sizeof(std::int32_t);
+      ceil_div(spec.max_context, spec.attention.page_tokens) * sizeof(std::int32_t);
   return spec.max_step_rows * row_bytes + spec.max_step_slices * table_bytes +
          max_attention_items(spec.attention, resources, spec.max_step_rows) * sizeof(AttentionItem) +
          kArrays * kAlignment;

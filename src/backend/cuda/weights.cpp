@@ -48,7 +48,7 @@ WeightUploader::WeightUploader(ElementType type, int threads, cudaStream_t strea
 WeightUploader::~WeightUploader() { static_cast<void>(cudaStreamSynchronize(stream_)); }
 
 std::unique_ptr<DeviceWeight> WeightUploader::matrix(std::span<const Tensor> parts, int part_unit) {
-  const auto rows_of = [&](const Tensor& part) { return divide_up(part.rows, part_unit) * part_unit; };
+  const auto rows_of = [&](const Tensor& part) { return ceil_div(part.rows, part_unit) * part_unit; };
   auto weight = std::make_unique<DeviceWeight>();
   for (const Tensor& part : parts) weight->rows += rows_of(part);
   weight->rows = padded(weight->rows);

@@ -25,8 +25,9 @@ class Rig {
     BackendSpec spec = kSpec;
     spec.enforce_eager = enforce_eager;
     backend_ = make_cuda_backend(spec);
-    table_ = backend_->load_matrix(std::array{random_tensor(kSpec.vocab_size)});
-    qkv_weight_ = backend_->load_matrix(std::array{random_tensor(kSpec.attention.qkv_columns())});
+    table_ = backend_->load_matrix(std::array{random_tensor(kSpec.vocab_size)}, WeightFormat::kPlain);
+    qkv_weight_ =
+        backend_->load_matrix(std::array{random_tensor(kSpec.attention.qkv_columns())}, WeightFormat::kPlain);
     gain_ = backend_->load_vector(random_tensor(1));
     residual_ = backend_->allocate(BufferRole::kResidual);
     normed_ = backend_->allocate(BufferRole::kNormed);

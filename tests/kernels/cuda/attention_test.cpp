@@ -44,7 +44,7 @@ class Rig {
         type_(type),
         resources_(resources),
         rope_(rope_table(std::ranges::max(lengths), shape.head_dim)),
-        table_size_(divide_up(std::ranges::max(lengths), shape.page_tokens)),
+        table_size_(ceil_div(std::ranges::max(lengths), shape.page_tokens)),
         pages_(lengths.size() * table_size_),
         cache_(pages_.size() * page_elements(shape)),
         outputs_(lengths.size()) {
@@ -67,7 +67,7 @@ class Rig {
                         static_cast<int>(page_ids.size())});
       std::copy_n(&inputs_[i][done * shape_.qkv_columns()], tokens[i] * shape_.qkv_columns(),
                   std::back_inserter(rows));
-      std::copy_n(&pages_[i * table_size_], divide_up(done + tokens[i], shape_.page_tokens),
+      std::copy_n(&pages_[i * table_size_], ceil_div(done + tokens[i], shape_.page_tokens),
                   std::back_inserter(page_ids));
     }
     AttentionPlan plan;

@@ -135,7 +135,7 @@ TEST(ProductTiles, KeepAnH100BusyAndReadTheWeightsOnceUpTo64Rows) {
       const int index = choose_product_tile(rows, outputs, kH100Multiprocessors, kH100SharedBytes);
       const ProductTile& tile = kProductTiles.at(index);
       used.insert(index);
-      EXPECT_GE(divide_up(rows, tile.rows) * divide_up(outputs, tile.outputs),
+      EXPECT_GE(ceil_div(rows, tile.rows) * ceil_div(outputs, tile.outputs),
                 rows <= 16 || rows == 64 ? 128 : 96);
       EXPECT_TRUE(rows > 64 || tile.rows >= rows);
     }
