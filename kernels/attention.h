@@ -12,9 +12,13 @@
 //           Slots beyond a sequence's length may hold anything, NaN too, and never reach a sum.
 //           Values are made finite as they are stored: a masked one is multiplied by zero, and a NaN would
 //           spoil the earlier rows of its chunk, whose pages other sequences may come to share.
+// Int8      Such a cache holds one head of a token's key (after RoPE) or value as codes and one float scale,
+//           and an element stands for code * scale. Keys are then made finite too, as float32.
 #pragma once
 
 #include <cstdint>
+
+#include "kernels/element.h"
 
 namespace quire {
 
@@ -40,5 +44,34 @@ struct SequenceSlice {
 
   constexpr int context() const { return first_position + tokens; }
 };
+
+// A row sees the last `window` keys, its own among them, or all of them if that is 0.
+constexpr int first_visible_key(int position, int window) {
+  return window > 0 && position >= window ? position - window + 1 : 0;
+}
+
+// The rest defines what a cache holds, for host and device code.
+
+constexpr float largest_stored(ElementType type) { return type == ElementType::kFloat16 ? 65504 : 3e38f; }
+
+// The nearest value that stays finite as a `type`, and zero for NaN.
+constexpr float made_finite(ElementType type, float value) {
+  const float largest = largest_stored(type);
+  if (value >= -largest) return value < largest ? value : largest;
+  return value < 0 ? -largest : 0;
+}
+
+// A head of zeros gets a tiny scale, so that dividing by a scale is always safe.
+constexpr float int8_scale(float largest_magnitude) {
+  constexpr float kLeast = 0x1p-60f;
+  const float scale = largest_magnitude / 127;
+  return scale > kLeast ? scale : kLeast;
+}
+
+// To nearest, ties to even.
+constexpr std::int8_t int8_code(float value, float scale) {
+  constexpr float kRounder = 0x1.8p23f;
+  return static_cast<std::int8_t>(value / scale + kRounder - kRounder);
+}
 
 }  // namespace quire

@@ -60,7 +60,7 @@ HWY_INLINE void rotate(const Attention& attention, const float* head, int positi
 // The nearest values that stay finite as a T, and zero for NaN.
 template <typename T>
 HWY_INLINE Floats made_finite(Floats values) {
-  const Floats largest = splat(kTypeOf<T> == ElementType::kFloat16 ? 65504 : 3e38f);
+  const Floats largest = splat(largest_stored(kTypeOf<T>));
   return hn::Clamp(hn::IfThenZeroElse(hn::IsNaN(values), values), hn::Neg(largest), largest);
 }
 

@@ -24,9 +24,6 @@ __device__ T* qkv_head(const AttentionOperands& operands, std::int64_t row, int 
   return static_cast<T*>(operands.qkv) + row * padded(shape.qkv_columns()) + head * shape.head_dim;
 }
 
-// What has overflowed gets the largest magnitude that float16 holds.
-__device__ inline float made_finite(float value) { return isfinite(value) ? value : copysignf(65504, value); }
-
 inline constexpr int kAppendThreads = 128;
 
 // A thread takes kCount elements from each half of one head. The grid is (row, the row's threads).
@@ -58,8 +55,8 @@ __global__ void __launch_bounds__(kAppendThreads)
     }
   } else {
     for (int i = 0; i < kCount; ++i) {
-      low.set(i, made_finite(low[i]));
-      high.set(i, made_finite(high[i]));
+      low.set(i, made_finite(operands.type, low[i]));
+      high.set(i, made_finite(operands.type, high[i]));
     }
   }
   if (head >= shape.query_heads) {

@@ -17,6 +17,16 @@ void rotate(float* head, const float* cos, int head_dim) {
   }
 }
 
+void round_to_int8(std::span<float> head) {
+  float largest = 0;
+  for (float& x : head) {
+    x = made_finite(ElementType::kFloat32, x);
+    largest = std::max(largest, std::abs(x));
+  }
+  const float scale = int8_scale(largest);
+  for (float& x : head) x = static_cast<float>(int8_code(x, scale)) * scale;
+}
+
 void softmax(std::vector<double>& scores) {
   const double largest = std::ranges::max(scores);
   double sum = 0;
@@ -27,7 +37,7 @@ void softmax(std::vector<double>& scores) {
 }  // namespace
 
 Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span<const float> rope,
-              ElementType cache_type) {
+              ElementType cache_type, const AttendOptions& options) {
   const int dim = shape.head_dim;
   const int tokens = static_cast<int>(qkv.size()) / shape.qkv_columns();
   const int first_key = shape.query_heads;
@@ -37,24 +47,32 @@ Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span
 
   for (int token = 0; token < tokens; ++token) {
     for (int index = 0; index < first_value; ++index) rotate(head(token, index), &rope[token * dim], dim);
-    for (float& x : std::span(head(token, first_key), 2 * shape.kv_heads * dim)) x = round_to(cache_type, x);
+    for (float& x : std::span(head(token, first_value), shape.kv_heads * dim)) x = made_finite(cache_type, x);
+    for (int index = first_key; index < first_value + shape.kv_heads; ++index) {
+      const std::span<float> stored(head(token, index), dim);
+      if (options.int8_cache) {
+        round_to_int8(stored);
+      } else {
+        for (float& x : stored) x = round_to(cache_type, x);
+      }
+    }
   }
 
   Floats out;
   for (int token = 0; token < tokens; ++token) {
     for (int query = 0; query < shape.query_heads; ++query) {
       const int kv = query / shape.group();
-      std::vector<double> scores(token + 1);
-      for (int key = 0; key <= token; ++key) {
-        for (int i = 0; i < dim; ++i) {
-          scores[key] += double{head(token, query)[i]} * head(key, first_key + kv)[i];
-        }
-        scores[key] /= std::sqrt(dim);
+      const int first = first_visible_key(token, options.window);
+      std::vector<double> scores;
+      for (int key = first; key <= token; ++key) {
+        double sum = 0;
+        for (int i = 0; i < dim; ++i) sum += double{head(token, query)[i]} * head(key, first_key + kv)[i];
+        scores.push_back(sum / std::sqrt(dim));
       }
       softmax(scores);
       for (int i = 0; i < dim; ++i) {
         double sum = 0;
-        for (int key = 0; key <= token; ++key) sum += scores[key] * head(key, first_value + kv)[i];
+        for (int key = first; key <= token; ++key) sum += scores[key - first] * head(key, first_value + kv)[i];
         out.push_back(static_cast<float>(sum));
       }
     }

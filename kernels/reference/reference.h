@@ -21,10 +21,15 @@ Floats swiglu(std::span<const float> gate, std::span<const float> up);
 // Each row of gain.size() values, divided by its root mean square and multiplied by gain.
 Floats rms_norm(std::span<const float> in, std::span<const float> gain, float epsilon);
 
+struct AttendOptions {
+  bool int8_cache = false;  // Then `cache_type` only bounds the values.
+  int window = 0;
+};
+
 // Causal attention over one whole sequence, from position 0, with no pages. Layouts are those of
 // kernels/attention.h. Rotated keys and the values are rounded to `cache_type`.
 Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span<const float> rope,
-              ElementType cache_type);
+              ElementType cache_type, const AttendOptions& options = {});
 
 // `adjustments` is the step's whole array.
 SampleResult sample(std::span<const float> logits, const SampleRow& row,
