@@ -1,6 +1,7 @@
 quire_library(kernels_cpu
   SOURCES attention.cpp attention_plan.cpp instruction_set.cpp matrix.cpp norm.cpp product.cpp sampling.cpp
-  PUBLIC quire_kernels hwy::hwy)
+          thread_pool.cpp
+  PUBLIC quire_kernels hwy::hwy Threads::Threads)
 
 # Highway compiles each kernel once for every instruction set that is left: SSE2, AVX2, AVX-512 and
 # AVX-512 with BF16 on x86, and NEON on Arm. Tiles are arrays of registers, which SVE does not allow.

@@ -1,4 +1,4 @@
 quire_library(backend
-  SOURCES cpu/arena.cpp cpu/cpu_backend.cpp cpu/thread_pool.cpp
+  SOURCES cpu/arena.cpp cpu/cpu_backend.cpp
   PUBLIC quire_base quire_kernels quire_cuda_loader
   PRIVATE quire_kernels_cpu)

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "backend/cpu/arena.h"
-#include "backend/cpu/thread_pool.h"
 #include "base/machine.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/instruction_set.h"
 #include "kernels/cpu/norm.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/sampling.h"
+#include "kernels/cpu/thread_pool.h"
 
 namespace quire {
 namespace {

@@ -23,7 +23,7 @@ class ThreadPool {
   int threads() const { return static_cast<int>(shares_.size()); }
 
   // Calls body(task, thread) for each task below `tasks` and returns when all are done. `body` must not
-  // throw. One caller at a time.
+  // throw. One caller at a time, unless the pool has a single thread.
   template <typename Body>
   void for_each(int tasks, const Body& body) {
     run(tasks, &body,
