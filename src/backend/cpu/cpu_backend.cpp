@@ -49,9 +49,9 @@ const cpu::Rows& resize(Buffer& buffer, int count) {
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(const BackendSpec& spec)
+  CpuBackend(const BackendSpec& spec, const CpuBackend* sibling)
       : spec_(spec),
-        pool_(spec.threads),
+        shared_pool_(sibling ? sibling->shared_pool_ : std::make_shared<ThreadPool>(spec.threads)),
         logits_(allocate_rows(kLogitRows, spec.vocab_size)),
         results_(spec.max_step_rows) {
     for (int thread = 0; thread < spec.threads; ++thread) sample_scratch_.emplace_back(spec.vocab_size);
@@ -222,7 +222,8 @@ class CpuBackend final : public Backend {
 
   const BackendSpec spec_;
   Arena arena_;
-  ThreadPool pool_;
+  std::shared_ptr<ThreadPool> shared_pool_;
+  ThreadPool& pool_ = *shared_pool_;
 
   std::byte* cache_ = nullptr;  // [layer][page], each as in kernels/cpu/attention.h.
   std::int64_t layer_cache_bytes_ = 0;
@@ -239,8 +240,8 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec) {
-  return std::make_unique<CpuBackend>(spec);
+std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec, const Backend* sibling) {
+  return std::make_unique<CpuBackend>(spec, static_cast<const CpuBackend*>(sibling));
 }
 
 }  // namespace quire

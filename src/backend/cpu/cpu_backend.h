@@ -8,6 +8,9 @@ namespace quire {
 
 // Weights keep their type and activations are float32, but for one case: at bfloat16 precision, a CPU
 // with a bfloat16 dot instruction rounds the inputs of products with bfloat16 weights.
-std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec);
+//
+// `sibling` is a CPU backend with as many threads, which takes turns with this one. They share those threads,
+// as two sets would spin against each other.
+std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec, const Backend* sibling = nullptr);
 
 }  // namespace quire
