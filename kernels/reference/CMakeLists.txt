@@ -1,1 +1,1 @@
-quire_library(kernels_reference SOURCES attention.cpp layers.cpp sampling.cpp PUBLIC quire_kernels)
+quire_library(kernels_reference SOURCES attention.cpp layers.cpp operator.cpp sampling.cpp PUBLIC quire_kernels)
