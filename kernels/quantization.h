@@ -15,32 +15,42 @@ inline constexpr int kGroupSize = 32;
 
 constexpr int bits_of(WeightFormat format) { return format == WeightFormat::kInt8 ? 8 : 4; }
 
+constexpr float least_code(WeightFormat format) { return format == WeightFormat::kInt8 ? -127 : -8; }
+constexpr float most_code(WeightFormat format) { return format == WeightFormat::kInt8 ? 127 : 7; }
+
+// A group's scale is its largest weight over one of these divisors: the one that leaves the least squared
+// error. Int4 sends that weight to the longer, negative side.
+constexpr int scale_attempts(WeightFormat format) { return format == WeightFormat::kInt8 ? 1 : 5; }
+constexpr float scale_divisor(WeightFormat format, int attempt) {
+  return format == WeightFormat::kInt8 ? 127 : -7 - 0.5f * static_cast<float>(attempt);
+}
+
 struct QuantizedGroup {
-  float scale = 0;                     // Of either sign. Not finite if a weight is not.
-  std::int8_t codes[kGroupSize] = {};  // From -127 to 127, or from -8 to 7.
+  float scale = 0;  // Of either sign. NaN if a weight is not finite.
+  std::int8_t codes[kGroupSize] = {};
 };
 
-// The definition, for host and device code. Int4 sends the group's largest weight to the longer, negative
-// side, and keeps the best of a few scales.
+// The definition, for host and device code.
 template <WeightFormat Format>
 constexpr QuantizedGroup quantize_group(const float* weights) {
-  constexpr bool kInt8 = Format == WeightFormat::kInt8;
-  constexpr float kLeast = kInt8 ? -127 : -8;
-  constexpr float kMost = kInt8 ? 127 : 7;
+  constexpr float kLeast = least_code(Format);
+  constexpr float kMost = most_code(Format);
   constexpr float kRounder = 0x1.8p23f;  // Adding and subtracting it rounds to a whole number.
-  constexpr int kTries = kInt8 ? 1 : 5;
 
-  float largest = 0;
+  float lowest = 0;
+  float highest = 0;
   float not_finite = 0;
   for (int i = 0; i < kGroupSize; ++i) {
-    if (weights[i] * weights[i] > largest * largest) largest = weights[i];
+    lowest = weights[i] < lowest ? weights[i] : lowest;
+    highest = weights[i] > highest ? weights[i] : highest;
     not_finite += weights[i] * 0;
   }
+  const float largest = -lowest > highest ? lowest : highest;
 
   QuantizedGroup best;
   float least_error = 0;
-  for (int attempt = 0; attempt < kTries; ++attempt) {
-    const float exact = largest / (kInt8 ? 127 : -7 - 0.5f * static_cast<float>(attempt));
+  for (int attempt = 0; attempt < scale_attempts(Format); ++attempt) {
+    const float exact = largest / scale_divisor(Format, attempt);
     QuantizedGroup group{.scale =
                              std::bit_cast<float>((std::bit_cast<std::uint32_t>(exact) + 0x8000) & ~0xFFFFU)};
     const float inverse = group.scale == 0 ? 0 : 1 / group.scale;

@@ -1,5 +1,5 @@
 quire_library(kernels_cpu
-  SOURCES attention.cpp attention_plan.cpp instruction_set.cpp matrix.cpp norm.cpp product.cpp sampling.cpp
+  SOURCES attention.cpp attention_plan.cpp instruction_set.cpp matrix.cpp norm.cpp product.cpp quantize.cpp sampling.cpp
           thread_pool.cpp
   PUBLIC quire_kernels hwy::hwy Threads::Threads)
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 
+#include "kernels/cpu/quantized_strip.h"
 #include "kernels/cpu/strip.h"
 #include "kernels/element.h"
 
@@ -13,15 +14,20 @@ namespace quire::cpu {
 struct PackedMatrix {
   static constexpr int kStripMultiple = 4;  // The widest tile of any instruction set.
 
-  ElementType type = ElementType::kFloat32;
+  ElementType type = ElementType::kFloat32;  // If quantized, of the source alone.
+  WeightFormat format = WeightFormat::kPlain;
   int outputs = 0;  // If gated, of the gate alone.
   int inputs = 0;
   bool gated = false;
   std::byte* data = nullptr;  // bytes() of them, aligned to a cache line.
 
-  int depth() const { return round_up(inputs, 2); }
+  bool quantized() const { return format != WeightFormat::kPlain; }
+  int depth() const { return round_up(inputs, quantized() ? kBlockInputs : 2); }
   int strips() const { return round_up(ceil_div(outputs, kStripColumns) * (gated ? 2 : 1), kStripMultiple); }
-  std::size_t strip_bytes() const { return std::size_t{kStripColumns} * depth() * bytes_of(type); }
+  std::size_t strip_bytes() const {
+    if (quantized()) return std::size_t{1} * depth() / kBlockInputs * block_bytes(format);
+    return std::size_t{kStripColumns} * depth() * bytes_of(type);
+  }
   std::size_t bytes() const { return strips() * strip_bytes(); }
   std::byte* strip(int index) const { return data + index * strip_bytes(); }
 };

@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/product.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/integer_dot-inl.h"
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,6 +19,7 @@ constexpr int kTaskStrips = std::max(2, tile_strips(kTileRows, PackedMatrix::kSt
 constexpr int kTaskColumns = kTaskStrips * kStripColumns;
 constexpr int kTaskRows = 96;
 constexpr int kBlockDepth = 1536;
+constexpr int kCacheLineBytes = 64;
 
 // Where part `index` begins when `total` is cut into `parts` nearly equal ones.
 constexpr int cut(int total, int parts, int index) { return total * index / parts; }
@@ -82,6 +84,56 @@ void multiply(const Row* in, int stride, int rows, const PackedMatrix& matrix, i
   }
 }
 
+bfloat16_t* bfloat16_row(const Product& product, int row) {
+  return reinterpret_cast<bfloat16_t*>(product.rounded) + std::ptrdiff_t{row} * product.in.stride;
+}
+
+// Rounded inputs lie as [run][row], the order in which they are read.
+Run* runs_of(const Product& product) { return reinterpret_cast<Run*>(product.rounded); }
+
+// Adds the runs of one block, from `Input` on. Prefetches in a burst would stall, so each run makes its
+// share.
+template <WeightFormat Format, int Input = 0>
+HWY_INLINE void add_block(const std::byte* const (&columns)[2], const std::byte* const (&ahead)[2],
+                          const Run* runs, int all_rows, int rows, float* sums) {
+  constexpr int kLines = ceil_div(block_bytes(Format) / ceil_div(kStripVectors, 2), kCacheLineBytes);
+  constexpr int kFirstLine = cut(kLines, kBlockInputs, Input);
+  constexpr int kEndLine = cut(kLines, kBlockInputs, Input + kRunInputs);
+  HWY_UNROLL(9)
+  for (int line = kFirstLine; line < kEndLine; ++line) {
+    hwy::Prefetch(ahead[0] + line * kCacheLineBytes);
+    if constexpr (kStripVectors == 1) hwy::Prefetch(ahead[1] + line * kCacheLineBytes);  // Another strip.
+  }
+  add_run<Format, Input>(columns, runs, rows, sums, kTaskColumns);
+  if constexpr (Input + kRunInputs < kBlockInputs) {
+    add_block<Format, Input + kRunInputs>(columns, ahead, runs + all_rows, all_rows, rows, sums);
+  }
+}
+
+template <WeightFormat Format>
+void multiply_quantized(const Product& product, int first_row, int rows, int first_strip, float* sums) {
+  const PackedMatrix& matrix = product.matrix;
+  const std::ptrdiff_t strip_bytes = matrix.strip_bytes();
+  const std::byte* block = matrix.strip(first_strip);
+  const std::ptrdiff_t to_next_task = matrix.strip((first_strip + kTaskStrips) % matrix.strips()) - block;
+  const auto at = [&](int column, int column_bytes) {
+    return block + column / kStripColumns * strip_bytes + column % kStripColumns * column_bytes;
+  };
+  const auto ahead = [&](int column) {
+    return at(column, block_bytes(Format) / kStripColumns) + to_next_task;
+  };
+  const Run* runs = runs_of(product) + first_row;
+  std::fill_n(sums, rows * kTaskColumns, 0.0f);
+  for (int input = 0; input < matrix.inputs; input += kBlockInputs) {
+    for (int column = 0; column < kTaskColumns; column += 2 * kLanes) {
+      add_block<Format>({at(column, kQuad), at(column + kLanes, kQuad)},
+                        {ahead(column), ahead(column + kLanes)}, runs, product.in.count, rows, sums + column);
+    }
+    block += block_bytes(Format);
+    runs += kBlockInputs / kRunInputs * product.in.count;
+  }
+}
+
 HWY_INLINE Floats silu(Floats x) {
   // With e = exp(-|x|), the sigmoid is 1 / (1 + e) for positive x and e / (1 + e) for negative x.
   const Floats e = exp2_nonpositive(hn::Mul(hn::Abs(x), splat(-std::numbers::log2e_v<float>)));
@@ -104,7 +156,8 @@ int count_product_tasks(const Product& product) {
 }
 
 void run_product_task(const Product& product, int task) {
-  const auto& [in, matrix, out, rounded_in] = product;
+  const Rows& in = product.in;
+  const PackedMatrix& matrix = product.matrix;
   const int tasks_across = matrix.strips() / kTaskStrips;
   const int strip = task % tasks_across * kTaskStrips;
   const int row_blocks = ceil_div(in.count, kTaskRows);
@@ -112,9 +165,12 @@ void run_product_task(const Product& product, int task) {
   const int rows = cut(in.count, row_blocks, task / tasks_across + 1) - first_row;
 
   HWY_ALIGN float sums[kTaskRows * kTaskColumns];
-  if (rounded_in) {
-    const auto* rounded = reinterpret_cast<const bfloat16_t*>(rounded_in) + (in[first_row] - in[0]);
-    multiply<bfloat16_t>(rounded, in.stride, rows, matrix, strip, sums);
+  if (matrix.format == WeightFormat::kInt8) {
+    multiply_quantized<WeightFormat::kInt8>(product, first_row, rows, strip, sums);
+  } else if (matrix.format == WeightFormat::kInt4) {
+    multiply_quantized<WeightFormat::kInt4>(product, first_row, rows, strip, sums);
+  } else if (product.rounds_inputs()) {
+    multiply<bfloat16_t>(bfloat16_row(product, first_row), in.stride, rows, matrix, strip, sums);
   } else if (matrix.type == ElementType::kBFloat16) {
     multiply<bfloat16_t>(in[first_row], in.stride, rows, matrix, strip, sums);
   } else if (matrix.type == ElementType::kFloat16) {
@@ -125,19 +181,27 @@ void run_product_task(const Product& product, int task) {
 
   for (int row = 0; row < rows; ++row) {
     if (matrix.gated) {
-      write_gated(sums + row * kTaskColumns, out[first_row + row] + strip / 2 * kStripColumns);
+      write_gated(sums + row * kTaskColumns, product.out[first_row + row] + strip / 2 * kStripColumns);
     } else {
-      write_plain(sums + row * kTaskColumns, out[first_row + row] + strip * kStripColumns);
+      write_plain(sums + row * kTaskColumns, product.out[first_row + row] + strip * kStripColumns);
     }
   }
 }
 
 bool dot_is_native() { return HWY_NATIVE_DOT_BF16; }
 
-void round_values(const float* values, int count, std::uint16_t* rounded) {
+void round_product_row(const Product& product, int row) {
+  const float* inputs = product.in[row];
+  if (product.matrix.quantized()) {
+    Run* run = runs_of(product) + row;
+    for (int i = 0; i < product.matrix.depth(); i += kRunInputs, run += product.in.count) {
+      round_run(inputs + i, product.matrix.format, *run);
+    }
+    return;
+  }
   const hn::Rebind<bfloat16_t, FloatTag> narrow;
-  for (int i = 0; i < count; i += kLanes) {
-    hn::StoreU(hn::DemoteTo(narrow, load(values + i)), narrow, reinterpret_cast<bfloat16_t*>(rounded + i));
+  for (int i = 0; i < product.matrix.depth(); i += kLanes) {
+    hn::StoreU(hn::DemoteTo(narrow, load(inputs + i)), narrow, bfloat16_row(product, row) + i);
   }
 }
 
@@ -151,7 +215,7 @@ namespace quire::cpu {
 HWY_EXPORT(count_product_tasks);
 HWY_EXPORT(run_product_task);
 HWY_EXPORT(dot_is_native);
-HWY_EXPORT(round_values);
+HWY_EXPORT(round_product_row);
 
 int count_tasks(const Product& product) { return HWY_DYNAMIC_DISPATCH(count_product_tasks)(product); }
 
@@ -159,9 +223,7 @@ void run_task(const Product& product, int task) { HWY_DYNAMIC_DISPATCH(run_produ
 
 bool has_bfloat16_dot() { return HWY_DYNAMIC_DISPATCH(dot_is_native)(); }
 
-void round_to_bfloat16(const float* values, int count, std::uint16_t* rounded) {
-  HWY_DYNAMIC_DISPATCH(round_values)(values, count, rounded);
-}
+void round_row(const Product& product, int row) { HWY_DYNAMIC_DISPATCH(round_product_row)(product, row); }
 
 }  // namespace quire::cpu
 #endif

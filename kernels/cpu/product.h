@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
 
 #include "kernels/cpu/matrix.h"
 #include "kernels/cpu/rows.h"
@@ -15,10 +15,21 @@ struct Product {
   Rows in;
   PackedMatrix matrix;
   Rows out;
-  // If set, `in` as round_to_bfloat16 left it, with the same stride. The matrix must be bfloat16, and
-  // the product goes through the CPU's bfloat16 dot instruction.
-  const std::uint16_t* rounded_in = nullptr;
+  bool bfloat16_dot = false;     // A plain bfloat16 matrix goes through the CPU's bfloat16 dot instruction.
+  std::byte* rounded = nullptr;  // rounded_bytes() of scratch, aligned to a cache line.
+
+  // A quantized matrix is multiplied by inputs that are rounded to 8 bits, in groups with their own scales.
+  bool rounds_inputs() const {
+    return matrix.quantized() || (bfloat16_dot && matrix.type == ElementType::kBFloat16);
+  }
 };
+
+constexpr std::size_t rounded_bytes(int rows, int inputs) {
+  return std::size_t{2} * rows * row_stride(inputs);
+}
+
+// If the product rounds its inputs, this must be called for every row before any task runs.
+void round_row(const Product& product, int row);
 
 // Tasks write disjoint outputs. Each prefetches the next one's weights, so a thread should take a run.
 int count_tasks(const Product& product);
@@ -26,8 +37,5 @@ void run_task(const Product& product, int task);
 
 // Whether the dot instruction is native. Elsewhere it is emulated, and slower than plain floats.
 bool has_bfloat16_dot();
-
-// `count` is a multiple of 16.
-void round_to_bfloat16(const float* values, int count, std::uint16_t* rounded);
 
 }  // namespace quire::cpu

@@ -6,6 +6,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/element.h"
+#include "kernels/quantization.h"
 #include "kernels/sampling.h"
 
 namespace quire::reference {
@@ -14,6 +15,9 @@ using Floats = std::vector<float>;
 
 // in [rows][inputs] times the transpose of weight [outputs][inputs].
 Floats linear(std::span<const float> in, std::span<const float> weight, int inputs);
+
+// weight [outputs][inputs] as `format` holds it.
+Floats quantized(std::span<const float> weight, int inputs, WeightFormat format);
 
 // silu(gate) * up, element by element.
 Floats swiglu(std::span<const float> gate, std::span<const float> up);

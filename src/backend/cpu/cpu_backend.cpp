@@ -55,22 +55,19 @@ class CpuBackend final : public Backend {
         logits_(allocate_rows(kLogitRows, spec.vocab_size)),
         results_(spec.max_step_rows) {
     for (int thread = 0; thread < spec.threads; ++thread) sample_scratch_.emplace_back(spec.vocab_size);
-    if (spec.precision == ElementType::kBFloat16 && cpu::has_bfloat16_dot()) {
-      const int widest = std::max({spec.hidden_size, spec.mlp_size, spec.attention.out_columns()});
-      rounded_ =
-          arena_.allocate<std::uint16_t>(std::size_t{1} * spec.max_step_rows * cpu::row_stride(widest));
-    }
+    const int widest = std::max({spec.hidden_size, spec.mlp_size, spec.attention.out_columns()});
+    rounded_ = arena_.allocate<std::byte>(cpu::rounded_bytes(spec.max_step_rows, widest));
   }
 
   std::string description() const override { return fmt::format("CPU ({})", cpu::instruction_set()); }
 
-  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat /*format*/) override {
-    return pack(parts, false);
+  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format) override {
+    return pack(parts, format, false);
   }
 
   std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up,
-                                            WeightFormat /*format*/) override {
-    return pack(std::array{gate, up}, true);
+                                            WeightFormat format) override {
+    return pack(std::array{gate, up}, format, true);
   }
 
   std::unique_ptr<Weight> load_vector(const Tensor& vector) override {
@@ -188,10 +185,10 @@ class CpuBackend final : public Backend {
     return {arena_.allocate<float>(std::size_t{1} * count * stride), count, stride};
   }
 
-  std::unique_ptr<Weight> pack(std::span<const Tensor> tensors, bool gated) {
+  std::unique_ptr<Weight> pack(std::span<const Tensor> tensors, WeightFormat format, bool gated) {
     auto weight = std::make_unique<CpuMatrix>();
     cpu::PackedMatrix& matrix = weight->packed;
-    matrix = {.type = tensors[0].type, .inputs = tensors[0].columns, .gated = gated};
+    matrix = {.type = tensors[0].type, .format = format, .inputs = tensors[0].columns, .gated = gated};
     std::vector<cpu::MatrixPart> parts;
     for (const Tensor& tensor : tensors) {
       parts.push_back({tensor.data.get(), tensor.rows});
@@ -210,13 +207,10 @@ class CpuBackend final : public Backend {
   }
 
   void multiply(cpu::Product product) {
-    if (rounded_ && product.matrix.type == ElementType::kBFloat16) {
-      const cpu::Rows& in = product.in;
-      for_each_row(in.count, [&](int row) {
-        cpu::round_to_bfloat16(in[row], in.stride, rounded_ + (in[row] - in[0]));
-      });
-      product.rounded_in = rounded_;
-    }
+    product.bfloat16_dot = spec_.precision == ElementType::kBFloat16 && cpu::has_bfloat16_dot();
+    product.rounded = rounded_;
+    if (product.rounds_inputs())
+      for_each_row(product.in.count, [&](int row) { cpu::round_row(product, row); });
     pool_.for_each(cpu::count_tasks(product), [&](int task, int) { cpu::run_task(product, task); });
   }
 
@@ -232,7 +226,7 @@ class CpuBackend final : public Backend {
   std::function<void()> operations_;
   const Batch* batch_ = nullptr;
   cpu::AttentionPlan attention_plan_;
-  std::uint16_t* rounded_ = nullptr;  // A product's input, if the bfloat16 dot instruction is used.
+  std::byte* rounded_ = nullptr;  // Scratch for a product.
   cpu::Rows logits_;
   std::vector<cpu::SampleScratch> sample_scratch_;  // One for each thread.
   std::vector<SampleResult> results_;
