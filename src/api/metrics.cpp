@@ -96,6 +96,10 @@ std::string Metrics::text(const EngineStats& stats) const {
   add(Counter, "vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.",
       stats.prefix_cache_hit_tokens);
   add(Counter, "vllm:num_preemptions_total", "Times that a choice gave its pages back.", stats.preemptions);
+  add(Counter, "vllm:spec_decode_num_draft_tokens_total", "Draft tokens that were checked.",
+      stats.drafted_tokens);
+  add(Counter, "vllm:spec_decode_num_accepted_tokens_total", "Draft tokens that were right.",
+      stats.accepted_draft_tokens);
   return prometheus::TextSerializer().Serialize(families);
 }
 

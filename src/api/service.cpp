@@ -9,6 +9,7 @@
 #include "api/openai_format.h"
 #include "api/openai_request.h"
 #include "api/reply.h"
+#include "base/error.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
 
@@ -25,15 +26,36 @@ Prompter load_prompter(const std::filesystem::path& folder, const ServiceOptions
           .chat_template = ChatTemplate::load(folder, options.chat_template)};
 }
 
-EngineOptions with_model(EngineOptions options, const std::filesystem::path& folder) {
+// Tuned versions of one model often rename a few reserved tokens, which costs only a few drafts.
+void check_draft_tokenizer(const Tokenizer& draft, const Tokenizer& target) {
+  int differing = 0;
+  for (Token id = 0; id < target.vocab_size(); ++id) differing += draft.bytes_of(id) != target.bytes_of(id);
+  if (differing <= target.vocab_size() / 100) return;
+  fail("--draft-model must have the model's vocabulary, but {} of its {} token ids mean something else there",
+       differing, target.vocab_size());
+}
+
+std::filesystem::path locate(const std::string& model, const std::string& revision, LoadFormat format) {
+  return locate_checkpoint(
+      {.model = model, .revision = revision, .with_weights = format != LoadFormat::kDummy});
+}
+
+// Names the models by their folders, so that the engine does not ask the hub again.
+EngineOptions located(EngineOptions options, const std::filesystem::path& folder,
+                      const Tokenizer& tokenizer) {
   options.model = folder;
+  if (options.draft_model.empty()) return options;
+  options.draft_model = locate(options.draft_model, CheckpointSource().revision, options.load_format);
+  if (has_tokenizer(folder) && has_tokenizer(options.draft_model)) {
+    check_draft_tokenizer(*load_tokenizer(options.draft_model), tokenizer);
+  }
   return options;
 }
 
 struct ServedModel {
   ServedModel(const ServiceOptions& options, const std::filesystem::path& folder)
       : prompter(load_prompter(folder, options)),
-        engine(with_model(options.engine, folder)),
+        engine(located(options.engine, folder, *prompter.tokenizer)),
         author{.model_name = options.served_model_name.value_or(options.engine.model),
                .fingerprint = engine.info().fingerprint},
         metrics(author.model_name) {
@@ -112,9 +134,7 @@ struct Service::Impl : ServedModel {
 
 Service::Service(const ServiceOptions& options)
     : impl_(std::make_unique<Impl>(
-          options, locate_checkpoint({.model = options.engine.model,
-                                      .revision = options.engine.revision,
-                                      .with_weights = options.engine.load_format != LoadFormat::kDummy}))) {}
+          options, locate(options.engine.model, options.engine.revision, options.engine.load_format))) {}
 
 Service::~Service() = default;
 

@@ -41,6 +41,10 @@ bool BlockManager::grow(BlockTable& table, int tokens) {
   return true;
 }
 
+void BlockManager::shrink(BlockTable& table, int tokens) const {
+  while (std::ssize(table.pages_) > pages_for(tokens)) table.pages_.pop_back();
+}
+
 void BlockManager::publish(BlockTable& table, std::span<const Token> computed) {
   const int full_pages = digest_full_pages(table, computed);
   for (int& i = table.filled_pages_; i < full_pages; ++i) {

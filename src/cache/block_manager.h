@@ -47,6 +47,9 @@ class BlockManager {
   // Makes the table hold `tokens` tokens, if there are pages for that.
   bool grow(BlockTable& table, int tokens);
 
+  // Gives back the pages that `tokens` tokens do not need.
+  void shrink(BlockTable& table, int tokens) const;
+
   // Offers to others the full pages among `computed`, the tokens whose keys and values are written.
   void publish(BlockTable& table, std::span<const Token> computed);
 

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "engine/limits.h"
 
 namespace quire::cli {
 namespace {
@@ -124,16 +125,17 @@ std::vector<Option> bind_options(Options& target) {
        "Turn the weights into integers as they are loaded."},
       {"kv_cache_dtype", all, choice(engine.kv_cache_dtype, {"auto", "int8"}),
        "The KV cache's type; auto follows --dtype."},
-      {"num_speculative_tokens", all, number(engine.num_speculative_tokens, 0, 32),
+      {"num_speculative_tokens", all, number(engine.num_speculative_tokens, 0, kMaxSpeculativeTokens),
        "Guess up to this many tokens ahead, and check them in one step. The output stays the same."},
       {"draft_model", all, text(engine.draft_model, "MODEL"),
        "A small model with the same tokenizer that makes the guesses. Default: look them up in the text."},
-      {"threads", all, number(engine.threads, 1, 1024), "CPU threads. Default: chosen for the machine."},
+      {"threads", all, number(engine.threads, 1, kMaxThreads),
+       "CPU threads. Default: chosen for the machine."},
       {"max_model_len", all, number(engine.max_model_len, 1, kMaxTokens),
        "Tokens of a prompt and its output together. Default: the model's, or what the KV cache holds."},
-      {"max_num_seqs", all, number(engine.max_num_seqs, 1, kMaxSequences),
+      {"max_num_seqs", all, number(engine.max_num_seqs, 1, kMaxRunningSequences),
        "Sequences that run at once. Default: chosen for the device."},
-      {"max_num_batched_tokens", all, number(engine.max_num_batched_tokens, 1, kMaxTokens),
+      {"max_num_batched_tokens", all, number(engine.max_num_batched_tokens, 1, kMaxStepTokens),
        "Tokens in one step. Default: chosen for the device."},
       {"block_size", all, number(engine.block_size, 16, 128),
        "Tokens in a KV page: 16, 32, 64 or 128. Default: chosen for the device."},

@@ -1,13 +1,13 @@
 #include "engine/channel.h"
 
+#include <algorithm>
+#include <iterator>
+
 namespace quire {
 
-void Generation::Channel::send(Update update) {
-  {
-    const std::scoped_lock lock(mutex);
-    updates.push_back(std::move(update));
-  }
-  changed.notify_one();
+void Generation::Channel::send(std::span<Update> news) {
+  const std::scoped_lock lock(mutex);
+  std::ranges::move(news, std::back_inserter(updates));
 }
 
 void Generation::Channel::fail(const std::exception_ptr& cause) {
@@ -16,6 +16,12 @@ void Generation::Channel::fail(const std::exception_ptr& cause) {
     error = cause;
   }
   changed.notify_one();
+}
+
+bool Generation::Channel::close(int choice) {
+  const bool was_open = !closed.at(choice).exchange(true);
+  open_choices -= was_open;
+  return was_open;
 }
 
 Generation::Generation(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
@@ -27,7 +33,7 @@ Generation& Generation::operator=(Generation other) noexcept {
 
 Generation::~Generation() {
   if (!channel_) return;
-  for (std::atomic<bool>& closed : channel_->closed) closed = true;
+  for (int choice = 0; !done(); ++choice) cancel(choice);
 }
 
 std::vector<Update> Generation::next(std::chrono::milliseconds timeout) {
@@ -42,14 +48,16 @@ std::vector<Update> Generation::next(std::chrono::milliseconds timeout) {
   std::vector<Update> news;
   for (Update& update : channel_->updates) {
     if (channel_->closed[update.choice]) continue;
-    if (update.finish) cancel(update.choice);
+    if (update.finish) channel_->close(update.choice);
     news.push_back(std::move(update));
   }
   channel_->updates.clear();
   return news;
 }
 
-void Generation::cancel(int choice) { channel_->open_choices -= !channel_->closed.at(choice).exchange(true); }
+void Generation::cancel(int choice) {
+  if (channel_->close(choice)) *channel_->cancellations = true;
+}
 
 bool Generation::done() const { return channel_->open_choices == 0; }
 

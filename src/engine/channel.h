@@ -3,7 +3,9 @@
 #include <atomic>
 #include <condition_variable>
 #include <exception>
+#include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "quire/engine.h"
@@ -13,10 +15,16 @@ namespace quire {
 // Carries one request's updates from the engine's thread to the caller's, and cancellations back. The
 // engine never waits for the caller: what is not read piles up here, bounded by the request's length.
 struct Generation::Channel {
-  explicit Channel(int choices) : closed(choices), open_choices(choices) {}
+  using Flag = std::shared_ptr<std::atomic<bool>>;
 
-  void send(Update update);
+  Channel(int choices, Flag flag) : closed(choices), open_choices(choices), cancellations(std::move(flag)) {}
+
+  // Moves `news` in. It is for the sender to notify `changed`.
+  void send(std::span<Update> news);
   void fail(const std::exception_ptr& cause);
+
+  // Returns whether the choice was open.
+  bool close(int choice);
 
   std::mutex mutex;
   std::condition_variable changed;
@@ -26,6 +34,7 @@ struct Generation::Channel {
   // Written by the caller alone. A choice is closed when it is cancelled or its end has been read.
   std::vector<std::atomic<bool>> closed;
   int open_choices;
+  Flag cancellations;  // The engine's. Raised after a cancellation, so that it need not look in every step.
 };
 
 }  // namespace quire

@@ -14,60 +14,82 @@ Choice::Choice(std::shared_ptr<Job> job, int index, int max_model_len)
   first_wanted = job_->request.prompt_logprobs ? 0 : prompt_tokens_ - 1;
 }
 
-void Choice::add_to(Batch& batch, int count) {
-  const Request& request = job_->request;
-  batch.slices.push_back({.first_row = static_cast<int>(batch.tokens.size()),
-                          .tokens = count,
-                          .first_position = computed,
-                          .first_page = static_cast<int>(batch.page_ids.size())});
-  for (const PageRef& page : table.pages()) batch.page_ids.push_back(page.id());
+bool Choice::add_draft(Token token) {
+  if (std::ranges::binary_search(job_->end_tokens, token)) return false;
+  drafts_.push_back(token);
+  return true;
+}
 
+void Choice::add_to(Batch& batch, int count) {
+  const int end = computed + count + drafts();
+  add_rows(batch, computed, end - computed);
   output_rows_ = 0;
-  for (int position = computed; position < computed + count; ++position) {
-    // The logits at a position are those of the token after it.
-    if (position >= first_wanted && position + 1 < max_length_) {
-      SampleRow row;
-      if (position + 1 < prompt_tokens_) {
-        row.given_token = tokens[position + 1];
-      } else {
-        const bool may_end = generated_tokens() >= request.min_tokens;
-        row = sampler_.prepare(position + 1, may_end ? std::span<const Token>() : job_->end_tokens,
-                               batch.adjustments);
-      }
-      row.top_logprobs = request.logprobs.value_or(SampleRow::kNoLogprobs);
-      batch.output_rows.push_back(static_cast<int>(batch.tokens.size()));
-      batch.samples.push_back(row);
-      ++output_rows_;
-    }
-    batch.tokens.push_back(tokens[position]);
+  // The logits at a position are those of the token after it.
+  for (int position = std::max(computed, first_wanted); position < std::min(end, max_length_ - 1);
+       ++position) {
+    SampleRow row = position + 1 < prompt_tokens_ ? SampleRow{.given_token = tokens[position + 1]}
+                                                  : draw(position + 1, batch);
+    row.top_logprobs = job_->request.logprobs.value_or(SampleRow::kNoLogprobs);
+    batch.output_rows.push_back(batch.slices.back().first_row + position - computed);
+    batch.samples.push_back(row);
+    ++output_rows_;
   }
 }
 
-std::optional<Update> Choice::advance(std::span<const SampleResult>& results) {
+void Choice::add_rows(Batch& batch, int first_position, int count) const {
+  const std::size_t first_page = batch.page_ids.size();
+  batch.slices.push_back({.first_row = static_cast<int>(batch.tokens.size()),
+                          .tokens = count,
+                          .first_position = first_position,
+                          .first_page = static_cast<int>(first_page)});
+  batch.page_ids.resize(first_page + table.pages().size());
+  std::ranges::transform(table.pages(), &batch.page_ids[first_page], &PageRef::id);
+  const int known = static_cast<int>(tokens.size());
+  for (int position = first_position; position < first_position + count; ++position) {
+    batch.tokens.push_back(position < known ? tokens[position] : drafts_[position - known]);
+  }
+}
+
+SampleRow Choice::draw(int position, Batch& batch) const {
+  const bool may_end = position - prompt_tokens_ >= job_->request.min_tokens;
+  return sampler_.prepare(position, may_end ? std::span<const Token>() : job_->end_tokens, batch.adjustments,
+                          std::span(drafts_).first(position - tokens.size()));
+}
+
+void Choice::advance(std::span<const SampleResult>& results, std::vector<Update>& updates) {
   const std::span<const SampleResult> own = results.first(output_rows_);
   results = results.subspan(output_rows_);
-  if (std::ranges::count(own, SampleResult::kBroken, &SampleResult::token) > 0) {
-    channel().fail(
-        std::make_exception_ptr(std::runtime_error("the model's logits are not finite: it overflows float16 "
-                                                   "(try --dtype bfloat16), or its weights hold NaN")));
-    finished_ = true;
-    return std::nullopt;
-  }
+  verdict_ = {.drafted = drafts()};
   for (const SampleResult& result : own) {
-    if (++first_wanted < prompt_tokens_) scored_prompt_.push_back(scored(result));
+    if (result.token == SampleResult::kBroken) {
+      finished_ = broken_ = true;
+      break;
+    }
+    if (++first_wanted < prompt_tokens_) {
+      scored_prompt_.push_back(scored(result));
+      continue;
+    }
+    updates.push_back(take(&result));
+    // The next row's result holds only if its draft is this token.
+    if (verdict_.accepted == drafts() || result.token != drafts_[verdict_.accepted]) break;
+    ++verdict_.accepted;
   }
-  if (pending() > 0) return std::nullopt;
+  drafts_.clear();
+  if (!finished_ && pending() == 0) updates.push_back(take(nullptr));
+}
 
+// `drawn` is null if the request wants no output.
+Update Choice::take(const SampleResult* drawn) {
   Update update{.choice = index_};
   if (generated_tokens() == 0) {
     update.cached_tokens = *cached_tokens;
     update.prompt = std::move(scored_prompt_);
   }
-  if (std::ssize(tokens) < max_length_) {
-    update.token = scored(own.back());
-    tokens.push_back(update.token->id);
-    sampler_.observe(tokens.back());
-    if (std::ranges::binary_search(job_->end_tokens, tokens.back())) update.finish = FinishReason::kStop;
+  if (drawn) {
+    update.token = scored(*drawn);
+    tokens.push_back(drawn->token);
+    sampler_.observe(drawn->token);
+    if (std::ranges::binary_search(job_->end_tokens, drawn->token)) update.finish = FinishReason::kStop;
   }
   if (!update.finish && std::ssize(tokens) == max_length_) update.finish = FinishReason::kLength;
   finished_ = update.finish.has_value();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -7,32 +8,64 @@
 
 #include "backend/batch.h"
 #include "engine/job.h"
+#include "sampling/ngram_lookup.h"
 #include "sampling/sampler.h"
 #include "scheduler/scheduler.h"
 
 namespace quire {
 
 // One sequence of a request: which logits it wants, what it makes of them, and when it ends.
+//
+// Drafts are guesses at the tokens after `tokens`, and last for one step. Only what the target has drawn
+// enters `tokens`.
 class Choice : public Sequence {
  public:
+  struct Verdict {
+    int drafted = 0;
+    int accepted = 0;
+  };
+
   Choice(std::shared_ptr<Job> job, int index, int max_model_len);
 
-  // Adds the next `count` tokens to the batch, with an output row for each position that is wanted.
+  // Refuses a token that would end the choice, as nothing is wanted of the position after it.
+  bool add_draft(Token token);
+  int drafts() const { return static_cast<int>(drafts_.size()); }
+  int room_for_drafts() const { return std::max(0, max_length_ - static_cast<int>(tokens.size()) - 1); }
+
+  // Adds the next `count` tokens and the drafts to the batch, with an output row for each wanted position.
   void add_to(Batch& batch, int count);
 
-  // After the step is committed: takes this choice's results off the front of `results`. Returns an
-  // update if there is something to tell. If the model's numbers broke, fails the request instead.
-  std::optional<Update> advance(std::span<const SampleResult>& results);
+  // Adds a slice of the tokens and drafts from `first_position` on, with no output row.
+  void add_rows(Batch& batch, int first_position, int count) const;
+
+  // How the token at `position` is drawn, if the drafts before it are right. Its adjustments go to `batch`.
+  SampleRow draw(int position, Batch& batch) const;
+
+  // After the step is committed: takes this choice's results off the front of `results`, and appends what
+  // there is to tell to `updates`.
+  void advance(std::span<const SampleResult>& results, std::vector<Update>& updates);
+  Verdict verdict() const { return verdict_; }  // On the drafts of its last step.
 
   bool cancelled() const { return job_->channel.closed[index_]; }
   bool finished() const { return finished_; }
-  Generation::Channel& channel() const { return job_->channel; }
+  bool broken() const { return broken_; }  // It has finished because its logits were not finite.
+  std::shared_ptr<Generation::Channel> channel() const { return {job_, &job_->channel}; }
 
   // The prompt's tokens in the first of the choices that share it, and 0 in the others.
   int counted_prompt_tokens() const { return index_ % job_->request.n == 0 ? prompt_tokens_ : 0; }
   int generated_tokens() const { return static_cast<int>(tokens.size()) - prompt_tokens_; }
 
+  std::list<Choice>::iterator place;  // In the list that owns it.
+
+  // The drafter's to write.
+  struct {
+    std::optional<NgramLookup> lookup;
+    HitRate model_rate{0.7f};
+    int computed = 0;  // By the draft model.
+  } drafting;
+
  private:
+  Update take(const SampleResult* drawn);
   ScoredToken scored(const SampleResult& result) const;
 
   std::shared_ptr<Job> job_;
@@ -41,8 +74,13 @@ class Choice : public Sequence {
   int max_length_;  // Of prompt and output together.
   Sampler sampler_;
   std::vector<ScoredToken> scored_prompt_;
+  std::vector<Token> drafts_;
+  Verdict verdict_;
   int output_rows_ = 0;  // In the last batch.
   bool finished_ = false;
+  bool broken_ = false;
 };
+
+inline Choice& choice_of(const Slice& slice) { return static_cast<Choice&>(*slice.sequence); }
 
 }  // namespace quire

@@ -3,13 +3,27 @@
 #include <spdlog/spdlog.h>
 
 #include <condition_variable>
+#include <list>
 #include <mutex>
 #include <thread>
 
 #include "engine/choice.h"
+#include "engine/drafter.h"
 #include "engine/loaded_model.h"
+#include "engine/waker.h"
 
 namespace quire {
+namespace {
+
+constexpr const char* kBrokenLogits =
+    "the model's logits are not finite: it overflows float16 (try --dtype bfloat16), or its weights hold NaN";
+
+std::unique_ptr<Drafter> make_drafter(const LoadedModel& model) {
+  if (model.draft.executor) return make_model_drafter(model.most_drafts, *model.draft.executor, model.spec);
+  return model.most_drafts > 0 ? make_lookup_drafter(model.most_drafts) : nullptr;
+}
+
+}  // namespace
 
 // The step loop. Its thread alone touches the scheduler, the pages and the model; it meets the callers'
 // threads at the inbox and at each request's channel, and never waits for one of them.
@@ -19,19 +33,22 @@ class Engine::Impl {
       : model_(load_model(options)),
         blocks_(model_.pages, model_.spec.attention.page_tokens, options.enable_prefix_caching),
         scheduler_(blocks_,
-                   {.step_tokens = model_.spec.max_step_rows, .running_sequences = info().max_num_seqs}),
+                   {.step_tokens = model_.spec.max_step_rows, .running_sequences = info().max_num_seqs},
+                   model_.step_costs),
+        drafter_(make_drafter(model_)),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
   Generation submit(Request request) {
-    const auto job = std::make_shared<Job>(std::move(request), info());
-    std::vector<std::unique_ptr<Choice>> choices(job->channel.open_choices);
-    for (int index = 0; index < std::ssize(choices); ++index) {
-      choices[index] = std::make_unique<Choice>(job, index, info().max_model_len);
+    const auto job = std::make_shared<Job>(std::move(request), info(), cancellations_);
+    std::list<Choice> choices;
+    for (int index = 0; index < job->channel.open_choices; ++index) {
+      const auto place = choices.emplace(choices.end(), job, index, info().max_model_len);
+      place->place = place;
     }
     {
       const std::scoped_lock lock(mutex_);
       if (failure_) std::rethrow_exception(failure_);
-      std::ranges::move(choices, std::back_inserter(inbox_));
+      inbox_.splice(inbox_.end(), choices);
     }
     arrived_.notify_one();
     return Generation({job, &job->channel});
@@ -62,87 +79,117 @@ class Engine::Impl {
     std::unique_lock lock(mutex_);
     arrived_.wait(lock, stop, [&] { return !choices_.empty() || !inbox_.empty(); });
     published_stats_.waiting_sequences += static_cast<int>(inbox_.size());
-    for (std::unique_ptr<Choice>& choice : inbox_) scheduler_.add(*choices_.emplace_back(std::move(choice)));
-    inbox_.clear();
+    for (Choice& choice : inbox_) scheduler_.add(choice);
+    choices_.splice(choices_.end(), inbox_);
+    // Under the lock, so that no choice whose cancellation raised the flag is still in the inbox.
+    const bool any_cancelled = cancellations_->exchange(false);
+    lock.unlock();
+    if (any_cancelled) drop_cancelled_choices();
     return !stop.stop_requested();
   }
 
   void step() {
-    drop_ended_choices();
     const std::span<const Slice> plan = scheduler_.plan();
     publish_stats();
     if (plan.empty()) return;
 
+    if (drafter_) drafter_->draft(plan);
     batch_.clear();
-    for (const Slice& slice : plan) static_cast<Choice*>(slice.sequence)->add_to(batch_, slice.tokens);
+    for (const Slice& slice : plan) choice_of(slice).add_to(batch_, slice.tokens);
     model_.executor->forward(batch_);
     std::span<const SampleResult> results = model_.executor->sample();
     scheduler_.commit();
 
-    for (const Slice& slice : plan) advance(*static_cast<Choice*>(slice.sequence), results);
-    publish_stats();
-    const auto now = std::chrono::steady_clock::now();
-    for (auto& [choice, update] : outbox_) {
-      update.time = now;
-      choice->channel().send(std::move(update));
+    for (const Slice& slice : plan) {
+      advance(choice_of(slice), results);
+      scheduler_.settle_drafts(slice);
     }
-    outbox_.clear();
+    if (drafter_) drafter_->review(plan);
+    for (const Slice& slice : plan) {
+      if (choice_of(slice).finished()) scheduler_.remove(*slice.sequence);
+    }
+    publish_stats();
+    deliver();
   }
 
   void advance(Choice& choice, std::span<const SampleResult>& results) {
-    const bool first = choice.generated_tokens() == 0;
-    std::optional<Update> update = choice.advance(results);
-    if (choice.finished()) scheduler_.remove(choice);
-    if (!update) return;
-    prompt_tokens_ += first ? choice.counted_prompt_tokens() : 0;
-    generated_tokens_ += update->token.has_value();
-    outbox_.emplace_back(&choice, std::move(*update));
+    const int generated_before = choice.generated_tokens();
+    const std::size_t updates_before = updates_.size();
+    choice.advance(results, updates_);
+    const std::size_t updates = updates_.size() - updates_before;
+    if (updates > 0 || choice.finished()) outbox_.emplace_back(&choice, updates);
+    if (updates > 0 && generated_before == 0) totals_.prompt_tokens += choice.counted_prompt_tokens();
+    totals_.generated_tokens += choice.generated_tokens() - generated_before;
+    totals_.drafted_tokens += choice.verdict().drafted;
+    totals_.accepted_draft_tokens += choice.verdict().accepted;
   }
 
-  void drop_ended_choices() {
-    std::erase_if(choices_, [&](const std::unique_ptr<Choice>& choice) {
-      if (choice->finished()) return true;
-      if (!choice->cancelled()) return false;
-      scheduler_.remove(*choice);
+  // Also drops the choices that have finished.
+  void deliver() {
+    const auto now = std::chrono::steady_clock::now();
+    for (Update& update : updates_) update.time = now;
+    std::span<Update> unsent = updates_;
+    for (const auto& [choice, updates] : outbox_) {
+      std::shared_ptr<Generation::Channel> channel = choice->channel();
+      channel->send(unsent.first(updates));
+      unsent = unsent.subspan(updates);
+      if (choice->broken()) channel->fail(std::make_exception_ptr(std::runtime_error(kBrokenLogits)));
+      if (choice->finished()) choices_.erase(choice->place);
+      if (to_wake_.empty() || to_wake_.back() != channel) to_wake_.push_back(std::move(channel));
+    }
+    waker_.wake(to_wake_);
+    outbox_.clear();
+    updates_.clear();
+  }
+
+  void drop_cancelled_choices() {
+    choices_.remove_if([&](Choice& choice) {
+      if (!choice.cancelled()) return false;
+      scheduler_.remove(choice);
       return true;
     });
   }
 
   void publish_stats() {
     const PagePool& pool = blocks_.pool();
+    EngineStats stats = totals_;
+    stats.running_sequences = scheduler_.running();
+    stats.waiting_sequences = scheduler_.waiting();
+    stats.kv_cache_usage = 1 - static_cast<double>(pool.free_pages()) / pool.total_pages();
+    stats.prefix_cache_queried_tokens = scheduler_.totals().queried_tokens;
+    stats.prefix_cache_hit_tokens = scheduler_.totals().cached_tokens;
+    stats.preemptions = scheduler_.totals().preemptions;
     const std::scoped_lock lock(mutex_);
-    published_stats_ = {.running_sequences = scheduler_.running(),
-                        .waiting_sequences = scheduler_.waiting(),
-                        .kv_cache_usage = 1 - static_cast<double>(pool.free_pages()) / pool.total_pages(),
-                        .prompt_tokens = prompt_tokens_,
-                        .generated_tokens = generated_tokens_,
-                        .prefix_cache_queried_tokens = scheduler_.totals().queried_tokens,
-                        .prefix_cache_hit_tokens = scheduler_.totals().cached_tokens,
-                        .preemptions = scheduler_.totals().preemptions};
+    published_stats_ = stats;
   }
 
   void fail_all(const std::exception_ptr& cause) {
     const std::scoped_lock lock(mutex_);
     failure_ = cause;
     published_stats_.failed = true;
-    for (const auto& choice : choices_) choice->channel().fail(cause);
-    for (const auto& choice : inbox_) choice->channel().fail(cause);
+    for (const Choice& choice : choices_) choice.channel()->fail(cause);
+    for (const Choice& choice : inbox_) choice.channel()->fail(cause);
   }
 
   // The engine's thread owns these. Their vectors keep their capacity from step to step.
   const LoadedModel model_;
   BlockManager blocks_;
   Scheduler scheduler_;
-  std::vector<std::unique_ptr<Choice>> choices_;
+  std::unique_ptr<Drafter> drafter_;  // Null without speculation.
+  std::list<Choice> choices_;
   Batch batch_;
-  std::vector<std::pair<Choice*, Update>> outbox_;  // Sent once the statistics include them.
-  std::int64_t prompt_tokens_ = 0;
-  std::int64_t generated_tokens_ = 0;
+  EngineStats totals_;                                   // Those that the scheduler does not keep.
+  std::vector<Update> updates_;                          // Sent once the statistics include them.
+  std::vector<std::pair<Choice*, std::size_t>> outbox_;  // Whose they are, and how many.
+  Waker::Channels to_wake_;
+  Waker waker_;
+
+  const Generation::Channel::Flag cancellations_ = std::make_shared<std::atomic<bool>>();
 
   // mutex_ guards these.
   mutable std::mutex mutex_;
   std::condition_variable_any arrived_;
-  std::vector<std::unique_ptr<Choice>> inbox_;
+  std::list<Choice> inbox_;
   EngineStats published_stats_;
   std::exception_ptr failure_;
 

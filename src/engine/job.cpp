@@ -63,11 +63,11 @@ Request checked(Request request, const EngineInfo& engine) {
 
 }  // namespace
 
-Job::Job(Request accepted, const EngineInfo& engine)
+Job::Job(Request accepted, const EngineInfo& engine, Generation::Channel::Flag cancellations)
     : request(checked(std::move(accepted), engine)),
       end_tokens(request.stop_token_ids),
       salt(Sha256().add(request.cache_salt).finish()),
-      channel(static_cast<int>(request.prompts.size()) * request.n) {
+      channel(static_cast<int>(request.prompts.size()) * request.n, std::move(cancellations)) {
   if (!request.sampling.seed) {
     std::random_device entropy;
     request.sampling.seed = std::uniform_int_distribution<std::uint64_t>()(entropy);

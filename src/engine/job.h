@@ -14,7 +14,7 @@ inline constexpr int kMaxChoices = 4096;  // Prompts times n.
 // An accepted request: what its choices share.
 struct Job {
   // Throws InvalidRequest unless the request is within its ranges and can finish.
-  Job(Request accepted, const EngineInfo& engine);
+  Job(Request accepted, const EngineInfo& engine, Generation::Channel::Flag cancellations);
 
   Request request;                // With a seed.
   std::vector<Token> end_tokens;  // Those that end a choice, ascending.

@@ -14,6 +14,7 @@
 #include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
+#include "engine/limits.h"
 
 namespace quire {
 namespace {
@@ -28,6 +29,27 @@ constexpr StepDefaults kCpuSteps{.tokens = 512, .sequences = 128};
 constexpr StepDefaults kCudaSteps{.tokens = 4096, .sequences = 256};
 constexpr int kDefaultPageTokens = 32;
 
+// See StepCosts. A GPU has some hundred operations for each byte that it can read, and a CPU a few.
+constexpr int kCpuFreeRows = 5;
+constexpr int kCudaFreeRows = 100;
+
+// A draft model's step is priced by the size of its weights, within these shares of the target's. Even a tiny
+// one has its kernels to launch, and one too large to pay is still tried, since it was asked for.
+constexpr double kCheapestDraftStep = 0.1;
+constexpr double kDearestDraftStep = 0.5;
+constexpr int kDefaultModelDrafts = 8;
+
+struct Checkpoint {
+  ModelConfig config;
+  std::unique_ptr<Weights> weights;
+
+  Checkpoint(const std::filesystem::path& folder, bool dummy)
+      : config(read_model_config(folder)),
+        weights(dummy ? dummy_weights(config.declared_type) : open_safetensors(folder)) {}
+
+  std::int64_t bytes(WeightFormat format) const { return weight_bytes(config, weights->main_type(), format); }
+};
+
 double gibibytes(std::int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
 
 void check_range(const char* flag, std::optional<int> value, int most) {
@@ -35,9 +57,12 @@ void check_range(const char* flag, std::optional<int> value, int most) {
 }
 
 void check_options(const EngineOptions& options) {
-  check_range("--threads", options.threads, 1024);
-  check_range("--max-num-seqs", options.max_num_seqs, 1 << 14);
-  check_range("--max-num-batched-tokens", options.max_num_batched_tokens, 1 << 17);
+  check_range("--threads", options.threads, kMaxThreads);
+  check_range("--max-num-seqs", options.max_num_seqs, kMaxRunningSequences);
+  check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMaxStepTokens);
+  if (const int drafts = options.num_speculative_tokens; drafts < 0 || drafts > kMaxSpeculativeTokens) {
+    fail("--num-speculative-tokens must be from 0 to {}, but is {}", kMaxSpeculativeTokens, drafts);
+  }
   const int page_tokens = options.block_size.value_or(kDefaultPageTokens);
   if (page_tokens < 16 || page_tokens > 128 || !std::has_single_bit<unsigned>(page_tokens)) {
     fail("--block-size must be 16, 32, 64 or 128, but is {}", page_tokens);
@@ -122,16 +147,23 @@ void warn_of_unread(const Weights& weights) {
       names.size(), names.front().substr(0, 200));
 }
 
-int choose_pages(const EngineOptions& options, const Backend& backend) {
+// A draft model's cache comes on top of the CPU's modest default, and out of what is left on a GPU.
+std::int64_t default_cache_bytes(const LoadedModel& model, bool on_cuda) {
+  const std::int64_t bytes = model.backend->default_cache_bytes();
+  if (on_cuda || !model.draft.backend) return bytes;
+  return std::min(bytes / model.backend->page_bytes() * model.page_bytes(), available_memory_bytes() / 2);
+}
+
+int choose_pages(const EngineOptions& options, const LoadedModel& model, bool on_cuda) {
   const std::int64_t bytes =
-      options.kv_cache_memory_bytes ? *options.kv_cache_memory_bytes : backend.default_cache_bytes();
-  if (bytes < backend.page_bytes()) {
+      options.kv_cache_memory_bytes ? *options.kv_cache_memory_bytes : default_cache_bytes(model, on_cuda);
+  if (bytes < model.page_bytes()) {
     fail(
         "the KV cache has {} bytes, but one page needs {}: raise --kv-cache-memory-bytes or free some memory",
-        bytes, backend.page_bytes());
+        bytes, model.page_bytes());
   }
   // Only a toy model's pages are small enough to reach this limit, which keeps token counts within an int.
-  return static_cast<int>(std::min<std::int64_t>(bytes / backend.page_bytes(), 1 << 20));
+  return static_cast<int>(std::min<std::int64_t>(bytes / model.page_bytes(), 1 << 20));
 }
 
 // One sequence must fit the cache alone, so that every accepted request can finish.
@@ -142,7 +174,7 @@ int choose_context(const EngineOptions& options, const LoadedModel& model) {
     fail(
         "--max-model-len is {}, but the KV cache of {:.2f} GiB holds {} tokens: lower it, or raise "
         "--kv-cache-memory-bytes",
-        model.spec.max_context, gibibytes(model.pages * model.backend->page_bytes()), cache_tokens);
+        model.spec.max_context, gibibytes(model.pages * model.page_bytes()), cache_tokens);
   }
   spdlog::warn(
       "Lowering the context from {} tokens to the {} that the KV cache holds (--kv-cache-memory-bytes)",
@@ -163,6 +195,24 @@ std::string fingerprint_of(const LoadedModel& model, const ModelConfig& config, 
   return "fp_" + to_hex(std::span(digest).first(8));
 }
 
+// Its own context does not limit the target's: beyond it the drafts get worse, and drafting backs off.
+void load_draft_model(EngineOptions options, const Checkpoint& draft, const Checkpoint& target, bool on_cuda,
+                      LoadedModel& model) {
+  options.max_model_len.reset();
+  BackendSpec spec = choose_spec(options, draft.config, *draft.weights, on_cuda);
+  spec.max_context = model.spec.max_context;
+  const WeightFormat format = format_of(options.quantization);
+  model.draft.backend = on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec, model.backend.get());
+  model.draft.executor = std::make_unique<Llama>(draft.config, *draft.weights, format, *model.draft.backend);
+
+  const double size = static_cast<double>(draft.bytes(format)) / static_cast<double>(target.bytes(format));
+  if (size > kDearestDraftStep) {
+    spdlog::warn("The draft model is {:.0f}% of the model's size, so it may well slow it down", 100 * size);
+  }
+  model.step_costs.draft_step = static_cast<float>(std::clamp(size, kCheapestDraftStep, kDearestDraftStep));
+  if (model.most_drafts == 0) model.most_drafts = kDefaultModelDrafts;
+}
+
 }  // namespace
 
 LoadedModel load_model(const EngineOptions& options) {
@@ -170,26 +220,41 @@ LoadedModel load_model(const EngineOptions& options) {
   const bool dummy = options.load_format == LoadFormat::kDummy;
   const auto folder =
       locate_checkpoint({.model = options.model, .revision = options.revision, .with_weights = !dummy});
+  std::optional<Checkpoint> draft;
+  if (!options.draft_model.empty()) {
+    draft.emplace(locate_checkpoint({.model = options.draft_model, .with_weights = !dummy}), dummy);
+  }
   const auto start = std::chrono::steady_clock::now();
-  const ModelConfig config = read_model_config(folder);
-  const auto weights = dummy ? dummy_weights(config.declared_type) : open_safetensors(folder);
+  const Checkpoint target(folder, dummy);
+  const auto& [config, weights] = target;
+  if (draft && draft->config.vocab_size != config.vocab_size) {
+    fail("--draft-model must have the model's vocabulary of {} tokens, but has one of {}", config.vocab_size,
+         draft->config.vocab_size);
+  }
 
   const bool on_cuda =
       options.device == Device::kCuda || (options.device == Device::kAuto && has_nvidia_device());
-  LoadedModel model{.spec = choose_spec(options, config, *weights, on_cuda)};
+  LoadedModel model{.spec = choose_spec(options, config, *weights, on_cuda),
+                    .most_drafts = options.num_speculative_tokens,
+                    .step_costs = {.free_rows = on_cuda ? kCudaFreeRows : kCpuFreeRows}};
   const BackendSpec& spec = model.spec;
   const WeightFormat format = format_of(options.quantization);
-  if (!on_cuda) check_host_memory(options, weight_bytes(config, weights->main_type(), format));
+  if (!on_cuda) check_host_memory(options, target.bytes(format) + (draft ? draft->bytes(format) : 0));
   model.backend = on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec);
   model.executor = std::make_unique<Llama>(config, *weights, format, *model.backend);
   warn_of_unread(*weights);
-  model.pages = choose_pages(options, *model.backend);
+  if (draft) load_draft_model(options, *draft, target, on_cuda, model);
+  model.pages = choose_pages(options, model, on_cuda);
   model.info = {.vocab_size = config.vocab_size,
                 .max_model_len = choose_context(options, model),
                 .max_num_seqs = spec.max_step_slices,
                 .end_tokens = config.end_tokens,
                 .fingerprint = fingerprint_of(model, config, *weights, format)};
   model.backend->allocate_cache(model.pages, rope_table(config.rope_frequencies, model.info.max_model_len));
+  if (draft) {
+    model.draft.backend->allocate_cache(model.pages,
+                                        rope_table(draft->config.rope_frequencies, model.info.max_model_len));
+  }
 
   spdlog::info("Loaded in {:.2f} s on {}{}, in {}",
                std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
@@ -197,8 +262,12 @@ LoadedModel load_model(const EngineOptions& options) {
                precision_text(spec, format));
   spdlog::info(
       "Context {} tokens; KV cache {:.2f} GiB for {} tokens; up to {} sequences and {} tokens a step",
-      model.info.max_model_len, gibibytes(model.pages * model.backend->page_bytes()),
+      model.info.max_model_len, gibibytes(model.pages * model.page_bytes()),
       model.pages * spec.attention.page_tokens, spec.max_step_slices, spec.max_step_rows);
+  if (model.most_drafts > 0) {
+    spdlog::info("Speculating up to {} tokens ahead, {}", model.most_drafts,
+                 draft ? "with the draft model" : "by lookup");
+  }
   return model;
 }
 

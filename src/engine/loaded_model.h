@@ -5,6 +5,7 @@
 #include "backend/backend.h"
 #include "model/llama.h"
 #include "quire/engine.h"
+#include "scheduler/draft_policy.h"
 
 namespace quire {
 
@@ -15,6 +16,18 @@ struct LoadedModel {
   BackendSpec spec;
   int pages = 0;
   EngineInfo info;
+
+  int most_drafts = 0;  // For one sequence in one step.
+  StepCosts step_costs;
+  struct {
+    std::unique_ptr<Backend> backend;  // With a cache of as many pages.
+    std::unique_ptr<Llama> executor;
+  } draft;  // Null without a draft model.
+
+  // Of both models' caches.
+  std::int64_t page_bytes() const {
+    return backend->page_bytes() + (draft.backend ? draft.backend->page_bytes() : 0);
+  }
 };
 
 // Logs what it chose. Fails, naming the option, if one is out of range or does not fit.

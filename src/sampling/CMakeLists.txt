@@ -1,1 +1,1 @@
-quire_library(sampling SOURCES sampler.cpp PUBLIC quire_base)
+quire_library(sampling SOURCES ngram_lookup.cpp sampler.cpp PUBLIC quire_base)

@@ -51,22 +51,29 @@ Sampler::Sampler(const SamplingParams& params, std::span<const Token> prompt, in
   if (params.repetition_penalty != 1) {
     std::vector<Token> ascending(prompt.begin(), prompt.end());
     std::ranges::sort(ascending);
-    for (const Token token : ascending) entry_for(token).seen = true;
+    for (const Token token : ascending) entry_for(token).in_prompt = true;
   }
   for (const auto& [token, bias] : params.logit_bias) entry_for(token).bias = bias;
 }
 
 SampleRow Sampler::prepare(int position, std::span<const Token> banned,
-                           std::vector<LogitAdjustment>& adjustments) const {
-  const int first = static_cast<int>(adjustments.size());
-  for (const Token token : banned) adjustments.push_back({.token = token, .bias = kBan});
-  for (const Entry& entry : entries_) {
-    if (std::ranges::binary_search(banned, entry.token)) continue;
+                           std::vector<LogitAdjustment>& adjustments, std::span<const Token> drafts) const {
+  if (!penalizes()) drafts = {};
+  const auto adjust = [&](const Entry& entry) {
+    if (std::ranges::binary_search(banned, entry.token)) return;
+    const int generated = entry.generated + static_cast<int>(std::ranges::count(drafts, entry.token));
     adjustments.push_back({.token = entry.token,
                            .bias = entry.bias,
-                           .repetition = entry.seen ? params_->repetition_penalty : 1,
-                           .penalty = params_->frequency_penalty * static_cast<float>(entry.generated) +
-                                      (entry.generated > 0 ? params_->presence_penalty : 0)});
+                           .repetition = entry.in_prompt || generated > 0 ? params_->repetition_penalty : 1,
+                           .penalty = params_->frequency_penalty * static_cast<float>(generated) +
+                                      (generated > 0 ? params_->presence_penalty : 0)});
+  };
+  const int first = static_cast<int>(adjustments.size());
+  for (const Token token : banned) adjustments.push_back({.token = token, .bias = kBan});
+  for (const Entry& entry : entries_) adjust(entry);
+  for (const Token& token : drafts) {
+    const bool is_first = &*std::ranges::find(drafts, token) == &token;
+    if (is_first && !std::ranges::binary_search(entries_, token, {}, &Entry::token)) adjust({.token = token});
   }
   return {.first_adjustment = first,
           .adjustments = static_cast<int>(adjustments.size()) - first,
@@ -78,11 +85,12 @@ SampleRow Sampler::prepare(int position, std::span<const Token> banned,
 }
 
 void Sampler::observe(Token token) {
-  if (params_->repetition_penalty == 1 && params_->frequency_penalty == 0 && params_->presence_penalty == 0)
-    return;
-  Entry& entry = entry_for(token);
-  entry.seen = true;
-  ++entry.generated;
+  if (penalizes()) ++entry_for(token).generated;
+}
+
+bool Sampler::penalizes() const {
+  return params_->repetition_penalty != 1 || params_->frequency_penalty != 0 ||
+         params_->presence_penalty != 0;
 }
 
 Sampler::Entry& Sampler::entry_for(Token token) {

@@ -20,9 +20,9 @@ class Sampler {
   Sampler(const SamplingParams& params, std::span<const Token> prompt, int sample);
 
   // The row that draws the token for `position`, with its adjustments appended to the step's.
-  // `banned` is ascending and has no repeats.
-  SampleRow prepare(int position, std::span<const Token> banned,
-                    std::vector<LogitAdjustment>& adjustments) const;
+  // `banned` is ascending and has no repeats. `drafts` count as if they had been observed.
+  SampleRow prepare(int position, std::span<const Token> banned, std::vector<LogitAdjustment>& adjustments,
+                    std::span<const Token> drafts = {}) const;
 
   // Counts a token of the output.
   void observe(Token token);
@@ -31,10 +31,11 @@ class Sampler {
   struct Entry {
     Token token = 0;
     float bias = 0;
-    bool seen = false;  // In the prompt or the output.
+    bool in_prompt = false;
     int generated = 0;
   };
 
+  bool penalizes() const;
   Entry& entry_for(Token token);
 
   const SamplingParams* params_;

@@ -22,14 +22,25 @@ std::span<const Slice> Scheduler::plan() {
   }
   share_among_prompts(std::span(slices_).subspan(decodes), limits_.step_tokens - decodes);
   std::erase_if(slices_, [](const Slice& slice) { return slice.tokens == 0; });
+  add_drafts(std::span(slices_).first(decodes));
   return slices_;
 }
 
 void Scheduler::commit() {
-  for (const auto& [sequence, tokens] : slices_) {
-    sequence->computed += tokens;
-    blocks_->publish(sequence->table, std::span(sequence->tokens).first(sequence->computed));
-  }
+  for (const Slice& slice : slices_) mark_computed(*slice.sequence, slice.sequence->computed + slice.tokens);
+}
+
+// What rejected drafts wrote lies beyond `computed`, where a slot may hold anything.
+void Scheduler::settle_drafts(const Slice& slice) {
+  if (slice.drafts == 0) return;
+  const int tokens = static_cast<int>(slice.sequence->tokens.size());
+  mark_computed(*slice.sequence, std::max(slice.sequence->computed, tokens - 1));
+  blocks_->shrink(slice.sequence->table, slice.sequence->computed);
+}
+
+void Scheduler::mark_computed(Sequence& sequence, int tokens) {
+  sequence.computed = tokens;
+  blocks_->publish(sequence.table, std::span(sequence.tokens).first(tokens));
 }
 
 // Returns whether that took no preemption.
@@ -91,6 +102,20 @@ void Scheduler::share_among_prompts(std::span<Slice> prompts, int budget) {
     const auto shortest = std::ranges::min_element(prompts, {}, unserved);
     std::rotate(prompts.begin(), shortest, shortest + 1);
     serve(prompts.front(), budget);
+  }
+}
+
+void Scheduler::add_drafts(std::span<Slice> decodes) {
+  outlooks_.clear();
+  for (const Slice& slice : decodes) outlooks_.push_back(slice.sequence->outlook);
+  int rows = 0;
+  for (const Slice& slice : slices_) rows += slice.tokens;
+  const std::span<const int> drafts = draft_policy_.share(outlooks_, rows, limits_.step_tokens);
+  for (std::size_t i = 0; i < decodes.size(); ++i) {
+    Slice& slice = decodes[i];
+    const int tokens = static_cast<int>(slice.sequence->tokens.size());
+    slice.drafts = drafts[i];
+    while (slice.drafts > 0 && !blocks_->grow(slice.sequence->table, tokens + slice.drafts)) --slice.drafts;
   }
 }
 

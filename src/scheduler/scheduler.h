@@ -8,6 +8,7 @@
 
 #include "cache/block_manager.h"
 #include "quire/engine.h"
+#include "scheduler/draft_policy.h"
 
 namespace quire {
 
@@ -16,6 +17,7 @@ namespace quire {
 struct Sequence {
   std::vector<Token> tokens;
   int first_wanted = 0;  // The first position whose logits the owner still wants. Below tokens.size().
+  DraftOutlook outlook;  // For when it is next a decode.
 
   // The scheduler's to write:
   int computed = 0;                  // Tokens whose keys and values are in `table`.
@@ -25,10 +27,11 @@ struct Sequence {
   int pending() const { return static_cast<int>(tokens.size()) - computed; }
 };
 
-// The next `tokens` tokens of a sequence.
+// The next `tokens` tokens of a sequence, and room after them for drafts: guesses at the tokens to come.
 struct Slice {
   Sequence* sequence = nullptr;
   int tokens = 0;
+  int drafts = 0;
 };
 
 struct SchedulerLimits {
@@ -42,6 +45,9 @@ struct SchedulerLimits {
 // goes to the shortest, so neither a long prompt nor a short one can starve. Sequences are admitted in
 // order, each when its prompt's pages are free. When pages run out, the newest gives its own back and
 // is recomputed later. So a sequence ends as long as it fits the cache alone.
+//
+// Drafts come last, and get only the rows and pages that are left over. The pages are lent for one step,
+// so drafts never keep a sequence waiting or preempt one.
 class Scheduler {
  public:
   struct Totals {
@@ -50,7 +56,8 @@ class Scheduler {
     std::int64_t preemptions = 0;
   };
 
-  Scheduler(BlockManager& blocks, SchedulerLimits limits) : blocks_(&blocks), limits_(limits) {}
+  Scheduler(BlockManager& blocks, SchedulerLimits limits, StepCosts costs = {})
+      : blocks_(&blocks), limits_(limits), draft_policy_(costs) {}
 
   // A sequence stays where it is, and has a pending token at each plan(), until it is removed.
   void add(Sequence& sequence) { waiting_.push_back(&sequence); }
@@ -59,24 +66,31 @@ class Scheduler {
   // The next step. Its tokens have their pages. Empty only if there is no sequence.
   std::span<const Slice> plan();
 
-  // Records that the planned step has run. The plan stays readable until the next one.
+  // Records that the planned step has run, drafts apart. The plan stays readable until the next one.
   void commit();
+
+  // For each slice, once the owner has appended the drafts that it accepts and the token after them.
+  void settle_drafts(const Slice& slice);
 
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   const Totals& totals() const { return totals_; }
 
  private:
+  void mark_computed(Sequence& sequence, int tokens);
   bool make_room_for_decodes();
   void preempt_newest();
   void admit();
   static void share_among_prompts(std::span<Slice> prompts, int budget);
+  void add_drafts(std::span<Slice> decodes);
 
   BlockManager* blocks_;
   SchedulerLimits limits_;
   std::vector<Sequence*> running_;  // Oldest first.
   std::deque<Sequence*> waiting_;   // Next first.
   std::vector<Slice> slices_;
+  DraftPolicy draft_policy_;
+  std::vector<DraftOutlook> outlooks_;
   Totals totals_;
 };
 

@@ -133,5 +133,104 @@ TEST_P(Determinism, AfterPreemption) {
   }
 }
 
+// The bias keeps a reply to a few tokens, so that it often repeats itself.
+Request repetitive(int prompt_tokens, int max_tokens, int seed) {
+  return {
+      .prompts = {random_tokens(prompt_tokens, seed)},
+      .sampling = {.logit_bias = {{5, 14}, {6, 12}, {7, 11}}, .temperature = seed % 3 * 0.5f, .seed = seed},
+      .max_tokens = max_tokens,
+      .logprobs = 2};
+}
+
+void expect_drafts_accepted_and_rejected(const EngineStats& stats) {
+  EXPECT_GT(stats.accepted_draft_tokens, 0);
+  EXPECT_GT(stats.drafted_tokens, stats.accepted_draft_tokens);
+  EXPECT_EQ(stats.kv_cache_usage, 0);
+}
+
+TEST_P(Determinism, WithDraftsFromLookupOrAModel) {
+  Request pair = repetitive(9, 28, 2);
+  pair.n = 2;
+  pair.sampling.frequency_penalty = 0.1f;
+  Engine plain(options);
+  const std::vector<Answer> wanted = collect(plain.submit(pair));
+  options.num_speculative_tokens = 3;
+  for (const std::string& draft_model : {std::string(), tiny_draft_model()}) {
+    options.draft_model = draft_model;
+    Engine engine(options);
+    const std::vector<Answer> answers = collect(engine.submit(pair));
+    for (int choice = 0; choice < 2; ++choice) expect_same(answers[choice], wanted[choice]);
+    expect_drafts_accepted_and_rejected(engine.stats());
+    EXPECT_EQ(engine.info().fingerprint, plain.info().fingerprint);
+  }
+}
+
+constexpr int kCrampedContext = 96;
+
+Request any_request(std::mt19937& random) {
+  const auto one_in = [&](int n) { return random_int(random, 1, n) == 1; };
+  Request request =
+      repetitive(random_int(random, 1, 40), random_int(random, 0, 50), random_int(random, 0, 5));
+  request.n = random_int(random, 1, 3);
+  request.prompt_logprobs = one_in(4);
+  request.min_tokens = random_int(random, 0, *request.max_tokens);
+  if (one_in(3)) request.max_tokens.reset();
+  if (one_in(3)) request.stop_token_ids = {random_int(random, 5, 7)};
+  if (one_in(3)) request.sampling.repetition_penalty = 1.1f;
+  if (one_in(3)) request.sampling.frequency_penalty = 0.1f;
+  if (one_in(3)) request.sampling.presence_penalty = 1;
+  if (one_in(3)) request.sampling.top_p = 0.9f;
+  return request;
+}
+
+// Every other request goes on from the last reply, and so reads pages that were written while drafting.
+EngineStats compare_under_pressure(const std::string& draft_model, int draft_token_bytes, int step_tokens) {
+  EngineOptions options = tiny_options();
+  options.block_size = 16;
+  options.max_model_len = kCrampedContext;
+  Engine plain(options);
+  options.num_speculative_tokens = 6;
+  options.draft_model = draft_model;
+  options.max_num_batched_tokens = step_tokens;
+  options.kv_cache_memory_bytes = 128 * (kTinyTokenBytes + draft_token_bytes);
+  Engine engine(options);
+
+  std::mt19937 random(step_tokens);
+  std::vector<Token> history;
+  for (int round = 0; round < 40; ++round) {
+    SCOPED_TRACE(round);
+    Request request = any_request(random);
+    if (round % 2 == 1) request.prompts[0] = history;
+    const std::vector<Answer> wanted = collect(plain.submit(request));
+    const std::vector<Answer> answers = collect(engine.submit(request));
+    for (int choice = 0; choice < request.n; ++choice) {
+      expect_same(answers[choice], wanted[choice]);
+      EXPECT_EQ(answers[choice].finish, wanted[choice].finish);
+    }
+    history = request.prompts[0];
+    history.insert(history.end(), wanted[0].tokens.begin(), wanted[0].tokens.end());
+    history.resize(std::min<std::size_t>(history.size(), 45));
+  }
+  const EngineStats stats = engine.stats();
+  EXPECT_EQ(stats.generated_tokens, plain.stats().generated_tokens);
+  EXPECT_GT(stats.preemptions, 0);
+  EXPECT_GT(stats.prefix_cache_hit_tokens, 0);
+  return stats;
+}
+
+TEST(Speculation, ChangesNoAnswerUnderPressure) {
+  expect_drafts_accepted_and_rejected(compare_under_pressure("", 0, 64));
+  expect_drafts_accepted_and_rejected(compare_under_pressure(tiny_draft_model(), kTinyTokenBytes / 2, 7));
+}
+
+// So the draft model's cache, penalties and noise are right after cache hits, preemption and backing off.
+TEST(Speculation, AModelAcceptsAllOfItsOwnDrafts) {
+  for (const int step_tokens : {4, 64}) {
+    const EngineStats stats = compare_under_pressure(tiny_options().model, kTinyTokenBytes, step_tokens);
+    EXPECT_GT(stats.drafted_tokens, 500);
+    EXPECT_EQ(stats.accepted_draft_tokens, stats.drafted_tokens);
+  }
+}
+
 }  // namespace
 }  // namespace quire

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <cmath>
 #include <functional>
 #include <thread>
@@ -128,6 +129,51 @@ TEST(Engine, FingerprintFollowsPrecisionButNotScheduling) {
   EXPECT_EQ(Engine(options).info().fingerprint, fingerprint);
   options.dtype = DType::kFloat32;
   EXPECT_NE(Engine(options).info().fingerprint, fingerprint);
+}
+
+TEST(Engine, RefusesSpeculationThatCannotWork) {
+  EngineOptions options = tiny_options();
+  for (const int drafts : {-1, 33}) {
+    options.num_speculative_tokens = drafts;
+    EXPECT_THAT([&] { Engine{options}; }, fails_with("--num-speculative-tokens must be from 0 to 32"));
+  }
+  options.num_speculative_tokens = 0;
+  const TempFolder draft;
+  options.draft_model = draft.path();
+  draft.write("config.json", R"({"model_type": "llama", "vocab_size": 201})");
+  EXPECT_THAT([&] { Engine{options}; }, fails_with("--draft-model", "200 tokens, but has one of 201"));
+  draft.write("config.json", R"({"model_type": "llama", "vocab_size": 200, "hidden_size": 131072,
+    "intermediate_size": 131072, "num_attention_heads": 1024, "num_hidden_layers": 1024})");
+  EXPECT_THAT([&] { Engine{options}; }, fails_with("the weights take"));
+}
+
+TEST(Engine, ADraftModelSharesTheCachesBytesAndBacksOffWhenItIsWrong) {
+  const TempFolder draft;
+  draft.write("config.json", R"({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 200,
+    "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 64})");
+  EngineOptions options = tiny_options();
+  options.draft_model = draft.path();
+  options.kv_cache_memory_bytes = 1024 * kTinyTokenBytes;
+  Engine engine(options);
+  EXPECT_EQ(engine.info().max_model_len, 512);
+  generate(engine, {.prompts = {random_tokens(12, 1)}, .sampling = {.temperature = 0}, .ignore_eos = true});
+  EXPECT_THAT(engine.stats().drafted_tokens, testing::AllOf(testing::Gt(5), testing::Lt(40)));
+}
+
+// More than the engine's own thread wakes. A caller that is not woken would wait for a day.
+TEST_F(Requests, WakeACrowdOfCallers) {
+  request.max_tokens = 40;
+  request.ignore_eos = true;
+  std::atomic<int> updates = 0;
+  std::vector<std::jthread> callers;
+  callers.reserve(32);
+  for (int i = 0; i < 32; ++i) {
+    callers.emplace_back([&updates, generation = engine.submit(request)]() mutable {
+      while (!generation.done()) updates += generation.next(std::chrono::days(1)).size();
+    });
+  }
+  callers.clear();
+  EXPECT_EQ(updates, 32 * 40);
 }
 
 TEST(Engine, RefusesFloat32OnCuda) {

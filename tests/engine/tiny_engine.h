@@ -28,6 +28,16 @@ inline EngineOptions tiny_options(Device device = Device::kCpu) {
           .kv_cache_memory_bytes = 4096 * kTinyTokenBytes};
 }
 
+// The tiny model's first layer alone, since random weights follow from their names. It often agrees.
+inline std::string tiny_draft_model() {
+  static const TempFolder folder;
+  folder.write("config.json", R"({
+    "model_type": "llama", "dtype": "bfloat16", "vocab_size": 200, "hidden_size": 64, "intermediate_size": 96,
+    "num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64,
+    "max_position_embeddings": 64})");
+  return folder.path();
+}
+
 inline std::vector<Token> random_tokens(int count, int seed) {
   std::mt19937 random(seed);
   std::vector<Token> tokens(count);

@@ -3,8 +3,10 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <cmath>
 #include <list>
 #include <map>
+#include <numeric>
 
 namespace quire {
 namespace {
@@ -13,6 +15,7 @@ constexpr int kPageTokens = 4;
 
 struct Job : Sequence {
   int final_length = 0;
+  int right_drafts = 0;  // Of each step's.
 };
 
 // A scheduler over a pretend device, in which a slot of a page holds the tokens that led up to it. So a
@@ -20,7 +23,9 @@ struct Job : Sequence {
 class Simulation {
  public:
   Simulation(int pages, SchedulerLimits limits, bool prefix_caching = true)
-      : blocks(pages, kPageTokens, prefix_caching), scheduler(blocks, limits), limits_(limits) {}
+      : blocks(pages, kPageTokens, prefix_caching),
+        scheduler(blocks, limits, {.free_rows = 16}),
+        limits_(limits) {}
 
   Job& add(std::vector<Token> prompt, int output_tokens, bool wants_prompt_logits = false) {
     Job& job = jobs.emplace_back();
@@ -47,12 +52,16 @@ class Simulation {
     for (const Slice& slice : plan) {
       require(ran.emplace(slice.sequence, slice.tokens).second, "a sequence has one slice");
       compute(slice, holders);
-      step_tokens += slice.tokens;
+      step_tokens += slice.tokens + slice.drafts;
     }
     require(step_tokens <= limits_.step_tokens, "the limit on tokens holds");
     computed_tokens += step_tokens;
     scheduler.commit();
-    for (const Slice& slice : plan) extend(*static_cast<Job*>(slice.sequence));
+    for (const Slice& slice : plan) extend(slice);
+    for (const Job& job : jobs) {
+      require(job.table.pages().size() * kPageTokens < job.tokens.size() + kPageTokens,
+              "drafts keep no page");
+    }
     return ran;
   }
 
@@ -68,6 +77,8 @@ class Simulation {
   Scheduler scheduler;
   std::list<Job> jobs;
   int computed_tokens = 0;
+  int accepted_drafts = 0;
+  int rejected_drafts = 0;
 
  private:
   static void require(bool holds, const char* property) {
@@ -85,15 +96,20 @@ class Simulation {
   }
 
   void compute(const Slice& slice, const std::map<PageId, int>& holders) {
-    const Sequence& sequence = *slice.sequence;
+    const Job& sequence = *static_cast<Job*>(slice.sequence);
     require(slice.tokens > 0 && slice.tokens <= sequence.pending(), "a slice is within its sequence");
     require(sequence.computed <= sequence.first_wanted, "no wanted position is skipped");
+    require(slice.drafts <= (sequence.pending() == 1 ? sequence.outlook.most_tokens : 0),
+            "drafts were offered");
+    std::vector<Token> tokens = sequence.tokens;
+    for (int i = 0; i < slice.drafts; ++i)
+      tokens.push_back((tokens.size() + (i >= sequence.right_drafts)) % 2);
     std::string history;
-    for (int position = 0; position < sequence.computed + slice.tokens; ++position) {
+    for (int position = 0; position < sequence.computed + slice.tokens + slice.drafts; ++position) {
       require(position / kPageTokens < std::ssize(sequence.table.pages()), "a token has its page");
       const PageId page = sequence.table.pages()[position / kPageTokens].id();
       std::string& slot = slots_[page * kPageTokens + position % kPageTokens];
-      history += static_cast<char>(sequence.tokens[position]);
+      history += static_cast<char>(tokens[position]);
       if (position >= sequence.computed) {
         require(holders.at(page) == 1, "a page that is written has one holder");
         slot = history;
@@ -102,10 +118,17 @@ class Simulation {
     }
   }
 
-  void extend(Job& job) {
-    job.first_wanted = std::max(job.first_wanted, job.computed);
+  void extend(const Slice& slice) {
+    Job& job = *static_cast<Job*>(slice.sequence);
+    const int accepted = std::min(slice.drafts, job.right_drafts);
+    accepted_drafts += accepted;
+    rejected_drafts += slice.drafts - accepted;
+    job.first_wanted = std::max(job.first_wanted, job.computed + accepted);
     if (job.pending() > 0) return;
-    job.tokens.push_back(job.tokens.size() % 2);
+    for (int i = 0; i <= accepted; ++i) job.tokens.push_back(job.tokens.size() % 2);
+    scheduler.settle_drafts(slice);
+    require(job.pending() == 1, "accepted drafts are not computed again");
+    job.outlook.most_tokens = job.final_length - job.tokens.size() - 1;
     if (std::ssize(job.tokens) == job.final_length) remove(job);
   }
 
@@ -117,6 +140,8 @@ int any(int least, int most) { return *rc::gen::resize(100, rc::gen::inRange(lea
 
 TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
   Scheduler::Totals seen;
+  int accepted_drafts = 0;
+  int rejected_drafts = 0;
   EXPECT_TRUE(rc::check([&] {
     const int pages = any(1, 14);
     const int step_tokens = any(1, 24);
@@ -127,7 +152,13 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
         // Mostly zeros, so that prefixes are often shared.
         std::vector<Token> prompt(any(1, pages * kPageTokens - 1));
         prompt[any(0, prompt.size() - 1)] = any(0, 1);
-        simulation.add(prompt, any(1, pages * kPageTokens - prompt.size()), any(0, 5) == 0);
+        // Or an earlier one's continuation, which could hit the pages that its drafts were written to.
+        if (any(0, 1) == 1) {
+          for (std::size_t i = any(1, 3); i < prompt.size(); ++i) prompt[i] = i % 2;
+        }
+        Job& job = simulation.add(prompt, any(1, pages * kPageTokens - prompt.size()), any(0, 5) == 0);
+        job.outlook.chance = any(0, 3) * 0.3f;
+        job.right_drafts = any(0, 6);
       } else if (kind == 3 && !simulation.jobs.empty()) {
         simulation.remove(*std::next(simulation.jobs.begin(), any(0, simulation.jobs.size() - 1)));
       } else {
@@ -137,7 +168,11 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
     simulation.run_until_idle();
     seen.preemptions += simulation.scheduler.totals().preemptions;
     seen.cached_tokens += simulation.scheduler.totals().cached_tokens;
+    accepted_drafts += simulation.accepted_drafts;
+    rejected_drafts += simulation.rejected_drafts;
   }));
+  EXPECT_GT(accepted_drafts, 100);
+  EXPECT_GT(rejected_drafts, 100);
   EXPECT_GT(seen.preemptions, 100);
   EXPECT_GT(seen.cached_tokens, 100);
 }
@@ -172,6 +207,67 @@ TEST(Scheduler, TheNewestSequenceGivesWayWhenPagesRunOut) {
   EXPECT_EQ(newer.computed, 0);
   EXPECT_EQ(simulation.scheduler.totals().preemptions, 1);
   simulation.run_until_idle();
+}
+
+TEST(Scheduler, DraftsGetOnlyThePagesThatAreLeft) {
+  Simulation simulation(3, {16, 2});
+  Job& drafting = simulation.add({1, 1}, 10);
+  drafting.outlook.chance = 0.99f;
+  simulation.step();
+  const Job& newer = simulation.add({2, 2}, 2);
+  simulation.step();
+  EXPECT_EQ(newer.computed, 2);
+  EXPECT_EQ(simulation.rejected_drafts, 2 * kPageTokens - 3);
+  EXPECT_EQ(simulation.blocks.pool().free_pages(), 1);
+  EXPECT_EQ(simulation.scheduler.totals().preemptions, 0);
+}
+
+int total_drafts(StepCosts costs, int sequences, float chance, int prompt_rows = 0) {
+  DraftPolicy policy(costs);
+  const auto drafts =
+      policy.share(std::vector(sequences, DraftOutlook{4, chance}), sequences + prompt_rows, 4096);
+  return std::reduce(drafts.begin(), drafts.end());
+}
+
+TEST(DraftPolicy, BacksOffWhenDraftsAreUnlikelyOrDearOrTheStepIsFull) {
+  constexpr StepCosts kCpu{.free_rows = 5};
+  EXPECT_EQ(total_drafts(kCpu, 1, 0.9f), 4);
+  EXPECT_EQ(total_drafts(kCpu, 1, 0.5f), 2);
+  EXPECT_EQ(total_drafts(kCpu, 1, 0.15f), 0);
+  EXPECT_EQ(total_drafts({.free_rows = 5, .draft_step = 0.5f}, 1, 0.5f), 0);
+  EXPECT_EQ(total_drafts(kCpu, 16, 0.99f), 0);
+  EXPECT_EQ(total_drafts(kCpu, 1, 0.99f, 100), 0);
+  EXPECT_EQ(total_drafts({.free_rows = 100}, 16, 0.9f), 64);
+}
+
+TEST(DraftPolicy, KeepsItsLimitsFavoursTheLikelyAndNeverExpectsToLose) {
+  int drafting_steps = 0;
+  EXPECT_TRUE(rc::check([&] {
+    const StepCosts costs{.free_rows = any(1, 100)};
+    std::vector<DraftOutlook> outlooks(any(1, 12));
+    for (DraftOutlook& outlook : outlooks) outlook = {any(0, 8), any(0, 99) / 100.0f};
+    const int rows = outlooks.size() + any(0, 1) * any(0, 60);
+    const int most_rows = rows + any(0, 40);
+    DraftPolicy policy(costs);
+    const std::span<const int> drafts = policy.share(outlooks, rows, most_rows);
+
+    double tokens = rows;
+    double least_taken = 1;
+    double best_left = 0;
+    for (std::size_t i = 0; i < outlooks.size(); ++i) {
+      const auto [most, chance] = outlooks[i];
+      RC_ASSERT(drafts[i] <= most);
+      for (int depth = 1; depth <= drafts[i]; ++depth) tokens += std::pow(chance, depth);
+      least_taken = std::min(least_taken, std::pow(chance, drafts[i]));
+      if (drafts[i] < most) best_left = std::max(best_left, std::pow(chance, drafts[i] + 1));
+    }
+    const int all_rows = std::reduce(drafts.begin(), drafts.end(), rows);
+    RC_ASSERT(all_rows <= most_rows);
+    RC_ASSERT(best_left <= least_taken + 1e-6);
+    RC_ASSERT(tokens * costs.of_step(rows) >= static_cast<double>(rows) * costs.of_step(all_rows));
+    drafting_steps += all_rows > rows;
+  }));
+  EXPECT_GT(drafting_steps, 30);
 }
 
 }  // namespace

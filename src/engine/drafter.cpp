@@ -1,0 +1,138 @@
+#include "engine/drafter.h"
+
+#include <algorithm>
+
+#include "engine/choice.h"
+
+namespace quire {
+namespace {
+
+class LookupDrafter final : public Drafter {
+ public:
+  explicit LookupDrafter(int most_drafts) : most_drafts_(most_drafts) {}
+
+  void draft(std::span<const Slice> plan) override {
+    for (const Slice& slice : plan) {
+      Choice& choice = choice_of(slice);
+      for (int ahead = 0; ahead < slice.drafts; ++ahead) {
+        if (!choice.add_draft(choice.drafting.lookup->guess(choice.tokens, ahead))) break;
+      }
+    }
+  }
+
+  void review(std::span<const Slice> plan) override {
+    for (const Slice& slice : plan) {
+      Choice& choice = choice_of(slice);
+      if (choice.finished() || choice.generated_tokens() == 0) continue;
+      std::optional<NgramLookup>& lookup = choice.drafting.lookup;
+      if (!lookup) lookup.emplace(choice.tokens);
+      lookup->extend(choice.tokens);
+      choice.outlook = {std::min(most_drafts_, choice.room_for_drafts()), lookup->chance()};
+    }
+  }
+
+ private:
+  int most_drafts_;
+};
+
+// The draft model keeps a token's keys and values under the same page id and slot as the target, in a cache
+// of its own. So one block table, the prefix cache and preemption serve both.
+//
+// Between steps it has computed all of a choice's full pages, as others may come to share those. Within the
+// last page it lags until drafts are wanted, so a choice that has backed off costs it one step a page.
+class ModelDrafter final : public Drafter {
+ public:
+  ModelDrafter(int most_drafts, Llama& model, const BackendSpec& spec)
+      : most_drafts_(most_drafts),
+        model_(&model),
+        page_tokens_(spec.attention.page_tokens),
+        step_rows_(spec.max_step_rows) {}
+
+  void draft(std::span<const Slice> plan) override {
+    int deepest = 0;
+    for (const Slice& slice : plan) {
+      // This moves only a choice that has just been admitted, to the end of its cached pages.
+      Choice& choice = choice_of(slice);
+      choice.drafting.computed =
+          std::clamp(choice.drafting.computed, tokens_in_full_pages(choice), choice.computed);
+      deepest = std::max(deepest, slice.drafts);
+    }
+    for (int depth = 0; depth < deepest; ++depth) {
+      for (const Slice& slice : plan) {
+        Choice& choice = choice_of(slice);
+        if (depth < slice.drafts && choice.drafts() == depth) ask_for_draft(choice);
+      }
+      run_batch();
+    }
+  }
+
+  void review(std::span<const Slice> plan) override {
+    for (const Slice& slice : plan) {
+      Choice& choice = choice_of(slice);
+      choice.drafting.computed = std::min(choice.drafting.computed, choice.computed);
+      compute_up_to(choice, tokens_in_full_pages(choice));
+
+      HitRate& rate = choice.drafting.model_rate;
+      const int accepted = choice.verdict().accepted;
+      for (int i = 0; i < accepted; ++i) rate.record(true);
+      if (accepted < slice.drafts) rate.record(false);
+      if (slice.drafts == 0) rate.fade();  // So a choice that has backed off tries again now and then.
+      choice.outlook = {std::min(most_drafts_, choice.room_for_drafts()), rate.chance()};
+    }
+    run_batch();
+  }
+
+ private:
+  int tokens_in_full_pages(const Choice& choice) const {
+    return choice.computed / page_tokens_ * page_tokens_;
+  }
+
+  // Leaves the last of the rows in the batch.
+  void compute_up_to(Choice& choice, int end) {
+    for (int& computed = choice.drafting.computed; computed < end;) {
+      if (std::ssize(batch_.tokens) == step_rows_) run_batch();
+      const int count = std::min(end - computed, step_rows_ - static_cast<int>(batch_.tokens.size()));
+      choice.add_rows(batch_, computed, count);
+      computed += count;
+    }
+  }
+
+  // With the target's own penalties and noise: two models that think alike then draw alike.
+  void ask_for_draft(Choice& choice) {
+    const int position = static_cast<int>(choice.tokens.size()) + choice.drafts();
+    compute_up_to(choice, position);
+    batch_.output_rows.push_back(static_cast<int>(batch_.tokens.size()) - 1);
+    batch_.samples.push_back(choice.draw(position, batch_));
+    asking_.push_back(&choice);
+  }
+
+  void run_batch() {
+    if (batch_.tokens.empty()) return;
+    model_->forward(batch_);
+    const std::span<const SampleResult> results = model_->sample();
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (results[i].token != SampleResult::kBroken) asking_[i]->add_draft(results[i].token);
+    }
+    batch_.clear();
+    asking_.clear();
+  }
+
+  int most_drafts_;
+  Llama* model_;
+  int page_tokens_;
+  int step_rows_;
+  Batch batch_;
+  std::vector<Choice*> asking_;  // One for each of the batch's output rows.
+};
+
+}  // namespace
+
+std::unique_ptr<Drafter> make_lookup_drafter(int most_drafts) {
+  return std::make_unique<LookupDrafter>(most_drafts);
+}
+
+std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Llama& model, const BackendSpec& spec) {
+  return std::make_unique<ModelDrafter>(most_drafts, model, spec);
+}
+
+}  // namespace quire

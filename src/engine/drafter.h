@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "model/llama.h"
+#include "scheduler/scheduler.h"
+
+namespace quire {
+
+// Guesses tokens for the target to check. Its guesses decide only how many steps an answer takes.
+// The sequences of a plan are Choices.
+class Drafter {
+ public:
+  virtual ~Drafter() = default;
+
+  // Before a step: gives each choice up to as many drafts as its slice has room for.
+  virtual void draft(std::span<const Slice> plan) = 0;
+
+  // After it, while every choice still has its pages: sets their outlooks.
+  virtual void review(std::span<const Slice> plan) = 0;
+};
+
+// Looks drafts up in each choice's own text.
+std::unique_ptr<Drafter> make_lookup_drafter(int most_drafts);
+
+// Draws drafts from `model`, which runs on a backend of `spec` with as many pages as the target's.
+std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Llama& model, const BackendSpec& spec);
+
+}  // namespace quire
