@@ -1,11 +1,7 @@
-// The fused paged attention of kernels/attention.h, on the CPU.
+// The fused paged attention of kernels/attention.h, on the CPU, by the recipe of key_tile.h.
 //
-// Recipe    Keys are taken in tiles of kKeyTile, counted from position 0. A tile gives each query row a
-//           Partial: its own softmax and weighted values. A row's partials are merged in tile order, so
-//           it makes no difference whether one thread computes them or many.
-// Cache     [page][kv_head][K | V]. K is a strip for every block of 16 tokens, whose columns are the
-//           tokens. V is a strip for every 16 elements of the head, whose depth is the page's tokens.
-//           Both products of attention are thus the same loop as a layer's products.
+// Cache     [page][kv_head], each a PageLayout.
+// Races     A slot is appended either by the one task that reads it, or in a loop before all that do.
 // Bound by  KV bytes in decode, multiply-adds in prefill. Twin: reference::attend.
 #pragma once
 
@@ -15,13 +11,9 @@
 #include <vector>
 
 #include "kernels/attention.h"
-#include "kernels/cpu/rows.h"
-#include "kernels/element.h"
+#include "kernels/cpu/key_tile.h"
 
 namespace quire::cpu {
-
-inline constexpr int kKeyTile = 256;
-inline constexpr int kBlockTokens = kStripColumns;
 
 // The rows that one task takes through a key tile while the tile is in the L2 cache.
 inline constexpr int kQueryRows = 48;
@@ -35,45 +27,49 @@ struct AttentionTask {
   int rows = 0;
   int first_tile = 0;
   int tiles = 0;
-  int first_partial = 0;  // In a plan that splits: where the task's partials are, as [tile][row].
+  bool appends = false;  // It has all the slice's rows, so no other task reads the new slots in its tiles.
+
+  // Rows that are split have a task for each of their tiles, and the last one to finish merges them all.
+  int split_tiles = 0;
+  int first_partial = 0;  // Of all those tasks, whose partials are [tile][row].
 };
 
-// Made once a step, for all layers. A layer runs each list of tasks to its end before the next:
-//   append_keys on `whole`; then attend on `whole`, or, if the plan splits,
-//   append_keys on `whole`; attend_tile on `split`; merge_tiles on `whole`.
+// Made once a step, for all layers. A layer runs append_keys on all `appends`, then attend on all `tasks`.
+// Decodes leave the first list empty, which saves a hand-off between threads.
 struct AttentionPlan {
-  std::vector<AttentionTask> whole;
-  std::vector<AttentionTask> split;  // One for each key tile, when `whole` would leave threads idle.
-  std::vector<float> partials;       // Scratch for `split`.
+  std::vector<AttentionTask> appends;
+  std::vector<AttentionTask> tasks;
+  std::vector<float> partials;
+  std::vector<int> finished_tiles;  // Of split rows, at the index of their first task. Zero between layers.
 
   void prepare(const AttentionShape& shape, std::span<const SequenceSlice> slices, int threads);
 };
+
+constexpr PageLayout page_layout(const AttentionShape& shape, ElementType type, bool int8) {
+  return {.type = type, .int8 = int8, .head_size = shape.head_dim, .tokens = shape.page_tokens};
+}
+
+constexpr std::size_t layer_page_bytes(const AttentionShape& shape, ElementType type, bool int8) {
+  return 2 * page_layout(shape, type, int8).half_bytes() * shape.kv_heads;
+}
 
 // One layer's operands.
 struct Attention {
   AttentionShape shape;
   ElementType cache_type = ElementType::kFloat32;
+  bool int8_cache = false;
   std::byte* cache = nullptr;
   const std::int32_t* page_ids = nullptr;
   const float* rope = nullptr;
   Rows qkv;
   Rows out;
+
+  constexpr PageLayout layout() const { return page_layout(shape, cache_type, int8_cache); }
 };
-
-constexpr int padded_head_dim(const AttentionShape& shape) { return round_up(shape.head_dim, kStripColumns); }
-
-// A Partial in memory: the weighted values, then the largest score and the sum of the weights.
-constexpr int partial_floats(const AttentionShape& shape) { return padded_head_dim(shape) + 16; }
-
-constexpr std::size_t layer_page_bytes(const AttentionShape& shape, ElementType type) {
-  return std::size_t{2} * shape.kv_heads * shape.page_tokens * padded_head_dim(shape) * bytes_of(type);
-}
 
 // The tasks of one list may run on any threads in any order. A thread should take a run of them, since
 // each prefetches the next one's keys.
 void append_keys(const Attention& attention, const AttentionPlan& plan, int task);
-void attend(const Attention& attention, const AttentionPlan& plan, int task);
-void attend_tile(const Attention& attention, AttentionPlan& plan, int task);
-void merge_tiles(const Attention& attention, AttentionPlan& plan, int task);
+void attend(const Attention& attention, AttentionPlan& plan, int task);
 
 }  // namespace quire::cpu

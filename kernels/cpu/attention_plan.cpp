@@ -1,12 +1,35 @@
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cpu/attention.h"
 
 namespace quire::cpu {
+namespace {
+
+// Replaces each task of several tiles with one for each tile, in place and so from the back.
+void split_by_tile(const AttentionShape& shape, int total_tiles, AttentionPlan& plan) {
+  const int whole_tasks = static_cast<int>(plan.tasks.size());
+  plan.tasks.resize(total_tiles);
+  plan.finished_tiles.assign(total_tiles, 0);
+  int partials = 0;
+  for (int whole = whole_tasks - 1, index = total_tiles; whole >= 0; --whole) {
+    AttentionTask task = plan.tasks[whole];
+    const int tiles = std::exchange(task.tiles, 1);
+    if (tiles > 1) {
+      task.split_tiles = tiles;
+      task.first_partial = std::exchange(partials, partials + tiles * task.rows);
+    }
+    for (task.first_tile = tiles - 1; task.first_tile >= 0; --task.first_tile) plan.tasks[--index] = task;
+  }
+  const std::size_t floats = static_cast<std::size_t>(partials) * partial_stride(shape.head_dim);
+  plan.partials.resize(std::max(plan.partials.size(), floats));
+}
+
+}  // namespace
 
 void AttentionPlan::prepare(const AttentionShape& shape, std::span<const SequenceSlice> slices, int threads) {
-  whole.clear();
-  split.clear();
+  appends.clear();
+  tasks.clear();
   int total_tiles = 0;
   int most_tiles = 0;
   // Head by head, so that sequences with a shared prefix find its keys still in the cache.
@@ -16,7 +39,13 @@ void AttentionPlan::prepare(const AttentionShape& shape, std::span<const Sequenc
       for (int row = 0; row < slice_rows; row += kQueryRows) {
         const int rows = std::min(kQueryRows, slice_rows - row);
         const int tiles = (slice.first_position + (row + rows - 1) / shape.group()) / kKeyTile + 1;
-        whole.push_back({.slice = slice, .kv_head = kv_head, .first_row = row, .rows = rows, .tiles = tiles});
+        tasks.push_back({.slice = slice,
+                         .kv_head = kv_head,
+                         .first_row = row,
+                         .rows = rows,
+                         .tiles = tiles,
+                         .appends = rows == slice_rows});
+        if (!tasks.back().appends) appends.push_back(tasks.back());
         total_tiles += tiles;
         most_tiles = std::max(most_tiles, tiles);
       }
@@ -24,18 +53,7 @@ void AttentionPlan::prepare(const AttentionShape& shape, std::span<const Sequenc
   }
 
   // Whole tasks balance well enough if the longest is a small part of one thread's share.
-  if (threads == 1 || most_tiles == 1 || most_tiles * 4 * threads <= total_tiles) return;
-  int partial_count = 0;
-  for (AttentionTask& task : whole) {
-    task.first_partial = partial_count;
-    for (int tile = 0; tile < task.tiles; ++tile, partial_count += task.rows) {
-      AttentionTask& part = split.emplace_back(task);
-      part.first_tile = tile;
-      part.tiles = 1;
-      part.first_partial = partial_count;
-    }
-  }
-  partials.resize(std::max(partials.size(), static_cast<std::size_t>(partial_count) * partial_floats(shape)));
+  if (threads > 1 && most_tiles * 4 * threads > total_tiles) split_by_tile(shape, total_tiles, *this);
 }
 
 }  // namespace quire::cpu

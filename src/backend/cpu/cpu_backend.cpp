@@ -139,6 +139,7 @@ class CpuBackend final : public Backend {
   void attend(int layer, Buffer& qkv, Buffer& out) override {
     const cpu::Attention attention{.shape = spec_.attention,
                                    .cache_type = spec_.precision,
+                                   .int8_cache = spec_.int8_cache,
                                    .cache = cache_ + layer * layer_cache_bytes_,
                                    .page_ids = batch_->page_ids.data(),
                                    .rope = rope_.data(),
@@ -148,13 +149,8 @@ class CpuBackend final : public Backend {
     const auto run = [&](const std::vector<cpu::AttentionTask>& tasks, const auto& kernel) {
       pool_.for_each(static_cast<int>(tasks.size()), [&](int task, int) { kernel(attention, plan, task); });
     };
-    run(plan.whole, cpu::append_keys);
-    if (plan.split.empty()) {
-      run(plan.whole, cpu::attend);
-    } else {
-      run(plan.split, cpu::attend_tile);
-      run(plan.whole, cpu::merge_tiles);
-    }
+    run(plan.appends, cpu::append_keys);
+    run(plan.tasks, cpu::attend);
   }
 
   void keep_output_rows(Buffer& buffer) override {
@@ -178,7 +174,9 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  std::int64_t layer_page_bytes() const { return cpu::layer_page_bytes(spec_.attention, spec_.precision); }
+  std::int64_t layer_page_bytes() const {
+    return cpu::layer_page_bytes(spec_.attention, spec_.precision, spec_.int8_cache);
+  }
 
   cpu::Rows allocate_rows(int count, int columns) {
     const int stride = cpu::row_stride(columns);

@@ -2,8 +2,11 @@
 
 #include <numeric>
 
+#include "kernels/cpu/operator.h"
+#include "kernels/reference/operator.h"
 #include "kernels/reference/reference.h"
 #include "tests/kernels/cpu/fixture.h"
+#include "tests/kernels/cpu/operator_cases.h"
 
 namespace quire::cpu {
 namespace {
@@ -38,7 +41,7 @@ class PagedAttention : public OnEachInstructionSet {
     std::vector<std::int32_t> page_ids(qkv.size() * table_pages);
     std::iota(page_ids.begin(), page_ids.end(), 0);
     std::ranges::shuffle(page_ids, random);
-    std::vector<std::byte> cache(page_ids.size() * layer_page_bytes(shape, type), std::byte{0xFF});
+    std::vector<std::byte> cache(page_ids.size() * layer_page_bytes(shape, type, int8), std::byte{0xFF});
 
     std::vector<Floats> outputs(qkv.size());
     while (true) {
@@ -58,7 +61,7 @@ class PagedAttention : public OnEachInstructionSet {
 
       OwnedRows in(step_qkv, shape.qkv_columns());
       OwnedRows out(in.rows().count, shape.out_columns());
-      step({shape, type, cache.data(), page_ids.data(), rope.data(), in.rows(), out.rows()}, slices,
+      step({shape, type, int8, cache.data(), page_ids.data(), rope.data(), in.rows(), out.rows()}, slices,
            schedule.threads);
       const Floats values = out.values();
       for (const SequenceSlice& slice : slices) {
@@ -74,16 +77,15 @@ class PagedAttention : public OnEachInstructionSet {
     const auto backwards = [&](const std::vector<AttentionTask>& tasks, const auto& kernel) {
       for (int task = tasks.size() - 1; task >= 0; --task) kernel(attention, plan, task);
     };
-    backwards(plan.whole, append_keys);
-    if (plan.split.empty()) return backwards(plan.whole, attend);
-    ++split_steps;
-    backwards(plan.split, attend_tile);
-    backwards(plan.whole, merge_tiles);
+    backwards(plan.appends, append_keys);
+    backwards(plan.tasks, attend);
+    split_steps += std::ranges::any_of(plan.tasks, &AttentionTask::split_tiles);
   }
 
   AttentionShape shape;
   std::vector<Floats> qkv;
   Floats rope;
+  bool int8 = false;
   AttentionPlan plan;
   int split_steps = 0;
 };
@@ -103,6 +105,36 @@ TEST_P(PagedAttention, MatchesItsTwinForAnyHeads) {
   }
 }
 
+// Queries and weights are rounded to 16 bits, which the twin's are not.
+TEST_P(PagedAttention, MatchesItsTwinWithAnInt8Cache) {
+  int8 = true;
+  for (const AttentionShape heads : {AttentionShape{1, 1, 2}, {6, 2, 64}, {7, 1, 22}, {1, 1, 256}}) {
+    make_sequences(heads, {1, 37, kKeyTile + 19});
+    std::fill_n(qkv[1].begin(), shape.qkv_columns(), 0);
+    const std::vector<Floats> outputs = run(ElementType::kBFloat16, {.most_chunk_tokens = 60});
+    for (std::size_t i = 0; i < qkv.size(); ++i) {
+      expect_near(outputs[i],
+                  reference::attend(shape, qkv[i], rope, ElementType::kBFloat16, {.int8_cache = true}),
+                  3e-4f);
+    }
+  }
+}
+
+TEST_P(PagedAttention, ABrokenTokenLeavesTheEarlierRowsAlone) {
+  for (const bool coded : {false, true}) {
+    int8 = coded;
+    make_sequences({2, 1, 16}, {20});
+    Floats wanted = run(ElementType::kFloat16, {})[0];
+    wanted.resize(19 * shape.out_columns());
+    for (const float broken : {NAN, INFINITY, -1e30f}) {
+      std::fill_n(qkv[0].rbegin(), shape.qkv_columns(), broken);
+      Floats got = run(ElementType::kFloat16, {.most_chunk_tokens = 100'000})[0];
+      got.resize(wanted.size());
+      EXPECT_EQ(got, wanted);
+    }
+  }
+}
+
 TEST_P(PagedAttention, StaysFiniteWhenScoresAreFarApart) {
   make_sequences({2, 1, 16}, {2 * kKeyTile + 5});
   for (float& x : qkv[0]) x *= 16;
@@ -113,14 +145,85 @@ TEST_P(PagedAttention, StaysFiniteWhenScoresAreFarApart) {
 TEST_P(PagedAttention, BitsDoNotDependOnChunksPagesOrSplitting) {
   for (const AttentionShape heads : {AttentionShape{2, 2, 80}, {5, 1, 24}}) {
     make_sequences(heads, {2 * kKeyTile + 41, 70});
-    for (const ElementType type : kAllTypes) {
+    for (int mode = 0; mode < 4; ++mode) {
+      const ElementType type = kAllTypes[mode % 3];
+      int8 = mode == 3;
       const std::vector<Floats> decoded = run(type, {});
       for (const Schedule schedule : {Schedule{32, 1, 8}, {64, 7, 8}, {128, 150, 64}, {16, 100'000, 1}}) {
         split_steps = 0;
-        EXPECT_TRUE(run(type, schedule) == decoded) << name_of(type) << ", pages of " << schedule.page_tokens;
+        EXPECT_TRUE(run(type, schedule) == decoded)
+            << "mode " << mode << ", pages of " << schedule.page_tokens;
         EXPECT_EQ(split_steps > 0, schedule.threads > 1);
       }
     }
+  }
+}
+
+class LibraryAttention : public OnEachInstructionSet {
+ protected:
+  // Both ways of reading a cache, with one row or two at a time, and sizes that are no whole vectors.
+  static constexpr op::Heads kHeads[] = {{1, 1, 1},  {5, 5, 16},  {6, 2, 32}, {12, 1, 16},
+                                         {4, 2, 37}, {1, 1, 256}, {18, 9, 16}};
+
+  // Runs the call on one thread and on many, which must agree to the bit, and then its twin.
+  template <typename Operation>
+  void expect_twin(OperatorCases& cases, Operation operation, ElementType type, float tolerance = 3e-5f) {
+    const std::size_t count =
+        std::size_t{1} * operation.tokens * operation.heads.query * operation.heads.size;
+    const auto output = [&](ThreadPool& pool) {
+      operation.out = reinterpret_cast<float*>(cases.allocate(count * bytes_of(type)));
+      const int bytes = round_up(workspace_bytes(operation, pool.threads()), op::kWorkspaceAlignment);
+      run(operation, cases.allocate(bytes), pool);
+      Floats values(count);
+      for (std::size_t i = 0; i < count; ++i) values[i] = load_element(type, operation.out, i);
+      return values;
+    };
+    const Floats got = output(one_thread);
+    EXPECT_TRUE(output(many_threads) == got);
+    const Floats wanted = reference::run(operation);
+    const float rounding = type == ElementType::kFloat32   ? 0
+                           : type == ElementType::kFloat16 ? 0x1p-11f
+                                                           : 0x1p-8f;
+    for (std::size_t i = 0; i < count; ++i) {
+      ASSERT_NEAR(got[i], wanted[i], tolerance + rounding * std::abs(wanted[i])) << "at " << i;
+    }
+  }
+
+  ThreadPool one_thread{1};
+  ThreadPool many_threads{3};
+};
+INSTANTIATE_ON_EACH_INSTRUCTION_SET(LibraryAttention);
+
+TEST_P(LibraryAttention, PagedMatchesItsTwinWithAnyOptions) {
+  for (int seed = 0; seed < 42; ++seed) {
+    SCOPED_TRACE(seed);
+    OperatorCases cases(seed);
+    const ElementType type = kAllTypes[seed % 3];
+    const std::vector<int> lengths{cases.between(1, 50), 0, cases.between(250, 530), 48, 1};
+    expect_twin(cases, cases.paged(kHeads[seed % 7], type, lengths, seed % 2 == 1), type);
+  }
+}
+
+TEST_P(LibraryAttention, FusedMatchesItsTwinWithAnyWindow) {
+  for (int seed = 0; seed < 28; ++seed) {
+    SCOPED_TRACE(seed);
+    OperatorCases cases(seed);
+    const ElementType type = kAllTypes[seed % 3];
+    const int window = std::array{op::kMaxContext, 1, cases.between(2, 30), 270}[seed % 4];
+    expect_twin(cases,
+                cases.fused(kHeads[seed % 7], type, {0, 9, cases.between(240, 255), 510, 300},
+                            {cases.between(1, 70), 0, 20, cases.between(2, 8), 1}, window),
+                type);
+  }
+}
+
+TEST_P(LibraryAttention, DenseMatchesItsTwinForAnyHeadSize) {
+  OperatorCases cases(1);
+  for (const auto [tokens, heads, size] :
+       {std::array{1, 2, 1}, {7, 3, 48}, {530, 2, 3}, {40, 1, 1024}, {9, 1, 1021}}) {
+    SCOPED_TRACE(size);
+    expect_twin(cases, cases.dense(tokens, heads, size, 1), ElementType::kFloat32);
+    expect_twin(cases, cases.dense(tokens, heads, size, 6), ElementType::kFloat32, 5e-3f);
   }
 }
 

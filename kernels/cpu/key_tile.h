@@ -1,0 +1,121 @@
+// The recipe of all attention on the CPU: the engine's (attention.h) and the library's (operator.h).
+//
+// Keys are taken in tiles of kKeyTile, counted from position 0. A tile gives each query row a partial: its
+// own softmax and weighted values. A row's partials are merged in tile order, so it makes no difference
+// whether one thread computes them or many. The steps are in key_tile-inl.h.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+
+#include "kernels/cpu/rows.h"
+#include "kernels/element.h"
+
+namespace quire::cpu {
+
+inline constexpr int kKeyTile = 256;
+inline constexpr int kBlockTokens = kStripColumns;
+inline constexpr int kTileBlocks = kKeyTile / kBlockTokens;
+inline constexpr int kScoreStride = row_stride(kKeyTile);
+
+constexpr int padded_head(int head_size) { return round_up(head_size, kStripColumns); }
+
+// A partial is a row of the weighted values, then the largest score and the sum of the weights.
+constexpr int partial_stride(int head_size) { return padded_head(head_size) + kStripColumns; }
+
+// The keys of a tile that a row sees. Either bound may lie outside the tile.
+struct KeyRange {
+  int first = 0;
+  int end = 0;
+};
+
+// One head's share of a page, which makes both products of attention the same loop as a layer's products.
+//   first half    A strip of keys for every block of 16 tokens, whose columns are the tokens.
+//   second half   A strip of values for every 16 elements of the head, whose depth is the page's tokens.
+// Int8 strips are paired as bfloat16 ones are, and each half then ends with a float scale for every token.
+struct PageLayout {
+  ElementType type = ElementType::kFloat32;
+  bool int8 = false;  // Then `type` only bounds the values.
+  int head_size = 0;
+  int tokens = 0;  // Divides kKeyTile.
+
+  constexpr int element_bytes() const { return int8 ? 1 : bytes_of(type); }
+  constexpr std::ptrdiff_t block_bytes() const {
+    return kBlockTokens * padded_head(head_size) * element_bytes();
+  }
+  constexpr std::ptrdiff_t strips_bytes() const { return tokens / kBlockTokens * block_bytes(); }
+  constexpr std::ptrdiff_t half_bytes() const { return strips_bytes() + (int8 ? tokens * sizeof(float) : 0); }
+};
+
+// Where a tile's strips are. Past the sequence's end the last page repeats.
+struct KeyTile {
+  PageLayout layout;
+  int used_pages = 0;
+  const std::byte* pages[kTileBlocks] = {};
+  const std::byte* key_blocks[kTileBlocks] = {};
+
+  KeyTile() = default;
+
+  // A tile with `keys` keys, at least one, whose page `i` is at page_at(i).
+  template <typename PageAt>
+  KeyTile(const PageLayout& page_layout, int keys, const PageAt& page_at) : layout(page_layout) {
+    const std::byte* page = nullptr;
+    for (int i = 0, block = 0; block < kTileBlocks; ++i) {
+      if (i * layout.tokens < keys) page = page_at(used_pages++);
+      pages[i] = page;
+      for (int j = 0; j < layout.tokens / kBlockTokens; ++j) {
+        key_blocks[block++] = page + j * layout.block_bytes();
+      }
+    }
+  }
+};
+
+// Hardware does not prefetch across pages. So the products do, byte for byte as they read, but a fixed
+// distance ahead in the order of reading: a tile's keys, its values, and then the next tile's.
+class Lookahead {
+ public:
+  // Fetches nothing, for strips that are in the CPU's cache.
+  Lookahead() = default;
+
+  Lookahead(const KeyTile& tile, const KeyTile& next) : layout_(tile.layout) {
+    int skipped = ceil_div(kLeadTokens, layout_.tokens);
+    for (const KeyTile* source : {&tile, &next}) {
+      for (int half = 0; half < 2; ++half) {
+        for (int page = 0; page < source->used_pages && count_ < 2 * tile.used_pages; ++page) {
+          if (--skipped < 0) halves_[count_++] = source->pages[page] + half * layout_.half_bytes();
+        }
+      }
+    }
+    strips_bytes_ = layout_.strips_bytes();
+  }
+
+  // What to prefetch while `elements` of `strip` are read.
+  template <typename T>
+  const T* take(const T* strip, int elements) {
+    if (current_ == count_) return strip;
+    const std::byte* half = halves_[current_];
+    const T* ahead = reinterpret_cast<const T*>(half + offset_);
+    offset_ += elements * std::ptrdiff_t{sizeof(T)};
+    if (offset_ >= strips_bytes_) {
+      if constexpr (sizeof(T) == 1) {
+        for (auto i = strips_bytes_; i < layout_.half_bytes(); i += 64) __builtin_prefetch(half + i);
+      }
+      offset_ = 0;
+      ++current_;
+    }
+    return ahead;
+  }
+
+ private:
+  static constexpr int kLeadTokens = 128;
+
+  PageLayout layout_;
+  const std::byte* halves_[2 * kTileBlocks] = {};
+  int count_ = 0;
+  int current_ = 0;
+  std::ptrdiff_t offset_ = 0;
+  std::ptrdiff_t strips_bytes_ = 0;
+};
+
+}  // namespace quire::cpu

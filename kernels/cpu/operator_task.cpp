@@ -1,0 +1,229 @@
+#include "kernels/cpu/operator_task.h"
+
+#include <numbers>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/operator_task.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/row_cache-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quire::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+const std::byte* element_at(ElementType type, const void* data, std::int64_t offset) {
+  return static_cast<const std::byte*>(data) + offset * bytes_of(type);
+}
+
+std::byte* element_at(ElementType type, void* data, std::int64_t offset) {
+  return static_cast<std::byte*>(data) + offset * bytes_of(type);
+}
+
+HWY_NOINLINE void load_floats(ElementType type, const std::byte* from, int size, float scale, float* to) {
+  with_element(type,
+               [&]<typename T>(T) HWY_ATTR { load_head(reinterpret_cast<const T*>(from), size, scale, to); });
+}
+
+HWY_NOINLINE void store_floats(ElementType type, const float* from, int size, std::byte* to) {
+  with_element(type, [&]<typename T>(T) HWY_ATTR { store_head(from, size, reinterpret_cast<T*>(to)); });
+}
+
+// Takes a task's rows through the key tiles that they see. Rows are counted across the task's KV heads.
+class Scan {
+ public:
+  Scan(const Call& call, const OperatorTask& task, float* scratch)
+      : call_(call),
+        task_(task),
+        first_token_(call.first_token(task.sequence)),
+        tokens_(call.tokens_of(task.sequence)),
+        context_(call.is_active(first_token_) ? call.pages.context_lens[task.sequence] : 0) {
+    const ScratchLayout layout(call.heads, call.tokens);
+    queries_ = {scratch + layout.queries, task.rows(), row_stride(call.heads.size)};
+    running_ = {scratch + layout.running, task.rows(), partial_stride(call.heads.size)};
+    later_ = {scratch + layout.later, kMaxDirectRows, running_.stride};
+    scores_ = scratch + layout.scores;
+    page_ = scratch + layout.page;
+  }
+
+  void run() {
+    if (context_ == 0) {
+      for (int row = 0; row < task_.rows(); ++row) std::memset(output_of(row), 0, head_bytes());
+      return;
+    }
+    load_queries();
+    first_tile_ = visible(0, 0).first / kKeyTile;
+    for (int tile = first_tile_; visible(task_.rows() - 1, tile).end > 0; ++tile) {
+      with_element(call_.type, call_.int8_cache, [&]<typename T>(T) HWY_ATTR { scan_tile<T>(tile); });
+    }
+    normalize(running_);
+    for (int row = 0; row < task_.rows(); ++row) {
+      prefetch_head(output_of(row_ahead(row)), head_bytes());
+      store_floats(call_.type, running_[row], call_.heads.size, output_of(row));
+    }
+  }
+
+ private:
+  int head_bytes() const { return call_.heads.size * bytes_of(call_.type); }
+  int row_ahead(int row) const { return std::min(row + kRowsAhead, task_.rows() - 1); }
+  int row_in_head(int row) const { return task_.first_row + row % task_.rows_per_head; }
+  int token_of(int row) const { return first_token_ + row_in_head(row) / call_.heads.group(); }
+  int position_of(int row) const { return context_ - tokens_ + token_of(row) - first_token_; }
+
+  int head_of(int row) const {
+    const int group = call_.heads.group();
+    return (task_.first_kv_head + row / task_.rows_per_head) * group + row_in_head(row) % group;
+  }
+
+  const std::byte* query_of(int row) const {
+    return element_at(call_.type, call_.query.data, call_.query.offset(token_of(row), head_of(row)));
+  }
+
+  std::byte* output_of(int row) const {
+    const std::int64_t head = token_of(row) * call_.heads.query + head_of(row);
+    return element_at(call_.type, call_.out, head * call_.heads.size);
+  }
+
+  KeyRange visible(int row, int tile) const {
+    const int last = call_.causal ? position_of(row) : context_ - 1;
+    return {first_visible_key(last, call_.window) - tile * kKeyTile, last + 1 - tile * kKeyTile};
+  }
+
+  // What any of the rows sees of a tile, or no keys at all.
+  KeyRange visible_to_any(int first_row, int rows, int tile) const {
+    const KeyRange range{std::max(visible(first_row, tile).first, 0),
+                         std::min(visible(first_row + rows - 1, tile).end, kKeyTile)};
+    return range.first < range.end ? range : KeyRange{};
+  }
+
+  void load_queries() {
+    for (int row = 0; row < task_.rows(); ++row) {
+      prefetch_head(query_of(row_ahead(row)), head_bytes());
+      load_floats(call_.type, query_of(row), call_.heads.size, call_.scale * kLog2E, queries_[row]);
+      rotate(queries_[row], call_.rope + position_of(row) * call_.rope_stride, call_.rotary_size);
+    }
+  }
+
+  template <typename T>
+  void scan_tile(int tile) {
+    const KeyRange range = visible_to_any(0, task_.rows(), tile);
+    const TileRows<T> keys(call_, task_, false, tile * kKeyTile, range);
+    const TileRows<T> values(call_, task_, true, tile * kKeyTile, range);
+    if (!reads_directly(call_.heads, tokens_))
+      return scan_strips(pack_tile(keys, values, later_, page_), tile);
+
+    const Rows partials = partials_for(0, task_.rows(), tile);
+    score_directly(keys, task_, queries_, scores_);
+    biased_softmax(0, tile, range.end, partials);
+    weigh_directly(values, task_, scores_, partials);
+    if (tile > first_tile_) merge(partials, running_);
+  }
+
+  void scan_strips(const KeyTile& strips, int tile) {
+    Lookahead none;
+    for (int row = 0, step = pass_rows(task_.rows()); row < task_.rows(); row += step) {
+      const int rows = std::min(step, task_.rows() - row);
+      const int keys = visible_to_any(row, rows, tile).end;
+      if (keys == 0 && tile > first_tile_) continue;
+      const Rows partials = partials_for(row, rows, tile);
+      score_keys(strips, queries_.slice(row, rows), keys, none, scores_);
+      biased_softmax(row, tile, keys, partials);
+      weigh_values(strips, scores_, keys, none, partials);
+      if (tile > first_tile_) merge(partials, running_.slice(row, rows));
+    }
+  }
+
+  Rows partials_for(int row, int rows, int tile) const {
+    return tile == first_tile_ ? running_.slice(row, rows) : later_.slice(0, rows);
+  }
+
+  void biased_softmax(int first_row, int tile, int keys, const Rows& partials) {
+    KeyRange ranges[kMaxDirectRows];
+    for (int i = 0; i < partials.count; ++i) {
+      ranges[i] = visible(first_row + i, tile);
+      if (call_.alibi_slopes) add_alibi(first_row + i, tile, keys, scores_ + i * kScoreStride);
+      if (call_.mask.data) add_mask(first_row + i, tile, keys, scores_ + i * kScoreStride);
+    }
+    softmax(scores_, ranges, keys, partials);
+  }
+
+  void add_alibi(int row, int tile, int keys, float* scores) const {
+    const Floats slope = splat(call_.alibi_slopes[head_of(row)] * kLog2E);
+    for (int i = 0; i < keys; i += kLanes) {
+      const Floats distances = hn::Iota(kFloats, tile * kKeyTile + i - position_of(row));
+      store(hn::MulAdd(slope, distances, load(scores + i)), scores + i);
+    }
+  }
+
+  void add_mask(int row, int tile, int keys, float* scores) const {
+    const op::Mask& mask = call_.mask;
+    const std::int64_t offset = token_of(row) * mask.token_stride + head_of(row) * mask.head_stride;
+    HWY_ALIGN float biases[kKeyTile];
+    load_floats(mask.type, element_at(mask.type, mask.data, offset + tile * kKeyTile), keys, 1, biases);
+    // Where Highway emulates float16, it reads -infinity as -65536.
+    const Floats masked = splat(mask.type == ElementType::kFloat16 ? -65536 : op::kMasked);
+    for (int i = 0; i < keys; i += kLanes) {
+      const Floats bias = load(biases + i);
+      const Floats sum = hn::MulAdd(bias, splat(kLog2E), load(scores + i));
+      store(hn::IfThenElse(hn::Le(bias, masked), splat(-kInfinity), sum), scores + i);
+    }
+  }
+
+  const Call& call_;
+  const OperatorTask task_;
+  const int first_token_;
+  const int tokens_;
+  const int context_;
+  int first_tile_ = 0;
+  Rows queries_;
+  Rows running_;
+  Rows later_;
+  float* scores_;
+  float* page_;
+};
+
+void scan(const Call& call, const OperatorTask& task, float* scratch) { Scan(call, task, scratch).run(); }
+
+void append(const op::Fused& fused, int token) {
+  const std::int32_t* end = std::upper_bound(fused.query_starts, fused.query_starts + fused.sequences, token);
+  const auto sequence = static_cast<int>(end - fused.query_starts) - 1;
+  const op::Pages& pages = fused.pages;
+  const int position = pages.context_lens[sequence] - (*end - token);
+  const int block = pages.table(sequence)[position / pages.block_size];
+  const int slot = position % pages.block_size;
+  const int size = fused.heads.size;
+  HWY_ALIGN float key[op::kMaxHeadSize];
+  for (int head = 0; head < fused.heads.kv; ++head) {
+    const auto from = [&](const op::HeadRows& rows) {
+      return element_at(fused.type, rows.data, rows.offset(token, head));
+    };
+    const auto to = [&](const op::Cache& cache) {
+      return element_at(fused.type, cache.data, cache.offset(block, slot, head));
+    };
+    load_floats(fused.type, from(fused.key), size, 1, key);
+    rotate(key, fused.rope + position * fused.rope_stride, fused.rotary_size);
+    store_floats(fused.type, key, size, to(pages.keys));
+    std::memmove(to(pages.values), from(fused.value), size * bytes_of(fused.type));
+  }
+}
+
+}  // namespace
+}  // namespace quire::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quire::cpu {
+
+HWY_EXPORT(append);
+HWY_EXPORT(scan);
+
+void append_token(const op::Fused& fused, int token) { HWY_DYNAMIC_DISPATCH(append)(fused, token); }
+
+void run_task(const Call& call, const OperatorTask& task, float* scratch) {
+  HWY_DYNAMIC_DISPATCH(scan)(call, task, scratch);
+}
+
+}  // namespace quire::cpu
+#endif

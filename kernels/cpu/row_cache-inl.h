@@ -1,0 +1,227 @@
+// The library's loaders, for caches in which one head of one token is a row: into strips, or straight into
+// the products. Neither touches a key outside the range that it is given.
+#if defined(QUIRE_CPU_ROW_CACHE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef QUIRE_CPU_ROW_CACHE_INL_H
+#undef QUIRE_CPU_ROW_CACHE_INL_H
+#else
+#define QUIRE_CPU_ROW_CACHE_INL_H
+#endif
+
+#include "kernels/cpu/key_tile-inl.h"
+#include "kernels/cpu/operator_task.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quire::cpu::HWY_NAMESPACE {
+
+// Direct products read this many tokens side by side.
+inline constexpr int kSideBySide = 4;
+
+// How many tokens ahead a loader prefetches, since hardware does not follow the jumps between rows.
+inline constexpr int kRowsAhead = 8;
+
+template <typename T>
+HWY_INLINE void prefetch_head(const T* head, int size) {
+  for (int i = 0; i < size; i += 64 / sizeof(T)) hwy::Prefetch(head + i);
+}
+
+// The keys or the values of one tile, for the heads of a task.
+template <typename T>
+class TileRows {
+ public:
+  TileRows(const Call& call, const OperatorTask& task, bool values, int first_position, KeyRange range)
+      : range_(range),
+        size_(call.heads.size),
+        first_channel_(task.first_kv_head * size_),
+        head_stride_((values ? call.pages.values : call.pages.keys).head_stride),
+        dequantization_(values ? call.value_dequantization : call.key_dequantization) {
+    const op::Cache& cache = values ? call.pages.values : call.pages.keys;
+    const std::int32_t* block =
+        call.pages.table(task.sequence) + (first_position + range.first) / call.pages.block_size;
+    int slot = (first_position + range.first) % call.pages.block_size;
+    for (int key = range.first; key < range.end; ++key, ++slot) {
+      if (slot == call.pages.block_size) slot = 0, ++block;
+      rows_[key] = static_cast<const T*>(cache.data) + cache.offset(*block, slot, task.first_kv_head);
+    }
+  }
+
+  KeyRange range() const { return range_; }
+  int size() const { return size_; }
+
+  // Outside the range, the nearest row stands in.
+  HWY_INLINE const T* row(int key, int head = 0) const {
+    return rows_[std::clamp(key, range_.first, range_.end - 1)] + head * head_stride_;
+  }
+
+  // One vector of a row, of which `count` elements exist.
+  HWY_INLINE Floats load_vector(const T* row, int head, int i, int count = kLanes) const {
+    Floats values = load_first(row + i, count);
+    if constexpr (std::is_same_v<T, std::int8_t>) {
+      const int channel = first_channel_ + head * size_ + i;
+      if (dequantization_.offsets)
+        values = hn::Add(values, load_first(dequantization_.offsets + channel, count));
+      values = hn::Mul(values, load_first(dequantization_.scales + channel, count));
+    }
+    return values;
+  }
+
+  // The first head of a key as floats, with zeros as padding, and for a key outside the range. Each run of 16
+  // elements goes `stride` beyond the last.
+  HWY_INLINE void widen_row(int key, float* to, int stride) const {
+    prefetch_head(row(key + kRowsAhead), size_);
+    const T* from = row(key);
+    const int count = key >= range_.first && key < range_.end ? size_ : 0;
+    for (int strip = 0, size = size_; strip < size; strip += kStripColumns, to += stride) {
+      HWY_UNROLL(4)
+      for (int i = 0; i < kStripColumns; i += kLanes) {
+        store(load_vector(from, 0, strip + i, count - strip - i), to + i);
+      }
+    }
+  }
+
+ private:
+  const KeyRange range_;
+  const int size_;
+  const int first_channel_;
+  const std::int64_t head_stride_;
+  const op::Dequantization dequantization_;
+  const T* rows_[kKeyTile];
+};
+
+// Turns a block's 16 rows into the columns of a strip, in squares of 4.
+HWY_INLINE void transpose_block(const Rows rows, int depth, float* strip) {
+  const hn::Full128<float> quad;
+  for (int i = 0; i < depth; i += 4) {
+    HWY_UNROLL(4)
+    for (int column = 0; column < kStripColumns; column += 4) {
+      const auto a = hn::Load(quad, rows[column] + i);
+      const auto b = hn::Load(quad, rows[column + 1] + i);
+      const auto c = hn::Load(quad, rows[column + 2] + i);
+      const auto d = hn::Load(quad, rows[column + 3] + i);
+      const auto low_ac = hn::InterleaveLower(quad, a, c);
+      const auto low_bd = hn::InterleaveLower(quad, b, d);
+      const auto high_ac = hn::InterleaveUpper(quad, a, c);
+      const auto high_bd = hn::InterleaveUpper(quad, b, d);
+      float* to = strip + i * kStripColumns + column;
+      hn::Store(hn::InterleaveLower(quad, low_ac, low_bd), quad, to);
+      hn::Store(hn::InterleaveUpper(quad, low_ac, low_bd), quad, to + kStripColumns);
+      hn::Store(hn::InterleaveLower(quad, high_ac, high_bd), quad, to + 2 * kStripColumns);
+      hn::Store(hn::InterleaveUpper(quad, high_ac, high_bd), quad, to + 3 * kStripColumns);
+    }
+  }
+}
+
+// Makes a tile of float strips in `memory`. `block` is scratch for 16 rows.
+template <typename T>
+KeyTile pack_tile(const TileRows<T>& keys, const TileRows<T>& values, const Rows& block, float* memory) {
+  // Short pages keep the strips that one value is spread over from falling into the same cache sets.
+  const PageLayout layout{.head_size = keys.size(), .tokens = 2 * kBlockTokens};
+  const int half = layout.tokens * padded_head(keys.size());
+  const int end = round_up(keys.range().end, kBlockTokens);
+  for (int first = 0; first < end; first += kBlockTokens) {
+    for (int i = 0; i < kBlockTokens; ++i) keys.widen_row(first + i, block[i], kStripColumns);
+    transpose_block(
+        block, keys.size(),
+        memory + first / layout.tokens * 2 * half + first % layout.tokens * padded_head(keys.size()));
+  }
+  for (int key = 0; key < end; ++key) {
+    values.widen_row(key, memory + (key / layout.tokens * 2 + 1) * half + key % layout.tokens * kStripColumns,
+                     layout.tokens * kStripColumns);
+  }
+  return {layout, end,
+          [&](int page) { return reinterpret_cast<const std::byte*>(memory + page * 2 * half); }};
+}
+
+// One head of four tokens, and the products of `Count` query rows with it.
+template <typename T>
+class DirectRows {
+ public:
+  HWY_INLINE DirectRows(const TileRows<T>& tile, int key, int head) : tile_(tile), head_(head) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < kSideBySide; ++i) {
+      rows_[i] = tile.row(key + i, head);
+      prefetch_head(tile.row(key + i + kRowsAhead, head), tile.size());
+    }
+  }
+
+  // scores[row][token] = queries[row] * keys[token].
+  template <int Count>
+  HWY_INLINE void score(const Rows queries, float* scores) const {
+    Floats sums[Count * kSideBySide];
+    HWY_UNROLL(8)
+    for (Floats& sum : sums) sum = hn::Zero(kFloats);
+    for (int i = 0; i < tile_.size(); i += kLanes) {
+      HWY_UNROLL(8)
+      for (int j = 0; j < Count * kSideBySide; ++j) {
+        sums[j] =
+            hn::MulAdd(load(queries[j % Count] + i), tile_.load_vector(rows_[j / Count], head_, i), sums[j]);
+      }
+    }
+    HWY_UNROLL(8)
+    for (int j = 0; j < Count * kSideBySide; ++j) {
+      scores[j % Count * kScoreStride + j / Count] = hn::ReduceSum(kFloats, sums[j]);
+    }
+  }
+
+  // partials[row] += weights[row][token] * values[token].
+  template <int Count>
+  HWY_INLINE void weigh(const float* weights, const Rows partials) const {
+    Floats factors[Count][kSideBySide];
+    HWY_UNROLL(8)
+    for (int j = 0; j < Count * kSideBySide; ++j) {
+      factors[j % Count][j / Count] = splat(weights[j % Count * kScoreStride + j / Count]);
+    }
+    for (int i = 0, size = tile_.size(); i < size; i += kLanes) {
+      Floats values[kSideBySide];
+      HWY_UNROLL(4)
+      for (int j = 0; j < kSideBySide; ++j) values[j] = tile_.load_vector(rows_[j], head_, i);
+      HWY_UNROLL(2)
+      for (int row = 0; row < Count; ++row) {
+        Floats sum = load(partials[row] + i);
+        HWY_UNROLL(4)
+        for (int j = 0; j < kSideBySide; ++j) sum = hn::MulAdd(factors[row][j], values[j], sum);
+        store(sum, partials[row] + i);
+      }
+    }
+  }
+
+ private:
+  const TileRows<T>& tile_;
+  const int head_;
+  const T* rows_[kSideBySide];
+};
+
+// Goes through a tile in the order of memory. Calls product(rows, count, key, row) for one or two of the
+// task's rows at a time, where `count` is a std::integral_constant.
+template <typename T, typename Product>
+HWY_INLINE void read_directly(const TileRows<T>& tile, const OperatorTask task, const Product& product) {
+  for (int key = tile.range().first / kSideBySide * kSideBySide; key < tile.range().end; key += kSideBySide) {
+    for (int head = 0; head < task.kv_heads; ++head) {
+      const DirectRows<T> rows(tile, key, head);
+      const int end = (head + 1) * task.rows_per_head;
+      int row = head * task.rows_per_head;
+      for (; row + 2 <= end; row += 2) product(rows, std::integral_constant<int, 2>(), key, row);
+      if (row < end) product(rows, std::integral_constant<int, 1>(), key, row);
+    }
+  }
+}
+
+template <typename T>
+void score_directly(const TileRows<T>& keys, const OperatorTask& task, const Rows queries, float* scores) {
+  read_directly(keys, task, [&](const DirectRows<T>& rows, auto count, int key, int row) HWY_ATTR {
+    rows.template score<count>(queries.slice(row, count), scores + row * kScoreStride + key);
+  });
+}
+
+template <typename T>
+void weigh_directly(const TileRows<T>& values, const OperatorTask& task, const float* weights,
+                    const Rows partials) {
+  for (int row = 0; row < partials.count; ++row) std::fill_n(partials[row], values.size(), 0.0f);
+  read_directly(values, task, [&](const DirectRows<T>& rows, auto count, int key, int row) HWY_ATTR {
+    rows.template weigh<count>(weights + row * kScoreStride + key, partials.slice(row, count));
+  });
+}
+
+}  // namespace quire::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
