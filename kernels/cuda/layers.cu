@@ -7,6 +7,11 @@ namespace {
 
 constexpr int kThreads = 256;
 
+template <typename Function>
+auto with_any_type(ElementType type, Function function) {
+  return type == ElementType::kFloat32 ? function(float{}) : with_half_type(type, function);
+}
+
 // Most kernels here give each thread one pack of a row, in a grid of (row, the row's packs).
 LaunchShape pack_grid(std::size_t rows, int packs, cudaStream_t stream) {
   return {dim3(rows, ceil_div(packs, kThreads)), kThreads, stream};
@@ -51,6 +56,14 @@ __global__ void __launch_bounds__(kThreads)
     for (int i = 0; i < 4; ++i) out.set(i, sum[i] * scale * gains[i]);
     out.store(normed + start + column);
   }
+}
+
+template <typename T>
+__global__ void bias_rows(T* rows, const BiasOperands bias, const RowPlace* places) {
+  const int column = pack_index();
+  if (column >= bias.columns) return;
+  T& element = rows[block_row() * padded(bias.columns) + column];
+  element = static_cast<T>(biased(element, bias, column, bias.centre ? places[block_row()].position : 0));
 }
 
 template <typename T>
@@ -100,6 +113,13 @@ cudaError_t add_rms_norm(ElementType type, float* residual, const float* update,
   });
 }
 
+cudaError_t add_bias(ElementType type, void* values, int rows, const BiasOperands& bias,
+                     const RowPlace* places, cudaStream_t stream) {
+  return with_any_type(type, [&]<typename T>(T) {
+    return launch(bias_rows<T>, pack_grid(rows, bias.columns, stream), static_cast<T*>(values), bias, places);
+  });
+}
+
 cudaError_t swiglu(ElementType type, const void* gate_and_up, int rows, int columns, void* out,
                    cudaStream_t stream) {
   return with_half_type(type, [&]<typename T>(T) {
@@ -117,13 +137,12 @@ cudaError_t gather_rows(const void* in, std::span<const std::int32_t> rows, int 
 
 cudaError_t convert_rows(ElementType in_type, const void* in, int rows, int columns, ElementType type,
                          void* out, cudaStream_t stream) {
-  const auto convert_from = [&]<typename From>(From) {
+  return with_any_type(in_type, [&]<typename From>(From) {
     return with_half_type(type, [&]<typename T>(T) {
       return launch(round_rows<From, T>, pack_grid(rows, ceil_div(columns, kRowUnit), stream),
                     static_cast<const From*>(in), columns, static_cast<T*>(out));
     });
-  };
-  return in_type == ElementType::kFloat32 ? convert_from(float{}) : with_half_type(in_type, convert_from);
+  });
 }
 
 }  // namespace quire::cuda

@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/bias.h"
+#include "kernels/cuda/attention_plan.h"
 #include "kernels/element.h"
 
 namespace quire::cuda {
@@ -21,6 +23,10 @@ namespace quire::cuda {
 [[nodiscard]] cudaError_t add_rms_norm(ElementType type, float* residual, const float* update,
                                        const float* gain, float epsilon, int rows, int columns, void* normed,
                                        cudaStream_t stream);
+
+// In place. Here `type` may be float32 too. Only a bias with a centre reads the rows' `places`.
+[[nodiscard]] cudaError_t add_bias(ElementType type, void* values, int rows, const BiasOperands& bias,
+                                   const RowPlace* places, cudaStream_t stream);
 
 // out = silu(gate) * up, from gate_and_up [row][gate | up][padded(columns)].
 [[nodiscard]] cudaError_t swiglu(ElementType type, const void* gate_and_up, int rows, int columns, void* out,

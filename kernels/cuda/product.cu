@@ -1,60 +1,13 @@
-// One kernel template serves every tile. In each mma.sync, `in` is the 16 x 16 operand and the weight the
-// 16 x 8 one, so a lane's two sums are neighbours in a row of the result.
-#include "kernels/cuda/product.h"
-#include "kernels/cuda/product_tiles.h"
-#include "kernels/cuda/ptx.cuh"
-#include "kernels/cuda/sizes.h"
+// One kernel template serves every tile and format. In each mma.sync, `in` is the 16 x 16 operand and the
+// weight the 16 x 8 one, so a lane's two sums are neighbours in a row of the result.
+#include "kernels/cuda/product_stages.cuh"
 
 namespace quire::cuda {
 namespace {
 
-constexpr int kChunkBytes = 16;
-constexpr int kMmaRows = 16;
-constexpr int kMmaOutputs = 8;
-constexpr int kMmaInputs = 16;
-
 // Blocks go down a band of this many tiles before they move across. At the largest tile, those that run
 // together then cover a square of the result, and share the most of their operands in L2.
 constexpr int kBandTiles = 16;
-
-template <int kIndex>
-struct Block {
-  static constexpr ProductTile kTile = kProductTiles[kIndex];
-  static constexpr int kThreads = kTile.warps_down * kTile.warps_across * kWarpThreads;
-  static constexpr int kRowBytes = kTile.row_bytes();
-  static constexpr int kStageBytes = kTile.stage_bytes();  // The rows of `in`, then those of the weight.
-  static constexpr int kSteps = kTile.inputs / kMmaInputs;
-
-  // A warp's share, in results of mma.sync. One ldmatrix loads the weights for a group of them.
-  static constexpr int kDown = kTile.rows / kTile.warps_down / kMmaRows;
-  static constexpr int kAcross = kTile.outputs / kTile.warps_across / kMmaOutputs;
-  static constexpr int kGroup = kAcross % 2 == 0 ? 2 : 1;
-
-  // The steps that share the copies of a stage. A large tile hides them among its products. A small one is
-  // waiting for memory, so it asks at once.
-  static constexpr int kCopySteps = kDown * kAcross >= 12 ? kSteps - 1 : 1;
-
-  static __device__ int warp() { return threadIdx.x / kWarpThreads; }
-  static __device__ int lane() { return threadIdx.x % kWarpThreads; }
-  static __device__ int warp_row() { return warp() / kTile.warps_across * kDown * kMmaRows; }
-  static __device__ int warp_output() { return warp() % kTile.warps_across * kAcross * kMmaOutputs; }
-
-  // Where a chunk lies in a stage. The swizzle spreads a column of 8 rows over all banks.
-  static __device__ int place(int row, int chunk) {
-    return row * kRowBytes + (chunk ^ row % 8) * kChunkBytes;
-  }
-
-  // Which output a stage holds in the weight's row `row`. The order gives a lane 4 neighbouring outputs from
-  // a group of two. It permutes bits, so it can be applied to the parts of `row` separately.
-  static __host__ __device__ constexpr int output_at(int row) {
-    return kGroup == 1 ? row : (row & ~0b1110) | (row & 0b0110) << 1 | (row & 0b1000) >> 2;
-  }
-};
-
-struct Corner {
-  int row;
-  int output;
-};
 
 template <typename B>
 __device__ Corner block_corner(const ProductOperands& operands) {
@@ -65,90 +18,101 @@ __device__ Corner block_corner(const ProductOperands& operands) {
   return {(first + index % height) * B::kTile.rows, index / height * B::kTile.outputs};
 }
 
-// Copies both operands to shared memory, a stage at a time, with zeros for what lies outside them. A thread
-// keeps to one chunk of the rows. A gated weight is read as if its halves were interleaved, gate first.
+// A warp's rows of `in`, for the stage's inputs from 16 * slice on. A slice flips the bits of a place that
+// hold its pair of chunks, whatever the swizzle did to them.
 template <typename B>
-class Copier {
- public:
-  __device__ Copier(const ProductOperands& operands, Corner corner, std::uint32_t shared) {
-    const int row = threadIdx.x / kRowChunks;
-    const int chunk = threadIdx.x % kRowChunks;
-    const int output = corner.output + B::output_at(row);
-    const bool gated = operands.output == ProductOutput::kGated;
-    const std::int64_t weight_row = gated ? output % 2 * (operands.outputs / 2) + output / 2 : output;
-    to_ = shared + B::place(row, chunk);
-    in_stride_ = operands.inputs * 2;
-    weight_stride_ = gated ? in_stride_ / 2 : in_stride_;
-    in_ = static_cast<const char*>(operands.in) + std::int64_t{corner.row + row} * in_stride_;
-    weight_ = static_cast<const char*>(operands.weight) + weight_row * in_stride_;
-    rows_left_ = operands.rows - corner.row - row;
-    outputs_left_ = operands.outputs - output;
-    bytes_left_ = in_stride_;
-    advance(chunk * kChunkBytes);
+__device__ void load_in(std::uint32_t (&in)[B::kDown][4], std::uint32_t stage, int slice) {
+  const int place = B::place(B::warp_row() + B::lane() % 16, B::lane() / 16) ^ slice * 2 * kChunkBytes;
+#pragma unroll
+  for (int i = 0; i < B::kDown; ++i) load_matrices(in[i], stage + place + i * kMmaRows * B::kRowBytes);
+}
+
+// A warp's operands for one step of a plain weight, which is 16 inputs.
+template <typename T, typename B>
+struct PlainFragments {
+  std::uint32_t in[B::kDown][4];
+  std::uint32_t weight[B::kAcross / B::kBundle][2 * B::kBundle];
+
+  __device__ void load(std::uint32_t stage, int step) {
+    load_in<B>(in, stage, step);
+    const int lane = B::lane();
+    const int row = B::kTile.rows + B::warp_output() + lane % 8 + lane / 16 % B::kBundle * 8;
+    const int place = B::place(row, lane / 8 % 2) ^ step * 2 * kChunkBytes;
+#pragma unroll
+    for (int i = 0; i < B::kAcross / B::kBundle; ++i) {
+      load_matrices(weight[i], stage + place + i * B::kBundle * kMmaOutputs * B::kRowBytes);
+    }
   }
 
-  // Starts one of kParts equal parts of a stage. The last commits the stage, and moves on to the next.
-  template <int kParts>
-  __device__ void copy(int part, int stage_offset) {
+  __device__ void add_to(float (&sums)[B::kDown][B::kAcross][4]) const {
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      if (pass * kParts / kPasses != part) continue;
-      const int row = pass * kPassRows;
-      const std::uint32_t to = to_ + stage_offset + row * B::kRowBytes;
-      if (row < B::kTile.rows) {
-        copy_async(to, in_ + std::int64_t{row} * in_stride_, row < rows_left_ ? kChunkBytes : 0);
-      } else {
-        const int output = B::output_at(row - B::kTile.rows);
-        copy_async(to, weight_ + std::int64_t{output} * weight_stride_,
-                   output < outputs_left_ ? kChunkBytes : 0);
+    for (int across = 0; across < B::kAcross; ++across) {
+      const std::uint32_t* pairs = &weight[across / B::kBundle][across % B::kBundle * 2];
+#pragma unroll
+      for (int down = 0; down < B::kDown; ++down) {
+        multiply_add<T>(sums[down][across], in[down], pairs[0], pairs[1]);
       }
     }
-    if (part < kParts - 1) return;
-    commit_copies();
-    advance(B::kRowBytes);
   }
-
- private:
-  static constexpr int kRowChunks = B::kRowBytes / kChunkBytes;
-  static constexpr int kPassRows = B::kThreads / kRowChunks;
-  static constexpr int kPasses = (B::kTile.rows + B::kTile.outputs) / kPassRows;
-  static_assert(kPassRows % 8 == 0 && B::kTile.rows % kPassRows == 0 && B::kTile.outputs % kPassRows == 0);
-
-  __device__ void advance(int bytes) {
-    in_ += bytes;
-    weight_ += bytes;
-    bytes_left_ -= bytes;
-    if (bytes_left_ <= 0) rows_left_ = outputs_left_ = 0;
-  }
-
-  std::uint32_t to_;
-  const char* in_;
-  const char* weight_;
-  int in_stride_;  // In bytes, as the next.
-  int weight_stride_;
-  int rows_left_;
-  int outputs_left_;
-  int bytes_left_;
 };
 
-// A warp's operands for one step of 16 inputs.
-template <typename B>
-struct Fragments {
-  std::uint32_t in[B::kDown][4];
-  std::uint32_t weight[B::kAcross / B::kGroup][2 * B::kGroup];
+// The codes in the low kBits of each half of `word`, as a pair of T. They are exact: the bits go to the end
+// of a power of two's fraction, where the last place is worth 1, and a subtraction takes the power away.
+template <typename T, int kBits>
+__device__ std::uint32_t unpack_pair(std::uint32_t word) {
+  constexpr bool kHalf = std::is_same_v<T, __half>;
+  constexpr std::uint32_t kPower = kHalf ? 0x64006400 : 0x43004300;  // 1,024 and 128.
+  constexpr std::uint32_t kSign = 0x00010001 << (kBits - 1);
+  constexpr std::uint32_t kRest = kSign - 0x00010001;
+  if constexpr (kHalf || kBits < 8) {
+    return subtract_pair<T>(mask_and_flip(word, kSign | kRest, kPower | kSign), kPower | kSign);
+  } else {  // The fraction has 7 bits. The sign bit lands in the exponent, where it adds 128.
+    return subtract_pair<T>(mask_and_flip(word, kRest, kPower), mask_and_flip(word, kSign, kPower));
+  }
+}
 
-  // A step flips the bits of a place that hold its pair of chunks, whatever the swizzle did to them.
+// The same for a quantized weight, whose step is a group. Tensor cores multiply by the bare codes, and the
+// scale is applied to their FP32 sum, so no weight is rounded to T or need be within its range.
+template <typename T, typename B>
+struct BrickFragments {
+  static constexpr int kBits = bits_of(B::kFormat);
+  static constexpr int kLaneBytes = code_bytes(B::kFormat) / 4;
+
+  std::uint32_t in[2][B::kDown][4];
+  std::uint32_t codes[B::kAcross][kLaneBytes / 4];
+  std::uint32_t scales[B::kAcross][1];  // Of the lane's two outputs.
+
   __device__ void load(std::uint32_t stage, int step) {
-    const int lane = B::lane();
-    const int flip = step * 2 * kChunkBytes;
-    const int in_place = B::place(B::warp_row() + lane % 16, lane / 16) ^ flip;
-    const int weight_row = B::kTile.rows + B::warp_output() + lane % 8 + lane / 16 % B::kGroup * 8;
-    const int weight_place = B::place(weight_row, lane / 8 % 2) ^ flip;
+    constexpr int kRunBytes = panel_bytes(B::kFormat, B::kTile.inputs);
+    const std::uint32_t brick = stage + B::kWeightOffset + B::warp_output() / kPanelOutputs * kRunBytes +
+                                step * brick_bytes(B::kFormat);
 #pragma unroll
-    for (int i = 0; i < B::kDown; ++i) load_matrices(in[i], stage + in_place + i * kMmaRows * B::kRowBytes);
+    for (int i = 0; i < B::kAcross; ++i) {
+      load_words(codes[i], brick + i * kRunBytes + B::lane() * kLaneBytes);
+      load_words(scales[i], brick + i * kRunBytes + scales_offset(B::kFormat) + B::lane() % 4 * 4);
+    }
+    load_in<B>(in[0], stage, 2 * step);
+    load_in<B>(in[1], stage, 2 * step + 1);
+  }
+
+  __device__ void add_to(float (&sums)[B::kDown][B::kAcross][4]) const {
 #pragma unroll
-    for (int i = 0; i < B::kAcross / B::kGroup; ++i) {
-      load_matrices(weight[i], stage + weight_place + i * B::kGroup * kMmaOutputs * B::kRowBytes);
+    for (int across = 0; across < B::kAcross; ++across) {
+      std::uint32_t pairs[4];
+      for (int i = 0; i < 4; ++i) {
+        const int bit = code_bit(B::kFormat, 8 * i);
+        pairs[i] = unpack_pair<T, kBits>(codes[across][bit / 32] >> bit % 32);
+      }
+      const float scale[] = {__uint_as_float(scales[across][0] << 16),
+                             __uint_as_float(scales[across][0] & 0xFFFF0000)};
+#pragma unroll
+      for (int down = 0; down < B::kDown; ++down) {
+        float group[4] = {};
+        multiply_add<T>(group, in[0][down], pairs[0], pairs[1]);
+        multiply_add<T>(group, in[1][down], pairs[2], pairs[3]);
+        float (&sum)[4] = sums[down][across];
+        for (int i = 0; i < 4; ++i) sum[i] = fmaf(group[i], scale[i % 2], sum[i]);
+      }
     }
   }
 };
@@ -157,22 +121,10 @@ template <typename B>
 struct Sums {
   float values[B::kDown][B::kAcross][4] = {};
 
-  template <typename T>
-  __device__ void add(const Fragments<B>& fragments) {
-#pragma unroll
-    for (int across = 0; across < B::kAcross; ++across) {
-      const std::uint32_t* weight = &fragments.weight[across / B::kGroup][across % B::kGroup * 2];
-#pragma unroll
-      for (int down = 0; down < B::kDown; ++down) {
-        multiply_add<T>(values[down][across], fragments.in[down], weight[0], weight[1]);
-      }
-    }
-  }
-
   // Stores finish(run) for each run of neighbouring sums, where every kSums of them make one element.
   template <typename Out, int kSums, typename Finish>
   __device__ void store(const ProductOperands& operands, Corner corner, Finish finish) const {
-    constexpr int kRun = 2 * B::kGroup;
+    constexpr int kRun = 2 * B::kBundle;
     const int first_row = corner.row + B::warp_row() + B::lane() / 4;
     const int first_output = corner.output + B::warp_output() + B::lane() % 4 * kRun;
 #pragma unroll
@@ -182,7 +134,7 @@ struct Sums {
       Out* out =
           static_cast<Out*>(operands.out) + (std::int64_t{row} * operands.outputs + first_output) / kSums;
 #pragma unroll
-      for (int across = 0; across < B::kAcross; across += B::kGroup) {
+      for (int across = 0; across < B::kAcross; across += B::kBundle) {
         float run[kRun];
         for (int i = 0; i < kRun; ++i) run[i] = values[line / 2][across + i / 2][line % 2 * 2 + i % 2];
         Pack<Out, kRun / kSums> pack;
@@ -203,14 +155,14 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const ProductOpe
   const auto shared = static_cast<std::uint32_t>(__cvta_generic_to_shared(stages));
   const Corner corner = block_corner<B>(operands);
 
-  Copier<B> copier(operands, corner, shared);
+  std::conditional_t<B::kPlain, RowCopier<B>, BrickCopier<B>> copier(operands, corner, shared);
 #pragma unroll 1
   for (int stage = 0; stage < kStages - 1; ++stage) copier.template copy<1>(0, stage * B::kStageBytes);
   wait_for_copies<kStages - 2>();
   __syncthreads();
 
   Sums<B> sums;
-  Fragments<B> fragments[2];
+  std::conditional_t<B::kPlain, PlainFragments<T, B>, BrickFragments<T, B>> fragments[2];
   fragments[0].load(shared, 0);
   int reading = 0;
   int writing = (kStages - 1) * B::kStageBytes;
@@ -227,7 +179,7 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const ProductOpe
       }
       fragments[next % 2].load(shared + reading, next);
       if (step < B::kCopySteps) copier.template copy<B::kCopySteps>(step, writing);
-      sums.template add<T>(fragments[step % 2]);
+      fragments[step % 2].add_to(sums.values);
     }
   }
   wait_for_copies<0>();  // The last ones only write zeros, but must not outlive the block.

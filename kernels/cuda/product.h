@@ -1,10 +1,11 @@
 // Matrix products on tensor cores: out [rows][outputs] = in [rows][inputs] * transpose(weight).
 //
-// Layout    weight [outputs][inputs]. Both sizes are multiples of kRowUnit, and rows are 16-byte aligned.
-// Promises  Each sum is one chain of mma.sync m16n8k16 in FP32, from zero, over the inputs in ascending
-// order.
-//           No tile splits it, so its bits depend on neither the tile nor the other rows.
-//           One launch, no scratch memory, no host sync.
+// Layout    A plain weight is [outputs][inputs], and a quantized one is in bricks (bricks.h). Both sizes are
+//           multiples of kRowUnit, and rows are 16-byte aligned.
+// Promises  Each sum is one chain in FP32, from zero, over the inputs in ascending order. A link is one
+//           mma.sync m16n8k16, or for a quantized weight, a group's scale times the sum of two over its
+//           codes. No tile splits the chain, so its bits depend on neither the tile nor the other rows. One
+//           launch, no scratch memory, no host sync.
 // Bound by  The weight's bytes for few rows, tensor cores for many. Twins: reference::linear and swiglu.
 #pragma once
 
@@ -17,11 +18,13 @@ namespace quire::cuda {
 enum class ProductOutput {
   kFloat32,
   kRounded,  // To the inputs' type.
-  kGated,    // The weight is [gate | up], and out [rows][outputs / 2] is silu(gate) * up, rounded.
+  // out [rows][outputs / 2] is silu(gate) * up, rounded. A plain weight is [gate | up]. In a quantized one
+  // their outputs alternate, gate first.
+  kGated,
 };
 
 struct ProductOperands {
-  ElementType type = ElementType::kBFloat16;  // Of `in` and `weight`: a 16-bit one.
+  ElementType type = ElementType::kBFloat16;  // Of `in` and a plain weight: a 16-bit one.
   ProductOutput output = ProductOutput::kFloat32;
   int rows = 0;
   int outputs = 0;
@@ -31,7 +34,7 @@ struct ProductOperands {
   void* out = nullptr;
 };
 
-// `tile` is an index into kProductTiles (product_tiles.h).
+// `tile` is an index into kProductTiles (product_tiles.h), and says which format the weight has.
 [[nodiscard]] cudaError_t multiply(const ProductOperands& operands, int tile, cudaStream_t stream);
 
 }  // namespace quire::cuda

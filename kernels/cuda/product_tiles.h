@@ -3,6 +3,8 @@
 
 #include <array>
 
+#include "kernels/cuda/bricks.h"
+
 namespace quire::cuda {
 
 // A block makes rows x outputs sums. Its operands arrive in stages of `inputs` columns.
@@ -13,9 +15,13 @@ struct ProductTile {
   int stages;
   int warps_down;    // The warps form a grid over the rows
   int warps_across;  // and the outputs.
+  WeightFormat format = WeightFormat::kPlain;
 
   constexpr int row_bytes() const { return inputs * 2; }
-  constexpr int stage_bytes() const { return (rows + outputs) * row_bytes(); }
+  constexpr int stage_bytes() const {
+    if (format == WeightFormat::kPlain) return (rows + outputs) * row_bytes();
+    return rows * row_bytes() + outputs / kPanelOutputs * panel_bytes(format, inputs);
+  }
   constexpr int shared_bytes() const { return stages * stage_bytes(); }
 };
 
@@ -24,7 +30,7 @@ struct ProductTile {
 // rate a link of a chain has 77 cycles, which is about twice the latency of mma.sync.
 // Widths of 48, 96 and 192 divide 6,144 and 12,288 outputs evenly among the multiprocessors.
 // All but the last two fit the 99 KiB that sm86 and sm89 allow a block.
-inline constexpr std::array<ProductTile, 11> kProductTiles{{
+inline constexpr std::array<ProductTile, 11> kPlainTiles{{
     {.rows = 16, .outputs = 32, .inputs = 128, .stages = 6, .warps_down = 1, .warps_across = 4},
     {.rows = 32, .outputs = 32, .inputs = 128, .stages = 6, .warps_down = 2, .warps_across = 2},
     {.rows = 64, .outputs = 32, .inputs = 128, .stages = 4, .warps_down = 2, .warps_across = 2},
@@ -38,7 +44,31 @@ inline constexpr std::array<ProductTile, 11> kProductTiles{{
     {.rows = 128, .outputs = 256, .inputs = 64, .stages = 3, .warps_down = 2, .warps_across = 4},
 }};
 
+// For each quantized format. A stage has 32 bricks, so the narrowest keeps 22 KiB of int4 in flight. A
+// group's operands and sums take the registers that a wider share for a warp would need. All fit in 99 KiB.
+inline constexpr std::array<ProductTile, 5> kQuantizedTiles{{
+    {.rows = 16, .outputs = 32, .inputs = 256, .stages = 6, .warps_down = 1, .warps_across = 4},
+    {.rows = 16, .outputs = 64, .inputs = 128, .stages = 6, .warps_down = 1, .warps_across = 4},
+    {.rows = 32, .outputs = 64, .inputs = 128, .stages = 6, .warps_down = 1, .warps_across = 4},
+    {.rows = 64, .outputs = 128, .inputs = 64, .stages = 6, .warps_down = 1, .warps_across = 4},
+    {.rows = 128, .outputs = 128, .inputs = 64, .stages = 4, .warps_down = 2, .warps_across = 4},
+}};
+
+inline constexpr auto kProductTiles = [] {
+  std::array<ProductTile, kPlainTiles.size() + 2 * kQuantizedTiles.size()> tiles{};
+  std::size_t count = 0;
+  for (const ProductTile& tile : kPlainTiles) tiles[count++] = tile;
+  for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
+    for (ProductTile tile : kQuantizedTiles) {
+      tile.format = format;
+      tiles[count++] = tile;
+    }
+  }
+  return tiles;
+}();
+
 // An index into kProductTiles. `max_shared_bytes` is the most that the GPU allows a block.
-int choose_product_tile(int rows, int outputs, int multiprocessors, int max_shared_bytes);
+int choose_product_tile(WeightFormat format, int rows, int outputs, int multiprocessors,
+                        int max_shared_bytes);
 
 }  // namespace quire::cuda

@@ -44,6 +44,14 @@ __device__ inline void load_matrices_transposed(std::uint32_t (&to)[4], std::uin
                : "memory");
 }
 
+__device__ inline void load_words(std::uint32_t (&to)[1], std::uint32_t from) {
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(to[0]) : "r"(from) : "memory");
+}
+
+__device__ inline void load_words(std::uint32_t (&to)[2], std::uint32_t from) {
+  asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "r"(from) : "memory");
+}
+
 // c (16 x 8) += a (16 x 16) * b (16 x 8). With g = lane / 4 and t = lane % 4 * 2, a lane holds
 //   a[0], a[1]  columns t, t + 1 of rows g and g + 8        b0  rows t, t + 1 of column g
 //   a[2], a[3]  columns t + 8, t + 9 of the same rows       b1  rows t + 8, t + 9 of column g
@@ -75,6 +83,25 @@ __device__ std::uint32_t round_pair(float first, float second) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   }
   return pair;
+}
+
+// a - b, for two neighbouring elements of T in each. Before sm90, bfloat16 has only the fused form.
+template <typename T>
+__device__ std::uint32_t subtract_pair(std::uint32_t a, std::uint32_t b) {
+  std::uint32_t pair;
+  if constexpr (std::is_same_v<T, __half>) {
+    asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+  } else {
+    asm("fma.rn.bf16x2 %0, %2, %3, %1;" : "=r"(pair) : "r"(a), "r"(b), "r"(0xBF80BF80));
+  }
+  return pair;
+}
+
+// (word & mask) ^ flip in one instruction. The compiler takes two when both are constants.
+__device__ inline std::uint32_t mask_and_flip(std::uint32_t word, std::uint32_t mask, std::uint32_t flip) {
+  std::uint32_t bits;
+  asm("lop3.b32 %0, %1, %2, %3, 0x6A;" : "=r"(bits) : "r"(word), "r"(mask), "r"(flip));
+  return bits;
 }
 
 // One instruction. Exactly 1 at 0, and exactly 0 at minus infinity.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <complex>
 
 #include "kernels/reference/reference.h"
 
@@ -46,6 +47,26 @@ Floats rms_norm(std::span<const float> in, std::span<const float> gain, float ep
     const double root = std::sqrt(squares / static_cast<double>(gain.size()) + epsilon);
     for (std::size_t i = 0; i < gain.size(); ++i) {
       out.push_back(static_cast<float>(in[row + i] / root * gain[i]));
+    }
+  }
+  return out;
+}
+
+// A pair is a complex number, which RoPE multiplies by cos + i sin.
+Floats add_bias(std::span<const float> row, const BiasOperands& bias, int position) {
+  using Pair = std::complex<double>;
+  Floats out(row.size());
+  for (int i = 0; i < bias.columns; ++i) out[i] = row[i] + bias.values[i];
+  if (!bias.centre) return out;
+  const int pairs = bias.head_dim / 2;
+  for (int head = 0; head < bias.columns; head += bias.head_dim) {
+    for (int pair = 0; pair < pairs; ++pair) {
+      const auto at = [&](const float* values) { return Pair(values[pair], values[pairs + pair]); };
+      const Pair turn = at(bias.rope + position * bias.head_dim);
+      const Pair rotated = (at(&row[head]) + at(bias.values + head)) * turn;
+      const Pair wanted = (rotated - at(bias.centre + head)) * double{bias.gain[head + pair]} / turn;
+      out[head + pair] = static_cast<float>(wanted.real());
+      out[head + pairs + pair] = static_cast<float>(wanted.imag());
     }
   }
   return out;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/attention.h"
+#include "kernels/bias.h"
 #include "kernels/element.h"
 #include "kernels/quantization.h"
 #include "kernels/sampling.h"
@@ -29,6 +30,9 @@ struct AttendOptions {
   bool int8_cache = false;  // Then `cache_type` only bounds the values.
   int window = 0;
 };
+
+// One row, which is at `position`.
+Floats add_bias(std::span<const float> row, const BiasOperands& bias, int position);
 
 // Causal attention over one whole sequence, from position 0, with no pages. Layouts are those of
 // kernels/attention.h. Rotated keys and the values are rounded to `cache_type`.

@@ -34,6 +34,7 @@ struct BackendSpec {
   // Of the KV cache, and the least of activations. Never float32 on CUDA, where weights take it too.
   ElementType precision = ElementType::kFloat32;
   bool int8_cache = false;  // Then `precision` is that of activations alone.
+  bool quantized_weights = false;
   AttentionShape attention;
   int layers = 0;
   int hidden_size = 0;
@@ -62,6 +63,12 @@ class Weight {
   virtual ~Weight() = default;
 };
 
+// Vectors with a value for each column of a buffer. Only a bias for kQkv may have the last two.
+struct Bias {
+  int columns = 0;
+  std::unique_ptr<Weight> values, centre, gain;
+};
+
 // Activations of up to max_step_rows rows. An operation gives its output as many rows as its input.
 // It must not outlive the backend.
 class Buffer {
@@ -72,6 +79,8 @@ class Buffer {
 class Backend {
  public:
   virtual ~Backend() = default;
+
+  virtual const BackendSpec& spec() const = 0;
 
   // The hardware and libraries that decide the bits of a result, such as "CPU (AVX2)".
   virtual std::string description() const = 0;
@@ -115,6 +124,9 @@ class Backend {
 
   // out = in * transpose(matrix).
   virtual void linear(const Buffer& in, const Weight& matrix, Buffer& out) = 0;
+
+  // buffer += bias in each row, as kernels/bias.h says.
+  virtual void add_bias(Buffer& buffer, const Bias& bias) = 0;
 
   // out = silu(in * transpose(gate)) * (in * transpose(up)).
   virtual void gated_linear(const Buffer& in, const Weight& gate_and_up, Buffer& out) = 0;

@@ -89,8 +89,7 @@ void refuse_other_models(const Settings& file) {
     file.require("architectures", json::array({"LlamaForCausalLM"}), "only LlamaForCausalLM is supported");
   }
   if (file["hidden_act"] != "swish") file.require("hidden_act", "silu", "only \"silu\" is supported");
-  file.require("attention_bias", false, "biases are not supported");
-  file.require("mlp_bias", false, "biases are not supported");
+  file.require("mlp_bias", false, "only attention may have biases");
   for (const char* key : {"quantization_config", "quantization"}) {
     file.require(key, nullptr, "only checkpoints in float32, float16 or bfloat16 are supported");
   }
@@ -199,6 +198,7 @@ ModelConfig read_model_config(const std::filesystem::path& folder) {
   config.max_positions = file.count("max_position_embeddings", 2048, kMaxPositions);
   config.rms_norm_epsilon = file.positive("rms_norm_eps", 1e-6);
   config.tied_embeddings = file.flag("tie_word_embeddings");
+  config.attention_bias = file.flag("attention_bias");
   config.declared_type = read_declared_type(file);
   read_rope(file, config);
   read_end_tokens(folder, file, config);

@@ -21,6 +21,7 @@ struct ModelConfig {
   float rms_norm_epsilon = 0;
   std::vector<float> rope_frequencies;  // head_dim / 2 angles per position, scaling included.
   bool tied_embeddings = false;
+  bool attention_bias = false;                        // In the Q, K, V and output projections.
   ElementType declared_type = ElementType::kFloat32;  // What config.json says; weight files know better.
   std::vector<Token> end_tokens;
 };

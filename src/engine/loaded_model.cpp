@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/sha256.h"
+#include "base/size_text.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
@@ -50,8 +51,6 @@ struct Checkpoint {
   std::int64_t bytes(WeightFormat format) const { return weight_bytes(config, weights->main_type(), format); }
 };
 
-double gibibytes(std::int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
-
 void check_range(const char* flag, std::optional<int> value, int most) {
   if (value && (*value < 1 || *value > most)) fail("{} must be from 1 to {}, but is {}", flag, most, *value);
 }
@@ -86,11 +85,6 @@ ElementType choose_precision(DType dtype, ElementType checkpoint_type, bool on_c
   return checkpoint_type;
 }
 
-WeightFormat format_of(Quantization quantization) {
-  if (quantization == Quantization::kNone) return WeightFormat::kPlain;
-  return quantization == Quantization::kInt8 ? WeightFormat::kInt8 : WeightFormat::kInt4;
-}
-
 std::string precision_text(const BackendSpec& spec, WeightFormat format) {
   std::string text = name_of(spec.precision);
   if (format != WeightFormat::kPlain) text += fmt::format(", int{} weights", bits_of(format));
@@ -105,6 +99,7 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
   const int step_tokens = options.max_num_batched_tokens.value_or(std::max(defaults.tokens, 2 * sequences));
   return {.precision = choose_precision(options.dtype, weights.main_type(), on_cuda),
           .int8_cache = options.kv_cache_dtype == KvCacheDType::kInt8,
+          .quantized_weights = options.quantization != Quantization::kNone,
           .attention = {.query_heads = config.query_heads,
                         .kv_heads = config.kv_heads,
                         .head_dim = config.head_dim,
@@ -128,12 +123,12 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
 void check_host_memory(const EngineOptions& options, std::int64_t weights_size) {
   const std::int64_t available = available_memory_bytes();
   if (weights_size > available) {
-    fail("{}: the weights take {:.1f} GiB, but only {:.1f} GiB of memory is available", options.model,
-         gibibytes(weights_size), gibibytes(available));
+    fail("{}: the weights take {}, but only {} of memory is available", options.model,
+         size_text(weights_size), size_text(available));
   }
   if (options.kv_cache_memory_bytes > available - weights_size) {
-    fail("--kv-cache-memory-bytes is {:.1f} GiB, but the weights leave only {:.1f} GiB of memory",
-         gibibytes(*options.kv_cache_memory_bytes), gibibytes(available - weights_size));
+    fail("--kv-cache-memory-bytes is {}, but the weights leave only {} of memory",
+         size_text(*options.kv_cache_memory_bytes), size_text(available - weights_size));
   }
 }
 
@@ -172,9 +167,9 @@ int choose_context(const EngineOptions& options, const LoadedModel& model) {
   if (model.spec.max_context <= cache_tokens) return model.spec.max_context;
   if (options.max_model_len) {
     fail(
-        "--max-model-len is {}, but the KV cache of {:.2f} GiB holds {} tokens: lower it, or raise "
+        "--max-model-len is {}, but the KV cache of {} holds {} tokens: lower it, or raise "
         "--kv-cache-memory-bytes",
-        model.spec.max_context, gibibytes(model.pages * model.page_bytes()), cache_tokens);
+        model.spec.max_context, size_text(model.pages * model.page_bytes()), cache_tokens);
   }
   spdlog::warn(
       "Lowering the context from {} tokens to the {} that the KV cache holds (--kv-cache-memory-bytes)",
@@ -186,11 +181,11 @@ int choose_context(const EngineOptions& options, const LoadedModel& model) {
 std::string fingerprint_of(const LoadedModel& model, const ModelConfig& config, const Weights& weights,
                            WeightFormat format) {
   Sha256 hasher;
-  hasher.add(fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {}", QUIRE_ARITHMETIC_DIGEST, __VERSION__,
+  hasher.add(fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {} {}", QUIRE_ARITHMETIC_DIGEST, __VERSION__,
                          model.backend->description(), precision_text(model.spec, format), config.vocab_size,
                          config.hidden_size, config.mlp_size, config.layers, config.query_heads,
                          config.kv_heads, config.rms_norm_epsilon, config.tied_embeddings,
-                         weights.identity()));
+                         config.attention_bias, weights.identity()));
   const Digest digest = hasher.add(std::as_bytes(std::span(config.rope_frequencies))).finish();
   return "fp_" + to_hex(std::span(digest).first(8));
 }
@@ -260,10 +255,9 @@ LoadedModel load_model(const EngineOptions& options) {
                std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
                model.backend->description(), on_cuda ? "" : fmt::format(" with {} thread(s)", spec.threads),
                precision_text(spec, format));
-  spdlog::info(
-      "Context {} tokens; KV cache {:.2f} GiB for {} tokens; up to {} sequences and {} tokens a step",
-      model.info.max_model_len, gibibytes(model.pages * model.page_bytes()),
-      model.pages * spec.attention.page_tokens, spec.max_step_slices, spec.max_step_rows);
+  spdlog::info("Context {} tokens; KV cache {} for {} tokens; up to {} sequences and {} tokens a step",
+               model.info.max_model_len, size_text(model.pages * model.page_bytes()),
+               model.pages * spec.attention.page_tokens, spec.max_step_slices, spec.max_step_rows);
   if (model.most_drafts > 0) {
     spdlog::info("Speculating up to {} tokens ahead, {}", model.most_drafts,
                  draft ? "with the draft model" : "by lookup");

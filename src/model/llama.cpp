@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "model/key_balance.h"
 
 namespace quire {
 namespace {
@@ -17,9 +18,19 @@ void require_one_type(std::span<const Tensor> parts, const std::string& names) {
   }
 }
 
-// Four bits cost the embedding and the head far more accuracy than they cost any layer.
-WeightFormat vocabulary_format(WeightFormat format) {
-  return format == WeightFormat::kInt4 ? WeightFormat::kInt8 : format;
+std::vector<float> joined_values(std::initializer_list<Tensor> vectors) {
+  std::vector<float> values;
+  for (const Tensor& vector : vectors) {
+    for (int i = 0; i < vector.columns; ++i)
+      values.push_back(load_element(vector.type, vector.data.get(), i));
+  }
+  return values;
+}
+
+std::unique_ptr<Weight> load_values(Backend& backend, std::span<const float> values) {
+  return backend.load_vector({.rows = 1,
+                              .columns = static_cast<int>(values.size()),
+                              .data = {std::shared_ptr<void>(), std::as_bytes(values).data()}});
 }
 
 }  // namespace
@@ -53,8 +64,8 @@ Llama::Llama(const ModelConfig& config, Weights& weights, WeightFormat format, B
 }
 
 Llama::Layer Llama::load_layer(const ModelConfig& config, Weights& weights, WeightFormat format, int index) {
-  const auto name = [&](std::string_view part) {
-    return fmt::format("model.layers.{}.{}.weight", index, part);
+  const auto name = [&](std::string_view part, std::string_view kind = "weight") {
+    return fmt::format("model.layers.{}.{}.{}", index, part, kind);
   };
   const int hidden = config.hidden_size;
   const int query_size = config.query_heads * config.head_dim;
@@ -68,8 +79,24 @@ Llama::Layer Llama::load_layer(const ModelConfig& config, Weights& weights, Weig
   require_one_type(qkv, name("self_attn.{q,k,v}_proj"));
   require_one_type(mlp, name("mlp.{gate,up}_proj"));
 
+  const Tensor attention_norm = weights.vector(name("input_layernorm"), hidden);
+
   Layer layer;
-  layer.attention_norm = backend_->load_vector(weights.vector(name("input_layernorm"), hidden));
+  if (config.attention_bias) {
+    const std::vector<float> bias =
+        joined_values({weights.vector(name("self_attn.q_proj", "bias"), query_size),
+                       weights.vector(name("self_attn.k_proj", "bias"), kv_size),
+                       weights.vector(name("self_attn.v_proj", "bias"), kv_size)});
+    layer.qkv_bias = {static_cast<int>(bias.size()), load_values(*backend_, bias)};
+    layer.out_bias = {hidden,
+                      backend_->load_vector(weights.vector(name("self_attn.o_proj", "bias"), hidden))};
+    if (backend_->spec().int8_cache) {
+      const KeyBalance balance = balance_keys(config, qkv[1], joined_values({attention_norm}), bias);
+      layer.qkv_bias->centre = load_values(*backend_, balance.centre);
+      layer.qkv_bias->gain = load_values(*backend_, balance.gain);
+    }
+  }
+  layer.attention_norm = backend_->load_vector(attention_norm);
   layer.qkv = backend_->load_matrix(qkv, format);
   layer.attention_out =
       backend_->load_matrix(std::array{weights.matrix(name("self_attn.o_proj"), hidden, query_size)}, format);
@@ -88,12 +115,14 @@ void Llama::run_operations() {
     backend.add_rms_norm(*residual_, index > 0 ? update_.get() : nullptr, *layer.attention_norm, epsilon_,
                          *normed_);
     backend.linear(*normed_, *layer.qkv, *qkv_);
+    if (layer.qkv_bias) backend.add_bias(*qkv_, *layer.qkv_bias);
     backend.attend(index, *qkv_, *attended_);
     if (&layer == &layers_.back()) {  // All keys and values are stored: only rows with logits still matter.
       backend.keep_output_rows(*attended_);
       backend.keep_output_rows(*residual_);
     }
     backend.linear(*attended_, *layer.attention_out, *update_);
+    if (layer.out_bias) backend.add_bias(*update_, *layer.out_bias);
     backend.add_rms_norm(*residual_, update_.get(), *layer.mlp_norm, epsilon_, *normed_);
     backend.gated_linear(*normed_, *layer.gate_and_up, *gated_);
     backend.linear(*gated_, *layer.down, *update_);
@@ -102,15 +131,26 @@ void Llama::run_operations() {
   backend.sample(*normed_, head_ ? *head_ : *embedding_);
 }
 
+WeightFormat format_of(Quantization quantization) {
+  if (quantization == Quantization::kNone) return WeightFormat::kPlain;
+  return quantization == Quantization::kInt8 ? WeightFormat::kInt8 : WeightFormat::kInt4;
+}
+
+// Four bits cost the embedding and the head far more accuracy than they cost any layer.
+WeightFormat vocabulary_format(WeightFormat format) {
+  return format == WeightFormat::kInt4 ? WeightFormat::kInt8 : format;
+}
+
+std::int64_t matrix_bytes(std::int64_t weights, ElementType type, WeightFormat format) {
+  if (format == WeightFormat::kPlain) return weights * bytes_of(type);
+  return weights / kGroupSize * (kGroupSize * bits_of(format) / 8 + bytes_of(ElementType::kBFloat16));
+}
+
 std::int64_t weight_bytes(const ModelConfig& config, ElementType type, WeightFormat format) {
-  const auto bytes = [type](std::int64_t weights, WeightFormat stored) {
-    if (stored == WeightFormat::kPlain) return weights * bytes_of(type);
-    return weights / kGroupSize * (kGroupSize * bits_of(stored) / 8 + bytes_of(ElementType::kBFloat16));
-  };
   const std::int64_t attention = 2 * (config.query_heads + config.kv_heads) * config.head_dim;
   const std::int64_t vocabulary = config.vocab_size * (config.tied_embeddings ? 1 : 2);
-  return bytes(config.layers * (attention + 3 * config.mlp_size) * config.hidden_size, format) +
-         bytes(vocabulary * config.hidden_size, vocabulary_format(format));
+  return matrix_bytes(config.layers * (attention + 3 * config.mlp_size) * config.hidden_size, type, format) +
+         matrix_bytes(vocabulary * config.hidden_size, type, vocabulary_format(format));
 }
 
 std::vector<float> rope_table(std::span<const float> frequencies, int positions) {

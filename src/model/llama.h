@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,6 +28,7 @@ class Llama {
   struct Layer {
     std::unique_ptr<Weight> attention_norm, qkv, attention_out;
     std::unique_ptr<Weight> mlp_norm, gate_and_up, down;
+    std::optional<Bias> qkv_bias, out_bias;
   };
 
   Layer load_layer(const ModelConfig& config, Weights& weights, WeightFormat format, int index);
@@ -41,7 +43,12 @@ class Llama {
   std::unique_ptr<Buffer> residual_, normed_, qkv_, attended_, gated_, update_;
 };
 
-// The memory that all the matrices take, from a checkpoint of `type`.
+// The format of the layers' matrices, and the one that the embedding and the head then have.
+WeightFormat format_of(Quantization quantization);
+WeightFormat vocabulary_format(WeightFormat format);
+
+// The memory that one matrix takes, and that all of them take, from a checkpoint of `type`.
+std::int64_t matrix_bytes(std::int64_t weights, ElementType type, WeightFormat format);
 std::int64_t weight_bytes(const ModelConfig& config, ElementType type, WeightFormat format);
 
 // The cosines and sines of RoPE for positions below `positions`, laid out as in kernels/attention.h.

@@ -46,11 +46,14 @@ Floats values_of(const Tensor& tensor) {
 }
 
 Floats reference_logits(const ModelConfig& config, Weights& weights, std::span<const Token> tokens,
-                        ElementType cache_type) {
+                        ElementType cache_type, WeightFormat format) {
   const int hidden = config.hidden_size;
   const AttentionShape shape = shape_of(config);
   const auto matrix = [&](const std::string& name, int rows, int columns) {
-    return values_of(weights.matrix(name + ".weight", rows, columns));
+    Floats values = values_of(weights.matrix(name + ".weight", rows, columns));
+    if (format == WeightFormat::kPlain) return values;
+    return reference::quantized(values, columns,
+                                name.starts_with("model.layers") ? format : WeightFormat::kInt8);
   };
   const auto norm = [&](const Floats& in, const std::string& name) {
     return reference::rms_norm(in, values_of(weights.vector(name + ".weight", hidden)),
@@ -100,7 +103,8 @@ class Backends : public OnEachDevice {
  protected:
   static void expect_reference_logprobs(ElementType weight_type, ElementType precision, bool tied,
                                         float tolerance, MatmulBackend matmul_backend = MatmulBackend::kAuto,
-                                        bool deterministic = true) {
+                                        bool deterministic = true,
+                                        WeightFormat format = WeightFormat::kPlain) {
     const ModelConfig config = odd_config(tied);
     const auto weights = dummy_weights(weight_type);
     const BackendSpec spec{.precision = precision,
@@ -117,13 +121,13 @@ class Backends : public OnEachDevice {
                            .attention_backend = GetParam().attention_backend,
                            .deterministic = deterministic};
     const auto backend = on_cuda() ? make_cuda_backend(spec) : make_cpu_backend(spec);
-    Llama llama(config, *weights, WeightFormat::kPlain, *backend);
+    Llama llama(config, *weights, format, *backend);
     backend->allocate_cache(5, rope_table(config.rope_frequencies, kTokens));
 
     std::mt19937 random(1);
     std::vector<Token> tokens(kTokens);
     for (Token& token : tokens) token = random_int(random, 0, config.vocab_size - 1);
-    const Floats logits = reference_logits(config, *weights, tokens, precision);
+    const Floats logits = reference_logits(config, *weights, tokens, precision, format);
 
     // A chunk with no outputs, one with some (more than one block of logits), and a decode.
     int position = 9;
@@ -156,6 +160,14 @@ TEST_P(Backends, MatchTheReferenceWhenCublasIsAskedFor) {
   for (const bool deterministic : {true, false}) {
     expect_reference_logprobs(ElementType::kFloat16, ElementType::kFloat16, false, 0.008f,
                               MatmulBackend::kCublasLt, deterministic);
+  }
+}
+
+// The CPU also rounds a product's inputs to 8 bits.
+TEST_P(Backends, MatchTheReferenceWithQuantizedWeights) {
+  for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
+    expect_reference_logprobs(ElementType::kBFloat16, ElementType::kFloat16, format == WeightFormat::kInt8,
+                              on_cuda() ? 0.008f : 0.1f, MatmulBackend::kAuto, true, format);
   }
 }
 

@@ -84,7 +84,7 @@ TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
       {R"("model_type": null)", "model_type is missing"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "only LlamaForCausalLM"},
       {R"("hidden_act": "gelu")", "hidden_act"},
-      {R"("attention_bias": true)", "attention_bias"},
+      {R"("attention_bias": 1)", "attention_bias"},
       {R"("mlp_bias": true)", "mlp_bias"},
       {R"("quantization_config": {"quant_method": "awq"})", "awq"},
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", R"(rope_scaling.type is "dynamic")"},

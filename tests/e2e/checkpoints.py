@@ -38,6 +38,23 @@ def save_random_llama(folder, dtype=torch.bfloat16, max_shard_size="1GB", **conf
     return folder
 
 
+def save_llama_with_large_biases(folder):
+    """Its biases are as large as those of Qwen2.5's worst layers, whose K biases have norms of 600 to 900.
+
+    Most of that is in a few channels that RoPE turns slowly. Q has large biases there too.
+    """
+    rope = {"rope_type": "default", "rope_theta": 1e6}
+    save_random_llama(folder, attention_bias=True, head_dim=64, rope_parameters=rope)
+    with editing_tensors(folder) as tensors:
+        for name in sorted(name for name in tensors if name.endswith(".bias")):
+            bias = tensors[name].normal_(0, 0.5).view(-1, 64)
+            if "k_proj" in name:
+                bias[:, [31, 61, 28, 12]] = torch.tensor([400, -300, 150, 40], dtype=bias.dtype)
+            if "q_proj" in name:
+                bias[:, [31, 62, 27]] = torch.tensor([10, -20, 20], dtype=bias.dtype)
+    return folder
+
+
 def edit_config(folder, **changes):
     path = folder / "config.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))

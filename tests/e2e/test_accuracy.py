@@ -6,7 +6,13 @@ import random
 import pytest
 import torch
 import transformers
-from checkpoints import VOCAB_SIZE, edit_config, editing_tensors, save_random_llama
+from checkpoints import (
+    VOCAB_SIZE,
+    edit_config,
+    editing_tensors,
+    save_llama_with_large_biases,
+    save_random_llama,
+)
 from serving import DEFAULT_MODEL, ROOT, serve
 
 RANDOM_TOKENS = random.Random(0).choices(range(VOCAB_SIZE), k=300)
@@ -93,6 +99,21 @@ def test_a_tied_checkpoint_may_store_the_head_alone(tmp_path):
 def test_random_checkpoints_at_their_default_precision(tmp_path, device, dtype, head_dim):
     folder = save_random_llama(tmp_path, dtype, head_dim=head_dim)
     assert mean_error_over_bfloat16s(folder, tuple(RANDOM_TOKENS), device) <= {"cpu": 1, "cuda": 1.25}[device]
+
+
+def test_large_attention_biases_in_float32(tmp_path):
+    assert largest_float32_error(save_llama_with_large_biases(tmp_path), tuple(RANDOM_TOKENS)) < 2e-3
+
+
+def test_large_key_biases_cost_an_int8_cache_no_more_than_a_bfloat16_one(tmp_path, device):
+    folder, tokens = save_llama_with_large_biases(tmp_path), tuple(RANDOM_TOKENS)
+    exact = transformers_logprobs(folder, tokens, torch.float32)
+    bfloat16, int8 = (
+        (quire_logprobs(folder, tokens, "--device", device, "--kv-cache-dtype", cache) - exact).abs().mean()
+        for cache in ("auto", "int8")
+    )
+    print(f"mean error {int8:.2e} with an int8 cache, {bfloat16:.2e} with a bfloat16 one")
+    assert int8 < min(bfloat16, 0.1)
 
 
 def test_trained_model_gives_transformers_greedy_tokens(device):

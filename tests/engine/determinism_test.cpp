@@ -1,5 +1,6 @@
 // The same answer every time: tokens and logprobs are compared for equality, never closeness.
 #include <algorithm>
+#include <utility>
 
 #include "tests/engine/tiny_engine.h"
 #include "tests/support/on_each_device.h"
@@ -85,6 +86,31 @@ TEST_P(Determinism, WithPinnedCublasUnderAFingerprintOfItsOwn) {
 
   options.deterministic = false;
   EXPECT_EQ(fingerprint() != pinned, on_cuda());
+}
+
+// The whole prompts and their chunks take different tiles, and on CUDA only the crowd's decodes are graphs.
+TEST_P(Determinism, WithQuantizedWeights) {
+  Request crowd = sampled({}, 4);
+  crowd.prompts = {random_tokens(9, 3), random_tokens(70, 4), random_tokens(1, 5)};
+  crowd.prompt_logprobs = true;
+  std::vector<float> other_logprobs;
+  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
+    options = device_options();
+    options.quantization = quantization;
+    Engine whole(options);
+    const std::vector<Answer> wanted = collect(whole.submit(crowd));
+    EXPECT_NE(std::exchange(other_logprobs, wanted[1].logprobs), wanted[1].logprobs);
+
+    options.max_num_batched_tokens = 7;
+    options.enforce_eager = true;
+    options.deterministic = false;  // It has no faster products to offer.
+    Engine chunked(options);
+    for (int i = 0; i < 3; ++i) {
+      Request one = crowd;
+      one.prompts = {crowd.prompts[i]};
+      expect_same(generate(chunked, one), wanted[i]);
+    }
+  }
 }
 
 TEST_P(Determinism, WithAnyChunkSizePageSizeAndThreadCount) {

@@ -111,13 +111,13 @@ TEST(Engine, LowersTheContextToTheCacheUnlessItWasAskedFor) {
 TEST(Engine, RefusesWhatHostMemoryCannotHold) {
   EngineOptions options = tiny_options();
   options.kv_cache_memory_bytes = std::int64_t{1} << 50;
-  EXPECT_THAT([&] { Engine{options}; }, fails_with("--kv-cache-memory-bytes is 1048576.0 GiB"));
+  EXPECT_THAT([&] { Engine{options}; }, fails_with("--kv-cache-memory-bytes is 1048576.00 GiB"));
 
   const TempFolder huge;
   huge.write("config.json", R"({"model_type": "llama", "dtype": "float16", "hidden_size": 131072,
     "intermediate_size": 131072, "num_attention_heads": 1024, "num_hidden_layers": 1024})");
   options.model = huge.path();
-  EXPECT_THAT([&] { Engine{options}; }, fails_with("the weights take 229391.6 GiB"));
+  EXPECT_THAT([&] { Engine{options}; }, fails_with("the weights take 229391.62 GiB"));
 }
 
 TEST(Engine, FingerprintFollowsPrecisionButNotScheduling) {

@@ -68,6 +68,7 @@ def test_results_before_a_crash_are_kept(runner, tmp_path):
     ("option", "digests", "variant", "failures"),
     [
         ("cublaslt", (7, 8), "cublaslt", 1),
+        ("int4", (7, 8), "int4", 1),
         ("enforce_eager", (8, 8), "eager", 1),
         ("deterministic", (7, 8), "free", 0),
     ],
@@ -89,8 +90,12 @@ def test_the_tables_turn_times_into_the_targets_units():
     results.values["flash", "llama-2-7b", str(Step(1, 512, 512)), "attention"] = 20e-6
     results.rates["default", plan.saturated] = (128_000 / 3, 127_000 / 5)  # 3 ms and 5 ms for a request.
     results.rates["free", plan.saturated] = (128_000 / 3, 127_000 / 3)
+    for name, elements in plan.gqa.weights.items():
+        results.values["quire", "llama-3-8b", "1x1x1", name] = 2 * elements / 2**41
+        results.values["int4", "llama-3-8b", "1x1x1", name] = 0.625 * elements / 2**41
     text = re.sub(" +", " ", Report(plan, results).text())
     assert "MHA decode 64 x 2048, % of copy bandwidth >= 90 50 - - - -\n" in text
     assert "GQA prefill 2 x 8192, TFLOP/s >= 550, flash - 550 - - -\n" in text
     assert "all layers, 512 tokens, ms <= 0.7 - - - 0.64 -\n" in text
-    assert "output tokens/s >= 17,000 16,000 21,333 - - -\n slower than free, % < 10 25 0 - - -\n" in text
+    assert "output tokens/s >= 17,000 16,000 21,333 - - - - -\n slower than free, % < 10 25 0 - " in text
+    assert "layer x 1 - - - 62 3.2 90\n" in text

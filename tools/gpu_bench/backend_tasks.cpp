@@ -29,7 +29,8 @@ class Rig {
         spec_(spec_for(setup, model_, layers)),
         backend_(make_cuda_backend(spec_)),
         timer_(static_cast<cuda::StreamBackend&>(*backend_).stream(), setup.rounds),
-        vocabulary_(matrix("vocabulary", model_.vocab_size, model_.hidden_size)),
+        vocabulary_(matrix("vocabulary", model_.vocab_size, model_.hidden_size,
+                           vocabulary_format(format_of(setup.engine.quantization)))),
         gain_(backend_->load_vector(dummy_weights(kType)->vector("gain", model_.hidden_size))),
         residual_(backend_->allocate(BufferRole::kResidual)),
         normed_(backend_->allocate(BufferRole::kNormed)) {
@@ -44,8 +45,9 @@ class Rig {
   const Timer& timer() const { return timer_; }
   const Buffer& normed() const { return *normed_; }
 
-  std::unique_ptr<Weight> matrix(const char* name, int outputs, int inputs) const {
-    return backend_->load_matrix(std::array{random_matrix(name, outputs, inputs)}, WeightFormat::kPlain);
+  std::unique_ptr<Weight> matrix(const char* name, int outputs, int inputs,
+                                 WeightFormat format = WeightFormat::kPlain) const {
+    return backend_->load_matrix(std::array{random_matrix(name, outputs, inputs)}, format);
   }
 
   void finish_loading() {
@@ -93,6 +95,7 @@ class Rig {
   // Eager, so that each step calls its operations, which may then be others every time.
   static BackendSpec spec_for(const Setup& setup, const ModelConfig& model, int layers) {
     BackendSpec spec{.precision = kType,
+                     .quantized_weights = setup.engine.quantization != Quantization::kNone,
                      .attention = {model.query_heads, model.kv_heads, model.head_dim, kPageTokens},
                      .layers = layers,
                      .hidden_size = model.hidden_size,
@@ -190,14 +193,16 @@ void time_layer(const Setup& setup) {
   Rig rig(setup, model, 1);
   Backend& backend = rig.backend();
 
+  const WeightFormat format = format_of(setup.engine.quantization);
   using Copies = std::vector<std::unique_ptr<Weight>>;
   const auto load = [&](const char* name, int outputs, int inputs, bool gated = false) {
     const Tensor tensor = random_matrix(name, outputs, inputs);
     const Tensor gate = gated ? random_matrix("gate", outputs, inputs) : Tensor{};
-    Copies copies(setup.copies_of(std::int64_t{gated ? 2 : 1} * outputs * inputs * bytes_of(kType)));
+    Copies copies(
+        setup.copies_of(matrix_bytes(std::int64_t{gated ? 2 : 1} * outputs * inputs, kType, format)));
     for (auto& copy : copies) {
-      copy = gated ? backend.load_gated_matrix(gate, tensor, WeightFormat::kPlain)
-                   : backend.load_matrix({&tensor, 1}, WeightFormat::kPlain);
+      copy =
+          gated ? backend.load_gated_matrix(gate, tensor, format) : backend.load_matrix({&tensor, 1}, format);
     }
     return copies;
   };

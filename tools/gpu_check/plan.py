@@ -15,6 +15,8 @@ PRODUCTS: dict[str, Options] = {
     "cublaslt": {"matmul_backend": "cublaslt"},
     "free": {"deterministic": False},
 }
+WEIGHT_BYTES = {"int8": 34 / 32, "int4": 18 / 32}  # With a bfloat16 scale for each 32.
+QUANTIZED: dict[str, Options] = {name: {"quantization": name} for name in WEIGHT_BYTES}
 # Each differs from the defaults in one option.
 VARIANTS: dict[str, Options] = {
     "default": {},
@@ -22,12 +24,14 @@ VARIANTS: dict[str, Options] = {
     "cublaslt": PRODUCTS["cublaslt"],
     "wgmma": RECIPES["wgmma"],
     "eager": {"enforce_eager": True},
+    **QUANTIZED,
 }
 
 
 def kernels_of(options: Options) -> str:
     """Names the kernels that the options choose."""
-    return next((name for name in ("wgmma", "cublaslt", "free") if options == VARIANTS[name]), "default")
+    names = ("wgmma", "cublaslt", "free", *QUANTIZED)
+    return next((name for name in names if options == VARIANTS[name]), "default")
 
 
 class Step(NamedTuple):

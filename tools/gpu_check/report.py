@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from .plan import PRODUCTS, RECIPES, VARIANTS, Load, Model, Plan, Step
+from .plan import PRODUCTS, QUANTIZED, RECIPES, VARIANTS, WEIGHT_BYTES, Load, Model, Plan, Step
 from .runner import Runner
 from .stages import Results
 
@@ -39,9 +39,8 @@ class Report:
         self.bandwidth = results.get("copy", plan.gqa, "-", "bandwidth")
 
     def text(self) -> str:
-        return "\n\n".join(
-            [self.products(), self.steps(), self.identity(), self.ceilings(), self.attention(), self.engine()]
-        )
+        kernels = [self.products(), self.quantized_products(), self.steps()]
+        return "\n\n".join([*kernels, self.identity(), self.ceilings(), self.attention(), self.engine()])
 
     def ceilings(self) -> str:
         model, step = self.plan.gqa, self.plan.steps[-1].without_past
@@ -117,6 +116,20 @@ class Report:
                 rows.append([f"{name} x {step.rows}", *(1e6 * time for time in times), *rates])
         title = f"Products of {model.name} by rows, in microseconds. gate_up includes SwiGLU, but for cublas."
         return table(title, [*sources, "quire, % of copy", "quire, TFLOP/s"], rows)
+
+    def quantized_products(self) -> str:
+        model = self.plan.gqa
+        rows: list[Row] = []
+        for step in (step.without_past for step in self.plan.steps):
+            plain = sum(self.results.get("quire", model, step, name) for name in model.weights)
+            cells: list[float] = []
+            for source, size in WEIGHT_BYTES.items():
+                time = sum(self.results.get(source, model, step, name) for name in model.weights)
+                floor = size * sum(model.weights.values()) / self.bandwidth
+                cells += [1e6 * time, plain / time, 100 * floor / time]
+            rows.append([f"layer x {step.rows}", *cells])
+        head = [column for name in QUANTIZED for column in (name, "speed-up", "% of copy")]
+        return table("A layer's products with quantized weights, in microseconds, against quire.", head, rows)
 
     def steps(self) -> str:
         model = self.plan.gqa

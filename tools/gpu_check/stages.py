@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from .plan import PRODUCTS, RECIPES, VARIANTS, Load, Model, Options, Plan, Step, kernels_of
+from .plan import PRODUCTS, QUANTIZED, RECIPES, VARIANTS, Load, Model, Options, Plan, Step, kernels_of
 from .runner import ROOT, Job, Outcome, Runner
 from .testing import run_tests
 
@@ -72,7 +72,7 @@ class Stages:
         products = [step.without_past for step in plan.steps]
         self._measure("copy", "copy", plan.gqa, {}, [])
         self._measure("cublas", "cublas", plan.gqa, {}, products)
-        for name, options in PRODUCTS.items():
+        for name, options in (PRODUCTS | QUANTIZED).items():
             self._measure("layer", name, plan.gqa, options, products)
         for model in (plan.mha, plan.gqa):
             for name, options in self._usable(RECIPES).items():
@@ -103,7 +103,10 @@ class Stages:
         plan = self.plan
         for name in self._usable(VARIANTS):
             self._bench(name, plan.one_stream(plan.gqa))
-            if name != "eager":  # Launches are a small part of so large a step.
+            if name not in (
+                "eager",
+                *QUANTIZED,
+            ):  # Launches and reading weights are little of so large a step.
                 self._bench(name, plan.saturated)
             if name in ("default", "free"):
                 self._bench(name, plan.one_stream(plan.mha))

@@ -8,6 +8,7 @@
 
 #include "backend/cpu/arena.h"
 #include "base/machine.h"
+#include "kernels/bias.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/instruction_set.h"
 #include "kernels/cpu/norm.h"
@@ -40,6 +41,9 @@ struct CpuBuffer : Buffer {
 };
 
 const cpu::PackedMatrix& packed(const Weight& weight) { return static_cast<const CpuMatrix&>(weight).packed; }
+const float* values_of(const Weight* vector) {
+  return vector ? static_cast<const CpuVector*>(vector)->values : nullptr;
+}
 const cpu::Rows& rows_of(const Buffer& buffer) { return static_cast<const CpuBuffer&>(buffer).rows; }
 
 const cpu::Rows& resize(Buffer& buffer, int count) {
@@ -58,6 +62,8 @@ class CpuBackend final : public Backend {
     const int widest = std::max({spec.hidden_size, spec.mlp_size, spec.attention.out_columns()});
     rounded_ = arena_.allocate<std::byte>(cpu::rounded_bytes(spec.max_step_rows, widest));
   }
+
+  const BackendSpec& spec() const override { return spec_; }
 
   std::string description() const override { return fmt::format("CPU ({})", cpu::instruction_set()); }
 
@@ -122,13 +128,25 @@ class CpuBackend final : public Backend {
     const cpu::Rows& in = rows_of(residual);
     const cpu::Rows& out = resize(normed, in.count);
     for_each_row(in.count, [&](int row) {
-      cpu::add_rms_norm(in[row], update ? rows_of(*update)[row] : nullptr,
-                        static_cast<const CpuVector&>(gain).values, spec_.hidden_size, epsilon, out[row]);
+      cpu::add_rms_norm(in[row], update ? rows_of(*update)[row] : nullptr, values_of(&gain),
+                        spec_.hidden_size, epsilon, out[row]);
     });
   }
 
   void linear(const Buffer& in, const Weight& matrix, Buffer& out) override {
     multiply({rows_of(in), packed(matrix), resize(out, rows_of(in).count)});
+  }
+
+  void add_bias(Buffer& buffer, const Bias& bias) override {
+    const BiasOperands operands{
+        bias.columns, values_of(bias.values.get()), values_of(bias.centre.get()), values_of(bias.gain.get()),
+        rope_.data(), spec_.attention.head_dim};
+    const cpu::Rows& rows = rows_of(buffer);
+    for_each_row(rows.count, [&](int row) {
+      const auto slice = std::ranges::upper_bound(batch_->slices, row, {}, &SequenceSlice::first_row) - 1;
+      const int position = slice->first_position + row - slice->first_row;
+      for (int i = 0; i < bias.columns; ++i) rows[row][i] = biased(rows[row][i], operands, i, position);
+    });
   }
 
   // The packing says that it is gated.

@@ -9,8 +9,10 @@
 #include "backend/cuda/step_inputs.h"
 #include "backend/cuda/weights.h"
 #include "base/error.h"
+#include "base/size_text.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/layers.h"
+#include "kernels/cuda/quantized.h"
 #include "kernels/cuda/sampling.h"
 
 namespace quire::cuda {
@@ -85,19 +87,20 @@ class CudaBackend final : public StreamBackend {
         host_results_(allocate_pinned(result_bytes(spec))),
         results_(spec.max_step_rows) {}
 
+  const BackendSpec& spec() const override { return spec_; }
+
   std::string description() const override {
     return fmt::format("CUDA ({}, {} attention, {})", device_.name,
                        recipe_ == AttentionRecipe::kWgmma ? "wgmma" : "mma", products_->description());
   }
 
-  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat /*format*/) override {
-    return with_products(uploader_->matrix(parts, 1));
+  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format) override {
+    return with_products(uploader_->matrix(parts, format));
   }
 
   std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up,
-                                            WeightFormat /*format*/) override {
-    const Tensor parts[] = {gate, up};
-    return with_products(uploader_->matrix(parts, kRowUnit));
+                                            WeightFormat format) override {
+    return with_products(uploader_->gated_matrix(gate, up, format));
   }
 
   std::unique_ptr<Weight> load_vector(const Tensor& vector) override { return uploader_->vector(vector); }
@@ -186,8 +189,11 @@ class CudaBackend final : public StreamBackend {
   void embed(const Weight& table, Buffer& residual) override {
     const auto tokens = inputs_.arrays().tokens;
     own(residual).rows = static_cast<int>(tokens.size());
-    check(cuda::embed(spec_.precision, own(table).memory.get(), tokens, spec_.hidden_size,
-                      as<float>(own(residual).memory), stream()),
+    const DeviceWeight& weight = own(table);
+    auto* const out = as<float>(own(residual).memory);
+    check(weight.format == WeightFormat::kPlain
+              ? cuda::embed(spec_.precision, weight.memory.get(), tokens, weight.columns, out, stream())
+              : embed_quantized(weight.format, weight.memory.get(), tokens, weight.columns, out, stream()),
           "embed the tokens");
   }
 
@@ -205,6 +211,15 @@ class CudaBackend final : public StreamBackend {
     own(out).rows = own(in).rows;
     products_->multiply(own(in).memory.get(), own(in).rows, own(matrix), own(out).type,
                         own(out).memory.get());
+  }
+
+  void add_bias(Buffer& buffer, const Bias& bias) override {
+    const auto floats = [](const auto& vector) { return vector ? as<float>(own(*vector).memory) : nullptr; };
+    const BiasOperands operands{bias.columns,      floats(bias.values), floats(bias.centre),
+                                floats(bias.gain), as<float>(rope_),    spec_.attention.head_dim};
+    check(cuda::add_bias(own(buffer).type, own(buffer).memory.get(), own(buffer).rows, operands,
+                         inputs_.arrays().attention.places.data(), stream()),
+          "add a bias");
   }
 
   void gated_linear(const Buffer& in, const Weight& gate_and_up, Buffer& out) override {

@@ -1,17 +1,12 @@
 #include "backend/cuda/device.h"
 
 #include "base/error.h"
+#include "base/size_text.h"
 
 namespace quire::cuda {
 
 void check(cudaError_t status, std::string_view action) {
   if (status != cudaSuccess) fail("CUDA failed to {}: {}", action, cudaGetErrorString(status));
-}
-
-std::string size_text(std::int64_t bytes) {
-  const double mebibytes = static_cast<double>(bytes) / (1 << 20);
-  return mebibytes < 1024 ? fmt::format("{:.1f} MiB", mebibytes)
-                          : fmt::format("{:.2f} GiB", mebibytes / 1024);
 }
 
 DeviceInfo open_device() {

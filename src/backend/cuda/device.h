@@ -14,9 +14,6 @@ namespace quire::cuda {
 // Fails with "CUDA failed to ACTION: cause".
 void check(cudaError_t status, std::string_view action);
 
-// Such as "1.50 GiB".
-std::string size_text(std::int64_t bytes);
-
 struct DeviceInfo {
   std::string name;  // With the compute capability.
   bool is_hopper = false;

@@ -43,8 +43,8 @@ class QuireProducts final : public Products {
                                    .in = in,
                                    .weight = weight.memory.get(),
                                    .out = out};
-    const int tile =
-        choose_product_tile(rows, weight.rows, device_.multiprocessors, device_.max_shared_bytes);
+    const int tile = choose_product_tile(weight.format, rows, weight.rows, device_.multiprocessors,
+                                         device_.max_shared_bytes);
     check(cuda::multiply(operands, tile, stream_), "multiply");
   }
 
@@ -74,6 +74,9 @@ class BlasProducts final : public Products {
 
   // The type of a weight's output is not known until it is used, so both are made ready.
   void prepare(const DeviceWeight& weight) override {
+    if (weight.format != WeightFormat::kPlain) {
+      fail("--matmul-backend cublaslt cannot multiply by quantized weights: use quire, or no --quantization");
+    }
     const std::span<std::byte> workspace(workspace_.get(), workspace_ ? kWorkspaceBytes : 0);
     for (const ElementType out_type : {type_, ElementType::kFloat32}) {
       const BlasShape shape{weight.rows, weight.columns, type_, out_type};
@@ -106,8 +109,9 @@ class BlasProducts final : public Products {
 
 std::unique_ptr<Products> make_products(const BackendSpec& spec, const DeviceInfo& device,
                                         cudaStream_t stream) {
-  const bool own = spec.matmul_backend == MatmulBackend::kQuire ||
-                   (spec.matmul_backend == MatmulBackend::kAuto && spec.deterministic);
+  const bool own =
+      spec.matmul_backend == MatmulBackend::kQuire ||
+      (spec.matmul_backend == MatmulBackend::kAuto && (spec.deterministic || spec.quantized_weights));
   if (own) return std::make_unique<QuireProducts>(spec.precision, device, stream);
   return std::make_unique<BlasProducts>(spec, stream);
 }

@@ -10,8 +10,8 @@
 
 namespace quire::cuda {
 
-// `in` [rows][weight.columns] and the weight have the spec's precision. A product allocates no device memory
-// and never waits for its stream, so a graph can capture it. With no rows it does nothing.
+// `in` [rows][weight.columns] and a plain weight have the spec's precision. A product allocates no device
+// memory and never waits for its stream, so a graph can capture it. With no rows it does nothing.
 class Products {
  public:
   virtual ~Products() = default;
@@ -36,6 +36,8 @@ class Products {
 //   kAuto            Quire's kernels    free cuBLASLt
 //   kQuire           Quire's kernels    Quire's kernels
 //   kCublasLt        pinned cuBLASLt    free cuBLASLt
+//
+// With quantized weights, kAuto is always Quire's kernels, and kCublasLt fails in prepare().
 std::unique_ptr<Products> make_products(const BackendSpec& spec, const DeviceInfo& device,
                                         cudaStream_t stream);
 

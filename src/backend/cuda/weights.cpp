@@ -5,7 +5,9 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/cuda/bricks.h"
 #include "kernels/cuda/layers.h"
+#include "kernels/cuda/quantized.h"
 #include "kernels/cuda/sizes.h"
 
 namespace quire::cuda {
@@ -47,20 +49,26 @@ WeightUploader::WeightUploader(ElementType type, int threads, cudaStream_t strea
 // The buffers may still be in use. An error stays, and the stream's next user reports it.
 WeightUploader::~WeightUploader() { static_cast<void>(cudaStreamSynchronize(stream_)); }
 
-std::unique_ptr<DeviceWeight> WeightUploader::matrix(std::span<const Tensor> parts, int part_unit) {
-  const auto rows_of = [&](const Tensor& part) { return ceil_div(part.rows, part_unit) * part_unit; };
-  auto weight = std::make_unique<DeviceWeight>();
-  for (const Tensor& part : parts) weight->rows += rows_of(part);
-  weight->rows = padded(weight->rows);
-  weight->columns = padded(parts.front().columns);
-  const std::int64_t row_bytes = std::int64_t{weight->columns} * bytes_of(type_);
-  weight->memory = allocate_device(weight->rows * row_bytes, kPurpose);
-  check(cudaMemsetAsync(weight->memory.get(), 0, weight->rows * row_bytes, stream_), kAction);
+std::unique_ptr<DeviceWeight> WeightUploader::matrix(std::span<const Tensor> parts, WeightFormat format) {
+  int rows = 0;
+  for (const Tensor& part : parts) rows += part.rows;
+  auto weight = zero_matrix(padded(rows), parts.front().columns, format);
+  for (int first_row = 0; const Tensor& part : parts) {
+    send_rows(part, *weight, first_row);
+    first_row += part.rows;
+  }
+  return weight;
+}
 
-  std::byte* to = weight->memory.get();
-  for (const Tensor& part : parts) {
-    send_rows(part, to);
-    to += rows_of(part) * row_bytes;
+std::unique_ptr<DeviceWeight> WeightUploader::gated_matrix(const Tensor& gate, const Tensor& up,
+                                                           WeightFormat format) {
+  auto weight = zero_matrix(2 * padded(gate.rows), gate.columns, format);
+  if (format == WeightFormat::kPlain) {
+    send_rows(gate, *weight, 0);
+    send_rows(up, *weight, padded(gate.rows));
+  } else {
+    send_rows(gate, *weight, 0, 2);
+    send_rows(up, *weight, 1, 2);
   }
   return weight;
 }
@@ -78,6 +86,19 @@ std::unique_ptr<DeviceWeight> WeightUploader::vector(const Tensor& tensor) {
   return weight;
 }
 
+std::unique_ptr<DeviceWeight> WeightUploader::zero_matrix(int rows, int columns, WeightFormat format) {
+  const std::int64_t bytes = format == WeightFormat::kPlain
+                                 ? std::int64_t{rows} * padded(columns) * bytes_of(type_)
+                                 : std::int64_t{rows / kPanelOutputs} * panel_bytes(format, columns);
+  auto weight = std::make_unique<DeviceWeight>();
+  weight->format = format;
+  weight->rows = rows;
+  weight->columns = padded(columns);
+  weight->memory = allocate_device(bytes, kPurpose);
+  check(cudaMemsetAsync(weight->memory.get(), 0, bytes, stream_), kAction);
+  return weight;
+}
+
 void WeightUploader::send(std::span<const std::byte> bytes, std::byte* to) {
   const Slot& slot = slots_[next_slot_++ % slots_.size()];
   check(cudaEventSynchronize(slot.copied.get()), kAction);
@@ -86,19 +107,27 @@ void WeightUploader::send(std::span<const std::byte> bytes, std::byte* to) {
   check(cudaEventRecord(slot.copied.get(), stream_), kAction);
 }
 
-void WeightUploader::send_rows(const Tensor& tensor, std::byte* to) {
+void WeightUploader::send_rows(const Tensor& tensor, const DeviceWeight& weight, int first_row,
+                               int row_step) {
   const std::int64_t from_row_bytes = std::int64_t{tensor.columns} * bytes_of(tensor.type);
-  const std::int64_t to_row_bytes = std::int64_t{padded(tensor.columns)} * bytes_of(type_);
-  const bool converts = tensor.type != type_ || from_row_bytes != to_row_bytes;
+  const std::int64_t plain_row_bytes = std::int64_t{weight.columns} * bytes_of(type_);
   const int buffer_rows = static_cast<int>(buffer_bytes_ / from_row_bytes);
   for (int first = 0; first < tensor.rows; first += buffer_rows) {
     const int rows = std::min(buffer_rows, tensor.rows - first);
-    std::byte* target = to + first * to_row_bytes;
-    send(std::span(tensor.data.get() + first * from_row_bytes, rows * from_row_bytes),
-         converts ? unconverted_.get() : target);
-    if (converts) {
-      check(convert_rows(tensor.type, unconverted_.get(), rows, tensor.columns, type_, target, stream_),
+    const std::span bytes(tensor.data.get() + first * from_row_bytes, rows * from_row_bytes);
+    const int to_row = first_row + first * row_step;
+    if (weight.format != WeightFormat::kPlain) {
+      send(bytes, unconverted_.get());
+      check(quantize_rows({tensor.type, unconverted_.get(), rows, tensor.columns, to_row, row_step},
+                          weight.format, weight.memory.get(), stream_),
+            "quantize a weight");
+    } else if (tensor.type != type_ || from_row_bytes != plain_row_bytes) {
+      send(bytes, unconverted_.get());
+      check(convert_rows(tensor.type, unconverted_.get(), rows, tensor.columns, type_,
+                         weight.memory.get() + to_row * plain_row_bytes, stream_),
             kAction);
+    } else {
+      send(bytes, weight.memory.get() + to_row * plain_row_bytes);
     }
   }
 }

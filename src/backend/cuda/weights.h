@@ -9,8 +9,9 @@
 
 namespace quire::cuda {
 
-// A vector is one row of floats.
+// A vector is one row of floats. A matrix is laid out as in kernels/cuda/product.h.
 struct DeviceWeight final : Weight {
+  WeightFormat format = WeightFormat::kPlain;
   int rows = 0;  // Padding included, as in `columns`.
   int columns = 0;
   DeviceMemory memory;
@@ -23,16 +24,17 @@ class WeightUploader {
  public:
   static constexpr std::int64_t kBufferBytes = 16 << 20;
 
-  // Matrices are rounded to `type`. Up to `threads` threads fill a buffer, which holds at least one row.
+  // Plain matrices are rounded to `type`. Up to `threads` threads fill a buffer, which holds at least one
+  // row.
   WeightUploader(ElementType type, int threads, cudaStream_t stream,
                  std::int64_t buffer_bytes = kBufferBytes);
   WeightUploader(const WeightUploader&) = delete;
   WeightUploader& operator=(const WeightUploader&) = delete;
   ~WeightUploader();
 
-  // Stacks `parts`. Each starts at a multiple of `part_unit` rows.
-  std::unique_ptr<DeviceWeight> matrix(std::span<const Tensor> parts, int part_unit);
-
+  // Stacks `parts`.
+  std::unique_ptr<DeviceWeight> matrix(std::span<const Tensor> parts, WeightFormat format);
+  std::unique_ptr<DeviceWeight> gated_matrix(const Tensor& gate, const Tensor& up, WeightFormat format);
   std::unique_ptr<DeviceWeight> vector(const Tensor& tensor);
 
  private:
@@ -41,8 +43,10 @@ class WeightUploader {
     Owned<cudaEvent_t, cudaEventDestroy> copied;
   };
 
+  std::unique_ptr<DeviceWeight> zero_matrix(int rows, int columns, WeightFormat format);
   void send(std::span<const std::byte> bytes, std::byte* to);
-  void send_rows(const Tensor& tensor, std::byte* to);
+  // Row i of the tensor becomes row first_row + i * row_step of the weight. A plain one's step is 1.
+  void send_rows(const Tensor& tensor, const DeviceWeight& weight, int first_row, int row_step = 1);
 
   ElementType type_;
   int threads_;
@@ -50,7 +54,8 @@ class WeightUploader {
   std::int64_t buffer_bytes_;
   std::array<Slot, 3> slots_;
   std::size_t next_slot_ = 0;
-  DeviceMemory unconverted_;  // For rows that need rounding or padding. The stream orders its reuse.
+  DeviceMemory
+      unconverted_;  // For rows that need rounding, padding or quantizing. The stream orders its reuse.
 };
 
 }  // namespace quire::cuda

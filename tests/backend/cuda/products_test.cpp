@@ -6,6 +6,7 @@
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/product.h"
 #include "tests/kernels/cuda/on_device.h"
+#include "tests/support/fails_with.h"
 
 namespace quire::cuda {
 namespace {
@@ -40,9 +41,9 @@ TEST_F(CudaWeights, PassThroughBuffersMuchSmallerThanThey) {
     for (const int columns : {24, 21}) {
       const std::array values{random_floats(kRows * columns, 1, from),
                               random_floats(kRows * columns, 2, from)};
-      const auto weight = uploader.matrix(
-          std::array{fleeting_tensor(values[0], columns, from), fleeting_tensor(values[1], columns, from)},
-          kRowUnit);
+      const auto weight =
+          uploader.gated_matrix(fleeting_tensor(values[0], columns, from),
+                                fleeting_tensor(values[1], columns, from), WeightFormat::kPlain);
       const auto gain = uploader.vector(fleeting_tensor(Floats(columns, 3), columns, from));
 
       Floats expected(2 * padded(kRows) * padded(columns));
@@ -65,28 +66,41 @@ TEST_F(CudaWeights, AreCopiedWholeBySeveralThreads) {
   const auto bytes = std::make_shared<std::vector<std::uint16_t>>(3304 * kColumns);
   for (std::size_t i = 0; i < bytes->size(); ++i) (*bytes)[i] = i % 65521;
   const Tensor tensor{kType, 3304, kColumns, {bytes, reinterpret_cast<const std::byte*>(bytes->data())}};
-  const auto weight = WeightUploader(kType, 3, nullptr).matrix(std::array{tensor}, 1);
+  const auto weight = WeightUploader(kType, 3, nullptr).matrix(std::array{tensor}, WeightFormat::kPlain);
   std::vector<std::uint16_t> copy(bytes->size());
   check(cudaMemcpy(copy.data(), weight->memory.get(), copy.size() * 2, cudaMemcpyDeviceToHost), "download");
   EXPECT_TRUE(copy == *bytes);
+}
+
+TEST_F(CudaWeights, ThatAreQuantizedAreRefusedByCublas) {
+  const auto products = make_products(
+      {.precision = kType, .mlp_size = 1, .max_step_rows = 1, .matmul_backend = MatmulBackend::kCublasLt},
+      open_device(), nullptr);
+  const auto weight = WeightUploader(kType, 1, nullptr, 300)
+                          .matrix(std::array{fleeting_tensor({1}, 1, kType)}, WeightFormat::kInt8);
+  EXPECT_THAT([&] { products->prepare(*weight); }, fails_with("--matmul-backend cublaslt", "--quantization"));
 }
 
 struct Mode {
   MatmulBackend backend;
   bool deterministic;
   const char* description;
+  WeightFormat format = WeightFormat::kPlain;
 };
 
 void PrintTo(const Mode& mode, std::ostream* out) { *out << mode.description; }
 
 class CudaProducts : public GpuTest, public testing::WithParamInterface<Mode> {};
 
-INSTANTIATE_TEST_SUITE_P(EachMode, CudaProducts,
-                         testing::Values(Mode{MatmulBackend::kAuto, true, "Quire's products"},
-                                         Mode{MatmulBackend::kQuire, false, "Quire's products"},
-                                         Mode{MatmulBackend::kCublasLt, true, "pinned cuBLAS"},
-                                         Mode{MatmulBackend::kAuto, false, "nondeterministic cuBLAS"},
-                                         Mode{MatmulBackend::kCublasLt, false, "nondeterministic cuBLAS"}));
+INSTANTIATE_TEST_SUITE_P(
+    EachMode, CudaProducts,
+    testing::Values(Mode{MatmulBackend::kAuto, true, "Quire's products"},
+                    Mode{MatmulBackend::kQuire, false, "Quire's products"},
+                    Mode{MatmulBackend::kAuto, true, "Quire's products", WeightFormat::kInt8},
+                    Mode{MatmulBackend::kAuto, false, "Quire's products", WeightFormat::kInt4},
+                    Mode{MatmulBackend::kCublasLt, true, "pinned cuBLAS"},
+                    Mode{MatmulBackend::kAuto, false, "nondeterministic cuBLAS"},
+                    Mode{MatmulBackend::kCublasLt, false, "nondeterministic cuBLAS"}));
 
 template <typename Body>
 void run_as_graph(cudaStream_t stream, Body body) {
@@ -100,8 +114,10 @@ TEST_P(CudaProducts, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   constexpr int kRows = 70;
   constexpr int kOutputs = 43;
   constexpr int kInputs = 515;
+  const WeightFormat format = GetParam().format;
   const Stream stream = make_stream();
   const auto products = make_products({.precision = kType,
+                                       .quantized_weights = format != WeightFormat::kPlain,
                                        .mlp_size = kOutputs,
                                        .max_step_rows = kRows,
                                        .matmul_backend = GetParam().backend,
@@ -113,9 +129,9 @@ TEST_P(CudaProducts, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   const Floats gate = random_floats(kOutputs * kInputs, 2, kType, 0.04f);
   const Floats up = random_floats(kOutputs * kInputs, 3, kType, 0.04f);
   const std::array parts{fleeting_tensor(gate, kInputs, kType), fleeting_tensor(up, kInputs, kType)};
-  WeightUploader uploader(kType, 1, stream.get());
-  const auto matrix = uploader.matrix(std::span(parts).first(1), 1);
-  const auto gate_and_up = uploader.matrix(parts, kRowUnit);
+  WeightUploader uploader(kType, 1, stream.get(), 10 * kInputs * 2);  // Its buffers end inside a panel.
+  const auto matrix = uploader.matrix(std::span(parts).first(1), format);
+  const auto gate_and_up = uploader.gated_matrix(parts[0], parts[1], format);
   products->prepare(*matrix);
   products->prepare(*gate_and_up);
   const DeviceRows in(kType, in_values, kInputs);
@@ -134,9 +150,13 @@ TEST_P(CudaProducts, MatchTheReferenceInAGraphAndKeepTheirPromise) {
     return std::array{full.values(), rounded.values(), gated.values()};
   };
 
-  const Floats linear = reference::linear(in_values, gate, kInputs);
-  const std::array expected{linear, linear,
-                            reference::swiglu(linear, reference::linear(in_values, up, kInputs))};
+  const auto times = [&](const Floats& weight) {
+    return reference::linear(
+        in_values, format == WeightFormat::kPlain ? weight : reference::quantized(weight, kInputs, format),
+        kInputs);
+  };
+  const Floats linear = times(gate);
+  const std::array expected{linear, linear, reference::swiglu(linear, times(up))};
   const std::array tolerances{0.0f, rounding_of(kType), 6 * rounding_of(kType)};
   const bool promises = !products->description().starts_with("nondeterministic");
   const auto whole = results(kRows);

@@ -1,5 +1,7 @@
 #include "kernels/cuda/layers.h"
 
+#include "kernels/cuda/bricks.h"
+#include "kernels/cuda/quantized.h"
 #include "tests/kernels/cuda/on_device.h"
 
 namespace quire::cuda {
@@ -66,6 +68,62 @@ TEST_F(CudaLayers, AddRmsNormMatchesItsTwin) {
       EXPECT_TRUE(has_zero_padding(normed));
     }
   });
+}
+
+TEST_F(CudaLayers, AddBiasMatchesItsTwin) {
+  constexpr int kHeadDim = 6;
+  constexpr int kColumns = 45 * kHeadDim;
+  const std::vector<RowPlace> places = {{.position = 2}, {.position = 0}, {.position = 1}};
+  Floats arrays = random_floats(3 * kColumns, 1, kFloat32);  // Values, centres, gains, and then RoPE's.
+  for (int i = 0; i < kColumns; ++i) arrays[2 * kColumns + i] = static_cast<float>(1 + i / kHeadDim + i % 3);
+  for (int i = 0; i < kRows * kHeadDim; ++i) {
+    const int angle = i / kHeadDim * (1 + i % 3);
+    arrays.push_back(static_cast<float>(i % kHeadDim < 3 ? std::cos(angle) : std::sin(angle)));
+  }
+  const DeviceArray on_device(arrays);
+  const DeviceArray device_places(places);
+  for (const ElementType type : {kFloat32, ElementType::kBFloat16, ElementType::kFloat16}) {
+    for (const bool balances : {false, true}) {
+      const auto bias_in = [&](const float* from) -> BiasOperands {
+        if (!balances) return {kColumns, from};
+        return {kColumns, from, from + kColumns, from + 2 * kColumns, from + 3 * kColumns, kHeadDim};
+      };
+      const Floats values = random_floats(kRows * kColumns, 2, type);
+      const DeviceRows rows(type, values, kColumns);
+      ASSERT_EQ(add_bias(type, rows.data(), kRows, bias_in(on_device.data()), device_places.data(), nullptr),
+                cudaSuccess);
+      Floats expected;
+      for (int row = 0; row < kRows; ++row) {
+        std::ranges::copy(reference::add_bias(pick_rows(values, kColumns, {row}), bias_in(arrays.data()),
+                                              places[row].position),
+                          std::back_inserter(expected));
+      }
+      EXPECT_TRUE(are_close(rows.values(), expected, rounding_of(type), 1e-4f)) << name_of(type) << balances;
+      EXPECT_TRUE(has_zero_padding(rows));
+    }
+  }
+}
+
+TEST_F(CudaLayers, QuantizedRowsComeBackAsTheHostQuantizesThem) {
+  constexpr int kTableRows = 11;
+  const std::vector<std::int32_t> chosen = {10, 0, 7, 8, 1, 2, 10};
+  for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
+    for (const auto& [from, columns] :
+         {std::pair(kFloat32, 5), {ElementType::kBFloat16, 161}, {ElementType::kFloat16, 64}}) {
+      Floats values = random_floats(kTableRows * columns, 1, from);
+      std::fill_n(values.begin(), columns, 0);
+      const DeviceRows in(from, values, kTableRows * columns, NAN);
+      const DeviceArray table(std::vector<std::byte>(2 * panel_bytes(format, columns)));
+      const DeviceArray rows(chosen);
+      const DeviceRows out(kFloat32, chosen.size(), columns);
+      ASSERT_EQ(quantize_rows({from, in.data(), kTableRows, columns}, format, table.data(), nullptr),
+                cudaSuccess);
+      ASSERT_EQ(embed_quantized(format, table.data(), rows.span(), columns, out.floats(), nullptr),
+                cudaSuccess);
+      EXPECT_EQ(out.values(), pick_rows(reference::quantized(values, columns, format), columns, chosen));
+      EXPECT_TRUE(has_zero_padding(out));
+    }
+  }
 }
 
 TEST_F(CudaLayers, SwigluMatchesItsTwin) {

@@ -4,12 +4,16 @@
 #include <set>
 
 #include "kernels/cuda/product_tiles.h"
+#include "kernels/cuda/quantized.h"
 #include "tests/kernels/cuda/on_device.h"
 
 namespace quire::cuda {
 namespace {
 
-using CudaProduct = GpuTest;
+constexpr WeightFormat kFormats[] = {WeightFormat::kPlain, WeightFormat::kInt8, WeightFormat::kInt4};
+
+class CudaProduct : public GpuTest, public testing::WithParamInterface<WeightFormat> {};
+INSTANTIATE_TEST_SUITE_P(EachFormat, CudaProduct, testing::ValuesIn(kFormats));
 
 constexpr ProductOutput kOutputs[] = {ProductOutput::kFloat32, ProductOutput::kRounded,
                                       ProductOutput::kGated};
@@ -17,15 +21,34 @@ constexpr ProductOutput kOutputs[] = {ProductOutput::kFloat32, ProductOutput::kR
 // Random operands. `outputs` is a multiple of kRowUnit; a gated weight has twice as many rows.
 class Problem {
  public:
-  Problem(ElementType type, ProductOutput output, int rows, int outputs, int inputs)
-      : type_(type),
+  Problem(WeightFormat format, ElementType type, ProductOutput output, int rows, int outputs, int inputs,
+          float weight_size = 1)
+      : format_(format),
+        type_(type),
         output_(output),
         outputs_(outputs),
         inputs_(inputs),
         in_values_(random_floats(rows * inputs, 1, type)),
-        weight_values_(random_floats(weight_rows() * inputs, 2, type, 1 / std::sqrt(inputs))),
+        weight_values_(
+            random_floats(weight_rows() * inputs, 2, weight_type(), weight_size / std::sqrt(inputs))),
         in_(type, in_values_, inputs),
-        weight_(type, weight_values_, inputs) {}
+        weight_(weight_type(), weight_values_,
+                format == WeightFormat::kPlain ? inputs : weight_rows() * inputs),
+        bricks_(weight_rows() / kPanelOutputs * panel_bytes(format, inputs)) {
+    if (format == WeightFormat::kPlain) return;
+    const int parts = weight_rows() / outputs;
+    for (int part = 0; part < parts; ++part) {
+      const RowsToQuantize values{
+          weight_type(), weight_.floats() + part * outputs * inputs, outputs, inputs, part, parts};
+      EXPECT_EQ(quantize_rows(values, format, bricks_.data(), nullptr), cudaSuccess);
+    }
+    weight_values_ = reference::quantized(weight_values_, inputs, format);
+  }
+
+  int first_tile() const {
+    return static_cast<int>(std::ranges::find(kProductTiles, format_, &ProductTile::format) -
+                            kProductTiles.begin());
+  }
 
   Floats expected() const {
     const auto part = [&](int index) {
@@ -48,7 +71,7 @@ class Problem {
         .outputs = weight_rows(),
         .inputs = padded(inputs_),
         .in = static_cast<std::byte*>(in_.data()) + first_row * padded(inputs_) * 2,
-        .weight = weight_.data(),
+        .weight = format_ == WeightFormat::kPlain ? weight_.data() : bricks_.data(),
         .out = out.data()};
     EXPECT_EQ(multiply(operands, tile, nullptr), cudaSuccess);
     Floats values = out.values();
@@ -59,7 +82,9 @@ class Problem {
 
  private:
   int weight_rows() const { return output_ == ProductOutput::kGated ? 2 * outputs_ : outputs_; }
+  ElementType weight_type() const { return format_ == WeightFormat::kPlain ? type_ : ElementType::kFloat32; }
 
+  WeightFormat format_;
   ElementType type_;
   ProductOutput output_;
   int outputs_;
@@ -68,6 +93,7 @@ class Problem {
   Floats weight_values_;
   DeviceRows in_;
   DeviceRows weight_;
+  DeviceArray<std::byte> bricks_;
 };
 
 template <typename Body>
@@ -75,20 +101,21 @@ void for_each_tile(Body body) {
   const int max_shared_bytes = open_device().max_shared_bytes;
   for (int tile = 0; tile < std::ssize(kProductTiles); ++tile) {
     SCOPED_TRACE(testing::Message() << "tile " << tile);
-    if (kProductTiles[tile].shared_bytes() <= max_shared_bytes) body(tile);
+    const ProductTile& shape = kProductTiles[tile];
+    if (shape.format == CudaProduct::GetParam() && shape.shared_bytes() <= max_shared_bytes) body(tile);
   }
 }
 
 void expect_each_tile_to_match(ElementType type, ProductOutput output, int rows, int outputs, int inputs) {
   SCOPED_TRACE(testing::Message() << name_of(type) << ", output " << static_cast<int>(output) << ", " << rows
                                   << " x " << outputs << " x " << inputs);
-  const Problem problem(type, output, rows, outputs, inputs);
-  const Floats first = problem.run(0, 0, rows);
+  const Problem problem(CudaProduct::GetParam(), type, output, rows, outputs, inputs);
+  const Floats first = problem.run(problem.first_tile(), 0, rows);
   EXPECT_TRUE(are_close(first, problem.expected(), problem.rounding(), 1e-4f));
   for_each_tile([&](int tile) { EXPECT_TRUE(problem.run(tile, 0, rows) == first); });
 }
 
-TEST_F(CudaProduct, MatchesItsTwinWithTheSameBitsInEveryTile) {
+TEST_P(CudaProduct, MatchesItsTwinWithTheSameBitsInEveryTile) {
   for (const ElementType type : kHalfTypes) {
     for (const ProductOutput output : kOutputs) {
       expect_each_tile_to_match(type, output, 1, 8, 5);
@@ -97,22 +124,23 @@ TEST_F(CudaProduct, MatchesItsTwinWithTheSameBitsInEveryTile) {
   }
 }
 
-TEST_F(CudaProduct, CoversMoreThanOneOfTheLargestTileInBothDirections) {
+TEST_P(CudaProduct, CoversMoreThanOneOfTheLargestTileInBothDirections) {
   for (const ProductOutput output : kOutputs) {
     expect_each_tile_to_match(ElementType::kFloat16, output, 131, 264, 24);
   }
 }
 
-TEST_F(CudaProduct, CoversMoreThanOneBandOfTiles) {
+TEST_P(CudaProduct, CoversMoreThanOneBandOfTiles) {
   expect_each_tile_to_match(ElementType::kBFloat16, ProductOutput::kFloat32, 16 * 32 + 35, 72, 8);
 }
 
-// The inputs go round the deepest ring of stages more than twice, and end inside a step.
-TEST_F(CudaProduct, GivesARowTheSameBitsInAnyBatch) {
+// The inputs go round the deepest ring of stages more than once, and end inside a step.
+TEST_P(CudaProduct, GivesARowTheSameBitsInAnyBatch) {
   constexpr int kRows = 70;
   constexpr int kOutputCount = 40;
-  const Problem problem(ElementType::kBFloat16, ProductOutput::kFloat32, kRows, kOutputCount, 1699);
-  const Floats whole = problem.run(0, 0, kRows);
+  const Problem problem(GetParam(), ElementType::kBFloat16, ProductOutput::kFloat32, kRows, kOutputCount,
+                        1699);
+  const Floats whole = problem.run(problem.first_tile(), 0, kRows);
   EXPECT_TRUE(are_close(whole, problem.expected(), 0, 1e-4f));
   for_each_tile([&](int tile) {
     for (const auto& [first, rows] : {std::pair(69, 1), {3, 66}}) {
@@ -120,6 +148,16 @@ TEST_F(CudaProduct, GivesARowTheSameBitsInAnyBatch) {
       EXPECT_TRUE(problem.run(tile, first, rows) == Floats(begin, begin + rows * kOutputCount));
     }
   });
+}
+
+using CudaQuantizedProduct = GpuTest;
+
+TEST_F(CudaQuantizedProduct, AppliesScalesThatFloat16CannotHold) {
+  for (const float size : {1e-9f, 1e9f}) {
+    const Problem problem(WeightFormat::kInt8, ElementType::kFloat16, ProductOutput::kFloat32, 2, 8, 64,
+                          size);
+    EXPECT_TRUE(are_close(problem.run(problem.first_tile(), 0, 2), problem.expected(), 0, 1e-5f * size));
+  }
 }
 
 constexpr int kH100Multiprocessors = 132;
@@ -132,7 +170,8 @@ TEST(ProductTiles, KeepAnH100BusyAndReadTheWeightsOnceUpTo64Rows) {
   for (const int outputs : kLayerOutputs) {
     for (const int rows : {1, 8, 16, 32, 64, 128, 256, 512, 8192}) {
       SCOPED_TRACE(testing::Message() << rows << " x " << outputs);
-      const int index = choose_product_tile(rows, outputs, kH100Multiprocessors, kH100SharedBytes);
+      const int index =
+          choose_product_tile(WeightFormat::kPlain, rows, outputs, kH100Multiprocessors, kH100SharedBytes);
       const ProductTile& tile = kProductTiles.at(index);
       used.insert(index);
       EXPECT_GE(ceil_div(rows, tile.rows) * ceil_div(outputs, tile.outputs),
@@ -140,14 +179,31 @@ TEST(ProductTiles, KeepAnH100BusyAndReadTheWeightsOnceUpTo64Rows) {
       EXPECT_TRUE(rows > 64 || tile.rows >= rows);
     }
   }
-  EXPECT_EQ(used.size(), kProductTiles.size());
+  EXPECT_EQ(used.size(), kPlainTiles.size());
+}
+
+TEST(ProductTiles, OfAQuantizedFormatAllHaveAUseAndKeepAnH100Busy) {
+  std::set<int> used;
+  for (const int outputs : kLayerOutputs) {
+    for (const int rows : {1, 16, 32, 64, 128, 512, 8192}) {
+      const int index =
+          choose_product_tile(WeightFormat::kInt4, rows, outputs, kH100Multiprocessors, kH100SharedBytes);
+      const ProductTile& tile = kProductTiles.at(index);
+      used.insert(index);
+      EXPECT_EQ(tile.format, WeightFormat::kInt4);
+      EXPECT_GE(ceil_div(rows, tile.rows) * ceil_div(outputs, tile.outputs), 96) << rows << " x " << outputs;
+    }
+  }
+  EXPECT_EQ(used.size(), kQuantizedTiles.size());
 }
 
 TEST(ProductTiles, FitTheSharedMemoryOfAda) {
   constexpr int kSharedBytes = 99 << 10;
-  const ProductTile& tile = kProductTiles.at(choose_product_tile(8192, 4096, 128, kSharedBytes));
-  EXPECT_LE(tile.shared_bytes(), kSharedBytes);
-  EXPECT_EQ(tile.rows * tile.outputs, 128 * 128);
+  for (const WeightFormat format : kFormats) {
+    const ProductTile& tile = kProductTiles.at(choose_product_tile(format, 8192, 4096, 128, kSharedBytes));
+    EXPECT_LE(tile.shared_bytes(), kSharedBytes);
+    EXPECT_EQ(tile.rows * tile.outputs, 128 * 128);
+  }
 }
 
 }  // namespace

@@ -1,0 +1,66 @@
+#include "model/key_balance.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace quire {
+namespace {
+
+// How far a channel strays from its bias. The error is nearly flat from 3 to 12, so a rough deviation serves.
+constexpr float kDeviations = 5;
+
+// The position that the gains suit best. Later keys drift further from their centres, and get coarser scales.
+constexpr float kHorizon = 8192;
+
+// Keeps the lowered queries within float16's normal range.
+constexpr float kMaxGain = 256;
+
+// Of a head's channels without their biases, if the inputs are uncorrelated.
+float head_deviation(const Tensor& weight, int first_row, int rows, std::span<const float> norm_gain) {
+  double squares = 0;
+  std::size_t index = first_row * norm_gain.size();
+  for (int row = 0; row < rows; ++row) {
+    for (const float gain : norm_gain) {
+      const double term = gain * load_element(weight.type, weight.data.get(), index++);
+      squares += term * term;
+    }
+  }
+  return static_cast<float>(std::sqrt(squares / rows));
+}
+
+}  // namespace
+
+KeyBalance balance_keys(const ModelConfig& config, const Tensor& key_weight, std::span<const float> norm_gain,
+                        std::span<const float> qkv_bias) {
+  const int size = config.head_dim;
+  const int pairs = size / 2;
+  const int group = config.query_heads / config.kv_heads;
+  KeyBalance balance{std::vector<float>(qkv_bias.size(), 0), std::vector<float>(qkv_bias.size(), 1)};
+  for (int head = 0; head < config.kv_heads; ++head) {
+    const int first = (config.query_heads + head) * size;
+    const float spread = kDeviations * head_deviation(key_weight, head * size, size, norm_gain);
+    std::vector<float> reach(pairs);  // The most that either channel of a pair comes to.
+    for (int pair = 0; pair < pairs; ++pair) {
+      const int low = first + pair;
+      const int high = low + pairs;
+      const float angle = config.rope_frequencies[pair] * kHorizon;
+      if (angle < 1) {
+        balance.centre[low] = qkv_bias[low];
+        balance.centre[high] = qkv_bias[high];
+      }
+      reach[pair] = std::hypot(qkv_bias[low], qkv_bias[high]) * std::min(angle, 1.0f) + spread;
+    }
+    const float farthest = std::ranges::max(reach);
+    for (int channel = 0; channel < size; ++channel) {
+      const float own = reach[channel % pairs];
+      const float gain = own * kMaxGain > farthest ? farthest / own : kMaxGain;
+      balance.gain[first + channel] = gain;
+      for (int query = head * group; query < (head + 1) * group; ++query) {
+        balance.gain[query * size + channel] = 1 / gain;
+      }
+    }
+  }
+  return balance;
+}
+
+}  // namespace quire
