@@ -1,6 +1,6 @@
 quire_library(kernels_cpu
   SOURCES attention.cpp attention_plan.cpp instruction_set.cpp key_tile.cpp matrix.cpp norm.cpp operator.cpp
-          operator_task.cpp product.cpp quantize.cpp sampling.cpp thread_pool.cpp
+          operator_task.cpp peak.cpp product.cpp quantize.cpp sampling.cpp thread_pool.cpp
   PUBLIC quire_kernels hwy::hwy Threads::Threads)
 
 # Highway compiles each kernel once for every instruction set that is left: SSE2, AVX2, AVX-512 and

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/descriptor.h"
+#include "cli/bench_limits.h"
 #include "cli/commands.h"
 
 namespace quire::cli {
@@ -20,6 +21,7 @@ constexpr int kWarmUpTokens = 8;
 struct Samples {
   std::vector<double> rates;      // Tokens per second, one for each round.
   std::vector<double> latencies;  // Seconds.
+  Profile profile;
 };
 
 Prompts random_prompts(std::mt19937& random, int count, int length, int vocab_size) {
@@ -28,18 +30,31 @@ Prompts random_prompts(std::mt19937& random, int count, int length, int vocab_si
   return prompts;
 }
 
-Timeline run(Engine& engine, const Prompts& prompts, int tokens) {
+void wait_until_idle(const Engine& engine) {
+  const auto busy = [](const EngineStats& stats) {
+    return !stats.failed && stats.running_sequences + stats.waiting_sequences > 0;
+  };
+  while (busy(engine.stats())) std::this_thread::sleep_for(kPollInterval);
+}
+
+// `waiting` stand in the queue behind `prompts`, and are cancelled when those are done.
+Timeline run(Engine& engine, const Prompts& prompts, int tokens, const Prompts& waiting = {}) {
   Request request{
       .prompts = prompts, .sampling = {.temperature = 0}, .max_tokens = tokens, .ignore_eos = true};
   Timeline timeline(prompts.size());
   const auto start = std::chrono::steady_clock::now();
-  for (Generation generation = engine.submit(std::move(request)); !generation.done();) {
+  Generation generation = engine.submit(std::move(request));
+  std::optional<Generation> queue;
+  if (!waiting.empty()) queue = engine.submit({.prompts = waiting, .max_tokens = 1});
+  while (!generation.done()) {
     std::this_thread::sleep_for(kPollInterval);
     for (const Update& update : generation.next({})) {
       if (!update.token) continue;
       timeline[update.choice].push_back(std::chrono::duration<double>(update.time - start).count());
     }
   }
+  queue.reset();
+  wait_until_idle(engine);
   return timeline;
 }
 
@@ -81,11 +96,7 @@ std::string report(const char* phase, const Samples& samples, const char* latenc
                      1e3 * quantile(samples.latencies, 0.99));
 }
 
-}  // namespace
-
-void bench(const Options& options) {
-  Engine engine(options.service.engine);
-  const EngineInfo& info = engine.info();
+void check_load(const Options& options, const EngineInfo& info) {
   if (options.input_len + options.output_len > info.max_model_len) {
     fail("--input-len {} and --output-len {} do not fit in the context of {} tokens", options.input_len,
          options.output_len, info.max_model_len);
@@ -93,27 +104,54 @@ void bench(const Options& options) {
   if (options.concurrency > info.max_num_seqs) {
     fail("--concurrency {} is above --max-num-seqs, which is {}", options.concurrency, info.max_num_seqs);
   }
+  if (options.waiting > 0 && options.concurrency < info.max_num_seqs) {
+    fail("the --waiting prompts would run at once: set --max-num-seqs to {}", options.concurrency);
+  }
+}
+
+void measure(const Options& options, Samples& prefill, Samples& decode) {
+  std::optional<Profiler> profiler;
+  if (options.profile) profiler.emplace();
+  Engine engine(options.service.engine);
+  check_load(options, engine.info());
 
   std::mt19937 random(0);
-  run(engine, random_prompts(random, 1, std::min(options.input_len, kWarmUpTokens), info.vocab_size), 2);
+  const auto draw = [&](int count, int length) {
+    return random_prompts(random, count, length, engine.info().vocab_size);
+  };
+  run(engine, draw(1, std::min(options.input_len, kWarmUpTokens)), 2);
 
   // A round's second run finds its prompts in the prefix cache, so all its sequences decode together.
-  Samples prefill;
-  Samples decode;
   for (int round = 0; round < options.rounds; ++round) {
-    const Prompts prompts = random_prompts(random, options.concurrency, options.input_len, info.vocab_size);
+    const Prompts prompts = draw(options.concurrency, options.input_len);
+    if (profiler) profiler->record(prefill.profile, Profiler::Steps::kAll);
     add_prefill(run(engine, prompts, 1), options.input_len, prefill);
-    add_decode(run(engine, prompts, options.output_len), decode);
+    if (profiler) profiler->record(decode.profile, Profiler::Steps::kDecodes);
+    add_decode(run(engine, prompts, options.output_len, draw(options.waiting, options.input_len)), decode);
   }
   if (engine.stats().preemptions > 0) {
     spdlog::warn("The KV cache did not hold all sequences at once; raise --kv-cache-memory-bytes");
   }
+}
 
-  Descriptor::duplicate(STDOUT_FILENO, "standard output")
-      .write_all(fmt::format("{}: {} x {} tokens in, {} out; rounds: {}\n", options.service.engine.model,
-                             options.concurrency, options.input_len, options.output_len, options.rounds) +
-                 report("prefill", prefill, "time to first token") +
-                 report("decode", decode, "time between tokens"));
+}  // namespace
+
+void bench(const Options& options) {
+  const EngineOptions& engine = options.service.engine;
+  const Descriptor output = Descriptor::duplicate(STDOUT_FILENO, "standard output");
+  if (options.limits) {
+    output.write_all(limits_report(engine));
+    return;
+  }
+
+  Samples prefill;
+  Samples decode;
+  measure(options, prefill, decode);
+  output.write_all(fmt::format("{}: {} x {} tokens in, {} out; rounds: {}\n", engine.model,
+                               options.concurrency, options.input_len, options.output_len, options.rounds) +
+                   report("prefill", prefill, "time to first token") +
+                   report("decode", decode, "time between tokens"));
+  if (options.profile) output.write_all(profile_report(engine, prefill.profile, decode.profile));
 }
 
 }  // namespace quire::cli

@@ -187,6 +187,12 @@ std::vector<Option> bind_options(Options& target) {
       {"output_len", {kBench}, number(target.output_len, 2, kMaxTokens), "Tokens made for each prompt."},
       {"concurrency", {kBench}, number(target.concurrency, 1, kMaxSequences), "Prompts that run at once."},
       {"rounds", {kBench}, number(target.rounds, 1, 1000), "How often to measure."},
+      {"waiting", {kBench}, number(target.waiting, 0, kMaxSequences),
+       "Further prompts that wait during the decode. Needs --concurrency at --max-num-seqs."},
+      {"profile", {kBench}, toggle(target.profile),
+       "Split a step's time by kernel, beside the machine's limits. CPU only."},
+      {"limits", {kBench}, toggle(target.limits),
+       "Only print the CPU's measured limits and the model's sizes, as JSON."},
   };
   // clang-format on
 }

@@ -55,6 +55,9 @@ struct Options {
   int output_len = 128;
   int concurrency = 1;
   int rounds = 3;
+  int waiting = 0;
+  bool profile = false;
+  bool limits = false;
 };
 
 // How an option's text is read into its field.

@@ -8,6 +8,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda_loader.h"
+#include "backend/profiler.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/sha256.h"
@@ -132,6 +133,13 @@ void check_host_memory(const EngineOptions& options, std::int64_t weights_size) 
   }
 }
 
+std::unique_ptr<Backend> make_backend(const BackendSpec& spec, bool on_cuda) {
+  Profiler* profiler = Profiler::claim();
+  if (!profiler) return on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec);
+  if (on_cuda) fail("--profile times CPU kernels only: add --device cpu, or run tools/gpu-check for CUDA's");
+  return profiler->make_backend(spec);
+}
+
 // Leftover tensors usually mean that config.json describes another model than the weights are for.
 void warn_of_unread(const Weights& weights) {
   std::vector<std::string> names = weights.unread();
@@ -235,7 +243,7 @@ LoadedModel load_model(const EngineOptions& options) {
   const BackendSpec& spec = model.spec;
   const WeightFormat format = format_of(options.quantization);
   if (!on_cuda) check_host_memory(options, target.bytes(format) + (draft ? draft->bytes(format) : 0));
-  model.backend = on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec);
+  model.backend = make_backend(spec, on_cuda);
   model.executor = std::make_unique<Llama>(config, *weights, format, *model.backend);
   warn_of_unread(*weights);
   if (draft) load_draft_model(options, *draft, target, on_cuda, model);

@@ -147,3 +147,59 @@ def test_bench_refuses_what_cannot_run_at_once(model):
     assert "--max-num-seqs" in failure(
         "bench", *model, "--input-len", 8, "--concurrency", 3, "--max-num-seqs", 2
     )
+
+
+def profile_tables(text):
+    """{phase: (steps, rows, {kernel: figures})}"""
+    tables = re.findall(r"^(\w+): (\d+) step\(s\) of (\S+) rows\n.*\n((?:  .*\n)+)", text, re.M)
+    return {
+        phase: (
+            int(steps),
+            float(rows),
+            {
+                line[:22].strip(): list(map(float, line[22:].replace("%", "").split()))
+                for line in body.splitlines()
+            },
+        )
+        for phase, steps, rows, body in tables
+    }
+
+
+def test_bench_profile_accounts_for_each_phase_by_kernel(model):
+    load = ["--input-len", 40, "--output-len", 8, "--concurrency", 3, "--rounds", 2]
+    queue = ["--max-num-seqs", 3, "--waiting", 5]
+    tables = profile_tables(quire("bench", *model, *load, *queue, "--profile").stdout)
+    # Neither the warm-up, nor the step that takes up the cached prompts, nor a waiting prompt counts.
+    assert {phase: table[:2] for phase, table in tables.items()} == {"prefill": (2, 120), "decode": (14, 3)}
+    for _, _, kernels in tables.values():
+        assert kernels.pop("all")[1] == 100
+        assert sum(figures[1] for figures in kernels.values()) == pytest.approx(100, abs=0.1)
+        assert all(figures[1] >= 0 for figures in kernels.values())
+        rated = [name for name, figures in kernels.items() if len(figures) == 6]
+        assert rated == [
+            "qkv product",
+            "output product",
+            "gate and up product",
+            "down product",
+            "attention",
+            "head",
+        ]
+    assert tables["prefill"][2]["between steps"][0] == 0  # An idle engine's time is not counted.
+
+
+def test_bench_limits_give_the_sizes_of_the_model(model):
+    limits = json.loads(quire("bench", *model, "--limits").stdout)
+    qkv, rest_of_layer, head = 3 * 32 * 32, 32 * 32 + 3 * 32 * 64, 256 * 32
+    weights = qkv + rest_of_layer + head
+    assert limits["step_bytes"]["none"] == 4 * weights
+    assert limits["step_bytes"]["int8"] == weights * 34 // 32
+    assert limits["operations_per_token"] == 2 * qkv
+    assert limits["further_operations_per_output"] == 2 * (rest_of_layer + head)
+    assert limits["cache_bytes_per_token"] == 2 * 32 * 4
+    assert limits["threads"] == 1
+    assert all(0 < value < 1e14 for name, value in limits.items() if name.endswith("_per_second"))
+
+
+def test_bench_refuses_a_queue_that_would_not_wait_and_a_profile_of_cuda(model):
+    assert "--max-num-seqs to 1" in failure("bench", *model, "--input-len", 8, "--waiting", 1)
+    assert "tools/gpu-check" in failure("bench", *model, "--device", "cuda", "--profile")

@@ -53,8 +53,9 @@ const cpu::Rows& resize(Buffer& buffer, int count) {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const BackendSpec& spec, const CpuBackend* sibling)
+  CpuBackend(const BackendSpec& spec, const CpuBackend* sibling, std::chrono::nanoseconds* sampling_time)
       : spec_(spec),
+        sampling_time_(sampling_time),
         shared_pool_(sibling ? sibling->shared_pool_ : std::make_shared<ThreadPool>(spec.threads)),
         logits_(allocate_rows(kLogitRows, spec.vocab_size)),
         results_(spec.max_step_rows) {
@@ -183,11 +184,13 @@ class CpuBackend final : public Backend {
     for (int first = 0; first < in.count; first += kLogitRows) {
       const int count = std::min(kLogitRows, in.count - first);
       multiply({{in[first], count, in.stride}, packed(head), logits_});
+      const auto start = std::chrono::steady_clock::now();
       pool_.for_each(count, [&](int row, int thread) {
         results_[first + row] =
             cpu::sample(std::span(logits_[row], spec_.vocab_size), batch_->samples[first + row],
                         batch_->adjustments, sample_scratch_[thread]);
       });
+      if (sampling_time_) *sampling_time_ += std::chrono::steady_clock::now() - start;
     }
   }
 
@@ -231,6 +234,7 @@ class CpuBackend final : public Backend {
   }
 
   const BackendSpec spec_;
+  std::chrono::nanoseconds* sampling_time_;
   Arena arena_;
   std::shared_ptr<ThreadPool> shared_pool_;
   ThreadPool& pool_ = *shared_pool_;
@@ -250,8 +254,10 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec, const Backend* sibling) {
-  return std::make_unique<CpuBackend>(spec, static_cast<const CpuBackend*>(sibling));
+std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec, const Backend* sibling,
+                                          std::chrono::nanoseconds* sampling_time) {
+  if (const auto* wrapper = dynamic_cast<const CpuBackendWrapper*>(sibling)) sibling = &wrapper->inner();
+  return std::make_unique<CpuBackend>(spec, static_cast<const CpuBackend*>(sibling), sampling_time);
 }
 
 }  // namespace quire

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 
 #include "backend/backend.h"
@@ -11,6 +12,15 @@ namespace quire {
 //
 // `sibling` is a CPU backend with as many threads, which takes turns with this one. They share those threads,
 // as two sets would spin against each other.
-std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec, const Backend* sibling = nullptr);
+//
+// Backend::sample is two kernels in one call, so the second one's time is added to `sampling_time`, if set.
+std::unique_ptr<Backend> make_cpu_backend(const BackendSpec& spec, const Backend* sibling = nullptr,
+                                          std::chrono::nanoseconds* sampling_time = nullptr);
+
+// Passes its calls on to a CPU backend, and may stand for it as a sibling.
+class CpuBackendWrapper : public Backend {
+ public:
+  virtual const Backend& inner() const = 0;
+};
 
 }  // namespace quire

@@ -1,0 +1,198 @@
+#include "backend/profiler.h"
+
+#include <unordered_map>
+#include <utility>
+
+#include "backend/cpu/cpu_backend.h"
+
+namespace quire {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+thread_local Profiler* waiting_profiler = nullptr;
+
+// What it takes to multiply one row by these matrices.
+Cost cost_of(std::span<const Tensor> parts, WeightFormat format) {
+  double weights = 0;
+  for (const Tensor& part : parts) weights += static_cast<double>(part.rows) * part.columns;
+  if (format == WeightFormat::kPlain) {
+    return {.bytes = weights * bytes_of(parts[0].type), .float_operations = 2 * weights};
+  }
+  const double scales = weights / kGroupSize * bytes_of(ElementType::kBFloat16);
+  return {.bytes = weights * bits_of(format) / 8 + scales, .int8_operations = 2 * weights};
+}
+
+}  // namespace
+
+// The CPU backend has done an operation when the call returns, so a clock around the call times it.
+class Profiler::TimedBackend final : public CpuBackendWrapper {
+ public:
+  TimedBackend(Profiler& profiler, const BackendSpec& spec)
+      : profiler_(&profiler), inner_(make_cpu_backend(spec, nullptr, &step_[Kernel::kSampling].time)) {}
+
+  const Backend& inner() const override { return *inner_; }
+  const BackendSpec& spec() const override { return inner_->spec(); }
+  std::string description() const override { return inner_->description(); }
+
+  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format) override {
+    auto matrix = inner_->load_matrix(parts, format);
+    row_costs_[matrix.get()] = cost_of(parts, format);
+    return matrix;
+  }
+
+  std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up,
+                                            WeightFormat format) override {
+    auto matrix = inner_->load_gated_matrix(gate, up, format);
+    row_costs_[matrix.get()] = cost_of(std::array{gate, up}, format);
+    return matrix;
+  }
+
+  std::unique_ptr<Weight> load_vector(const Tensor& vector) override { return inner_->load_vector(vector); }
+
+  std::unique_ptr<Buffer> allocate(BufferRole role) override {
+    auto buffer = inner_->allocate(role);
+    roles_[buffer.get()] = role;
+    return buffer;
+  }
+
+  void define_step(std::function<void()> operations) override { inner_->define_step(std::move(operations)); }
+  std::int64_t page_bytes() const override { return inner_->page_bytes(); }
+  std::int64_t default_cache_bytes() const override { return inner_->default_cache_bytes(); }
+  void allocate_cache(int pages, std::span<const float> rope) override {
+    inner_->allocate_cache(pages, rope);
+  }
+
+  void start_step(const Batch& batch) override {
+    start_ = Clock::now();
+    batch_ = &batch;
+    rows_ = batch.tokens.size();
+    step_ = {};
+    step_[Kernel::kAttention] = attention_cost(batch);
+    inner_->start_step(batch);
+  }
+
+  std::span<const SampleResult> finish_step() override {
+    const std::span<const SampleResult> results = inner_->finish_step();
+    const Clock::time_point end = Clock::now();
+    const bool decodes = batch_->output_rows.size() == batch_->tokens.size();
+    if (profiler_->profile_ && (decodes || profiler_->steps_ == Steps::kAll)) report_step(end);
+    profiler_->last_step_end_ = end;
+    return results;
+  }
+
+  void embed(const Weight& table, Buffer& residual) override { inner_->embed(table, residual); }
+
+  void add_rms_norm(Buffer& residual, const Buffer* update, const Weight& gain, float epsilon,
+                    Buffer& normed) override {
+    timed(Kernel::kNorms, [&] { inner_->add_rms_norm(residual, update, gain, epsilon, normed); });
+  }
+
+  void linear(const Buffer& in, const Weight& matrix, Buffer& out) override {
+    timed_product(product_of(roles_.at(&in)), matrix, [&] { inner_->linear(in, matrix, out); });
+  }
+
+  void add_bias(Buffer& buffer, const Bias& bias) override { inner_->add_bias(buffer, bias); }
+
+  void gated_linear(const Buffer& in, const Weight& gate_and_up, Buffer& out) override {
+    timed_product(Kernel::kGateUpProduct, gate_and_up, [&] { inner_->gated_linear(in, gate_and_up, out); });
+  }
+
+  void attend(int layer, Buffer& qkv, Buffer& out) override {
+    timed(Kernel::kAttention, [&] { inner_->attend(layer, qkv, out); });
+  }
+
+  void keep_output_rows(Buffer& buffer) override {
+    rows_ = batch_->output_rows.size();
+    inner_->keep_output_rows(buffer);
+  }
+
+  void sample(const Buffer& normed, const Weight& head) override {
+    timed_product(Kernel::kHead, head, [&] { inner_->sample(normed, head); });
+    step_[Kernel::kHead].time -= step_[Kernel::kSampling].time;
+  }
+
+ private:
+  static Kernel product_of(BufferRole input) {
+    if (input == BufferRole::kNormed) return Kernel::kQkvProduct;
+    return input == BufferRole::kAttended ? Kernel::kOutputProduct : Kernel::kDownProduct;
+  }
+
+  template <typename Operation>
+  void timed(Kernel kernel, const Operation& operation) {
+    const Clock::time_point start = Clock::now();
+    operation();
+    step_[kernel].time += Clock::now() - start;
+  }
+
+  template <typename Operation>
+  void timed_product(Kernel kernel, const Weight& matrix, const Operation& operation) {
+    timed(kernel, operation);
+    const Cost& row = row_costs_.at(&matrix);
+    step_[kernel] += {.bytes = rows_ > 0 ? row.bytes : 0,
+                      .float_operations = rows_ * row.float_operations,
+                      .int8_operations = rows_ * row.int8_operations};
+  }
+
+  // Over all layers. Each row multiplies by the key and the value of every position up to its own.
+  Cost attention_cost(const Batch& batch) const {
+    double positions = 0;
+    double pairs = 0;
+    for (const SequenceSlice& slice : batch.slices) {
+      positions += slice.context();
+      pairs += slice.tokens * (slice.first_position + (slice.tokens + 1) / 2.0);
+    }
+    return {.bytes = positions * page_bytes() / spec().attention.page_tokens,
+            .float_operations = 4 * pairs * spec().attention.out_columns() * spec().layers};
+  }
+
+  void report_step(Clock::time_point end) {
+    std::chrono::nanoseconds rest = end - start_;
+    for (const Cost& cost : step_.costs) rest -= cost.time;
+    step_[Kernel::kRestOfStep].time = rest;
+    step_[Kernel::kBetweenSteps].time = start_ - profiler_->last_step_end_.value_or(start_);
+
+    Profile& profile = *profiler_->profile_;
+    profile.steps += 1;
+    profile.rows += std::ssize(batch_->tokens);
+    for (std::size_t i = 0; i < profile.costs.size(); ++i) profile.costs[i] += step_.costs[i];
+  }
+
+  Profiler* profiler_;
+  Profile step_;
+  const std::unique_ptr<Backend> inner_;
+  std::unordered_map<const Weight*, Cost> row_costs_;
+  std::unordered_map<const Buffer*, BufferRole> roles_;
+
+  const Batch* batch_ = nullptr;
+  std::size_t rows_ = 0;  // Of the activations, at this point of the step.
+  Clock::time_point start_;
+};
+
+Cost& Cost::operator+=(const Cost& other) {
+  time += other.time;
+  bytes += other.bytes;
+  float_operations += other.float_operations;
+  int8_operations += other.int8_operations;
+  return *this;
+}
+
+Profiler::Profiler() { waiting_profiler = this; }
+
+Profiler::~Profiler() {
+  if (waiting_profiler == this) waiting_profiler = nullptr;
+}
+
+Profiler* Profiler::claim() { return std::exchange(waiting_profiler, nullptr); }
+
+std::unique_ptr<Backend> Profiler::make_backend(const BackendSpec& spec) {
+  return std::make_unique<TimedBackend>(*this, spec);
+}
+
+void Profiler::record(Profile& profile, Steps steps) {
+  profile_ = &profile;
+  steps_ = steps;
+  last_step_end_.reset();
+}
+
+}  // namespace quire

@@ -1,0 +1,73 @@
+// Splits the time of a CPU engine's steps by kernel. An engine without a profiler runs none of this.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "backend/backend.h"
+
+namespace quire {
+
+enum class Kernel {
+  kQkvProduct,
+  kOutputProduct,
+  kGateUpProduct,
+  kDownProduct,
+  kAttention,
+  kNorms,
+  kHead,
+  kSampling,
+  kRestOfStep,    // The embedding, biases, planning and the profiler itself.
+  kBetweenSteps,  // All that the engine does outside this backend, such as scheduling and drafting.
+};
+
+// Time, and the least work that it stands for: weights, keys and values read once, and multiply-adds.
+struct Cost {
+  std::chrono::nanoseconds time{};
+  double bytes = 0;
+  double float_operations = 0;
+  double int8_operations = 0;
+
+  Cost& operator+=(const Cost& other);
+};
+
+struct Profile {
+  std::int64_t steps = 0;
+  std::int64_t rows = 0;
+  std::array<Cost, static_cast<int>(Kernel::kBetweenSteps) + 1> costs;
+
+  Cost& operator[](Kernel kernel) { return costs[static_cast<int>(kernel)]; }
+};
+
+// Profiles the next model that its own thread loads, so that the public options need not know of it. It
+// must outlive that model. It and its profiles may be touched only while the engine is idle.
+class Profiler {
+ public:
+  enum class Steps { kAll, kDecodes };  // In a decode, every row has logits.
+
+  Profiler();
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+  ~Profiler();
+
+  // The profiler that waits for a model on this thread, if one does. It then waits no longer.
+  static Profiler* claim();
+
+  // A CPU backend that reports here.
+  std::unique_ptr<Backend> make_backend(const BackendSpec& spec);
+
+  // Adds steps to `profile` from now on. The wait for the first of them does not count.
+  void record(Profile& profile, Steps steps);
+
+ private:
+  class TimedBackend;
+
+  Profile* profile_ = nullptr;
+  Steps steps_ = Steps::kAll;
+  std::optional<std::chrono::steady_clock::time_point> last_step_end_;
+};
+
+}  // namespace quire
