@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.26)
 project(Quire VERSION 0.1.0 LANGUAGES CXX)
 
+option(QUIRE_ENGINE "Build the engine and the program, and not only the attention library" ON)
 option(QUIRE_TESTS "Build the tests" OFF)
 option(QUIRE_WERROR "Treat warnings as errors" OFF)
 
@@ -9,6 +10,12 @@ include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 
 add_subdirectory(kernels)
+add_subdirectory(src/attention)
+include(cmake/install.cmake)
+if(NOT QUIRE_ENGINE)
+  return()
+endif()
+
 add_subdirectory(src)
 
 if(QUIRE_TESTS)

@@ -5,13 +5,24 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/.deps)
   list(PREPEND CMAKE_PREFIX_PATH ${deps})
   # These libraries need the libstdc++ beside them, which is newer than the compiler's.
   link_directories(${deps}/lib)
+elseif(SKBUILD)
+  # pip builds the attention library, perhaps in a clone of its own.
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/python/install_highway.py ${PROJECT_BINARY_DIR}/highway
+    COMMAND_ERROR_IS_FATAL ANY)
+  list(PREPEND CMAKE_PREFIX_PATH ${PROJECT_BINARY_DIR}/highway)
 endif()
 
 find_package(Threads REQUIRED)
+find_package(hwy REQUIRED)
+if(NOT QUIRE_ENGINE)
+  return()
+endif()
+
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
 find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp REQUIRED)

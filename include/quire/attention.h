@@ -43,7 +43,8 @@ typedef struct quire_tensor {
 } quire_tensor;
 
 // Threads for calls on the CPU. The caller counts as one of them, and calls that share a pool take turns.
-// The child of a fork must neither use nor destroy its parent's pools.
+// 0 threads means one for each physical core that the process may use. The child of a fork must neither use
+// nor destroy its parent's pools.
 typedef struct quire_thread_pool quire_thread_pool;
 QUIRE_API quire_status quire_thread_pool_create(int32_t threads, quire_thread_pool** pool);
 QUIRE_API void quire_thread_pool_destroy(quire_thread_pool* pool);
@@ -140,6 +141,12 @@ QUIRE_API quire_status quire_fused_attention_workspace(const quire_context* cont
 QUIRE_API quire_status quire_multi_head_attention_workspace(const quire_context* context,
                                                             const quire_multi_head_attention_args* args,
                                                             size_t* bytes);
+
+// quire_paged_attention for MindSpore's ops.Custom(func_type="aot"), which fixes the signature. The inputs
+// are query, key_cache, value_cache, block_tables, context_lens and optionally mask. Unlike the calls above,
+// it owns its workspace and threads, waits for a GPU, and prints its errors to stderr.
+QUIRE_API int quire_mindspore_paged_attention(int count, void** data, int* ranks, int64_t** shapes,
+                                              const char** types, void* stream, void* extra);
 
 #ifdef __cplusplus
 }

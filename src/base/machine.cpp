@@ -1,16 +1,15 @@
+// The attention library has this file too, so it uses the standard library alone.
 #include "base/machine.h"
 
-#include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <fstream>
 #include <optional>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <vector>
-
-#include "base/error.h"
 
 namespace quire {
 namespace {
@@ -58,8 +57,8 @@ int physical_cores(const fs::path& root) {
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &allowed)) continue;
     std::string siblings = std::to_string(cpu);
-    std::ifstream(root / fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >>
-        siblings;
+    const fs::path folder = root / "sys/devices/system/cpu" / ("cpu" + std::to_string(cpu));
+    std::ifstream(folder / "topology/thread_siblings_list") >> siblings;
     cores.insert(siblings);
   }
   return static_cast<int>(cores.size());
@@ -80,7 +79,10 @@ int usable_cores(const fs::path& root) {
 
 std::int64_t available_memory_bytes(const fs::path& root) {
   const auto kibibytes = read_field(root / "proc/meminfo", "MemAvailable:");
-  if (!kibibytes) fail("/proc/meminfo does not say how much memory is free; give --kv-cache-memory-bytes");
+  if (!kibibytes) {
+    throw std::runtime_error(
+        "/proc/meminfo does not say how much memory is free; give --kv-cache-memory-bytes");
+  }
   std::int64_t available = *kibibytes << 10;
   // Cached files count against a group's limit too, but they give way.
   for (const fs::path& group : control_groups(root, "memory")) {
