@@ -21,17 +21,13 @@ class Planner {
   Planner(const AttentionShape& shape, const AttentionResources& resources, AttentionPlan& plan)
       : shape_(shape), resources_(resources), plan_(&plan) {}
 
-  bool is_narrow(const SequenceSlice& slice) const {
-    return slice.tokens == 1 || slice.tokens * shape_.group() <= kNarrowRows;
-  }
-
   // Longest first, each slice goes whole to the least loaded lane, if that stays near its fair share. The
   // others are spread, and their splits level the lanes. So a batch that fills the GPU has no partials.
   void plan_narrow(std::span<const SequenceSlice> slices) {
     std::vector<SequenceSlice>& waiting = plan_->narrow_slices;
     waiting.clear();
     std::ranges::copy_if(slices, std::back_inserter(waiting),
-                         [&](const SequenceSlice& slice) { return is_narrow(slice); });
+                         [&](const SequenceSlice& slice) { return is_narrow(shape_, slice); });
     std::ranges::sort(waiting, std::greater(), &SequenceSlice::context);
 
     const int lanes = waiting.empty() ? 0 : narrow_lanes(shape_, resources_);
@@ -63,11 +59,11 @@ class Planner {
     const int tile_rows = wide_rows(shape_.head_dim);
     int blocks = 0;
     for (const SequenceSlice& slice : slices) {
-      if (!is_narrow(slice)) blocks += tiles_of(slice, tile_rows) * shape_.kv_heads;
+      if (!is_narrow(shape_, slice)) blocks += tiles_of(slice, tile_rows) * shape_.kv_heads;
     }
     plan_->wide.clear();
     for (const SequenceSlice& slice : slices) {
-      if (is_narrow(slice)) continue;
+      if (is_narrow(shape_, slice)) continue;
       cut(slice, tile_rows, 2 * blocks <= resources_.multiprocessors,
           [&](const AttentionItem& item) { plan_->wide.push_back(item); });
     }

@@ -22,6 +22,10 @@ inline constexpr int kSplitKeys = 256;
 inline constexpr int kNarrowRows = 16;
 constexpr int wide_rows(int head_dim) { return head_dim <= 128 ? 128 : 64; }
 
+constexpr bool is_narrow(const AttentionShape& shape, const SequenceSlice& slice) {
+  return slice.tokens == 1 || slice.tokens * shape.group() <= kNarrowRows;
+}
+
 // Where a row of the step is rotated to and stored.
 struct RowPlace {
   static constexpr std::int32_t kPadding = -1;  // As a page: the row only fills a graph, and is not stored.

@@ -5,8 +5,18 @@
 namespace quire {
 
 void BlockTable::release() {
-  while (!pages_.empty()) pages_.pop_back();
+  while (!pages_.empty()) pop();
   filled_pages_ = 0;
+}
+
+void BlockTable::push(PageRef page) {
+  ids_.push_back(page.id());
+  pages_.push_back(std::move(page));
+}
+
+void BlockTable::pop() {
+  pages_.pop_back();
+  ids_.pop_back();
 }
 
 BlockManager::BlockManager(int pages, int page_tokens, bool prefix_caching)
@@ -28,7 +38,7 @@ BlockManager::Admission BlockManager::admit(BlockTable& table, std::span<const T
   }
   if (pages_to_take > pool_.free_pages()) return {Admission::kShortOfPages};
 
-  for (int i = 0; i < hits; ++i) table.pages_.push_back(pool_.share(*pool_.find(table.chain_[i + 1])));
+  for (int i = 0; i < hits; ++i) table.push(pool_.share(*pool_.find(table.chain_[i + 1])));
   table.filled_pages_ = hits;
   grow(table, token_count);
   for (int i = hits; i < full_pages; ++i) pool_.name(table.pages_[i], table.chain_[i + 1]);
@@ -37,12 +47,12 @@ BlockManager::Admission BlockManager::admit(BlockTable& table, std::span<const T
 
 bool BlockManager::grow(BlockTable& table, int tokens) {
   if (pages_for(tokens) - std::ssize(table.pages_) > pool_.free_pages()) return false;
-  while (std::ssize(table.pages_) < pages_for(tokens)) table.pages_.push_back(pool_.allocate());
+  while (std::ssize(table.pages_) < pages_for(tokens)) table.push(pool_.allocate());
   return true;
 }
 
 void BlockManager::shrink(BlockTable& table, int tokens) const {
-  while (std::ssize(table.pages_) > pages_for(tokens)) table.pages_.pop_back();
+  while (std::ssize(table.pages_) > pages_for(tokens)) table.pop();
 }
 
 void BlockManager::publish(BlockTable& table, std::span<const Token> computed) {

@@ -15,7 +15,7 @@ class BlockTable {
   // Tables with different salts share no page.
   explicit BlockTable(const Digest& salt = {}) : chain_{salt} {}
 
-  std::span<const PageRef> pages() const { return pages_; }
+  std::span<const PageId> pages() const { return ids_; }
 
   // Gives the pages back, the last first, so that a prefix is evicted after what follows it.
   void release();
@@ -23,7 +23,11 @@ class BlockTable {
  private:
   friend class BlockManager;
 
+  void push(PageRef page);
+  void pop();
+
   std::vector<PageRef> pages_;
+  std::vector<PageId> ids_;    // Theirs, packed: every step copies them all.
   std::vector<Digest> chain_;  // The salt, then for each full page SHA-256(the one before, its tokens).
   int filled_pages_ = 0;
 };

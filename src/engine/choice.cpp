@@ -37,13 +37,11 @@ void Choice::add_to(Batch& batch, int count) {
 }
 
 void Choice::add_rows(Batch& batch, int first_position, int count) const {
-  const std::size_t first_page = batch.page_ids.size();
   batch.slices.push_back({.first_row = static_cast<int>(batch.tokens.size()),
                           .tokens = count,
                           .first_position = first_position,
-                          .first_page = static_cast<int>(first_page)});
-  batch.page_ids.resize(first_page + table.pages().size());
-  std::ranges::transform(table.pages(), &batch.page_ids[first_page], &PageRef::id);
+                          .first_page = static_cast<int>(batch.page_ids.size())});
+  batch.page_ids.insert(batch.page_ids.end(), table.pages().begin(), table.pages().end());
   const int known = static_cast<int>(tokens.size());
   for (int position = first_position; position < first_position + count; ++position) {
     batch.tokens.push_back(position < known ? tokens[position] : drafts_[position - known]);

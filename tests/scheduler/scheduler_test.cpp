@@ -88,7 +88,7 @@ class Simulation {
   std::map<PageId, int> count_holders() const {
     std::map<PageId, int> holders;
     for (const Job& job : jobs) {
-      for (const PageRef& page : job.table.pages()) ++holders[page.id()];
+      for (const PageId page : job.table.pages()) ++holders[page];
     }
     require(std::ssize(holders) + blocks.pool().free_pages() == blocks.pool().total_pages(),
             "a page is held or free");
@@ -107,7 +107,7 @@ class Simulation {
     std::string history;
     for (int position = 0; position < sequence.computed + slice.tokens + slice.drafts; ++position) {
       require(position / kPageTokens < std::ssize(sequence.table.pages()), "a token has its page");
-      const PageId page = sequence.table.pages()[position / kPageTokens].id();
+      const PageId page = sequence.table.pages()[position / kPageTokens];
       std::string& slot = slots_[page * kPageTokens + position % kPageTokens];
       history += static_cast<char>(tokens[position]);
       if (position >= sequence.computed) {

@@ -64,9 +64,9 @@ int StepInputs::index_in_memory(std::span<T> packed) const {
 }
 
 bool StepInputs::can_pad(const Batch& batch) const {
-  const std::size_t rows = batch.tokens.size();
-  return batch.slices.size() == rows && batch.samples.size() == rows &&
-         batch.adjustments.size() <= window_size_;
+  return batch.samples.size() == batch.tokens.size() && batch.adjustments.size() <= window_size_ &&
+         std::ranges::all_of(batch.slices,
+                             [&](const SequenceSlice& slice) { return is_narrow(shape_, slice); });
 }
 
 void StepInputs::pack(const Batch& batch, int padded_rows) {

@@ -30,7 +30,7 @@ class StepInputs {
 
   StepInputs(const BackendSpec& spec, const AttentionResources& resources, cudaStream_t stream);
 
-  // Whether each sequence has one row and samples it, and all adjustments fit the window.
+  // Whether every slice is narrow, every row is sampled, and all adjustments fit the window.
   bool can_pad(const Batch& batch) const;
 
   // Plans the attention and fills the pinned memory, which the last step must have finished with. `batch`
