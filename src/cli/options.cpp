@@ -128,7 +128,8 @@ std::vector<Option> bind_options(Options& target) {
       {"num_speculative_tokens", all, number(engine.num_speculative_tokens, 0, kMaxSpeculativeTokens),
        "Guess up to this many tokens ahead, and check them in one step. The output stays the same."},
       {"draft_model", all, text(engine.draft_model, "MODEL"),
-       "A small model with the same tokenizer that makes the guesses. Default: look them up in the text."},
+       "A small model with the same tokenizer that makes the guesses, up to 8 unless a number is given. "
+       "Default: look them up in the text."},
       {"threads", all, number(engine.threads, 1, kMaxThreads),
        "CPU threads. Default: chosen for the machine."},
       {"max_model_len", all, number(engine.max_model_len, 1, kMaxTokens),

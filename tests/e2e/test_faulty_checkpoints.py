@@ -1,5 +1,7 @@
 """What a user is told about a checkpoint that is not what it seems."""
 
+import json
+
 import pytest
 from checkpoints import edit_config, editing_tensors, save_random_llama
 from program import SMALL_MACHINE, failure, quire
@@ -26,6 +28,15 @@ def test_a_broken_link_is_not_taken_for_an_absent_file(tmp_path, name):
 
 def test_a_folder_without_a_model_is_blamed_on_its_config(tmp_path):
     assert "config.json: No such file" in failure(*GENERATE, tmp_path)
+
+
+def test_a_draft_model_whose_tokens_mean_something_else_is_refused(tmp_path):
+    model, draft = (save_random_llama(tmp_path / name) for name in ("model", "draft"))
+    assert "Speculating up to 8 tokens" in quire(*GENERATE, model, "--draft-model", draft).stderr
+    tokenizer = json.loads((draft / "tokenizer.json").read_text())
+    tokenizer["model"]["vocab"] = {name: 255 - id for name, id in tokenizer["model"]["vocab"].items()}
+    (draft / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert "256 of its 256 token ids mean something else" in failure(*GENERATE, model, "--draft-model", draft)
 
 
 def test_logits_that_are_not_finite_fail_their_request_alone(tmp_path, device):

@@ -253,3 +253,22 @@ def test_an_interrupt_ends_the_server_during_a_stream(tiny_model):
         *_, error, done = filter(None, lines)
         assert "shutting down" in error and done == "data: [DONE]"
         assert server.process.wait(60) == 0
+
+
+def test_speculation_changes_no_stream_even_if_it_stops_within_a_step(server):
+    months = "January February March April May June July August September October November December\n"
+
+    def stream(engine):
+        fields = {"prompt": months * 2 + "January February", "max_tokens": 30, "logprobs": 1, "stop": "st Sep"}
+        *chunks, last = engine.client.completions.create(
+            model=engine.model, temperature=0, stream=True, stream_options={"include_usage": True}, **fields
+        )
+        return [chunk.choices for chunk in chunks], last.usage.completion_tokens, last.system_fingerprint
+
+    with serve("--device", "cpu", "--threads", 1, "--num-speculative-tokens", 8) as speculating:
+        choices, tokens, _ = streamed = stream(speculating)
+        accepted = speculating.metric("vllm:spec_decode_num_accepted_tokens_total")
+        assert speculating.metric("vllm:spec_decode_num_draft_tokens_total") >= accepted >= 4
+    assert "".join(choice.text for (choice,) in choices) == " March April May June July Augu"
+    assert tokens == 7
+    assert streamed == stream(server)

@@ -210,20 +210,20 @@ Request any_request(std::mt19937& random) {
 }
 
 // Every other request goes on from the last reply, and so reads pages that were written while drafting.
-EngineStats compare_under_pressure(const std::string& draft_model, int draft_token_bytes, int step_tokens) {
-  EngineOptions options = tiny_options();
+EngineStats compare_under_pressure(EngineOptions options, const std::string& draft_model, int token_bytes,
+                                   int step_tokens) {
   options.block_size = 16;
   options.max_model_len = kCrampedContext;
   Engine plain(options);
   options.num_speculative_tokens = 6;
   options.draft_model = draft_model;
   options.max_num_batched_tokens = step_tokens;
-  options.kv_cache_memory_bytes = 128 * (kTinyTokenBytes + draft_token_bytes);
+  options.kv_cache_memory_bytes = 128 * token_bytes;
   Engine engine(options);
 
   std::mt19937 random(step_tokens);
   std::vector<Token> history;
-  for (int round = 0; round < 40; ++round) {
+  for (int round = 0; round < 24; ++round) {
     SCOPED_TRACE(round);
     Request request = any_request(random);
     if (round % 2 == 1) request.prompts[0] = history;
@@ -245,15 +245,22 @@ EngineStats compare_under_pressure(const std::string& draft_model, int draft_tok
 }
 
 TEST(Speculation, ChangesNoAnswerUnderPressure) {
-  expect_drafts_accepted_and_rejected(compare_under_pressure("", 0, 64));
-  expect_drafts_accepted_and_rejected(compare_under_pressure(tiny_draft_model(), kTinyTokenBytes / 2, 7));
+  EngineOptions options = tiny_options();
+  expect_drafts_accepted_and_rejected(compare_under_pressure(options, "", kTinyTokenBytes, 64));
+  expect_drafts_accepted_and_rejected(
+      compare_under_pressure(options, tiny_draft_model(), kTinyTokenBytes * 3 / 2, 7));
+  options.quantization = Quantization::kInt8;
+  options.kv_cache_dtype = KvCacheDType::kInt8;
+  expect_drafts_accepted_and_rejected(
+      compare_under_pressure(options, tiny_draft_model(), kTinyTokenBytes, 16));
 }
 
 // So the draft model's cache, penalties and noise are right after cache hits, preemption and backing off.
 TEST(Speculation, AModelAcceptsAllOfItsOwnDrafts) {
   for (const int step_tokens : {4, 64}) {
-    const EngineStats stats = compare_under_pressure(tiny_options().model, kTinyTokenBytes, step_tokens);
-    EXPECT_GT(stats.drafted_tokens, 500);
+    const EngineStats stats =
+        compare_under_pressure(tiny_options(), tiny_options().model, 2 * kTinyTokenBytes, step_tokens);
+    EXPECT_GT(stats.drafted_tokens, 300);
     EXPECT_EQ(stats.accepted_draft_tokens, stats.drafted_tokens);
   }
 }

@@ -106,7 +106,8 @@ TEST_F(CudaStep, ReplaysEachDecodeAsAGraphWithTheBitsOfSeparateLaunches) {
     std::vector<Floats> logprobs = {rig.step(20, 3, 3)};
     int context = 3;
     for (const int sequences : {20, 17, 9, 5, 3, 1}) logprobs.push_back(rig.step(sequences, 1, ++context, 7));
-    EXPECT_EQ(rig.operation_runs(), enforce_eager ? 7 : 1);
+    logprobs.push_back(rig.step(3, 3, 6, 7));  // With two drafts each.
+    EXPECT_EQ(rig.operation_runs(), enforce_eager ? 8 : 1);
     return logprobs;
   };
   EXPECT_EQ(run(false), run(true));
