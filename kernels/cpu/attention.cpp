@@ -35,6 +35,8 @@ void load_queries(const Attention& attention, const AttentionTask& task, const R
   const int dim = attention.shape.head_dim;
   const auto scale = static_cast<float>(std::numbers::log2e / std::sqrt(dim));
   for (int row = 0; row < task.rows; ++row) {
+    prefetch(head_of(attention.shape, task, std::min(row + 6, task.rows - 1), attention.qkv), dim);
+    prefetch(head_of(attention.shape, task, row, attention.out), dim);
     load_head(head_of(attention.shape, task, row, attention.qkv), dim, scale, queries[row]);
     rotate(queries[row], angles_at(attention, position_of(attention.shape, task, row)), dim);
     if (attention.int8_cache) encode_row(queries[row], padded_head(dim), queries.stride);

@@ -9,6 +9,7 @@
 #define QUIRE_CPU_CODE_TILE_INL_H
 #endif
 
+#include "kernels/cpu/rows.h"
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -38,12 +39,15 @@ class CodeTile {
     for (auto& sum : sums_) sum = hn::Zero(SumTag());
   }
 
-  // Stores sum * units[row * unit_stride].
-  HWY_INLINE void store_to(float* to, int stride, const float* units, int unit_stride) const {
+  // Stores each sum times the unit of its row in `rows`, and times its column's scale if the strips have any.
+  HWY_INLINE void store_to(float* to, int stride, const cpu::Rows rows,
+                           const float* const* scales = nullptr) const {
     HWY_UNROLL(24)
     for (int i = 0; i < kSums; ++i) {
-      store(hn::Mul(hn::ConvertTo(kFloats, sums_[i]), splat(units[i / kVectors * unit_stride])),
-            to + i / kVectors * stride + i % kVectors * kLanes);
+      const int vector = i % kVectors;
+      Floats sum = hn::Mul(hn::ConvertTo(kFloats, sums_[i]), splat(rows[i / kVectors][rows.stride - 1]));
+      if (scales) sum = hn::Mul(sum, load(scales[vector / kStripVectors] + vector % kStripVectors * kLanes));
+      store(sum, to + i / kVectors * stride + vector * kLanes);
     }
   }
 
@@ -79,10 +83,10 @@ class CodeTile {
     }
     HWY_UNROLL(24)
     for (int i = 0; i < Rows * kHeld; ++i) {
-      std::int32_t word = 0;
-      hwy::CopyBytes<sizeof word>(rows[i / kHeld] + pair, &word);
+      // As a float, since on AMD CPUs only that broadcast leaves the vector units alone.
+      const auto codes_of_row = hn::BitCast(PairTag(), splat(rows[i / kHeld][pair]));
       auto& sum = sums_[i / kHeld * kVectors + first + i % kHeld];
-      sum = multiply_add_pairs(hn::BitCast(PairTag(), hn::Set(SumTag(), word)), codes[i % kHeld], sum);
+      sum = multiply_add_pairs(codes_of_row, codes[i % kHeld], sum);
     }
   }
 

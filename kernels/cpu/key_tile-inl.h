@@ -89,6 +89,11 @@ HWY_INLINE void store_first(Floats values, int count, T* to) {
   std::memcpy(to, padded, count * sizeof(T));
 }
 
+template <typename T>
+HWY_INLINE void prefetch(const T* from, std::ptrdiff_t count) {
+  for (std::ptrdiff_t i = 0; i < count; i += kLineBytes / sizeof(T)) hwy::Prefetch(from + i);
+}
+
 // to = from * scale, with zeros up to the padded size.
 template <typename T>
 HWY_INLINE void load_head(const T* from, int size, float scale, float* to) {
@@ -124,18 +129,21 @@ HWY_INLINE void make_finite(ElementType type, float* head, int size) {
   }
 }
 
-// The largest magnitude among `count` values, a multiple of 16.
-HWY_INLINE float largest_magnitude(const float* values, int count) {
+// The largest of `least` and vector_at(i) for each vector of `count` values, a multiple of 16.
+template <typename VectorAt>
+HWY_INLINE float largest_over(int count, float least, const VectorAt& vector_at) {
   Floats largest[kStripVectors];
-  for (Floats& part : largest) part = hn::Zero(kFloats);
+  for (Floats& part : largest) part = splat(least);
   for (int i = 0; i < count; i += kStripColumns) {
     HWY_UNROLL(4)
-    for (int j = 0; j < kStripVectors; ++j) {
-      largest[j] = hn::Max(largest[j], hn::Abs(load(values + i + j * kLanes)));
-    }
+    for (int j = 0; j < kStripVectors; ++j) largest[j] = hn::Max(largest[j], vector_at(i + j * kLanes));
   }
   for (int j = 1; j < kStripVectors; ++j) largest[0] = hn::Max(largest[0], largest[j]);
   return hn::ReduceMax(kFloats, largest[0]);
+}
+
+HWY_INLINE float largest_magnitude(const float* values, int count) {
+  return largest_over(count, 0, [&](int i) HWY_ATTR { return hn::Abs(load(values + i)); });
 }
 
 // Stores the nearest integers, ties to even. They must fit a Code.

@@ -1,5 +1,6 @@
 #include "kernels/cpu/key_tile.h"
 
+#include <bit>
 #include <limits>
 
 #undef HWY_TARGET_INCLUDE
@@ -21,16 +22,6 @@ constexpr bool kIsCoded = std::is_same_v<T, std::int8_t>;
 template <int Count, int Strips, typename T>
 using TileFor = std::conditional_t<kIsCoded<T>, CodeTile<Count, Strips>, Tile<Count, Strips>>;
 
-template <int Count, int Strips>
-HWY_INLINE void store_sums(const Tile<Count, Strips>& sums, const Rows& /*in*/, float* to, int stride) {
-  sums.store_to(to, stride);
-}
-
-template <int Count, int Strips>
-HWY_INLINE void store_sums(const CodeTile<Count, Strips>& sums, const Rows& in, float* to, int stride) {
-  sums.store_to(to, stride, in.data + in.stride - 1, in.stride);
-}
-
 // scores = queries * K.
 template <int Count, typename T>
 void multiply_keys(const KeyTile& tile, Rows queries, int keys, Lookahead& lookahead, float* scores) {
@@ -38,18 +29,28 @@ void multiply_keys(const KeyTile& tile, Rows queries, int keys, Lookahead& looka
     if (queries.count < Count) return multiply_keys<Count - 1, T>(tile, queries, keys, lookahead, scores);
   }
   constexpr int kStrips = tile_strips(Count, kMaxStrips);
-  const int depth = round_up(tile.layout.head_size, 2);
-  for (int block = 0; block * kBlockTokens < keys; block += kStrips) {
+  const PageLayout layout = tile.layout;
+  const int page_bits = std::countr_zero<unsigned>(layout.tokens);
+  const int padded = padded_head(layout.head_size);
+  for (int first = 0; first < keys; first += kStrips * kBlockTokens) {
     Stream<T> streams[kStrips];
+    const float* scales[kStrips];
     HWY_UNROLL(4)
     for (int i = 0; i < kStrips; ++i) {
-      const T* strip = reinterpret_cast<const T*>(tile.key_blocks[block + i]);
-      streams[i] = {strip, lookahead.take(strip, padded_head(depth) * kStripColumns)};
+      const int key = first + i * kBlockTokens;
+      const T* page = reinterpret_cast<const T*>(tile.pages[key >> page_bits]);
+      const int slot = key & (layout.tokens - 1);
+      streams[i] = {page + slot * padded, lookahead.take(page + slot * padded, kBlockTokens * padded)};
+      scales[i] = reinterpret_cast<const float*>(page + layout.tokens * padded) + slot;
     }
     TileFor<Count, kStrips, T> sums;
     sums.clear();
-    sums.accumulate(queries.data, queries.stride, streams, depth);
-    store_sums(sums, queries, scores + block * kBlockTokens, kScoreStride);
+    sums.accumulate(queries.data, queries.stride, streams, round_up(layout.head_size, 2));
+    if constexpr (kIsCoded<T>) {
+      sums.store_to(scores + first, kScoreStride, queries, scales);
+    } else {
+      sums.store_to(scores + first, kScoreStride);
+    }
   }
 }
 
@@ -78,7 +79,11 @@ void multiply_values(const KeyTile& tile, float* weights, int keys, Lookahead& l
       sums.accumulate(weights + (kIsCoded<T> ? key / 2 : key), kScoreStride, streams,
                       std::min(layout.tokens, depth - key));
     }
-    store_sums(sums, {weights, Count, kScoreStride}, partials.data + strip * kStripColumns, partials.stride);
+    if constexpr (kIsCoded<T>) {
+      sums.store_to(partials.data + strip * kStripColumns, partials.stride, {weights, Count, kScoreStride});
+    } else {
+      sums.store_to(partials.data + strip * kStripColumns, partials.stride);
+    }
   }
   if constexpr (Strips > 1) {
     if (strip * kStripColumns < layout.head_size) {
@@ -87,20 +92,45 @@ void multiply_values(const KeyTile& tile, float* weights, int keys, Lookahead& l
   }
 }
 
-// Multiplies each column of `rows` by its token's scale in one half of an int8 tile's pages.
-void apply_scales(const KeyTile& tile, int half, int keys, const Rows rows) {
-  const PageLayout layout = tile.layout;
-  const std::ptrdiff_t offset = half * layout.half_bytes() + layout.strips_bytes();
-  const int padded = round_up(keys, kBlockTokens);
-  for (int key = 0, page = 0; key < padded; key += layout.tokens, ++page) {
-    const auto* scales = reinterpret_cast<const float*>(tile.pages[page] + offset);
-    for (int i = 0; i < std::min(layout.tokens, padded - key); i += kLanes) {
-      const Floats scale = load(scales + i);
-      for (int row = 0; row < rows.count; ++row) {
-        store(hn::Mul(load(rows[row] + key + i), scale), rows[row] + key + i);
-      }
-    }
+// The nearest integers to 16 products.
+HWY_INLINE void store_int16_codes(const float* values, Floats factor, std::int16_t* to) {
+  if constexpr (kStripVectors == 1) return store_codes(hn::Mul(load(values), factor), to);
+  HWY_UNROLL(2)
+  for (int i = 0; i < kStripColumns; i += 2 * kLanes) {
+    const auto low = hn::NearestInt(hn::Mul(load(values + i), factor));
+    const auto high = hn::NearestInt(hn::Mul(load(values + i + kLanes), factor));
+    hn::StoreU(hn::OrderedDemote2To(PairTag(), low, high), PairTag(), to + i);
   }
+}
+
+// Int16 codes for `count` floats, in place.
+HWY_INLINE void encode(float* row, int count, float largest, int stride) {
+  const float unit = std::max(largest / std::numeric_limits<std::int16_t>::max(), 0x1p-100f);
+  const Floats inverse = splat(1 / unit);
+  for (int i = 0; i < count; i += kStripColumns)
+    store_int16_codes(row + i, inverse, reinterpret_cast<std::int16_t*>(row) + i);
+  row[stride - 1] = unit;
+}
+
+// Multiplies the weights by the scales of an int8 tile's values, and encodes them.
+void encode_weights(const KeyTile& tile, int keys, const Rows weights) {
+  const PageLayout layout = tile.layout;
+  const int padded = round_up(keys, kBlockTokens);
+  HWY_ALIGN float scales[kKeyTile];
+  for (int key = 0, page = 0; key < padded; key += layout.tokens, ++page) {
+    const auto* from =
+        reinterpret_cast<const float*>(tile.pages[page] + layout.half_bytes() + layout.strips_bytes());
+    for (int i = 0; i < layout.tokens; i += kLanes) store(load(from + i), scales + key + i);
+  }
+  float largest[kTileRows];
+  for (int row = 0; row < weights.count; ++row) {
+    largest[row] = largest_over(padded, 0, [&, values = weights[row]](int i) HWY_ATTR {
+      const Floats scaled = hn::Mul(load(values + i), load(scales + i));
+      store(scaled, values + i);
+      return scaled;
+    });
+  }
+  for (int row = 0; row < weights.count; ++row) encode(weights[row], padded, largest[row], weights.stride);
 }
 
 HWY_INLINE float* statistics_of(const Rows& partials, int row) { return partials[row + 1] - kStripColumns; }
@@ -110,14 +140,8 @@ HWY_INLINE float* statistics_of(const Rows& partials, int row) { return partials
 HWY_INLINE float largest_visible(float* scores, KeyRange visible, int padded) {
   std::fill(scores, scores + std::clamp(visible.first, 0, padded), -kInfinity);
   for (int i = std::max(visible.end, 0); i < padded; i += kLanes) store(splat(-kInfinity), scores + i);
-  Floats largest[kStripVectors];
-  for (Floats& part : largest) part = splat(std::numeric_limits<float>::lowest());
-  for (int i = 0; i < padded; i += kStripColumns) {
-    HWY_UNROLL(4)
-    for (int j = 0; j < kStripVectors; ++j) largest[j] = hn::Max(largest[j], load(scores + i + j * kLanes));
-  }
-  for (int j = 1; j < kStripVectors; ++j) largest[0] = hn::Max(largest[0], largest[j]);
-  return hn::ReduceMax(kFloats, largest[0]);
+  return largest_over(padded, std::numeric_limits<float>::lowest(),
+                      [&](int i) HWY_ATTR { return load(scores + i); });
 }
 
 // Turns scores into weights, and gives their sum.
@@ -142,7 +166,6 @@ void score_keys(const KeyTile& tile, const Rows& queries, int keys, Lookahead& l
   with_element(tile.layout.type, tile.layout.int8, [&]<typename T>(T) HWY_ATTR {
     multiply_keys<kTileRows, T>(tile, queries, keys, lookahead, scores);
   });
-  if (tile.layout.int8) apply_scales(tile, 0, keys, {scores, queries.count, kScoreStride});
 }
 
 void softmax(float* scores, const KeyRange* visible, int keys, const Rows& partials) {
@@ -158,12 +181,7 @@ void softmax(float* scores, const KeyRange* visible, int keys, const Rows& parti
 }
 
 void weigh_values(const KeyTile& tile, float* weights, int keys, Lookahead& lookahead, const Rows& partials) {
-  if (tile.layout.int8) {
-    apply_scales(tile, 1, keys, {weights, partials.count, kScoreStride});
-    for (int row = 0; row < partials.count; ++row) {
-      encode_row(weights + row * kScoreStride, round_up(keys, kBlockTokens), kScoreStride);
-    }
-  }
+  if (tile.layout.int8) encode_weights(tile, keys, {weights, partials.count, kScoreStride});
   with_element(tile.layout.type, tile.layout.int8, [&]<typename T>(T) HWY_ATTR {
     multiply_values<kTileRows, T>(tile, weights, keys, lookahead, partials);
   });
@@ -198,13 +216,7 @@ void normalize(const Rows& partials) {
 }
 
 void encode_row(float* row, int count, int stride) {
-  constexpr float kLargestCode = std::numeric_limits<std::int16_t>::max();
-  const float unit = std::max(largest_magnitude(row, count) / kLargestCode, 0x1p-100f);
-  const Floats inverse = splat(1 / unit);
-  for (int i = 0; i < count; i += kLanes) {
-    store_codes(hn::Mul(load(row + i), inverse), reinterpret_cast<std::int16_t*>(row) + i);
-  }
-  row[stride - 1] = unit;
+  encode(row, count, largest_magnitude(row, count), stride);
 }
 
 }  // namespace quire::cpu::HWY_NAMESPACE

@@ -5,6 +5,7 @@
 // whether one thread computes them or many. The steps are in key_tile-inl.h.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -17,6 +18,7 @@ namespace quire::cpu {
 inline constexpr int kKeyTile = 256;
 inline constexpr int kBlockTokens = kStripColumns;
 inline constexpr int kTileBlocks = kKeyTile / kBlockTokens;
+inline constexpr int kLineBytes = 64;
 inline constexpr int kScoreStride = row_stride(kKeyTile);
 
 constexpr int padded_head(int head_size) { return round_up(head_size, kStripColumns); }
@@ -38,7 +40,7 @@ struct PageLayout {
   ElementType type = ElementType::kFloat32;
   bool int8 = false;  // Then `type` only bounds the values.
   int head_size = 0;
-  int tokens = 0;  // Divides kKeyTile.
+  int tokens = 0;  // A power of two, from kBlockTokens to kKeyTile.
 
   constexpr int element_bytes() const { return int8 ? 1 : bytes_of(type); }
   constexpr std::ptrdiff_t block_bytes() const {
@@ -48,26 +50,18 @@ struct PageLayout {
   constexpr std::ptrdiff_t half_bytes() const { return strips_bytes() + (int8 ? tokens * sizeof(float) : 0); }
 };
 
-// Where a tile's strips are. Past the sequence's end the last page repeats.
+// Where a tile's pages are. Past the sequence's end the last one repeats.
 struct KeyTile {
   PageLayout layout;
   int used_pages = 0;
-  const std::byte* pages[kTileBlocks] = {};
-  const std::byte* key_blocks[kTileBlocks] = {};
-
-  KeyTile() = default;
+  const std::byte* pages[kTileBlocks];
 
   // A tile with `keys` keys, at least one, whose page `i` is at page_at(i).
   template <typename PageAt>
-  KeyTile(const PageLayout& page_layout, int keys, const PageAt& page_at) : layout(page_layout) {
-    const std::byte* page = nullptr;
-    for (int i = 0, block = 0; block < kTileBlocks; ++i) {
-      if (i * layout.tokens < keys) page = page_at(used_pages++);
-      pages[i] = page;
-      for (int j = 0; j < layout.tokens / kBlockTokens; ++j) {
-        key_blocks[block++] = page + j * layout.block_bytes();
-      }
-    }
+  KeyTile(const PageLayout& page_layout, int keys, const PageAt& page_at)
+      : layout(page_layout), used_pages(ceil_div(std::min(keys, kKeyTile), layout.tokens)) {
+    for (int i = 0; i < used_pages; ++i) pages[i] = page_at(i);
+    std::fill(pages + used_pages, pages + kTileBlocks, pages[used_pages - 1]);
   }
 };
 
@@ -78,28 +72,28 @@ class Lookahead {
   // Fetches nothing, for strips that are in the CPU's cache.
   Lookahead() = default;
 
-  Lookahead(const KeyTile& tile, const KeyTile& next) : layout_(tile.layout) {
-    int skipped = ceil_div(kLeadTokens, layout_.tokens);
+  Lookahead(const KeyTile& tile, const KeyTile& next)
+      : strips_bytes_(tile.layout.strips_bytes()), half_bytes_(tile.layout.half_bytes()) {
+    int count = 0;
     for (const KeyTile* source : {&tile, &next}) {
-      for (int half = 0; half < 2; ++half) {
-        for (int page = 0; page < source->used_pages && count_ < 2 * tile.used_pages; ++page) {
-          if (--skipped < 0) halves_[count_++] = source->pages[page] + half * layout_.half_bytes();
-        }
+      for (const std::ptrdiff_t offset : {std::ptrdiff_t{0}, half_bytes_}) {
+        for (int page = 0; page < source->used_pages; ++page) halves_[count++] = source->pages[page] + offset;
       }
     }
-    strips_bytes_ = layout_.strips_bytes();
+    current_ = ceil_div(kLeadTokens, tile.layout.tokens);
+    end_ = std::min(count, current_ + 2 * tile.used_pages);
   }
 
   // What to prefetch while `elements` of `strip` are read.
   template <typename T>
   const T* take(const T* strip, int elements) {
-    if (current_ == count_) return strip;
+    if (current_ >= end_) return strip;
     const std::byte* half = halves_[current_];
     const T* ahead = reinterpret_cast<const T*>(half + offset_);
     offset_ += elements * std::ptrdiff_t{sizeof(T)};
     if (offset_ >= strips_bytes_) {
       if constexpr (sizeof(T) == 1) {
-        for (auto i = strips_bytes_; i < layout_.half_bytes(); i += 64) __builtin_prefetch(half + i);
+        for (auto i = strips_bytes_; i < half_bytes_; i += kLineBytes) __builtin_prefetch(half + i);
       }
       offset_ = 0;
       ++current_;
@@ -110,12 +104,12 @@ class Lookahead {
  private:
   static constexpr int kLeadTokens = 128;
 
-  PageLayout layout_;
-  const std::byte* halves_[2 * kTileBlocks] = {};
-  int count_ = 0;
+  const std::byte* halves_[4 * kTileBlocks];
   int current_ = 0;
+  int end_ = 0;
   std::ptrdiff_t offset_ = 0;
   std::ptrdiff_t strips_bytes_ = 0;
+  std::ptrdiff_t half_bytes_ = 0;
 };
 
 }  // namespace quire::cpu

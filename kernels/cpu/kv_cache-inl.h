@@ -31,6 +31,15 @@ class Slot {
  public:
   Slot(const PageLayout& layout, std::byte* page, int slot) : layout_(layout), page_(page), slot_(slot) {}
 
+  // Stores alone would wait for these lines one after another.
+  HWY_INLINE void prefetch_block() const {
+    prefetch(page_ + slot_ / kBlockTokens * layout_.block_bytes(), layout_.block_bytes());
+    const T* values = reinterpret_cast<T*>(page_ + layout_.half_bytes()) + slot_ / 2 * 2 * kStripColumns;
+    for (int i = 0; i < layout_.head_size; i += kStripColumns) {
+      prefetch(values + i * layout_.tokens, (kBlockTokens - slot_ % kBlockTokens) * kStripColumns);
+    }
+  }
+
   HWY_INLINE void store_key(float* head) const {
     if constexpr (kCoded) make_finite(ElementType::kFloat32, head, layout_.head_size);
     HWY_ALIGN T key[kMaxHeadDim];
@@ -107,6 +116,11 @@ inline void append_tokens(const Attention& attention, const AttentionTask& task,
                          position % shape.page_tokens);
       const float* key =
           attention.qkv[task.slice.first_row + token] + (shape.query_heads + task.kv_head) * dim;
+      if (token == first || position % kBlockTokens == 0) slot.prefetch_block();
+      if (token + 2 < end) {
+        prefetch(key + 2 * attention.qkv.stride, dim);
+        prefetch(key + 2 * attention.qkv.stride + shape.kv_heads * dim, dim);
+      }
       load_head(key, dim, 1, head);
       rotate(head, angles_at(attention, position), dim);
       slot.store_key(head);

@@ -60,7 +60,7 @@ class Scan {
     }
     normalize(running_);
     for (int row = 0; row < task_.rows(); ++row) {
-      prefetch_head(output_of(row_ahead(row)), head_bytes());
+      prefetch(output_of(row_ahead(row)), head_bytes());
       store_floats(call_.type, running_[row], call_.heads.size, output_of(row));
     }
   }
@@ -100,7 +100,7 @@ class Scan {
 
   void load_queries() {
     for (int row = 0; row < task_.rows(); ++row) {
-      prefetch_head(query_of(row_ahead(row)), head_bytes());
+      prefetch(query_of(row_ahead(row)), head_bytes());
       load_floats(call_.type, query_of(row), call_.heads.size, call_.scale * kLog2E, queries_[row]);
       rotate(queries_[row], call_.rope + position_of(row) * call_.rope_stride, call_.rotary_size);
     }

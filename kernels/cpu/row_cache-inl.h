@@ -19,11 +19,6 @@ inline constexpr int kSideBySide = 4;
 // How many tokens ahead a loader prefetches, since hardware does not follow the jumps between rows.
 inline constexpr int kRowsAhead = 8;
 
-template <typename T>
-HWY_INLINE void prefetch_head(const T* head, int size) {
-  for (int i = 0; i < size; i += 64 / sizeof(T)) hwy::Prefetch(head + i);
-}
-
 // The keys or the values of one tile, for the heads of a task.
 template <typename T>
 class TileRows {
@@ -67,7 +62,7 @@ class TileRows {
   // The first head of a key as floats, with zeros as padding, and for a key outside the range. Each run of 16
   // elements goes `stride` beyond the last.
   HWY_INLINE void widen_row(int key, float* to, int stride) const {
-    prefetch_head(row(key + kRowsAhead), size_);
+    prefetch(row(key + kRowsAhead), size_);
     const T* from = row(key);
     const int count = key >= range_.first && key < range_.end ? size_ : 0;
     for (int strip = 0, size = size_; strip < size; strip += kStripColumns, to += stride) {
@@ -139,7 +134,7 @@ class DirectRows {
     HWY_UNROLL(4)
     for (int i = 0; i < kSideBySide; ++i) {
       rows_[i] = tile.row(key + i, head);
-      prefetch_head(tile.row(key + i + kRowsAhead, head), tile.size());
+      prefetch(tile.row(key + i + kRowsAhead, head), tile.size());
     }
   }
 
