@@ -39,7 +39,7 @@ void load_queries(const Attention& attention, const AttentionTask& task, const R
     prefetch(head_of(attention.shape, task, row, attention.out), dim);
     load_head(head_of(attention.shape, task, row, attention.qkv), dim, scale, queries[row]);
     rotate(queries[row], angles_at(attention, position_of(attention.shape, task, row)), dim);
-    if (attention.int8_cache) encode_row(queries[row], padded_head(dim), queries.stride);
+    encode_query(attention.layout(), queries[row], queries.stride);
   }
 }
 

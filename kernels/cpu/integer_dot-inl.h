@@ -38,19 +38,34 @@ inline constexpr hn::Repartition<std::uint8_t, FloatTag> kBytes;
 using Ints = hn::Vec<decltype(kInts)>;
 using Bytes = hn::Vec<decltype(kBytes)>;
 
+// Combines a vector's quads into one, lane by lane.
+template <typename Vector, typename Combine>
+HWY_INLINE auto fold_to_quad(Vector vector, const Combine& combine) {
+  if constexpr (hn::MaxLanes(hn::DFromV<Vector>()) == kQuad) {
+    return vector;
+  } else {
+    const hn::Half<hn::DFromV<Vector>> half;
+    return fold_to_quad(combine(hn::LowerHalf(half, vector), hn::UpperHalf(half, vector)), combine);
+  }
+}
+
 HWY_INLINE void round_run(const float* inputs, WeightFormat format, Run& run) {
   const hn::Full128<float> quad_tag;
   const hn::Full128<std::int32_t> code_tag;
-  auto largest = hn::Set(quad_tag, 1e-30f);
-  auto total = hn::Zero(quad_tag);
+  const auto add = [](auto a, auto b) HWY_ATTR { return hn::Add(a, b); };
+  Floats all_largest = splat(1e-30f);
+  Floats all_total = splat(0);
   HWY_UNROLL(8)
-  for (int quad = 0; quad < kRunQuads; ++quad) {
-    const auto x = hn::LoadU(quad_tag, inputs + quad * kQuad);
-    total = hn::Add(total, hn::Abs(x));
-    largest = hn::Max(largest, hn::Abs(x));
+  for (int i = 0; i < kRunInputs; i += kLanes) {
+    const Floats x = load(inputs + i);
+    all_total = hn::Add(all_total, hn::Abs(x));
+    all_largest = hn::Max(all_largest, hn::Abs(x));
     // A pair's sum saturates unless 255 * |its codes' sum| is below 2^15.
-    if constexpr (kNarrowSums) largest = hn::Max(largest, hn::Abs(hn::Add(x, hn::Reverse2(quad_tag, x))));
+    if constexpr (kNarrowSums)
+      all_largest = hn::Max(all_largest, hn::Abs(hn::Add(x, hn::Reverse2(kFloats, x))));
   }
+  const auto total = fold_to_quad(all_total, add);
+  auto largest = fold_to_quad(all_largest, [](auto a, auto b) HWY_ATTR { return hn::Max(a, b); });
   // A narrow sum may wrap round on its way, but must end below 2^15: its codes' magnitudes, with what
   // rounding adds, come to at most 258, and a weight's to 127.
   if constexpr (kNarrowSums) {
@@ -59,15 +74,16 @@ HWY_INLINE void round_run(const float* inputs, WeightFormat format, Run& run) {
   }
   largest = hn::MaxOfLanes(quad_tag, largest);
 
-  const auto inverse = hn::Div(hn::Set(quad_tag, 127), largest);
-  auto sums = hn::Zero(code_tag);
+  const Floats inverse = splat(127 / hn::GetLane(largest));
+  Ints all_sums = hn::Zero(kInts);
   HWY_UNROLL(8)
-  for (int quad = 0; quad < kRunQuads; ++quad) {
-    const auto codes = hn::NearestInt(hn::Mul(hn::LoadU(quad_tag, inputs + quad * kQuad), inverse));
-    const hn::Full32<std::int8_t> byte_tag;
-    hn::StoreU(hn::DemoteTo(byte_tag, codes), byte_tag, run.codes + quad * kQuad);
-    sums = hn::Add(sums, codes);
+  for (int i = 0; i < kRunInputs; i += kLanes) {
+    const Ints codes = hn::NearestInt(hn::Mul(load(inputs + i), inverse));
+    const hn::Rebind<std::int8_t, FloatTag> byte_tag;
+    hn::StoreU(hn::DemoteTo(byte_tag, codes), byte_tag, run.codes + i);
+    all_sums = hn::Add(all_sums, codes);
   }
+  auto sums = fold_to_quad(all_sums, add);
   sums = hn::Add(sums, hn::Reverse2(code_tag, sums));
   const std::uint32_t offset = kSignedWeights && format == WeightFormat::kInt8 ? 0 : -code_offset(format);
   const std::uint32_t low = offset * hn::GetLane(sums);

@@ -17,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 
 // A pass takes at most kTileRows rows through the first `keys` keys of a tile, in these three steps. Rows of
-// `scores` are kScoreStride apart, and in units of log2. Queries for an int8 tile come from encode_row.
+// `scores` are kScoreStride apart, and in units of log2. Queries have been through encode_query.
 void score_keys(const KeyTile& tile, const Rows& queries, int keys, Lookahead& lookahead, float* scores);
 void softmax(float* scores, const KeyRange* visible, int keys, const Rows& partials);
 void weigh_values(const KeyTile& tile, float* weights, int keys, Lookahead& lookahead, const Rows& partials);
@@ -28,8 +28,13 @@ void merge(const Rows& later, const Rows& running);
 // Turns a row's merged partial into its output, which is zero if it saw no key.
 void normalize(const Rows& partials);
 
-// Replaces `count` floats, a multiple of 16, with int16 codes, and puts their unit last in the row's stride.
-void encode_row(float* row, int count, int stride);
+// Where the CPU has the bfloat16 dot instruction, queries and weights are rounded to meet such a cache in it.
+template <typename T>
+inline constexpr bool kUsesDot = kHasBFloat16Dot && std::is_same_v<T, bfloat16_t>;
+
+// Gives a padded row of floats, in place, the form that a tile of this layout is multiplied by: floats,
+// bfloat16, or int16 codes with their unit last in the row's stride.
+void encode_query(const PageLayout& layout, float* row, int stride);
 
 // The rows of each pass, when `rows` are shared out evenly.
 constexpr int pass_rows(int rows) { return ceil_div(rows, ceil_div(rows, kTileRows)); }
@@ -70,6 +75,12 @@ HWY_INLINE void store_rounded(Floats values, T* to) {
     const hn::Rebind<T, FloatTag> tag;
     hn::StoreU(hn::DemoteTo(tag, values), tag, to);
   }
+}
+
+// Rounds `count` floats, a multiple of 16, to bfloat16 in place.
+HWY_INLINE void narrow_row(float* row, int count) {
+  for (int i = 0; i < count; i += kLanes)
+    store_rounded(load(row + i), reinterpret_cast<bfloat16_t*>(row) + i);
 }
 
 // These touch no more than `count` elements, and load zeros for the rest. Masked moves are slow on AMD CPUs.

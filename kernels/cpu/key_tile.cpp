@@ -22,6 +22,17 @@ constexpr bool kIsCoded = std::is_same_v<T, std::int8_t>;
 template <int Count, int Strips, typename T>
 using TileFor = std::conditional_t<kIsCoded<T>, CodeTile<Count, Strips>, Tile<Count, Strips>>;
 
+// Adds the products of encoded rows, from step `first` of their depth on.
+template <typename Sums, typename T, int Strips>
+HWY_INLINE void accumulate(Sums& sums, const float* rows, int stride, int first,
+                           const Stream<T> (&streams)[Strips], int depth) {
+  if constexpr (kUsesDot<T>) {
+    sums.accumulate(reinterpret_cast<const bfloat16_t*>(rows) + first, 2 * stride, streams, depth);
+  } else {
+    sums.accumulate(rows + (kIsCoded<T> ? first / 2 : first), stride, streams, depth);
+  }
+}
+
 // scores = queries * K.
 template <int Count, typename T>
 void multiply_keys(const KeyTile& tile, Rows queries, int keys, Lookahead& lookahead, float* scores) {
@@ -45,7 +56,7 @@ void multiply_keys(const KeyTile& tile, Rows queries, int keys, Lookahead& looka
     }
     TileFor<Count, kStrips, T> sums;
     sums.clear();
-    sums.accumulate(queries.data, queries.stride, streams, round_up(layout.head_size, 2));
+    accumulate(sums, queries.data, queries.stride, 0, streams, round_up(layout.head_size, 2));
     if constexpr (kIsCoded<T>) {
       sums.store_to(scores + first, kScoreStride, queries, scales);
     } else {
@@ -76,8 +87,7 @@ void multiply_values(const KeyTile& tile, float* weights, int keys, Lookahead& l
         const T* values = reinterpret_cast<const T*>(tile.pages[page] + offset) + i * strip_elements;
         streams[i] = {values, lookahead.take(values, strip_elements)};
       }
-      sums.accumulate(weights + (kIsCoded<T> ? key / 2 : key), kScoreStride, streams,
-                      std::min(layout.tokens, depth - key));
+      accumulate(sums, weights, kScoreStride, key, streams, std::min(layout.tokens, depth - key));
     }
     if constexpr (kIsCoded<T>) {
       sums.store_to(partials.data + strip * kStripColumns, partials.stride, {weights, Count, kScoreStride});
@@ -181,8 +191,13 @@ void softmax(float* scores, const KeyRange* visible, int keys, const Rows& parti
 }
 
 void weigh_values(const KeyTile& tile, float* weights, int keys, Lookahead& lookahead, const Rows& partials) {
-  if (tile.layout.int8) encode_weights(tile, keys, {weights, partials.count, kScoreStride});
+  const Rows rows{weights, partials.count, kScoreStride};
   with_element(tile.layout.type, tile.layout.int8, [&]<typename T>(T) HWY_ATTR {
+    if constexpr (kIsCoded<T>) {
+      encode_weights(tile, keys, rows);
+    } else if constexpr (kUsesDot<T>) {
+      for (int row = 0; row < rows.count; ++row) narrow_row(rows[row], round_up(keys, kBlockTokens));
+    }
     multiply_values<kTileRows, T>(tile, weights, keys, lookahead, partials);
   });
 }
@@ -215,8 +230,15 @@ void normalize(const Rows& partials) {
   }
 }
 
-void encode_row(float* row, int count, int stride) {
-  encode(row, count, largest_magnitude(row, count), stride);
+void encode_query(const PageLayout& layout, float* row, int stride) {
+  const int count = padded_head(layout.head_size);
+  with_element(layout.type, layout.int8, [&]<typename T>(T) HWY_ATTR {
+    if constexpr (kIsCoded<T>) {
+      encode(row, count, largest_magnitude(row, count), stride);
+    } else if constexpr (kUsesDot<T>) {
+      narrow_row(row, count);
+    }
+  });
 }
 
 }  // namespace quire::cpu::HWY_NAMESPACE

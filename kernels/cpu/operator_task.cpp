@@ -53,11 +53,11 @@ class Scan {
       for (int row = 0; row < task_.rows(); ++row) std::memset(output_of(row), 0, head_bytes());
       return;
     }
-    load_queries();
     first_tile_ = visible(0, 0).first / kKeyTile;
-    for (int tile = first_tile_; visible(task_.rows() - 1, tile).end > 0; ++tile) {
-      with_element(call_.type, call_.int8_cache, [&]<typename T>(T) HWY_ATTR { scan_tile<T>(tile); });
-    }
+    with_element(call_.type, call_.int8_cache, [&]<typename T>(T) HWY_ATTR {
+      load_queries(packed_layout<T>(call_.heads.size));
+      for (int tile = first_tile_; visible(task_.rows() - 1, tile).end > 0; ++tile) scan_tile<T>(tile);
+    });
     normalize(running_);
     for (int row = 0; row < task_.rows(); ++row) {
       prefetch(output_of(row_ahead(row)), head_bytes());
@@ -98,11 +98,12 @@ class Scan {
     return range.first < range.end ? range : KeyRange{};
   }
 
-  void load_queries() {
+  void load_queries(const PageLayout& packed) {
     for (int row = 0; row < task_.rows(); ++row) {
       prefetch(query_of(row_ahead(row)), head_bytes());
       load_floats(call_.type, query_of(row), call_.heads.size, call_.scale * kLog2E, queries_[row]);
       rotate(queries_[row], call_.rope + position_of(row) * call_.rope_stride, call_.rotary_size);
+      if (!reads_directly(call_.heads, tokens_)) encode_query(packed, queries_[row], queries_.stride);
     }
   }
 

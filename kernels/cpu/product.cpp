@@ -188,7 +188,7 @@ void run_product_task(const Product& product, int task) {
   }
 }
 
-bool dot_is_native() { return HWY_NATIVE_DOT_BF16; }
+bool dot_is_native() { return kHasBFloat16Dot; }
 
 void round_product_row(const Product& product, int row) {
   const float* inputs = product.in[row];

@@ -105,25 +105,60 @@ HWY_INLINE void transpose_block(const Rows rows, int depth, float* strip) {
   }
 }
 
-// Makes a tile of float strips in `memory`. `block` is scratch for 16 rows.
+// What a cache of T is repacked as. Short pages keep the strips that one value is spread over from falling
+// into the same cache sets.
+template <typename T>
+constexpr PageLayout packed_layout(int head_size) {
+  return {.type = kUsesDot<T> ? ElementType::kBFloat16 : ElementType::kFloat32,
+          .head_size = head_size,
+          .tokens = 2 * kBlockTokens};
+}
+
+// The strips of the 16 keys from `first` on.
+template <typename T>
+HWY_INLINE void pack_keys(const TileRows<T>& keys, int first, const Rows& block, float* strip) {
+  for (int i = 0; i < kBlockTokens; ++i) {
+    keys.widen_row(first + i, block[i], kStripColumns);
+    if constexpr (kUsesDot<T>) narrow_row(block[i], padded_head(keys.size()));
+  }
+  transpose_block(block, kUsesDot<T> ? ceil_div(keys.size(), 2) : keys.size(), strip);
+}
+
+// Two steps of depth in each strip of values. The strips are `stride` floats apart.
+template <typename T>
+HWY_INLINE void pack_value_pair(const TileRows<T>& values, int key, const Rows& block, float* to,
+                                int stride) {
+  if constexpr (kUsesDot<T>) {
+    values.widen_row(key, block[0], kStripColumns);
+    values.widen_row(key + 1, block[1], kStripColumns);
+    for (int i = 0; i < padded_head(values.size()); i += kLanes) {
+      const auto even = hn::ShiftRight<16>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), load(block[0] + i)));
+      store(hn::Or(hn::BitCast(kFloats, even), load(block[1] + i)),
+            to + i / kStripColumns * stride + i % kStripColumns);
+    }
+  } else {
+    values.widen_row(key, to, stride);
+    values.widen_row(key + 1, to + kStripColumns, stride);
+  }
+}
+
+// Makes a tile of strips in `memory`. `block` is scratch for 16 rows.
 template <typename T>
 KeyTile pack_tile(const TileRows<T>& keys, const TileRows<T>& values, const Rows& block, float* memory) {
-  // Short pages keep the strips that one value is spread over from falling into the same cache sets.
-  const PageLayout layout{.head_size = keys.size(), .tokens = 2 * kBlockTokens};
-  const int half = layout.tokens * padded_head(keys.size());
+  const PageLayout layout = packed_layout<T>(keys.size());
+  const auto floats = [&](int elements) { return elements * layout.element_bytes() / int{sizeof(float)}; };
+  const int half = floats(layout.tokens * padded_head(keys.size()));
+  const auto page_of = [&](int key) { return memory + key / layout.tokens * 2 * half; };
   const int end = round_up(keys.range().end, kBlockTokens);
-  for (int first = 0; first < end; first += kBlockTokens) {
-    for (int i = 0; i < kBlockTokens; ++i) keys.widen_row(first + i, block[i], kStripColumns);
-    transpose_block(
-        block, keys.size(),
-        memory + first / layout.tokens * 2 * half + first % layout.tokens * padded_head(keys.size()));
+  for (int key = 0; key < end; key += kBlockTokens) {
+    pack_keys(keys, key, block, page_of(key) + floats(key % layout.tokens * padded_head(keys.size())));
   }
-  for (int key = 0; key < end; ++key) {
-    values.widen_row(key, memory + (key / layout.tokens * 2 + 1) * half + key % layout.tokens * kStripColumns,
-                     layout.tokens * kStripColumns);
+  for (int key = 0; key < end; key += 2) {
+    pack_value_pair(values, key, block, page_of(key) + half + floats(key % layout.tokens * kStripColumns),
+                    floats(layout.tokens * kStripColumns));
   }
   return {layout, end,
-          [&](int page) { return reinterpret_cast<const std::byte*>(memory + page * 2 * half); }};
+          [&](int page) { return reinterpret_cast<const std::byte*>(page_of(page * layout.tokens)); }};
 }
 
 // One head of four tokens, and the products of `Count` query rows with it.

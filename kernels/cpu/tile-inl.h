@@ -26,6 +26,8 @@ using hwy::float16_t;
 
 inline constexpr int kStripVectors = kStripColumns / kLanes;
 
+inline constexpr bool kHasBFloat16Dot = HWY_NATIVE_DOT_BF16;
+
 // Three quarters of the vector registers hold sums; the operands need the rest.
 inline constexpr int kSumRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 12 : 24;
 inline constexpr int kTileRows = std::min(6, kSumRegisters / kStripVectors);

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernels/cpu/operator.h"
+#include "kernels/cpu/product.h"
 #include "kernels/reference/operator.h"
 #include "kernels/reference/reference.h"
 #include "tests/kernels/cpu/fixture.h"
@@ -12,6 +13,9 @@ namespace quire::cpu {
 namespace {
 
 using reference::Floats;
+
+// The dot instruction takes queries and weights rounded to bfloat16, which the twins' are not.
+float dot_error(ElementType type) { return type == ElementType::kBFloat16 && has_bfloat16_dot() ? 1e-2f : 0; }
 
 struct Schedule {
   int page_tokens = 16;
@@ -99,7 +103,7 @@ TEST_P(PagedAttention, MatchesItsTwinForAnyHeads) {
       SCOPED_TRACE(testing::Message() << name_of(type) << ", head size " << heads.head_dim);
       const std::vector<Floats> outputs = run(type, {.most_chunk_tokens = 60});
       for (std::size_t i = 0; i < qkv.size(); ++i) {
-        expect_near(outputs[i], reference::attend(shape, qkv[i], rope, type), 1e-5f);
+        expect_near(outputs[i], reference::attend(shape, qkv[i], rope, type), 1e-5f + dot_error(type));
       }
     }
   }
@@ -185,7 +189,8 @@ class LibraryAttention : public OnEachInstructionSet {
                            : type == ElementType::kFloat16 ? 0x1p-11f
                                                            : 0x1p-8f;
     for (std::size_t i = 0; i < count; ++i) {
-      ASSERT_NEAR(got[i], wanted[i], tolerance + rounding * std::abs(wanted[i])) << "at " << i;
+      ASSERT_NEAR(got[i], wanted[i], tolerance + dot_error(type) + rounding * std::abs(wanted[i]))
+          << "at " << i;
     }
   }
 
