@@ -5,6 +5,7 @@ The build runs this under pip, where there may be nothing but a compiler. PyPI h
 
 import asyncio
 import importlib
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -27,3 +28,4 @@ async def install(prefix: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1])))
+    os._exit(0)  # rattler's threads may still call into Python, and would crash its shutdown.
