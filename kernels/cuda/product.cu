@@ -91,8 +91,14 @@ struct BrickFragments {
       load_words(codes[i], brick + i * kRunBytes + B::lane() * kLaneBytes);
       load_words(scales[i], brick + i * kRunBytes + scales_offset(B::kFormat) + B::lane() % 4 * 4);
     }
-    load_in<B>(in[0], stage, 2 * step);
-    load_in<B>(in[1], stage, 2 * step + 1);
+    if constexpr (B::kTile.rows < kMmaRows) {  // Rows 8 to 15 of each operand are zero.
+      std::uint32_t quarters[4];
+      load_matrices(quarters, stage + (B::place(B::lane() % 8, B::lane() / 8) ^ step * 4 * kChunkBytes));
+      for (int i = 0; i < 8; ++i) in[i / 4][0][i % 4] = i % 2 == 0 ? quarters[i / 2] : 0;
+    } else {
+      load_in<B>(in[0], stage, 2 * step);
+      load_in<B>(in[1], stage, 2 * step + 1);
+    }
   }
 
   __device__ void add_to(float (&sums)[B::kDown][B::kAcross][4]) const {
@@ -128,7 +134,7 @@ struct Sums {
     const int first_row = corner.row + B::warp_row() + B::lane() / 4;
     const int first_output = corner.output + B::warp_output() + B::lane() % 4 * kRun;
 #pragma unroll
-    for (int line = 0; line < 2 * B::kDown; ++line) {
+    for (int line = 0; line < B::kWarpRows / 8; ++line) {
       const int row = first_row + line * 8;
       if (row >= operands.rows) return;
       Out* out =

@@ -2,6 +2,8 @@
 // `in`, then those of a plain weight or the bricks of a quantized one. What lies outside them is zero.
 #pragma once
 
+#include <bit>
+
 #include "kernels/cuda/product.h"
 #include "kernels/cuda/product_tiles.h"
 #include "kernels/cuda/ptx.cuh"
@@ -23,9 +25,10 @@ struct Block {
   static constexpr int kWeightOffset = kTile.rows * kRowBytes;
   static constexpr int kStageBytes = kTile.stage_bytes();
   static constexpr int kSteps = kTile.inputs / (kPlain ? kMmaInputs : kGroupSize);
+  static constexpr int kWarpRows = kTile.rows / kTile.warps_down;
 
   // A warp's share, in results of mma.sync. One ldmatrix loads plain weights for a bundle of them.
-  static constexpr int kDown = kTile.rows / kTile.warps_down / kMmaRows;
+  static constexpr int kDown = ceil_div(kWarpRows, kMmaRows);
   static constexpr int kAcross = kTile.outputs / kTile.warps_across / kMmaOutputs;
   static constexpr int kBundle = kPlain && kAcross % 2 == 0 ? 2 : 1;
 
@@ -35,7 +38,7 @@ struct Block {
 
   static __device__ int warp() { return threadIdx.x / kWarpThreads; }
   static __device__ int lane() { return threadIdx.x % kWarpThreads; }
-  static __device__ int warp_row() { return warp() / kTile.warps_across * kDown * kMmaRows; }
+  static __device__ int warp_row() { return warp() / kTile.warps_across * kWarpRows; }
   static __device__ int warp_output() { return warp() % kTile.warps_across * kAcross * kMmaOutputs; }
 
   // Where a chunk lies in a stage. The swizzle spreads a column of 8 rows over all banks.

@@ -44,9 +44,11 @@ inline constexpr std::array<ProductTile, 11> kPlainTiles{{
     {.rows = 128, .outputs = 256, .inputs = 64, .stages = 3, .warps_down = 2, .warps_across = 4},
 }};
 
-// For each quantized format. A stage has 32 bricks, so the narrowest keeps 22 KiB of int4 in flight. A
-// group's operands and sums take the registers that a wider share for a warp would need. All fit in 99 KiB.
-inline constexpr std::array<ProductTile, 5> kQuantizedTiles{{
+// For each quantized format. A stage has 32 bricks, so the narrowest keep 22 KiB of int4 in flight. With 16
+// rows, shared memory takes longer to supply `in` than an H100's memory to supply int4, so there is one of 8.
+// A group's operands and sums take the registers that a wider tile would need. All fit in 99 KiB.
+inline constexpr std::array<ProductTile, 6> kQuantizedTiles{{
+    {.rows = 8, .outputs = 32, .inputs = 256, .stages = 6, .warps_down = 1, .warps_across = 4},
     {.rows = 16, .outputs = 32, .inputs = 256, .stages = 6, .warps_down = 1, .warps_across = 4},
     {.rows = 16, .outputs = 64, .inputs = 128, .stages = 6, .warps_down = 1, .warps_across = 4},
     {.rows = 32, .outputs = 64, .inputs = 128, .stages = 6, .warps_down = 1, .warps_across = 4},
