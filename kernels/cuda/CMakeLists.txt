@@ -8,3 +8,6 @@ quire_library(kernels_cuda
   SOURCES attention.cu attention_plan.cpp layers.cu product.cu product_tiles.cpp quantized.cu sampling.cu
   PUBLIC CUDA::cudart
   PRIVATE quire_kernels_wgmma)
+
+# The attention library links this alone.
+quire_library(kernels_cuda_operator SOURCES operator.cu PUBLIC CUDA::cudart)

@@ -1,45 +1,30 @@
 // Attention's first launch: RoPE, and the append to the cache.
 #pragma once
 
-#include "kernels/cuda/attention.h"
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/cache_layout.cuh"
 
 namespace quire::cuda {
 
-enum class CachePart { kKeys, kValues };
-
-// One head of the token at `position`, which `page` holds.
-template <typename T>
-__device__ T* cache_row(const AttentionOperands& operands, int page, int kv_head, CachePart part,
-                        int position) {
-  const AttentionShape& shape = operands.shape;
-  const int slot = position & (shape.page_tokens - 1);
-  const int row = (kv_head * 2 + static_cast<int>(part)) * shape.page_tokens + slot;
-  return static_cast<T*>(operands.cache) + page * page_elements(shape) + row * padded(shape.head_dim);
-}
-
-template <typename T>
-__device__ T* qkv_head(const AttentionOperands& operands, std::int64_t row, int head) {
-  const AttentionShape& shape = operands.shape;
-  return static_cast<T*>(operands.qkv) + row * padded(shape.qkv_columns()) + head * shape.head_dim;
-}
-
 inline constexpr int kAppendThreads = 128;
+inline constexpr int kAppendWarps = kAppendThreads / kWarpThreads;
 
-// A thread takes kCount elements from each half of one head. The grid is (row, the row's threads).
+__device__ inline void rotate(float& x, float& y, float cos, float sin) {
+  const float turned = fmaf(x, cos, -y * sin);
+  y = fmaf(y, cos, x * sin);
+  x = turned;
+}
+
+// A thread takes kCount elements from each half of one of the row's first `heads` heads.
 template <typename T, int kCount>
-__global__ void __launch_bounds__(kAppendThreads)
-    rotate_and_append(const AttentionOperands operands, const RowPlace* places) {
+__device__ void append_elements(const AttentionOperands& operands, const RowPlace& place, int heads) {
   const AttentionShape& shape = operands.shape;
   const int half = shape.head_dim / 2;
   const int index = (blockIdx.y * kAppendThreads + threadIdx.x) * kCount;
   const int head = index / half;
   const int column = index % half;
   const int first_value_head = shape.query_heads + shape.kv_heads;
-  if (head >= first_value_head + shape.kv_heads) return;
+  if (head >= heads) return;
 
-  const RowPlace place = places[blockIdx.x];
-  if (place.page == RowPlace::kPadding) return;
   T* elements = qkv_head<T>(operands, blockIdx.x, head);
   auto low = Pack<T, kCount>::load(elements + column);
   auto high = Pack<T, kCount>::load(elements + half + column);
@@ -48,10 +33,11 @@ __global__ void __launch_bounds__(kAppendThreads)
     const auto cos = Pack<float, kCount>::load(angles + column);
     const auto sin = Pack<float, kCount>::load(angles + half + column);
     for (int i = 0; i < kCount; ++i) {
-      const float x = low[i];
-      const float y = high[i];
-      low.set(i, fmaf(x, cos[i], -y * sin[i]));
-      high.set(i, fmaf(y, cos[i], x * sin[i]));
+      float x = low[i];
+      float y = high[i];
+      rotate(x, y, cos[i], sin[i]);
+      low.set(i, x);
+      high.set(i, y);
     }
   } else {
     for (int i = 0; i < kCount; ++i) {
@@ -67,14 +53,82 @@ __global__ void __launch_bounds__(kAppendThreads)
   high.store(elements + half + column);
 }
 
+// A warp takes one head of K or V, whose scale needs all of it. `head` counts from K's first.
 template <typename T>
+__device__ void append_codes(const AttentionOperands& operands, const RowPlace& place, int head) {
+  constexpr int kPairs = kMaxHeadDim / 2 / kWarpThreads;
+  const AttentionShape& shape = operands.shape;
+  const int half = shape.head_dim / 2;
+  const int lane = threadIdx.x % kWarpThreads;
+  const bool is_key = head < shape.kv_heads;
+  const ElementType range = is_key ? ElementType::kFloat32 : operands.type;
+  const T* elements = qkv_head<T>(operands, blockIdx.x, shape.query_heads + head);
+  const float* angles = operands.rope + std::int64_t{place.position} * shape.head_dim;
+
+  float low[kPairs];
+  float high[kPairs];
+  float largest = 0;
+#pragma unroll
+  for (int i = 0; i < kPairs; ++i) {
+    const int column = min(i * kWarpThreads + lane, half - 1);
+    low[i] = static_cast<float>(elements[column]);
+    high[i] = static_cast<float>(elements[half + column]);
+    if (is_key) rotate(low[i], high[i], angles[column], angles[half + column]);
+    low[i] = made_finite(range, low[i]);
+    high[i] = made_finite(range, high[i]);
+    largest = fmaxf(largest, fmaxf(fabsf(low[i]), fabsf(high[i])));
+  }
+  const float scale = int8_scale(largest_in_warp(largest));
+
+  const CodedRow row(operands, place.page, head % shape.kv_heads,
+                     is_key ? CachePart::kKeys : CachePart::kValues, place.position);
+  if (lane == 0) *row.scale = scale;
+#pragma unroll
+  for (int i = 0; i < kPairs; ++i) {
+    const int column = i * kWarpThreads + lane;
+    if (column >= half) break;
+    row.codes[column] = int8_code(low[i], scale);
+    row.codes[half + column] = int8_code(high[i], scale);
+  }
+}
+
+// The grid is (row, the row's threads).
+template <typename T, int kCount>
+__global__ void __launch_bounds__(kAppendThreads)
+    rotate_and_append(const AttentionOperands operands, const RowPlace* places) {
+  const RowPlace place = places[blockIdx.x];
+  if (place.page == RowPlace::kPadding) return;
+  append_elements<T, kCount>(operands, place, operands.shape.query_heads + 2 * operands.shape.kv_heads);
+}
+
+// For an int8 cache. A row's first `query_blocks` blocks rotate Q.
+template <typename T, int kCount>
+__global__ void __launch_bounds__(kAppendThreads)
+    rotate_and_quantize(const AttentionOperands operands, const RowPlace* places, int query_blocks) {
+  const RowPlace place = places[blockIdx.x];
+  if (place.page == RowPlace::kPadding) return;
+  const int head = (static_cast<int>(blockIdx.y) - query_blocks) * kAppendWarps +
+                   static_cast<int>(threadIdx.x) / kWarpThreads;
+  if (head < 0) {
+    append_elements<T, kCount>(operands, place, operands.shape.query_heads);
+  } else if (head < 2 * operands.shape.kv_heads) {
+    append_codes<T>(operands, place, head);
+  }
+}
+
+template <typename T, int kCount>
 cudaError_t launch_append(const AttentionOperands& operands, std::span<const RowPlace> places,
                           cudaStream_t stream) {
-  const bool whole_loads = operands.shape.head_dim / 2 % kRowUnit == 0;
-  const auto kernel = whole_loads ? rotate_and_append<T, kRowUnit> : rotate_and_append<T, 1>;
-  const int threads = operands.shape.qkv_columns() / 2 / (whole_loads ? kRowUnit : 1);
-  return launch(kernel, {dim3(places.size(), ceil_div(threads, kAppendThreads)), kAppendThreads, stream},
-                operands, places.data());
+  const AttentionShape& shape = operands.shape;
+  const auto blocks_for = [](int columns) { return ceil_div(columns / 2 / kCount, kAppendThreads); };
+  if (!operands.int8_cache) {
+    const dim3 grid(places.size(), blocks_for(shape.qkv_columns()));
+    return launch(rotate_and_append<T, kCount>, {grid, kAppendThreads, stream}, operands, places.data());
+  }
+  const int query_blocks = blocks_for(shape.out_columns());
+  const dim3 grid(places.size(), query_blocks + ceil_div(2 * shape.kv_heads, kAppendWarps));
+  return launch(rotate_and_quantize<T, kCount>, {grid, kAppendThreads, stream}, operands, places.data(),
+                query_blocks);
 }
 
 }  // namespace quire::cuda

@@ -2,6 +2,7 @@
 //
 // Layout    cache [page][kv_head][K | V][slot][padded(head_dim)], K rotated. The rows of qkv and out are
 //           padded too (see sizes.h). Padding is neither read nor written.
+//           In an int8 cache, [slot][padded_codes(head_dim)] codes are followed by [slot] scales.
 // Races     One launch rotates Q in place and appends, with one writer for each slot. The launches after
 //           it only read the cache.
 // Promises  No allocation, and no wait for the device.
@@ -24,6 +25,17 @@ constexpr std::int64_t page_elements(const AttentionShape& shape) {
   return std::int64_t{shape.kv_heads} * 2 * shape.page_tokens * padded(shape.head_dim);
 }
 
+constexpr int padded_codes(int head_dim) { return round_up(head_dim, 16); }
+
+// Of the keys or the values of one head in a page of an int8 cache.
+constexpr int coded_part_bytes(const AttentionShape& shape) {
+  return shape.page_tokens * (padded_codes(shape.head_dim) + int{sizeof(float)});
+}
+
+constexpr std::int64_t page_bytes(const AttentionShape& shape, bool int8_cache) {
+  return int8_cache ? std::int64_t{shape.kv_heads} * 2 * coded_part_bytes(shape) : page_elements(shape) * 2;
+}
+
 // The tensor instruction, which the bits depend on. kWgmma runs on sm90 alone.
 enum class AttentionRecipe { kMma, kWgmma };
 
@@ -37,6 +49,7 @@ struct AttentionOperands {
   const float* rope = nullptr;
   float* partials = nullptr;  // Scratch memory for AttentionResources::partials of them.
   AttentionRecipe recipe = AttentionRecipe::kMma;
+  bool int8_cache = false;  // Not with kWgmma. The cache then need only be aligned to 16 bytes.
 };
 
 // An AttentionPlan and the step's page ids, copied to the device. The launches depend only on the spans'

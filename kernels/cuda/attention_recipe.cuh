@@ -4,6 +4,8 @@
 //      sums, and the probabilities are rounded to the cache's type. The mma recipe multiplies by mma.sync
 //      m16n8k16, and the wgmma recipe by wgmma (attention_wgmma.cu). The two need not round alike.
 //   3. The splits are merged in order, starting from empty sums.
+// With an int8 cache the products take the codes, which both 16-bit types hold exactly. A key's scale
+// multiplies its scores, and a value's multiplies its probabilities before they are rounded.
 // A masked key has probability 0, so a tile or split that is wholly masked multiplies the sums by 1 and
 // adds 0. It is therefore free to visit or skip one, and a row cannot tell which rows it is tiled with.
 #pragma once
@@ -44,6 +46,9 @@ struct KeyTile {
 struct Normalizer {
   float largest = -FLT_MAX;  // Finite, so that a row which has seen no key needs no special case.
   float total = 0;
+
+  // A row whose keys are all masked gives zeros.
+  __device__ float inverse_total() const { return total == 0 ? 0 : 1 / total; }
 };
 
 // Merges a split into a row's sums: first the normalizers, then each value by operator().
@@ -65,10 +70,31 @@ class Merger {
   float split_weight_;
 };
 
-// Two neighbouring outputs. Adding 0 gives every zero one sign, which is all that a masked key can change.
+// An output. Adding 0 gives every zero one sign, which is all that a masked key can change.
+__device__ inline float finish(float sum, float inverse_total) { return fmaf(sum, inverse_total, 0); }
+
+// Two neighbouring ones. Rounded probabilities could take a mean of the largest float16 values to infinity.
 template <typename T>
 __device__ std::uint32_t finish_pair(float first, float second, float inverse_total) {
-  return round_pair<T>(fmaf(first, inverse_total, 0), fmaf(second, inverse_total, 0));
+  const float low = finish(first, inverse_total);
+  const float high = finish(second, inverse_total);
+  if constexpr (std::is_same_v<T, __half>) {
+    std::uint32_t pair;
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+  } else {
+    return round_pair<T>(low, high);
+  }
+}
+
+// One alone, with the same bits.
+template <typename T>
+__device__ T finish_one(float sum, float inverse_total) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return __ushort_as_half(finish_pair<T>(sum, 0, inverse_total) & 0xFFFF);
+  } else {
+    return static_cast<T>(finish(sum, inverse_total));
+  }
 }
 
 // A warp's sums for 16 rows and kColumns columns of the values, laid out as multiply_add's c. A lane has
@@ -107,6 +133,30 @@ __device__ void mask_scores(float (&scores)[kBlocks][4], const int (&last_keys)[
     for (int i = 0; i < 4; ++i) {
       if (block * 8 + i % 2 > last_keys[i / 2] - first_key) scores[block][i] = -INFINITY;
     }
+  }
+}
+
+// And from its `first_keys` on.
+template <int kBlocks>
+__device__ void mask_scores_before(float (&scores)[kBlocks][4], const int (&first_keys)[2]) {
+  const int first_key = threadIdx.x % 4 * 2;
+#pragma unroll
+  for (int block = 0; block < kBlocks; ++block) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (block * 8 + i % 2 < first_keys[i / 2] - first_key) scores[block][i] = -INFINITY;
+    }
+  }
+}
+
+// Multiplies each key's scores or probabilities by its factor.
+template <int kBlocks>
+__device__ void scale_keys(float (&scores)[kBlocks][4], const float* factors) {
+#pragma unroll
+  for (int block = 0; block < kBlocks; ++block) {
+    const auto pair = Pack<float, 2>::load(factors + block * 8 + threadIdx.x % 4 * 2);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) scores[block][i] *= pair[i % 2];
   }
 }
 
@@ -190,14 +240,19 @@ __device__ void add_values(const float (&probabilities)[Tile::kKeys / 8][4], std
   }
 }
 
+// Over the four lanes that share a row.
+__device__ inline float sum_of_row(float value) {
+  value += __shfl_xor_sync(kWholeWarp, value, 1);
+  return value + __shfl_xor_sync(kWholeWarp, value, 2);
+}
+
 // Merges `split` into `rows`, and empties it.
 template <int kColumns>
 __device__ void end_split(WarpSums<kColumns>& split, WarpSums<kColumns>& rows) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     Normalizer& normalizer = split.normalizers[half];
-    normalizer.total += __shfl_xor_sync(kWholeWarp, normalizer.total, 1);
-    normalizer.total += __shfl_xor_sync(kWholeWarp, normalizer.total, 2);
+    normalizer.total = sum_of_row(normalizer.total);
     const Merger merge(rows.normalizers[half], normalizer);
 #pragma unroll
     for (int block = 0; block < kColumns / 8; ++block) {

@@ -1,7 +1,8 @@
 // An item's packed rows, for both recipes: their queries into registers, and their sums back to memory.
+// The operands are the engine's or the library's. Each have a shape, partials, query_head() and out_head().
 #pragma once
 
-#include "kernels/cuda/append.cuh"
+#include "kernels/cuda/attention_plan.h"
 #include "kernels/cuda/attention_recipe.cuh"
 
 namespace quire::cuda {
@@ -23,20 +24,15 @@ struct Query {
   int position;
 };
 
-template <typename T>
-__device__ T* out_head(const AttentionOperands& operands, std::int64_t row, int head) {
-  const AttentionShape& shape = operands.shape;
-  return static_cast<T*>(operands.out) + row * padded(shape.out_columns()) + head * shape.head_dim;
-}
-
-__device__ inline float* partial_head(const AttentionOperands& operands, std::int64_t partial, int head) {
+template <typename Operands>
+__device__ float* partial_head(const Operands& operands, std::int64_t partial, int head) {
   return operands.partials + partial * partial_floats(operands.shape) + head * (operands.shape.head_dim + 2);
 }
 
-template <typename T, int kSteps>
-__device__ void load_query(const AttentionOperands& operands, const AttentionItem& item, const Query& query,
-                           int half, std::uint32_t (&queries)[kSteps][4]) {
-  const T* elements = qkv_head<T>(operands, item.slice.first_row + query.token, query.head);
+template <typename T, typename Operands, int kSteps>
+__device__ void load_query(const Operands& operands, const AttentionItem& item, const Query& query, int half,
+                           std::uint32_t (&queries)[kSteps][4]) {
+  const T* elements = query_head<T>(operands, item.slice.first_row + query.token, query.head);
 #pragma unroll
   for (int block = 0; block < 2 * kSteps; ++block) {
     const int column = block * 8 + threadIdx.x % 4 * 2;
@@ -45,15 +41,15 @@ __device__ void load_query(const AttentionOperands& operands, const AttentionIte
   }
 }
 
-template <typename T, int kColumns>
-__device__ void store_sums(const AttentionOperands& operands, const AttentionItem& item, const Query& query,
-                           int half, int first_column, const WarpSums<kColumns>& sums) {
+template <typename T, typename Operands, int kColumns>
+__device__ void store_sums(const Operands& operands, const AttentionItem& item, const Query& query, int half,
+                           int first_column, const WarpSums<kColumns>& sums) {
   const int head_dim = operands.shape.head_dim;
   const int lane_column = first_column + threadIdx.x % 4 * 2;
   const Normalizer& normalizer = sums.normalizers[half];
   if (item.first_partial == AttentionItem::kNoPartial) {
     T* out = out_head<T>(operands, item.slice.first_row + query.token, query.head);
-    const float inverse_total = 1 / normalizer.total;
+    const float inverse_total = normalizer.inverse_total();
 #pragma unroll
     for (int block = 0; block < kColumns / 8; ++block) {
       if (lane_column + block * 8 >= head_dim) continue;
@@ -70,6 +66,23 @@ __device__ void store_sums(const AttentionOperands& operands, const AttentionIte
     const Pack<float, 2> pair{sums.values[block][2 * half], sums.values[block][2 * half + 1]};
     pair.store(partial + lane_column + block * 8);
   }
+}
+
+// Merges a row's partials into `sums`, for the columns from `column` on, and gives their normalizer. A
+// partial has been merged into empty sums once already, which changed no bit of it.
+template <typename Operands, int kCount>
+__device__ Normalizer merge_splits(const Operands& operands, const AttentionMerge& row, int head, int column,
+                                   float (&sums)[kCount]) {
+  const int head_dim = operands.shape.head_dim;
+  Normalizer normalizer;
+#pragma unroll 8
+  for (int split = 0; split < row.splits; ++split) {
+    const float* partial = partial_head(operands, row.first_partial + split * row.stride, head);
+    const auto values = Pack<float, kCount>::load(partial + column);
+    const Merger merge(normalizer, {partial[head_dim], partial[head_dim + 1]});
+    for (int i = 0; i < kCount; ++i) sums[i] = merge(sums[i], values[i]);
+  }
+  return normalizer;
 }
 
 }  // namespace quire::cuda

@@ -5,6 +5,7 @@
 // instructions: a narrow one leaves most of the 64 rows empty, which is free while memory is the limit.
 #include "kernels/cuda/attention_rows.cuh"
 #include "kernels/cuda/attention_wgmma.h"
+#include "kernels/cuda/cache_layout.cuh"
 #include "kernels/cuda/tile_ring.cuh"
 
 namespace quire::cuda {

@@ -23,6 +23,7 @@ struct LaunchShape {
   int threads = 0;
   cudaStream_t stream = nullptr;
   int shared_bytes = 0;
+  int most_shared_bytes = shared_bytes;  // In any launch of the kernel.
 };
 
 // An empty grid does nothing.
@@ -31,7 +32,7 @@ cudaError_t launch(void (*kernel)(Parameters...), const LaunchShape& shape, Argu
   if (shape.grid.x == 0) return cudaSuccess;
   if (shape.shared_bytes > 0) {
     const cudaError_t status =
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes);
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.most_shared_bytes);
     if (status != cudaSuccess) return status;
   }
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
@@ -55,12 +56,24 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
 // SwiGLU: silu(gate) * up.
 __device__ inline float apply_gate(float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; }
 
+__device__ inline float largest_in_warp(float value) {
+  for (int step = kWarpThreads / 2; step > 0; step /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, step));
+  }
+  return value;
+}
+
+__device__ inline float sum_warp(float value) {
+  for (int step = kWarpThreads / 2; step > 0; step /= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
+  return value;
+}
+
 // Gives every thread of a block the sum of all their values, always added in the same order.
 template <int kThreads>
 __device__ float sum_block(float value) {
   constexpr int kWarps = kThreads / kWarpThreads;
   __shared__ float of_warp[kWarps];
-  for (int step = kWarpThreads / 2; step > 0; step /= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
+  value = sum_warp(value);
   if (threadIdx.x % kWarpThreads == 0) of_warp[threadIdx.x / kWarpThreads] = value;
   __syncthreads();
   value = of_warp[threadIdx.x % kWarps];

@@ -113,6 +113,29 @@ TEST_P(Determinism, WithQuantizedWeights) {
   }
 }
 
+// The longer reply crosses position 256, an edge of splits.
+TEST_P(Determinism, WithAnInt8Cache) {
+  Request crowd = sampled({}, 8);
+  crowd.prompts = {random_tokens(253, 4), random_tokens(9, 3)};
+  crowd.prompt_logprobs = true;
+  options.attention_backend = AttentionBackend::kAuto;  // wgmma has no such cache.
+  options.kv_cache_dtype = KvCacheDType::kInt8;
+  Engine whole(options);
+  const std::vector<Answer> wanted = collect(whole.submit(crowd));
+  Request one = crowd;
+  one.prompts = {crowd.prompts[1]};
+  EXPECT_NE(alone(one).logprobs, wanted[1].logprobs);
+
+  options.max_num_batched_tokens = 37;
+  options.block_size = 16;
+  options.enforce_eager = true;
+  Engine chunked(options);
+  for (int i = 0; i < 2; ++i) {
+    one.prompts = {crowd.prompts[i]};
+    expect_same(generate(chunked, one), wanted[i]);
+  }
+}
+
 TEST_P(Determinism, WithAnyChunkSizePageSizeAndThreadCount) {
   Request scored = request;
   scored.prompt_logprobs = true;

@@ -95,6 +95,7 @@ class Rig {
   // Eager, so that each step calls its operations, which may then be others every time.
   static BackendSpec spec_for(const Setup& setup, const ModelConfig& model, int layers) {
     BackendSpec spec{.precision = kType,
+                     .int8_cache = setup.engine.kv_cache_dtype == KvCacheDType::kInt8,
                      .quantized_weights = setup.engine.quantization != Quantization::kNone,
                      .attention = {model.query_heads, model.kv_heads, model.head_dim, kPageTokens},
                      .layers = layers,

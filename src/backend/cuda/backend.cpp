@@ -65,6 +65,7 @@ std::int64_t scratch_bytes(const BackendSpec& spec) {
 
 AttentionRecipe choose_recipe(const BackendSpec& spec, const DeviceInfo& device) {
   if (spec.attention_backend != AttentionBackend::kWgmma) return AttentionRecipe::kMma;
+  if (spec.int8_cache) fail("--attention-backend wgmma cannot read --kv-cache-dtype int8: use mma");
   if (!device.is_hopper) {
     fail("--attention-backend wgmma needs a Hopper GPU (sm90), and this one is {}: use mma", device.name);
   }
@@ -238,7 +239,8 @@ class CudaBackend final : public StreamBackend {
                                      .out = own(out).memory.get(),
                                      .rope = as<float>(rope_),
                                      .partials = as<float>(scratch_),
-                                     .recipe = recipe_};
+                                     .recipe = recipe_,
+                                     .int8_cache = spec_.int8_cache};
     check(cuda::attend(operands, inputs_.arrays().attention, stream()), "run attention");
   }
 
@@ -294,7 +296,7 @@ class CudaBackend final : public StreamBackend {
     check(cudaStreamSynchronize(stream()), "upload the graphs");
   }
 
-  std::int64_t layer_page_bytes() const { return page_elements(spec_.attention) * bytes_of(spec_.precision); }
+  std::int64_t layer_page_bytes() const { return cuda::page_bytes(spec_.attention, spec_.int8_cache); }
 
   std::unique_ptr<Weight> with_products(std::unique_ptr<DeviceWeight> weight) {
     products_->prepare(*weight);

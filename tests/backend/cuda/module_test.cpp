@@ -54,6 +54,14 @@ TEST_F(CudaModule, TakesWgmmaOnlyWhenAskedAndOnlyOnHopper) {
   }
 }
 
+TEST_F(CudaModule, HasInt8PagesOfHalfTheSizeAndTheirScalesButNotForWgmma) {
+  BackendSpec spec = kSpec;
+  spec.int8_cache = true;
+  EXPECT_EQ(make_cuda_backend(spec)->page_bytes(), kSpec.layers * 2 * 128 * (64 + 4));
+  spec.attention_backend = AttentionBackend::kWgmma;
+  EXPECT_THAT([&] { make_cuda_backend(spec); }, fails_with("wgmma", "--kv-cache-dtype int8"));
+}
+
 TEST_F(CudaModule, NamesTheSizesWhenMemoryRunsOut) {
   const auto backend = make_cuda_backend(kSpec);
   const auto pages = static_cast<int>((std::int64_t{4} << 40) / backend->page_bytes());

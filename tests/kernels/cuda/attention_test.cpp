@@ -8,16 +8,22 @@
 namespace quire::cuda {
 namespace {
 
-class CudaAttention : public GpuTest, public testing::WithParamInterface<AttentionRecipe> {
+struct Mode {
+  AttentionRecipe recipe = AttentionRecipe::kMma;
+  bool int8_cache = false;
+};
+
+class CudaAttention : public GpuTest, public testing::WithParamInterface<Mode> {
  protected:
   void SetUp() override {
     GpuTest::SetUp();
-    if (IsSkipped() || GetParam() == AttentionRecipe::kMma) return;
+    if (IsSkipped() || GetParam().recipe == AttentionRecipe::kMma) return;
     if (!open_device().is_hopper) GTEST_SKIP() << "the GPU is not a Hopper, so wgmma is not tested";
   }
 };
-INSTANTIATE_TEST_SUITE_P(Cuda, CudaAttention, testing::Values(AttentionRecipe::kMma));
-INSTANTIATE_TEST_SUITE_P(Hopper, CudaAttention, testing::Values(AttentionRecipe::kWgmma));
+INSTANTIATE_TEST_SUITE_P(Cuda, CudaAttention, testing::Values(Mode{}));
+INSTANTIATE_TEST_SUITE_P(Int8, CudaAttention, testing::Values(Mode{.int8_cache = true}));
+INSTANTIATE_TEST_SUITE_P(Hopper, CudaAttention, testing::Values(Mode{AttentionRecipe::kWgmma}));
 
 constexpr AttentionResources kRoomy{.partials = 4096, .multiprocessors = 64};  // Spreads every tile.
 constexpr AttentionResources kNoScratch{.partials = 0, .multiprocessors = 1};
@@ -46,7 +52,7 @@ class Rig {
         rope_(rope_table(std::ranges::max(lengths), shape.head_dim)),
         table_size_(ceil_div(std::ranges::max(lengths), shape.page_tokens)),
         pages_(lengths.size() * table_size_),
-        cache_(pages_.size() * page_elements(shape)),
+        cache_(pages_.size() * page_bytes(shape, mode_.int8_cache)),
         outputs_(lengths.size()) {
     std::iota(pages_.begin(), pages_.end(), 0);
     std::ranges::shuffle(pages_, std::mt19937(shape.page_tokens));
@@ -84,12 +90,21 @@ class Rig {
     return plan;
   }
 
+  // Of the first sequence, before it runs.
+  std::span<float> values(int token) {
+    return std::span(inputs_[0])
+        .subspan(token * shape_.qkv_columns(), shape_.qkv_columns())
+        .last(shape_.kv_heads * shape_.head_dim);
+  }
+
   const Floats& output(int sequence) const { return outputs_[sequence]; }
 
-  // Q, the probabilities and the output are each rounded once. Inputs are near 1.
-  testing::AssertionResult matches_twin(int sequence) const {
-    return are_close(output(sequence), reference::attend(shape_, inputs_[sequence], rope_, type_),
-                     rounding_of(type_), 2 * rounding_of(type_));
+  // Q, the probabilities and the output are each rounded once. Values are near `magnitude`.
+  // With an int8 cache even a row's largest probability is rounded, since it carries a scale.
+  testing::AssertionResult matches_twin(int sequence, float magnitude = 1) const {
+    const Floats twin = reference::attend(shape_, inputs_[sequence], rope_, type_, {mode_.int8_cache});
+    const float roundings = mode_.int8_cache ? 3 : 2;
+    return are_close(output(sequence), twin, rounding_of(type_), roundings * rounding_of(type_) * magnitude);
   }
 
  private:
@@ -104,7 +119,7 @@ class Rig {
     const DeviceArray merges(plan.merges);
     const DeviceArray pages(page_ids);
     check(attend({shape_, type_, qkv.data(), cache_.data(), out.data(), rope.data(), partials.data(),
-                  CudaAttention::GetParam()},
+                  mode_.recipe, mode_.int8_cache},
                  {places.span(), narrow.span().first(plan.lanes.size()), wide.span(), merges.span(),
                   pages.span()},
                  nullptr),
@@ -113,13 +128,14 @@ class Rig {
     return out.values();
   }
 
+  Mode mode_ = CudaAttention::GetParam();
   AttentionShape shape_;
   ElementType type_;
   AttentionResources resources_;
   Floats rope_;
   int table_size_;
   std::vector<std::int32_t> pages_;
-  DeviceArray<std::uint16_t> cache_;
+  DeviceArray<std::byte> cache_;
   std::vector<Floats> inputs_;
   std::vector<Floats> outputs_;
 };
@@ -151,6 +167,20 @@ TEST_P(CudaAttention, MatchesItsTwinAcrossSplits) {
     EXPECT_FALSE(rig.step({2 * kSplitKeys + 40}).merges.empty());
     EXPECT_FALSE(rig.step({1}).merges.empty());
     EXPECT_TRUE(rig.matches_twin(0));
+  }
+}
+
+// An int8 scale of the small ones is subnormal in float16.
+TEST_P(CudaAttention, MatchesItsTwinAtBothEndsOfFloat16sRange) {
+  for (const float magnitude : {0x1p-11f, 0x1p15f}) {
+    Rig rig({1, 1, 16, 16}, ElementType::kFloat16, {40}, kRoomy);
+    for (int token = 0; token < 40; ++token) {
+      for (float& value : rig.values(token)) value = round_to(ElementType::kFloat16, value * magnitude);
+    }
+    rig.values(30)[3] = NAN;  // Which is stored as zero, as what has overflowed is stored as 65,504.
+    rig.step({39});
+    rig.step({1});
+    EXPECT_TRUE(rig.matches_twin(0, magnitude)) << magnitude;
   }
 }
 

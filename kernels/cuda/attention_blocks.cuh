@@ -1,0 +1,151 @@
+// The wide and the narrow kernel of the mma recipe, for the engine and for the library. The arithmetic is all
+// in attention_recipe.cuh.
+//
+// A Source is their operands (see attention_rows.cuh), and says where keys lie and what is done to scores:
+//   scale                Of the scores, with log2(e). Positive.
+//   page_table(), row()  As ItemKeys calls them.
+//   kHasWindow           If so, first_visible(position), and an item may begin at any key.
+//   kHasBias             If so, the narrow kernel calls add_bias() if has_bias().
+//   kScalesTokens        An int8 cache has a scale for each token. If not, it has one for each channel, and
+//                        the Source has load_scaled_query() and dequantize().
+#pragma once
+
+#include <span>
+
+#include "kernels/cuda/key_tiles.cuh"
+
+namespace quire::cuda {
+
+// A warp takes 16 rows and a share of the values' columns. Warps with the same rows each compute the
+// scores: cutting the keys among them instead would change the order of the sums.
+template <int kDim, int kRows, int kColumnWarpCount>
+struct BlockShape {
+  using Tile = KeyTile<kDim>;
+  static constexpr bool kIsNarrow = kRows == kNarrowRows;
+  static constexpr int kColumnWarps = kColumnWarpCount;
+  static constexpr int kColumns = kDim / kColumnWarps;
+  static constexpr int kWarps = kRows / 16 * kColumnWarps;
+  static constexpr int kThreads = kWarps * kWarpThreads;
+  static_assert(kColumns % 16 == 0 && kSplitKeys % Tile::kKeys == 0);
+};
+
+// Bound by memory, where zero columns cost nothing, so one kernel serves the head sizes that share a layout.
+template <int kDim>
+using NarrowBlock = BlockShape<KeyTile<kDim>::kChunks * 8, kNarrowRows, kDim % 64 == 0 ? 4 : 2>;
+
+// A warp has registers for two sets of sums of at most 128 columns.
+template <int kDim>
+using WideBlock = BlockShape<kDim, wide_rows(kDim), ceil_div(kDim, 128)>;
+
+template <typename T, typename Block, bool kInt8, typename Source>
+using TilesOf =
+    std::conditional_t<kInt8, WidenedTiles<T, Block, Source::kScalesTokens>, CopiedTiles<T, Block>>;
+
+// The block's KV head is blockIdx.x. `item` is read again at the end, as registers are short.
+template <typename T, typename Block, bool kInt8, typename Source>
+__device__ void attend_item(const Source& source, const AttentionItem& item) {
+  using Tile = Block::Tile;
+  using Tiles = TilesOf<T, Block, kInt8, Source>;
+  constexpr bool kScalesTokens = kInt8 && Source::kScalesTokens;
+  constexpr bool kScalesChannels = kInt8 && !Source::kScalesTokens;
+  const int kv_head = blockIdx.x;
+  const int warp = uniform(threadIdx.x / kWarpThreads);
+  const ItemKeys keys(source, item);
+  const int first_key = Source::kHasWindow ? keys.begin & -Tile::kKeys : keys.begin;
+  Tiles::start(keys, warp, first_key);
+
+  const int first_column = warp % Block::kColumnWarps * Block::kColumns;
+  const int warp_row = item.begin_packed_row + warp / Block::kColumnWarps * 16;
+  const int lane_row = warp_row + threadIdx.x % kWarpThreads / 4;
+  const auto query = [&](int half) { return Query(source.shape, item, kv_head, lane_row + half * 8); };
+  const int positions[2] = {query(0).position, warp_row < item.end_packed_row ? query(1).position : -1};
+
+  std::uint32_t queries[Tile::kDim / 16][4];
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if constexpr (kScalesChannels) {
+      source.template load_scaled_query<T>(item, query(half), half, queries);
+    } else {
+      load_query<T>(source, item, query(half), half, queries);
+    }
+  }
+
+  WarpSums<Block::kColumns> rows;
+  WarpSums<Block::kColumns> split;
+  for (int key = first_key; key < keys.end; key += Tile::kKeys) {
+    Tiles::receive(keys, warp, key);
+    const int next_key = key + Tile::kKeys;
+    if (__any_sync(kWholeWarp, key <= positions[1])) {  // A warp with no rows only copies.
+      float scores[Tile::kKeys / 8][4] = {};
+      float scale = kScalesChannels ? source.scale * kCodeUnit : source.scale;
+      score_tile<T, Tile>(queries, Tiles::address(key), scores);
+      if constexpr (kScalesTokens) scale_keys(scores, Tiles::factors(CachePart::kKeys));
+      if constexpr (Source::kHasBias && Block::kIsNarrow) {
+        if (source.has_bias()) {
+          source.add_bias(scores, scale, item, {query(0), query(1)}, key);
+          scale = 1;
+        }
+      }
+      if (next_key - 1 > positions[0]) mask_scores(scores, {positions[0] - key, positions[1] - key});
+      if constexpr (Source::kHasWindow) {
+        const auto hidden = [&](int half) { return source.first_visible(positions[half]) - key; };
+        if (hidden(1) > 0) mask_scores_before(scores, {hidden(0), hidden(1)});
+      }
+      exponentiate(scores, scale, split.normalizers).apply(split);
+      if constexpr (kScalesTokens) scale_keys(scores, Tiles::factors(CachePart::kValues));
+      add_values<T, Tile>(scores, Tiles::address(key) + Tile::kBytes, first_column, split);
+    }
+    if (next_key % kSplitKeys == 0 || next_key >= keys.end) {
+      if constexpr (kScalesChannels) source.dequantize(split, kv_head, first_column);
+      end_split(split, rows);
+    }
+  }
+
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if (lane_row + half * 8 >= item.end_packed_row) continue;
+    store_sums<T>(source, item, query(half), half, first_column, rows);
+  }
+}
+
+// The grid is (KV head, item).
+template <typename T, typename Block, bool kInt8, typename Source>
+__global__ void __launch_bounds__(Block::kThreads)
+    attend_wide(const __grid_constant__ Source source, const AttentionItem* items) {
+  if (items[blockIdx.y].end_key > 0) attend_item<T, Block, kInt8>(source, items[blockIdx.y]);
+}
+
+// The grid is (KV head, lane). Left to itself, ptxas would spill in the larger kernels to fit a third block.
+template <typename T, typename Block, bool kInt8, typename Source>
+__global__ void __launch_bounds__(Block::kThreads, kInt8 || Source::kHasBias ? 2 : 0)
+    attend_narrow(const __grid_constant__ Source source, const AttentionItem* items) {
+  for (int index = blockIdx.y; items[index].end_key > 0;) {
+    attend_item<T, Block, kInt8>(source, items[index]);
+    index = items[index].next;
+    if (index == 0) break;
+    __syncthreads();  // All warps have left the stages.
+  }
+}
+
+// `items` are the wide ones, or the first of each lane. Only lanes of one item may outnumber a grid's height.
+template <typename T, typename Block, bool kInt8, typename Source>
+cudaError_t launch_items(const Source& source, std::span<const AttentionItem> items, cudaStream_t stream) {
+  constexpr std::size_t kMaxGridHeight = 65535;
+  constexpr int kSharedBytes = TilesOf<T, Block, kInt8, Source>::kSharedBytes;
+  static_assert(kSharedBytes <= 99 << 10, "the most that sm86 gives a block");
+  const auto kernel = [] {
+    if constexpr (Block::kIsNarrow) {
+      return attend_narrow<T, Block, kInt8, Source>;
+    } else {
+      return attend_wide<T, Block, kInt8, Source>;
+    }
+  }();
+  cudaError_t status = cudaSuccess;
+  for (std::size_t first = 0; first < items.size() && status == cudaSuccess; first += kMaxGridHeight) {
+    const dim3 grid(source.shape.kv_heads, std::min(items.size() - first, kMaxGridHeight));
+    status = launch(kernel, {grid, Block::kThreads, stream, kSharedBytes}, source, &items[first]);
+  }
+  return status;
+}
+
+}  // namespace quire::cuda
