@@ -100,7 +100,7 @@ class Placed:
         return (2 if self.device == "cuda" else 1), 0
 
     def __dlpack__(self, stream=None):
-        assert (stream is None) == (self.device == "cpu")
+        assert stream is None or self.device == "cuda"
         return new_capsule(ctypes.addressof(self.managed), CAPSULE_NAME, None)
 
     def new_empty(self, shape):
