@@ -60,7 +60,7 @@ class CodeTile {
     for (std::ptrdiff_t pair = 0; pair < depth / 2; ++pair) {
       HWY_UNROLL(4)
       for (const Stream<std::int8_t>& stream : streams)
-        hwy::Prefetch(stream.ahead + pair * 2 * kStripColumns);
+        prefetch_far(stream.ahead + pair * 2 * kStripColumns);
       HWY_UNROLL(4)
       for (int first = 0; first < kVectors; first += kHeld) step(rows, streams, pair, first);
     }
@@ -83,10 +83,8 @@ class CodeTile {
     }
     HWY_UNROLL(24)
     for (int i = 0; i < Rows * kHeld; ++i) {
-      // As a float, since on AMD CPUs only that broadcast leaves the vector units alone.
-      const auto codes_of_row = hn::BitCast(PairTag(), splat(rows[i / kHeld][pair]));
       auto& sum = sums_[i / kHeld * kVectors + first + i % kHeld];
-      sum = multiply_add_pairs(codes_of_row, codes[i % kHeld], sum);
+      sum = multiply_add_pairs(splat_word(PairTag(), rows[i / kHeld] + pair), codes[i % kHeld], sum);
     }
   }
 

@@ -141,12 +141,10 @@ HWY_INLINE void add_run(const std::byte* const (&columns)[2], const Run* runs, i
 
   const Run* const end = runs + rows;
   do {
-    Ints dots[2] = {hn::Set(kInts, runs->start), hn::Set(kInts, runs->start)};
+    Ints dots[2] = {splat_word(kInts, &runs->start), splat_word(kInts, &runs->start)};
     HWY_UNROLL(16)
     for (int i = 0; i < 2 * kRunQuads; ++i) {
-      std::int32_t quad = 0;
-      hwy::CopyBytes<kQuad>(runs->codes + i / 2 * kQuad, &quad);
-      dots[i % 2] = add_products(weights[i], hn::Set(kInts, quad), dots[i % 2]);
+      dots[i % 2] = add_products(weights[i], splat_word(kInts, runs->codes + i / 2 * kQuad), dots[i % 2]);
     }
     const Floats scale = splat(runs->scale);
     HWY_UNROLL(2)

@@ -6,6 +6,8 @@
 #define QUIRE_CPU_KEY_TILE_INL_H
 #endif
 
+#include <hwy/cache_control.h>
+
 #include <cstring>
 #include <type_traits>
 

@@ -65,8 +65,9 @@ struct KeyTile {
   }
 };
 
-// Hardware does not prefetch across pages. So the products do, byte for byte as they read, but a fixed
-// distance ahead in the order of reading: a tile's keys, its values, and then the next tile's.
+// Hardware does not prefetch across pages. So the products do, byte for byte as they read, but a few halves of
+// pages ahead in the order of reading: a tile's keys, its values, and then the next tile's. Those halves are
+// fetched side by side and each from its start, which scattered memory serves nearly as fast as one stream.
 class Lookahead {
  public:
   // Fetches nothing, for strips that are in the CPU's cache.
@@ -80,33 +81,34 @@ class Lookahead {
         for (int page = 0; page < source->used_pages; ++page) halves_[count++] = source->pages[page] + offset;
       }
     }
-    current_ = ceil_div(kLeadTokens, tile.layout.tokens);
-    end_ = std::min(count, current_ + 2 * tile.used_pages);
+    first_ = std::min(kSideBySide, 2 * tile.used_pages);
+    end_ = std::min(count, 2 * tile.used_pages + kSideBySide);
   }
 
   // What to prefetch while `elements` of `strip` are read.
   template <typename T>
   const T* take(const T* strip, int elements) {
-    if (current_ >= end_) return strip;
-    const std::byte* half = halves_[current_];
+    if (first_ >= end_) return strip;
+    const std::byte* half = halves_[first_ + turn_];
     const T* ahead = reinterpret_cast<const T*>(half + offset_);
-    offset_ += elements * std::ptrdiff_t{sizeof(T)};
-    if (offset_ >= strips_bytes_) {
-      if constexpr (sizeof(T) == 1) {
-        for (auto i = strips_bytes_; i < half_bytes_; i += kLineBytes) __builtin_prefetch(half + i);
-      }
-      offset_ = 0;
-      ++current_;
+    if (sizeof(T) == 1 && offset_ == 0) {
+      for (auto i = strips_bytes_; i < half_bytes_; i += kLineBytes) __builtin_prefetch(half + i);
+    }
+    if (++turn_ == std::min(kSideBySide, end_ - first_)) {
+      turn_ = 0;
+      offset_ += elements * std::ptrdiff_t{sizeof(T)};
+      if (offset_ >= strips_bytes_) offset_ = 0, first_ += kSideBySide;
     }
     return ahead;
   }
 
  private:
-  static constexpr int kLeadTokens = 128;
+  static constexpr int kSideBySide = 4;
 
   const std::byte* halves_[4 * kTileBlocks];
-  int current_ = 0;
+  int first_ = 0;  // Of the halves that are being fetched, which have all come as far as offset_.
   int end_ = 0;
+  int turn_ = 0;
   std::ptrdiff_t offset_ = 0;
   std::ptrdiff_t strips_bytes_ = 0;
   std::ptrdiff_t half_bytes_ = 0;

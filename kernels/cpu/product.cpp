@@ -101,8 +101,8 @@ HWY_INLINE void add_block(const std::byte* const (&columns)[2], const std::byte*
   constexpr int kEndLine = cut(kLines, kBlockInputs, Input + kRunInputs);
   HWY_UNROLL(9)
   for (int line = kFirstLine; line < kEndLine; ++line) {
-    hwy::Prefetch(ahead[0] + line * kCacheLineBytes);
-    if constexpr (kStripVectors == 1) hwy::Prefetch(ahead[1] + line * kCacheLineBytes);  // Another strip.
+    prefetch_far(ahead[0] + line * kCacheLineBytes);
+    if constexpr (kStripVectors == 1) prefetch_far(ahead[1] + line * kCacheLineBytes);  // Another strip.
   }
   add_run<Format, Input>(columns, runs, rows, sums, kTaskColumns);
   if constexpr (Input + kRunInputs < kBlockInputs) {

@@ -9,8 +9,6 @@
 #define QUIRE_CPU_TILE_INL_H
 #endif
 
-#include <hwy/cache_control.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstdint>
@@ -111,8 +109,8 @@ class Tile {
     for (std::ptrdiff_t k = 0; k < depth; k += 2, ahead += ahead_step) {
       HWY_UNROLL(4)
       for (const Stream<T>& stream : streams) {
-        hwy::Prefetch(stream.ahead + ahead);
-        if constexpr (sizeof(T) == 4) hwy::Prefetch(stream.ahead + ahead + kStripColumns);
+        prefetch_far(stream.ahead + ahead);
+        if constexpr (sizeof(T) == 4) prefetch_far(stream.ahead + ahead + kStripColumns);
       }
       if constexpr (std::is_same_v<Row, bfloat16_t>) {
         dot_step(rows, streams, k);
@@ -156,11 +154,9 @@ class Tile {
     for (int i = 0; i < kSums; ++i) {
       const int vector = i % kVectors;
       const bfloat16_t* weights = streams[vector / kStripVectors].strip + k * kStripColumns;
-      std::uint32_t pair = 0;
-      hwy::CopyBytes<sizeof pair>(rows[i / kVectors] + k, &pair);
       Floats odd = hn::Zero(kFloats);  // Stays zero where the instruction is native.
       sums_[i] = hn::ReorderWidenMulAccumulate(
-          kFloats, hn::BitCast(pairs, hn::Set(hn::RebindToUnsigned<FloatTag>(), pair)),
+          kFloats, splat_word(pairs, rows[i / kVectors] + k),
           hn::LoadU(pairs, weights + vector % kStripVectors * 2 * kLanes), sums_[i], odd);
       sums_[i] = hn::RearrangeToOddPlusEven(sums_[i], odd);
     }

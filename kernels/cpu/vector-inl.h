@@ -27,6 +27,17 @@ HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void store(Floats values, float* to) { hn::StoreU(values, kFloats, to); }
 
+// Four bytes in every lane. As a float, since on AMD CPUs only that broadcast leaves the vector units alone.
+template <typename Tag>
+HWY_INLINE hn::Vec<Tag> splat_word(Tag tag, const void* word) {
+  float bits = 0;
+  hwy::CopyBytes<sizeof bits>(word, &bits);
+  return hn::BitCast(tag, splat(bits));
+}
+
+// For a line that is wanted much later. The L2 cache has room for it, and more misses in flight than the L1.
+HWY_INLINE void prefetch_far(const void* line) { __builtin_prefetch(line, 0, 2); }
+
 // 2^x for x <= 0, within 3e-7 of its value. Exactly 1 at 0, and exactly 0 below -100, which keeps
 // denormals (slow on some CPUs) out of the sums that follow.
 HWY_INLINE Floats exp2_nonpositive(Floats x) {
