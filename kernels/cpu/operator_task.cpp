@@ -31,46 +31,25 @@ HWY_NOINLINE void store_floats(ElementType type, const float* from, int size, st
   with_element(type, [&]<typename T>(T) HWY_ATTR { store_head(from, size, reinterpret_cast<T*>(to)); });
 }
 
-// Takes a task's rows through the key tiles that they see. Rows are counted across the task's KV heads.
-class Scan {
+// Where a task's rows are in the call. They are counted across the task's KV heads.
+class TaskRows {
  public:
-  Scan(const Call& call, const OperatorTask& task, float* scratch)
-      : call_(call),
-        task_(task),
-        first_token_(call.first_token(task.sequence)),
-        tokens_(call.tokens_of(task.sequence)),
-        context_(call.is_active(first_token_) ? call.pages.context_lens[task.sequence] : 0) {
-    const ScratchLayout layout(call.heads, call.tokens);
-    queries_ = {scratch + layout.queries, task.rows(), row_stride(call.heads.size)};
-    running_ = {scratch + layout.running, task.rows(), partial_stride(call.heads.size)};
-    later_ = {scratch + layout.later, kMaxDirectRows, running_.stride};
-    scores_ = scratch + layout.scores;
-    page_ = scratch + layout.page;
-  }
+  TaskRows(const Call& call, const OperatorTask& task)
+      : call_(call), task_(task), first_token_(call.first_token(task.sequence)) {}
 
-  void run() {
-    if (context_ == 0) {
-      for (int row = 0; row < task_.rows(); ++row) std::memset(output_of(row), 0, head_bytes());
-      return;
-    }
-    first_tile_ = visible(0, 0).first / kKeyTile;
-    with_element(call_.type, call_.int8_cache, [&]<typename T>(T) HWY_ATTR {
-      load_queries(packed_layout<T>(call_.heads.size));
-      for (int tile = first_tile_; visible(task_.rows() - 1, tile).end > 0; ++tile) scan_tile<T>(tile);
-    });
-    normalize(running_);
+  void write_output(const Rows& partials) const {
+    normalize(partials);
     for (int row = 0; row < task_.rows(); ++row) {
       prefetch(output_of(row_ahead(row)), head_bytes());
-      store_floats(call_.type, running_[row], call_.heads.size, output_of(row));
+      store_floats(call_.type, partials[row], call_.heads.size, output_of(row));
     }
   }
 
- private:
+ protected:
   int head_bytes() const { return call_.heads.size * bytes_of(call_.type); }
   int row_ahead(int row) const { return std::min(row + kRowsAhead, task_.rows() - 1); }
   int row_in_head(int row) const { return task_.first_row + row % task_.rows_per_head; }
   int token_of(int row) const { return first_token_ + row_in_head(row) / call_.heads.group(); }
-  int position_of(int row) const { return context_ - tokens_ + token_of(row) - first_token_; }
 
   int head_of(int row) const {
     const int group = call_.heads.group();
@@ -85,6 +64,45 @@ class Scan {
     const std::int64_t head = token_of(row) * call_.heads.query + head_of(row);
     return element_at(call_.type, call_.out, head * call_.heads.size);
   }
+
+  const Call& call_;
+  const OperatorTask task_;
+  const int first_token_;
+};
+
+// Takes a task's rows through the key tiles that they see.
+class Scan : TaskRows {
+ public:
+  Scan(const Call& call, const OperatorTask& task, float* scratch)
+      : TaskRows(call, task),
+        tokens_(call.tokens_of(task.sequence)),
+        context_(call.context_of(task.sequence)) {
+    const ScratchLayout layout(call.heads, call.tokens);
+    queries_ = {scratch + layout.queries, task.rows(), row_stride(call.heads.size)};
+    running_ = {task.partials ? task.partials : scratch + layout.running, task.rows(),
+                partial_stride(call.heads.size)};
+    later_ = {scratch + layout.later, kMaxDirectRows, running_.stride};
+    scores_ = scratch + layout.scores;
+    page_ = scratch + layout.page;
+  }
+
+  void run() {
+    if (context_ == 0) {
+      for (int row = 0; row < task_.rows(); ++row) std::memset(output_of(row), 0, head_bytes());
+      return;
+    }
+    first_tile_ = task_.partials ? task_.tile : visible(0, 0).first / kKeyTile;
+    const int end_tile =
+        task_.partials ? first_tile_ + 1 : ceil_div(visible(task_.rows() - 1, 0).end, kKeyTile);
+    with_element(call_.type, call_.int8_cache, [&]<typename T>(T) HWY_ATTR {
+      load_queries(packed_layout<T>(call_.heads.size));
+      for (int tile = first_tile_; tile < end_tile; ++tile) scan_tile<T>(tile);
+    });
+    if (!task_.partials) write_output(running_);
+  }
+
+ private:
+  int position_of(int row) const { return context_ - tokens_ + token_of(row) - first_token_; }
 
   KeyRange visible(int row, int tile) const {
     const int last = call_.causal ? position_of(row) : context_ - 1;
@@ -172,9 +190,6 @@ class Scan {
     }
   }
 
-  const Call& call_;
-  const OperatorTask task_;
-  const int first_token_;
   const int tokens_;
   const int context_;
   int first_tile_ = 0;
@@ -186,6 +201,15 @@ class Scan {
 };
 
 void scan(const Call& call, const OperatorTask& task, float* scratch) { Scan(call, task, scratch).run(); }
+
+void finish(const Call& call, int sequence, int tiles, float* partials) {
+  const OperatorTask whole{.sequence = sequence,
+                           .kv_heads = call.heads.kv,
+                           .rows_per_head = call.tokens_of(sequence) * call.heads.group()};
+  const Rows first{partials, whole.rows(), partial_stride(call.heads.size)};
+  for (int tile = 1; tile < tiles; ++tile) merge(first.slice(tile * first.count, first.count), first);
+  TaskRows(call, whole).write_output(first);
+}
 
 void append(const op::Fused& fused, int token) {
   const std::int32_t* end = std::upper_bound(fused.query_starts, fused.query_starts + fused.sequences, token);
@@ -219,11 +243,16 @@ namespace quire::cpu {
 
 HWY_EXPORT(append);
 HWY_EXPORT(scan);
+HWY_EXPORT(finish);
 
 void append_token(const op::Fused& fused, int token) { HWY_DYNAMIC_DISPATCH(append)(fused, token); }
 
 void run_task(const Call& call, const OperatorTask& task, float* scratch) {
   HWY_DYNAMIC_DISPATCH(scan)(call, task, scratch);
+}
+
+void finish_split(const Call& call, int sequence, int tiles, float* partials) {
+  HWY_DYNAMIC_DISPATCH(finish)(call, sequence, tiles, partials);
 }
 
 }  // namespace quire::cpu

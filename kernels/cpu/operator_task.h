@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "kernels/attention.h"
 #include "kernels/cpu/key_tile.h"
 #include "kernels/operator.h"
 
@@ -21,6 +22,14 @@ struct Call : op::Paged {
 
   int first_token(int sequence) const { return query_starts ? query_starts[sequence] : sequence; }
   int tokens_of(int sequence) const { return first_token(sequence + 1) - first_token(sequence); }
+  int context_of(int sequence) const {
+    return is_active(first_token(sequence)) ? pages.context_lens[sequence] : 0;
+  }
+
+  // The first tile that any row of a sequence sees.
+  int first_tile(int sequence) const {
+    return first_visible_key(context_of(sequence) - tokens_of(sequence), window) / kKeyTile;
+  }
 };
 
 // With many rows for each KV head, a task repacks one head's tile into strips, once for all its rows. With a
@@ -42,6 +51,10 @@ struct OperatorTask {
   int kv_heads = 1;
   int first_row = 0;
   int rows_per_head = 0;
+
+  // If the rows are split by key tile: this task's one tile, and where it leaves their partials.
+  int tile = 0;
+  float* partials = nullptr;
 
   constexpr int rows() const { return kv_heads * rows_per_head; }
 };
@@ -69,5 +82,8 @@ struct ScratchLayout {
 void append_token(const op::Fused& fused, int token);
 
 void run_task(const Call& call, const OperatorTask& task, float* scratch);
+
+// Merges the partials [tile][row] that `tiles` tasks left for all rows of a sequence, and writes its output.
+void finish_split(const Call& call, int sequence, int tiles, float* partials);
 
 }  // namespace quire::cpu

@@ -36,6 +36,13 @@ PeakRun float_chains(int rounds) {
   return run_chains(kFloats, rounds, 1, [&](Floats sum) HWY_ATTR { return hn::MulAdd(sum, half, half); });
 }
 
+PeakRun bfloat16_chains(int rounds) {
+  return run_chains(kFloats, rounds, 2, [&](Floats sum) HWY_ATTR {
+    const auto pairs = hn::BitCast(kBFloat16Pairs, splat(0.5f));
+    return add_pair_products(pairs, pairs, sum);
+  });
+}
+
 // A sum is its own next operand, or the compiler would take the products out of the loop.
 PeakRun int8_chains(int rounds) {
   const Ints factors = hn::Iota(kInts, rounds);
@@ -68,10 +75,13 @@ HWY_AFTER_NAMESPACE();
 namespace quire::cpu {
 
 HWY_EXPORT(float_chains);
+HWY_EXPORT(bfloat16_chains);
 HWY_EXPORT(int8_chains);
 HWY_EXPORT(sum_streams);
 
 PeakRun run_float_chains(int rounds) { return HWY_DYNAMIC_DISPATCH(float_chains)(rounds); }
+
+PeakRun run_bfloat16_chains(int rounds) { return HWY_DYNAMIC_DISPATCH(bfloat16_chains)(rounds); }
 
 PeakRun run_int8_chains(int rounds) { return HWY_DYNAMIC_DISPATCH(int8_chains)(rounds); }
 

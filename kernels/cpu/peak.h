@@ -12,8 +12,9 @@ struct PeakRun {
   float result = 0;
 };
 
-// Independent chains of float32 multiply-adds, and of the instruction set's dot product of bytes.
+// Independent chains of float32 multiply-adds, and of the instruction set's dot products.
 PeakRun run_float_chains(int rounds);
+PeakRun run_bfloat16_chains(int rounds);
 PeakRun run_int8_chains(int rounds);
 
 // The sum of `words`, read as `streams` equal parts side by side. A part is a multiple of 64 bytes.

@@ -22,7 +22,15 @@ constexpr int kBlockDepth = 1536;
 constexpr int kCacheLineBytes = 64;
 
 // Where part `index` begins when `total` is cut into `parts` nearly equal ones.
-constexpr int cut(int total, int parts, int index) { return total * index / parts; }
+constexpr int cut(std::int64_t total, int parts, int index) {
+  return static_cast<int>(total * index / parts);
+}
+
+// Where a task's weights begin, and those that its thread will probably want next.
+struct TaskStrips {
+  const std::byte* own;
+  const std::byte* next;
+};
 
 // A task's strips over one block of depth.
 template <typename T>
@@ -58,12 +66,12 @@ HWY_NOINLINE void multiply_tile(const Row* in, int stride, int rows, const Block
   }
 }
 
-// sums [rows][kTaskColumns] = in * the strips from `first_strip` on.
+// sums [rows][kTaskColumns] = in * the task's strips.
 template <typename T, typename Row>
-void multiply(const Row* in, int stride, int rows, const PackedMatrix& matrix, int first_strip, float* sums) {
-  const auto* strips = reinterpret_cast<const T*>(matrix.strip(first_strip));
-  const auto* next_task =
-      reinterpret_cast<const T*>(matrix.strip((first_strip + kTaskStrips) % matrix.strips()));
+void multiply(const Row* in, int stride, int rows, const PackedMatrix& matrix, const TaskStrips& task,
+              float* sums) {
+  const auto* strips = reinterpret_cast<const T*>(task.own);
+  const auto* next_task = reinterpret_cast<const T*>(task.next);
   const int tiles = ceil_div(rows, kTileRows);
   const int block_depth = round_up(ceil_div(matrix.depth(), ceil_div(matrix.depth(), kBlockDepth)), 2);
   for (int k = 0; k < matrix.depth(); k += block_depth) {
@@ -111,11 +119,12 @@ HWY_INLINE void add_block(const std::byte* const (&columns)[2], const std::byte*
 }
 
 template <WeightFormat Format>
-void multiply_quantized(const Product& product, int first_row, int rows, int first_strip, float* sums) {
+void multiply_quantized(const Product& product, int first_row, int rows, const TaskStrips& task,
+                        float* sums) {
   const PackedMatrix& matrix = product.matrix;
   const std::ptrdiff_t strip_bytes = matrix.strip_bytes();
-  const std::byte* block = matrix.strip(first_strip);
-  const std::ptrdiff_t to_next_task = matrix.strip((first_strip + kTaskStrips) % matrix.strips()) - block;
+  const std::byte* block = task.own;
+  const std::ptrdiff_t to_next_task = task.next - task.own;
   const auto at = [&](int column, int column_bytes) {
     return block + column / kStripColumns * strip_bytes + column % kStripColumns * column_bytes;
   };
@@ -155,6 +164,17 @@ int count_product_tasks(const Product& product) {
   return ceil_div(product.in.count, kTaskRows) * (product.matrix.strips() / kTaskStrips);
 }
 
+// After the last task of its share, a thread will start on its share of the next product.
+const std::byte* strips_after(const Product& product, int task) {
+  const int tasks = count_product_tasks(product);
+  const auto next_thread = static_cast<int>(((task + 1L) * product.threads + tasks - 1) / tasks);
+  if (!product.next_matrix || cut(tasks, product.threads, next_thread) != task + 1) {
+    return product.matrix.strip((task + 1) * kTaskStrips % product.matrix.strips());
+  }
+  const PackedMatrix& next = *product.next_matrix;
+  return next.strip(cut(next.strips() / kTaskStrips, product.threads, next_thread - 1) * kTaskStrips);
+}
+
 void run_product_task(const Product& product, int task) {
   const Rows& in = product.in;
   const PackedMatrix& matrix = product.matrix;
@@ -163,20 +183,21 @@ void run_product_task(const Product& product, int task) {
   const int row_blocks = ceil_div(in.count, kTaskRows);
   const int first_row = cut(in.count, row_blocks, task / tasks_across);
   const int rows = cut(in.count, row_blocks, task / tasks_across + 1) - first_row;
+  const TaskStrips strips{matrix.strip(strip), strips_after(product, task)};
 
   HWY_ALIGN float sums[kTaskRows * kTaskColumns];
   if (matrix.format == WeightFormat::kInt8) {
-    multiply_quantized<WeightFormat::kInt8>(product, first_row, rows, strip, sums);
+    multiply_quantized<WeightFormat::kInt8>(product, first_row, rows, strips, sums);
   } else if (matrix.format == WeightFormat::kInt4) {
-    multiply_quantized<WeightFormat::kInt4>(product, first_row, rows, strip, sums);
+    multiply_quantized<WeightFormat::kInt4>(product, first_row, rows, strips, sums);
   } else if (product.rounds_inputs()) {
-    multiply<bfloat16_t>(bfloat16_row(product, first_row), in.stride, rows, matrix, strip, sums);
+    multiply<bfloat16_t>(bfloat16_row(product, first_row), in.stride, rows, matrix, strips, sums);
   } else if (matrix.type == ElementType::kBFloat16) {
-    multiply<bfloat16_t>(in[first_row], in.stride, rows, matrix, strip, sums);
+    multiply<bfloat16_t>(in[first_row], in.stride, rows, matrix, strips, sums);
   } else if (matrix.type == ElementType::kFloat16) {
-    multiply<float16_t>(in[first_row], in.stride, rows, matrix, strip, sums);
+    multiply<float16_t>(in[first_row], in.stride, rows, matrix, strips, sums);
   } else {
-    multiply<float>(in[first_row], in.stride, rows, matrix, strip, sums);
+    multiply<float>(in[first_row], in.stride, rows, matrix, strips, sums);
   }
 
   for (int row = 0; row < rows; ++row) {

@@ -18,6 +18,10 @@ struct Product {
   bool bfloat16_dot = false;     // A plain bfloat16 matrix goes through the CPU's bfloat16 dot instruction.
   std::byte* rounded = nullptr;  // rounded_bytes() of scratch, aligned to a cache line.
 
+  // Only for prefetching: the threads that share the tasks evenly, and the matrix that they will take next.
+  int threads = 1;
+  const PackedMatrix* next_matrix = nullptr;
+
   // A quantized matrix is multiplied by inputs that are rounded to 8 bits, in groups with their own scales.
   bool rounds_inputs() const {
     return matrix.quantized() || (bfloat16_dot && matrix.type == ElementType::kBFloat16);

@@ -17,7 +17,7 @@ namespace quire::cpu::HWY_NAMESPACE {
 inline constexpr int kSideBySide = 4;
 
 // How many tokens ahead a loader prefetches, since hardware does not follow the jumps between rows.
-inline constexpr int kRowsAhead = 8;
+inline constexpr int kRowsAhead = 4;
 
 // The keys or the values of one tile, for the heads of a task.
 template <typename T>
@@ -169,7 +169,8 @@ class DirectRows {
     HWY_UNROLL(4)
     for (int i = 0; i < kSideBySide; ++i) {
       rows_[i] = tile.row(key + i, head);
-      prefetch(tile.row(key + i + kRowsAhead, head), tile.size());
+      const T* ahead = tile.row(key + i + kRowsAhead, head);
+      for (int j = 0; j < tile.size(); j += kLineBytes / sizeof(T)) prefetch_far(ahead + j);
     }
   }
 

@@ -63,6 +63,15 @@ HWY_INLINE Floats high_halves(Floats words) {
 HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return hn::MulAdd(a, b, sum); }
 #endif
 
+inline constexpr hn::Repartition<bfloat16_t, FloatTag> kBFloat16Pairs;
+using BFloat16Pairs = hn::Vec<decltype(kBFloat16Pairs)>;
+
+HWY_INLINE Floats add_pair_products(BFloat16Pairs a, BFloat16Pairs b, Floats sum) {
+  Floats odd = hn::Zero(kFloats);  // Stays zero where the instruction is native.
+  sum = hn::ReorderWidenMulAccumulate(kFloats, a, b, sum, odd);
+  return hn::RearrangeToOddPlusEven(sum, odd);
+}
+
 // One vector of the strip row at `pair`: two steps of depth, of which `Step` picks one.
 template <int Step, typename T>
 HWY_INLINE Floats widen(const T* pair, int vector) {
@@ -149,16 +158,13 @@ class Tile {
 
   HWY_INLINE void dot_step(const bfloat16_t* (&rows)[Rows], const Stream<bfloat16_t> (&streams)[Strips],
                            std::ptrdiff_t k) {
-    const hn::Repartition<bfloat16_t, FloatTag> pairs;
     HWY_UNROLL(24)
     for (int i = 0; i < kSums; ++i) {
       const int vector = i % kVectors;
       const bfloat16_t* weights = streams[vector / kStripVectors].strip + k * kStripColumns;
-      Floats odd = hn::Zero(kFloats);  // Stays zero where the instruction is native.
-      sums_[i] = hn::ReorderWidenMulAccumulate(
-          kFloats, splat_word(pairs, rows[i / kVectors] + k),
-          hn::LoadU(pairs, weights + vector % kStripVectors * 2 * kLanes), sums_[i], odd);
-      sums_[i] = hn::RearrangeToOddPlusEven(sums_[i], odd);
+      sums_[i] = add_pair_products(splat_word(kBFloat16Pairs, rows[i / kVectors] + k),
+                                   hn::LoadU(kBFloat16Pairs, weights + vector % kStripVectors * 2 * kLanes),
+                                   sums_[i]);
     }
   }
 

@@ -70,7 +70,7 @@ int cache_element_bytes(const EngineOptions& options, ElementType checkpoint_typ
 std::string profile_report(const EngineOptions& options, const Profile& prefill, const Profile& decode) {
   const CpuLimits limits = measure_limits(options);
   return fmt::format(
-             "\nlimits of {} thread(s) with {}: memory {:.1f} GB/s, float32 {:.1f} GOP/s, int8 {:.1f} "
+             "\nlimits of {} thread(s) with {}: memory {:.1f} GB/s, floats {:.1f} GOP/s, int8 {:.1f} "
              "GOP/s\n",
              limits.threads, limits.instruction_set, limits.read_bytes / 1e9, limits.float_operations / 1e9,
              limits.int8_operations / 1e9) +

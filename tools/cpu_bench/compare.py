@@ -136,6 +136,7 @@ class Comparison:
         if len({pair.quire.seed for pair in earlier}) % 2:
             launches.reverse()
 
+        self.limits = measure_limits(self.arguments)
         seed = random.getrandbits(48)
         for engine, peer_flags in launches:
             with serve(self.command(engine, precision, workloads, peer_flags)) as server:
@@ -181,10 +182,13 @@ def quire_command(arguments: argparse.Namespace, action: str) -> list[str | Path
     ]
 
 
+def measure_limits(arguments: argparse.Namespace) -> Limits:
+    return Limits(**json.loads(output_of([*quire_command(arguments, "bench"), "--limits"])))
+
+
 def measure(arguments: argparse.Namespace, runs: list[Run]) -> None:
     arguments.results.touch()  # If it cannot be written, say so before the first run.
-    limits = Limits(**json.loads(output_of([*quire_command(arguments, "bench"), "--limits"])))
-    comparison = Comparison(arguments, runs, limits)
+    comparison = Comparison(arguments, runs, measure_limits(arguments))
     for precision, gguf in peer_files(arguments).items():
         comparison.check_file(precision, gguf)
     workloads = list(dict.fromkeys(workload for some in arguments.workloads for workload in some))

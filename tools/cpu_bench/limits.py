@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from statistics import median
 
 from .load import WARM_UP_OUTPUT_TOKENS, WARM_UP_PROMPT_TOKENS, Workload
 
@@ -62,11 +63,11 @@ class Limits:
         return 1.1 * self.weight_bytes[quantization] + cache_bytes + (100 << 20)
 
 
-def best_limits(measured: Sequence[Limits]) -> Limits:
-    """Noise only ever lowers a measured limit."""
+def pooled_limits(measured: Sequence[Limits]) -> Limits:
+    """Noise only ever lowers the arithmetic. The memory's rate swings both ways with other machines' use."""
     return dataclasses.replace(
         measured[-1],
-        read_bytes_per_second=max(each.read_bytes_per_second for each in measured),
+        read_bytes_per_second=median(each.read_bytes_per_second for each in measured),
         float_operations_per_second=max(each.float_operations_per_second for each in measured),
         int8_operations_per_second=max(each.int8_operations_per_second for each in measured),
     )

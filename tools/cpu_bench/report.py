@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 
 from .command import PRECISIONS, markdown_table
-from .limits import Limits, best_limits
+from .limits import Limits, pooled_limits
 from .runs import PEER, QUIRE, Pair, Run, Setup, by_case, grouped, pair_up
 
 MEBIBYTE = 1 << 20
@@ -92,14 +92,14 @@ def launch_rows(pairs: Sequence[Pair], limits: Limits) -> list[list[str]]:
 
 
 def setup_report(setup: Setup, pairs: Sequence[Pair]) -> str:
-    limits = best_limits([pair.quire.limits for pair in pairs])
+    limits = pooled_limits([pair.quire.limits for pair in pairs])
     cases = by_case(pairs).values()
     case = ["Precision", "Workload"]
     sections = [
         f"## {setup.model} {setup.quire_flags}".strip(),
         f"{setup.threads} thread(s) with {limits.instruction_set} read "
         f"{limits.read_bytes_per_second / 1e9:.1f} GB/s, "
-        f"and reach {limits.float_operations_per_second / 1e9:.0f} GOP/s in float32 and "
+        f"and reach {limits.float_operations_per_second / 1e9:.0f} GOP/s in floats and "
         f"{limits.int8_operations_per_second / 1e9:.0f} in int8. Figures are medians, "
         f"a percentage is the share of those limits, and a / b is {QUIRE} / {PEER}.",
         markdown_table(

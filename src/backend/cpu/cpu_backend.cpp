@@ -30,6 +30,7 @@ constexpr std::int64_t kUsualCacheBytes = std::int64_t{4} << 30;
 
 struct CpuMatrix : Weight {
   cpu::PackedMatrix packed;
+  const cpu::PackedMatrix* next = nullptr;  // The one loaded after it, which a step also takes after it.
 };
 
 struct CpuVector : Weight {
@@ -135,7 +136,7 @@ class CpuBackend final : public Backend {
   }
 
   void linear(const Buffer& in, const Weight& matrix, Buffer& out) override {
-    multiply({rows_of(in), packed(matrix), resize(out, rows_of(in).count)});
+    multiply(rows_of(in), matrix, resize(out, rows_of(in).count));
   }
 
   void add_bias(Buffer& buffer, const Bias& bias) override {
@@ -183,7 +184,7 @@ class CpuBackend final : public Backend {
     const cpu::Rows& in = rows_of(normed);
     for (int first = 0; first < in.count; first += kLogitRows) {
       const int count = std::min(kLogitRows, in.count - first);
-      multiply({{in[first], count, in.stride}, packed(head), logits_});
+      multiply(in.slice(first, count), head, logits_);
       const auto start = std::chrono::steady_clock::now();
       pool_.for_each(count, [&](int row, int thread) {
         results_[first + row] =
@@ -215,6 +216,8 @@ class CpuBackend final : public Backend {
     }
     matrix.data = arena_.allocate<std::byte>(matrix.bytes());
     pool_.for_each(matrix.strips(), [&](int strip, int) { cpu::pack_strip(matrix, parts, strip); });
+    if (last_loaded_) last_loaded_->next = &matrix;
+    last_loaded_ = weight.get();
     return weight;
   }
 
@@ -225,9 +228,15 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void multiply(cpu::Product product) {
-    product.bfloat16_dot = spec_.precision == ElementType::kBFloat16 && cpu::has_bfloat16_dot();
-    product.rounded = rounded_;
+  void multiply(const cpu::Rows& in, const Weight& matrix, const cpu::Rows& out) {
+    const cpu::Product product{
+        .in = in,
+        .matrix = packed(matrix),
+        .out = out,
+        .bfloat16_dot = spec_.precision == ElementType::kBFloat16 && cpu::has_bfloat16_dot(),
+        .rounded = rounded_,
+        .threads = pool_.threads(),
+        .next_matrix = static_cast<const CpuMatrix&>(matrix).next};
     if (product.rounds_inputs())
       for_each_row(product.in.count, [&](int row) { cpu::round_row(product, row); });
     pool_.for_each(cpu::count_tasks(product), [&](int task, int) { cpu::run_task(product, task); });
@@ -239,6 +248,7 @@ class CpuBackend final : public Backend {
   std::shared_ptr<ThreadPool> shared_pool_;
   ThreadPool& pool_ = *shared_pool_;
 
+  CpuMatrix* last_loaded_ = nullptr;
   std::byte* cache_ = nullptr;  // [layer][page], each as in kernels/cpu/attention.h.
   std::int64_t layer_cache_bytes_ = 0;
   std::vector<float> rope_;

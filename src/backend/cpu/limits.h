@@ -8,13 +8,13 @@ namespace quire {
 struct CpuLimits {
   std::string instruction_set;
   int threads = 0;
-  double read_bytes = 0;  // From main memory.
-  double float_operations = 0;
+  double read_bytes = 0;        // From main memory.
+  double float_operations = 0;  // In the faster of float32 and the bfloat16 dot instruction.
   double int8_operations = 0;
 };
 
-// The best of many short runs, on the CPU backend's kind of threads, memory and instructions. It takes
-// about a second, and up to 1 GiB meanwhile.
+// From many short runs, on the CPU backend's kind of threads, memory and instructions. It takes a second or
+// two, and up to 1 GiB meanwhile.
 CpuLimits measure_cpu_limits(int threads);
 
 }  // namespace quire

@@ -222,6 +222,18 @@ TEST_P(LibraryAttention, FusedMatchesItsTwinWithAnyWindow) {
   }
 }
 
+TEST_P(LibraryAttention, FewLongSequencesMatchTheirTwins) {
+  for (int seed = 0; seed < 14; ++seed) {
+    SCOPED_TRACE(seed);
+    OperatorCases cases(seed);
+    const ElementType type = kAllTypes[seed % 3];
+    const op::Heads heads = kHeads[seed % 7];
+    expect_twin(cases, cases.paged(heads, type, {512, cases.between(600, 1100)}, seed % 2 == 1), type);
+    const int window = seed % 2 == 0 ? op::kMaxContext : 530;
+    expect_twin(cases, cases.fused(heads, type, {1040, 767}, {1, 2}, window), type);
+  }
+}
+
 TEST_P(LibraryAttention, DenseMatchesItsTwinForAnyHeadSize) {
   OperatorCases cases(1);
   for (const auto [tokens, heads, size] :
