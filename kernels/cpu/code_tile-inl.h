@@ -59,8 +59,7 @@ class CodeTile {
     for (int row = 0; row < Rows; ++row) rows[row] = first_row + row * stride;
     for (std::ptrdiff_t pair = 0; pair < depth / 2; ++pair) {
       HWY_UNROLL(4)
-      for (const Stream<std::int8_t>& stream : streams)
-        prefetch_far(stream.ahead + pair * 2 * kStripColumns);
+      for (const Stream<std::int8_t>& stream : streams) prefetch_far(stream.ahead + pair * 2 * kStripColumns);
       HWY_UNROLL(4)
       for (int first = 0; first < kVectors; first += kHeld) step(rows, streams, pair, first);
     }

@@ -65,9 +65,10 @@ struct KeyTile {
   }
 };
 
-// Hardware does not prefetch across pages. So the products do, byte for byte as they read, but a few halves of
-// pages ahead in the order of reading: a tile's keys, its values, and then the next tile's. Those halves are
-// fetched side by side and each from its start, which scattered memory serves nearly as fast as one stream.
+// Hardware does not prefetch across pages. So the products do, byte for byte as they read, but a few halves
+// of pages ahead in the order of reading: a tile's keys, its values, and then the next tile's. Those halves
+// are fetched side by side and each from its start, which scattered memory serves nearly as fast as one
+// stream.
 class Lookahead {
  public:
   // Fetches nothing, for strips that are in the CPU's cache.

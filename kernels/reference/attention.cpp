@@ -72,7 +72,8 @@ Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span
       softmax(scores);
       for (int i = 0; i < dim; ++i) {
         double sum = 0;
-        for (int key = first; key <= token; ++key) sum += scores[key - first] * head(key, first_value + kv)[i];
+        for (int key = first; key <= token; ++key)
+          sum += scores[key - first] * head(key, first_value + kv)[i];
         out.push_back(static_cast<float>(sum));
       }
     }

@@ -9,7 +9,9 @@ static _Atomic int allocations;
 
 // The C++ library's operator new ends in these.
 void* malloc(size_t bytes) { return ++allocations, __libc_malloc(bytes); }
-void* aligned_alloc(size_t alignment, size_t bytes) { return ++allocations, __libc_memalign(alignment, bytes); }
+void* aligned_alloc(size_t alignment, size_t bytes) {
+  return ++allocations, __libc_memalign(alignment, bytes);
+}
 
 enum { kTokens = 600, kSize = 8 };
 
@@ -43,7 +45,8 @@ int main(void) {
   const quire_multi_head_attention_args dense = {
       sizeof(dense), matrix, matrix, matrix, {out, QUIRE_FLOAT32, 2, {kTokens, kSize}}, 2};
 
-  quire_context context = {.size = sizeof(context), .workspace = workspace, .workspace_bytes = sizeof(workspace)};
+  quire_context context = {
+      .size = sizeof(context), .workspace = workspace, .workspace_bytes = sizeof(workspace)};
   allocations = 0;
   if (quire_thread_pool_create(2, &context.pool)) return 1;
   const int for_pool = allocations;

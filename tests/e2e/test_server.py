@@ -259,7 +259,12 @@ def test_speculation_changes_no_stream_even_if_it_stops_within_a_step(server):
     months = "January February March April May June July August September October November December\n"
 
     def stream(engine):
-        fields = {"prompt": months * 2 + "January February", "max_tokens": 30, "logprobs": 1, "stop": "st Sep"}
+        fields = {
+            "prompt": months * 2 + "January February",
+            "max_tokens": 30,
+            "logprobs": 1,
+            "stop": "st Sep",
+        }
         *chunks, last = engine.client.completions.create(
             model=engine.model, temperature=0, stream=True, stream_options={"include_usage": True}, **fields
         )

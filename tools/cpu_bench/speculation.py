@@ -107,7 +107,10 @@ def measure(plain: Server, speculating: Server, task: Task, rounds: int) -> list
     return [
         task.name,
         *map(str, (wanted.tokens, drafted, accepted)),
-        *(f"{statistics.median(r.tokens / r.seconds for r in runs):.1f}" for runs in zip(*pairs, strict=True)),
+        *(
+            f"{statistics.median(r.tokens / r.seconds for r in runs):.1f}"
+            for runs in zip(*pairs, strict=True)
+        ),
         f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
     ]
 
