@@ -25,12 +25,13 @@ VARIANTS: dict[str, Options] = {
     "wgmma": RECIPES["wgmma"],
     "eager": {"enforce_eager": True},
     **QUANTIZED,
+    "int8-cache": {"kv_cache_dtype": "int8"},
 }
 
 
 def kernels_of(options: Options) -> str:
     """Names the kernels that the options choose."""
-    names = ("wgmma", "cublaslt", "free", *QUANTIZED)
+    names = ("wgmma", "cublaslt", "free", *QUANTIZED, "int8-cache")
     return next((name for name in names if options == VARIANTS[name]), "default")
 
 

@@ -103,10 +103,8 @@ class Stages:
         plan = self.plan
         for name in self._usable(VARIANTS):
             self._bench(name, plan.one_stream(plan.gqa))
-            if name not in (
-                "eager",
-                *QUANTIZED,
-            ):  # Launches and reading weights are little of so large a step.
+            # Launches and reading weights are little of so large a step.
+            if name not in ("eager", *QUANTIZED):
                 self._bench(name, plan.saturated)
             if name in ("default", "free"):
                 self._bench(name, plan.one_stream(plan.mha))

@@ -1,6 +1,7 @@
 #include "kernels/cpu/attention.h"
 
 #include <numeric>
+#include <utility>
 
 #include "kernels/cpu/operator.h"
 #include "kernels/cpu/product.h"
@@ -231,6 +232,14 @@ TEST_P(LibraryAttention, FewLongSequencesMatchTheirTwins) {
     expect_twin(cases, cases.paged(heads, type, {512, cases.between(600, 1100)}, seed % 2 == 1), type);
     const int window = seed % 2 == 0 ? op::kMaxContext : 530;
     expect_twin(cases, cases.fused(heads, type, {1040, 767}, {1, 2}, window), type);
+  }
+}
+
+TEST(LibraryWorkspace, DoesNotShrinkAsACallGrows) {
+  op::Paged paged{.heads = {32, 8, 128}, .pages = {.max_context = 100'000}};
+  std::size_t smaller = 0;
+  for (paged.tokens = 1; paged.tokens < 100; ++paged.tokens) {
+    EXPECT_GE(workspace_bytes(paged, 4), std::exchange(smaller, workspace_bytes(paged, 4))) << paged.tokens;
   }
 }
 
