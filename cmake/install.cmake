@@ -16,6 +16,8 @@ endif()
 install(TARGETS quire_attention EXPORT Quire
   LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+# Highway is under the same licence.
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT runtime)
 install(FILES include/quire/attention.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/quire COMPONENT development)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Quire)

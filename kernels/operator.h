@@ -9,7 +9,7 @@
 //            do: a bad one zeroes its rows and sets a Fault in the status word, and other rows are unharmed.
 // Numbers    Sums are in float32. Slots that a row does not attend to because of its length, causality or the
 //            window, and table entries for none but such slots, may hold anything before the call, NaN too.
-//            NaN or infinity in the query, keys, values or mask of a row (but see kMasked) makes the output
+//            NaN or infinity in the query, keys, values or mask of a row (unless masked) makes the output
 //            of that row, or in a fused call of that sequence, unspecified, and does no other harm.
 // Promises   No allocation, no exception, and no wait for a device. A row's bits depend neither on the other
 //            sequences nor on the number of threads.
@@ -30,8 +30,9 @@ inline constexpr int kMaxContext = 1 << 24;  // Also of block_size. A float hold
 inline constexpr int kBlockMultiple = 16;
 inline constexpr int kWorkspaceAlignment = 256;
 
-// A mask value at or below this, such as -infinity or the lowest float, gives its key no weight at all.
-inline constexpr float kMasked = -1e38F;
+// A mask value at or below this, such as -infinity or the type's lowest, gives its key no weight at all.
+constexpr float masked_from(ElementType type) { return type == ElementType::kFloat16 ? -65504 : -1e38F; }
+inline constexpr float kMaxBias = 1e38F;  // A larger mask value counts as this, so that its score is finite.
 
 // The bits of the status word.
 enum Fault : std::int32_t { kBadBlockTables = 1, kBadContextLens = 2, kBadQueryStarts = 4 };

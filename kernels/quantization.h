@@ -57,7 +57,8 @@ constexpr QuantizedGroup quantize_group(const float* weights) {
     float error = 0;
     for (int i = 0; i < kGroupSize; ++i) {
       float code = weights[i] * inverse;
-      code = code > kLeast ? (code < kMost ? code : kMost) : kLeast;
+      code = code > kLeast ? code : kLeast;
+      code = code < kMost ? code : kMost;
       code = code + kRounder - kRounder;
       group.codes[i] = static_cast<std::int8_t>(code);
       const float miss = weights[i] - code * group.scale;

@@ -38,8 +38,8 @@ typedef struct quire_tensor {
   int32_t type;
   int32_t rank;
   int64_t shape[4];
-  const int64_t*
-      strides;  // `rank` of them, in elements, on the host. Null means compact, in row-major order.
+  // `rank` of them, in elements, on the host. Null means compact, in row-major order.
+  const int64_t* strides;
 } quire_tensor;
 
 // Threads for calls on the CPU. The caller counts as one of them, and calls that share a pool take turns.
@@ -83,8 +83,8 @@ typedef struct quire_paged_attention_args {
   int32_t kv_heads;           // Divides heads. 0 means equal to it.
   float scale;                // Of the scores. 0 means 1 / sqrt(head_size).
   quire_tensor mask;  // Optional [tokens, heads or 1, 1, max_len], any float type. Added to the scores.
-  quire_tensor
-      alibi_slopes;     // Optional [heads], float32. Adds slope * (key's position - last key's position).
+  // Optional [heads], float32. Adds slope * (key's position - last key's position).
+  quire_tensor alibi_slopes;
   quire_tensor active;  // Optional [tokens], bool or int32. Nothing else is read of a row that has 0.
   // For int8 caches, which hold (value + offset) * scale. Each is [kv_heads * head_size].
   quire_tensor k_scale;   // float32.
@@ -133,7 +133,7 @@ QUIRE_API quire_status quire_multi_head_attention(const quire_context* context,
                                                   const quire_multi_head_attention_args* args);
 
 // The workspace that a call needs. It follows from the device, the pool and the arguments' shapes, types and
-// options. No tensor is read, and their data may be null.
+// options. No tensor is read, and their data may be null. On CUDA, fewer sequences may need more.
 QUIRE_API quire_status quire_paged_attention_workspace(const quire_context* context,
                                                        const quire_paged_attention_args* args, size_t* bytes);
 QUIRE_API quire_status quire_fused_attention_workspace(const quire_context* context,

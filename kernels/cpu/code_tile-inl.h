@@ -24,17 +24,18 @@ HWY_INLINE hn::Vec<SumTag> multiply_add_pairs(hn::Vec<PairTag> a, hn::Vec<PairTa
   __m256i products;
   asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum.raw), "=&x"(products) : "x"(a.raw), "x"(b.raw));
   return sum;
+#elif HWY_ARCH_X86
+  auto unused = hn::Zero(SumTag());  // Only on x86 do the sums stay in their lanes, and in one vector.
+  return hn::ReorderWidenMulAccumulate(SumTag(), a, b, sum, unused);
 #else
-  auto odd = hn::Zero(SumTag());
-  sum = hn::ReorderWidenMulAccumulate(SumTag(), a, b, sum, odd);
-  return hn::RearrangeToOddPlusEven(sum, odd);
+  return hn::Add(sum, hn::WidenMulPairwiseAdd(SumTag(), a, b));
 #endif
 }
 
 template <int Rows, int Strips>
 class CodeTile {
  public:
-  HWY_INLINE void clear() {
+  HWY_INLINE CodeTile() {
     HWY_UNROLL(24)
     for (auto& sum : sums_) sum = hn::Zero(SumTag());
   }

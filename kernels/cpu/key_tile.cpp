@@ -15,6 +15,7 @@ namespace quire::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kMaxStrips = 4;
+constexpr int kScoreRun = 32;  // The square root of the largest head size, which makes both sums short.
 
 template <typename T>
 constexpr bool kIsCoded = std::is_same_v<T, std::int8_t>;
@@ -54,13 +55,19 @@ void multiply_keys(const KeyTile& tile, Rows queries, int keys, Lookahead& looka
       streams[i] = {page + slot * padded, lookahead.take(page + slot * padded, kBlockTokens * padded)};
       scales[i] = reinterpret_cast<const float*>(page + layout.tokens * padded) + slot;
     }
-    TileFor<Count, kStrips, T> sums;
-    sums.clear();
-    accumulate(sums, queries.data, queries.stride, 0, streams, round_up(layout.head_size, 2));
-    if constexpr (kIsCoded<T>) {
-      sums.store_to(scores + first, kScoreStride, queries, scales);
-    } else {
-      sums.store_to(scores + first, kScoreStride);
+    const int depth = round_up(layout.head_size, 2);
+    const int run = std::is_same_v<T, float> && tile.sums_in_runs ? kScoreRun : depth;
+    for (int step = 0; step < depth; step += run) {
+      TileFor<Count, kStrips, T> sums;
+      accumulate(sums, queries.data, queries.stride, step, streams, std::min(run, depth - step));
+      if constexpr (kIsCoded<T>) {
+        sums.store_to(scores + first, kScoreStride, queries, scales);
+      } else {
+        if (step > 0) sums.add_from(scores + first, kScoreStride);
+        sums.store_to(scores + first, kScoreStride);
+      }
+      if constexpr (!std::is_same_v<T, float>) break;
+      for (Stream<T>& stream : streams) stream.strip += run * kStripColumns;
     }
   }
 }
@@ -79,7 +86,6 @@ void multiply_values(const KeyTile& tile, float* weights, int keys, Lookahead& l
   for (; (strip + Strips) * kStripColumns <= padded_head(layout.head_size); strip += Strips) {
     const std::ptrdiff_t offset = layout.half_bytes() + strip * strip_elements * sizeof(T);
     TileFor<Count, Strips, T> sums;
-    sums.clear();
     for (int key = 0, page = 0; key < depth; key += layout.tokens, ++page) {
       Stream<T> streams[Strips];
       HWY_UNROLL(4)

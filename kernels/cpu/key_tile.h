@@ -54,6 +54,7 @@ struct PageLayout {
 struct KeyTile {
   PageLayout layout;
   int used_pages = 0;
+  bool sums_in_runs = false;  // Of float32 scores: a little slower, but one long chain rounds far more.
   const std::byte* pages[kTileBlocks];
 
   // A tile with `keys` keys, at least one, whose page `i` is at page_at(i).

@@ -50,7 +50,7 @@ class Cutter {
   // The tiles of a sequence that is cut by tile, and otherwise 1. Memory serves whole tokens a quarter faster
   // than some heads of each, so this cut comes first, wherever two tiles' keys can be shared out.
   int split_tiles(int sequence) const {
-    if (!may_split() || rows_per_head(sequence) == 0 || !is_direct(sequence)) return 1;
+    if (!may_split() || rows_per_head(sequence) == 0 || !call_.reads_directly(sequence)) return 1;
     const int keys = call_.context_of(sequence) - call_.first_tile(sequence) * kKeyTile;
     const int tiles = ceil_div(keys, kKeyTile);
     return keys >= 2 * kKeyTile && tiles * tile_floats(sequence) <= split_floats_ ? tiles : 1;
@@ -59,12 +59,12 @@ class Cutter {
   int count(int sequence) const {
     const int rows = rows_per_head(sequence);
     if (rows == 0) return 0;
-    if (is_direct(sequence)) return split_tiles(sequence) * head_parts(sequence);
+    if (call_.reads_directly(sequence)) return split_tiles(sequence) * head_parts(sequence);
     return call_.heads.kv * ceil_div(rows, packed_rows_);
   }
 
   OperatorTask task(int sequence, int index) const {
-    if (is_direct(sequence)) return direct_task(sequence, index);
+    if (call_.reads_directly(sequence)) return direct_task(sequence, index);
     const int rows = rows_per_head(sequence);
     // Later rows see more keys. They go first, so that the last tasks are short.
     const int parts = ceil_div(rows, packed_rows_);
@@ -104,7 +104,6 @@ class Cutter {
   }
 
   int rows_per_head(int sequence) const { return call_.tokens_of(sequence) * call_.heads.group(); }
-  bool is_direct(int sequence) const { return reads_directly(call_.heads, call_.tokens_of(sequence)); }
 
   const Call& call_;
   const int packed_rows_;
@@ -193,7 +192,7 @@ void run(const op::Dense& dense, std::byte* workspace, ThreadPool& pool) {
              .out = dense.out},
             1,
             starts};
-  call.causal = false;
+  call.dense = true;
   attend(call, workspace, pool);
 }
 

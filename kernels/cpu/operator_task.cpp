@@ -95,7 +95,7 @@ class Scan : TaskRows {
     const int end_tile =
         task_.partials ? first_tile_ + 1 : ceil_div(visible(task_.rows() - 1, 0).end, kKeyTile);
     with_element(call_.type, call_.int8_cache, [&]<typename T>(T) HWY_ATTR {
-      load_queries(packed_layout<T>(call_.heads.size));
+      load_queries(packed_layout<T>(call_.heads.size), !scales_scores<T>());
       for (int tile = first_tile_; tile < end_tile; ++tile) scan_tile<T>(tile);
     });
     if (!task_.partials) write_output(running_);
@@ -105,7 +105,7 @@ class Scan : TaskRows {
   int position_of(int row) const { return context_ - tokens_ + token_of(row) - first_token_; }
 
   KeyRange visible(int row, int tile) const {
-    const int last = call_.causal ? position_of(row) : context_ - 1;
+    const int last = call_.dense ? context_ - 1 : position_of(row);
     return {first_visible_key(last, call_.window) - tile * kKeyTile, last + 1 - tile * kKeyTile};
   }
 
@@ -116,12 +116,19 @@ class Scan : TaskRows {
     return range.first < range.end ? range : KeyRange{};
   }
 
-  void load_queries(const PageLayout& packed) {
+  // A query that the dot instruction takes would be rounded for its scale, so there its scores are scaled.
+  template <typename T>
+  bool scales_scores() const {
+    return kUsesDot<T> && !call_.reads_directly(task_.sequence);
+  }
+
+  void load_queries(const PageLayout& packed, bool scaled) {
     for (int row = 0; row < task_.rows(); ++row) {
       prefetch(query_of(row_ahead(row)), head_bytes());
-      load_floats(call_.type, query_of(row), call_.heads.size, call_.scale * kLog2E, queries_[row]);
+      load_floats(call_.type, query_of(row), call_.heads.size, scaled ? call_.scale * kLog2E : 1,
+                  queries_[row]);
       rotate(queries_[row], call_.rope + position_of(row) * call_.rope_stride, call_.rotary_size);
-      if (!reads_directly(call_.heads, tokens_)) encode_query(packed, queries_[row], queries_.stride);
+      if (!call_.reads_directly(task_.sequence)) encode_query(packed, queries_[row], queries_.stride);
     }
   }
 
@@ -130,8 +137,9 @@ class Scan : TaskRows {
     const KeyRange range = visible_to_any(0, task_.rows(), tile);
     const TileRows<T> keys(call_, task_, false, tile * kKeyTile, range);
     const TileRows<T> values(call_, task_, true, tile * kKeyTile, range);
-    if (!reads_directly(call_.heads, tokens_))
-      return scan_strips(pack_tile(keys, values, later_, page_), tile);
+    if (!call_.reads_directly(task_.sequence)) {
+      return scan_strips(pack_tile(keys, values, later_, page_), tile, scales_scores<T>());
+    }
 
     const Rows partials = partials_for(0, task_.rows(), tile);
     score_directly(keys, task_, queries_, scores_);
@@ -140,7 +148,8 @@ class Scan : TaskRows {
     if (tile > first_tile_) merge(partials, running_);
   }
 
-  void scan_strips(const KeyTile& strips, int tile) {
+  void scan_strips(KeyTile strips, int tile, bool needs_scale) {
+    strips.sums_in_runs = call_.dense;
     Lookahead none;
     for (int row = 0, step = pass_rows(task_.rows()); row < task_.rows(); row += step) {
       const int rows = std::min(step, task_.rows() - row);
@@ -148,9 +157,18 @@ class Scan : TaskRows {
       if (keys == 0 && tile > first_tile_) continue;
       const Rows partials = partials_for(row, rows, tile);
       score_keys(strips, queries_.slice(row, rows), keys, none, scores_);
+      if (needs_scale) scale_scores(rows, keys);
       biased_softmax(row, tile, keys, partials);
       weigh_values(strips, scores_, keys, none, partials);
       if (tile > first_tile_) merge(partials, running_.slice(row, rows));
+    }
+  }
+
+  void scale_scores(int rows, int keys) const {
+    const Floats scale = splat(call_.scale * kLog2E);
+    for (int row = 0; row < rows; ++row) {
+      float* scores = scores_ + row * kScoreStride;
+      for (int i = 0; i < keys; i += kLanes) store(hn::Mul(load(scores + i), scale), scores + i);
     }
   }
 
@@ -181,11 +199,10 @@ class Scan : TaskRows {
     const std::int64_t offset = token_of(row) * mask.token_stride + head_of(row) * mask.head_stride;
     HWY_ALIGN float biases[kKeyTile];
     load_floats(mask.type, element_at(mask.type, mask.data, offset + tile * kKeyTile), keys, 1, biases);
-    // Where Highway emulates float16, it reads -infinity as -65536.
-    const Floats masked = splat(mask.type == ElementType::kFloat16 ? -65536 : op::kMasked);
+    const Floats masked = splat(op::masked_from(mask.type));
     for (int i = 0; i < keys; i += kLanes) {
       const Floats bias = load(biases + i);
-      const Floats sum = hn::MulAdd(bias, splat(kLog2E), load(scores + i));
+      const Floats sum = hn::MulAdd(hn::Min(bias, splat(op::kMaxBias)), splat(kLog2E), load(scores + i));
       store(hn::IfThenElse(hn::Le(bias, masked), splat(-kInfinity), sum), scores + i);
     }
   }

@@ -10,11 +10,17 @@
 
 namespace quire::cpu {
 
+// With many rows for each KV head, a task repacks one head's tile into strips, once for all its rows. With a
+// few, that would cost more than the products, so it reads the cache in place, each token across its heads.
+inline constexpr int kMaxPackedRows = 512;
+inline constexpr int kMaxDirectRows = 64;
+inline constexpr int kMaxDirectRowsPerHead = 8;
+
 // A paged call, with what the others add. A dense one is a single sequence in a single block.
 struct Call : op::Paged {
   int sequences = 0;
   const std::int32_t* query_starts = nullptr;  // Null if each token is a sequence.
-  bool causal = true;
+  bool dense = false;  // Not causal, and held to a tolerance for which its scores are summed in runs.
   int window = 0;
   const float* rope = nullptr;
   std::int64_t rope_stride = 0;
@@ -26,22 +32,17 @@ struct Call : op::Paged {
     return is_active(first_token(sequence)) ? pages.context_lens[sequence] : 0;
   }
 
+  // The two ways round differently, so the choice must follow from the sequence alone.
+  bool reads_directly(int sequence) const {
+    return !dense && tokens_of(sequence) * heads.group() <= kMaxDirectRowsPerHead &&
+           heads.size % kStripColumns == 0;
+  }
+
   // The first tile that any row of a sequence sees.
   int first_tile(int sequence) const {
     return first_visible_key(context_of(sequence) - tokens_of(sequence), window) / kKeyTile;
   }
 };
-
-// With many rows for each KV head, a task repacks one head's tile into strips, once for all its rows. With a
-// few, that would cost more than the products, so it reads the cache in place, each token across its heads.
-inline constexpr int kMaxPackedRows = 512;
-inline constexpr int kMaxDirectRows = 64;
-inline constexpr int kMaxDirectRowsPerHead = 8;
-
-// The two ways round differently, so the choice must follow from the sequence alone.
-constexpr bool reads_directly(const op::Heads& heads, int tokens) {
-  return tokens * heads.group() <= kMaxDirectRowsPerHead && heads.size % kStripColumns == 0;
-}
 
 // The same rows of several KV heads of one sequence. Row r of a KV head is head r % group of its group, for
 // token r / group of the sequence.

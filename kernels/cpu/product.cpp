@@ -56,11 +56,7 @@ HWY_NOINLINE void multiply_tile(const Row* in, int stride, int rows, const Block
       streams[i] = {block.first.strip + offset, block.first.ahead + offset};
     }
     Tile<Rows, kStrips> tile;
-    if (block.resumes) {
-      tile.load_from(sums + strip * kStripColumns, kTaskColumns);
-    } else {
-      tile.clear();
-    }
+    if (block.resumes) tile.load_from(sums + strip * kStripColumns, kTaskColumns);
     tile.accumulate(in, stride, streams, block.depth, block.ahead_step);
     tile.store_to(sums + strip * kStripColumns, kTaskColumns);
   }

@@ -105,9 +105,9 @@ HWY_INLINE void store_group(WeightFormat format, const Group& weights, int group
 }
 
 void quantize_columns(ElementType type, const std::byte* plain, WeightFormat format, std::byte* block) {
-  const auto widen_any = type == ElementType::kBFloat16  ? widen_group<bfloat16_t>
-                         : type == ElementType::kFloat16 ? widen_group<float16_t>
-                                                         : widen_group<float>;
+  auto widen_any = widen_group<float>;
+  if (type == ElementType::kBFloat16) widen_any = widen_group<bfloat16_t>;
+  if (type == ElementType::kFloat16) widen_any = widen_group<float16_t>;
   for (int group = 0; group < kBlockInputs / kGroupSize; ++group) {
     for (int vector = 0; vector < kStripVectors; ++vector) {
       Group weights;

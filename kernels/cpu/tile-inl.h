@@ -90,7 +90,7 @@ HWY_INLINE Floats widen(const T* pair, int vector) {
 template <int Rows, int Strips>
 class Tile {
  public:
-  HWY_INLINE void clear() {
+  HWY_INLINE Tile() {
     HWY_UNROLL(24)
     for (Floats& sum : sums_) sum = hn::Zero(kFloats);
   }
@@ -98,6 +98,13 @@ class Tile {
   HWY_INLINE void load_from(const float* from, int stride) {
     HWY_UNROLL(24)
     for (int i = 0; i < kSums; ++i) sums_[i] = load(from + i / kVectors * stride + i % kVectors * kLanes);
+  }
+
+  HWY_INLINE void add_from(const float* from, int stride) {
+    HWY_UNROLL(24)
+    for (int i = 0; i < kSums; ++i) {
+      sums_[i] = hn::Add(sums_[i], load(from + i / kVectors * stride + i % kVectors * kLanes));
+    }
   }
 
   HWY_INLINE void store_to(float* to, int stride) const {

@@ -24,7 +24,8 @@ __global__ void __launch_bounds__(kStoreThreads)
 
   const bool is_query = head < heads.query;
   const bool is_value = head >= heads.query + heads.kv;
-  const op::HeadRows& rows = is_query ? fused.query : is_value ? fused.value : fused.key;
+  const op::HeadRows& cached = is_value ? fused.value : fused.key;
+  const op::HeadRows& rows = is_query ? fused.query : cached;
   if (!is_query) head -= heads.query + (is_value ? heads.kv : 0);
   const T* from = static_cast<const T*>(rows.data) + rows.offset(token, head);
   auto elements = Pack<T, kCount>::load(from + column);

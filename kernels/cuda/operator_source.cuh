@@ -22,8 +22,8 @@ struct RowBias {
   __device__ float add(float score, int key) const {
     const int seen = min(key, position);
     const float added = mask_at(seen);
-    const float bias = fmaf(slope, static_cast<float>(seen - position), fminf(added, -op::kMasked));
-    return added <= op::kMasked ? -INFINITY : fmaf(bias, kLog2E, score);
+    const float bias = fmaf(slope, static_cast<float>(seen - position), fminf(added, op::kMaxBias));
+    return added <= op::masked_from(type) ? -INFINITY : fmaf(bias, kLog2E, score);
   }
 
   // Any type is read as 16-bit halves, with no branch, so that all of a tile's loads can start together.

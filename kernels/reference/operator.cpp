@@ -96,7 +96,7 @@ std::vector<float> run(const op::Paged& paged) {
       const double slope = paged.alibi_slopes ? paged.alibi_slopes[head] : 0;
       std::vector<Key> keys;
       for (int position = 0; position < length; ++position) {
-        if (biases[position] <= op::kMasked) continue;
+        if (biases[position] <= op::masked_from(paged.mask.type)) continue;
         keys.push_back(
             {load_cached(paged, paged.pages.keys, paged.key_dequantization, token, position, kv),
              load_cached(paged, paged.pages.values, paged.value_dequantization, token, position, kv),

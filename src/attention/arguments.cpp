@@ -49,7 +49,8 @@ Operation translate_query(const Args& args, Tensors& tensors) {
   heads.size = within(query, "head_size", query.shape[2], 1, op::kMaxHeadSize);
   heads.kv = args.kv_heads != 0 ? args.kv_heads : heads.query;
   if (heads.kv < 0 || heads.query % heads.kv != 0) {
-    refuse("key_cache: kv_heads is ", heads.kv, ", and must divide the query's ", heads.query, " heads");
+    refuse("key_cache: kv_heads is ", heads.kv, ", and must divide the query's ", heads.query,
+           " heads. A cache is [blocks, block_size, kv_heads, head_size]");
   }
   operation.type = element_type(query);
   operation.scale = scale_or_default(args.scale, heads.size);

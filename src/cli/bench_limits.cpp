@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "backend/cpu/limits.h"
+#include "base/error.h"
 #include "base/machine.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
@@ -78,6 +79,8 @@ std::string profile_report(const EngineOptions& options, const Profile& prefill,
 }
 
 std::string limits_report(const EngineOptions& options) {
+  if (options.device == Device::kCuda)
+    fail("--limits measures the CPU only: run tools/gpu-check for a GPU's");
   const bool dummy = options.load_format == LoadFormat::kDummy;
   const auto folder =
       locate_checkpoint({.model = options.model, .revision = options.revision, .with_weights = !dummy});

@@ -57,6 +57,7 @@ PAGED = [
     ("key_cache: kv_heads is 3", caches(4, 16, 3, 8)),
     ("key_cache must have the shape", caches(4, 16, 0, 8)),
     ("key_cache must have the shape", caches(4, 16, 2, 9)),
+    ("key_cache must have the shape", caches(4, 16, 16)),
     ("key_cache: block_size is 24", caches(4, 24, 2, 8)),
     ("key_cache: block_size is 0", caches(4, 0, 2, 8)),
     ("key_cache: the number of blocks", {"key_cache": vast(2**32 + 4, 16, 2, 8)}),

@@ -72,13 +72,26 @@ def test_a_context_that_is_split(device, options):
     check_paged(case, "float16", device)
 
 
-@pytest.mark.parametrize("lowest", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("lowest", [np.float32("-inf"), np.finfo("float32").min, np.finfo("float16").min])
 def test_a_wholly_masked_row_gives_zeros(device, lowest):
     case = paged_case(np.random.default_rng(0), [20, 20], "float16")
-    case["mask"] = np.zeros((2, 1, 1, 20), np.float32)
+    case["mask"] = np.zeros((2, 1, 1, 20), lowest.dtype)
     case["mask"][0] = lowest
     out = quire_attention.paged_attention(**place(case, device)).read()
     assert not out[0].any() and out[1].all()
+
+
+def test_the_largest_mask_value_picks_its_key(device):
+    case = paged_case(np.random.default_rng(0), [20])
+    case["mask"] = np.zeros((1, 1, 1, 20), np.float32)
+    case["mask"][..., 3] = np.finfo("float32").max
+    check_paged(case, "float32", device)
+
+
+def test_large_bfloat16_scores_are_as_exact_as_their_output(device):
+    case = fused_case(np.random.default_rng(0), [(0, 40)], "bfloat16", head_size=64, rotary_size=0, scale=2.9)
+    out = quire_attention.fused_attention(**place(case, device)).read()
+    np.testing.assert_allclose(out, float64_attention.fused(**decoded(case))[0], atol=2**-8, rtol=2**-8)
 
 
 @seeds(90, 9)
@@ -134,6 +147,15 @@ def test_multi_head_attention_of_random_shapes(device, seed):
 @pytest.mark.parametrize("shape", [(1, 2, 1), (1, 2, 2), (5, 1024, 1), (2, 1024, 1024)], ids=str)
 def test_multi_head_attention_at_its_extremes(device, shape):
     check_dense(dense_case(np.random.default_rng(0), *shape), device)
+
+
+@pytest.mark.parametrize("tokens", [4, 32])
+@pytest.mark.parametrize("heads", [1, 4])
+def test_multi_head_attention_whose_products_all_have_one_sign(device, tokens, heads):
+    random = np.random.default_rng(0)
+    case = dense_case(random, tokens, 1024, heads)
+    case |= {name: random.uniform(5, 10, (tokens, 1024)).astype(np.float32) for name in "qk"}
+    check_dense(case, device)
 
 
 @pytest.mark.parametrize("shape", [(1000, 1024, 1), (1000, 2, 2)], ids=str)

@@ -203,3 +203,4 @@ def test_bench_limits_give_the_sizes_of_the_model(model):
 def test_bench_refuses_a_queue_that_would_not_wait_and_a_profile_of_cuda(model):
     assert "--max-num-seqs to 1" in failure("bench", *model, "--input-len", 8, "--waiting", 1)
     assert "tools/gpu-check" in failure("bench", *model, "--device", "cuda", "--profile")
+    assert "tools/gpu-check" in failure("bench", *model, "--device", "cuda", "--limits")

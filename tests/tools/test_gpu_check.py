@@ -97,5 +97,5 @@ def test_the_tables_turn_times_into_the_targets_units():
     assert "MHA decode 64 x 2048, % of copy bandwidth >= 90 50 - - - -\n" in text
     assert "GQA prefill 2 x 8192, TFLOP/s >= 550, flash - 550 - - -\n" in text
     assert "all layers, 512 tokens, ms <= 0.7 - - - 0.64 -\n" in text
-    assert "output tokens/s >= 17,000 16,000 21,333 - - - - -\n slower than free, % < 10 25 0 - " in text
+    assert "output tokens/s >= 17,000 16,000 21,333 - - - - - -\n slower than free, % < 10 25 0 - " in text
     assert "layer x 1 - - - 62 3.2 90\n" in text

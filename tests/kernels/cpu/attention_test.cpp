@@ -186,9 +186,8 @@ class LibraryAttention : public OnEachInstructionSet {
     const Floats got = output(one_thread);
     EXPECT_TRUE(output(many_threads) == got);
     const Floats wanted = reference::run(operation);
-    const float rounding = type == ElementType::kFloat32   ? 0
-                           : type == ElementType::kFloat16 ? 0x1p-11f
-                                                           : 0x1p-8f;
+    const float half_rounding = type == ElementType::kFloat16 ? 0x1p-11f : 0x1p-8f;
+    const float rounding = type == ElementType::kFloat32 ? 0 : half_rounding;
     for (std::size_t i = 0; i < count; ++i) {
       ASSERT_NEAR(got[i], wanted[i], tolerance + dot_error(type) + rounding * std::abs(wanted[i]))
           << "at " << i;

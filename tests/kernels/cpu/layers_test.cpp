@@ -129,6 +129,7 @@ TEST_P(Layers, QuantizedProductMatchesItsTwinAtEveryEdge) {
       const Floats gate = weights(outputs, inputs, ElementType::kFloat32);
       const Floats up = weights(outputs, inputs, ElementType::kFloat32);
       const auto twin = [&](const Floats& matrix) {
+        // NOLINTNEXTLINE(modernize-type-traits): it takes the captured `format` for a trait.
         return reference::linear(rounded, reference::quantized(matrix, inputs, format), inputs);
       };
       expect_near(OwnedMatrix(ElementType::kFloat32, {gate}, inputs, false, format).multiply(in), twin(gate),

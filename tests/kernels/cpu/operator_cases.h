@@ -187,7 +187,7 @@ class OperatorCases {
     std::byte* data = allocate(tokens * heads * length * bytes_of(type));
     fill(type, data, 0, tokens * heads * length);
     const float hidden =
-        type == ElementType::kFloat32 ? op::kMasked : -std::numeric_limits<float>::infinity();
+        type == ElementType::kFloat32 ? op::masked_from(type) : -std::numeric_limits<float>::infinity();
     for (int row = 0; row < tokens * heads; ++row) {
       const int end = std::min(between(0, 2 * length), length);
       for (int i = std::max(between(-length, length), 0); i < end; ++i) {

@@ -75,7 +75,10 @@ TEST_F(CudaLayers, AddBiasMatchesItsTwin) {
   constexpr int kColumns = 45 * kHeadDim;
   const std::vector<RowPlace> places = {{.position = 2}, {.position = 0}, {.position = 1}};
   Floats arrays = random_floats(3 * kColumns, 1, kFloat32);  // Values, centres, gains, and then RoPE's.
-  for (int i = 0; i < kColumns; ++i) arrays[2 * kColumns + i] = static_cast<float>(1 + i / kHeadDim + i % 3);
+  for (int i = 0; i < kColumns; ++i) {
+    const int gain = 1 + i / kHeadDim + i % 3;
+    arrays[2 * kColumns + i] = static_cast<float>(gain);
+  }
   for (int i = 0; i < kRows * kHeadDim; ++i) {
     const int angle = i / kHeadDim * (1 + i % 3);
     arrays.push_back(static_cast<float>(i % kHeadDim < 3 ? std::cos(angle) : std::sin(angle)));

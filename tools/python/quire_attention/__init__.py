@@ -160,7 +160,7 @@ def _call(
             if array is not None:
                 loans.borrow(name, array, getattr(args, name), written=name in written)
         args.size = ctypes.sizeof(args)
-        if "key_cache" in arrays:
+        if "key_cache" in arrays and args.key_cache.rank == 4:
             args.kv_heads = min(args.key_cache.shape[2], 2**31 - 1)
 
         # This checks the shapes too, before anything is allocated for them.
