@@ -5,6 +5,10 @@
 //   qkv     [token][query_heads + 2 * kv_heads][head_dim], unrotated
 //   rope    [position][cos | sin][head_dim / 2]; element i turns with element i + head_dim / 2
 //   out     [token][query_heads][head_dim]
+// Window    A row may see only its last keys (first_visible_key). Positions and the edges of tiles stay
+//           absolute. Where no row of the step sees into a page, the table may name a page of zeros for it.
+// ALiBi     With a slope for each query head, slope * (key's position - row's position) is added to the
+//           scaled score. A layer has a window or slopes, not both.
 // Requires  kv_heads divides query_heads. head_dim is even and at most kMaxHeadDim. No page that is
 //           written is in another sequence's table.
 // Promises  A row's bits depend only on its own sequence's tokens: not on the batch, the chunking, the

@@ -52,6 +52,9 @@ struct EngineOptions {
   // Speculation checks up to this many guessed tokens in a step, and never changes the output.
   int num_speculative_tokens = 0;
   std::string draft_model;  // A model that guesses them. Without one, they are looked up in the text so far.
+
+  // Tokens from this id on are never drawn: many models pad their vocabulary beyond their tokenizer's.
+  std::optional<int> tokenizer_vocab_size;
 };
 
 // Applied in this order: bias, penalties, temperature, min_p, top_k, top_p.

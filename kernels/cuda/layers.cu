@@ -66,6 +66,27 @@ __global__ void bias_rows(T* rows, const BiasOperands bias, const RowPlace* plac
   element = static_cast<T>(biased(element, bias, column, bias.centre ? places[block_row()].position : 0));
 }
 
+// One warp for each head. A lane takes two neighbouring elements at a time, as head_dim is even.
+template <typename T>
+__global__ void norm_heads(T* qkv, const AttentionShape shape, const float* gain, float epsilon) {
+  const int head = pack_index() / kWarpThreads;
+  if (head >= shape.query_heads + shape.kv_heads) return;
+  T* const row = qkv + block_row() * padded(shape.qkv_columns());
+  const int first = head * shape.head_dim + threadIdx.x % kWarpThreads * 2;
+  const int end = (head + 1) * shape.head_dim;
+  float squares = 0;
+  for (int column = first; column < end; column += 2 * kWarpThreads) {
+    const auto two = Pack<T, 2>::load(row + column);
+    squares = fmaf(two[1], two[1], fmaf(two[0], two[0], squares));
+  }
+  const float scale = 1 / sqrtf(sum_warp(squares) / shape.head_dim + epsilon);
+  for (int column = first; column < end; column += 2 * kWarpThreads) {
+    auto two = Pack<T, 2>::load(row + column);
+    for (int i = 0; i < 2; ++i) two.set(i, two[i] * scale * gain[column + i]);
+    two.store(row + column);
+  }
+}
+
 template <typename T>
 __global__ void swiglu_rows(const T* gate_and_up, int stride, T* out) {
   const int column = pack_index() * kRowUnit;
@@ -117,6 +138,14 @@ cudaError_t add_bias(ElementType type, void* values, int rows, const BiasOperand
                      const RowPlace* places, cudaStream_t stream) {
   return with_any_type(type, [&]<typename T>(T) {
     return launch(bias_rows<T>, pack_grid(rows, bias.columns, stream), static_cast<T*>(values), bias, places);
+  });
+}
+
+cudaError_t normalize_heads(ElementType type, const AttentionShape& shape, const float* gain, float epsilon,
+                            int rows, void* qkv, cudaStream_t stream) {
+  const int lanes = (shape.query_heads + shape.kv_heads) * kWarpThreads;
+  return with_half_type(type, [&]<typename T>(T) {
+    return launch(norm_heads<T>, pack_grid(rows, lanes, stream), static_cast<T*>(qkv), shape, gain, epsilon);
   });
 }
 

@@ -28,6 +28,11 @@ namespace quire::cuda {
 [[nodiscard]] cudaError_t add_bias(ElementType type, void* values, int rows, const BiasOperands& bias,
                                    const RowPlace* places, cudaStream_t stream);
 
+// In place, each query and key head becomes RMSNorm(head) * gain. `gain` has a value for each of their
+// columns.
+[[nodiscard]] cudaError_t normalize_heads(ElementType type, const AttentionShape& shape, const float* gain,
+                                          float epsilon, int rows, void* qkv, cudaStream_t stream);
+
 // out = silu(gate) * up, from gate_and_up [row][gate | up][padded(columns)].
 [[nodiscard]] cudaError_t swiglu(ElementType type, const void* gate_and_up, int rows, int columns, void* out,
                                  cudaStream_t stream);

@@ -67,7 +67,8 @@ Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span
       for (int key = first; key <= token; ++key) {
         double sum = 0;
         for (int i = 0; i < dim; ++i) sum += double{head(token, query)[i]} * head(key, first_key + kv)[i];
-        scores.push_back(sum / std::sqrt(dim));
+        const double slope = options.alibi_slopes.empty() ? 0 : options.alibi_slopes[query];
+        scores.push_back(sum / std::sqrt(dim) + slope * (key - token));
       }
       softmax(scores);
       for (int i = 0; i < dim; ++i) {

@@ -52,6 +52,19 @@ Floats rms_norm(std::span<const float> in, std::span<const float> gain, float ep
   return out;
 }
 
+Floats normalize_heads(const AttentionShape& shape, std::span<const float> qkv, std::span<const float> gain,
+                       float epsilon) {
+  Floats out(qkv.begin(), qkv.end());
+  for (std::size_t row = 0; row < qkv.size(); row += shape.qkv_columns()) {
+    for (std::size_t head = 0; head < gain.size(); head += shape.head_dim) {
+      const Floats normed =
+          rms_norm(qkv.subspan(row + head, shape.head_dim), gain.subspan(head, shape.head_dim), epsilon);
+      std::ranges::copy(normed, &out[row + head]);
+    }
+  }
+  return out;
+}
+
 // A pair is a complex number, which RoPE multiplies by cos + i sin.
 Floats add_bias(std::span<const float> row, const BiasOperands& bias, int position) {
   using Pair = std::complex<double>;

@@ -26,9 +26,14 @@ Floats swiglu(std::span<const float> gate, std::span<const float> up);
 // Each row of gain.size() values, divided by its root mean square and multiplied by gain.
 Floats rms_norm(std::span<const float> in, std::span<const float> gain, float epsilon);
 
+// Rows of qkv, with rms_norm of each query and key head by its own columns of `gain`.
+Floats normalize_heads(const AttentionShape& shape, std::span<const float> qkv, std::span<const float> gain,
+                       float epsilon);
+
 struct AttendOptions {
   bool int8_cache = false;  // Then `cache_type` only bounds the values.
   int window = 0;
+  std::span<const float> alibi_slopes;
 };
 
 // One row, which is at `position`.

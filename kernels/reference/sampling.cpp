@@ -48,6 +48,7 @@ SampleResult sample(std::span<const float> logits, const SampleRow& row,
     for (const LogitAdjustment& adjustment : adjustments.subspan(row.first_adjustment, row.adjustments)) {
       adjusted[adjustment.token] = adjustment.apply(adjusted[adjustment.token]);
     }
+    adjusted.resize(std::min<std::size_t>(adjusted.size(), row.drawable_tokens));
     result.token = draw(adjusted, row);
   }
   if (row.top_logprobs == SampleRow::kNoLogprobs) return result;

@@ -9,6 +9,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "backend/batch.h"
 #include "checkpoint/weights.h"
@@ -49,6 +50,10 @@ struct BackendSpec {
   AttentionBackend attention_backend = AttentionBackend::kAuto;
   bool deterministic = true;
   bool enforce_eager = false;
+  std::vector<int> windows;         // Empty, or one for each layer. Those that are not 0 are equal.
+  std::vector<float> alibi_slopes;  // Empty, or one for each query head.
+
+  int window(int layer) const { return windows.empty() ? 0 : windows[layer]; }
 
   constexpr int columns(BufferRole role) const {
     if (role == BufferRole::kQkv) return attention.qkv_columns();
@@ -102,7 +107,8 @@ class Backend {
   virtual std::int64_t page_bytes() const = 0;
   virtual std::int64_t default_cache_bytes() const = 0;
 
-  // `rope` is laid out as in kernels/attention.h, for every position that will occur.
+  // `rope` is laid out as in kernels/attention.h, for every position that will occur. The last page starts
+  // as zeros.
   virtual void allocate_cache(int pages, std::span<const float> rope) = 0;
 
   // Stepping: these two in turn.
@@ -127,6 +133,10 @@ class Backend {
 
   // buffer += bias in each row, as kernels/bias.h says.
   virtual void add_bias(Buffer& buffer, const Bias& bias) = 0;
+
+  // Each query and key head of qkv becomes RMSNorm(head) * gain. `gain` has a value for each of their
+  // columns.
+  virtual void normalize_heads(Buffer& qkv, const Weight& gain, float epsilon) = 0;
 
   // out = silu(in * transpose(gate)) * (in * transpose(up)).
   virtual void gated_linear(const Buffer& in, const Weight& gate_and_up, Buffer& out) = 0;

@@ -94,6 +94,10 @@ class Profiler::TimedBackend final : public CpuBackendWrapper {
 
   void add_bias(Buffer& buffer, const Bias& bias) override { inner_->add_bias(buffer, bias); }
 
+  void normalize_heads(Buffer& qkv, const Weight& gain, float epsilon) override {
+    timed(Kernel::kNorms, [&] { inner_->normalize_heads(qkv, gain, epsilon); });
+  }
+
   void gated_linear(const Buffer& in, const Weight& gate_and_up, Buffer& out) override {
     timed_product(Kernel::kGateUpProduct, gate_and_up, [&] { inner_->gated_linear(in, gate_and_up, out); });
   }

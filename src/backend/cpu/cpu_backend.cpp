@@ -151,6 +151,13 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void normalize_heads(Buffer& qkv, const Weight& gain, float epsilon) override {
+    const cpu::Rows& rows = rows_of(qkv);
+    for_each_row(rows.count, [&](int row) {
+      cpu::normalize_heads(spec_.attention, values_of(&gain), epsilon, rows[row]);
+    });
+  }
+
   // The packing says that it is gated.
   void gated_linear(const Buffer& in, const Weight& gate_and_up, Buffer& out) override {
     linear(in, gate_and_up, out);

@@ -223,6 +223,12 @@ class CudaBackend final : public StreamBackend {
           "add a bias");
   }
 
+  void normalize_heads(Buffer& qkv, const Weight& gain, float epsilon) override {
+    check(cuda::normalize_heads(spec_.precision, spec_.attention, as<float>(own(gain).memory), epsilon,
+                                own(qkv).rows, own(qkv).memory.get(), stream()),
+          "normalize the heads");
+  }
+
   void gated_linear(const Buffer& in, const Weight& gate_and_up, Buffer& out) override {
     own(out).rows = own(in).rows;
     products_->multiply_gated(own(in).memory.get(), own(in).rows, own(gate_and_up), own(out).memory.get());
