@@ -18,11 +18,14 @@ int position_of(const AttentionShape& shape, const AttentionTask& task, int row)
   return task.slice.first_position + (task.first_row + row) / shape.group();
 }
 
+int query_head_of(const AttentionShape& shape, const AttentionTask& task, int row) {
+  return task.kv_head * shape.group() + (task.first_row + row) % shape.group();
+}
+
 // Where a task's row is in qkv or in out.
 float* head_of(const AttentionShape& shape, const AttentionTask& task, int row, const Rows& rows) {
-  const int group = shape.group();
-  const int head = task.kv_head * group + (task.first_row + row) % group;
-  return rows[task.slice.first_row + (task.first_row + row) / group] + head * shape.head_dim;
+  return rows[task.slice.first_row + (task.first_row + row) / shape.group()] +
+         query_head_of(shape, task, row) * shape.head_dim;
 }
 
 KeyTile key_tile(const Attention& attention, const AttentionTask& task, int tile) {
@@ -45,7 +48,7 @@ void load_queries(const Attention& attention, const AttentionTask& task, const R
 
 // Takes a task's rows through its key tiles, and leaves their merged partials in `running`.
 void scan_tiles(const Attention& attention, const AttentionTask& task, const AttentionTask& next_task,
-                const Rows& running) {
+                int window, const Rows& running) {
   alignas(64) float query_memory[kQueryRows * row_stride(kMaxHeadDim)];
   alignas(64) float later_memory[kTileRows * partial_stride(kMaxHeadDim)];
   alignas(64) float scores[kTileRows * kScoreStride];
@@ -55,7 +58,9 @@ void scan_tiles(const Attention& attention, const AttentionTask& task, const Att
 
   KeyRange visible[kQueryRows];
   for (int row = 0; row < task.rows; ++row) {
-    visible[row].end = position_of(attention.shape, task, row) + 1 - task.first_tile * kKeyTile;
+    const int position = position_of(attention.shape, task, row);
+    const int origin = task.first_tile * kKeyTile;
+    visible[row] = {first_visible_key(position, window) - origin, position + 1 - origin};
   }
 
   const int step = pass_rows(task.rows);
@@ -75,11 +80,17 @@ void scan_tiles(const Attention& attention, const AttentionTask& task, const Att
       const int keys = std::clamp(visible[row + rows - 1].end, 0, kKeyTile);
       const Rows partials = index == task.first_tile ? running.slice(row, rows) : later.slice(0, rows);
       score_keys(tile, queries.slice(row, rows), keys, lookahead, scores);
+      for (int i = 0; attention.alibi_slopes && i < rows; ++i) {
+        add_alibi(attention.alibi_slopes[query_head_of(attention.shape, task, row + i)],
+                  1 - visible[row + i].end, keys, scores + i * kScoreStride);
+      }
       softmax(scores, visible + row, keys, partials);
       weigh_values(tile, scores, keys, lookahead, partials);
       if (index > task.first_tile) merge(partials, running.slice(row, rows));
     }
-    for (int row = 0; row < task.rows; ++row) visible[row].end -= kKeyTile;
+    for (int row = 0; row < task.rows; ++row) {
+      visible[row] = {visible[row].first - kKeyTile, visible[row].end - kKeyTile};
+    }
     tile = next;
   }
 }
@@ -105,15 +116,15 @@ void attend_task(const Attention& attention, AttentionPlan& plan, int index) {
   if (task.split_tiles == 0) {
     alignas(64) float memory[kQueryRows * partial_stride(kMaxHeadDim)];
     const Rows running{memory, task.rows, stride};
-    scan_tiles(attention, task, next_task, running);
+    scan_tiles(attention, task, next_task, plan.window, running);
     return write_output(attention, task, running);
   }
 
   const auto partials_of = [&](int tile) {
     return Rows{plan.partials.data(), 0, stride}.slice(task.first_partial + tile * task.rows, task.rows);
   };
-  scan_tiles(attention, task, next_task, partials_of(task.first_tile));
-  const std::atomic_ref<int> finished(plan.finished_tiles[index - task.first_tile]);
+  scan_tiles(attention, task, next_task, plan.window, partials_of(task.place));
+  const std::atomic_ref<int> finished(plan.finished_tiles[index - task.place]);
   if (finished.fetch_add(1, std::memory_order_acq_rel) + 1 < task.split_tiles) return;
   finished.store(0, std::memory_order_relaxed);
   for (int tile = 1; tile < task.split_tiles; ++tile) merge(partials_of(tile), partials_of(0));

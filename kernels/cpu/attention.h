@@ -31,12 +31,14 @@ struct AttentionTask {
 
   // Rows that are split have a task for each of their tiles, and the last one to finish merges them all.
   int split_tiles = 0;
+  int place = 0;          // Among those tasks.
   int first_partial = 0;  // Of all those tasks, whose partials are [tile][row].
 };
 
-// Made once a step, for all layers. A layer runs append_keys on all `appends`, then attend on all `tasks`.
-// Decodes leave the first list empty, which saves a hand-off between threads.
+// Made once a step, for all layers with one window. A layer runs append_keys on all `appends`, then attend on
+// all `tasks`. Decodes leave the first list empty, which saves a hand-off between threads.
 struct AttentionPlan {
+  int window = 0;
   std::vector<AttentionTask> appends;
   std::vector<AttentionTask> tasks;
   std::vector<float> partials;
@@ -63,6 +65,7 @@ struct Attention {
   const float* rope = nullptr;
   Rows qkv;
   Rows out;
+  const float* alibi_slopes = nullptr;
 
   constexpr PageLayout layout() const { return page_layout(shape, cache_type, int8_cache); }
 };

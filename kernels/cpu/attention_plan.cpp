@@ -19,7 +19,8 @@ void split_by_tile(const AttentionShape& shape, int total_tiles, AttentionPlan& 
       task.split_tiles = tiles;
       task.first_partial = std::exchange(partials, partials + tiles * task.rows);
     }
-    for (task.first_tile = tiles - 1; task.first_tile >= 0; --task.first_tile) plan.tasks[--index] = task;
+    task.first_tile += tiles - 1;
+    for (task.place = tiles - 1; task.place >= 0; --task.place, --task.first_tile) plan.tasks[--index] = task;
   }
   const std::size_t floats = static_cast<std::size_t>(partials) * partial_stride(shape.head_dim);
   plan.partials.resize(std::max(plan.partials.size(), floats));
@@ -38,11 +39,15 @@ void AttentionPlan::prepare(const AttentionShape& shape, std::span<const Sequenc
       const int slice_rows = slice.tokens * shape.group();
       for (int row = 0; row < slice_rows; row += kQueryRows) {
         const int rows = std::min(kQueryRows, slice_rows - row);
-        const int tiles = (slice.first_position + (row + rows - 1) / shape.group()) / kKeyTile + 1;
+        const int first_tile =
+            first_visible_key(slice.first_position + row / shape.group(), window) / kKeyTile;
+        const int tiles =
+            (slice.first_position + (row + rows - 1) / shape.group()) / kKeyTile + 1 - first_tile;
         tasks.push_back({.slice = slice,
                          .kv_head = kv_head,
                          .first_row = row,
                          .rows = rows,
+                         .first_tile = first_tile,
                          .tiles = tiles,
                          .appends = rows == slice_rows});
         if (!tasks.back().appends) appends.push_back(tasks.back());

@@ -9,6 +9,7 @@
 #include <hwy/cache_control.h>
 
 #include <cstring>
+#include <numbers>
 #include <type_traits>
 
 #include "kernels/attention.h"
@@ -37,6 +38,14 @@ inline constexpr bool kUsesDot = kHasBFloat16Dot && std::is_same_v<T, bfloat16_t
 // Gives a padded row of floats, in place, the form that a tile of this layout is multiplied by: floats,
 // bfloat16, or int16 codes with their unit last in the row's stride.
 void encode_query(const PageLayout& layout, float* row, int stride);
+
+// Adds ALiBi to a row's scores. `distance` is the position of the tile's first key less the row's.
+HWY_INLINE void add_alibi(float slope, int distance, int keys, float* scores) {
+  const Floats step = splat(slope * std::numbers::log2e_v<float>);
+  for (int i = 0; i < keys; i += kLanes) {
+    store(hn::MulAdd(step, hn::Iota(kFloats, distance + i), load(scores + i)), scores + i);
+  }
+}
 
 // The rows of each pass, when `rows` are shared out evenly.
 constexpr int pass_rows(int rows) { return ceil_div(rows, ceil_div(rows, kTileRows)); }

@@ -180,18 +180,13 @@ class Scan : TaskRows {
     KeyRange ranges[kMaxDirectRows];
     for (int i = 0; i < partials.count; ++i) {
       ranges[i] = visible(first_row + i, tile);
-      if (call_.alibi_slopes) add_alibi(first_row + i, tile, keys, scores_ + i * kScoreStride);
+      if (call_.alibi_slopes) {
+        add_alibi(call_.alibi_slopes[head_of(first_row + i)], tile * kKeyTile - position_of(first_row + i),
+                  keys, scores_ + i * kScoreStride);
+      }
       if (call_.mask.data) add_mask(first_row + i, tile, keys, scores_ + i * kScoreStride);
     }
     softmax(scores_, ranges, keys, partials);
-  }
-
-  void add_alibi(int row, int tile, int keys, float* scores) const {
-    const Floats slope = splat(call_.alibi_slopes[head_of(row)] * kLog2E);
-    for (int i = 0; i < keys; i += kLanes) {
-      const Floats distances = hn::Iota(kFloats, tile * kKeyTile + i - position_of(row));
-      store(hn::MulAdd(slope, distances, load(scores + i)), scores + i);
-    }
   }
 
   void add_mask(int row, int tile, int keys, float* scores) const {

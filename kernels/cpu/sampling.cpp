@@ -132,12 +132,14 @@ SampleResult sample_row(std::span<float> logits, const SampleRow& row,
   SampleResult result{.token = row.given_token};
   if (row.given_token == SampleRow::kDraw) {
     Logits adjusted = logits;
-    if (row.adjustments > 0) {
-      std::copy_n(logits.data(), padded_size(logits), scratch.adjusted.data());
+    const int drawable = std::min(row.drawable_tokens, static_cast<int>(logits.size()));
+    if (row.adjustments > 0 || drawable < std::ssize(logits)) {
+      std::copy_n(logits.data(), logits.size(), scratch.adjusted.data());
       for (const LogitAdjustment& adjustment : adjustments.subspan(row.first_adjustment, row.adjustments)) {
         scratch.adjusted[adjustment.token] = adjustment.apply(logits[adjustment.token]);
       }
-      adjusted = {scratch.adjusted.data(), logits.size()};
+      adjusted = std::span(scratch.adjusted).first(drawable);
+      std::fill_n(scratch.adjusted.begin() + drawable, padded_size(adjusted) - drawable, -kInfinity);
     }
     result.token = draw(adjusted, row, scratch);
   }

@@ -138,16 +138,21 @@ class Profiler::TimedBackend final : public CpuBackendWrapper {
                       .int8_operations = rows_ * row.int8_operations};
   }
 
-  // Over all layers. Each row multiplies by the key and the value of every position up to its own.
+  // Each row multiplies by the key and the value of every position that it sees.
   Cost attention_cost(const Batch& batch) const {
     double positions = 0;
     double pairs = 0;
-    for (const SequenceSlice& slice : batch.slices) {
-      positions += slice.context();
-      pairs += slice.tokens * (slice.first_position + (slice.tokens + 1) / 2.0);
+    for (int layer = 0; layer < spec().layers; ++layer) {
+      const int window = spec().window(layer);
+      for (const SequenceSlice& slice : batch.slices) {
+        positions += slice.context() - first_visible_key(slice.first_position, window);
+        for (int position = slice.first_position; position < slice.context(); ++position) {
+          pairs += position + 1 - first_visible_key(position, window);
+        }
+      }
     }
-    return {.bytes = positions * page_bytes() / spec().attention.page_tokens,
-            .float_operations = 4 * pairs * spec().attention.out_columns() * spec().layers};
+    return {.bytes = positions * page_bytes() / spec().layers / spec().attention.page_tokens,
+            .float_operations = 4 * pairs * spec().attention.out_columns()};
   }
 
   void report_step(Clock::time_point end) {

@@ -26,17 +26,16 @@ class OnEachDevice : public testing::TestWithParam<TestDevice> {
  private:
   // Only the module links CUDA, and its description names the GPU.
   static bool has_hopper() {
-    constexpr BackendSpec kLeast{
-        .precision = ElementType::kFloat16,
-        .attention = {.query_heads = 1, .kv_heads = 1, .head_dim = 2, .page_tokens = 16},
-        .layers = 1,
-        .hidden_size = 1,
-        .mlp_size = 1,
-        .vocab_size = 1,
-        .max_context = 1,
-        .max_step_rows = 1,
-        .max_step_slices = 1};
-    return make_cuda_backend(kLeast)->description().find("sm90") != std::string::npos;
+    const BackendSpec least{.precision = ElementType::kFloat16,
+                            .attention = {.query_heads = 1, .kv_heads = 1, .head_dim = 2, .page_tokens = 16},
+                            .layers = 1,
+                            .hidden_size = 1,
+                            .mlp_size = 1,
+                            .vocab_size = 1,
+                            .max_context = 1,
+                            .max_step_rows = 1,
+                            .max_step_slices = 1};
+    return make_cuda_backend(least)->description().find("sm90") != std::string::npos;
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <vector>
 
 #include "backend/cpu/arena.h"
@@ -61,6 +62,8 @@ class CpuBackend final : public Backend {
         logits_(allocate_rows(kLogitRows, spec.vocab_size)),
         results_(spec.max_step_rows) {
     for (int thread = 0; thread < spec.threads; ++thread) sample_scratch_.emplace_back(spec.vocab_size);
+    for (int layer = 0; layer < spec.layers; ++layer)
+      attention_plans_[spec.window(layer)].window = spec.window(layer);
     const int widest = std::max({spec.hidden_size, spec.mlp_size, spec.attention.out_columns()});
     rounded_ = arena_.allocate<std::byte>(cpu::rounded_bytes(spec.max_step_rows, widest));
   }
@@ -109,7 +112,8 @@ class CpuBackend final : public Backend {
 
   void start_step(const Batch& batch) override {
     batch_ = &batch;
-    attention_plan_.prepare(spec_.attention, batch.slices, pool_.threads());
+    for (auto& [window, plan] : attention_plans_)
+      plan.prepare(spec_.attention, batch.slices, pool_.threads());
     operations_();
   }
 
@@ -164,15 +168,17 @@ class CpuBackend final : public Backend {
   }
 
   void attend(int layer, Buffer& qkv, Buffer& out) override {
-    const cpu::Attention attention{.shape = spec_.attention,
-                                   .cache_type = spec_.precision,
-                                   .int8_cache = spec_.int8_cache,
-                                   .cache = cache_ + layer * layer_cache_bytes_,
-                                   .page_ids = batch_->page_ids.data(),
-                                   .rope = rope_.data(),
-                                   .qkv = rows_of(qkv),
-                                   .out = resize(out, rows_of(qkv).count)};
-    cpu::AttentionPlan& plan = attention_plan_;
+    const cpu::Attention attention{
+        .shape = spec_.attention,
+        .cache_type = spec_.precision,
+        .int8_cache = spec_.int8_cache,
+        .cache = cache_ + layer * layer_cache_bytes_,
+        .page_ids = batch_->page_ids.data(),
+        .rope = rope_.data(),
+        .qkv = rows_of(qkv),
+        .out = resize(out, rows_of(qkv).count),
+        .alibi_slopes = spec_.alibi_slopes.empty() ? nullptr : spec_.alibi_slopes.data()};
+    cpu::AttentionPlan& plan = attention_plans_.at(spec_.window(layer));
     const auto run = [&](const std::vector<cpu::AttentionTask>& tasks, const auto& kernel) {
       pool_.for_each(static_cast<int>(tasks.size()), [&](int task, int) { kernel(attention, plan, task); });
     };
@@ -262,8 +268,8 @@ class CpuBackend final : public Backend {
 
   std::function<void()> operations_;
   const Batch* batch_ = nullptr;
-  cpu::AttentionPlan attention_plan_;
-  std::byte* rounded_ = nullptr;  // Scratch for a product.
+  std::map<int, cpu::AttentionPlan> attention_plans_;  // By window.
+  std::byte* rounded_ = nullptr;                       // Scratch for a product.
   cpu::Rows logits_;
   std::vector<cpu::SampleScratch> sample_scratch_;  // One for each thread.
   std::vector<SampleResult> results_;

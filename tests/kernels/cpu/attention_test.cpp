@@ -47,6 +47,8 @@ class PagedAttention : public OnEachInstructionSet {
     std::iota(page_ids.begin(), page_ids.end(), 0);
     std::ranges::shuffle(page_ids, random);
     std::vector<std::byte> cache(page_ids.size() * layer_page_bytes(shape, type, int8), std::byte{0xFF});
+    const std::int32_t zero_page = page_ids.size();
+    cache.resize(cache.size() + layer_page_bytes(shape, type, int8));
 
     std::vector<Floats> outputs(qkv.size());
     while (true) {
@@ -56,6 +58,8 @@ class PagedAttention : public OnEachInstructionSet {
         const int done = outputs[i].size() / shape.out_columns();
         const int left = qkv[i].size() / shape.qkv_columns() - done;
         if (left == 0) continue;
+        std::fill_n(&page_ids[i * table_pages], first_visible_key(done, plan.window) / shape.page_tokens,
+                    zero_page);
         const int tokens = std::min(left, random_int(random, 1, schedule.most_chunk_tokens));
         slices.push_back(
             {static_cast<int>(step_qkv.size()) / shape.qkv_columns(), tokens, done, i * table_pages});
@@ -66,8 +70,9 @@ class PagedAttention : public OnEachInstructionSet {
 
       OwnedRows in(step_qkv, shape.qkv_columns());
       OwnedRows out(in.rows().count, shape.out_columns());
-      step({shape, type, int8, cache.data(), page_ids.data(), rope.data(), in.rows(), out.rows()}, slices,
-           schedule.threads);
+      step({shape, type, int8, cache.data(), page_ids.data(), rope.data(), in.rows(), out.rows(),
+            slopes.empty() ? nullptr : slopes.data()},
+           slices, schedule.threads);
       const Floats values = out.values();
       for (const SequenceSlice& slice : slices) {
         const auto first = values.begin() + slice.first_row * shape.out_columns();
@@ -90,6 +95,7 @@ class PagedAttention : public OnEachInstructionSet {
   AttentionShape shape;
   std::vector<Floats> qkv;
   Floats rope;
+  Floats slopes;
   bool int8 = false;
   AttentionPlan plan;
   int split_steps = 0;
@@ -162,6 +168,25 @@ TEST_P(PagedAttention, BitsDoNotDependOnChunksPagesOrSplitting) {
       }
     }
   }
+}
+
+TEST_P(PagedAttention, WithAWindowOrAlibiMatchesItsTwinAndKeepsItsBits) {
+  make_sequences({4, 2, 16}, {2 * kKeyTile + 41, 30});
+  int mode = 0;
+  for (const int window : {1, 21, 64, kKeyTile + 9, 0, 0}) {
+    SCOPED_TRACE(window);
+    plan.window = window;
+    slopes = window == 0 ? Floats{0.5f, 0.1f, 0.02f, 0.003f} : Floats{};
+    const ElementType type = kAllTypes[++mode % 3];
+    int8 = mode % 2 == 0;
+    const std::vector<Floats> decoded = run(type, {});
+    expect_near(decoded[0], reference::attend(shape, qkv[0], rope, type, {int8, window, slopes}),
+                (int8 ? 3e-4f : 1e-5f) + dot_error(type));
+    for (const Schedule schedule : {Schedule{32, 1, 8}, {128, 150, 64}, {16, 100'000, 1}}) {
+      EXPECT_TRUE(run(type, schedule) == decoded) << "pages of " << schedule.page_tokens;
+    }
+  }
+  EXPECT_GT(split_steps, 0);
 }
 
 class LibraryAttention : public OnEachInstructionSet {

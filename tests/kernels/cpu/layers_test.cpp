@@ -222,5 +222,15 @@ TEST_P(Layers, NormAddsTheUpdateAndMatchesItsTwin) {
   }
 }
 
+TEST_P(Layers, NormOfEachHeadMatchesItsTwin) {
+  for (const AttentionShape shape : {AttentionShape{1, 1, 2}, {6, 2, 38}, {4, 1, 128}}) {
+    const Floats qkv = random_floats(shape.qkv_columns(), random);
+    const Floats gain = random_floats((shape.query_heads + shape.kv_heads) * shape.head_dim, random);
+    Floats normed = qkv;
+    normalize_heads(shape, gain.data(), 0.1f, normed.data());
+    expect_near(normed, reference::normalize_heads(shape, qkv, gain, 0.1f), 1e-5f);
+  }
+}
+
 }  // namespace
 }  // namespace quire::cpu

@@ -37,6 +37,7 @@ TEST_P(Sampling, MatchesItsTwin) {
                         .top_logprobs = random_int(random, 0, kMaxTopLogprobs),
                         .first_adjustment = 1,
                         .adjustments = random_int(random, 0, 2),
+                        .drawable_tokens = trial % 3 ? SampleRow::kAllTokens : random_int(random, 1, vocab),
                         .temperature = pick({0, 0.3f, 1, 2}),
                         .min_p = pick({0, 0, 0.05f, 1}),
                         .top_k = static_cast<int>(pick({0, 0, 1, 5, 100, 9999})),
