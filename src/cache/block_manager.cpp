@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "kernels/attention.h"
+
 namespace quire {
 
 void BlockTable::release() {
   while (!pages_.empty()) pop();
-  filled_pages_ = 0;
+  filled_pages_ = dropped_pages_ = 0;
 }
 
 void BlockTable::push(PageRef page) {
@@ -19,8 +21,8 @@ void BlockTable::pop() {
   ids_.pop_back();
 }
 
-BlockManager::BlockManager(int pages, int page_tokens, bool prefix_caching)
-    : pool_(pages), page_tokens_(page_tokens), prefix_caching_(prefix_caching) {}
+BlockManager::BlockManager(int pages, int page_tokens, bool prefix_caching, int window)
+    : pool_(pages), page_tokens_(page_tokens), prefix_caching_(prefix_caching), window_(window) {}
 
 BlockManager::Admission BlockManager::admit(BlockTable& table, std::span<const Token> tokens,
                                             int reusable_tokens) {
@@ -28,17 +30,19 @@ BlockManager::Admission BlockManager::admit(BlockTable& table, std::span<const T
   const int token_count = static_cast<int>(tokens.size());
 
   // Look before taking anything, so that a refusal does not disturb the order of eviction.
-  int hits = 0;
-  int pages_to_take = pages_for(token_count);
-  for (; hits < std::min(full_pages, reusable_tokens / page_tokens_); ++hits) {
-    const std::optional<PageId> page = pool_.find(table.chain_[hits + 1]);
-    if (!page) break;
-    if (!pool_.is_filled(*page)) return {Admission::kPrefixOnItsWay};
-    pages_to_take -= !pool_.is_free(*page);
-  }
+  const std::optional<int> found = find_hits(table, std::min(full_pages, reusable_tokens / page_tokens_));
+  if (!found) return {Admission::kPrefixOnItsWay};
+  const int hits = *found;
+  const int unseen = unseen_pages(hits);
+  const auto cached = [&](int page) { return *pool_.find(table.chain_[page + 1]); };
+  int pages_to_take = pages_for(token_count) - hits;
+  for (int i = unseen; i < hits; ++i) pages_to_take += pool_.is_free(cached(i));
   if (pages_to_take > pool_.free_pages()) return {Admission::kShortOfPages};
 
-  for (int i = 0; i < hits; ++i) table.push(pool_.share(*pool_.find(table.chain_[i + 1])));
+  table.pages_.resize(unseen);
+  table.ids_.resize(unseen, zero_page());
+  table.dropped_pages_ = unseen;
+  for (int i = unseen; i < hits; ++i) table.push(pool_.share(cached(i)));
   table.filled_pages_ = hits;
   grow(table, token_count);
   for (int i = hits; i < full_pages; ++i) pool_.name(table.pages_[i], table.chain_[i + 1]);
@@ -61,6 +65,28 @@ void BlockManager::publish(BlockTable& table, std::span<const Token> computed) {
     pool_.name(table.pages_[i], table.chain_[i + 1]);
     pool_.mark_filled(table.pages_[i]);
   }
+}
+
+void BlockManager::slide(BlockTable& table, int computed) const {
+  for (int& i = table.dropped_pages_; i < unseen_pages(computed / page_tokens_); ++i) {
+    table.pages_[i] = {};
+    table.ids_[i] = zero_page();
+  }
+}
+
+int BlockManager::unseen_pages(int pages) const {
+  return first_visible_key(pages * page_tokens_, window_) / page_tokens_;
+}
+
+std::optional<int> BlockManager::find_hits(const BlockTable& table, int most) const {
+  int hits = 0;
+  for (int i = 0, after_last_miss = 0; i < most && after_last_miss <= unseen_pages(most); ++i) {
+    const std::optional<PageId> page = pool_.find(table.chain_[i + 1]);
+    if (page && !pool_.is_filled(*page)) return std::nullopt;
+    if (!page) after_last_miss = i + 1;
+    if (page && after_last_miss <= unseen_pages(i + 1)) hits = i + 1;
+  }
+  return hits;
 }
 
 int BlockManager::digest_full_pages(BlockTable& table, std::span<const Token> tokens) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,7 +10,7 @@
 
 namespace quire {
 
-// The pages of one sequence, in order.
+// The pages of one sequence, in order. The zero page stands for those that have left the window.
 class BlockTable {
  public:
   // Tables with different salts share no page.
@@ -30,10 +31,13 @@ class BlockTable {
   std::vector<PageId> ids_;    // Theirs, packed: every step copies them all.
   std::vector<Digest> chain_;  // The salt, then for each full page SHA-256(the one before, its tokens).
   int filled_pages_ = 0;
+  int dropped_pages_ = 0;  // At the start.
 };
 
 // Hands pages out to block tables, and shares the full pages of equal prefixes. Only full pages are
 // shared, and those are never written again, so there is no copy-on-write.
+//
+// With a window, a table holds only the pages that its later tokens can see, and a cache hit needs no others.
 class BlockManager {
  public:
   struct Admission {
@@ -41,7 +45,8 @@ class BlockManager {
     int cached_tokens = 0;
   };
 
-  BlockManager(int pages, int page_tokens, bool prefix_caching);
+  // A token sees the last `window` tokens, itself among them, or all if that is 0.
+  BlockManager(int pages, int page_tokens, bool prefix_caching, int window = 0);
 
   // Fills an empty table with pages for all of `tokens`, or leaves it empty. Cached pages serve for at
   // most the first `reusable_tokens`. If another table is about to compute a page that this one could
@@ -57,10 +62,20 @@ class BlockManager {
   // Offers to others the full pages among `computed`, the tokens whose keys and values are written.
   void publish(BlockTable& table, std::span<const Token> computed);
 
+  // Gives back the pages that no token from the page of position `computed` on can see. They stay cached.
+  void slide(BlockTable& table, int computed) const;
+
   const PagePool& pool() const { return pool_; }
+  PageId zero_page() const { return pool_.total_pages(); }
 
  private:
   int pages_for(int tokens) const { return (tokens + page_tokens_ - 1) / page_tokens_; }
+
+  // Of the first `pages`, how many no later token sees.
+  int unseen_pages(int pages) const;
+
+  // The most pages, up to `most`, that the cache spares the table from computing. None if it should wait.
+  std::optional<int> find_hits(const BlockTable& table, int most) const;
 
   // How many pages of `tokens` can be in the prefix cache. The table's chain is extended to cover them.
   int digest_full_pages(BlockTable& table, std::span<const Token> tokens);
@@ -69,6 +84,7 @@ class BlockManager {
   Sha256 hasher_;
   int page_tokens_;
   bool prefix_caching_;
+  int window_;
 };
 
 }  // namespace quire

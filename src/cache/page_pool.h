@@ -16,6 +16,7 @@ class PagePool;
 // One reference to a KV page. Finishing, cancelling and preemption all free a page by dropping these.
 class PageRef {
  public:
+  PageRef() = default;  // Holds none.
   PageRef(PageRef&& other) noexcept : pool_(std::exchange(other.pool_, nullptr)), id_(other.id_) {}
   PageRef& operator=(PageRef other) noexcept {
     std::swap(pool_, other.pool_);
@@ -30,8 +31,8 @@ class PageRef {
   friend class PagePool;
   PageRef(PagePool* pool, PageId id) : pool_(pool), id_(id) {}
 
-  PagePool* pool_;
-  PageId id_;
+  PagePool* pool_ = nullptr;
+  PageId id_ = 0;
 };
 
 // Reference-counted pages, and an index of them by the digest of the tokens up to their end.

@@ -10,6 +10,8 @@ void Scheduler::remove(Sequence& sequence) {
 }
 
 std::span<const Slice> Scheduler::plan() {
+  // Not at commit(): after that, a draft model still computes the same tokens through the same table.
+  for (Sequence* sequence : running_) blocks_->slide(sequence->table, sequence->computed);
   if (make_room_for_decodes()) admit();
 
   slices_.clear();

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <numeric>
 
 namespace quire {
@@ -78,6 +79,34 @@ TEST(BlockManager, ARefusalTakesNoPage) {
   EXPECT_EQ(blocks.admit(table, run_of(0, 13), 12).outcome, Admission::kShortOfPages);
   EXPECT_FALSE(blocks.grow(table, 13));
   EXPECT_EQ(blocks.pool().free_pages(), 3);
+}
+
+TEST(BlockManager, PagesThatLeaveTheWindowAreFreedAndStayCached) {
+  BlockManager blocks(6, kPageTokens, true, /*window=*/6);
+  const std::vector<Token> tokens = run_of(0, 18);
+  BlockTable table;
+  blocks.admit(table, tokens, 17);
+  blocks.publish(table, tokens);
+  blocks.slide(table, 18);  // Position 16 sees back to 11, which is in the third page.
+  EXPECT_TRUE(
+      std::ranges::equal(table.pages(), std::vector{blocks.zero_page(), blocks.zero_page(), 2, 3, 4}));
+  EXPECT_EQ(blocks.pool().free_pages(), 3);
+  EXPECT_EQ(serve(blocks, run_of(0, 9)), 8);
+}
+
+TEST(BlockManager, AHitNeedsOnlyThePagesInsideTheWindow) {
+  BlockManager blocks(5, kPageTokens, true, /*window=*/6);
+  const std::vector<Token> tokens = run_of(0, 17);
+  BlockTable table;
+  blocks.admit(table, tokens, 16);
+  blocks.publish(table, tokens);
+  blocks.slide(table, 17);
+  serve(blocks, run_of(100, 8));  // Evicts the first two pages.
+  table.release();
+  EXPECT_EQ(blocks.admit(table, tokens, 16).cached_tokens, 16);
+  EXPECT_EQ(blocks.pool().free_pages(), 2);
+  table.release();
+  EXPECT_EQ(serve(blocks, run_of(0, 13)), 0);  // Position 12 sees into the second page.
 }
 
 }  // namespace

@@ -22,10 +22,11 @@ struct Job : Sequence {
 // page that is shared wrongly, overwritten or evicted too early is seen by its next reader.
 class Simulation {
  public:
-  Simulation(int pages, SchedulerLimits limits, bool prefix_caching = true)
-      : blocks(pages, kPageTokens, prefix_caching),
+  Simulation(int pages, SchedulerLimits limits, bool prefix_caching = true, int window = 0)
+      : blocks(pages, kPageTokens, prefix_caching, window),
         scheduler(blocks, limits, {.free_rows = 16}),
-        limits_(limits) {}
+        limits_(limits),
+        window_(window) {}
 
   Job& add(std::vector<Token> prompt, int output_tokens, bool wants_prompt_logits = false) {
     Job& job = jobs.emplace_back();
@@ -79,6 +80,7 @@ class Simulation {
   int computed_tokens = 0;
   int accepted_drafts = 0;
   int rejected_drafts = 0;
+  int unseen_slots = 0;
 
  private:
   static void require(bool holds, const char* property) {
@@ -90,6 +92,7 @@ class Simulation {
     for (const Job& job : jobs) {
       for (const PageId page : job.table.pages()) ++holders[page];
     }
+    holders.erase(blocks.zero_page());
     require(std::ssize(holders) + blocks.pool().free_pages() == blocks.pool().total_pages(),
             "a page is held or free");
     return holders;
@@ -105,11 +108,18 @@ class Simulation {
     for (int i = 0; i < slice.drafts; ++i)
       tokens.push_back((tokens.size() + (i >= sequence.right_drafts)) % 2);
     std::string history;
+    const int first_seen = window_ > 0 ? sequence.computed - window_ + 1 : 0;
     for (int position = 0; position < sequence.computed + slice.tokens + slice.drafts; ++position) {
       require(position / kPageTokens < std::ssize(sequence.table.pages()), "a token has its page");
       const PageId page = sequence.table.pages()[position / kPageTokens];
       std::string& slot = slots_[page * kPageTokens + position % kPageTokens];
       history += static_cast<char>(tokens[position]);
+      if (position < first_seen) {
+        require(position + 2 * kPageTokens > first_seen || page == blocks.zero_page(),
+                "unseen pages are freed");
+        unseen_slots += page == blocks.zero_page();
+        continue;
+      }
       if (position >= sequence.computed) {
         require(holders.at(page) == 1, "a page that is written has one holder");
         slot = history;
@@ -133,6 +143,7 @@ class Simulation {
   }
 
   SchedulerLimits limits_;
+  int window_;
   std::map<int, std::string> slots_;
 };
 
@@ -142,10 +153,11 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
   Scheduler::Totals seen;
   int accepted_drafts = 0;
   int rejected_drafts = 0;
+  int unseen_slots = 0;
   EXPECT_TRUE(rc::check([&] {
     const int pages = any(1, 14);
     const int step_tokens = any(1, 24);
-    Simulation simulation(pages, {step_tokens, any(1, step_tokens)}, any(0, 4) > 0);
+    Simulation simulation(pages, {step_tokens, any(1, step_tokens)}, any(0, 4) > 0, any(0, 1) * any(1, 12));
     for (int event = 0; event < 150; ++event) {
       const int kind = any(0, 9);
       if (kind < 3) {
@@ -170,7 +182,9 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
     seen.cached_tokens += simulation.scheduler.totals().cached_tokens;
     accepted_drafts += simulation.accepted_drafts;
     rejected_drafts += simulation.rejected_drafts;
+    unseen_slots += simulation.unseen_slots;
   }));
+  EXPECT_GT(unseen_slots, 100);
   EXPECT_GT(accepted_drafts, 100);
   EXPECT_GT(rejected_drafts, 100);
   EXPECT_GT(seen.preemptions, 100);
