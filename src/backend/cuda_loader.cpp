@@ -42,6 +42,18 @@ fs::path module_path() {
   return fs::exists(beside) ? beside : built;
 }
 
+// The module is never closed: it holds the code of the backend, and of any exception that it throws.
+template <typename Function>
+Function* entry(const char* name) {
+  void* module = dlopen(module_path().c_str(), RTLD_NOW);
+  void* address = module ? dlsym(module, name) : nullptr;
+  if (!address) {
+    fail("cannot load the CUDA backend, which needs the CUDA runtime and cuBLAS (or use --device cpu): {}",
+         dlerror());
+  }
+  return reinterpret_cast<Function*>(address);
+}
+
 }  // namespace
 
 bool has_nvidia_device() {
@@ -62,14 +74,13 @@ bool has_nvidia_device() {
 }
 
 std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec) {
-  // The module is never closed: it holds the code of the backend, and of any exception that it throws.
-  void* module = dlopen(module_path().c_str(), RTLD_NOW);
-  void* entry = module ? dlsym(module, "quire_new_cuda_backend") : nullptr;
-  if (!entry) {
-    fail("cannot load the CUDA backend, which needs the CUDA runtime and cuBLAS (or use --device cpu): {}",
-         dlerror());
-  }
-  return std::unique_ptr<Backend>(reinterpret_cast<decltype(&quire_new_cuda_backend)>(entry)(spec));
+  return std::unique_ptr<Backend>(entry<decltype(quire_new_cuda_backend)>("quire_new_cuda_backend")(spec));
+}
+
+GpuMemory gpu_memory() {
+  GpuMemory memory;
+  entry<decltype(quire_measure_gpu)>("quire_measure_gpu")(memory.free_bytes, memory.total_bytes);
+  return memory;
 }
 
 }  // namespace quire

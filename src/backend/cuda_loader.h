@@ -11,7 +11,13 @@ namespace quire {
 // Whether the machine shows an NVIDIA device to this process, even if CUDA cannot start on it.
 bool has_nvidia_device();
 
-// Fails with the cause: not built, libraries missing, no driver, a driver or a GPU that is too old.
+struct GpuMemory {
+  std::int64_t free_bytes = 0;
+  std::int64_t total_bytes = 0;
+};
+
+// Each fails with the cause: not built, libraries missing, no driver, a driver or a GPU that is too old.
 std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec);
+GpuMemory gpu_memory();
 
 }  // namespace quire

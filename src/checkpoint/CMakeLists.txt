@@ -1,4 +1,4 @@
 quire_library(checkpoint
-  SOURCES dummy_weights.cpp hub.cpp hub_client.cpp model_config.cpp safetensors.cpp
+  SOURCES dummy_weights.cpp families.cpp hub.cpp hub_client.cpp model_config.cpp positions.cpp safetensors.cpp
   PUBLIC quire_base quire_kernels
   PRIVATE CURL::libcurl)

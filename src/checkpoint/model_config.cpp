@@ -1,13 +1,11 @@
 #include "checkpoint/model_config.h"
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
-#include <numbers>
-#include <optional>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "checkpoint/families.h"
 #include "checkpoint/settings.h"
 #include "kernels/attention.h"
 
@@ -16,61 +14,17 @@ namespace {
 
 using nlohmann::json;
 
-void refuse_other_models(const Settings& file) {
-  if (file["model_type"] != "llama") file.refuse("model_type", "only \"llama\" is supported");
-  // The earliest conversions spell the class in Meta's way.
-  if (file["architectures"] != json::array({"LLaMAForCausalLM"})) {
-    file.require("architectures", json::array({"LlamaForCausalLM"}), "only LlamaForCausalLM is supported");
-  }
+void refuse_other_arithmetic(const Settings& file) {
   if (file["hidden_act"] != "swish") file.require("hidden_act", "silu", "only \"silu\" is supported");
-  file.require("mlp_bias", false, "only attention may have biases");
+  file.require("is_causal", true, "only causal attention is supported");
   for (const char* key : {"quantization_config", "quantization"}) {
-    file.require(key, nullptr, "only checkpoints in float32, float16 or bfloat16 are supported");
-  }
-}
-
-// Llama 3.1's rule: long waves are slowed by the factor, short ones stay, and those between are blended.
-void scale_as_llama3(const Settings& file, const Settings& rope, ModelConfig& config) {
-  constexpr const char* kTrainedKey = "original_max_position_embeddings";
-  const float trained =
-      file.count(kTrainedKey, rope.count(kTrainedKey, config.max_positions, kMaxPositions), kMaxPositions);
-  const float factor = rope.positive("factor");
-  const float low = rope.positive("low_freq_factor");
-  const float high = rope.positive("high_freq_factor");
-  if (high < low) rope.refuse("high_freq_factor", "must be at least low_freq_factor");
-  for (float& frequency : config.rope_frequencies) {
-    // PyTorch divides a number by a tensor through the reciprocal, which decides the last bit.
-    const float wavelength = 1 / frequency * (2 * std::numbers::pi_v<float>);
-    if (wavelength >= trained / low) {
-      frequency /= factor;
-    } else if (wavelength >= trained / high) {
-      const float blend = (1 / wavelength * trained - low) / (high - low);
-      frequency = (1 - blend) * frequency / factor + blend * frequency;
-    }
-  }
-}
-
-// The arithmetic is in float, as transformers' is: late in a long context, the last bit shows in the angle.
-void read_rope(const Settings& file, ModelConfig& config) {
-  const Settings rope = file.section(file["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling");
-  for (const Settings* settings : {&file, &rope}) {
-    settings->require("partial_rotary_factor", 1, "only RoPE over the whole head is supported");
-  }
-  const float theta = rope.positive("rope_theta", file.positive("rope_theta", 10000));
-  for (int i = 0; i < config.head_dim; i += 2) {
-    config.rope_frequencies.push_back(1 / std::pow(theta, static_cast<float>(i) / config.head_dim));
-  }
-
-  const char* type_key = rope["rope_type"].is_null() ? "type" : "rope_type";
-  if (rope[type_key] == "linear") {
-    const float factor = rope.positive("factor");
-    for (float& frequency : config.rope_frequencies) frequency /= factor;
-    // As in vLLM, the declared length is the one before scaling.
-    config.max_positions = std::clamp<double>(double{factor} * config.max_positions, 1, kMaxPositions);
-  } else if (rope[type_key] == "llama3") {
-    scale_as_llama3(file, rope, config);
-  } else {
-    rope.require(type_key, "default", "only the RoPE types default, linear and llama3 are supported");
+    if (file[key].is_null()) continue;
+    const bool has_method = file[key].contains("quant_method");
+    (has_method ? file.section(key) : file)
+        .refuse(
+            has_method ? "quant_method" : key,
+            "only checkpoints in float32, float16 or bfloat16 are supported, which --quantization int8 or "
+            "int4 shrinks as they load");
   }
 }
 
@@ -92,13 +46,15 @@ void add_end_tokens(const Settings& file, ModelConfig& config) {
   }
 }
 
-void read_end_tokens(const std::filesystem::path& folder, const Settings& file, ModelConfig& config) {
-  add_end_tokens(file, config);
+// The family's default counts only if neither file names any.
+void read_end_tokens(const std::filesystem::path& folder, const Settings& written, const Settings& file,
+                     ModelConfig& config) {
+  add_end_tokens(written, config);
   if (const auto path = folder / "generation_config.json"; is_present(path)) {
     add_end_tokens(Settings(path), config);
   }
   std::vector<Token>& tokens = config.end_tokens;
-  if (tokens.empty() && !file.mentions("eos_token_id") && config.vocab_size > 2) tokens = {2};
+  if (tokens.empty()) add_end_tokens(file, config);
   std::ranges::sort(tokens);
   tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
 }
@@ -107,8 +63,10 @@ void read_end_tokens(const std::filesystem::path& folder, const Settings& file, 
 
 // The fallbacks are those of transformers' LlamaConfig.
 ModelConfig read_model_config(const std::filesystem::path& folder) {
-  const Settings file(folder / "config.json");
-  refuse_other_models(file);
+  const Settings written(folder / "config.json");
+  const Family& family = family_of(written);
+  const Settings file = written.with_defaults(json::parse(family.defaults));
+  refuse_other_arithmetic(file);
 
   ModelConfig config;
   config.vocab_size = file.count("vocab_size", 32000, kMaxVocabulary);
@@ -132,10 +90,9 @@ ModelConfig read_model_config(const std::filesystem::path& folder) {
   config.max_positions = file.count("max_position_embeddings", 2048, kMaxPositions);
   config.rms_norm_epsilon = file.positive("rms_norm_eps", 1e-6);
   config.tied_embeddings = file.flag("tie_word_embeddings");
-  config.attention_bias = file.flag("attention_bias");
   config.declared_type = read_declared_type(file);
-  read_rope(file, config);
-  read_end_tokens(folder, file, config);
+  family.describe(file, config);
+  read_end_tokens(folder, written, file, config);
   return config;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 #include "kernels/element.h"
@@ -15,8 +16,9 @@ inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxPositions = 1 << 26;
 
-// A Llama's shape and constants, checked: whatever the executor would get wrong is refused on reading.
+// A model's shape and constants, checked: whatever the executor would get wrong is refused on reading.
 struct ModelConfig {
+  std::string name = "Llama";  // Of its family, for the log.
   int vocab_size = 0;
   int hidden_size = 0;
   int mlp_size = 0;
@@ -26,12 +28,26 @@ struct ModelConfig {
   int head_dim = 0;
   int max_positions = 0;
   float rms_norm_epsilon = 0;
-  std::vector<float> rope_frequencies;  // head_dim / 2 angles per position, scaling included.
-  bool interleaved_rope = false;        // The checkpoint turns channel 2i of a head with 2i + 1.
+
+  std::vector<float>
+      rope_frequencies;             // head_dim / 2 angles per position, scaling included. 0 turns nothing.
+  float rope_magnitude = 1;         // Multiplies the pairs that turn.
+  bool interleaved_rope = false;    // The checkpoint turns channel 2i of a head with 2i + 1.
+  std::vector<float> alibi_slopes;  // Empty, or one for each query head.
+  std::vector<int> windows;         // Empty, or the tokens that each layer sees: 0 is all of them.
+
   bool tied_embeddings = false;
-  bool attention_bias = false;                        // In the Q, K, V and output projections.
+  bool qkv_bias = false;
+  bool output_bias = false;  // Of attention.
+  bool head_norm = false;    // RMSNorm of each query and key head, before RoPE.
+  bool packed_qkv = false;   // In one tensor.
+  bool packed_gate_and_up = false;
+  bool normalized_head = false;  // Its rows are divided by their lengths.
+
   ElementType declared_type = ElementType::kFloat32;  // What config.json says; weight files know better.
   std::vector<Token> end_tokens;
+
+  float rope_magnitude_of(std::size_t pair) const { return rope_frequencies[pair] == 0 ? 1 : rope_magnitude; }
 };
 
 // Reads config.json, and generation_config.json if there is one.

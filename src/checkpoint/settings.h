@@ -24,6 +24,11 @@ class Settings {
     return found == object_.end() ? kAbsent : *found;
   }
 
+  Settings with_defaults(json defaults) const {
+    defaults.update(object_);
+    return Settings(std::move(defaults), where_);
+  }
+
   bool mentions(const char* key) const { return object_.contains(key); }
 
   [[noreturn]] void refuse(const char* key, std::string_view cause) const {

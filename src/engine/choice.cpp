@@ -4,12 +4,13 @@
 
 namespace quire {
 
-Choice::Choice(std::shared_ptr<Job> job, int index, int max_model_len)
+Choice::Choice(std::shared_ptr<Job> job, int index, int max_model_len, int drawable_tokens)
     : Sequence{.tokens = job->request.prompts[index / job->request.n], .table = BlockTable(job->salt)},
       job_(std::move(job)),
       index_(index),
       prompt_tokens_(static_cast<int>(tokens.size())),
       max_length_(job_->request.max_tokens ? prompt_tokens_ + *job_->request.max_tokens : max_model_len),
+      drawable_tokens_(drawable_tokens),
       sampler_(job_->request.sampling, tokens, index % job_->request.n) {
   first_wanted = job_->request.prompt_logprobs ? 0 : prompt_tokens_ - 1;
 }
@@ -50,8 +51,10 @@ void Choice::add_rows(Batch& batch, int first_position, int count) const {
 
 SampleRow Choice::draw(int position, Batch& batch) const {
   const bool may_end = position - prompt_tokens_ >= job_->request.min_tokens;
-  return sampler_.prepare(position, may_end ? std::span<const Token>() : job_->end_tokens, batch.adjustments,
-                          std::span(drafts_).first(position - tokens.size()));
+  SampleRow row = sampler_.prepare(position, may_end ? std::span<const Token>() : job_->end_tokens,
+                                   batch.adjustments, std::span(drafts_).first(position - tokens.size()));
+  row.drawable_tokens = drawable_tokens_;
+  return row;
 }
 
 void Choice::advance(std::span<const SampleResult>& results, std::vector<Update>& updates) {

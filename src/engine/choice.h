@@ -25,7 +25,7 @@ class Choice : public Sequence {
     int accepted = 0;
   };
 
-  Choice(std::shared_ptr<Job> job, int index, int max_model_len);
+  Choice(std::shared_ptr<Job> job, int index, int max_model_len, int drawable_tokens);
 
   // Refuses a token that would end the choice, as nothing is wanted of the position after it.
   bool add_draft(Token token);
@@ -72,6 +72,7 @@ class Choice : public Sequence {
   int index_;
   int prompt_tokens_;
   int max_length_;  // Of prompt and output together.
+  int drawable_tokens_;
   Sampler sampler_;
   std::vector<ScoredToken> scored_prompt_;
   std::vector<Token> drafts_;

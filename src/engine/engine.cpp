@@ -31,7 +31,8 @@ class Engine::Impl {
  public:
   explicit Impl(const EngineOptions& options)
       : model_(load_model(options)),
-        blocks_(model_.pages, model_.spec.attention.page_tokens, options.enable_prefix_caching),
+        blocks_(model_.pages, model_.spec.attention.page_tokens, options.enable_prefix_caching,
+                model_.window),
         scheduler_(blocks_,
                    {.step_tokens = model_.spec.max_step_rows, .running_sequences = info().max_num_seqs},
                    model_.step_costs),
@@ -42,7 +43,8 @@ class Engine::Impl {
     const auto job = std::make_shared<Job>(std::move(request), info(), cancellations_);
     std::list<Choice> choices;
     for (int index = 0; index < job->channel.open_choices; ++index) {
-      const auto place = choices.emplace(choices.end(), job, index, info().max_model_len);
+      const auto place =
+          choices.emplace(choices.end(), job, index, info().max_model_len, model_.drawable_tokens);
       place->place = place;
     }
     {

@@ -1,8 +1,10 @@
 #include "engine/loaded_model.h"
 
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <chrono>
 
@@ -17,6 +19,7 @@
 #include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
 #include "engine/limits.h"
+#include "engine/memory_fit.h"
 
 namespace quire {
 namespace {
@@ -63,6 +66,7 @@ void check_options(const EngineOptions& options) {
   if (const int drafts = options.num_speculative_tokens; drafts < 0 || drafts > kMaxSpeculativeTokens) {
     fail("--num-speculative-tokens must be from 0 to {}, but is {}", kMaxSpeculativeTokens, drafts);
   }
+  if (options.tokenizer_vocab_size.value_or(1) < 1) fail("the tokenizer has no tokens");
   const int page_tokens = options.block_size.value_or(kDefaultPageTokens);
   if (page_tokens < 16 || page_tokens > 128 || !std::has_single_bit<unsigned>(page_tokens)) {
     fail("--block-size must be 16, 32, 64 or 128, but is {}", page_tokens);
@@ -117,20 +121,9 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
           .matmul_backend = options.matmul_backend,
           .attention_backend = options.attention_backend,
           .deterministic = options.deterministic,
-          .enforce_eager = options.enforce_eager};
-}
-
-// The system hands out memory that it does not have, and kills the process only once that is used.
-void check_host_memory(const EngineOptions& options, std::int64_t weights_size) {
-  const std::int64_t available = available_memory_bytes();
-  if (weights_size > available) {
-    fail("{}: the weights take {}, but only {} of memory is available", options.model,
-         size_text(weights_size), size_text(available));
-  }
-  if (options.kv_cache_memory_bytes > available - weights_size) {
-    fail("--kv-cache-memory-bytes is {}, but the weights leave only {} of memory",
-         size_text(*options.kv_cache_memory_bytes), size_text(available - weights_size));
-  }
+          .enforce_eager = options.enforce_eager,
+          .windows = config.windows,
+          .alibi_slopes = config.alibi_slopes};
 }
 
 std::unique_ptr<Backend> make_backend(const BackendSpec& spec, bool on_cuda) {
@@ -189,13 +182,25 @@ int choose_context(const EngineOptions& options, const LoadedModel& model) {
 std::string fingerprint_of(const LoadedModel& model, const ModelConfig& config, const Weights& weights,
                            WeightFormat format) {
   Sha256 hasher;
-  hasher.add(fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {} {}", QUIRE_ARITHMETIC_DIGEST, __VERSION__,
-                         model.backend->description(), precision_text(model.spec, format), config.vocab_size,
-                         config.hidden_size, config.mlp_size, config.layers, config.query_heads,
-                         config.kv_heads, config.rms_norm_epsilon, config.tied_embeddings,
-                         config.attention_bias, weights.identity()));
-  const Digest digest = hasher.add(std::as_bytes(std::span(config.rope_frequencies))).finish();
+  const std::array shape{config.vocab_size, model.drawable_tokens, config.hidden_size, config.mlp_size,
+                         config.layers,     config.query_heads,    config.kv_heads};
+  const std::array traits{config.interleaved_rope, config.tied_embeddings, config.qkv_bias,
+                          config.output_bias,      config.head_norm,       config.normalized_head};
+  hasher.add(fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", QUIRE_ARITHMETIC_DIGEST, __VERSION__,
+                         model.backend->description(), precision_text(model.spec, format), shape, traits,
+                         config.rms_norm_epsilon, config.rope_frequencies, config.rope_magnitude,
+                         config.alibi_slopes, config.windows, weights.identity()));
+  const Digest digest = hasher.finish();
   return "fp_" + to_hex(std::span(digest).first(8));
+}
+
+// All layers share a page, so it is needed as long as any of them sees it.
+int window_of(const ModelConfig& config) {
+  return config.windows.empty() ? 0 : std::ranges::min(config.windows);
+}
+
+int drawable_tokens(const EngineOptions& options, const ModelConfig& config) {
+  return std::min(config.vocab_size, options.tokenizer_vocab_size.value_or(config.vocab_size));
 }
 
 // Its own context does not limit the target's: beyond it the drafts get worse, and drafting backs off.
@@ -204,6 +209,7 @@ void load_draft_model(EngineOptions options, const Checkpoint& draft, const Chec
   options.max_model_len.reset();
   BackendSpec spec = choose_spec(options, draft.config, *draft.weights, on_cuda);
   spec.max_context = model.spec.max_context;
+  spec.vocab_size = model.spec.vocab_size;
   const WeightFormat format = format_of(options.quantization);
   model.draft.backend = on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec, model.backend.get());
   model.draft.executor = std::make_unique<Llama>(draft.config, *draft.weights, format, *model.draft.backend);
@@ -214,6 +220,8 @@ void load_draft_model(EngineOptions options, const Checkpoint& draft, const Chec
   }
   model.step_costs.draft_step = static_cast<float>(std::clamp(size, kCheapestDraftStep, kDearestDraftStep));
   if (model.most_drafts == 0) model.most_drafts = kDefaultModelDrafts;
+  const int window = window_of(draft.config);
+  model.window = window > 0 && model.window > 0 ? std::max(window, model.window) : 0;
 }
 
 }  // namespace
@@ -230,19 +238,22 @@ LoadedModel load_model(const EngineOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   const Checkpoint target(folder, dummy);
   const auto& [config, weights] = target;
-  if (draft && draft->config.vocab_size != config.vocab_size) {
+  if (draft && drawable_tokens(options, draft->config) != drawable_tokens(options, config)) {
     fail("--draft-model must have the model's vocabulary of {} tokens, but has one of {}", config.vocab_size,
          draft->config.vocab_size);
   }
 
-  const bool on_cuda =
-      options.device == Device::kCuda || (options.device == Device::kAuto && has_nvidia_device());
+  const bool on_cuda = runs_on_cuda(options);
   LoadedModel model{.spec = choose_spec(options, config, *weights, on_cuda),
+                    .window = window_of(config),
+                    .drawable_tokens = drawable_tokens(options, config),
                     .most_drafts = options.num_speculative_tokens,
                     .step_costs = {.free_rows = on_cuda ? kCudaFreeRows : kCpuFreeRows}};
   const BackendSpec& spec = model.spec;
   const WeightFormat format = format_of(options.quantization);
-  if (!on_cuda) check_host_memory(options, target.bytes(format) + (draft ? draft->bytes(format) : 0));
+  std::vector<ModelToFit> models{{&config, weights->main_type()}};
+  if (draft) models.push_back({&draft->config, draft->weights->main_type()});
+  check_memory_fit(options, models);
   model.backend = make_backend(spec, on_cuda);
   model.executor = std::make_unique<Llama>(config, *weights, format, *model.backend);
   warn_of_unread(*weights);
@@ -253,16 +264,15 @@ LoadedModel load_model(const EngineOptions& options) {
                 .max_num_seqs = spec.max_step_slices,
                 .end_tokens = config.end_tokens,
                 .fingerprint = fingerprint_of(model, config, *weights, format)};
-  model.backend->allocate_cache(model.pages, rope_table(config.rope_frequencies, model.info.max_model_len));
-  if (draft) {
-    model.draft.backend->allocate_cache(model.pages,
-                                        rope_table(draft->config.rope_frequencies, model.info.max_model_len));
-  }
+  const int cache_pages = model.pages + (model.window > 0 ? 1 : 0);
+  model.backend->allocate_cache(cache_pages, rope_table(config, model.info.max_model_len));
+  if (draft)
+    model.draft.backend->allocate_cache(cache_pages, rope_table(draft->config, model.info.max_model_len));
 
-  spdlog::info("Loaded in {:.2f} s on {}{}, in {}",
+  spdlog::info("Loaded in {:.2f} s on {}{}: {}, in {}",
                std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
                model.backend->description(), on_cuda ? "" : fmt::format(" with {} thread(s)", spec.threads),
-               precision_text(spec, format));
+               config.name, precision_text(spec, format));
   spdlog::info("Context {} tokens; KV cache {} for {} tokens; up to {} sequences and {} tokens a step",
                model.info.max_model_len, size_text(model.pages * model.page_bytes()),
                model.pages * spec.attention.page_tokens, spec.max_step_slices, spec.max_step_rows);

@@ -14,7 +14,9 @@ struct LoadedModel {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Llama> executor;
   BackendSpec spec;
-  int pages = 0;
+  int pages = 0;   // That sequences can hold. With a window, a page of zeros follows them.
+  int window = 0;  // The most tokens that any layer of either model sees, or 0 if one sees all.
+  int drawable_tokens = 0;
   EngineInfo info;
 
   int most_drafts = 0;  // For one sequence in one step.

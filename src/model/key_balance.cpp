@@ -28,13 +28,26 @@ float head_deviation(const Tensor& weight, int first_row, int rows, std::span<co
   return static_cast<float>(std::sqrt(squares / rows));
 }
 
+// Multiplies the `gains` of a KV head and of its queries. `reach` is the most that each pair of its channels
+// comes to.
+void level_pairs(const ModelConfig& config, int head, std::span<const float> reach, std::span<float> gains) {
+  const int size = config.head_dim;
+  const int group = config.query_heads / config.kv_heads;
+  const float farthest = std::ranges::max(reach);
+  for (int channel = 0; channel < size; ++channel) {
+    const float own = reach[channel % reach.size()];
+    const float gain = own * kMaxGain > farthest ? farthest / own : kMaxGain;
+    gains[(config.query_heads + head) * size + channel] *= gain;
+    for (int query = head * group; query < (head + 1) * group; ++query) gains[query * size + channel] /= gain;
+  }
+}
+
 }  // namespace
 
 KeyBalance balance_keys(const ModelConfig& config, const Tensor& key_weight, std::span<const float> norm_gain,
                         std::span<const float> qkv_bias) {
   const int size = config.head_dim;
   const int pairs = size / 2;
-  const int group = config.query_heads / config.kv_heads;
   KeyBalance balance{std::vector<float>(qkv_bias.size(), 0), std::vector<float>(qkv_bias.size(), 1)};
   for (int head = 0; head < config.kv_heads; ++head) {
     const int first = (config.query_heads + head) * size;
@@ -45,22 +58,25 @@ KeyBalance balance_keys(const ModelConfig& config, const Tensor& key_weight, std
       const int high = low + pairs;
       const float angle = config.rope_frequencies[pair] * kHorizon;
       if (angle < 1) {
-        balance.centre[low] = qkv_bias[low];
-        balance.centre[high] = qkv_bias[high];
+        // Turning the centre back multiplies it by RoPE's magnitude, which this undoes.
+        for (const int channel : {low, high})
+          balance.centre[channel] = qkv_bias[channel] / config.rope_magnitude_of(pair);
       }
       reach[pair] = std::hypot(qkv_bias[low], qkv_bias[high]) * std::min(angle, 1.0f) + spread;
     }
-    const float farthest = std::ranges::max(reach);
-    for (int channel = 0; channel < size; ++channel) {
-      const float own = reach[channel % pairs];
-      const float gain = own * kMaxGain > farthest ? farthest / own : kMaxGain;
-      balance.gain[first + channel] = gain;
-      for (int query = head * group; query < (head + 1) * group; ++query) {
-        balance.gain[query * size + channel] = 1 / gain;
-      }
-    }
+    level_pairs(config, head, reach, balance.gain);
   }
   return balance;
+}
+
+void balance_head_norm(const ModelConfig& config, std::span<float> gains) {
+  const int pairs = config.head_dim / 2;
+  std::vector<float> reach(pairs);
+  for (int head = 0; head < config.kv_heads; ++head) {
+    const std::span<const float> key = gains.subspan((config.query_heads + head) * config.head_dim);
+    for (int pair = 0; pair < pairs; ++pair) reach[pair] = std::hypot(key[pair], key[pairs + pair]);
+    level_pairs(config, head, reach, gains);
+  }
 }
 
 }  // namespace quire

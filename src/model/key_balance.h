@@ -24,4 +24,7 @@ struct KeyBalance {
 KeyBalance balance_keys(const ModelConfig& config, const Tensor& key_weight, std::span<const float> norm_gain,
                         std::span<const float> qkv_bias);
 
+// Keys that have a norm get their sizes from its gains, so the second change goes into those.
+void balance_head_norm(const ModelConfig& config, std::span<float> gains);
+
 }  // namespace quire

@@ -3,29 +3,10 @@
 #include <array>
 #include <cmath>
 
-#include "base/error.h"
 #include "model/key_balance.h"
 
 namespace quire {
 namespace {
-
-void require_one_type(std::span<const Tensor> parts, const std::string& names) {
-  for (const Tensor& part : parts) {
-    if (part.type != parts[0].type) {
-      fail("the tensors {} must have one type, but are {} and {}", names, name_of(parts[0].type),
-           name_of(part.type));
-    }
-  }
-}
-
-std::vector<float> joined_values(std::initializer_list<Tensor> vectors) {
-  std::vector<float> values;
-  for (const Tensor& vector : vectors) {
-    for (int i = 0; i < vector.columns; ++i)
-      values.push_back(load_element(vector.type, vector.data.get(), i));
-  }
-  return values;
-}
 
 std::unique_ptr<Weight> load_values(Backend& backend, std::span<const float> values) {
   return backend.load_vector({.rows = 1,
@@ -44,66 +25,67 @@ Llama::Llama(const ModelConfig& config, Weights& weights, WeightFormat format, B
       attended_(backend.allocate(BufferRole::kAttended)),
       gated_(backend.allocate(BufferRole::kGated)),
       update_(backend.allocate(BufferRole::kUpdate)) {
-  const auto load_vocabulary = [&](const std::string& name) {
-    return backend.load_matrix(std::array{weights.matrix(name, config.vocab_size, config.hidden_size)},
-                               vocabulary_format(format));
-  };
-  // As in transformers, tying only stands in for whichever of the two the checkpoint lacks.
-  const std::string embedding = "model.embed_tokens.weight";
-  const std::string head = "lm_head.weight";
-  if (config.tied_embeddings && !(weights.contains(embedding) && weights.contains(head))) {
-    embedding_ = load_vocabulary(weights.contains(head) ? head : embedding);
-  } else {
-    embedding_ = load_vocabulary(embedding);
-    head_ = load_vocabulary(head);
+  load_vocabulary(config, weights, vocabulary_format(format));
+  for (int index = 0; index < config.layers; ++index) {
+    layers_.push_back(load_layer(config, LayerTensors(config, weights, index), format));
   }
-  for (int index = 0; index < config.layers; ++index)
-    layers_.push_back(load_layer(config, weights, format, index));
   final_norm_ = backend.load_vector(weights.vector("model.norm.weight", config.hidden_size));
   backend.define_step([this] { run_operations(); });
 }
 
-Llama::Layer Llama::load_layer(const ModelConfig& config, Weights& weights, WeightFormat format, int index) {
-  const auto name = [&](std::string_view part, std::string_view kind = "weight") {
-    return fmt::format("model.layers.{}.{}.{}", index, part, kind);
+void Llama::load_vocabulary(const ModelConfig& config, Weights& weights, WeightFormat format) {
+  const BackendSpec& spec = backend_->spec();
+  const auto read = [&](const std::string& name) {
+    return weights.matrix(name, config.vocab_size, config.hidden_size);
   };
-  const int hidden = config.hidden_size;
-  const int query_size = config.query_heads * config.head_dim;
-  const int kv_size = config.kv_heads * config.head_dim;
+  const auto load = [&](const Tensor& matrix) {
+    return backend_->load_matrix(with_rows(matrix, spec.vocab_size), format);
+  };
+  // As in transformers, tying only stands in for whichever of the two the checkpoint lacks.
+  const std::string embedding = "model.embed_tokens.weight";
+  const std::string head = "lm_head.weight";
+  if (config.tied_embeddings && !config.normalized_head &&
+      !(weights.contains(embedding) && weights.contains(head))) {
+    embedding_ = load(read(weights.contains(head) ? head : embedding));
+    return;
+  }
+  embedding_ = load(read(embedding));
+  Tensor rows = read(head);
+  if (config.normalized_head) {
+    rows = with_unit_rows(rows, spec.precision == ElementType::kFloat32 ? spec.precision : rows.type);
+  }
+  head_ = load(rows);
+}
 
-  const std::array qkv{weights.matrix(name("self_attn.q_proj"), query_size, hidden),
-                       weights.matrix(name("self_attn.k_proj"), kv_size, hidden),
-                       weights.matrix(name("self_attn.v_proj"), kv_size, hidden)};
-  const std::array mlp{weights.matrix(name("mlp.gate_proj"), config.mlp_size, hidden),
-                       weights.matrix(name("mlp.up_proj"), config.mlp_size, hidden)};
-  require_one_type(qkv, name("self_attn.{q,k,v}_proj"));
-  require_one_type(mlp, name("mlp.{gate,up}_proj"));
-
-  const Tensor attention_norm = weights.vector(name("input_layernorm"), hidden);
+Llama::Layer Llama::load_layer(const ModelConfig& config, const LayerTensors& tensors, WeightFormat format) {
+  Backend& backend = *backend_;
+  const bool int8_cache = backend.spec().int8_cache;
+  const std::array qkv = tensors.qkv();
+  const std::vector<float> attention_norm = tensors.attention_norm();
 
   Layer layer;
-  if (config.attention_bias) {
-    const std::vector<float> bias =
-        joined_values({weights.vector(name("self_attn.q_proj", "bias"), query_size),
-                       weights.vector(name("self_attn.k_proj", "bias"), kv_size),
-                       weights.vector(name("self_attn.v_proj", "bias"), kv_size)});
-    layer.qkv_bias = {static_cast<int>(bias.size()), load_values(*backend_, bias)};
-    layer.out_bias = {hidden,
-                      backend_->load_vector(weights.vector(name("self_attn.o_proj", "bias"), hidden))};
-    if (backend_->spec().int8_cache) {
-      const KeyBalance balance = balance_keys(config, qkv[1], joined_values({attention_norm}), bias);
-      layer.qkv_bias->centre = load_values(*backend_, balance.centre);
-      layer.qkv_bias->gain = load_values(*backend_, balance.gain);
+  layer.attention_norm = load_values(backend, attention_norm);
+  layer.qkv = backend.load_matrix(qkv, format);
+  if (config.qkv_bias) {
+    const std::vector<float> bias = tensors.qkv_bias();
+    layer.qkv_bias = {static_cast<int>(bias.size()), load_values(backend, bias)};
+    if (int8_cache && !config.head_norm) {
+      const KeyBalance balance = balance_keys(config, qkv[1], attention_norm, bias);
+      layer.qkv_bias->centre = load_values(backend, balance.centre);
+      layer.qkv_bias->gain = load_values(backend, balance.gain);
     }
   }
-  layer.attention_norm = backend_->load_vector(attention_norm);
-  layer.qkv = backend_->load_matrix(qkv, format);
-  layer.attention_out =
-      backend_->load_matrix(std::array{weights.matrix(name("self_attn.o_proj"), hidden, query_size)}, format);
-  layer.mlp_norm = backend_->load_vector(weights.vector(name("post_attention_layernorm"), hidden));
-  layer.gate_and_up = backend_->load_gated_matrix(mlp[0], mlp[1], format);
-  layer.down = backend_->load_matrix(
-      std::array{weights.matrix(name("mlp.down_proj"), hidden, config.mlp_size)}, format);
+  if (config.head_norm) {
+    std::vector<float> gains = tensors.head_norm();
+    if (int8_cache) balance_head_norm(config, gains);
+    layer.head_norm = load_values(backend, gains);
+  }
+  layer.attention_out = backend.load_matrix(std::array{tensors.attention_out()}, format);
+  if (config.output_bias) layer.out_bias = {config.hidden_size, load_values(backend, tensors.output_bias())};
+  layer.mlp_norm = load_values(backend, tensors.mlp_norm());
+  const auto [gate, up] = tensors.gate_and_up();
+  layer.gate_and_up = backend.load_gated_matrix(gate, up, format);
+  layer.down = backend.load_matrix(std::array{tensors.down()}, format);
   return layer;
 }
 
@@ -116,6 +98,7 @@ void Llama::run_operations() {
                          *normed_);
     backend.linear(*normed_, *layer.qkv, *qkv_);
     if (layer.qkv_bias) backend.add_bias(*qkv_, *layer.qkv_bias);
+    if (layer.head_norm) backend.normalize_heads(*qkv_, *layer.head_norm, epsilon_);
     backend.attend(index, *qkv_, *attended_);
     if (&layer == &layers_.back()) {  // All keys and values are stored: only rows with logits still matter.
       backend.keep_output_rows(*attended_);
@@ -153,15 +136,17 @@ std::int64_t weight_bytes(const ModelConfig& config, ElementType type, WeightFor
          matrix_bytes(vocabulary * config.hidden_size, type, vocabulary_format(format));
 }
 
-std::vector<float> rope_table(std::span<const float> frequencies, int positions) {
+std::vector<float> rope_table(const ModelConfig& config, int positions) {
+  const std::vector<float>& frequencies = config.rope_frequencies;
   const std::size_t half = frequencies.size();
   std::vector<float> table(2 * half * positions);
   for (int position = 0; position < positions; ++position) {
     for (std::size_t i = 0; i < half; ++i) {
       // Rounded to a float, as it was in training.
       const double angle = static_cast<float>(position) * frequencies[i];
-      table[2 * half * position + i] = static_cast<float>(std::cos(angle));
-      table[2 * half * position + half + i] = static_cast<float>(std::sin(angle));
+      const double magnitude = config.rope_magnitude_of(i);
+      table[2 * half * position + i] = static_cast<float>(magnitude * std::cos(angle));
+      table[2 * half * position + half + i] = static_cast<float>(magnitude * std::sin(angle));
     }
   }
   return table;

@@ -8,10 +8,12 @@
 #include "backend/backend.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
+#include "model/tensors.h"
 
 namespace quire {
 
-// The Llama executor, written once for every backend. The backend outlives it.
+// The Llama executor, written once for every family and backend. The backend outlives it, and its vocabulary
+// may have more or less padding than the config's.
 class Llama {
  public:
   Llama(const ModelConfig& config, Weights& weights, WeightFormat format, Backend& backend);
@@ -29,9 +31,11 @@ class Llama {
     std::unique_ptr<Weight> attention_norm, qkv, attention_out;
     std::unique_ptr<Weight> mlp_norm, gate_and_up, down;
     std::optional<Bias> qkv_bias, out_bias;
+    std::unique_ptr<Weight> head_norm;  // May be null.
   };
 
-  Layer load_layer(const ModelConfig& config, Weights& weights, WeightFormat format, int index);
+  void load_vocabulary(const ModelConfig& config, Weights& weights, WeightFormat format);
+  Layer load_layer(const ModelConfig& config, const LayerTensors& tensors, WeightFormat format);
   void run_operations();
 
   Backend* backend_;
@@ -52,6 +56,6 @@ std::int64_t matrix_bytes(std::int64_t weights, ElementType type, WeightFormat f
 std::int64_t weight_bytes(const ModelConfig& config, ElementType type, WeightFormat format);
 
 // The cosines and sines of RoPE for positions below `positions`, laid out as in kernels/attention.h.
-std::vector<float> rope_table(std::span<const float> frequencies, int positions);
+std::vector<float> rope_table(const ModelConfig& config, int positions);
 
 }  // namespace quire

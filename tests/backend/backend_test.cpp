@@ -76,7 +76,7 @@ Floats reference_logits(const ModelConfig& config, Weights& weights, std::span<c
     }
     const Floats attended =
         reference::attend(shape, reference::linear(norm(x, layer + "input_layernorm"), qkv, hidden),
-                          rope_table(config.rope_frequencies, kTokens), cache_type);
+                          rope_table(config, kTokens), cache_type);
     add(linear(attended, layer + "self_attn.o_proj", hidden, shape.out_columns()));
     const Floats normed = norm(x, layer + "post_attention_layernorm");
     const Floats gated = reference::swiglu(linear(normed, layer + "mlp.gate_proj", config.mlp_size, hidden),
@@ -122,7 +122,7 @@ class Backends : public OnEachDevice {
                            .deterministic = deterministic};
     const auto backend = on_cuda() ? make_cuda_backend(spec) : make_cpu_backend(spec);
     Llama llama(config, *weights, format, *backend);
-    backend->allocate_cache(5, rope_table(config.rope_frequencies, kTokens));
+    backend->allocate_cache(5, rope_table(config, kTokens));
 
     std::mt19937 random(1);
     std::vector<Token> tokens(kTokens);

@@ -69,6 +69,29 @@ TEST(ModelConfig, ScalesLlama3RopeAsTransformersDoes) {
   EXPECT_THAT(std::vector(all.begin() + 13, all.begin() + 20), Pointwise(FloatEq(), expected));
 }
 
+TEST(ModelConfig, YarnLengthensTheContextThatItWasTrainedFor) {
+  const ModelConfig config = read(R"("model_type": "qwen3", "max_position_embeddings": 40960,
+      "rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768})");
+  EXPECT_EQ(config.max_positions, 131072);
+  EXPECT_FLOAT_EQ(config.rope_magnitude, 1.13862944f);
+}
+
+TEST(ModelConfig, MistralHasAWindowUnlessItIsNull) {
+  EXPECT_EQ(read(R"("model_type": "mistral")").windows, std::vector(32, 4096));
+  EXPECT_THAT(read(R"("model_type": "mistral", "sliding_window": null)").windows, IsEmpty());
+}
+
+TEST(ModelConfig, TellsBaichuansApartByTheirShapes) {
+  const auto name = [](const std::string& fields) {
+    return read(R"("model_type": "baichuan", )" + fields).name;
+  };
+  EXPECT_EQ(name(R"("max_position_embeddings": 4096)"), "Baichuan 1 with RoPE");
+  EXPECT_EQ(name(R"("vocab_size": 125696, "model_max_length": 4096)"), "Baichuan 2 with RoPE");
+  EXPECT_EQ(name(R"("hidden_size": 5120, "model_max_length": 4096)"), "Baichuan 1 with ALiBi");
+  EXPECT_EQ(name(R"("hidden_size": 5120, "vocab_size": 125700, "max_position_embeddings": 4096)"),
+            "Baichuan 2 with ALiBi");
+}
+
 TEST(ModelConfig, JoinsTheEndTokensOfBothFiles) {
   EXPECT_THAT(read(R"("eos_token_id": 7)", R"({"eos_token_id": [9, 7, 8]})").end_tokens,
               ElementsAre(7, 8, 9));
@@ -80,15 +103,26 @@ TEST(ModelConfig, JoinsTheEndTokensOfBothFiles) {
 
 TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
   const std::map<std::string, std::string> causes = {
-      {R"("model_type": "gemma")", R"(model_type is "gemma", but only "llama")"},
+      {R"("model_type": "gemma")", R"(model_type is "gemma", but only llama, mistral, )"},
+      {R"("model_type": "chatglm")", "ends in -hf"},
+      {R"("model_type": "qwen2", "architectures": ["LlamaForCausalLM"])", "only Qwen2ForCausalLM"},
+      {R"("is_causal": false)", "only causal"},
+      {R"("model_type": "mistral", "layer_types": ["full_attention"])", "each of the 32 layers"},
+      {R"("model_type": "qwen3", "num_hidden_layers": 1, "layer_types": ["linear_attention"])",
+       "layer_types"},
+      {R"("model_type": "qwen2", "num_hidden_layers": 1, "layer_types": ["sliding_attention"])",
+       "window in use"},
+      {R"("model_type": "mistral", "sliding_window": 0)", "sliding_window"},
+      {R"("model_type": "glm", "partial_rotary_factor": 2)", "even number of a head's 128"},
+      {R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "one RoPE for all layers"},
       {R"("model_type": null)", "model_type is missing"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "only LlamaForCausalLM"},
       {R"("hidden_act": "gelu")", "hidden_act"},
       {R"("attention_bias": 1)", "attention_bias"},
       {R"("mlp_bias": true)", "mlp_bias"},
-      {R"("quantization_config": {"quant_method": "awq"})", "awq"},
+      {R"("quantization_config": {"quant_method": "awq"})", R"(quant_method is "awq")"},
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", R"(rope_scaling.type is "dynamic")"},
-      {R"("rope_parameters": {"rope_type": "yarn"})", "default, linear and llama3"},
+      {R"("rope_parameters": {"rope_type": "longrope"})", "default, linear, llama3 and yarn"},
       {R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor is missing"},
       {R"("rope_scaling": 2)", "must be an object"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},

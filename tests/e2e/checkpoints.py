@@ -1,6 +1,7 @@
-"""Small random Llama checkpoints, saved by transformers."""
+"""Small random checkpoints, saved by transformers."""
 
 import contextlib
+import copy
 import json
 
 import safetensors.torch
@@ -11,7 +12,7 @@ import transformers
 VOCAB_SIZE = 320
 
 
-def save_random_llama(folder, dtype=torch.bfloat16, max_shard_size="1GB", **config):
+def save_random_model(folder, model_type, dtype=torch.bfloat16, max_shard_size="1GB", **config):
     """Saves a model and a tokenizer that has a token for each byte. `config` overrides the shape."""
     torch.manual_seed(0)
     shape = {
@@ -24,18 +25,28 @@ def save_random_llama(folder, dtype=torch.bfloat16, max_shard_size="1GB", **conf
         "max_position_embeddings": 1024,
         "initializer_range": 0.1,  # Large enough for attention to be far from uniform.
     }
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**{**shape, **config}))
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy({**shape, **config}))
+    model = transformers.AutoModelForCausalLM.from_config(config)
     for name, parameter in model.named_parameters():
         if "norm" in name:
             parameter.data.uniform_(0.5, 1.5)
+        elif name.endswith(".bias"):
+            parameter.data.normal_(0, 0.5)
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
+    save_byte_tokenizer(folder)
+    return folder
 
+
+def save_random_llama(folder, *arguments, **config):
+    return save_random_model(folder, "llama", *arguments, **config)
+
+
+def save_byte_tokenizer(folder):
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     tokenizer.save(str(folder / "tokenizer.json"))
-    return folder
 
 
 def save_llama_with_large_biases(folder):
@@ -55,9 +66,17 @@ def save_llama_with_large_biases(folder):
     return folder
 
 
-def edit_config(folder, **changes):
+@contextlib.contextmanager
+def editing_config(folder):
     path = folder / "config.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+    config = json.loads(path.read_text())
+    yield config
+    path.write_text(json.dumps(config))
+
+
+def edit_config(folder, **changes):
+    with editing_config(folder) as config:
+        config.update(changes)
 
 
 @contextlib.contextmanager

@@ -1,21 +1,25 @@
 """Logprobs of the real program against transformers'. Run with -s to see the errors."""
 
 import functools
-import random
 
 import pytest
 import torch
 import transformers
 from checkpoints import (
-    VOCAB_SIZE,
     edit_config,
     editing_tensors,
     save_llama_with_large_biases,
     save_random_llama,
 )
+from logprobs import (
+    RANDOM_TOKENS,
+    largest_float32_error,
+    mean_error_over_bfloat16s,
+    quire_logprobs,
+    transformers_logprobs,
+)
 from serving import DEFAULT_MODEL, ROOT, serve
 
-RANDOM_TOKENS = random.Random(0).choices(range(VOCAB_SIZE), k=300)
 LLAMA3_ROPE = {
     "rope_type": "llama3",
     "rope_theta": 500000.0,
@@ -30,35 +34,6 @@ LLAMA3_ROPE = {
 def license_tokens():
     tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
     return tuple(tokenizer.encode(" ".join((ROOT / "LICENSE").read_text().split()))[:600])
-
-
-@functools.cache
-def transformers_logprobs(model, tokens, dtype):
-    network = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
-    with torch.no_grad():
-        logits = network(torch.tensor([tokens])).logits[0, :-1].float()
-    return logits.log_softmax(-1)[range(len(tokens) - 1), tokens[1:]]
-
-
-def quire_logprobs(model, tokens, *arguments):
-    with serve(model, "--kv-cache-memory-bytes", "64M", *arguments) as server:
-        reply = server.post("/v1/completions", prompt=tokens, max_tokens=0, echo=True, logprobs=0)
-    return torch.tensor(reply["choices"][0]["logprobs"]["token_logprobs"][1:])
-
-
-def largest_float32_error(model, tokens):
-    ours = quire_logprobs(model, tokens, "--device", "cpu", "--dtype", "float32")
-    error = (ours - transformers_logprobs(model, tokens, torch.float32)).abs().max()
-    print(f"largest error {error:.2e}")
-    return error
-
-
-def mean_error_over_bfloat16s(model, tokens, device):
-    exact = transformers_logprobs(model, tokens, torch.float32)
-    ours = (quire_logprobs(model, tokens, "--device", device) - exact).abs().mean()
-    theirs = (transformers_logprobs(model, tokens, torch.bfloat16) - exact).abs().mean()
-    print(f"mean error {ours:.2e}; transformers in bfloat16 {theirs:.2e}")
-    return ours / theirs
 
 
 def test_trained_model_in_float32():
@@ -80,33 +55,33 @@ def test_trained_model_at_its_default_precision():
     ids=["float32-mha", "float16-sharded-head80", "tied-mqa-llama3", "linear-rope"],
 )
 def test_random_checkpoints_in_float32(tmp_path, variant):
-    assert largest_float32_error(save_random_llama(tmp_path, **variant), tuple(RANDOM_TOKENS)) < 2e-4
+    assert largest_float32_error(save_random_llama(tmp_path, **variant), RANDOM_TOKENS) < 2e-4
 
 
 def test_a_stored_head_wins_over_a_config_that_says_tied(tmp_path):
     edit_config(save_random_llama(tmp_path), tie_word_embeddings=True)
-    assert largest_float32_error(tmp_path, tuple(RANDOM_TOKENS)) < 2e-4
+    assert largest_float32_error(tmp_path, RANDOM_TOKENS) < 2e-4
 
 
 def test_a_tied_checkpoint_may_store_the_head_alone(tmp_path):
     with editing_tensors(save_random_llama(tmp_path, tie_word_embeddings=True)) as tensors:
         tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
-    assert largest_float32_error(tmp_path, tuple(RANDOM_TOKENS)) < 2e-4
+    assert largest_float32_error(tmp_path, RANDOM_TOKENS) < 2e-4
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("head_dim", [64, 128])
 def test_random_checkpoints_at_their_default_precision(tmp_path, device, dtype, head_dim):
     folder = save_random_llama(tmp_path, dtype, head_dim=head_dim)
-    assert mean_error_over_bfloat16s(folder, tuple(RANDOM_TOKENS), device) <= {"cpu": 1, "cuda": 1.25}[device]
+    assert mean_error_over_bfloat16s(folder, RANDOM_TOKENS, device) <= {"cpu": 1, "cuda": 1.25}[device]
 
 
 def test_large_attention_biases_in_float32(tmp_path):
-    assert largest_float32_error(save_llama_with_large_biases(tmp_path), tuple(RANDOM_TOKENS)) < 2e-3
+    assert largest_float32_error(save_llama_with_large_biases(tmp_path), RANDOM_TOKENS) < 2e-3
 
 
 def test_large_key_biases_cost_an_int8_cache_no_more_than_a_bfloat16_one(tmp_path, device):
-    folder, tokens = save_llama_with_large_biases(tmp_path), tuple(RANDOM_TOKENS)
+    folder, tokens = save_llama_with_large_biases(tmp_path), RANDOM_TOKENS
     exact = transformers_logprobs(folder, tokens, torch.float32)
     bfloat16, int8 = (
         (quire_logprobs(folder, tokens, "--device", device, "--kv-cache-dtype", cache) - exact).abs().mean()

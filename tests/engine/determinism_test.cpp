@@ -164,6 +164,31 @@ TEST_P(Determinism, AfterACacheHitOnAPromptAndOnGeneratedTokens) {
   expect_same(continued, alone(next_turn));
 }
 
+// The reply crosses position 256, and its window then leaves that edge of tiles behind.
+TEST_P(Determinism, WithAWindowWhosePagesAreFreed) {
+  options.model = tiny_windowed_model(2, 21);
+  const Request first = sampled(random_tokens(250, 1), 30);
+  Engine roomy(options);
+  const Answer wanted = generate(roomy, first);
+  EXPECT_NE(wanted.logprobs, alone(first).logprobs);
+  Request next_turn = sampled(first.prompts[0], 2);
+  next_turn.prompts[0].insert(next_turn.prompts[0].end(), wanted.tokens.begin(), wanted.tokens.end());
+  next_turn.cache_salt = "apart";
+  const Answer wanted_next = generate(roomy, next_turn);
+
+  // Another request evicts the first pages, which the next turn does without.
+  options.block_size = 16;
+  options.max_num_batched_tokens = 50;
+  options.kv_cache_memory_bytes = 288 * kTinyTokenBytes;
+  Engine cramped(options);
+  expect_same(generate(cramped, first), wanted);
+  generate(cramped, sampled(random_tokens(100, 2), 1));
+  next_turn.cache_salt.clear();
+  const Answer next = generate(cramped, next_turn);
+  EXPECT_EQ(next.cached_tokens, 272);
+  expect_same(next, wanted_next);
+}
+
 TEST_P(Determinism, AfterPreemption) {
   Request pair = sampled({}, 50);
   pair.prompts = {random_tokens(24, 2), random_tokens(40, 3)};
@@ -276,6 +301,15 @@ TEST(Speculation, ChangesNoAnswerUnderPressure) {
   options.kv_cache_dtype = KvCacheDType::kInt8;
   expect_drafts_accepted_and_rejected(
       compare_under_pressure(options, tiny_draft_model(), kTinyTokenBytes, 16));
+}
+
+TEST(Speculation, ChangesNoAnswerWithAWindow) {
+  EngineOptions options = tiny_options();
+  options.model = tiny_windowed_model(2, 37);
+  expect_drafts_accepted_and_rejected(
+      compare_under_pressure(options, tiny_windowed_model(1, 40), kTinyTokenBytes * 3 / 2, 7));
+  const EngineStats stats = compare_under_pressure(options, options.model, 2 * kTinyTokenBytes, 64);
+  EXPECT_EQ(stats.accepted_draft_tokens, stats.drafted_tokens);
 }
 
 // So the draft model's cache, penalties and noise are right after cache hits, preemption and backing off.

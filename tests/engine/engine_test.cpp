@@ -3,6 +3,7 @@
 #include <functional>
 #include <thread>
 
+#include "base/machine.h"
 #include "tests/engine/tiny_engine.h"
 #include "tests/support/fails_with.h"
 
@@ -117,7 +118,16 @@ TEST(Engine, RefusesWhatHostMemoryCannotHold) {
   huge.write("config.json", R"({"model_type": "llama", "dtype": "float16", "hidden_size": 131072,
     "intermediate_size": 131072, "num_attention_heads": 1024, "num_hidden_layers": 1024})");
   options.model = huge.path();
-  EXPECT_THAT([&] { Engine{options}; }, fails_with("the weights take 229391.62 GiB"));
+  EXPECT_THAT([&] { Engine{options}; },
+              fails_with("the weights take 229391.62 GiB", "even with --quantization int4"));
+
+  constexpr std::int64_t kLayerBytes = 2 * 8192 * (4 * 8192 + 3 * 11008);
+  huge.write("config.json",
+             R"({"model_type": "llama", "dtype": "float16", "hidden_size": 8192, "vocab_size": 1,
+    "num_hidden_layers": )" +
+                 std::to_string(available_memory_bytes() * 5 / 2 / kLayerBytes) + "}");
+  EXPECT_THAT([&] { Engine{options}; },
+              fails_with("is available; they would fit with --quantization int4 ("));
 }
 
 TEST(Engine, FingerprintFollowsPrecisionButNotScheduling) {
@@ -145,6 +155,24 @@ TEST(Engine, RefusesSpeculationThatCannotWork) {
   draft.write("config.json", R"({"model_type": "llama", "vocab_size": 200, "hidden_size": 131072,
     "intermediate_size": 131072, "num_attention_heads": 1024, "num_hidden_layers": 1024})");
   EXPECT_THAT([&] { Engine{options}; }, fails_with("the weights take"));
+}
+
+TEST(Engine, NeverDrawsPaddingOfWhichADraftModelMayHaveMoreOrLess) {
+  const Request request{.prompts = {{199, 1, 199}},
+                        .sampling = {.logit_bias = {{199, 100}, {7, 50}}, .temperature = 0},
+                        .max_tokens = 9};
+  const TempFolder draft;
+  EngineOptions options = tiny_options();
+  options.tokenizer_vocab_size = 150;
+  options.draft_model = draft.path();
+  for (const std::string vocab_size : {"150", "300"}) {
+    draft.write("config.json", R"({"model_type": "llama", "hidden_size": 32, "intermediate_size": 32,
+      "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": )" +
+                                   vocab_size + "}");
+    Engine engine(options);
+    EXPECT_EQ(generate(engine, request).tokens, std::vector(9, 7));
+    EXPECT_GT(engine.stats().accepted_draft_tokens, 0);
+  }
 }
 
 TEST(Engine, ADraftModelSharesTheCachesBytesAndBacksOffWhenItIsWrong) {

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
 #include <vector>
 
 #include "quire/engine.h"
@@ -35,6 +36,18 @@ inline std::string tiny_draft_model() {
     "model_type": "llama", "dtype": "bfloat16", "vocab_size": 200, "hidden_size": 64, "intermediate_size": 96,
     "num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64,
     "max_position_embeddings": 64})");
+  return folder.path();
+}
+
+// The tiny model, or its first layer, with a window.
+inline std::string tiny_windowed_model(int layers, int window) {
+  static std::map<std::pair<int, int>, TempFolder> folders;
+  const TempFolder& folder = folders[{layers, window}];
+  folder.write("config.json", R"({
+    "model_type": "mistral", "dtype": "bfloat16", "vocab_size": 200, "hidden_size": 64, "intermediate_size": 96,
+    "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64, "max_position_embeddings": 1024,
+    "num_hidden_layers": )" + std::to_string(layers) +
+                                  R"(, "sliding_window": )" + std::to_string(window) + "}");
   return folder.path();
 }
 

@@ -56,8 +56,7 @@ class Rig {
       norm(nullptr);
       operations_();
     });
-    backend_->allocate_cache(static_cast<int>(page_ids_.size()),
-                             rope_table(model_.rope_frequencies, spec_.max_context));
+    backend_->allocate_cache(static_cast<int>(page_ids_.size()), rope_table(model_, spec_.max_context));
   }
 
   // Runs `operations` in a step of all its sequences, after the first norm.

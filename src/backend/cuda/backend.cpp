@@ -335,3 +335,10 @@ class CudaBackend final : public StreamBackend {
 quire::Backend* quire_new_cuda_backend(const quire::BackendSpec& spec) {
   return new quire::cuda::CudaBackend(spec);
 }
+
+void quire_measure_gpu(std::int64_t& free_bytes, std::int64_t& total_bytes) {
+  quire::cuda::open_device();
+  const quire::cuda::MemoryInfo memory = quire::cuda::memory_info();
+  free_bytes = memory.free_bytes;
+  total_bytes = memory.total_bytes;
+}

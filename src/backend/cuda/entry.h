@@ -14,7 +14,11 @@ class StreamBackend : public Backend {
 
 }  // namespace quire::cuda
 
-// The one symbol that libquire_cuda.so exports. The caller owns the result, which is a StreamBackend.
-// Failures are exceptions.
+// All that libquire_cuda.so exports. Failures are exceptions.
+
+// The caller owns the result, which is a StreamBackend.
 extern "C" [[gnu::visibility("default")]] quire::Backend* quire_new_cuda_backend(
     const quire::BackendSpec& spec);
+
+extern "C" [[gnu::visibility("default")]] void quire_measure_gpu(std::int64_t& free_bytes,
+                                                                 std::int64_t& total_bytes);

@@ -1,0 +1,150 @@
+// RoPE's arithmetic is in float and in transformers' order: late in a long context, a frequency's last bit
+// shows in the angle.
+#include "checkpoint/positions.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+namespace quire {
+namespace {
+
+// The context before scaling.
+float trained_positions(const Settings& file, const Settings& rope, const ModelConfig& config) {
+  constexpr const char* kKey = "original_max_position_embeddings";
+  return file.count(kKey, rope.count(kKey, config.max_positions, kMaxPositions), kMaxPositions);
+}
+
+// As in vLLM, scaling lengthens the context whether max_position_embeddings says so or not.
+int scaled_positions(double trained, double factor) {
+  return std::clamp<double>(trained * factor, 1, kMaxPositions);
+}
+
+float inverse_frequency(float theta, int pair, int pairs) {
+  return std::pow(theta, static_cast<float>(pair) / pairs);
+}
+
+// Llama 3.1's rule: long waves are slowed by the factor, short ones stay, and those between are blended.
+void scale_as_llama3(const Settings& file, const Settings& rope, ModelConfig& config) {
+  const float trained = trained_positions(file, rope, config);
+  const float factor = rope.positive("factor");
+  const float low = rope.positive("low_freq_factor");
+  const float high = rope.positive("high_freq_factor");
+  if (high < low) rope.refuse("high_freq_factor", "must be at least low_freq_factor");
+  for (float& frequency : config.rope_frequencies) {
+    // PyTorch divides a number by a tensor through the reciprocal, which decides the last bit.
+    const float wavelength = 1 / frequency * (2 * std::numbers::pi_v<float>);
+    if (wavelength >= trained / low) {
+      frequency /= factor;
+    } else if (wavelength >= trained / high) {
+      const float blend = (1 / wavelength * trained - low) / (high - low);
+      frequency = (1 - blend) * frequency / factor + blend * frequency;
+    }
+  }
+}
+
+float yarn_magnitude(const Settings& rope, double factor) {
+  const auto growth = [&](double rate) { return factor > 1 ? 0.1 * rate * std::log(factor) + 1 : 1; };
+  const auto is_set = [&](const char* key) { return !rope[key].is_null() && rope[key] != 0; };
+  const double usual = is_set("mscale") && is_set("mscale_all_dim")
+                           ? growth(rope.positive("mscale")) / growth(rope.positive("mscale_all_dim"))
+                           : growth(1);
+  return rope.positive("attention_factor", usual);
+}
+
+// Pairs that turn more than beta_fast times in the trained context stay, those that turn less than beta_slow
+// times are slowed by the factor, and those between are blended.
+void scale_as_yarn(const Settings& file, const Settings& rope, float theta, ModelConfig& config) {
+  const int pairs = static_cast<int>(config.rope_frequencies.size());
+  const float trained = trained_positions(file, rope, config);
+  const float factor = rope.positive("factor", config.max_positions / trained);
+  const auto pair_that_turns = [&](double times) {
+    return pairs * std::log(trained / (times * 2 * std::numbers::pi)) / std::log(double{theta});
+  };
+  double first = pair_that_turns(rope.positive("beta_fast", 32));
+  double last = pair_that_turns(rope.positive("beta_slow", 1));
+  if (rope["truncate"].is_null() || rope.flag("truncate")) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, 2.0 * pairs - 1);
+  const auto width = static_cast<float>(last == first ? 0.001 : last - first);
+  for (int pair = 0; pair < pairs; ++pair) {
+    const float kept = 1 - std::clamp((pair - static_cast<float>(first)) / width, 0.0f, 1.0f);
+    const float slowed = 1 / (factor * inverse_frequency(theta, pair, pairs));
+    config.rope_frequencies[pair] = slowed * (1 - kept) + config.rope_frequencies[pair] * kept;
+  }
+  config.rope_magnitude = yarn_magnitude(rope, factor);
+  config.max_positions = scaled_positions(trained, factor);
+}
+
+int turned_pairs(const Settings& file, const Settings& rope, const ModelConfig& config) {
+  constexpr const char* kKey = "partial_rotary_factor";
+  const Settings& settings = rope[kKey].is_null() ? file : rope;
+  if (!config.interleaved_rope) settings.require(kKey, 1, "this architecture turns the whole head");
+  const double channels = std::floor(config.head_dim * settings.positive(kKey, 1));
+  if (channels < 2 || channels > config.head_dim || std::fmod(channels, 2) != 0) {
+    settings.refuse(kKey, fmt::format("must take an even number of a head's {} channels", config.head_dim));
+  }
+  return static_cast<int>(channels) / 2;
+}
+
+}  // namespace
+
+void read_rope(const Settings& file, ModelConfig& config) {
+  const Settings rope = file.section(file["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling");
+  for (const char* kind : {"full_attention", "sliding_attention"}) {
+    rope.require(kind, nullptr, "only one RoPE for all layers is supported");
+  }
+  const float theta = rope.positive("rope_theta", file.positive("rope_theta", 10000));
+  const int pairs = turned_pairs(file, rope, config);
+  for (int pair = 0; pair < pairs; ++pair) {
+    config.rope_frequencies.push_back(1 / inverse_frequency(theta, pair, pairs));
+  }
+
+  const char* type_key = rope["rope_type"].is_null() ? "type" : "rope_type";
+  if (rope[type_key] == "linear") {
+    const float factor = rope.positive("factor");
+    for (float& frequency : config.rope_frequencies) frequency /= factor;
+    config.max_positions = scaled_positions(config.max_positions, factor);
+  } else if (rope[type_key] == "llama3") {
+    scale_as_llama3(file, rope, config);
+  } else if (rope[type_key] == "yarn") {
+    scale_as_yarn(file, rope, theta, config);
+  } else {
+    rope.require(type_key, "default", "only the RoPE types default, linear, llama3 and yarn are supported");
+  }
+  config.rope_frequencies.resize(config.head_dim / 2);
+}
+
+// The slopes of a power of two of heads fall geometrically to 1 / 256. Further heads take those halfway
+// between.
+void use_alibi(ModelConfig& config) {
+  const int regular = static_cast<int>(std::bit_floor<unsigned>(config.query_heads));
+  for (int head = 0; head < config.query_heads; ++head) {
+    const double step = head < regular ? head + 1 : head - regular + 0.5;
+    config.alibi_slopes.push_back(static_cast<float>(std::exp2(-8 * step / regular)));
+  }
+  config.rope_frequencies.resize(config.head_dim / 2);
+}
+
+void read_windows(const Settings& file, int window, int full_layers, ModelConfig& config) {
+  const nlohmann::json& types = file["layer_types"];
+  if (!types.is_null() && (!types.is_array() || std::ssize(types) != config.layers)) {
+    file.refuse("layer_types", fmt::format("must list the type of each of the {} layers", config.layers));
+  }
+  for (const nlohmann::json& type : types) {
+    if (type == "full_attention" || (type == "sliding_attention" && window > 0)) continue;
+    file.refuse("layer_types",
+                "only full_attention, and sliding_attention with a window in use, are supported");
+  }
+  if (window == 0) return;
+  for (int layer = 0; layer < config.layers; ++layer) {
+    const bool slides = types.is_null() ? layer >= full_layers : types[layer] == "sliding_attention";
+    config.windows.push_back(slides ? window : 0);
+  }
+}
+
+}  // namespace quire

@@ -1,0 +1,106 @@
+"""Each family against transformers, past its window and its original context. -s shows the errors."""
+
+import pytest
+import torch
+from baichuan import baichuan_logprobs, save_random_baichuan
+from checkpoints import edit_config, editing_config, editing_tensors, save_random_model
+from logprobs import (
+    RANDOM_TOKENS,
+    largest_float32_error,
+    mean_error_over_bfloat16s,
+    quire_logprobs,
+    transformers_logprobs,
+)
+from serving import serve
+
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0, "original_max_position_embeddings": 128}
+SLIDING, FULL = "sliding_attention", "full_attention"
+VARIANTS = {
+    "mistral": ("mistral", {"sliding_window": 45}),
+    "mistral-no-window": ("mistral", {"sliding_window": None, "head_dim": 48}),
+    "ministral": ("ministral", {"sliding_window": 45, "head_dim": 32, "layer_types": [FULL, SLIDING]}),
+    "qwen2-yarn": ("qwen2", {"rope_parameters": YARN, "tie_word_embeddings": True}),
+    "qwen2-window": ("qwen2", {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}),
+    "qwen3": ("qwen3", {"head_dim": 40}),
+    "qwen3-biases": ("qwen3", {"attention_bias": True, "rope_parameters": {**YARN, "truncate": False}}),
+    "glm": ("glm", {"head_dim": 32, "pad_token_id": 0}),
+    "glm-yarn": (
+        "glm",
+        {"pad_token_id": 0, "rope_parameters": {**YARN, "mscale": 2.0, "mscale_all_dim": 1.0}},
+    ),
+    "llama-yarn": ("llama", {"rope_parameters": {**YARN, "attention_factor": 1.3, "beta_fast": 8.0}}),
+}
+
+
+def save_variant(folder, name):
+    model_type, config = VARIANTS[name]
+    return save_random_model(folder, model_type, **config)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_in_float32(tmp_path, name):
+    assert largest_float32_error(save_variant(tmp_path, name), RANDOM_TOKENS) < 2e-4
+
+
+@pytest.mark.parametrize("name", ["mistral", "qwen2-window", "qwen3", "glm"])
+def test_at_the_default_precision(tmp_path, device, name):
+    ratio = mean_error_over_bfloat16s(save_variant(tmp_path, name), RANDOM_TOKENS, device)
+    assert ratio <= {"cpu": 1, "cuda": 1.25}[device]
+
+
+# Configs from before transformers wrote layer_types.
+@pytest.mark.parametrize("use_sliding_window", [True, False])
+def test_qwens_window_applies_only_when_it_is_switched_on(tmp_path, use_sliding_window):
+    with editing_config(save_variant(tmp_path, "qwen2-window")) as config:
+        del config["layer_types"]
+        config["use_sliding_window"] = use_sliding_window
+    assert largest_float32_error(tmp_path, RANDOM_TOKENS) < 2e-4
+
+
+def test_a_mistral_config_may_have_layer_types(tmp_path):
+    edit_config(
+        save_variant(tmp_path, "ministral"), model_type="mistral", architectures=["MistralForCausalLM"]
+    )
+    assert largest_float32_error(tmp_path, RANDOM_TOKENS) < 2e-4
+
+
+@pytest.mark.parametrize("alibi", [False, True], ids=["rope", "alibi"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_baichuan_in_float32(tmp_path, version, alibi):
+    tokens = RANDOM_TOKENS[: {1: 300, 2: 60}[version]]  # The second version's logits are many.
+    wanted = baichuan_logprobs(save_random_baichuan(tmp_path, version, alibi), version, alibi, tokens)
+    error = (quire_logprobs(tmp_path, tokens, "--device", "cpu", "--dtype", "float32") - wanted).abs().max()
+    print(f"largest error {error:.2e}")
+    assert error < 2e-4
+
+
+def test_baichuan_with_alibi_at_its_default_precision(tmp_path, device):
+    wanted = baichuan_logprobs(save_random_baichuan(tmp_path, 1, True), 1, True, RANDOM_TOKENS)
+    error = (quire_logprobs(tmp_path, RANDOM_TOKENS, "--device", device) - wanted).abs().mean()
+    print(f"mean error {error:.2e}")
+    assert error < 0.05
+
+
+def test_large_gains_of_the_key_norm_cost_an_int8_cache_nothing(tmp_path, device):
+    """Scaling a key's pair up and the query's down leaves the model as it was."""
+
+    def int8_error():
+        got = quire_logprobs(tmp_path, RANDOM_TOKENS, "--device", device, "--kv-cache-dtype", "int8")
+        return (got - wanted).abs().mean()
+
+    wanted = transformers_logprobs(save_variant(tmp_path, "qwen3"), RANDOM_TOKENS, torch.float32)
+    before = int8_error()
+    with editing_tensors(tmp_path) as tensors:
+        for name, tensor in tensors.items():
+            if name.endswith(("k_norm.weight", "q_norm.weight")):
+                tensor[[17, 37]] *= 64 if "k_norm" in name else 1 / 64
+    assert int8_error() < 1.2 * before < 0.1
+
+
+def test_the_padding_of_a_vocabulary_is_never_drawn(tmp_path, device):
+    with serve(
+        save_variant(tmp_path, "qwen3"), "--device", device, "--kv-cache-memory-bytes", "1M"
+    ) as server:
+        bias = {"300": 100, str(ord("a") - ord("!")): 50}
+        reply = server.post("/v1/completions", prompt=[1, 2], max_tokens=3, logit_bias=bias, logprobs=20)
+    assert reply["choices"][0]["text"] == "aaa"
