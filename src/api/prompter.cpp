@@ -59,6 +59,17 @@ Json read_template_variables(const Field& variables) {
   return variables ? variables.json() : Json::object();
 }
 
+std::vector<Token> encode_builtin(const BuiltinChat& format, const Field& field, const Json& messages,
+                                  ChatOptions options) {
+  std::vector<ChatMessage> plain;
+  for (const Json& message : messages) plain.push_back({message["role"], message["content"]});
+  try {
+    return format(plain, options);
+  } catch (const std::runtime_error& error) {
+    field.refuse("was refused: {}", error.what());
+  }
+}
+
 }  // namespace
 
 std::vector<Token> Prompter::encode_text(const Field& text, const Field& body) const {
@@ -72,6 +83,8 @@ std::vector<Token> Prompter::encode_chat(const Field& body) const {
   if (messages.empty()) field.refuse("must not be empty");
   const ChatOptions options = read_chat_options(body);
   const Json variables = read_template_variables(body["chat_template_kwargs"]);
+  const bool add_special_tokens = body["add_special_tokens"].value_or(false);
+  if (builtin_chat) return encode_builtin(builtin_chat, field, messages, options);
   if (!chat_template) {
     field.refuse("needs a chat template, and this model has none: give one with --chat-template");
   }
@@ -82,7 +95,7 @@ std::vector<Token> Prompter::encode_chat(const Field& body) const {
   } catch (const std::runtime_error& error) {
     field.refuse("was refused by the chat template: {:.500}", error.what());
   }
-  return tokenizer->encode(text, body["add_special_tokens"].value_or(false));
+  return tokenizer->encode(text, add_special_tokens);
 }
 
 }  // namespace quire::api

@@ -43,10 +43,6 @@ Value to_value(const ordered_json& json) {
   return Value::dict(std::move(entries));
 }
 
-std::string_view stripped(std::string_view text) {
-  return trim_start(trim_end(text, jinja::is_space), jinja::is_space);
-}
-
 // Renders with a mark after the last message's content, and cuts the text there.
 std::string render_unfinished(ordered_json messages,
                               const std::function<std::string(const ordered_json&)>& render) {
@@ -57,7 +53,7 @@ std::string render_unfinished(ordered_json messages,
   messages.back()["content"] = fmt::format("{}{} ", content, kEndMark);
   std::string text = render(messages);
   const std::size_t end = text.rfind(kEndMark);
-  if (end == std::string::npos || jinja::search(text, stripped(content)) == std::string::npos) {
+  if (end == std::string::npos || jinja::search(text, jinja::stripped(content)) == std::string::npos) {
     fail("continue_final_message cannot be used: the chat template drops or changes the last message");
   }
   const bool keeps_spaces = text[end + kEndMark.size()] == ' ';

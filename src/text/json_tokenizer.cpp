@@ -134,8 +134,8 @@ class JsonTokenizer final : public TableTokenizer {
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file) {
-  const TokenizerConfig config = read_tokenizer_config(file.parent_path());
+std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file,
+                                               const TokenizerConfig& config) {
   const std::string text = read_file(file);
   std::unique_ptr<Tokenizer> tokenizer;
   blame_file(file, [&] {

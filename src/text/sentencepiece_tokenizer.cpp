@@ -13,11 +13,31 @@ namespace {
 
 constexpr std::string_view kSpaceMark = "▁";
 
-// The library encodes each stretch between added tokens as a text of its own.
+// A protobuf that is appended to another overrides its fields. This one is
+// normalizer_spec {add_dummy_prefix: false, remove_extra_whitespaces: false}.
+constexpr std::string_view kKeepSpacesAsGiven("\x1A\x04\x18\x00\x20\x00", 6);
+
+// How a file of tiktoken's starts: "!" in Base64, and its id. Llama 3 and GLM-4 name theirs tokenizer.model.
+constexpr std::string_view kTiktokenStart = "IQ== 0";
+
+// The library encodes each stretch between added tokens as a text of its own. Llama's class has its own rule
+// for the space before a stretch, which is applied here and not by the library.
 class SentencePieceTokenizer final : public TableTokenizer {
  public:
   SentencePieceTokenizer(const std::filesystem::path& file, const TokenizerConfig& config) {
-    if (!model_.LoadFromSerializedProto(read_file(file)).ok()) {
+    std::string proto = read_file(file);
+    if (proto.starts_with(kTiktokenStart)) {
+      fail(
+          "{}: tiktoken's format is not supported (supported: a SentencePiece model, or a tokenizer.json "
+          "beside it)",
+          file.string());
+    }
+    if (config.names_llama_class) {
+      proto += kKeepSpacesAsGiven;
+      space_before_text_ = config.add_prefix_space.value_or(true);
+      space_after_added_token_ = space_before_text_ && config.legacy;
+    }
+    if (!model_.LoadFromSerializedProto(proto).ok()) {
       fail("{}: not a SentencePiece model, or cut short", file.string());
     }
     std::vector<AddedToken> control;
@@ -29,7 +49,7 @@ class SentencePieceTokenizer final : public TableTokenizer {
           {name, model_.IsByte(id) ? from_byte_token(name) : replace_all(name, kSpaceMark, " ")});
     }
     const std::vector<Token> probe = model_.EncodeAsIds("a");
-    prepends_space_ = !probe.empty() && bytes_of(probe[0]).starts_with(' ');
+    prepends_space_ = space_before_text_ || (!probe.empty() && bytes_of(probe[0]).starts_with(' '));
 
     std::vector<AddedToken> added =
         all_added_tokens(control, config, vocab_size(), [&](const std::string& name) { return find(name); });
@@ -60,7 +80,10 @@ class SentencePieceTokenizer final : public TableTokenizer {
   void append_tokens(std::string_view text, std::vector<Token>& tokens) const override {
     std::vector<Token> ids;
     added_tokens_.encode(text, tokens, [&](std::string_view gap) {
-      if (const auto status = model_.Encode(gap, &ids); !status.ok()) {
+      const bool wants_space = gap.data() == text.data() ? space_before_text_ : space_after_added_token_;
+      const bool has_space = gap.starts_with(' ') || gap.starts_with(kSpaceMark);
+      const std::string stretch = fmt::format("{}{}", wants_space && !has_space ? " " : "", gap);
+      if (const auto status = model_.Encode(stretch, &ids); !status.ok()) {
         fail("SentencePiece cannot encode this text: {}", status.ToString());
       }
       tokens.insert(tokens.end(), ids.begin(), ids.end());
@@ -69,12 +92,14 @@ class SentencePieceTokenizer final : public TableTokenizer {
 
   sentencepiece::SentencePieceProcessor model_;
   AddedTokenFinder added_tokens_;
+  bool space_before_text_ = false, space_after_added_token_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> load_sentencepiece_tokenizer(const std::filesystem::path& file) {
-  return std::make_unique<SentencePieceTokenizer>(file, read_tokenizer_config(file.parent_path()));
+std::unique_ptr<Tokenizer> load_sentencepiece_tokenizer(const std::filesystem::path& file,
+                                                        const TokenizerConfig& config) {
+  return std::make_unique<SentencePieceTokenizer>(file, config);
 }
 
 }  // namespace quire

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "text/tokenizer.h"
+#include "text/tokenizer_config.h"
 #include "text/tokenizer_steps.h"
 
 namespace quire {
@@ -46,7 +47,9 @@ class TableTokenizer : public Tokenizer {
 // The byte that a name like "<0x0A>" stands for. Any other name is returned as it is.
 std::string from_byte_token(std::string name);
 
-std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file);
-std::unique_ptr<Tokenizer> load_sentencepiece_tokenizer(const std::filesystem::path& file);
+std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file,
+                                               const TokenizerConfig& config);
+std::unique_ptr<Tokenizer> load_sentencepiece_tokenizer(const std::filesystem::path& file,
+                                                        const TokenizerConfig& config);
 
 }  // namespace quire

@@ -1,5 +1,6 @@
 #include "text/tokenizer.h"
 
+#include <algorithm>
 #include <charconv>
 #include <utility>
 
@@ -33,6 +34,16 @@ class ByteTokenizer final : public TableTokenizer {
   }
 };
 
+std::optional<std::filesystem::path> find_tokenizer_file(const std::filesystem::path& folder) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model"}) {
+    if (is_present(folder / name)) return folder / name;
+  }
+  // Meta's download has one for all sizes, beside their folders.
+  std::filesystem::path shared = folder / ".." / "tokenizer.model";
+  if (is_metas_folder(folder) && is_present(shared)) return shared;
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::string Tokenizer::decode(std::span<const Token> tokens, bool skip_special_tokens) const {
@@ -47,9 +58,11 @@ std::string Tokenizer::decode(std::span<const Token> tokens, bool skip_special_t
 std::vector<Token> TableTokenizer::encode(std::string_view text, bool add_special_tokens) const {
   require_utf8(text, "the text");
   std::vector<Token> tokens;
-  if (add_special_tokens) tokens = frame_.before;
   append_tokens(text, tokens);
-  if (add_special_tokens) tokens.insert(tokens.end(), frame_.after.begin(), frame_.after.end());
+  if (!add_special_tokens) return tokens;
+  const bool has_begun = std::ranges::mismatch(frame_.before, tokens).in1 == frame_.before.end();
+  if (!has_begun) tokens.insert(tokens.begin(), frame_.before.begin(), frame_.before.end());
+  tokens.insert(tokens.end(), frame_.after.begin(), frame_.after.end());
   return tokens;
 }
 
@@ -70,14 +83,17 @@ std::string from_byte_token(std::string name) {
   return {static_cast<char>(byte)};
 }
 
-bool has_tokenizer(const std::filesystem::path& folder) {
-  return is_present(folder / "tokenizer.json") || is_present(folder / "tokenizer.model");
-}
+bool has_tokenizer(const std::filesystem::path& folder) { return find_tokenizer_file(folder).has_value(); }
 
 std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder) {
-  if (!has_tokenizer(folder)) fail("{}: it has neither tokenizer.json nor tokenizer.model", folder.string());
-  if (is_present(folder / "tokenizer.json")) return load_json_tokenizer(folder / "tokenizer.json");
-  return load_sentencepiece_tokenizer(folder / "tokenizer.model");
+  const std::optional<std::filesystem::path> file = find_tokenizer_file(folder);
+  if (!file) {
+    fail("{}: it has neither tokenizer.json nor tokenizer.model{}", folder.string(),
+         is_metas_folder(folder) ? ", and its parent has no tokenizer.model" : "");
+  }
+  const TokenizerConfig config = read_tokenizer_config(folder);
+  return file->extension() == ".json" ? load_json_tokenizer(*file, config)
+                                      : load_sentencepiece_tokenizer(*file, config);
 }
 
 std::unique_ptr<Tokenizer> byte_tokenizer(int vocab_size) {

@@ -19,7 +19,7 @@ class Tokenizer {
   virtual ~Tokenizer() = default;
 
   // `text` must be UTF-8. Special tokens written in it are recognized. `add_special_tokens` adds what
-  // the tokenizer puts around a prompt, such as BOS.
+  // the tokenizer puts around a prompt, such as BOS, unless the text starts with that already.
   virtual std::vector<Token> encode(std::string_view text, bool add_special_tokens) const = 0;
 
   // The inverse of encode: UTF-8, without the space that SentencePiece puts before a text.
@@ -42,7 +42,8 @@ class Tokenizer {
 
 bool has_tokenizer(const std::filesystem::path& folder);
 
-// Reads tokenizer.json, or else tokenizer.model, with tokenizer_config.json if there is one.
+// Reads tokenizer.json, or else tokenizer.model, with tokenizer_config.json if there is one. In
+// Meta's layout, tokenizer.model may be in the parent folder.
 std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder);
 
 // For random weights that come without a tokenizer: ids below 256 are bytes, and the rest read "<id>".

@@ -12,10 +12,6 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-json read_if_present(const fs::path& path) {
-  return is_present(path) ? read_json_object(path) : json::object();
-}
-
 template <typename T>
 std::optional<T> optional_field(const json& object, const char* key) {
   const auto found = object.find(key);
@@ -109,6 +105,14 @@ void read_older_files(const fs::path& folder, TokenizerConfig& config) {
 
 }  // namespace
 
+json read_if_present(const fs::path& path) {
+  return is_present(path) ? read_json_object(path) : json::object();
+}
+
+bool is_metas_folder(const fs::path& folder) {
+  return is_present(folder / "params.json") && !is_present(folder / "config.json");
+}
+
 AddedToken parse_added_token(const json& token) {
   if (token.is_string()) return {token.get<std::string>()};
   const auto content = optional_field<std::string>(token, "content");
@@ -138,7 +142,10 @@ TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   blame_file(folder / "tokenizer_config.json", [&] {
     if (auto own = optional_field<std::string>(file, "tokenizer_class")) class_name = std::move(own);
     config.tokenizer_class = pick_class(model_type, class_name);
+    config.names_llama_class = pick_class("", class_name) == TokenizerClass::kLlama;
     config.add_bos_token = optional_field<bool>(file, "add_bos_token");
+    // Baichuan is trained without BOS, and not all of its configs say so.
+    if (!config.add_bos_token && model_type == "baichuan") config.add_bos_token = false;
     config.add_eos_token = optional_field<bool>(file, "add_eos_token");
     config.add_prefix_space = optional_field<bool>(file, "add_prefix_space");
     config.legacy = optional_field<bool>(file, "legacy").value_or(false);

@@ -21,7 +21,8 @@ enum class TokenizerClass { kGeneric, kGpt2, kLlama, kQwen2 };
 struct TokenizerConfig {
   TokenizerClass tokenizer_class = TokenizerClass::kGeneric;
   std::optional<bool> add_bos_token, add_eos_token, add_prefix_space;
-  bool legacy = false;  // Llama's class then puts a space after each added token too.
+  bool names_llama_class = false;  // Even if the model's type overrules that.
+  bool legacy = false;             // Llama's class then puts a space after each added token too.
 
   std::vector<AddedToken> added_tokens;            // These have ids.
   std::map<std::string, AddedToken> named_tokens;  // "bos_token" and the like.
@@ -30,6 +31,12 @@ struct TokenizerConfig {
 };
 
 TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);
+
+// An empty object if there is no such file.
+nlohmann::json read_if_present(const std::filesystem::path& path);
+
+// Whether it holds a model as Meta released it, and not as transformers saves one.
+bool is_metas_folder(const std::filesystem::path& folder);
 
 // From a string, which is a special token's content, or from an object.
 AddedToken parse_added_token(const nlohmann::json& token);

@@ -72,6 +72,15 @@ TEST(TokenizerJson, SplitsAWordThatOutgrowsThePatternsUsualStack) {
   EXPECT_EQ(tokenizer->encode(replace_all(std::string(pairs, '.'), ".", "ab"), false), Tokens(pairs, 2));
 }
 
+TEST(TokenizerJson, DoesNotAddAgainWhatTheTextStartsWith) {
+  const auto tokenizer = load_with(R"("post_processor": null)", R"("post_processor": {
+    "type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "two"}}, {"Sequence": {}}],
+    "special_tokens": {"two": {"ids": [4, 1]}}})");
+  EXPECT_EQ(tokenizer->encode("a", true), (Tokens{4, 1, 0}));
+  EXPECT_EQ(tokenizer->encode("<s>ba", true), (Tokens{4, 1, 0}));
+  EXPECT_EQ(tokenizer->encode("<s>", true), (Tokens{4, 1, 4}));
+}
+
 TEST(TokenizerJson, IgnoresAClassOfAnotherKindThanTheFile) {
   const TempFolder folder;
   folder.write("tokenizer.json", replace_all(kTokenizer, R"("b": 1)", R"("b": 1, "▁": 5)"));
@@ -88,6 +97,8 @@ TEST(LoadTokenizer, NamesTheOtherFilesToo) {
     folder.write("tokenizer.model", bytes);
     EXPECT_THAT(load, fails_with("tokenizer.model: not a SentencePiece model"));
   }
+  folder.write("tokenizer.model", "IQ== 0\nIg== 1\n");
+  EXPECT_THAT(load, fails_with("tokenizer.model: tiktoken's format is not supported (supported: "));
   folder.write("tokenizer_config.json", R"({"add_bos_token": 1})");
   EXPECT_THAT(load, fails_with("tokenizer_config.json: add_bos_token must be a boolean"));
 }

@@ -152,6 +152,11 @@ STYLES = {
 }
 
 
+def without_doubled_bos(framed, ids):
+    """Here Quire departs from its references. Each tokenizer that adds a BOS has it as id 1."""
+    return framed[1:] if ids[:1] == [1] and framed[: len(ids) + 1] == [1, *ids] else framed
+
+
 def assert_matches_transformers(driver, folder, texts, decodes=True):
     reference = AutoTokenizer.from_pretrained(folder)
     answer = driver(folder, texts=texts)
@@ -161,7 +166,7 @@ def assert_matches_transformers(driver, folder, texts, decodes=True):
     for text, result in zip(texts, answer["results"], strict=True):
         ids = reference.encode(text, add_special_tokens=False)
         assert result["ids"] == ids, ascii(text[:200])
-        assert result["framed"] == reference.encode(text), ascii(text[:200])
+        assert result["framed"] == without_doubled_bos(reference.encode(text), ids), ascii(text[:200])
         if decodes:
             assert result["text"] == reference.decode(ids), ascii(text[:200])
             assert result["plain_text"] == reference.decode(ids, skip_special_tokens=True), ascii(text[:200])
@@ -218,7 +223,7 @@ def test_sentencepiece_between_special_tokens(driver, tmp_path, kind, prefix):
     for text, result in zip(TEXTS, answer["results"], strict=True):
         parts = re.split("(<unk>|<s>|</s>)", text)
         ids = [i for part in parts for i in ([special[part]] if part in special else reference.encode(part))]
-        assert (result["ids"], result["framed"]) == (ids, [1, *ids]), ascii(text)
+        assert (result["ids"], result["framed"]) == (ids, without_doubled_bos([1, *ids], ids)), ascii(text)
         if len(parts) == 1:
             assert result["text"] == reference.decode(ids), ascii(text)
 
@@ -239,6 +244,16 @@ def test_sentencepiece_follows_the_config(driver, tmp_path, is_older):
     (result,) = driver(tmp_path, texts=["Hello<end>"])["results"]
     assert result["framed"] == [*reference.encode("Hello"), end, end]
     assert result["plain_text"] == "Hello"
+
+
+@pytest.mark.parametrize("config", [{}, {"legacy": True}, {"add_prefix_space": False}])
+def test_sentencepiece_under_llamas_class(driver, tmp_path, config):
+    train_sentencepiece(tmp_path, model_type="bpe")
+    (tmp_path / "tokenizer_config.json").write_text(
+        json.dumps({**LLAMA_CLASS, "add_bos_token": True, **config})
+    )
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    assert_matches_transformers(driver, tmp_path, TEXTS)
 
 
 def test_tokenizer_json_wins(driver, tmp_path):

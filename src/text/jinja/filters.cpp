@@ -89,7 +89,7 @@ std::optional<Number> parse_number(Subject subject) {
   subject.require_defined();
   if (!subject.is(Value::kString)) return std::nullopt;
   spend_bytes(subject.as_string().size());
-  std::string_view text = trim_start(trim_end(subject.as_string(), is_space), is_space);
+  std::string_view text = stripped(subject.as_string());
   if (text.starts_with('+')) text.remove_prefix(1);
   Number number{};
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);

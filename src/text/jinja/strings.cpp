@@ -179,6 +179,8 @@ const std::map<std::string_view, Value (*)(Text, Args)> kMethods = {
 
 bool is_space(char32_t code) { return is_white_space(code) || (code >= 0x1C && code <= 0x1F); }
 
+std::string_view stripped(std::string_view text) { return trim_start(trim_end(text, is_space), is_space); }
+
 void append(std::string& text, std::string_view more) {
   check_text_size(text.size() + more.size());
   spend_bytes(more.size());

@@ -11,6 +11,7 @@
 namespace quire::jinja {
 
 bool is_space(char32_t code);
+std::string_view stripped(std::string_view text);
 
 void append(std::string& text, std::string_view more);
 

@@ -1,0 +1,140 @@
+#include "text/builtin_chat.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <cctype>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/jinja/strings.h"
+#include "text/tokenizer_config.h"
+
+namespace quire {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+constexpr Token kLlama2Begin = 1;
+constexpr Token kLlama2End = 2;
+constexpr int kLlama2Tokens = 32000;
+
+void append_text(const Tokenizer& tokenizer, std::string_view text, std::vector<Token>& tokens) {
+  const std::vector<Token> ids = tokenizer.encode(text, /*add_special_tokens=*/false);
+  tokens.insert(tokens.end(), ids.begin(), ids.end());
+}
+
+// Each exchange is <s>, "[INST] question [/INST] answer " and </s>. A system message opens the first
+// question.
+std::vector<Token> llama2_chat(const Tokenizer& tokenizer, std::span<const ChatMessage> messages,
+                               ChatOptions options) {
+  std::string system;
+  if (messages.size() > 1 && messages[0].role == "system") {
+    system = fmt::format("<<SYS>>\n{}\n<</SYS>>\n\n", messages[0].content);
+    messages = messages.subspan(1);
+  }
+  std::vector<Token> tokens;
+  std::string exchange;
+  for (std::size_t i = 0; i < messages.size(); ++i) {
+    const bool is_question = i % 2 == 0;
+    if (messages[i].role != (is_question ? "user" : "assistant")) {
+      fail(
+          "in Llama 2's format, user and assistant take turns, in that order, after at most one system "
+          "message");
+    }
+    const std::string content = (i == 0 ? system : "") + messages[i].content;
+    exchange += fmt::format("{} {}", is_question ? "[INST]" : "", jinja::stripped(content));
+    if (options.continue_final_message && i + 1 == messages.size()) break;
+    if (is_question) {
+      exchange += " [/INST]";
+      continue;
+    }
+    tokens.push_back(kLlama2Begin);
+    append_text(tokenizer, exchange + ' ', tokens);
+    tokens.push_back(kLlama2End);
+    exchange.clear();
+  }
+  if (!exchange.empty()) {
+    tokens.push_back(kLlama2Begin);
+    append_text(tokenizer, jinja::stripped(exchange), tokens);
+  }
+  return tokens;
+}
+
+// Models that are tuned to another format mostly add tokens for it. Copies of Llama 2 add only one to pad.
+bool is_laid_out_as_llama2(const Tokenizer& tokenizer) {
+  if (tokenizer.name_of(kLlama2Begin) != "<s>" || tokenizer.name_of(kLlama2End) != "</s>") return false;
+  for (Token id = kLlama2End + 1; id < tokenizer.vocab_size(); ++id) {
+    if (id < kLlama2Tokens && !tokenizer.is_special(id)) continue;
+    if (tokenizer.name_of(id) != "<pad>" && tokenizer.name_of(id) != "[PAD]") return false;
+  }
+  return true;
+}
+
+// A tuned model, such as Vicuna, may differ from Llama 2 in nothing but the name that it was saved under.
+bool may_be_llama2(const json& config) {
+  const json name = config.value("_name_or_path", json());
+  if (config.value("model_type", json()) != "llama") return false;
+  if (!name.is_string() || name == "") return true;
+  const auto folded = [](unsigned char letter) { return std::tolower(letter); };
+  return !std::ranges::search(name.get_ref<const std::string&>(), std::string_view("llama"), {}, folded)
+              .empty();
+}
+
+struct RoleTokens {
+  Token user, assistant;
+};
+
+// The system message, and then each message after its role's token. Nothing ends a message.
+std::vector<Token> baichuan_chat(const Tokenizer& tokenizer, RoleTokens roles,
+                                 std::span<const ChatMessage> messages, ChatOptions options) {
+  std::vector<Token> tokens;
+  for (const ChatMessage& message : messages) {
+    if (message.role != "system") {
+      tokens.push_back(message.role == "user" ? roles.user : roles.assistant);
+    } else if (&message != messages.data()) {
+      fail("in Baichuan's format, only the first message may be a system message");
+    }
+    append_text(tokenizer, message.content, tokens);
+  }
+  if (options.add_generation_prompt && messages.back().role != "assistant") tokens.push_back(roles.assistant);
+  return tokens;
+}
+
+// Only the chat models have these.
+std::optional<RoleTokens> read_role_tokens(const fs::path& path, const Tokenizer& tokenizer) {
+  const json file = read_if_present(path);
+  if (file.value("user_token_id", json()).is_null()) return std::nullopt;
+  const auto read = [&](const char* key) {
+    const json id = file.value(key, json());
+    if (!id.is_number_unsigned() || id.get<std::uint64_t>() >= std::uint64_t(tokenizer.vocab_size())) {
+      fail("{}: {} must be a token id from 0 to {}", path.string(), key, tokenizer.vocab_size() - 1);
+    }
+    return id.get<Token>();
+  };
+  return RoleTokens{read("user_token_id"), read("assistant_token_id")};
+}
+
+}  // namespace
+
+BuiltinChat find_builtin_chat(const fs::path& folder, const Tokenizer& tokenizer) {
+  const json config = read_if_present(folder / "config.json");
+  if (config.value("model_type", json()) == "baichuan") {
+    const std::optional<RoleTokens> roles = read_role_tokens(folder / "generation_config.json", tokenizer);
+    if (!roles) return {};
+    spdlog::info(
+        "The model has no chat template: chat uses Baichuan's format, with the role tokens {} and {}",
+        roles->user, roles->assistant);
+    return std::bind_front(baichuan_chat, std::cref(tokenizer), *roles);
+  }
+  if ((is_metas_folder(folder) || may_be_llama2(config)) && is_laid_out_as_llama2(tokenizer)) {
+    spdlog::info(
+        "The model has no chat template and looks like Llama 2: chat uses Llama-2-chat's format. "
+        "If it was tuned to another, give --chat-template");
+    return std::bind_front(llama2_chat, std::cref(tokenizer));
+  }
+  return {};
+}
+
+}  // namespace quire
