@@ -46,8 +46,7 @@ std::map<Token, float> read_logit_bias(const Field& field) {
   return biases;
 }
 
-SamplingParams read_sampling(const Field& body) {
-  SamplingParams sampling;
+SamplingParams read_sampling(const Field& body, SamplingParams sampling) {
   if (body["logit_bias"]) sampling.logit_bias = read_logit_bias(body["logit_bias"]);
   body["repetition_penalty"].read_into(sampling.repetition_penalty);
   body["frequency_penalty"].read_into(sampling.frequency_penalty);
@@ -77,11 +76,11 @@ std::vector<std::string> read_stops(const Field& field) {
 }
 
 // All that the two endpoints have in common.
-Job read_job(const Field& body) {
+Job read_job(const Field& body, const SamplingParams& defaults) {
   refuse_unsupported(body);
   Job job;
   Request& request = job.request;
-  request.sampling = read_sampling(body);
+  request.sampling = read_sampling(body, defaults);
   body["n"].read_into(request.n);
   if (const int best_of = body["best_of"].value_or(1); best_of != 1 && best_of != request.n) {
     body["best_of"].refuse("is not supported");
@@ -126,9 +125,9 @@ void refuse_unsupported(const Field& body) {
   }
 }
 
-Job read_completion(const Field& body, const Prompter& prompter) {
+Job read_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults) {
   constexpr int kDefaultMaxTokens = 16;
-  Job job = read_job(body);
+  Job job = read_job(body, defaults);
   Request& request = job.request;
   request.max_tokens = request.max_tokens.value_or(std::max(kDefaultMaxTokens, request.min_tokens));
   request.logprobs = body["logprobs"].optional<int>();
@@ -147,8 +146,8 @@ Job read_completion(const Field& body, const Prompter& prompter) {
   return job;
 }
 
-Job read_chat_completion(const Field& body, const Prompter& prompter) {
-  Job job = read_job(body);
+Job read_chat_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults) {
+  Job job = read_job(body, defaults);
   if (body["echo"].value_or(false)) body["echo"].refuse("is supported by /v1/completions only");
   const int top_logprobs = body["top_logprobs"].value_or(0);
   if (body["logprobs"].value_or(false)) {

@@ -7,8 +7,8 @@
 
 namespace quire::api {
 
-Job read_completion(const Field& body, const Prompter& prompter);
-Job read_chat_completion(const Field& body, const Prompter& prompter);
+Job read_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults);
+Job read_chat_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults);
 
 // Throws if a field asks for something that would change the output, and that Quire does not do.
 void refuse_unsupported(const Field& body);

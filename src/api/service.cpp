@@ -5,6 +5,7 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
+#include "api/generation_defaults.h"
 #include "api/limits.h"
 #include "api/openai_format.h"
 #include "api/openai_request.h"
@@ -21,9 +22,11 @@ namespace {
 Prompter load_prompter(const std::filesystem::path& folder, const ServiceOptions& options) {
   const int vocab_size = read_model_config(folder).vocab_size;
   const bool needs_tokenizer = options.engine.load_format != LoadFormat::kDummy;
-  return {.tokenizer =
-              needs_tokenizer || has_tokenizer(folder) ? load_tokenizer(folder) : byte_tokenizer(vocab_size),
-          .chat_template = ChatTemplate::load(folder, options.chat_template)};
+  Prompter prompter{.tokenizer = needs_tokenizer || has_tokenizer(folder) ? load_tokenizer(folder)
+                                                                          : byte_tokenizer(vocab_size),
+                    .chat_template = ChatTemplate::load(folder, options.chat_template)};
+  if (!prompter.chat_template) prompter.builtin_chat = find_builtin_chat(folder, *prompter.tokenizer);
+  return prompter;
 }
 
 // Tuned versions of one model often rename a few reserved tokens, which costs only a few drafts.
@@ -40,10 +43,12 @@ std::filesystem::path locate(const std::string& model, const std::string& revisi
       {.model = model, .revision = revision, .with_weights = format != LoadFormat::kDummy});
 }
 
-// Names the models by their folders, so that the engine does not ask the hub again.
-EngineOptions located(EngineOptions options, const std::filesystem::path& folder,
-                      const Tokenizer& tokenizer) {
+// Names the models by their folders, so that the engine does not ask the hub again, and says which ids have a
+// token.
+EngineOptions completed(EngineOptions options, const std::filesystem::path& folder,
+                        const Tokenizer& tokenizer) {
   options.model = folder;
+  options.tokenizer_vocab_size = tokenizer.vocab_size();
   if (options.draft_model.empty()) return options;
   options.draft_model = locate(options.draft_model, CheckpointSource().revision, options.load_format);
   if (has_tokenizer(folder) && has_tokenizer(options.draft_model)) {
@@ -55,7 +60,9 @@ EngineOptions located(EngineOptions options, const std::filesystem::path& folder
 struct ServedModel {
   ServedModel(const ServiceOptions& options, const std::filesystem::path& folder)
       : prompter(load_prompter(folder, options)),
-        engine(located(options.engine, folder, *prompter.tokenizer)),
+        defaults(options.generation_config == GenerationConfig::kAuto ? read_generation_defaults(folder)
+                                                                      : GenerationDefaults()),
+        engine(completed(options.engine, folder, *prompter.tokenizer)),
         author{.model_name = options.served_model_name.value_or(options.engine.model),
                .fingerprint = engine.info().fingerprint},
         metrics(author.model_name) {
@@ -69,7 +76,9 @@ struct ServedModel {
         "model", "model_not_found");
   }
 
-  Prompter prompter;  // Before the engine, so that a bad tokenizer or template is reported at once.
+  // These two come before the engine, so that a bad file is reported at once.
+  Prompter prompter;
+  GenerationDefaults defaults;
   Engine engine;
   Author author;
   Metrics metrics;
@@ -80,7 +89,8 @@ struct ServedModel {
 template <auto read_job, auto make_format>
 std::unique_ptr<Reply> generate(ServedModel& model, const Field& body) {
   const auto arrival = std::chrono::steady_clock::now();
-  Job job = read_job(body, model.prompter);
+  Job job = read_job(body, model.prompter, model.defaults.sampling);
+  model.defaults.limit_length(job.request, model.engine.info().max_model_len);
   std::unique_ptr<Format> format = make_format(body, job, model.author);
   auto run =
       std::make_unique<Run>(std::move(job), arrival, model.engine, *model.prompter.tokenizer, model.metrics);
@@ -163,6 +173,8 @@ Json Service::model_card(std::string_view name) const {
 }
 
 std::string Service::metrics() const { return impl_->metrics.text(engine().stats()); }
+
+std::optional<int> Service::max_new_tokens() const { return impl_->defaults.max_new_tokens; }
 
 const std::string& Service::model_name() const { return impl_->author.model_name; }
 

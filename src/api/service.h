@@ -16,10 +16,14 @@ namespace quire::api {
 
 using Json = nlohmann::ordered_json;
 
+// Whence the sampling defaults come: the model's generation_config.json, or nowhere. The names are vLLM's.
+enum class GenerationConfig { kAuto, kVllm };
+
 struct ServiceOptions {
   EngineOptions engine;
   std::optional<std::string> served_model_name;  // Unset: engine.model.
   std::optional<std::filesystem::path> chat_template;
+  GenerationConfig generation_config = GenerationConfig::kAuto;
 };
 
 // A request in progress, for one thread at a time. Destroying it cancels the work. It must not outlive
@@ -73,6 +77,9 @@ class Service {
 
   // In Prometheus's text format.
   std::string metrics() const;
+
+  // The model's own limit on a chat answer, for requests that give none.
+  std::optional<int> max_new_tokens() const;
 
   const std::string& model_name() const;
   const Engine& engine() const;

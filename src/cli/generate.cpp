@@ -33,10 +33,19 @@ class InterruptGuard {
   void (*previous_)(int);
 };
 
+const char* limit_that_cut(const api::Service& service, const Json& body, int answer_tokens) {
+  if (body.value("max_tokens", Json()) == kPlainPromptMaxTokens) return "the default of --max-tokens";
+  if (!body.contains("max_tokens") && service.max_new_tokens() == answer_tokens) {
+    return "the model's max_new_tokens, which --max-tokens overrides";
+  }
+  return "the end of the context";
+}
+
 // Prints the answer as it is made, and returns it.
 std::string print_answer(api::Service& service, Json body, const Options& options) {
   fill_sampling(body, options);
   body["stream"] = true;
+  body["stream_options"]["include_usage"] = true;
   const Json::json_pointer text_at(body.contains("messages") ? "/choices/0/delta/content"
                                                              : "/choices/0/text");
   const Json::json_pointer finish_at("/choices/0/finish_reason");
@@ -44,20 +53,21 @@ std::string print_answer(api::Service& service, Json body, const Options& option
 
   std::string answer;
   bool cut = false;
+  Json usage;
   const auto reply = service.post(path_for(body), body);
   while (!reply->done() && !interrupted) {
     const std::size_t printed = answer.size();
     for (const Json& chunk : reply->next(kInterruptLatency)) {
       if (const Json text = chunk.value(text_at, Json()); text.is_string()) answer += text.get<std::string>();
       cut = cut || chunk.value(finish_at, Json()) == "length";
+      usage = chunk.at("usage");
     }
     output.write_all(std::string_view(answer).substr(printed));
   }
   output.write_all("\n");
-  if (cut && !options.max_tokens) {
-    spdlog::info("The answer was cut short by {}", body["max_tokens"] == kPlainPromptMaxTokens
-                                                       ? "the default of --max-tokens"
-                                                       : "the end of the context");
+  if (cut && !options.max_tokens && reply->done()) {
+    spdlog::info("The answer was cut short by {}",
+                 limit_that_cut(service, body, usage.at("completion_tokens")));
   }
   return answer;
 }

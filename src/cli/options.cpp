@@ -156,6 +156,9 @@ std::vector<Option> bind_options(Options& target) {
        "Launch CUDA kernels one by one, without graphs."},
       {"chat_template", {kServe, kGenerate, kChat, kBatch}, text(target.service.chat_template, "FILE"),
        "A Jinja template to use instead of the model's own."},
+      {"generation_config", {kServe, kGenerate, kChat, kBatch},
+       choice(target.service.generation_config, {"auto", "vllm"}),
+       "With auto, the model's generation_config.json sets the sampling defaults; with vllm, it does not."},
       {"served_model_name", {kServe, kBatch}, text(target.service.served_model_name, "NAME"),
        "The model's name in requests and responses. Default: MODEL as given."},
 
