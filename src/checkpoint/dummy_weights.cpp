@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -7,6 +5,7 @@
 #include <vector>
 
 #include "base/sha256.h"
+#include "checkpoint/stored_tensor.h"
 #include "checkpoint/weights.h"
 
 namespace quire {
@@ -16,14 +15,6 @@ namespace {
 // start at random places in a small pool. A row is several runs, so no two rows are alike.
 constexpr int kPoolElements = 1 << 14;
 constexpr int kMaxRunElements = 256;
-
-// In huge pages, since faulting small ones in would take longer than filling them.
-std::shared_ptr<std::byte> allocate(std::size_t bytes) {
-  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) throw std::bad_alloc();
-  madvise(start, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(start), [=](std::byte*) { munmap(start, bytes); }};
-}
 
 // Elements are uniform within `spread` of `mean`.
 Tensor random_tensor(ElementType type, const std::string& name, int rows, int columns, float mean,
@@ -40,7 +31,7 @@ Tensor random_tensor(ElementType type, const std::string& name, int rows, int co
 
   const std::size_t bytes = element_bytes * rows * columns;
   const std::size_t run_bytes = element_bytes * std::clamp(columns / 4, 1, kMaxRunElements);
-  const std::shared_ptr<std::byte> data = allocate(bytes);
+  const std::shared_ptr<std::byte> data = allocate_tensor(bytes);
   for (std::size_t at = 0; at < bytes; at += run_bytes) {
     std::memcpy(data.get() + at, &pool[random() % kPoolElements * element_bytes],
                 std::min(run_bytes, bytes - at));

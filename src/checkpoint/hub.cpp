@@ -6,19 +6,20 @@
 // and locks .locks/models--OWNER--NAME/ETAG.lock while it writes a blob.
 #include "checkpoint/hub.h"
 
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 #include <strings.h>
-#include <sys/file.h>
 
 #include <algorithm>
 #include <array>
 
 #include "base/descriptor.h"
 #include "base/files.h"
-#include "base/progress.h"
+#include "checkpoint/blob.h"
 #include "checkpoint/hub_client.h"
+#include "checkpoint/meta.h"
 #include "checkpoint/model_config.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/weight_files.h"
 
 namespace quire {
 namespace {
@@ -26,9 +27,17 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfig = "config.json";
-constexpr std::array kOptionalFiles = {
-    "generation_config.json",  "tokenizer.json",    "tokenizer.model",    "tokenizer_config.json",
-    "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"};
+// Each is either fetched or marked as absent. Of the named chat templates, only that for tools is ever used.
+constexpr std::array kSmallFiles = {kConfig,
+                                    "generation_config.json",
+                                    "tokenizer.json",
+                                    "tokenizer.model",
+                                    "tokenizer_config.json",
+                                    "special_tokens_map.json",
+                                    "added_tokens.json",
+                                    "chat_template.jinja",
+                                    "chat_template.json",
+                                    "additional_chat_templates/tool_use.jinja"};
 
 // An empty variable counts as unset.
 std::string environment(const char* name, const std::string& fallback = {}) {
@@ -59,9 +68,8 @@ std::string without_spaces(std::string text) {
 // `hf auth login` leaves its token in a file.
 std::string hub_token() {
   std::string token = environment("HF_TOKEN");
-  if (const fs::path file = hub_home() / "token"; token.empty() && access(file.c_str(), R_OK) == 0) {
-    token = read_file(file);
-  }
+  const fs::path file = environment_path("HF_TOKEN_PATH", hub_home() / "token");
+  if (token.empty() && access(file.c_str(), R_OK) == 0) token = read_file(file);
   return without_spaces(token);
 }
 
@@ -71,27 +79,6 @@ bool is_plain_path(const std::string& text) {
   const std::string enclosed = '/' + text + '/';
   return std::ranges::all_of(text, is_plain) && enclosed.find("//") == std::string::npos &&
          enclosed.find("/.") == std::string::npos;
-}
-
-// The file appears whole or not at all. Writers of one path take turns, by `lock_path`.
-void write_atomically(const fs::path& path, const fs::path& lock_path,
-                      const std::function<bool()>& still_needed,
-                      const std::function<void(const Descriptor&)>& fill) {
-  fs::create_directories(path.parent_path());
-  fs::create_directories(lock_path.parent_path());
-  const Descriptor lock(lock_path, O_RDWR | O_CREAT);
-  lock.check(flock(lock.number(), LOCK_EX) == 0);
-  if (!still_needed()) return;
-
-  const Descriptor partial(path.string() + ".incomplete", O_WRONLY | O_CREAT | O_TRUNC);
-  try {
-    fill(partial);
-    partial.check(fsync(partial.number()) == 0);
-    fs::rename(partial.path(), path);
-  } catch (...) {
-    unlink(partial.path().c_str());
-    throw;
-  }
 }
 
 class HubModel {
@@ -108,23 +95,15 @@ class HubModel {
   }
 
   fs::path locate() {
-    const bool usable = has_required_files();
-    const auto is_settled = [&](const char* name) { return has(name) || fs::exists(absence_mark(name)); };
-    fs::path cached = snapshot();
-    if (usable && (offline() || std::ranges::all_of(kOptionalFiles, is_settled))) return cached;
-    if (offline()) {
+    if (is_usable()) {
+      if (!offline()) add_small_files();
+    } else if (offline()) {
       fail("{}: no such folder, and HF_HUB_OFFLINE is set while {} does not hold all of revision {}",
            source_.model, root_.string(), source_.revision);
-    }
-    try {
+    } else {
       download();
-      return snapshot();
-    } catch (const std::runtime_error& error) {
-      if (!usable) throw;
-      // Another tool cached the model, and may have left out files that it did not need.
-      spdlog::warn("Using the cached files of {} without checking for more: {}", source_.model, error.what());
-      return cached;
     }
+    return snapshot();
   }
 
  private:
@@ -138,17 +117,32 @@ class HubModel {
     return fs::is_regular_file(ref()) ? without_spaces(read_file(ref())) : source_.revision;
   }
 
-  bool has_required_files() const {
-    if (!has(kConfig)) return false;
-    if (!source_.with_weights || has(kSafetensorsFile)) return true;
-    return has(kSafetensorsIndex) && std::ranges::all_of(read_shard_names(snapshot() / kSafetensorsIndex),
-                                                         [&](const std::string& name) { return has(name); });
+  bool is_usable() const { return (has(kConfig) || has(kMetaConfig)) && !lacks_weights(); }
+
+  bool lacks_weights() const {
+    if (!source_.with_weights) return false;
+    const auto is_cached = [&](const std::string& name) { return has(name); };
+    const auto listings = weight_listings(snapshot());
+    const auto listing = std::ranges::find_if(listings, is_cached);
+    return listing == listings.end() ||
+           !std::ranges::all_of(listed_weight_files(snapshot() / *listing), is_cached);
+  }
+
+  // Another tool may have cached the model, and left out files that it did not need.
+  void add_small_files() const {
+    try {
+      fetch_small_files();
+    } catch (const std::runtime_error& error) {
+      spdlog::warn("Using the cached files of {} without checking for more: {}", source_.model, error.what());
+    }
   }
 
   // The name may have been meant as a folder, so each way in which this first request fails says so.
   RemoteFile find_config() const {
     try {
-      if (auto config = hub_.find(source_.revision, kConfig)) return *config;
+      for (const char* name : {kConfig, kMetaConfig}) {
+        if (auto config = hub_.find(source_.revision, name)) return *config;
+      }
       fail("the hub has no such model with a {} at revision {}", kConfig, source_.revision);
     } catch (const std::runtime_error& error) {
       fail("{}: no such folder, and {}", source_.model, error.what());
@@ -156,32 +150,49 @@ class HubModel {
   }
 
   void download() {
-    const RemoteFile config = find_config();
-    commit_ = config.commit;  // The other files come from this commit, even if the branch moves meanwhile.
-    store(kConfig, config);
-    read_model_config(snapshot());  // Refuses an unsupported model before its weights are downloaded.
+    const RemoteFile remote_config = find_config();
+    commit_ = remote_config.commit;  // The other files come from it, even if the branch moves meanwhile.
+    store(remote_config);
+    const ModelConfig config = read_model_config(snapshot());  // Refuses an unsupported model early.
+    if (source_.check && lacks_weights()) source_.check(config);
 
-    for (const char* name : kOptionalFiles) fetch(name);
-    if (source_.with_weights && !fetch(kSafetensorsFile)) {
-      if (!fetch(kSafetensorsIndex)) {
-        fail("{}: the hub has neither {} nor {}, and other weight formats are not supported", source_.model,
-             kSafetensorsFile, kSafetensorsIndex);
-      }
-      for (const std::string& name : read_shard_names(snapshot() / kSafetensorsIndex)) {
-        if (!fetch(name))
-          fail("{}: the hub lacks {}, which {} lists", source_.model, name, kSafetensorsIndex);
-      }
+    fetch_small_files();
+    if (lacks_weights()) fetch_weights();
+    if (cached_commit() != commit_) write_ref();
+  }
+
+  void fetch_small_files() const {
+    for (const char* name : kSmallFiles) {
+      if (!fs::exists(absence_mark(name))) fetch(name);
     }
-    write_atomically(
-        ref(), locks_ / "refs.lock", [&] { return cached_commit() != commit_; },
-        [&](const Descriptor& file) { file.write_all(commit_); });
+  }
+
+  void fetch_weights() const {
+    const auto listings = weight_listings(snapshot());
+    const auto listing = std::ranges::find_if(listings, [&](const char* name) { return fetch(name); });
+    if (listing == listings.end()) {
+      fail("{}: the hub has no {}, and other weight formats are not supported", source_.model,
+           fmt::join(listings, " or "));
+    }
+    for (const std::string& name : listed_weight_files(snapshot() / *listing)) {
+      if (!fetch(name)) fail("{}: the hub lacks {}, which {} calls for", source_.model, name, *listing);
+    }
+  }
+
+  void write_ref() const {
+    const FileLock lock(locks_ / "refs.lock", source_.model);
+    fs::create_directories(ref().parent_path());
+    const Descriptor file(ref().string() + ".incomplete", O_WRONLY | O_CREAT | O_TRUNC);
+    file.write_all(commit_);
+    file.check(fsync(file.number()) == 0);
+    fs::rename(file.path(), ref());
   }
 
   // Returns whether the commit has the file.
   bool fetch(const std::string& name) const {
     if (has(name)) return true;
     if (const auto remote = hub_.find(commit_, name)) {
-      store(name, *remote);
+      store(*remote);
       return true;
     }
     fs::create_directories(absence_mark(name).parent_path());
@@ -189,31 +200,18 @@ class HubModel {
     return false;
   }
 
-  void store(const std::string& name, const RemoteFile& remote) const {
-    if (has(name)) return;
+  void store(const RemoteFile& remote) const {
+    if (has(remote.name)) return;
     const fs::path blob = root_ / "blobs" / remote.etag;
-    write_atomically(
-        blob, locks_ / (remote.etag + ".lock"), [&] { return !fs::exists(blob); },
-        [&](const Descriptor& file) { receive(name, remote, file); });
+    const fs::path link = snapshot() / remote.name;
+    const FileLock lock(locks_ / (remote.etag + ".lock"), remote.name);
+    if (!fs::exists(blob)) download_blob(hub_, remote, blob);
 
-    fs::create_directories(snapshot());
+    fs::create_directories(link.parent_path());
     // A link may be there already: another process's, or one whose blob had been deleted.
     std::error_code error;
-    fs::create_symlink(fs::path("../../blobs") / remote.etag, snapshot() / name, error);
-    if (!has(name)) fail("{}: {}", (snapshot() / name).string(), error.message());
-  }
-
-  void receive(const std::string& name, const RemoteFile& remote, const Descriptor& file) const {
-    Progress progress("Downloading " + name, Progress::Unit::kBytes, remote.bytes);
-    std::int64_t bytes = 0;
-    hub_.download(commit_, name, [&](std::string_view piece) {
-      file.write_all(piece);
-      bytes += std::ssize(piece);
-      progress.advance(std::ssize(piece));
-    });
-    if (remote.bytes && bytes != *remote.bytes) {
-      fail("{}: the download of {} gave {} bytes instead of {}", source_.model, name, bytes, *remote.bytes);
-    }
+    fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
+    if (!has(remote.name)) fail("{}: {}", link.string(), error.message());
   }
 
   CheckpointSource source_;

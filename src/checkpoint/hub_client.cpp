@@ -13,6 +13,7 @@
 namespace quire {
 namespace {
 
+constexpr int kPartialContent = 206;
 constexpr long kMaxRedirects = 10;
 constexpr long kConnectSeconds = 10;
 constexpr long kStalledSeconds = 60;
@@ -29,6 +30,16 @@ const char* certificate_bundle() {
 std::string escape(const std::string& text) {
   const std::unique_ptr<char, void (*)(void*)> escaped(curl_easy_escape(nullptr, text.c_str(), 0), curl_free);
   return escaped.get();
+}
+
+std::string escape_path(const std::string& path) {
+  const std::size_t slash = path.find('/');
+  if (slash == std::string::npos) return escape(path);
+  return escape(path.substr(0, slash)) + '/' + escape_path(path.substr(slash + 1));
+}
+
+bool is_hexadecimal(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
 class Transfer {
@@ -56,8 +67,10 @@ class Transfer {
     set(CURLOPT_NOBODY, 1L);
     return perform();
   }
-  int get(const std::function<void(std::string_view)>& sink) {
+  int get(std::int64_t first_byte, const PieceSink& sink) {
     sink_ = sink;
+    first_byte_ = first_byte;
+    if (first_byte > 0) set(CURLOPT_RANGE, fmt::format("{}-", first_byte).c_str());
     set(CURLOPT_FOLLOWLOCATION, 1L);
     set(CURLOPT_MAXREDIRS, kMaxRedirects);
     set(CURLOPT_FAILONERROR, 1L);  // Keeps an error page from the sink.
@@ -92,6 +105,10 @@ class Transfer {
     if (result != CURLE_OK && result != CURLE_HTTP_RETURNED_ERROR) {
       fail("cannot download {}: {}", url_, curl_easy_strerror(result));
     }
+    return status();
+  }
+
+  int status() const {
     long status = 0;
     curl_easy_getinfo(handle_.get(), CURLINFO_RESPONSE_CODE, &status);
     return status;
@@ -101,7 +118,9 @@ class Transfer {
   static std::size_t receive(const char* data, std::size_t, std::size_t bytes, void* self) {
     auto& transfer = *static_cast<Transfer*>(self);
     try {
-      transfer.sink_({data, bytes});
+      const std::int64_t start = transfer.status() == kPartialContent ? transfer.first_byte_ : 0;
+      transfer.sink_(start + transfer.received_bytes_, {data, bytes});
+      transfer.received_bytes_ += bytes;
       return bytes;
     } catch (...) {
       transfer.sink_error_ = std::current_exception();
@@ -111,13 +130,16 @@ class Transfer {
 
   std::unique_ptr<CURL, void (*)(CURL*)> handle_;
   std::string url_;
-  std::function<void(std::string_view)> sink_;
+  PieceSink sink_;
+  std::int64_t first_byte_ = 0;
+  std::int64_t received_bytes_ = 0;
   std::exception_ptr sink_error_;
 };
 
 // A large file is a redirect to a CDN, and the hub describes it in the X-Linked headers of that redirect.
-RemoteFile describe(const Transfer& response, bool redirected) {
-  RemoteFile file{.commit = response.header("X-Repo-Commit"), .etag = response.header("X-Linked-Etag")};
+RemoteFile describe(const std::string& name, const Transfer& response, bool redirected) {
+  RemoteFile file{
+      .name = name, .commit = response.header("X-Repo-Commit"), .etag = response.header("X-Linked-Etag")};
   if (file.etag.empty()) file.etag = response.header("ETag");
   if (file.etag.starts_with("W/")) file.etag.erase(0, 2);
   std::erase(file.etag, '"');
@@ -132,10 +154,6 @@ RemoteFile describe(const Transfer& response, bool redirected) {
 
 }  // namespace
 
-bool is_hexadecimal(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
-
 HubClient::HubClient(std::string endpoint, std::string token, std::string model)
     : endpoint_(std::move(endpoint)), token_(std::move(token)), model_(std::move(model)) {
   while (endpoint_.ends_with('/')) endpoint_.pop_back();
@@ -148,11 +166,11 @@ std::optional<RemoteFile> HubClient::find(const std::string& revision, const std
     Transfer transfer(url, token_);
     const int status = transfer.head();
     if (status == 404) return std::nullopt;
-    if (status >= 400) refuse(name, status);
+    if (status >= 400) refuse(name, status, transfer.header("X-Error-Code"));
     url = transfer.redirect_url();
     if (url.starts_with(endpoint_ + '/') && transfer.header("X-Linked-Size").empty()) continue;
 
-    RemoteFile file = describe(transfer, status >= 300);
+    RemoteFile file = describe(name, transfer, status >= 300);
     if (!is_hexadecimal(file.commit) || !is_hexadecimal(file.etag)) {
       fail("{} does not answer as a Hugging Face hub: {} has no valid X-Repo-Commit and ETag", endpoint_,
            name);
@@ -162,18 +180,27 @@ std::optional<RemoteFile> HubClient::find(const std::string& revision, const std
   fail("cannot download {}: too many redirects", url_of(revision, name));
 }
 
-void HubClient::download(const std::string& revision, const std::string& name,
-                         const std::function<void(std::string_view)>& sink) const {
-  const int status = Transfer(url_of(revision, name), token_).get(sink);
-  if (status != 200) refuse(name, status);
+void HubClient::download(const RemoteFile& file, std::int64_t first_byte, const PieceSink& sink) const {
+  Transfer transfer(url_of(file.commit, file.name), token_);
+  const int status = transfer.get(first_byte, sink);
+  if (status != 200 && status != kPartialContent) refuse(file.name, status, transfer.header("X-Error-Code"));
 }
 
 std::string HubClient::url_of(const std::string& revision, const std::string& name) const {
-  return fmt::format("{}/{}/resolve/{}/{}", endpoint_, model_, escape(revision), escape(name));
+  return fmt::format("{}/{}/resolve/{}/{}", endpoint_, model_, escape(revision), escape_path(name));
 }
 
 // The hub gives 401 for a model that does not exist too, so as to hide the private ones.
-void HubClient::refuse(const std::string& name, int status) const {
+void HubClient::refuse(const std::string& name, int status, std::string_view error_code) const {
+  if (error_code == "GatedRepo") {
+    const std::string gated =
+        fmt::format("the hub's {0} is gated: ask for access at {1}/{0}", model_, endpoint_);
+    if (!token_.empty()) {
+      fail("{}; your token (HF_TOKEN, or from `hf auth login`) has not been granted access", gated);
+    }
+    fail("{}, then set HF_TOKEN to a token from {}/settings/tokens, or run `hf auth login`", gated,
+         endpoint_);
+  }
   const std::string answer = fmt::format("{} answers HTTP {} for {} of {}", endpoint_, status, name, model_);
   if (status != 401 && status != 403) fail("{}", answer);
   fail("{}; check the name, and for a gated or private model {}", answer,

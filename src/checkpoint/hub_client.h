@@ -10,12 +10,14 @@
 namespace quire {
 
 struct RemoteFile {
+  std::string name;
   std::string commit;  // Both are hexadecimal, and so safe as file names.
   std::string etag;
   std::optional<std::int64_t> bytes;
 };
 
-bool is_hexadecimal(std::string_view text);
+// Takes a piece of a file, and the offset where it belongs.
+using PieceSink = std::function<void(std::int64_t, std::string_view)>;
 
 class HubClient {
  public:
@@ -25,13 +27,13 @@ class HubClient {
   // Nothing if the hub has no such file.
   std::optional<RemoteFile> find(const std::string& revision, const std::string& name) const;
 
-  // Hands the file to `sink` in pieces. An exception from `sink` ends the transfer and is passed on.
-  void download(const std::string& revision, const std::string& name,
-                const std::function<void(std::string_view)>& sink) const;
+  // Hands `sink` the file from `first_byte` on, or all of it if the server cannot skip. An exception from
+  // `sink` ends the transfer and is passed on.
+  void download(const RemoteFile& file, std::int64_t first_byte, const PieceSink& sink) const;
 
  private:
   std::string url_of(const std::string& revision, const std::string& name) const;
-  [[noreturn]] void refuse(const std::string& name, int status) const;
+  [[noreturn]] void refuse(const std::string& name, int status, std::string_view error_code) const;
 
   std::string endpoint_;
   std::string token_;

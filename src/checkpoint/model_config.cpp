@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "checkpoint/families.h"
+#include "checkpoint/meta.h"
 #include "checkpoint/settings.h"
 #include "kernels/attention.h"
 
@@ -63,6 +64,7 @@ void read_end_tokens(const std::filesystem::path& folder, const Settings& writte
 
 // The fallbacks are those of transformers' LlamaConfig.
 ModelConfig read_model_config(const std::filesystem::path& folder) {
+  if (is_meta_folder(folder)) return read_meta_config(folder);
   const Settings written(folder / "config.json");
   const Family& family = family_of(written);
   const Settings file = written.with_defaults(json::parse(family.defaults));

@@ -39,8 +39,8 @@ class Weights {
   virtual std::string identity() const = 0;
 };
 
-// model.safetensors, or the shards that model.safetensors.index.json lists.
-std::unique_ptr<Weights> open_safetensors(const std::filesystem::path& folder);
+// Safetensors, PyTorch .bin files or the parts of Meta's release, all under transformers' tensor names.
+std::unique_ptr<Weights> open_weights(const std::filesystem::path& folder);
 
 // Any tensor that is asked for, as a function of its name and shape. Matrices are random, scaled to keep
 // activations near 1, and vectors are near 1. contains() is always false.

@@ -85,7 +85,7 @@ std::string limits_report(const EngineOptions& options) {
   const auto folder =
       locate_checkpoint({.model = options.model, .revision = options.revision, .with_weights = !dummy});
   const ModelConfig config = read_model_config(folder);
-  const ElementType type = dummy ? config.declared_type : open_safetensors(folder)->main_type();
+  const ElementType type = dummy ? config.declared_type : open_weights(folder)->main_type();
   ModelConfig stepped = config;  // A step reads the head, but only a few rows of a separate embedding.
   stepped.tied_embeddings = true;
   const std::int64_t weights = weight_bytes(stepped, type, WeightFormat::kPlain) / bytes_of(type);

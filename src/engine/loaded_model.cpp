@@ -50,7 +50,7 @@ struct Checkpoint {
 
   Checkpoint(const std::filesystem::path& folder, bool dummy)
       : config(read_model_config(folder)),
-        weights(dummy ? dummy_weights(config.declared_type) : open_safetensors(folder)) {}
+        weights(dummy ? dummy_weights(config.declared_type) : open_weights(folder)) {}
 
   std::int64_t bytes(WeightFormat format) const { return weight_bytes(config, weights->main_type(), format); }
 };

@@ -1,1 +1,3 @@
-quire_test(checkpoint SOURCES model_config_test.cpp weights_test.cpp LIBRARIES quire_checkpoint)
+quire_test(checkpoint
+  SOURCES meta_config_test.cpp model_config_test.cpp torch_file_test.cpp weights_test.cpp
+  LIBRARIES quire_checkpoint deps::zip)

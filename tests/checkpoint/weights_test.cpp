@@ -25,7 +25,7 @@ std::string shard(const std::string& name, const std::string& data = "\x80\x3F\x
 std::unique_ptr<Weights> open_bytes(const std::string& bytes) {
   const TempFolder folder;
   folder.write("model.safetensors", bytes);
-  return open_safetensors(folder.path());
+  return open_weights(folder.path());
 }
 
 std::vector<float> values(const Tensor& tensor) {
@@ -93,7 +93,7 @@ TEST(Safetensors, RefusesWhatIsNotSafetensors) {
 
 TEST(Safetensors, ReadsShardsAndNamesAMissingOne) {
   const TempFolder folder;
-  const auto open = [&] { return open_safetensors(folder.path()); };
+  const auto open = [&] { return open_weights(folder.path()); };
   folder.write("model.safetensors.index.json",
                R"({"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}})");
   folder.write("one.safetensors", shard("a"));
@@ -113,10 +113,20 @@ TEST(Safetensors, ReadsShardsAndNamesAMissingOne) {
 
 TEST(Safetensors, SaysWhatAFolderHoldsInstead) {
   const TempFolder folder;
-  const auto open = [&] { return open_safetensors(folder.path()); };
+  const auto open = [&] { return open_weights(folder.path()); };
   EXPECT_THAT(open, fails_with("model.safetensors", "--load-format dummy"));
+  folder.write("llama.gguf", "");
+  EXPECT_THAT(open, fails_with("llama.gguf", "not supported"));
+  folder.write("consolidated.00.pth", "");
+  EXPECT_THAT(open, fails_with("consolidated.00.pth", "params.json"));
+}
+
+TEST(Safetensors, WinOverPyTorchFiles) {
+  const TempFolder folder;
   folder.write("pytorch_model.bin", "");
-  EXPECT_THAT(open, fails_with("pytorch_model.bin", "not supported"));
+  folder.write("model.safetensors.index.json", R"({"weight_map": {"a": "one.safetensors"}})");
+  folder.write("one.safetensors", shard("a"));
+  EXPECT_TRUE(open_weights(folder.path())->contains("a"));
 }
 
 TEST(Safetensors, IdentityFollowsEveryRowAndNotThePath) {

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import http.server
+import re
 import threading
 import urllib.parse
 
@@ -44,20 +45,24 @@ class MockHub(contextlib.ExitStack):
         self.commit = "a" * 40
         self.branch = "main"
         self.token = None  # If set, the model is gated.
-        self.damage = lambda body: (200, {}, body)  # The CDN's answer for a file's bytes.
+        self.damage = lambda body: (200, {}, body)  # The CDN's answer for the bytes asked for.
+        self.honours_ranges = True
+        self.etags = {}  # Overrides, by name.
         self.requests = 0
         self.downloads = []
+        self.ranges = []
         self.tokens_at_cdn = []
         self.url = self.enter_context(listen(self.answer))
         self.cdn_url = self.enter_context(listen(self.answer_as_cdn)).replace("127.0.0.1", "localhost")
 
     def answer(self, request):
         self.requests += 1
-        prefix, revision, name = map(urllib.parse.unquote, request.path.rsplit("/", 2))
+        parts = re.fullmatch(r"(.*/resolve(?:-cache)?)/([^/]+)/(.+)", request.path)
+        prefix, revision, name = parts[1], urllib.parse.unquote(parts[2]), parts[3]
         if prefix not in (f"/{MODEL}/resolve", "/resolve-cache"):
             return 401, {"X-Error-Code": "RepoNotFound"}, b""
         if self.token and request.headers["Authorization"] != f"Bearer {self.token}":
-            return 401, {"X-Error-Code": "GatedRepo"}, b""
+            return 403 if request.headers["Authorization"] else 401, {"X-Error-Code": "GatedRepo"}, b""
         if revision not in (self.branch, self.commit):
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         headers = {"X-Repo-Commit": self.commit}
@@ -65,7 +70,7 @@ class MockHub(contextlib.ExitStack):
             return 404, {**headers, "X-Error-Code": "EntryNotFound"}, b""
 
         body = self.files[name]
-        if name.endswith(".safetensors"):
+        if name.endswith((".safetensors", ".bin", ".pth")):
             headers["X-Linked-Etag"] = f'"{hashlib.sha256(body).hexdigest()}"'
             headers["X-Linked-Size"] = len(body)
             return 302, {**headers, "ETag": '"0"', "Location": f"{self.cdn_url}/{name}"}, b"Found"
@@ -73,9 +78,16 @@ class MockHub(contextlib.ExitStack):
             return 307, {**headers, "Location": f"/resolve-cache/{self.commit}/{name}"}, b"Moved"
         if request.command == "GET":
             self.downloads.append(name)
-        return 200, {**headers, "ETag": f'W/"{hashlib.sha1(body).hexdigest()}"'}, body
+        etag = self.etags.get(name, hashlib.sha1(b"blob %d\0%s" % (len(body), body)).hexdigest())
+        return 200, {**headers, "ETag": f'W/"{etag}"'}, body
 
     def answer_as_cdn(self, request):
         self.downloads.append(request.path[1:])
         self.tokens_at_cdn.append(request.headers["Authorization"])
-        return self.damage(self.files[request.path[1:]])
+        self.ranges.append(asked := request.headers["Range"])
+        whole = self.files[request.path[1:]]
+        first = int(re.fullmatch(r"bytes=(\d+)-", asked)[1]) if asked and self.honours_ranges else 0
+        status, headers, body = self.damage(whole[first:])
+        if status == 200 and first:
+            return 206, {**headers, "Content-Range": f"bytes {first}-{len(whole) - 1}/{len(whole)}"}, body
+        return status, headers, body

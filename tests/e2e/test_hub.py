@@ -2,15 +2,19 @@
 
 import concurrent.futures
 import hashlib
+import io
 import json
+import subprocess
 from pathlib import Path
 
 import huggingface_hub
 import numpy
 import pytest
 import safetensors.numpy
+import torch
+from huggingface_hub.utils import WeakFileLock
 from mock_hub import MODEL, MockHub
-from program import SMALL_MACHINE, TINY_CONFIG, failure, quire
+from program import SMALL_MACHINE, TINY_CONFIG, command, failure, quire
 
 BENCH = ["bench", *SMALL_MACHINE, "--input-len", 2, "--output-len", 2, "--rounds", 1]
 INDEX = "model.safetensors.index.json"
@@ -28,6 +32,11 @@ def weights(names):
     return safetensors.numpy.save({name: numpy.full(SHAPES[name], 0.1, numpy.float16) for name in names})
 
 
+def torch_file(shapes):
+    torch.save({name: torch.full(shape, 0.1) for name, shape in shapes.items()}, file := io.BytesIO())
+    return file.getvalue()
+
+
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     files = {
@@ -35,11 +44,15 @@ def hub(tmp_path, monkeypatch):
         "generation_config.json": b"{}",
         "model.safetensors": weights(SHAPES),
         "consolidated.safetensors": b"unwanted",
+        "original/params.json": b"unwanted",
+        "original/consolidated.00.pth": b"unwanted",
+        "params.json": b"unwanted",
+        "pytorch_model.bin": torch_file(SHAPES),
         "README.md": b"unwanted",
     }
     with MockHub(files) as mock:
         mock.cache = tmp_path / "hub"
-        for name in ["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"]:
+        for name in ["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"]:
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("HF_HOME", str(tmp_path))
         monkeypatch.setenv("HF_ENDPOINT", mock.url)
@@ -54,6 +67,11 @@ def python_download(hub, name, **options):
     return Path(path)
 
 
+def partial_weights(hub):
+    etag = hashlib.sha256(hub.files["model.safetensors"]).hexdigest()
+    return hub.cache / f"models--owner--tiny/blobs/{etag}.incomplete"
+
+
 def test_fetches_what_is_needed_into_the_standard_cache(hub):
     log = quire(*BENCH, MODEL).stderr
     assert "Downloading model.safetensors 100%" in log and "\033" not in log
@@ -65,6 +83,20 @@ def test_fetches_what_is_needed_into_the_standard_cache(hub):
     report = huggingface_hub.scan_cache_dir(hub.cache)
     assert not report.warnings
     assert [set(repo.refs) for repo in report.repos] == [{"main"}]
+
+
+def test_fetches_the_files_of_any_tokenizer(hub):
+    names = ["tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json"]
+    names += [
+        "added_tokens.json",
+        "chat_template.jinja",
+        "chat_template.json",
+        "additional_chat_templates/tool_use.jinja",
+    ]
+    hub.files.update({name: name.encode() for name in names})
+    quire(*BENCH, MODEL)
+    for name in names:
+        assert python_download(hub, name, local_files_only=True).read_text() == name
 
 
 def test_a_cached_model_needs_no_network(hub):
@@ -89,6 +121,12 @@ def test_completes_what_huggingface_hub_cached(hub):
     assert hub.downloads == ["generation_config.json"]
 
 
+def test_cached_pytorch_weights_are_not_fetched_again_as_safetensors(hub):
+    python_download(hub, "pytorch_model.bin")
+    quire(*BENCH, MODEL)
+    assert hub.downloads == ["pytorch_model.bin", "config.json", "generation_config.json"]
+
+
 def test_hf_hub_cache_wins_over_hf_home(hub, tmp_path):
     quire(*BENCH, MODEL, env={"HF_HUB_CACHE": "~/elsewhere", "HOME": str(tmp_path)})
     assert (tmp_path / "elsewhere/models--owner--tiny/refs/main").read_text() == hub.commit
@@ -96,7 +134,7 @@ def test_hf_hub_cache_wins_over_hf_home(hub, tmp_path):
 
 
 def test_fetches_the_shards_that_the_index_lists(hub):
-    del hub.files["model.safetensors"]
+    del hub.files["model.safetensors"], hub.files["pytorch_model.bin"]
     assert "other weight formats" in failure(*BENCH, MODEL)
 
     shards = {name: f"part-{i % 2}.safetensors" for i, name in enumerate(SHAPES)}
@@ -107,6 +145,38 @@ def test_fetches_the_shards_that_the_index_lists(hub):
     hub.files["part-1.safetensors"] = weights(list(SHAPES)[1::2])
     quire(*BENCH, MODEL)
     assert hub.downloads[2:] == [INDEX, "part-0.safetensors", "part-1.safetensors"]
+
+
+def test_without_safetensors_it_fetches_pytorch_weights(hub):
+    del hub.files["model.safetensors"]
+    hub.files["pytorch_model-1-of-1.bin"] = hub.files.pop("pytorch_model.bin")
+    index = {"weight_map": dict.fromkeys(SHAPES, "pytorch_model-1-of-1.bin")}
+    hub.files["pytorch_model.bin.index.json"] = json.dumps(index).encode()
+    quire(*BENCH, MODEL)
+    assert hub.downloads[2:] == ["pytorch_model.bin.index.json", "pytorch_model-1-of-1.bin"]
+
+
+def test_without_a_config_it_fetches_metas_parts(hub):
+    half = {
+        "tok_embeddings.weight": (256, 16),
+        "output.weight": (128, 32),
+        **{f"{name}norm.weight": (32,) for name in ["", "layers.0.attention_", "layers.0.ffn_"]},
+        **{f"layers.0.attention.w{name}.weight": (16, 32) for name in "qkv"},
+        "layers.0.attention.wo.weight": (32, 16),
+        **{f"layers.0.feed_forward.w{name}.weight": (128, 32) for name in "13"},
+        "layers.0.feed_forward.w2.weight": (32, 128),
+    }
+    hub.files.clear()
+    hub.files["params.json"] = b'{"dim": 32, "n_heads": 2, "n_layers": 1, "vocab_size": -1}'
+    hub.files["consolidated.00.pth"] = torch_file(half)
+    assert "lacks consolidated.01.pth" in failure(*BENCH, MODEL)
+
+    hub.files["consolidated.01.pth"] = torch_file({**half, "rope.freqs": (8,)})
+    quire(*BENCH, MODEL)
+    assert hub.downloads == list(hub.files)
+    hub.requests = 0
+    quire(*BENCH, MODEL)
+    assert hub.requests == 0
 
 
 def test_another_revision_reuses_the_files_that_it_shares(hub):
@@ -130,21 +200,61 @@ def test_weights_are_not_fetched_in_vain(hub):
 
 
 @pytest.mark.parametrize(
-    "damage",
+    ("damage", "cause"),
     [
-        lambda body: (200, {"Content-Length": len(body)}, body[:100]),
-        lambda body: (200, {}, body[:100]),
-        lambda body: (503, {}, body),
+        (lambda body: (200, {}, body[:-1] + b"?"), "checksum"),
+        (lambda body: (200, {}, body + b"?"), "more than its"),
+        (lambda body: (200, {}, b""), "0 bytes"),
+        (lambda body: (503, {}, body), "HTTP 503"),
     ],
-    ids=["hang-up", "short", "error"],
+    ids=["changed", "long", "empty", "error"],
 )
-def test_a_failed_download_leaves_no_half_file(hub, damage):
+def test_a_failed_download_never_enters_the_cache(hub, damage, cause):
     sound, hub.damage = hub.damage, damage
-    assert "model.safetensors" in failure(*BENCH, MODEL)
-    blobs = {blob.read_bytes() for blob in hub.cache.glob("models--*/blobs/*")}
-    assert blobs == {hub.files["config.json"], hub.files["generation_config.json"]}
+    message = failure(*BENCH, MODEL)
+    assert "model.safetensors" in message and cause in message
+    assert not partial_weights(hub).with_suffix("").exists()
     hub.damage = sound
     quire(*BENCH, MODEL)
+
+
+def test_a_small_file_is_checked_against_its_name_in_git(hub):
+    hub.etags["generation_config.json"] = "0" * 40
+    assert "generation_config.json does not match the hub's checksum" in failure(*BENCH, MODEL)
+
+
+def test_a_connection_that_keeps_breaking_still_gets_there(hub):
+    hub.damage = lambda body: (200, {"Content-Length": len(body)}, body[:15000])
+    quire(*BENCH, MODEL)
+    assert hub.ranges == [None, "bytes=15000-", "bytes=30000-"]
+
+
+@pytest.mark.parametrize("case", ["sound", "no ranges", "damaged", "whole"])
+def test_the_next_run_resumes(hub, case):
+    whole, sound = hub.files["model.safetensors"], hub.damage
+    hub.damage = lambda body: (200, {"Content-Length": len(body)}, body[:100] if body == whole else b"")
+    assert "model.safetensors" in failure(*BENCH, MODEL)
+    assert partial_weights(hub).read_bytes() == whole[:100]
+
+    hub.damage, hub.honours_ranges, hub.ranges = sound, case != "no ranges", []
+    partial_weights(hub).write_bytes({"damaged": bytes(100), "whole": whole}.get(case, whole[:100]))
+    quire(*BENCH, MODEL)
+    assert hub.ranges == {"damaged": ["bytes=100-", None], "whole": []}.get(case, ["bytes=100-"])
+    assert python_download(hub, "model.safetensors", local_files_only=True).read_bytes() == whole
+    assert not partial_weights(hub).exists()
+
+
+def test_waits_for_a_file_that_huggingface_hub_is_downloading(hub):
+    blob = partial_weights(hub).with_suffix("")
+    lock = hub.cache / f".locks/models--owner--tiny/{blob.name}.lock"
+    lock.parent.mkdir(parents=True)
+    with WeakFileLock(lock):
+        process = subprocess.Popen(command(*BENCH, MODEL), stderr=subprocess.PIPE, text=True)
+        assert any("Waiting for another process" in line for line in process.stderr)
+        blob.write_bytes(hub.files["model.safetensors"])
+    log = process.communicate()[1]
+    assert process.returncode == 0, log
+    assert "model.safetensors" not in hub.downloads
 
 
 def test_processes_that_start_together_download_once(hub):
@@ -156,7 +266,7 @@ def test_processes_that_start_together_download_once(hub):
 @pytest.mark.parametrize("source", ["variable", "file"])
 def test_the_token_opens_a_gated_model_and_never_reaches_the_cdn(hub, tmp_path, monkeypatch, source):
     hub.token = "hf_mock"
-    assert "set HF_TOKEN" in failure(*BENCH, MODEL)
+    assert f"gated: ask for access at {hub.url}/{MODEL}, then set HF_TOKEN" in failure(*BENCH, MODEL)
     assert "granted access" in failure(*BENCH, MODEL, env={"HF_TOKEN": "hf_other"})
     if source == "variable":
         monkeypatch.setenv("HF_TOKEN", hub.token)

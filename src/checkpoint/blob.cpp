@@ -1,0 +1,119 @@
+#include "checkpoint/blob.h"
+
+#include <openssl/evp.h>
+#include <spdlog/spdlog.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "base/progress.h"
+#include "base/sha256.h"
+
+namespace quire {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kSha1Digits = 40;
+constexpr std::size_t kSha256Digits = 64;
+
+struct stat status_of(const Descriptor& file) {
+  struct stat status{};
+  file.check(fstat(file.number(), &status) == 0);
+  return status;
+}
+
+std::int64_t size_of(const Descriptor& file) { return status_of(file).st_size; }
+
+std::string hex_digest(const EVP_MD* algorithm, std::string_view prefix, const Descriptor& file) {
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (!context || !EVP_DigestInit_ex2(context.get(), algorithm, nullptr)) {
+    fail("OpenSSL could not start {}", EVP_MD_get0_name(algorithm));
+  }
+  EVP_DigestUpdate(context.get(), prefix.data(), prefix.size());
+  std::vector<char> piece(1 << 18);
+  off_t offset = 0;
+  while (const ssize_t count = pread(file.number(), piece.data(), piece.size(), offset)) {
+    file.check(count > 0);
+    EVP_DigestUpdate(context.get(), piece.data(), count);
+    offset += count;
+  }
+  std::array<std::uint8_t, EVP_MAX_MD_SIZE> digest{};
+  unsigned length = 0;
+  EVP_DigestFinal_ex(context.get(), digest.data(), &length);
+  return to_hex(std::span(digest).first(length));
+}
+
+// The hub's ETag is the SHA-256 of a large file, and git's name for any other. A mirror's may be neither.
+bool matches(const Descriptor& file, const RemoteFile& remote) {
+  const std::int64_t bytes = size_of(file);
+  if (remote.bytes && bytes != *remote.bytes) return false;
+  if (remote.etag.size() == kSha256Digits) return hex_digest(EVP_sha256(), "", file) == remote.etag;
+  if (remote.etag.size() != kSha1Digits) return true;
+  return hex_digest(EVP_sha1(), fmt::format("blob {}", bytes) + '\0', file) == remote.etag;
+}
+
+// One request for what the file lacks. Each byte goes to its own offset, so even where locks do not work, as
+// on some network file systems, two writers do each other no harm.
+void request_rest(const HubClient& hub, const RemoteFile& remote, const Descriptor& file) {
+  const std::int64_t held = size_of(file);
+  Progress progress((held > 0 ? "Resuming " : "Downloading ") + remote.name, Progress::Unit::kBytes,
+                    remote.bytes ? std::optional(*remote.bytes - held) : std::nullopt);
+  hub.download(remote, held, [&](std::int64_t offset, std::string_view piece) {
+    if (remote.bytes && offset + std::ssize(piece) > *remote.bytes) {
+      fail("the download of {} gave more than its {} bytes", remote.name, *remote.bytes);
+    }
+    file.check(lseek(file.number(), offset, SEEK_SET) == offset);
+    file.write_all(piece);
+    progress.advance(std::ssize(piece));
+  });
+  if (size_of(file) < remote.bytes) {
+    fail("the download of {} gave {} bytes instead of {}", remote.name, size_of(file), *remote.bytes);
+  }
+}
+
+// A broken transfer is taken up again for as long as each try gets further than the last.
+void complete(const HubClient& hub, const RemoteFile& remote, const Descriptor& file) {
+  for (std::int64_t held = size_of(file); !remote.bytes || held < *remote.bytes; held = size_of(file)) {
+    try {
+      return request_rest(hub, remote, file);
+    } catch (const std::runtime_error& error) {
+      if (!remote.bytes || size_of(file) <= held) throw;
+      spdlog::warn("Trying again: {}", error.what());
+    }
+  }
+}
+
+}  // namespace
+
+FileLock::FileLock(const fs::path& path, const std::string& what) {
+  fs::create_directories(path.parent_path());
+  do {
+    const Descriptor& file = file_.emplace(path, O_RDWR | O_CREAT);
+    if (flock(file.number(), LOCK_EX | LOCK_NB) == 0) continue;
+    if (errno == ENOSYS || errno == ENOLCK) return;  // The file system has no locks.
+    spdlog::info("Waiting for another process that is downloading {}", what);
+    file.check(flock(file.number(), LOCK_EX) == 0);
+  } while (status_of(*file_).st_nlink == 0);  // Some versions of Python's filelock delete it as they let go.
+}
+
+void download_blob(const HubClient& hub, const RemoteFile& remote, const fs::path& blob) {
+  fs::create_directories(blob.parent_path());
+  // Without a size there is no telling what is left to ask for.
+  const Descriptor file(blob.string() + ".incomplete", O_RDWR | O_CREAT | (remote.bytes ? 0 : O_TRUNC));
+  const bool resumed = size_of(file) > 0;
+  complete(hub, remote, file);
+  if (!matches(file, remote)) {
+    fs::remove(file.path());
+    if (!resumed) fail("the download of {} does not match the hub's checksum, {}", remote.name, remote.etag);
+    spdlog::warn("The part of {} that was downloaded before is damaged: starting again", remote.name);
+    return download_blob(hub, remote, blob);
+  }
+  file.check(fsync(file.number()) == 0);
+  file.check(rename(file.path().c_str(), blob.c_str()) == 0 || (errno == ENOENT && exists(blob)));
+}
+
+}  // namespace quire

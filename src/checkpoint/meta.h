@@ -1,0 +1,33 @@
+// Llama 1, Llama 2 and Code Llama as Meta released them: params.json, and a consolidated.NN.pth for each of
+// the GPUs that the model was split over.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "checkpoint/model_config.h"
+#include "checkpoint/weights.h"
+
+namespace quire {
+
+inline constexpr const char* kMetaConfig = "params.json";
+inline constexpr const char* kMetaFirstPart = "consolidated.00.pth";
+
+// config.json wins where both are there, as in Mistral's repositories.
+bool is_meta_folder(const std::filesystem::path& folder);
+
+ModelConfig read_meta_config(const std::filesystem::path& folder);
+
+// What the first part says of the whole.
+struct MetaParts {
+  std::vector<std::string> files;
+  int vocab_size = 0;
+};
+MetaParts describe_meta_parts(const std::filesystem::path& folder);
+
+// Under transformers' names, but with the rows of Q and K in Meta's order, which is for interleaved RoPE.
+std::unique_ptr<Weights> open_meta_weights(const std::filesystem::path& folder);
+
+}  // namespace quire

@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "checkpoint/meta.h"
+#include "checkpoint/positions.h"
+#include "checkpoint/settings.h"
+#include "kernels/attention.h"
+
+namespace quire {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kLlama2Vocabulary = 32000;
+constexpr int kLlama3Vocabulary = 128256;
+constexpr Token kEndToken = 2;
+constexpr float kLlama2Theta = 10000;
+
+// params.json seldom gives the context. Llama 1 had half of this, but some of Llama 2's files equal its own.
+constexpr int kLlama2Context = 4096;
+constexpr int kCodeLlamaContext = 16384;
+
+constexpr std::array<std::string_view, 12> kKnownKeys = {
+    "dim",        "ffn_dim_multiplier", "max_batch_size", "max_seq_len", "multiple_of",     "n_heads",
+    "n_kv_heads", "n_layers",           "norm_eps",       "rope_theta",  "use_scaled_rope", "vocab_size"};
+
+// Llama 3's is a list of tokens in base64, each with its rank.
+bool has_tiktoken_file(const fs::path& folder) {
+  const fs::path path = folder / "tokenizer.model";
+  return is_present(path) && read_file(path).starts_with("IQ== 0");
+}
+
+// Others use these file names too. Llama 3's folder holds neither its RoPE scaling nor its special tokens.
+void refuse_other_models(const fs::path& folder, const Settings& file) {
+  if (file.flag("use_scaled_rope") || file["vocab_size"] == kLlama3Vocabulary || has_tiktoken_file(folder)) {
+    fail("{}: this is Llama 3 in Meta's original form; use its Hugging Face form, which has a config.json",
+         folder.string());
+  }
+  const nlohmann::json object = read_json_object(folder / kMetaConfig);
+  for (const auto& entry : object.items()) {
+    if (entry.value().is_null() || std::ranges::count(kKnownKeys, entry.key()) > 0) continue;
+    fail(
+        "{}: {:.120?} is not a setting of Llama 2; use the model's Hugging Face form, which has a "
+        "config.json",
+        (folder / kMetaConfig).string(), entry.key());
+  }
+}
+
+int required_count(const Settings& file, const char* key, int limit) {
+  if (file[key].is_null()) file.refuse(key, "must be given");
+  return file.count(key, 0, limit);
+}
+
+// Meta's rule. It rounds down twice, so the multiplier must stay a double.
+int mlp_size(const Settings& file, int hidden_size) {
+  constexpr const char* kKey = "ffn_dim_multiplier";
+  const double multiplier = file.positive(kKey, 1) == 1 ? 1 : file[kKey].get<double>();
+  const int multiple = file.count("multiple_of", 256, kMaxWidth);
+  const int plain_size = 8 * hidden_size / 3;
+  const double size = multiple * std::ceil(std::floor(multiplier * plain_size) / multiple);
+  if (size < 1 || size > kMaxWidth)
+    file.refuse(kKey, fmt::format("the MLP's size must be 1 to {}", kMaxWidth));
+  return static_cast<int>(size);
+}
+
+// -1 leaves it to the tokenizer, which the embedding matches. Random weights need no more than a likely size.
+int vocab_size(const fs::path& folder, const Settings& file) {
+  if (!file["vocab_size"].is_null() && file["vocab_size"] != -1) {
+    return file.count("vocab_size", 0, kMaxVocabulary);
+  }
+  return is_present(folder / kMetaFirstPart) ? describe_meta_parts(folder).vocab_size : kLlama2Vocabulary;
+}
+
+}  // namespace
+
+bool is_meta_folder(const fs::path& folder) {
+  return !is_present(folder / "config.json") && is_present(folder / kMetaConfig);
+}
+
+ModelConfig read_meta_config(const fs::path& folder) {
+  const Settings file(folder / kMetaConfig);
+  refuse_other_models(folder, file);
+
+  ModelConfig config;
+  config.hidden_size = required_count(file, "dim", kMaxWidth);
+  config.layers = required_count(file, "n_layers", kMaxLayers);
+  config.query_heads = required_count(file, "n_heads", kMaxHeads);
+  config.kv_heads = file.count("n_kv_heads", config.query_heads, kMaxHeads);
+  if (config.query_heads % config.kv_heads != 0) {
+    file.refuse("n_kv_heads", fmt::format("must divide n_heads, {}", config.query_heads));
+  }
+  config.head_dim = config.hidden_size / config.query_heads;
+  if (config.hidden_size % (2 * config.query_heads) != 0 || config.head_dim > kMaxHeadDim) {
+    file.refuse("n_heads", fmt::format("must split dim, {}, into heads of an even size up to {}",
+                                       config.hidden_size, kMaxHeadDim));
+  }
+  config.mlp_size = mlp_size(file, config.hidden_size);
+  config.vocab_size = vocab_size(folder, file);
+  config.rms_norm_epsilon = file.positive("norm_eps", 1e-5);
+  config.declared_type = ElementType::kBFloat16;
+  if (kEndToken < config.vocab_size) config.end_tokens = {kEndToken};
+
+  const bool is_code_llama = file.positive("rope_theta", kLlama2Theta) > kLlama2Theta;
+  config.max_positions =
+      file.count("max_seq_len", is_code_llama ? kCodeLlamaContext : kLlama2Context, kMaxPositions);
+  config.interleaved_rope = true;
+  read_rope(file, config);
+  return config;
+}
+
+}  // namespace quire

@@ -1,0 +1,76 @@
+#include "checkpoint/stored_tensor.h"
+
+#include <sys/mman.h>
+
+namespace quire {
+namespace {
+
+std::shared_ptr<const std::byte> map_bytes(const StoredTensor& tensor) {
+  const std::uint64_t lead = tensor.offset % sysconf(_SC_PAGESIZE);
+  const std::uint64_t length = lead + tensor.bytes;
+  void* const start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE | MAP_POPULATE, tensor.file->number(),
+                           tensor.offset - lead);
+  tensor.file->check(start != MAP_FAILED);
+  return {static_cast<const std::byte*>(start) + lead, [=](const std::byte*) { munmap(start, length); }};
+}
+
+std::uint64_t rows_of(const StoredTensor& tensor) { return tensor.shape.size() == 2 ? tensor.shape[0] : 1; }
+
+void copy_rows(const StoredTensor& part, std::size_t element_bytes, std::byte* out,
+               std::size_t out_row_bytes) {
+  const std::uint64_t columns = part.shape.back();
+  const std::size_t row_step = (part.strides.empty() ? columns : part.strides.front()) * element_bytes;
+  const std::size_t column_step = (part.strides.empty() ? 1 : part.strides.back()) * element_bytes;
+  const std::size_t run_columns = column_step == element_bytes ? columns : 1;
+  const std::shared_ptr<const std::byte> in = map_bytes(part);
+  for (std::uint64_t row = 0; row < rows_of(part); ++row) {
+    for (std::uint64_t column = 0; column < columns; column += run_columns) {
+      std::memcpy(out + row * out_row_bytes + column * element_bytes,
+                  in.get() + row * row_step + column * column_step, run_columns * element_bytes);
+    }
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const Descriptor> open_weight_file(const std::filesystem::path& path) {
+  auto file = std::make_shared<const Descriptor>(path, O_RDONLY);
+  if (read_at(*file, 0, 64).starts_with("version https://git-lfs")) {
+    fail("{}: this is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", path.string());
+  }
+  return file;
+}
+
+std::string read_at(const Descriptor& file, std::uint64_t offset, std::uint64_t bytes) {
+  std::string text(bytes, '\0');
+  const ssize_t count = pread(file.number(), text.data(), bytes, offset);
+  file.check(count >= 0);
+  text.resize(count);
+  return text;
+}
+
+std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> parts, Split split,
+                                            std::size_t element_bytes) {
+  const StoredTensor& first = parts.front();
+  if (parts.size() == 1 && first.strides.empty()) return map_bytes(first);
+
+  const std::size_t part_row_bytes = first.shape.back() * element_bytes;
+  const std::size_t part_bytes = rows_of(first) * part_row_bytes;
+  const bool by_rows = split == Split::kRows;
+  std::shared_ptr<std::byte> whole = allocate_tensor(parts.size() * part_bytes);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    copy_rows(parts[i], element_bytes, whole.get() + i * (by_rows ? part_bytes : part_row_bytes),
+              (by_rows ? 1 : parts.size()) * part_row_bytes);
+  }
+  return whole;
+}
+
+// In huge pages, since faulting small ones in would take longer than filling them.
+std::shared_ptr<std::byte> allocate_tensor(std::size_t bytes) {
+  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  madvise(start, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(start), [=](std::byte*) { munmap(start, bytes); }};
+}
+
+}  // namespace quire

@@ -1,0 +1,47 @@
+// Where a weight file keeps its tensors, whatever its format, and how their bytes get into memory.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/descriptor.h"
+
+namespace quire {
+
+using Sizes = std::vector<std::uint64_t>;
+
+// All its bytes lie within the file.
+struct StoredTensor {
+  std::shared_ptr<const Descriptor> file;
+  std::string dtype;  // As safetensors spells it: "F16".
+  Sizes shape;
+  Sizes strides;             // In elements. Empty for a row-major tensor without gaps.
+  std::uint64_t offset = 0;  // From the start of the file.
+  std::uint64_t bytes = 0;   // From the first element to the end of the last.
+};
+
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+// How the parts of a matrix make the whole: each holds some of its rows, or some of its columns.
+enum class Split { kRows, kColumns };
+
+// Refuses the pointer that a clone without Git LFS has in the file's place.
+std::shared_ptr<const Descriptor> open_weight_file(const std::filesystem::path& path);
+
+// Fewer bytes come back where the file ends.
+std::string read_at(const Descriptor& file, std::uint64_t offset, std::uint64_t bytes);
+
+// A vector, or the matrix that `parts` of one shape and type make, row-major. It is a mapping of the file
+// where it lies there in that order, and else a copy. Either way its pages leave the process with it.
+std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> parts, Split split,
+                                            std::size_t element_bytes);
+
+// Fresh memory that goes back to the system as soon as it is dropped.
+std::shared_ptr<std::byte> allocate_tensor(std::size_t bytes);
+
+}  // namespace quire

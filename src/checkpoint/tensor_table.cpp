@@ -1,0 +1,110 @@
+#include "checkpoint/tensor_table.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace quire {
+namespace {
+
+constexpr std::size_t kSampledRowBytes = 32;
+
+std::optional<ElementType> type_of(const StoredTensor& tensor) {
+  if (tensor.dtype == "F32") return ElementType::kFloat32;
+  if (tensor.dtype == "BF16") return ElementType::kBFloat16;
+  if (tensor.dtype == "F16") return ElementType::kFloat16;
+  return std::nullopt;
+}
+
+Digest digest_rows(const Tensor& tensor) {
+  const std::size_t row_bytes = std::size_t{1} * tensor.columns * bytes_of(tensor.type);
+  const std::size_t sampled = tensor.rows == 1 ? row_bytes : std::min(row_bytes, kSampledRowBytes);
+  Sha256 hash;
+  for (int row = 0; row < tensor.rows; ++row) hash.add({tensor.data.get() + row * row_bytes, sampled});
+  return hash.finish();
+}
+
+}  // namespace
+
+void TensorTable::add(const std::string& name, std::vector<StoredTensor> parts, Split split) {
+  const StoredTensor& first = parts.front();
+  if (const auto other = entries_.find(name); other != entries_.end()) {
+    fail("{}: tensor {:?} is also in {}", first.file->path().string(), name,
+         other->second.parts.front().file->path().filename().string());
+  }
+  Sizes shape = first.shape;
+  if (parts.size() > 1) {
+    for (const StoredTensor& part : parts) {
+      if (part.shape.size() == 2 && part.shape == first.shape && part.dtype == first.dtype) continue;
+      fail("{}: its part of {:?} is {} {}, but must be a matrix, and like the {} {} in {}",
+           part.file->path().string(), name, part.dtype, part.shape, first.dtype, first.shape,
+           first.file->path().filename().string());
+    }
+    shape[split == Split::kRows ? 0 : 1] *= parts.size();
+  }
+  entries_.emplace(name, Entry{.parts = std::move(parts), .split = split, .shape = std::move(shape)});
+}
+
+Tensor TensorTable::matrix(const std::string& name, int rows, int columns) {
+  return load(name, Sizes{static_cast<std::uint64_t>(rows), static_cast<std::uint64_t>(columns)});
+}
+
+Tensor TensorTable::vector(const std::string& name, int length) {
+  return load(name, Sizes{static_cast<std::uint64_t>(length)});
+}
+
+ElementType TensorTable::main_type() const {
+  std::map<ElementType, std::uint64_t> totals;
+  for (const auto& [name, entry] : entries_) {
+    for (const StoredTensor& part : entry.parts) {
+      if (const auto type = type_of(part)) totals[*type] += part.bytes;
+    }
+  }
+  if (totals.empty()) fail("{}: no tensor is in F32, F16 or BF16", listing_.string());
+  return std::ranges::max_element(totals, {}, [](const auto& total) { return total.second; })->first;
+}
+
+std::vector<std::string> TensorTable::unread() const {
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.digest) names.push_back(name);
+  }
+  return names;
+}
+
+std::string TensorTable::identity() const {
+  Sha256 hash;
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.digest) continue;
+    hash.add(
+        fmt::format("{:?} {} {} {}", name, entry.parts.front().dtype, entry.shape, to_hex(*entry.digest)));
+  }
+  return to_hex(hash.finish());
+}
+
+Tensor TensorTable::load(const std::string& name, const Sizes& shape) {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) fail("{}: tensor {} is missing", listing_.string(), name);
+  Entry& entry = found->second;
+  const StoredTensor& first = entry.parts.front();
+  const std::string where = fmt::format("{}: tensor {}", first.file->path().string(), name);
+  const auto type = type_of(first);
+  if (!type) fail("{} is in {:?}, but only F32, F16 and BF16 are supported", where, first.dtype);
+  if (entry.shape != shape) fail("{} has shape {}, but {} implies {}", where, entry.shape, config_, shape);
+
+  const int rows = shape.size() == 2 ? shape.front() : 1;
+  const std::uint64_t bytes = shape.back() * rows * bytes_of(*type) / entry.parts.size();
+  for (const StoredTensor& part : entry.parts) {
+    if (part.strides.empty() && part.bytes != bytes) {
+      fail("{} has {} bytes, but its shape needs {}", where, part.bytes, bytes);
+    }
+  }
+  Tensor tensor{.type = *type,
+                .rows = rows,
+                .columns = static_cast<int>(shape.back()),
+                .data = load_bytes(entry.parts, entry.split, bytes_of(*type))};
+  entry.digest = digest_rows(tensor);
+  return tensor;
+}
+
+}  // namespace quire

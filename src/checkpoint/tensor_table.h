@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/sha256.h"
+#include "checkpoint/stored_tensor.h"
+#include "checkpoint/weights.h"
+
+namespace quire {
+
+// The weights of a checkpoint in any format. A tensor is checked and read when it is asked for.
+class TensorTable final : public Weights {
+ public:
+  // For messages: `listing` is the file to blame for a missing tensor, and `config` the one that sets shapes.
+  TensorTable(std::filesystem::path listing, std::string config)
+      : listing_(std::move(listing)), config_(std::move(config)) {}
+
+  // Several parts must be matrices of one shape and type.
+  void add(const std::string& name, std::vector<StoredTensor> parts, Split split = Split::kRows);
+
+  Tensor matrix(const std::string& name, int rows, int columns) override;
+  Tensor vector(const std::string& name, int length) override;
+  bool contains(const std::string& name) const override { return entries_.contains(name); }
+  ElementType main_type() const override;
+  std::vector<std::string> unread() const override;
+  std::string identity() const override;
+
+ private:
+  struct Entry {
+    std::vector<StoredTensor> parts;
+    Split split;
+    Sizes shape;                   // Of the whole.
+    std::optional<Digest> digest;  // Set once it has been read.
+  };
+
+  Tensor load(const std::string& name, const Sizes& shape);
+
+  std::filesystem::path listing_;
+  std::string config_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace quire

@@ -1,0 +1,89 @@
+#include "checkpoint/weight_files.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/files.h"
+#include "checkpoint/meta.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/tensor_table.h"
+#include "checkpoint/torch_file.h"
+
+namespace quire {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+constexpr std::array kTransformersListings = {"model.safetensors", "model.safetensors.index.json",
+                                              "pytorch_model.bin", "pytorch_model.bin.index.json"};
+constexpr std::array kMetaListings = {kMetaFirstPart};
+
+std::set<std::string> read_index(const fs::path& index) {
+  const json map = read_json_object(index)["weight_map"];
+  if (!map.is_object() || map.empty()) fail("{}: weight_map is missing or empty", index.string());
+  std::set<std::string> names;
+  for (const json& file : map) {
+    const std::string name = file.is_string() ? file.get<std::string>() : "";
+    const auto is_unfit = [](unsigned char c) { return c == '/' || c < ' '; };
+    if (name.empty() || name.starts_with('.') || std::ranges::any_of(name, is_unfit)) {
+      fail("{}: weight_map lists {:.120}, which is not a file name", index.string(),
+           file.dump(-1, ' ', true));
+    }
+    names.insert(name);
+  }
+  return names;
+}
+
+[[noreturn]] void refuse_folder(const fs::path& folder) {
+  const std::string missing =
+      fmt::format("{}: {} is missing", folder.string(), weight_listings(folder).front());
+  if (is_present(folder / kMetaFirstPart)) {
+    fail("{}, and {} is read only beside a {} and no config.json", missing, kMetaFirstPart, kMetaConfig);
+  }
+  for (const fs::path& file : fs::directory_iterator(folder)) {
+    if (file.extension() == ".gguf") {
+      fail("{}, and weights in the format of {} are not supported", missing, file.filename().string());
+    }
+  }
+  fail("{}{}; --load-format dummy runs without weights", missing,
+       is_meta_folder(folder) ? "" : ", and so are pytorch_model.bin and the index of either");
+}
+
+}  // namespace
+
+std::span<const char* const> weight_listings(const fs::path& folder) {
+  if (is_meta_folder(folder)) return kMetaListings;
+  return kTransformersListings;
+}
+
+std::optional<fs::path> find_weight_listing(const fs::path& folder) {
+  for (const char* name : weight_listings(folder)) {
+    if (is_present(folder / name)) return folder / name;
+  }
+  return std::nullopt;
+}
+
+std::set<std::string> listed_weight_files(const fs::path& listing) {
+  if (listing.extension() == ".json") return read_index(listing);
+  if (listing.filename() != kMetaFirstPart) return {listing.filename()};
+  const std::vector<std::string> parts = describe_meta_parts(listing.parent_path()).files;
+  return {parts.begin(), parts.end()};
+}
+
+std::unique_ptr<Weights> open_weights(const fs::path& folder) {
+  const std::optional<fs::path> listing = find_weight_listing(folder);
+  if (!listing) refuse_folder(folder);
+  if (is_meta_folder(folder)) return open_meta_weights(folder);
+
+  const auto list =
+      listing->filename().string().starts_with("pytorch") ? list_torch_tensors : list_safetensors;
+  auto table = std::make_unique<TensorTable>(*listing, "config.json");
+  for (const std::string& file : listed_weight_files(*listing)) {
+    for (const auto& [name, tensor] : list(folder / file)) table->add(name, {tensor});
+  }
+  return table;
+}
+
+}  // namespace quire

@@ -1,0 +1,22 @@
+// Which files hold a checkpoint's weights. The hub needs to know too; weights.h opens them.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+
+namespace quire {
+
+// Each format has a listing: its only file, its index, or its first part. These are the ones that can go with
+// the folder's config, best first.
+std::span<const char* const> weight_listings(const std::filesystem::path& folder);
+
+// The first of those that is there.
+std::optional<std::filesystem::path> find_weight_listing(const std::filesystem::path& folder);
+
+// The files that hold the tensors. Each is a plain name in the listing's folder.
+std::set<std::string> listed_weight_files(const std::filesystem::path& listing);
+
+}  // namespace quire
