@@ -28,8 +28,10 @@ find_package(CUDAToolkit 13 REQUIRED)
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
-# Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for anything newer.
-set(CMAKE_CUDA_ARCHITECTURES 80 90 CACHE STRING "The GPU architectures to compile for")
+# By default, one PTX gives the machine code for Ampere, Ada and Hopper, and the driver compiles it for
+# anything newer. With a list of architectures, CMake has nvcc's slow front end run once for each.
+set(CMAKE_CUDA_ARCHITECTURES OFF CACHE STRING "The GPU architectures to compile for, or OFF for the default")
+set(default_code "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:CUDA_ARCHITECTURES>>>:--generate-code=arch=compute_80,code=[compute_80,sm_80,sm_90]>")
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
@@ -38,5 +40,6 @@ enable_language(CUDA)
 
 # --fmad=false is the device's -ffp-contract=off. Kernels call the constexpr functions of kernels/*.h.
 add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CUDA>:${default_code}>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-lineinfo;-Xptxas=--warn-on-spills>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${QUIRE_WERROR}>>:--Werror=all-warnings>")

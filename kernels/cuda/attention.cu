@@ -3,13 +3,14 @@
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/attention_blocks.cuh"
 #include "kernels/cuda/attention_wgmma.h"
+#include "kernels/cuda/scoring.cuh"
 
 namespace quire::cuda {
 namespace {
 
-struct EngineSource : AttentionOperands {
-  static constexpr bool kHasWindow = false;
-  static constexpr bool kHasBias = false;
+struct EngineSource : AttentionOperands, Scoring {
+  static constexpr bool kBeginsAtAnyKey = false;
+  static constexpr bool kHasMask = false;
   static constexpr bool kScalesTokens = true;
 
   __device__ const std::int32_t* page_table(int first_page) const { return page_ids + first_page; }
@@ -27,7 +28,6 @@ struct EngineSource : AttentionOperands {
   }
 
   const std::int32_t* page_ids;
-  float scale;
 };
 
 constexpr int kMergeThreads = 256;
@@ -49,7 +49,7 @@ __global__ void merge_partials(const AttentionOperands operands, const Attention
 template <typename T, int kDim, bool kInt8 = false>
 cudaError_t launch_both_kinds(const AttentionOperands& operands, const DeviceAttentionPlan& plan,
                               cudaStream_t stream) {
-  const EngineSource source{operands, plan.page_ids.data(), score_scale(operands.shape.head_dim)};
+  const EngineSource source{operands, Scoring(operands), plan.page_ids.data()};
   const cudaError_t status = launch_items<T, WideBlock<kDim>, kInt8>(source, plan.wide, stream);
   if (status != cudaSuccess) return status;
   return launch_items<T, NarrowBlock<kDim>, kInt8>(source, plan.narrow, stream);

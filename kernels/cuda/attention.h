@@ -50,6 +50,8 @@ struct AttentionOperands {
   float* partials = nullptr;  // Scratch memory for AttentionResources::partials of them.
   AttentionRecipe recipe = AttentionRecipe::kMma;
   bool int8_cache = false;  // Not with kWgmma. The cache then need only be aligned to 16 bytes.
+  int window = 0;           // The plan must have been made for it.
+  const float* alibi_slopes = nullptr;
 };
 
 // An AttentionPlan and the step's page ids, copied to the device. The launches depend only on the spans'

@@ -4,8 +4,10 @@
 // A Source is their operands (see attention_rows.cuh), and says where keys lie and what is done to scores:
 //   scale                Of the scores, with log2(e). Positive.
 //   page_table(), row()  As ItemKeys calls them.
-//   kHasWindow           If so, first_visible(position), and an item may begin at any key.
-//   kHasBias             If so, the narrow kernel calls add_bias() if has_bias().
+//   first_visible()      The first key that the row at a position sees.
+//   kBeginsAtAnyKey      If not, an item begins with a tile, whose hidden values are finite.
+//   add_bias()           Called for each tile if has_bias().
+//   kHasMask             If so, only narrow items have a bias, and add_bias() also scales the scores.
 //   kScalesTokens        An int8 cache has a scale for each token. If not, it has one for each channel, and
 //                        the Source has load_scaled_query() and dequantize().
 #pragma once
@@ -26,7 +28,7 @@ struct BlockShape {
   static constexpr int kColumns = kDim / kColumnWarps;
   static constexpr int kWarps = kRows / 16 * kColumnWarps;
   static constexpr int kThreads = kWarps * kWarpThreads;
-  static_assert(kColumns % 16 == 0 && kSplitKeys % Tile::kKeys == 0);
+  static_assert(kColumns % 16 == 0 && kSplitKeys % kMaxTileKeys == 0 && kMaxTileKeys % Tile::kKeys == 0);
 };
 
 // Bound by memory, where zero columns cost nothing, so one kernel serves the head sizes that share a layout.
@@ -41,7 +43,7 @@ template <typename T, typename Block, bool kInt8, typename Source>
 using TilesOf =
     std::conditional_t<kInt8, WidenedTiles<T, Block, Source::kScalesTokens>, CopiedTiles<T, Block>>;
 
-// The block's KV head is blockIdx.x. `item` is read again at the end, as registers are short.
+// The block's KV head is blockIdx.x. `item` is read again where it is needed, as registers are short.
 template <typename T, typename Block, bool kInt8, typename Source>
 __device__ void attend_item(const Source& source, const AttentionItem& item) {
   using Tile = Block::Tile;
@@ -51,14 +53,16 @@ __device__ void attend_item(const Source& source, const AttentionItem& item) {
   const int kv_head = blockIdx.x;
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const ItemKeys keys(source, item);
-  const int first_key = Source::kHasWindow ? keys.begin & -Tile::kKeys : keys.begin;
+  const int first_key = Source::kBeginsAtAnyKey ? keys.begin & -Tile::kKeys : keys.begin;
   Tiles::start(keys, warp, first_key);
 
   const int first_column = warp % Block::kColumnWarps * Block::kColumns;
-  const int warp_row = item.begin_packed_row + warp / Block::kColumnWarps * 16;
-  const int lane_row = warp_row + threadIdx.x % kWarpThreads / 4;
-  const auto query = [&](int half) { return Query(source.shape, item, kv_head, lane_row + half * 8); };
-  const int positions[2] = {query(0).position, warp_row < item.end_packed_row ? query(1).position : -1};
+  const auto warp_row = [&] { return item.begin_packed_row + warp / Block::kColumnWarps * 16; };
+  const auto lane_row = [&](int half) -> int {
+    return warp_row() + half * 8 + threadIdx.x % kWarpThreads / 4;
+  };
+  const auto query = [&](int half) { return Query(source.shape, item, kv_head, lane_row(half)); };
+  const int positions[2] = {query(0).position, warp_row() < item.end_packed_row ? query(1).position : -1};
 
   std::uint32_t queries[Tile::kDim / 16][4];
 #pragma unroll
@@ -80,17 +84,13 @@ __device__ void attend_item(const Source& source, const AttentionItem& item) {
       float scale = kScalesChannels ? source.scale * kCodeUnit : source.scale;
       score_tile<T, Tile>(queries, Tiles::address(key), scores);
       if constexpr (kScalesTokens) scale_keys(scores, Tiles::factors(CachePart::kKeys));
-      if constexpr (Source::kHasBias && Block::kIsNarrow) {
-        if (source.has_bias()) {
-          source.add_bias(scores, scale, item, {query(0), query(1)}, key);
-          scale = 1;
-        }
+      if constexpr (!Source::kHasMask) {
+        if (source.has_bias()) source.add_bias(scores, {query(0), query(1)}, key);
+      } else if (Block::kIsNarrow && source.has_bias()) {
+        source.add_bias(scores, scale, item, {query(0), query(1)}, key);
+        scale = 1;
       }
-      if (next_key - 1 > positions[0]) mask_scores(scores, {positions[0] - key, positions[1] - key});
-      if constexpr (Source::kHasWindow) {
-        const auto hidden = [&](int half) { return source.first_visible(positions[half]) - key; };
-        if (hidden(1) > 0) mask_scores_before(scores, {hidden(0), hidden(1)});
-      }
+      mask_unseen(source, positions, key, scores);
       exponentiate(scores, scale, split.normalizers).apply(split);
       if constexpr (kScalesTokens) scale_keys(scores, Tiles::factors(CachePart::kValues));
       add_values<T, Tile>(scores, Tiles::address(key) + Tile::kBytes, first_column, split);
@@ -103,7 +103,7 @@ __device__ void attend_item(const Source& source, const AttentionItem& item) {
 
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if (lane_row + half * 8 >= item.end_packed_row) continue;
+    if (lane_row(half) >= item.end_packed_row) continue;
     store_sums<T>(source, item, query(half), half, first_column, rows);
   }
 }
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(Block::kThreads)
 
 // The grid is (KV head, lane). Left to itself, ptxas would spill in the larger kernels to fit a third block.
 template <typename T, typename Block, bool kInt8, typename Source>
-__global__ void __launch_bounds__(Block::kThreads, kInt8 || Source::kHasBias ? 2 : 0)
+__global__ void __launch_bounds__(Block::kThreads, kInt8 || Source::kHasMask ? 2 : 0)
     attend_narrow(const __grid_constant__ Source source, const AttentionItem* items) {
   for (int index = blockIdx.y; items[index].end_key > 0;) {
     attend_item<T, Block, kInt8>(source, items[index]);

@@ -13,13 +13,12 @@ namespace {
 // Starting and ending an item takes about as long as reading a tile of keys.
 constexpr int kItemCostKeys = 64;
 
-int splits_of(int keys) { return ceil_div(keys, kSplitKeys); }
 int keys_of(const AttentionItem& item) { return item.end_key - item.begin_key; }
 
 class Planner {
  public:
-  Planner(const AttentionShape& shape, const AttentionResources& resources, AttentionPlan& plan)
-      : shape_(shape), resources_(resources), plan_(&plan) {}
+  Planner(const AttentionShape& shape, const AttentionResources& resources, int window, AttentionPlan& plan)
+      : shape_(shape), resources_(resources), window_(window), plan_(&plan) {}
 
   // Longest first, each slice goes whole to the least loaded lane, if that stays near its fair share. The
   // others are spread, and their splits level the lanes. So a batch that fills the GPU has no partials.
@@ -28,7 +27,7 @@ class Planner {
     waiting.clear();
     std::ranges::copy_if(slices, std::back_inserter(waiting),
                          [&](const SequenceSlice& slice) { return is_narrow(shape_, slice); });
-    std::ranges::sort(waiting, std::greater(), &SequenceSlice::context);
+    std::ranges::sort(waiting, std::greater(), [&](const SequenceSlice& slice) { return cost_of(slice); });
 
     const int lanes = waiting.empty() ? 0 : narrow_lanes(shape_, resources_);
     plan_->narrow.assign(lanes, {});
@@ -38,13 +37,13 @@ class Planner {
 
     std::int64_t total = 0;
     for (const SequenceSlice& slice : waiting) {
-      total += std::int64_t{tiles_of(slice, kNarrowRows)} * (slice.context() + kItemCostKeys);
+      total += std::int64_t{tiles_of(slice, kNarrowRows)} * cost_of(slice);
     }
     const std::int64_t limit = total * 9 / 8 / lanes;
     const auto deal = [&](const AttentionItem& item) { add_to_least_loaded_lane(item); };
     std::size_t too_long = 0;
     for (const SequenceSlice slice : waiting) {
-      if (plan_->lanes.front().load + slice.context() + kItemCostKeys > limit) {
+      if (plan_->lanes.front().load + cost_of(slice) > limit) {
         waiting[too_long++] = slice;
       } else {
         cut(slice, kNarrowRows, false, deal);
@@ -71,6 +70,20 @@ class Planner {
   }
 
  private:
+  int begin_key(int position) const {
+    return first_visible_key(position, window_) / kMaxTileKeys * kMaxTileKeys;
+  }
+  int first_split(int position) const { return begin_key(position) / kSplitKeys; }
+
+  // How many splits the rows from one position to another see into.
+  int splits_of(int first_position, int last_position) const {
+    return last_position / kSplitKeys + 1 - first_split(first_position);
+  }
+
+  int cost_of(const SequenceSlice& slice) const {
+    return slice.context() - begin_key(slice.first_position) + kItemCostKeys;
+  }
+
   int tiles_of(const SequenceSlice& slice, int tile_rows) const {
     return ceil_div(slice.tokens * shape_.group(), tile_rows);
   }
@@ -81,28 +94,35 @@ class Planner {
     const int packed_rows = slice.tokens * shape_.group();
     for (int begin = 0; begin < packed_rows; begin += tile_rows) {
       const int end = std::min(begin + tile_rows, packed_rows);
-      const int keys = slice.first_position + ceil_div(end, shape_.group());
+      const int first_key = begin_key(slice.first_position + begin / shape_.group());
+      const int end_key = slice.first_position + ceil_div(end, shape_.group());
       if (first_partial == AttentionItem::kNoPartial) {
-        add({slice, begin, end, 0, keys});
+        add({slice, begin, end, first_key, end_key});
         continue;
       }
-      for (int split = 0; split < splits_of(keys); ++split) {
-        add({slice, begin, end, split * kSplitKeys, std::min((split + 1) * kSplitKeys, keys),
-             first_partial + split * slice.tokens});
+      for (int split = first_key / kSplitKeys; split * kSplitKeys < end_key; ++split) {
+        add({slice, begin, end, std::max(split * kSplitKeys, first_key),
+             std::min((split + 1) * kSplitKeys, end_key), first_partial + partials_before(slice, split)});
       }
     }
   }
 
+  // A slice's partials are [split][token], from the first split that it sees into.
+  int partials_before(const SequenceSlice& slice, int split) const {
+    return (split - first_split(slice.first_position)) * slice.tokens;
+  }
+
   // Also plans their merges. Gives kNoPartial if there is only one split, or no room.
   int take_partials(const SequenceSlice& slice) {
-    const int splits = splits_of(slice.context());
+    const int splits = splits_of(slice.first_position, slice.context() - 1);
     const int first = used_partials_;
     if (splits == 1 || slice.tokens > (resources_.partials - first) / splits)
       return AttentionItem::kNoPartial;
     used_partials_ += slice.tokens * splits;
     for (int token = 0; token < slice.tokens; ++token) {
-      plan_->merges.push_back({slice.first_row + token, splits_of(slice.first_position + token + 1),
-                               first + token, slice.tokens});
+      const int position = slice.first_position + token;
+      plan_->merges.push_back({slice.first_row + token, splits_of(position, position),
+                               first + partials_before(slice, first_split(position)) + token, slice.tokens});
     }
     return first;
   }
@@ -124,6 +144,7 @@ class Planner {
 
   AttentionShape shape_;
   AttentionResources resources_;
+  int window_;
   AttentionPlan* plan_;
   int used_partials_ = 0;
 };
@@ -145,7 +166,7 @@ AttentionPlan reserve_plan(const AttentionShape& shape, const AttentionResources
   return plan;
 }
 
-void plan_attention(const AttentionShape& shape, const AttentionResources& resources,
+void plan_attention(const AttentionShape& shape, const AttentionResources& resources, int window,
                     std::span<const SequenceSlice> slices, std::span<const std::int32_t> page_ids,
                     AttentionPlan& plan) {
   plan.places.clear();
@@ -155,7 +176,7 @@ void plan_attention(const AttentionShape& shape, const AttentionResources& resou
     }
   }
   plan.merges.clear();
-  Planner planner(shape, resources, plan);
+  Planner planner(shape, resources, window, plan);
   planner.plan_narrow(slices);
   planner.plan_wide(slices);
 }

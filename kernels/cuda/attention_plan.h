@@ -1,4 +1,4 @@
-// Divides a step's attention among blocks. It runs on the host, once for all layers.
+// Divides a step's attention among blocks. It runs on the host, once for all layers of one window size.
 //
 // A plan decides only who computes what: every plan gives the same bits (see attention_recipe.cuh).
 // The query heads that share a KV head are packed into rows, so that one read of K and V serves them all:
@@ -17,6 +17,9 @@ namespace quire::cuda {
 // Keys are summed in splits of this many, counted from position 0. Shorter ones would give a lone
 // sequence more multiprocessors, and cost a prompt more merges.
 inline constexpr int kSplitKeys = 256;
+
+// With a window, an item begins at a multiple of this, which every tile of keys divides.
+inline constexpr int kMaxTileKeys = 64;
 
 // The packed rows of a block. Narrow tiles are bound by reading the cache, wide ones by the tensor cores.
 inline constexpr int kNarrowRows = 16;
@@ -48,8 +51,8 @@ struct AttentionItem {
   std::int32_t next = 0;                    // The narrow item that follows in the same lane. 0 ends the lane.
 };
 
-// A row whose splits went to different blocks. Split s is in partial first_partial + s * stride.
-// A merge of no splits is padding.
+// A row whose splits went to different blocks. The s-th that it sees is in partial first_partial + s *
+// stride. A merge of no splits is padding.
 struct AttentionMerge {
   std::int32_t row = 0;
   std::int32_t splits = 0;
@@ -95,7 +98,7 @@ int max_attention_items(const AttentionShape& shape, const AttentionResources& r
 AttentionPlan reserve_plan(const AttentionShape& shape, const AttentionResources& resources, int rows);
 
 // Overwrites `plan`, and keeps its memory.
-void plan_attention(const AttentionShape& shape, const AttentionResources& resources,
+void plan_attention(const AttentionShape& shape, const AttentionResources& resources, int window,
                     std::span<const SequenceSlice> slices, std::span<const std::int32_t> page_ids,
                     AttentionPlan& plan);
 

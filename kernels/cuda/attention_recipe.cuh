@@ -149,6 +149,17 @@ __device__ void mask_scores_before(float (&scores)[kBlocks][4], const int (&firs
   }
 }
 
+// Masks the keys of the tile at `key` that lie after the lane's two rows or before their windows. Most tiles
+// have neither.
+template <typename Source, int kBlocks>
+__device__ void mask_unseen(const Source& source, const int (&positions)[2], int key,
+                            float (&scores)[kBlocks][4]) {
+  const int in_tile[2] = {positions[0] - key, positions[1] - key};
+  if (in_tile[0] < kBlocks * 8 - 1) mask_scores(scores, in_tile);
+  const auto hidden = [&](int half) { return source.first_visible(in_tile[half]); };
+  if (hidden(1) > 0) mask_scores_before(scores, {hidden(0), hidden(1)});
+}
+
 // Multiplies each key's scores or probabilities by its factor.
 template <int kBlocks>
 __device__ void scale_keys(float (&scores)[kBlocks][4], const float* factors) {

@@ -6,6 +6,7 @@
 #include "kernels/cuda/attention_rows.cuh"
 #include "kernels/cuda/attention_wgmma.h"
 #include "kernels/cuda/cache_layout.cuh"
+#include "kernels/cuda/scoring.cuh"
 #include "kernels/cuda/tile_ring.cuh"
 
 namespace quire::cuda {
@@ -110,8 +111,8 @@ class Consumer {
   using Probabilities = std::uint32_t[Tile::kKeys / 16][4];
 
  public:
-  __device__ Consumer(const AttentionOperands& operands, float scale, const Ring& ring, int number)
-      : operands_(operands), scale_(scale), ring_(ring), number_(number) {}
+  __device__ Consumer(const AttentionOperands& operands, const Scoring& scoring, const Ring& ring, int number)
+      : operands_(operands), scoring_(scoring), ring_(ring), number_(number) {}
 
   __device__ void run(const DeviceAttentionPlan& plan) {
     Task task(plan, operands_.shape.kv_heads);
@@ -121,7 +122,7 @@ class Consumer {
     while (task.exists()) {
       Sums rows;
       if (has_rows(task.item(), number_)) {
-        attend(task.item(), rows);
+        attend(task, rows);
       } else {
         skip(task.item());
       }
@@ -146,6 +147,10 @@ class Consumer {
     return item.begin_packed_row + first_row(number_) + warp * 16 + half * 8 + threadIdx.x % kWarpThreads / 4;
   }
 
+  __device__ Query query(const Task& task, int half) const {
+    return Query(operands_.shape, task.item(), task.kv_head(), packed_row(task.item(), half));
+  }
+
   // The consumers start their products in turn, so that one's softmax runs during the other's products.
   __device__ void wait_for_turn() const {
     wait_at_named_barrier(1 + number_, kConsumers * kWarpgroupThreads);
@@ -156,12 +161,11 @@ class Consumer {
     const AttentionItem& item = task.item();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int row = packed_row(item, half);
-      const Query query(operands_.shape, item, task.kv_head(), row);
-      positions_[half] = query.position;
+      const Query row = query(task, half);
+      positions_[half] = row.position;
 #pragma unroll
       for (int step = 0; step < Tile::kDim / 16; ++step) queries_[step][half] = queries_[step][half + 2] = 0;
-      if (row < item.end_packed_row) load_query<T>(operands_, item, query, half, queries_);
+      if (packed_row(item, half) < item.end_packed_row) load_query<T>(operands_, item, row, half, queries_);
     }
   }
 
@@ -169,10 +173,8 @@ class Consumer {
     const AttentionItem& item = task.item();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int row = packed_row(item, half);
-      if (row >= item.end_packed_row) continue;
-      store_sums<T>(operands_, item, Query(operands_.shape, item, task.kv_head(), row), half, first_column(),
-                    rows);
+      if (packed_row(item, half) >= item.end_packed_row) continue;
+      store_sums<T>(operands_, item, query(task, half), half, first_column(), rows);
     }
   }
 
@@ -210,12 +212,13 @@ class Consumer {
 
   // Waits for the scores of the tile at `key`, but not for kPending later groups, and exponentiates them.
   template <int kPending>
-  __device__ Shrink finish_scores(Scores& scores, int key, Normalizer (&normalizers)[2]) const {
+  __device__ Shrink finish_scores(const Task& task, Scores& scores, int key,
+                                  Normalizer (&normalizers)[2]) const {
     wait_for_products<kPending>();
     pin(scores);
-    if (key + Tile::kKeys - 1 > positions_[0])
-      mask_scores(scores, {positions_[0] - key, positions_[1] - key});
-    return exponentiate(scores, scale_, normalizers);
+    if (scoring_.has_bias()) scoring_.add_bias(scores, {query(task, 0), query(task, 1)}, key);
+    mask_unseen(scoring_, positions_, key, scores);
+    return exponentiate(scores, scoring_.scale, normalizers);
   }
 
   static __device__ void round(const Scores& scores, Probabilities& probabilities) {
@@ -224,7 +227,8 @@ class Consumer {
   }
 
   // A tile's softmax runs during the product with the values of the tile before.
-  __device__ void attend(const AttentionItem& item, Sums& rows) {
+  __device__ void attend(const Task& task, Sums& rows) {
+    const AttentionItem& item = task.item();
     const int begin_key = uniform(item.begin_key);
     const int end_key = uniform(item.end_key);
     const bool takes_turns = has_rows(item, 1);
@@ -234,7 +238,7 @@ class Consumer {
 
     ring_.wait_until_full();
     start_scores(scores);
-    finish_scores<0>(scores, begin_key, split.normalizers);
+    finish_scores<0>(task, scores, begin_key, split.normalizers);
     round(scores, probabilities);
     for (int key = begin_key + Tile::kKeys; key < end_key; key += Tile::kKeys) {
       const Ring before = ring_;
@@ -248,7 +252,7 @@ class Consumer {
       const bool starts_split = key % kSplitKeys == 0;
       Normalizer normalizers[2] = {split.normalizers[0], split.normalizers[1]};
       if (starts_split) normalizers[0] = normalizers[1] = {};
-      const Shrink shrink = finish_scores<1>(scores, key, normalizers);
+      const Shrink shrink = finish_scores<1>(task, scores, key, normalizers);
       pin(scores);
       if (starts_split) {  // Each branch waits by itself, or ptxas would wait before the softmax.
         finish_values(before, probabilities, split);
@@ -277,7 +281,7 @@ class Consumer {
   }
 
   const AttentionOperands& operands_;
-  float scale_;
+  const Scoring& scoring_;
   Ring ring_;
   int number_;
   std::uint32_t queries_[Tile::kDim / 16][4];
@@ -288,7 +292,7 @@ template <typename T, typename Block>
 __global__ void __launch_bounds__(kThreads, 1)
     attend_tasks(const __grid_constant__ CUtensorMap cache,
                  const __grid_constant__ AttentionOperands operands,
-                 const __grid_constant__ DeviceAttentionPlan plan, float scale) {
+                 const __grid_constant__ DeviceAttentionPlan plan, const __grid_constant__ Scoring scoring) {
   extern __shared__ unsigned char shared[];
   const typename Block::Ring ring(shared);
   const int warp = uniform(threadIdx.x / kWarpThreads);
@@ -297,7 +301,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (warp == 0) produce<Block>(operands.shape, cache, plan, ring);
   } else {
     take_registers<kConsumerRegisters>();
-    Consumer<T, Block>(operands, scale, ring, warp / kWarpgroupWarps - 1).run(plan);
+    Consumer<T, Block>(operands, scoring, ring, warp / kWarpgroupWarps - 1).run(plan);
   }
 }
 
@@ -316,7 +320,7 @@ cudaError_t launch_tasks(const AttentionOperands& operands, const DeviceAttentio
   const int tasks = (plan.wide.size() + plan.narrow.size()) * operands.shape.kv_heads;
   return launch(attend_tasks<T, Block>,
                 {dim3(std::min(tasks, multiprocessors)), kThreads, stream, Block::Ring::kSharedBytes}, cache,
-                operands, plan, score_scale(operands.shape.head_dim));
+                operands, plan, Scoring(operands));
 }
 
 }  // namespace

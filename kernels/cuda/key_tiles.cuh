@@ -27,8 +27,7 @@ struct ItemKeys {
         end(uniform(item.end_key)),
         table(source.page_table(uniform(item.slice.first_page))) {}
 
-  // Without a window, an item begins with a tile.
-  __device__ bool has_begun(int key) const { return !Source::kHasWindow || key >= begin; }
+  __device__ bool has_begun(int key) const { return !Source::kBeginsAtAnyKey || key >= begin; }
   __device__ bool has(int key) const { return has_begun(key) && key < end; }
 
   // Most tiles are whole, with nothing to zero, which turns their sizes and strides into constants.

@@ -43,8 +43,8 @@ struct RowBias {
 };
 
 struct OperatorSource {
-  static constexpr bool kHasWindow = true;
-  static constexpr bool kHasBias = true;
+  static constexpr bool kBeginsAtAnyKey = true;
+  static constexpr bool kHasMask = true;
   static constexpr bool kScalesTokens = false;
 
   constexpr int first_visible(int position) const { return position < window ? 0 : position - window + 1; }

@@ -264,24 +264,27 @@ __global__ void __launch_bounds__(kThreads) sample_rows(const SamplingOperands o
     return;
   }
   const bool has_logprobs = row.top_logprobs != SampleRow::kNoLogprobs;
-  if (row.given_token != SampleRow::kDraw && !has_logprobs) {
-    if (threadIdx.x == 0) *result = {row.given_token};
-    return;
-  }
-  Entry offer = logits.best_of_thread();
-  Entry best = best_in_block(offer);
-
-  LogSoftmax logprob{.largest = entry_value(best)};
+  Entry offer = 0;
+  Entry best = 0;
+  LogSoftmax logprob;
   if (has_logprobs) {
+    offer = logits.best_of_thread();
+    best = best_in_block(offer);
+    logprob.largest = entry_value(best);
     float total = 0;
     logits.for_each([&](float logit, int) { total += __expf(logit - logprob.largest); });
     logprob.log_total = logf(sum_block<kThreads>(total));
     list_top_tokens(logits, offer, logprob, min(row.top_logprobs, logits.size), result + 1);
   }
 
+  const auto report = [&](int token) {
+    if (threadIdx.x == 0) *result = {token, has_logprobs ? logprob(logits[token]) : 0};
+  };
+  if (row.given_token != SampleRow::kDraw) return report(row.given_token);
+
   // Adjusting is done on a copy, as the token's logprob comes from the logits as they were.
-  Logits adjusted = logits;
-  if (row.given_token == SampleRow::kDraw && row.adjustments > 0) {
+  Logits adjusted{logits.values, min(logits.size, row.drawable_tokens)};
+  if (row.adjustments > 0) {
     float* copy = operands.adjusted + start;
     logits.for_each([&](float logit, int token) { copy[token] = logit; });
     __syncthreads();
@@ -293,12 +296,12 @@ __global__ void __launch_bounds__(kThreads) sample_rows(const SamplingOperands o
     }
     __syncthreads();
     adjusted.values = copy;
+  }
+  if (!has_logprobs || row.adjustments > 0 || adjusted.size < logits.size) {
     offer = adjusted.best_of_thread();
     best = best_in_block(offer);
   }
-
-  const int token = row.given_token == SampleRow::kDraw ? draw(adjusted, offer, best, row) : row.given_token;
-  if (threadIdx.x == 0) *result = {token, has_logprobs ? logprob(logits[token]) : 0};
+  report(draw(adjusted, offer, best, row));
 }
 
 }  // namespace

@@ -148,12 +148,14 @@ class CudaBackend final : public StreamBackend {
 
   void allocate_cache(int pages, std::span<const float> rope) override {
     uploader_.reset();
-    rope_ = allocate_device(rope.size_bytes(), "the RoPE table (see --max-model-len)");
+    rope_ = upload(rope, "the RoPE table (see --max-model-len)");
+    if (!spec_.alibi_slopes.empty()) alibi_slopes_ = upload(spec_.alibi_slopes, "the ALiBi slopes");
     cache_ = allocate_device(pages * page_bytes(), "the KV cache (see --kv-cache-memory-bytes)");
     cache_pages_ = pages;
-    check(cudaMemcpyAsync(rope_.get(), rope.data(), rope.size_bytes(), cudaMemcpyHostToDevice, stream()),
-          "copy the RoPE table");
-    check(cudaStreamSynchronize(stream()), "copy the RoPE table");
+    for (int layer = 0; layer < spec_.layers; ++layer) {
+      std::byte* const last_page = layer_cache(layer) + (pages - 1) * layer_page_bytes();
+      check(cudaMemsetAsync(last_page, 0, layer_page_bytes(), stream()), "clear the last page");
+    }
     if (!graphs_.empty()) record_graphs();
     if (const std::int64_t free = memory_info().free_bytes; free < kLeastFreeBytes) {
       fail(
@@ -219,7 +221,7 @@ class CudaBackend final : public StreamBackend {
     const BiasOperands operands{bias.columns,      floats(bias.values), floats(bias.centre),
                                 floats(bias.gain), as<float>(rope_),    spec_.attention.head_dim};
     check(cuda::add_bias(own(buffer).type, own(buffer).memory.get(), own(buffer).rows, operands,
-                         inputs_.arrays().attention.places.data(), stream()),
+                         inputs_.arrays().places.data(), stream()),
           "add a bias");
   }
 
@@ -237,17 +239,18 @@ class CudaBackend final : public StreamBackend {
   void attend(int layer, Buffer& qkv, Buffer& out) override {
     own(out).rows = own(qkv).rows;
     // Steps are recorded before there is a cache too, and a driver may refuse to map a null one for TMA.
-    std::byte* const cache = cache_ ? cache_.get() : scratch_.get();
     const AttentionOperands operands{.shape = spec_.attention,
                                      .type = spec_.precision,
                                      .qkv = own(qkv).memory.get(),
-                                     .cache = cache + layer * layer_page_bytes() * cache_pages_,
+                                     .cache = cache_ ? layer_cache(layer) : scratch_.get(),
                                      .out = own(out).memory.get(),
                                      .rope = as<float>(rope_),
                                      .partials = as<float>(scratch_),
                                      .recipe = recipe_,
-                                     .int8_cache = spec_.int8_cache};
-    check(cuda::attend(operands, inputs_.arrays().attention, stream()), "run attention");
+                                     .int8_cache = spec_.int8_cache,
+                                     .window = spec_.window(layer),
+                                     .alibi_slopes = as<float>(alibi_slopes_)};
+    check(cuda::attend(operands, inputs_.attention(operands.window), stream()), "run attention");
   }
 
   void keep_output_rows(Buffer& any_buffer) override {
@@ -303,6 +306,15 @@ class CudaBackend final : public StreamBackend {
   }
 
   std::int64_t layer_page_bytes() const { return cuda::page_bytes(spec_.attention, spec_.int8_cache); }
+  std::byte* layer_cache(int layer) const { return cache_.get() + layer * layer_page_bytes() * cache_pages_; }
+
+  DeviceMemory upload(std::span<const float> values, std::string_view purpose) const {
+    DeviceMemory memory = allocate_device(values.size_bytes(), purpose);
+    check(cudaMemcpyAsync(memory.get(), values.data(), values.size_bytes(), cudaMemcpyHostToDevice, stream()),
+          "copy a table");
+    check(cudaStreamSynchronize(stream()), "copy a table");
+    return memory;
+  }
 
   std::unique_ptr<Weight> with_products(std::unique_ptr<DeviceWeight> weight) {
     products_->prepare(*weight);
@@ -322,6 +334,7 @@ class CudaBackend final : public StreamBackend {
   PinnedMemory host_results_;
   std::vector<SampleResult> results_;
   DeviceMemory rope_;
+  DeviceMemory alibi_slopes_;
   DeviceMemory cache_;  // [layer][page], each as in kernels/cuda/attention.h.
   int cache_pages_ = 0;
   std::function<void()> operations_;

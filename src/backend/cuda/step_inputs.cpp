@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kAlignment = 16;
 static_assert(kAlignment % sizeof(LogitAdjustment) == 0);
-constexpr std::size_t kArrays = 10;  // In StepInputs::Arrays.
+constexpr std::size_t kArrays = 12;  // The most that a step appends.
 
 constexpr SampleRow kPaddingSample{.given_token = 0};  // Its result is never read.
 
@@ -19,13 +19,14 @@ constexpr SampleRow kPaddingSample{.given_token = 0};  // Its result is never re
 // each penalize 8,000 distinct tokens.
 constexpr std::size_t kWindowVocabularies = 16;
 
-std::size_t bytes_before_window(const BackendSpec& spec, const AttentionResources& resources) {
+std::size_t bytes_before_window(const BackendSpec& spec, const AttentionResources& resources,
+                                std::size_t plans) {
   const std::size_t row_bytes =
-      3 * sizeof(std::int32_t) + sizeof(SampleRow) + sizeof(RowPlace) + sizeof(AttentionMerge);
+      3 * sizeof(std::int32_t) + sizeof(SampleRow) + sizeof(RowPlace) + plans * sizeof(AttentionMerge);
   const std::size_t table_bytes =
       ceil_div(spec.max_context, spec.attention.page_tokens) * sizeof(std::int32_t);
   return spec.max_step_rows * row_bytes + spec.max_step_slices * table_bytes +
-         max_attention_items(spec.attention, resources, spec.max_step_rows) * sizeof(AttentionItem) +
+         plans * max_attention_items(spec.attention, resources, spec.max_step_rows) * sizeof(AttentionItem) +
          kArrays * kAlignment;
 }
 
@@ -36,11 +37,22 @@ StepInputs::StepInputs(const BackendSpec& spec, const AttentionResources& resour
       resources_(resources),
       vocab_size_(spec.vocab_size),
       stream_(stream),
+      kinds_(kinds_of(spec, resources)),
       window_size_(kWindowVocabularies * spec.vocab_size),
-      capacity_bytes_(bytes_before_window(spec, resources) + window_size_ * sizeof(LogitAdjustment)),
+      capacity_bytes_(bytes_before_window(spec, resources, kinds_.size()) +
+                      window_size_ * sizeof(LogitAdjustment)),
       host_(allocate_pinned(capacity_bytes_)),
-      device_(allocate_device(capacity_bytes_, "a step's inputs")),
-      plan_(reserve_plan(shape_, resources, spec.max_step_rows)) {}
+      device_(allocate_device(capacity_bytes_, "a step's inputs")) {}
+
+std::vector<StepInputs::LayerKind> StepInputs::kinds_of(const BackendSpec& spec,
+                                                        const AttentionResources& resources) {
+  std::vector<LayerKind> kinds;
+  for (int layer = 0; layer < spec.layers; ++layer) {
+    if (std::ranges::count(kinds, spec.window(layer), &LayerKind::sliding_window) > 0) continue;
+    kinds.push_back({spec.window(layer), reserve_plan(spec.attention, resources, spec.max_step_rows)});
+  }
+  return kinds;
+}
 
 template <typename T>
 std::span<T> StepInputs::append(std::span<const T> array, std::size_t least_size, const T& padding) {
@@ -93,21 +105,47 @@ void StepInputs::pack(const Batch& batch, int padded_rows) {
 }
 
 void StepInputs::pack_attention(const Batch& batch, int padded_rows) {
-  plan_attention(shape_, resources_, batch.slices, batch.page_ids, plan_);
-  const std::size_t lanes = padded_rows > 0 ? narrow_lanes(shape_, resources_) : plan_.lanes.size();
-  const auto places = append<RowPlace>(plan_.places, padded_rows);
-  const auto merges = append<AttentionMerge>(plan_.merges, padded_rows);
-  const auto narrow = append<AttentionItem>(plan_.narrow, lanes);
-  const auto wide = append<AttentionItem>(plan_.wide);
-  const int first_page = index_in_memory(append<std::int32_t>(batch.page_ids));
-  for (const auto items : {narrow, wide}) {
-    for (AttentionItem& item : items) item.slice.first_page += first_page;
+  for (LayerKind& kind : kinds_) {
+    plan_attention(shape_, resources_, kind.sliding_window, batch.slices, batch.page_ids, kind.plan);
+    kind.sent.merges = on_device(append<AttentionMerge>(kind.plan.merges, padded_rows));
   }
-  arrays_.attention = {.places = on_device(places),
-                       .narrow = on_device(narrow).first(lanes),
-                       .wide = on_device(wide),
-                       .merges = on_device(merges),
-                       .page_ids = {as<std::int32_t>(device_), capacity_bytes_ / sizeof(std::int32_t)}};
+  const AttentionPlan& any_plan = kinds_.front().plan;
+  arrays_.places = on_device(append<RowPlace>(any_plan.places, padded_rows));
+  const auto narrow =
+      pack_narrow(padded_rows > 0 || !any_plan.lanes.empty() ? narrow_lanes(shape_, resources_) : 0);
+  const int first_page = index_in_memory(append<std::int32_t>(batch.page_ids));
+  for (AttentionItem& item : narrow) item.slice.first_page += first_page;
+  for (LayerKind& kind : kinds_) {
+    const auto wide = append<AttentionItem>(kind.plan.wide);
+    for (AttentionItem& item : wide) item.slice.first_page += first_page;
+    kind.sent.wide = on_device(wide);
+    kind.sent.places = arrays_.places;
+    kind.sent.page_ids = {as<std::int32_t>(device_), capacity_bytes_ / sizeof(std::int32_t)};
+  }
+}
+
+// A graph holds the address of each plan's lanes, so the first items of all lanes come before any others.
+std::span<AttentionItem> StepInputs::pack_narrow(int lanes) {
+  std::size_t count = 0;
+  for (const LayerKind& kind : kinds_) count += std::max<std::size_t>(kind.plan.narrow.size(), lanes);
+  const auto packed = append<AttentionItem>({}, count);
+  AttentionItem* firsts = packed.data();
+  AttentionItem* others = firsts + kinds_.size() * lanes;
+  for (LayerKind& kind : kinds_) {
+    const int gap = static_cast<int>(others - firsts) - lanes;
+    for (int index = 0; index < std::ssize(kind.plan.narrow); ++index) {
+      AttentionItem& item = index < lanes ? firsts[index] : *others++;
+      item = kind.plan.narrow[index];
+      if (item.next != 0) item.next += gap;
+    }
+    kind.sent.narrow = on_device(std::span(firsts, lanes));
+    firsts += lanes;
+  }
+  return packed;
+}
+
+const DeviceAttentionPlan& StepInputs::attention(int sliding_window) const {
+  return std::ranges::find(kinds_, sliding_window, &LayerKind::sliding_window)->sent;
 }
 
 int StepInputs::prepare_samples(int first, int limit) {

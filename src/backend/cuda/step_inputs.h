@@ -6,6 +6,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "backend/backend.h"
 #include "backend/cuda/device.h"
@@ -21,7 +22,7 @@ class StepInputs {
     std::span<const std::int32_t> output_rows;
     std::span<const SampleRow> samples;
     std::span<const std::int32_t> first_entries;  // Of each sample's result.
-    DeviceAttentionPlan attention;
+    std::span<const RowPlace> places;
     // A batch may have more adjustments than are worth reserving memory for, so the device has a window
     // on them. These two are as in SamplingOperands.
     const LogitAdjustment* adjustments = nullptr;
@@ -47,10 +48,22 @@ class StepInputs {
 
   const Arrays& arrays() const { return arrays_; }
 
+  // For the layers with this BackendSpec::window.
+  const DeviceAttentionPlan& attention(int sliding_window) const;
+
   // What the results of the batch's own rows take.
   int result_entries() const { return result_entries_; }
 
  private:
+  // Layers that share a sliding window, or have none, share a plan.
+  struct LayerKind {
+    int sliding_window = 0;
+    AttentionPlan plan;
+    DeviceAttentionPlan sent;
+  };
+
+  static std::vector<LayerKind> kinds_of(const BackendSpec& spec, const AttentionResources& resources);
+
   // These spans are of the pinned memory.
   template <typename T>
   std::span<T> append(std::span<const T> array, std::size_t least_size = 0, const T& padding = {});
@@ -60,6 +73,7 @@ class StepInputs {
   int index_in_memory(std::span<T> packed) const;
 
   void pack_attention(const Batch& batch, int padded_rows);
+  std::span<AttentionItem> pack_narrow(int lanes);
   std::span<LogitAdjustment> pack_window(int first);
   void send_from(std::size_t offset);
 
@@ -67,13 +81,13 @@ class StepInputs {
   AttentionResources resources_;
   int vocab_size_;
   cudaStream_t stream_;
+  std::vector<LayerKind> kinds_;
   std::size_t window_size_;
   std::size_t capacity_bytes_;
   PinnedMemory host_;
   DeviceMemory device_;
 
   const Batch* batch_ = nullptr;
-  AttentionPlan plan_;
   Arrays arrays_;
   int result_entries_ = 0;
   std::size_t used_bytes_ = 0;

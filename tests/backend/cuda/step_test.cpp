@@ -21,13 +21,12 @@ constexpr int kTablePages = kSpec.max_context / kSpec.attention.page_tokens;
 // A model of attention alone, whose cache takes all the memory that it may.
 class Rig {
  public:
-  explicit Rig(bool enforce_eager) {
-    BackendSpec spec = kSpec;
+  explicit Rig(bool enforce_eager, BackendSpec spec = kSpec) {
     spec.enforce_eager = enforce_eager;
     backend_ = make_cuda_backend(spec);
     table_ = backend_->load_matrix(std::array{random_tensor(kSpec.vocab_size)}, WeightFormat::kPlain);
     qkv_weight_ =
-        backend_->load_matrix(std::array{random_tensor(kSpec.attention.qkv_columns())}, WeightFormat::kPlain);
+        backend_->load_matrix(std::array{random_tensor(spec.attention.qkv_columns())}, WeightFormat::kPlain);
     gain_ = backend_->load_vector(random_tensor(1));
     residual_ = backend_->allocate(BufferRole::kResidual);
     normed_ = backend_->allocate(BufferRole::kNormed);
@@ -35,7 +34,7 @@ class Rig {
     attended_ = backend_->allocate(BufferRole::kAttended);
     backend_->define_step([this] { run_operations(); });
     pages_ = static_cast<int>(backend_->default_cache_bytes() / backend_->page_bytes());
-    backend_->allocate_cache(pages_, Floats(kSpec.max_context * kSpec.attention.head_dim, 0.7f));
+    backend_->allocate_cache(pages_, Floats(spec.max_context * spec.attention.head_dim, 0.7f));
     operation_runs_ = 0;
   }
 
@@ -46,6 +45,9 @@ class Rig {
     const int shared_pages = (context - tokens) / kSpec.attention.page_tokens;
     for (int page = 0; page < sequences * kTablePages; ++page) {
       batch.page_ids.push_back(first_page_ + (page % kTablePages < shared_pages ? page % kTablePages : page));
+    }
+    for (int sequence = 0; sequence < sequences; ++sequence) {
+      std::fill_n(&batch.page_ids[sequence * kTablePages], freed_pages_, pages_ - 1);
     }
     for (int row = 0; row < sequences * tokens; ++row) {
       if (row % tokens == 0)
@@ -71,20 +73,24 @@ class Rig {
   }
 
   void use_last_pages() { first_page_ = pages_ - kSpec.max_step_slices * kTablePages; }
+  void free_first_pages(int count) { freed_pages_ = count; }
   int operation_runs() const { return operation_runs_; }
 
  private:
   Tensor random_tensor(int rows) {
-    values_ = random_floats(rows * kSpec.hidden_size, rows, kSpec.precision, 0.5f);
-    return tensor_of(values_, kSpec.hidden_size);
+    const int columns = backend_->spec().hidden_size;
+    values_ = random_floats(rows * columns, rows, kSpec.precision, 3 / std::sqrt(columns));
+    return tensor_of(values_, columns);
   }
 
   void run_operations() {
     ++operation_runs_;
     backend_->embed(*table_, *residual_);
     backend_->add_rms_norm(*residual_, nullptr, *gain_, 0, *normed_);
-    backend_->linear(*normed_, *qkv_weight_, *qkv_);
-    backend_->attend(0, *qkv_, *attended_);
+    for (int layer = 0; layer < backend_->spec().layers; ++layer) {
+      backend_->linear(layer == 0 ? *normed_ : *attended_, *qkv_weight_, *qkv_);
+      backend_->attend(layer, *qkv_, *attended_);
+    }
     backend_->keep_output_rows(*attended_);
     backend_->sample(*attended_, *table_);
   }
@@ -95,8 +101,16 @@ class Rig {
   std::unique_ptr<Buffer> residual_, normed_, qkv_, attended_;
   int pages_ = 0;
   int first_page_ = 0;
+  int freed_pages_ = 0;
   int operation_runs_ = 0;
 };
+
+BackendSpec with_windows(const std::vector<int>& windows) {
+  BackendSpec spec = kSpec;
+  spec.layers = static_cast<int>(windows.size());
+  spec.windows = windows;
+  return spec;
+}
 
 using CudaStep = GpuTest;
 
@@ -111,6 +125,33 @@ TEST_F(CudaStep, ReplaysEachDecodeAsAGraphWithTheBitsOfSeparateLaunches) {
     return logprobs;
   };
   EXPECT_EQ(run(false), run(true));
+}
+
+// With 66 KV heads an H100 has four lanes, so each step has its own number of items behind them.
+TEST_F(CudaStep, ReplaysBothPlansOfAModelWithWindowedAndFullLayers) {
+  const auto run = [](bool enforce_eager, const std::vector<int>& windows) {
+    BackendSpec spec = with_windows(windows);
+    spec.attention = {.query_heads = 66, .kv_heads = 66, .head_dim = 2, .page_tokens = 16};
+    spec.hidden_size = spec.attention.out_columns();
+    spec.max_step_slices = 8;
+    Rig rig(enforce_eager, spec);
+    const std::array logprobs = {rig.step(7, 2, 2, 7), rig.step(5, 1, 3, 7)};
+    EXPECT_EQ(rig.operation_runs(), enforce_eager ? 2 : 1);
+    return logprobs;
+  };
+  const auto mixed = run(false, {0, 2});
+  EXPECT_EQ(mixed, run(true, {0, 2}));
+  const auto full = run(true, {0, 0});
+  EXPECT_EQ(mixed[0], full[0]);
+  EXPECT_NE(mixed[1], full[1]);
+}
+
+TEST_F(CudaStep, GivesTheSameBitsWithTheLastPageForThoseOutsideTheWindow) {
+  Rig rig(false, with_windows({9, 9}));
+  rig.step(1, 40, 40);
+  const Floats from_own_pages = rig.step(1, 1, 41, 7);
+  rig.free_first_pages(2);
+  EXPECT_EQ(rig.step(1, 1, 41, 7), from_own_pages);
 }
 
 // On a GPU of more than 4 GiB, their offsets do not fit 32 bits.

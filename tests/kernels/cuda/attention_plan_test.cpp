@@ -13,11 +13,11 @@ namespace {
 constexpr AttentionResources kH100{.partials = 4000, .multiprocessors = 132};
 constexpr AttentionShape kLlamaShapes[] = {{32, 32, 128, 32}, {32, 8, 128, 32}};
 
-AttentionPlan plan_decodes(const AttentionShape& shape, const std::vector<int>& contexts) {
+AttentionPlan plan_decodes(const AttentionShape& shape, const std::vector<int>& contexts, int window = 0) {
   std::vector<SequenceSlice> slices(contexts.size());
   for (int row = 0; row < std::ssize(contexts); ++row) slices[row] = {row, 1, contexts[row] - 1, 0};
   AttentionPlan plan;
-  plan_attention(shape, kH100, slices, std::vector<std::int32_t>(std::ranges::max(contexts)), plan);
+  plan_attention(shape, kH100, window, slices, std::vector<std::int32_t>(std::ranges::max(contexts)), plan);
   return plan;
 }
 
@@ -46,7 +46,7 @@ TEST(AttentionPlan, SpreadsAPromptOnlyIfMuchOfTheGpuWouldBeIdle) {
   const auto is_spread = [](int tokens) {
     const SequenceSlice slice{.tokens = tokens, .first_position = 512 - tokens};
     AttentionPlan plan;
-    plan_attention(kLlamaShapes[0], kH100, std::span(&slice, 1), std::vector<std::int32_t>(16), plan);
+    plan_attention(kLlamaShapes[0], kH100, 0, std::span(&slice, 1), std::vector<std::int32_t>(16), plan);
     return !plan.merges.empty();
   };
   EXPECT_FALSE(is_spread(512));
@@ -64,6 +64,26 @@ TEST(AttentionPlan, DealsEachKeyOnceAndLevelsTheLanesForAnyMixOfLengths) {
 
     const int total = std::reduce(contexts.begin(), contexts.end());
     ASSERT_EQ(std::reduce(keys.begin(), keys.end()), total) << round;
+    EXPECT_LE(std::ranges::max(keys), 1.4 * total / keys.size() + kSplitKeys) << round;
+  }
+}
+
+TEST(AttentionPlan, DealsAndLevelsOnlyTheKeysOfAWindow) {
+  std::mt19937 random(2);
+  for (int round = 0; round < 200; ++round) {
+    const AttentionShape& shape = kLlamaShapes[round % 2];
+    const int window = random_int(random, 1, 1 << random_int(random, 0, 13));
+    std::vector<int> contexts(random_int(random, 1, 100));
+    int seen = 0;
+    for (int& context : contexts) {
+      context = random_int(random, 1, 1 << 15);
+      seen += std::min(context, window);
+    }
+    const std::vector<int> keys = keys_by_lane(shape, plan_decodes(shape, contexts, window));
+
+    const int total = std::reduce(keys.begin(), keys.end());
+    ASSERT_GE(total, seen) << round;
+    ASSERT_LT(total, seen + std::ssize(contexts) * kMaxTileKeys) << round;
     EXPECT_LE(std::ranges::max(keys), 1.4 * total / keys.size() + kSplitKeys) << round;
   }
 }

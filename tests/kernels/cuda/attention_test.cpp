@@ -40,21 +40,36 @@ Floats rope_table(int positions, int head_dim) {
   return table;
 }
 
+struct Layer {
+  int window = 0;
+  Floats alibi_slopes;
+};
+
+// From steep to so gentle that keys of every split count.
+Floats slopes_for(int heads) {
+  Floats slopes(heads);
+  for (int head = 0; head < heads; ++head) slopes[head] = std::exp2(-9.0f * (head + 1) / heads);
+  return slopes;
+}
+
 // Random sequences on shuffled pages. The cache, the scratch memory, the outputs and all padding start as
-// NaN. A sequence's inputs depend only on its number and the heads.
+// NaN. A sequence's inputs depend only on its number and the heads. A page of zeros stands in for
+// those that have left the window.
 class Rig {
  public:
   Rig(const AttentionShape& shape, ElementType type, const std::vector<int>& lengths,
-      const AttentionResources& resources)
+      const AttentionResources& resources, Layer layer = {})
       : shape_(shape),
+        layer_(std::move(layer)),
         type_(type),
         resources_(resources),
         rope_(rope_table(std::ranges::max(lengths), shape.head_dim)),
         table_size_(ceil_div(std::ranges::max(lengths), shape.page_tokens)),
         pages_(lengths.size() * table_size_),
-        cache_(pages_.size() * page_bytes(shape, mode_.int8_cache)),
+        cache_((pages_.size() + 1) * page_bytes(shape, mode_.int8_cache)),
         outputs_(lengths.size()) {
-    std::iota(pages_.begin(), pages_.end(), 0);
+    check(cudaMemset(cache_.data(), 0, page_bytes(shape, mode_.int8_cache)), "clear a page");
+    std::iota(pages_.begin(), pages_.end(), kZeroPage + 1);
     std::ranges::shuffle(pages_, std::mt19937(shape.page_tokens));
     for (const int length : lengths) {
       inputs_.push_back(random_floats(length * shape.qkv_columns(), inputs_.size(), type));
@@ -73,11 +88,13 @@ class Rig {
                         static_cast<int>(page_ids.size())});
       std::copy_n(&inputs_[i][done * shape_.qkv_columns()], tokens[i] * shape_.qkv_columns(),
                   std::back_inserter(rows));
+      std::fill_n(&pages_[i * table_size_], first_visible_key(done, layer_.window) / shape_.page_tokens,
+                  kZeroPage);
       std::copy_n(&pages_[i * table_size_], ceil_div(done + tokens[i], shape_.page_tokens),
                   std::back_inserter(page_ids));
     }
     AttentionPlan plan;
-    plan_attention(shape_, resources_, slices, page_ids, plan);
+    plan_attention(shape_, resources_, layer_.window, slices, page_ids, plan);
     EXPECT_LE(plan.narrow.size() + plan.wide.size(),
               max_attention_items(shape_, resources_, plan.places.size()));
 
@@ -102,34 +119,40 @@ class Rig {
   // Q, the probabilities and the output are each rounded once. Values are near `magnitude`.
   // With an int8 cache even a row's largest probability is rounded, since it carries a scale.
   testing::AssertionResult matches_twin(int sequence, float magnitude = 1) const {
-    const Floats twin = reference::attend(shape_, inputs_[sequence], rope_, type_, {mode_.int8_cache});
+    const Floats twin = reference::attend(shape_, inputs_[sequence], rope_, type_,
+                                          {mode_.int8_cache, layer_.window, layer_.alibi_slopes});
     const float roundings = mode_.int8_cache ? 3 : 2;
     return are_close(output(sequence), twin, rounding_of(type_), roundings * rounding_of(type_) * magnitude);
   }
 
  private:
+  static constexpr int kZeroPage = 0;
+
   Floats run(const Floats& rows, const AttentionPlan& plan, const std::vector<std::int32_t>& page_ids) const {
     const DeviceRows qkv(type_, rows, shape_.qkv_columns(), NAN);
     const DeviceRows out(type_, plan.places.size(), shape_.out_columns());
     const DeviceArray rope(rope_);
+    const DeviceArray slopes(layer_.alibi_slopes);
     const DeviceArray<float> partials(resources_.partials * partial_floats(shape_));
     const DeviceArray places(plan.places);
     const DeviceArray narrow(plan.narrow);
     const DeviceArray wide(plan.wide);
     const DeviceArray merges(plan.merges);
     const DeviceArray pages(page_ids);
-    check(attend({shape_, type_, qkv.data(), cache_.data(), out.data(), rope.data(), partials.data(),
-                  mode_.recipe, mode_.int8_cache},
-                 {places.span(), narrow.span().first(plan.lanes.size()), wide.span(), merges.span(),
-                  pages.span()},
-                 nullptr),
-          "attend");
+    check(
+        attend(
+            {shape_, type_, qkv.data(), cache_.data(), out.data(), rope.data(), partials.data(), mode_.recipe,
+             mode_.int8_cache, layer_.window, layer_.alibi_slopes.empty() ? nullptr : slopes.data()},
+            {places.span(), narrow.span().first(plan.lanes.size()), wide.span(), merges.span(), pages.span()},
+            nullptr),
+        "attend");
     EXPECT_TRUE(std::ranges::all_of(out.padding(), [](float x) { return std::isnan(x); }));
     return out.values();
   }
 
   Mode mode_ = CudaAttention::GetParam();
   AttentionShape shape_;
+  Layer layer_;
   ElementType type_;
   AttentionResources resources_;
   Floats rope_;
@@ -170,6 +193,23 @@ TEST_P(CudaAttention, MatchesItsTwinAcrossSplits) {
   }
 }
 
+TEST_P(CudaAttention, MatchesItsTwinWithAWindowOrSlopesForEveryKernel) {
+  const std::pair<AttentionShape, int> cases[] = {{{3, 1, 6, 16}, 1},    {{20, 1, 16, 32}, 2},
+                                                  {{2, 2, 80, 16}, 17},  {{5, 1, 96, 64}, 64},
+                                                  {{2, 1, 128, 16}, 65}, {{2, 1, 256, 16}, 33}};
+  for (const auto& [shape, window] : cases) {
+    for (const Layer& layer : {Layer{window}, Layer{0, slopes_for(shape.query_heads)}}) {
+      SCOPED_TRACE(testing::Message() << "head size " << shape.head_dim << ", window " << layer.window);
+      Rig rig(shape, kHalfTypes[window % 2], {102, 3}, kRoomy, layer);
+      rig.step({81, 1});
+      rig.step({18, 0});
+      rig.step({2, 1});
+      rig.step({1, 1});
+      for (const int sequence : {0, 1}) EXPECT_TRUE(rig.matches_twin(sequence));
+    }
+  }
+}
+
 // An int8 scale of the small ones is subnormal in float16.
 TEST_P(CudaAttention, MatchesItsTwinAtBothEndsOfFloat16sRange) {
   for (const float magnitude : {0x1p-11f, 0x1p15f}) {
@@ -201,6 +241,28 @@ TEST_P(CudaAttention, GivesTheSameBitsHoweverTheWorkIsCut) {
     std::size_t merges = 0;
     for (const int chunk : chunks) merges += cut.step({chunk, chunk % 2 ? 1 : 18}).merges.size();
     EXPECT_EQ(merges, kLength - kSplitKeys);
+    EXPECT_TRUE(have_same_bits(cut.output(0), whole.output(0)));
+    page_tokens *= 2;
+  }
+}
+
+// The whole prompt has all of its pages. The chunks' windows begin and end on both sides of the edges of
+// pages, tiles and splits, and the longest is in three splits.
+TEST_P(CudaAttention, GivesTheSameBitsWithAWindowOrSlopesHoweverTheWorkIsCut) {
+  constexpr int kLength = 2 * kSplitKeys + 140;
+  const std::vector<int> chunks = {100, 154, 1, 1, 1, 4, 91, 1, 1, 1, 157, 1, 5, 38, 1, 1, 1, 92, 1};
+  ASSERT_EQ(std::reduce(chunks.begin(), chunks.end()), kLength);
+  int page_tokens = 16;
+  for (const Layer& layer : {Layer{3}, Layer{98}, Layer{302}, Layer{0, slopes_for(3)}}) {
+    SCOPED_TRACE(layer.window);
+    Rig whole({3, 1, 16, 64}, ElementType::kBFloat16, {kLength}, kNoScratch, layer);
+    ASSERT_TRUE(whole.step({kLength}).merges.empty());
+    EXPECT_TRUE(whole.matches_twin(0));
+
+    Rig cut({3, 1, 16, page_tokens}, ElementType::kBFloat16, {kLength}, kRoomy, layer);
+    std::size_t merges = 0;
+    for (const int chunk : chunks) merges += cut.step({chunk}).merges.size();
+    EXPECT_GT(merges, 0);
     EXPECT_TRUE(have_same_bits(cut.output(0), whole.output(0)));
     page_tokens *= 2;
   }

@@ -70,6 +70,24 @@ TEST_F(CudaLayers, AddRmsNormMatchesItsTwin) {
   });
 }
 
+TEST_F(CudaLayers, NormalizeHeadsMatchesItsTwin) {
+  constexpr float kEpsilon = 0.25f;
+  for (const ElementType type : kHalfTypes) {
+    for (const AttentionShape& shape :
+         {AttentionShape{3, 1, 2}, {32, 8, 6}, {5, 1, 128}, {2, 2, 130}, {1, 1, 256}}) {
+      const Floats values = random_floats(kRows * shape.qkv_columns(), 1, type);
+      const Floats gains = random_floats((shape.query_heads + shape.kv_heads) * shape.head_dim, 2, kFloat32);
+      const DeviceRows qkv(type, values, shape.qkv_columns());
+      const DeviceArray gain(gains);
+      ASSERT_EQ(normalize_heads(type, shape, gain.data(), kEpsilon, kRows, qkv.data(), nullptr), cudaSuccess);
+      EXPECT_TRUE(are_close(qkv.values(), reference::normalize_heads(shape, values, gains, kEpsilon),
+                            rounding_of(type)))
+          << name_of(type) << ", head size " << shape.head_dim;
+      EXPECT_TRUE(has_zero_padding(qkv));
+    }
+  }
+}
+
 TEST_F(CudaLayers, AddBiasMatchesItsTwin) {
   constexpr int kHeadDim = 6;
   constexpr int kColumns = 45 * kHeadDim;

@@ -111,6 +111,24 @@ TEST_F(CudaSampling, ReportsLogprobsOfTheLogitsAsTheyCame) {
   EXPECT_EQ(expect_twins_results(logits, rows, adjustments), (std::set{5, 77, 28677, 123}));
 }
 
+TEST_F(CudaSampling, DrawsNoPaddingButCountsItInLogprobs) {
+  const std::vector<LogitAdjustment> adjustments = {{.token = 4999, .bias = 100}, {.token = 0, .bias = 1}};
+  for (const int drawable : {1, 298, 4097}) {
+    Floats logits = random_floats(5003, 4, ElementType::kFloat32);
+    logits[drawable] = 12;
+    logits[5002] = 11;
+    std::vector<SampleRow> rows = {{},
+                                   {.top_logprobs = 3},
+                                   {.top_logprobs = 0, .adjustments = 2},
+                                   {.temperature = 1, .min_p = 0.1f},
+                                   {.top_logprobs = 1, .temperature = 2, .top_k = 2},
+                                   {.adjustments = 2, .temperature = 1, .top_k = 300, .top_p = 0.5f}};
+    for (SampleRow& row : rows) row.drawable_tokens = drawable;
+    EXPECT_LT(*expect_twins_results(logits, rows, adjustments).rbegin(), drawable);
+    expect_twins_results(logits, {{.given_token = 5002, .top_logprobs = 1, .drawable_tokens = drawable}});
+  }
+}
+
 TEST_F(CudaSampling, BrokenLogitsGiveATokenOfTheVocabularyOrSaySo) {
   const std::vector<SampleRow> rows = {{.top_logprobs = 5},
                                        {.top_logprobs = 2, .temperature = 1, .top_k = 2, .top_p = 0.5f}};
