@@ -11,8 +11,8 @@
 #include "api/openai_request.h"
 #include "api/reply.h"
 #include "base/error.h"
-#include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
+#include "engine/model_folders.h"
 
 namespace quire::api {
 namespace {
@@ -38,9 +38,12 @@ void check_draft_tokenizer(const Tokenizer& draft, const Tokenizer& target) {
        differing, target.vocab_size());
 }
 
-std::filesystem::path locate(const std::string& model, const std::string& revision, LoadFormat format) {
-  return locate_checkpoint(
-      {.model = model, .revision = revision, .with_weights = format != LoadFormat::kDummy});
+// A tokenizer or template that Quire cannot read is reported before the weights are downloaded.
+std::filesystem::path locate(const ServiceOptions& options) {
+  return locate_model(options.engine, [&](const std::filesystem::path& folder) {
+    load_tokenizer(folder);
+    ChatTemplate::load(folder, options.chat_template);
+  });
 }
 
 // Names the models by their folders, so that the engine does not ask the hub again, and says which ids have a
@@ -50,7 +53,7 @@ EngineOptions completed(EngineOptions options, const std::filesystem::path& fold
   options.model = folder;
   options.tokenizer_vocab_size = tokenizer.vocab_size();
   if (options.draft_model.empty()) return options;
-  options.draft_model = locate(options.draft_model, CheckpointSource().revision, options.load_format);
+  options.draft_model = locate_draft_model(options);
   if (has_tokenizer(folder) && has_tokenizer(options.draft_model)) {
     check_draft_tokenizer(*load_tokenizer(options.draft_model), tokenizer);
   }
@@ -142,9 +145,7 @@ struct Service::Impl : ServedModel {
   using ServedModel::ServedModel;
 };
 
-Service::Service(const ServiceOptions& options)
-    : impl_(std::make_unique<Impl>(
-          options, locate(options.engine.model, options.engine.revision, options.engine.load_format))) {}
+Service::Service(const ServiceOptions& options) : impl_(std::make_unique<Impl>(options, locate(options))) {}
 
 Service::~Service() = default;
 

@@ -153,11 +153,13 @@ class HubModel {
     const RemoteFile remote_config = find_config();
     commit_ = remote_config.commit;  // The other files come from it, even if the branch moves meanwhile.
     store(remote_config);
-    const ModelConfig config = read_model_config(snapshot());  // Refuses an unsupported model early.
-    if (source_.check && lacks_weights()) source_.check(config);
+    read_model_config(snapshot());  // Refuses an unsupported model early.
 
     fetch_small_files();
-    if (lacks_weights()) fetch_weights();
+    if (lacks_weights()) {
+      if (source_.check) source_.check(snapshot());
+      fetch_weights();
+    }
     if (cached_commit() != commit_) write_ref();
   }
 

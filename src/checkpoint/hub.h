@@ -6,14 +6,14 @@
 
 namespace quire {
 
-struct ModelConfig;
+using FolderCheck = std::function<void(const std::filesystem::path&)>;
 
 struct CheckpointSource {
   std::string model;  // A folder, or a Hugging Face name.
   std::string revision = "main";
   bool with_weights = true;
-  // If set, it sees the config before any weights are downloaded, and may throw. It is not called otherwise.
-  std::function<void(const ModelConfig&)> check;
+  // Called if weights are about to be downloaded, on the folder that holds the other files. It may throw.
+  FolderCheck check;
 };
 
 // The folder that holds the checkpoint. A hub model is first downloaded into the standard hub cache,

@@ -7,16 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "base/meta_layout.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
 
 namespace quire {
 
-inline constexpr const char* kMetaConfig = "params.json";
 inline constexpr const char* kMetaFirstPart = "consolidated.00.pth";
-
-// config.json wins where both are there, as in Mistral's repositories.
-bool is_meta_folder(const std::filesystem::path& folder);
 
 ModelConfig read_meta_config(const std::filesystem::path& folder);
 

@@ -25,15 +25,9 @@ constexpr std::array<std::string_view, 12> kKnownKeys = {
     "dim",        "ffn_dim_multiplier", "max_batch_size", "max_seq_len", "multiple_of",     "n_heads",
     "n_kv_heads", "n_layers",           "norm_eps",       "rope_theta",  "use_scaled_rope", "vocab_size"};
 
-// Llama 3's is a list of tokens in base64, each with its rank.
-bool has_tiktoken_file(const fs::path& folder) {
-  const fs::path path = folder / "tokenizer.model";
-  return is_present(path) && read_file(path).starts_with("IQ== 0");
-}
-
 // Others use these file names too. Llama 3's folder holds neither its RoPE scaling nor its special tokens.
 void refuse_other_models(const fs::path& folder, const Settings& file) {
-  if (file.flag("use_scaled_rope") || file["vocab_size"] == kLlama3Vocabulary || has_tiktoken_file(folder)) {
+  if (file.flag("use_scaled_rope") || file["vocab_size"] == kLlama3Vocabulary) {
     fail("{}: this is Llama 3 in Meta's original form; use its Hugging Face form, which has a config.json",
          folder.string());
   }
@@ -73,10 +67,6 @@ int vocab_size(const fs::path& folder, const Settings& file) {
 }
 
 }  // namespace
-
-bool is_meta_folder(const fs::path& folder) {
-  return !is_present(folder / "config.json") && is_present(folder / kMetaConfig);
-}
 
 ModelConfig read_meta_config(const fs::path& folder) {
   const Settings file(folder / kMetaConfig);

@@ -5,8 +5,8 @@
 #include "backend/cpu/limits.h"
 #include "base/error.h"
 #include "base/machine.h"
-#include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
+#include "engine/model_folders.h"
 #include "model/llama.h"
 
 namespace quire::cli {
@@ -82,8 +82,7 @@ std::string limits_report(const EngineOptions& options) {
   if (options.device == Device::kCuda)
     fail("--limits measures the CPU only: run tools/gpu-check for a GPU's");
   const bool dummy = options.load_format == LoadFormat::kDummy;
-  const auto folder =
-      locate_checkpoint({.model = options.model, .revision = options.revision, .with_weights = !dummy});
+  const auto folder = locate_model(options);
   const ModelConfig config = read_model_config(folder);
   const ElementType type = dummy ? config.declared_type : open_weights(folder)->main_type();
   ModelConfig stepped = config;  // A step reads the head, but only a few rows of a separate embedding.

@@ -1,5 +1,6 @@
 quire_library(engine
-  SOURCES channel.cpp choice.cpp drafter.cpp engine.cpp job.cpp loaded_model.cpp memory_fit.cpp waker.cpp
+  SOURCES channel.cpp choice.cpp drafter.cpp engine.cpp job.cpp loaded_model.cpp memory_fit.cpp
+          model_folders.cpp waker.cpp
   PRIVATE quire_model quire_sampling quire_scheduler)
 
 # The fingerprint must change whenever a result can, so it covers the sources that decide the arithmetic.

@@ -15,11 +15,11 @@
 #include "base/machine.h"
 #include "base/sha256.h"
 #include "base/size_text.h"
-#include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
 #include "engine/limits.h"
 #include "engine/memory_fit.h"
+#include "engine/model_folders.h"
 
 namespace quire {
 namespace {
@@ -229,12 +229,9 @@ void load_draft_model(EngineOptions options, const Checkpoint& draft, const Chec
 LoadedModel load_model(const EngineOptions& options) {
   check_options(options);
   const bool dummy = options.load_format == LoadFormat::kDummy;
-  const auto folder =
-      locate_checkpoint({.model = options.model, .revision = options.revision, .with_weights = !dummy});
+  const auto folder = locate_model(options);
   std::optional<Checkpoint> draft;
-  if (!options.draft_model.empty()) {
-    draft.emplace(locate_checkpoint({.model = options.draft_model, .with_weights = !dummy}), dummy);
-  }
+  if (!options.draft_model.empty()) draft.emplace(locate_draft_model(options), dummy);
   const auto start = std::chrono::steady_clock::now();
   const Checkpoint target(folder, dummy);
   const auto& [config, weights] = target;

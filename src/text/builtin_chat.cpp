@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/meta_layout.h"
 #include "text/jinja/strings.h"
 #include "text/tokenizer_config.h"
 
@@ -128,7 +129,7 @@ BuiltinChat find_builtin_chat(const fs::path& folder, const Tokenizer& tokenizer
         roles->user, roles->assistant);
     return std::bind_front(baichuan_chat, std::cref(tokenizer), *roles);
   }
-  if ((is_metas_folder(folder) || may_be_llama2(config)) && is_laid_out_as_llama2(tokenizer)) {
+  if ((is_meta_folder(folder) || may_be_llama2(config)) && is_laid_out_as_llama2(tokenizer)) {
     spdlog::info(
         "The model has no chat template and looks like Llama 2: chat uses Llama-2-chat's format. "
         "If it was tuned to another, give --chat-template");

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/meta_layout.h"
 #include "text/detokenizer.h"
 #include "text/table_tokenizer.h"
 #include "text/utf8.h"
@@ -40,7 +41,7 @@ std::optional<std::filesystem::path> find_tokenizer_file(const std::filesystem::
   }
   // Meta's download has one for all sizes, beside their folders.
   std::filesystem::path shared = folder / ".." / "tokenizer.model";
-  if (is_metas_folder(folder) && is_present(shared)) return shared;
+  if (is_meta_folder(folder) && is_present(shared)) return shared;
   return std::nullopt;
 }
 
@@ -89,7 +90,7 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder) {
   const std::optional<std::filesystem::path> file = find_tokenizer_file(folder);
   if (!file) {
     fail("{}: it has neither tokenizer.json nor tokenizer.model{}", folder.string(),
-         is_metas_folder(folder) ? ", and its parent has no tokenizer.model" : "");
+         is_meta_folder(folder) ? ", and its parent has no tokenizer.model" : "");
   }
   const TokenizerConfig config = read_tokenizer_config(folder);
   return file->extension() == ".json" ? load_json_tokenizer(*file, config)

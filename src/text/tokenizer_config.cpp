@@ -109,10 +109,6 @@ json read_if_present(const fs::path& path) {
   return is_present(path) ? read_json_object(path) : json::object();
 }
 
-bool is_metas_folder(const fs::path& folder) {
-  return is_present(folder / "params.json") && !is_present(folder / "config.json");
-}
-
 AddedToken parse_added_token(const json& token) {
   if (token.is_string()) return {token.get<std::string>()};
   const auto content = optional_field<std::string>(token, "content");

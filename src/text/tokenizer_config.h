@@ -35,9 +35,6 @@ TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);
 // An empty object if there is no such file.
 nlohmann::json read_if_present(const std::filesystem::path& path);
 
-// Whether it holds a model as Meta released it, and not as transformers saves one.
-bool is_metas_folder(const std::filesystem::path& folder);
-
 // From a string, which is a special token's content, or from an object.
 AddedToken parse_added_token(const nlohmann::json& token);
 

@@ -43,10 +43,6 @@ TEST(MetaConfig, RefusesOtherModelsInTheSameFiles) {
   const auto llama3 = fails_with("Llama 3", "Hugging Face form");
   EXPECT_THAT([] { read(kSevenB + R"(, "use_scaled_rope": true)"); }, llama3);
   EXPECT_THAT([] { read(kSevenB + R"(, "vocab_size": 128256)"); }, llama3);
-  const TempFolder folder;
-  folder.write("params.json", '{' + kSevenB + '}');
-  folder.write("tokenizer.model", "IQ== 0\nIg== 1\n");
-  EXPECT_THAT([&] { read_model_config(folder.path()); }, llama3);
   EXPECT_THAT([] { read(kSevenB + R"(, "sliding_window": 4096)"); },
               fails_with("params.json", "sliding_window", "Hugging Face form"));
 }

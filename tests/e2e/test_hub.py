@@ -196,6 +196,14 @@ def test_weights_are_not_fetched_in_vain(hub):
     hub.commit = "b" * 40
     hub.files["config.json"] = b'{"model_type": "gpt2"}'
     assert "gpt2" in failure(*BENCH, MODEL)
+    hub.commit = "c" * 40
+    huge = {"hidden_size": 2**17, "num_attention_heads": 1024, "num_hidden_layers": 1024}
+    hub.files["config.json"] = json.dumps({**TINY_CONFIG, **huge}).encode()
+    assert f"{MODEL}: the weights take" in failure(*BENCH, MODEL)
+    hub.commit = "d" * 40
+    hub.files["config.json"] = json.dumps(TINY_CONFIG).encode()
+    hub.files["tokenizer.json"] = b'{"model": {"type": "WordPiece"}}'
+    assert "WordPiece" in failure("generate", MODEL, "--prompt", "a", *SMALL_MACHINE)
     assert "model.safetensors" not in hub.downloads
 
 

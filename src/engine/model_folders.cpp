@@ -1,0 +1,30 @@
+#include "engine/model_folders.h"
+
+#include <array>
+
+#include "checkpoint/model_config.h"
+#include "engine/memory_fit.h"
+
+namespace quire {
+
+std::filesystem::path locate_model(const EngineOptions& options, const FolderCheck& check) {
+  const auto check_with_fit = [&](const std::filesystem::path& folder) {
+    // A config may be silent or wrong about the weights' type, so this takes the smallest.
+    const ModelConfig config = read_model_config(folder);
+    check_memory_fit(options, std::array{ModelToFit{&config, ElementType::kBFloat16}});
+    if (check) check(folder);
+  };
+  return locate_checkpoint({.model = options.model,
+                            .revision = options.revision,
+                            .with_weights = options.load_format != LoadFormat::kDummy,
+                            .check = check_with_fit});
+}
+
+std::filesystem::path locate_draft_model(const EngineOptions& options) {
+  EngineOptions draft = options;
+  draft.model = options.draft_model;
+  draft.revision = EngineOptions().revision;
+  return locate_model(draft);
+}
+
+}  // namespace quire

@@ -1,0 +1,17 @@
+// Finds the folders that the options name, and downloads them if need be. A model that cannot fit the machine
+// is refused before its weights are fetched.
+#pragma once
+
+#include <filesystem>
+
+#include "checkpoint/hub.h"
+#include "quire/engine.h"
+
+namespace quire {
+
+// `check` is the caller's own reason not to fetch the weights, as in CheckpointSource.
+std::filesystem::path locate_model(const EngineOptions& options, const FolderCheck& check = {});
+
+std::filesystem::path locate_draft_model(const EngineOptions& options);
+
+}  // namespace quire
