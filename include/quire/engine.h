@@ -54,6 +54,7 @@ struct EngineOptions {
   std::string draft_model;  // A model that guesses them. Without one, they are looked up in the text so far.
 
   // Tokens from this id on are never drawn: many models pad their vocabulary beyond their tokenizer's.
+  // It is raised to cover the model's end tokens.
   std::optional<int> tokenizer_vocab_size;
 };
 

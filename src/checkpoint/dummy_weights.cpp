@@ -50,6 +50,7 @@ class DummyWeights final : public Weights {
     return random_tensor(type_, name, 1, length, 1, 0.1f);
   }
   bool contains(const std::string&) const override { return false; }
+  bool holds_apart(const std::string&, const std::string&) const override { return false; }
   ElementType main_type() const override { return type_; }
   std::vector<std::string> unread() const override { return {}; }
   std::string identity() const override { return std::string("dummy ") + name_of(type_); }

@@ -111,6 +111,7 @@ class HubModel {
   fs::path ref() const { return root_ / "refs" / source_.revision; }
   fs::path absence_mark(const std::string& name) const { return root_ / ".no_exist" / commit_ / name; }
   bool has(const std::string& name) const { return fs::exists(snapshot() / name); }
+  bool is_settled(const std::string& name) const { return has(name) || fs::exists(absence_mark(name)); }
 
   // A revision without a ref is a commit itself, or else names no snapshot.
   std::string cached_commit() const {
@@ -119,20 +120,21 @@ class HubModel {
 
   bool is_usable() const { return (has(kConfig) || has(kMetaConfig)) && !lacks_weights(); }
 
-  bool lacks_weights() const {
-    if (!source_.with_weights) return false;
-    const auto is_cached = [&](const std::string& name) { return has(name); };
-    const auto listings = weight_listings(snapshot());
-    const auto listing = std::ranges::find_if(listings, is_cached);
-    return listing == listings.end() ||
-           !std::ranges::all_of(listed_weight_files(snapshot() / *listing), is_cached);
-  }
+  bool lacks_weights() const { return source_.with_weights && !find_complete_listing(snapshot()); }
 
   // Another tool may have cached the model, and left out files that it did not need.
-  void add_small_files() const {
+  // A hub that has lost the commit would call each of them absent, and huggingface_hub would believe the
+  // marks.
+  void add_small_files() {
+    if (std::ranges::all_of(kSmallFiles, [&](const char* name) { return is_settled(name); })) return;
     try {
-      fetch_small_files();
+      if (hub_.find(commit_, has(kConfig) ? kConfig : kMetaConfig)) {
+        fetch_small_files();
+      } else {
+        download();
+      }
     } catch (const std::runtime_error& error) {
+      commit_ = cached_commit();
       spdlog::warn("Using the cached files of {} without checking for more: {}", source_.model, error.what());
     }
   }
@@ -165,7 +167,7 @@ class HubModel {
 
   void fetch_small_files() const {
     for (const char* name : kSmallFiles) {
-      if (!fs::exists(absence_mark(name))) fetch(name);
+      if (!is_settled(name)) fetch(name);
     }
   }
 

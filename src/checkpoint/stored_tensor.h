@@ -23,6 +23,8 @@ struct StoredTensor {
   Sizes strides;             // In elements. Empty for a row-major tensor without gaps.
   std::uint64_t offset = 0;  // From the start of the file.
   std::uint64_t bytes = 0;   // From the first element to the end of the last.
+
+  bool operator==(const StoredTensor&) const = default;
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 namespace quire {
 namespace {
@@ -53,6 +54,10 @@ Tensor TensorTable::vector(const std::string& name, int length) {
   return load(name, Sizes{static_cast<std::uint64_t>(length)});
 }
 
+bool TensorTable::holds_apart(const std::string& one, const std::string& other) const {
+  return contains(one) && contains(other) && entries_.at(one).parts != entries_.at(other).parts;
+}
+
 ElementType TensorTable::main_type() const {
   std::map<ElementType, std::uint64_t> totals;
   for (const auto& [name, entry] : entries_) {
@@ -65,9 +70,16 @@ ElementType TensorTable::main_type() const {
 }
 
 std::vector<std::string> TensorTable::unread() const {
+  std::set<std::pair<const Descriptor*, std::uint64_t>> read;
+  const auto place = [](const Entry& entry) {
+    return std::pair(entry.parts[0].file.get(), entry.parts[0].offset);
+  };
+  for (const auto& [name, entry] : entries_) {
+    if (entry.digest) read.insert(place(entry));
+  }
   std::vector<std::string> names;
   for (const auto& [name, entry] : entries_) {
-    if (!entry.digest) names.push_back(name);
+    if (!read.contains(place(entry))) names.push_back(name);
   }
   return names;
 }

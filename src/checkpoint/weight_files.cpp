@@ -51,6 +51,15 @@ std::set<std::string> read_index(const fs::path& index) {
        is_meta_folder(folder) ? "" : ", and so are pytorch_model.bin and the index of either");
 }
 
+// Reading an incomplete one says which file it lacks.
+fs::path choose_listing(const fs::path& folder) {
+  if (const auto complete = find_complete_listing(folder)) return *complete;
+  for (const char* name : weight_listings(folder)) {
+    if (is_present(folder / name)) return folder / name;
+  }
+  refuse_folder(folder);
+}
+
 }  // namespace
 
 std::span<const char* const> weight_listings(const fs::path& folder) {
@@ -58,9 +67,10 @@ std::span<const char* const> weight_listings(const fs::path& folder) {
   return kTransformersListings;
 }
 
-std::optional<fs::path> find_weight_listing(const fs::path& folder) {
+std::optional<fs::path> find_complete_listing(const fs::path& folder) {
+  const auto has = [&](const std::string& name) { return fs::exists(folder / name); };
   for (const char* name : weight_listings(folder)) {
-    if (is_present(folder / name)) return folder / name;
+    if (has(name) && std::ranges::all_of(listed_weight_files(folder / name), has)) return folder / name;
   }
   return std::nullopt;
 }
@@ -73,14 +83,13 @@ std::set<std::string> listed_weight_files(const fs::path& listing) {
 }
 
 std::unique_ptr<Weights> open_weights(const fs::path& folder) {
-  const std::optional<fs::path> listing = find_weight_listing(folder);
-  if (!listing) refuse_folder(folder);
+  const fs::path listing = choose_listing(folder);
   if (is_meta_folder(folder)) return open_meta_weights(folder);
 
   const auto list =
-      listing->filename().string().starts_with("pytorch") ? list_torch_tensors : list_safetensors;
-  auto table = std::make_unique<TensorTable>(*listing, "config.json");
-  for (const std::string& file : listed_weight_files(*listing)) {
+      listing.filename().string().starts_with("pytorch") ? list_torch_tensors : list_safetensors;
+  auto table = std::make_unique<TensorTable>(listing, "config.json");
+  for (const std::string& file : listed_weight_files(listing)) {
     for (const auto& [name, tensor] : list(folder / file)) table->add(name, {tensor});
   }
   return table;

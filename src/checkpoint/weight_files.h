@@ -13,8 +13,9 @@ namespace quire {
 // the folder's config, best first.
 std::span<const char* const> weight_listings(const std::filesystem::path& folder);
 
-// The first of those that is there.
-std::optional<std::filesystem::path> find_weight_listing(const std::filesystem::path& folder);
+// The first of those that is there with all its files. A download that leaves out one format's weights often
+// brings its index all the same.
+std::optional<std::filesystem::path> find_complete_listing(const std::filesystem::path& folder);
 
 // The files that hold the tensors. Each is a plain name in the listing's folder.
 std::set<std::string> listed_weight_files(const std::filesystem::path& listing);

@@ -28,10 +28,13 @@ class Weights {
   virtual Tensor vector(const std::string& name, int length) = 0;
   virtual bool contains(const std::string& name) const = 0;
 
+  // Whether both are there, and not as two names for the same stored tensor, as PyTorch saves tied weights.
+  virtual bool holds_apart(const std::string& one, const std::string& other) const = 0;
+
   // The type that holds the most bytes.
   virtual ElementType main_type() const = 0;
 
-  // The names of the tensors that nothing has asked for.
+  // The names of the tensors that nothing has asked for, under any of their names.
   virtual std::vector<std::string> unread() const = 0;
 
   // For the fingerprint: a digest of the tensors that have been read, whatever their path. To keep
@@ -43,7 +46,7 @@ class Weights {
 std::unique_ptr<Weights> open_weights(const std::filesystem::path& folder);
 
 // Any tensor that is asked for, as a function of its name and shape. Matrices are random, scaled to keep
-// activations near 1, and vectors are near 1. contains() is always false.
+// activations near 1, and vectors are near 1. contains() and holds_apart() are always false.
 std::unique_ptr<Weights> dummy_weights(ElementType type);
 
 }  // namespace quire

@@ -126,11 +126,17 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
           .alibi_slopes = config.alibi_slopes};
 }
 
-std::unique_ptr<Backend> make_backend(const BackendSpec& spec, bool on_cuda) {
+Profiler* claim_profiler(bool on_cuda) {
   Profiler* profiler = Profiler::claim();
-  if (!profiler) return on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec);
-  if (on_cuda) fail("--profile times CPU kernels only: add --device cpu, or run tools/gpu-check for CUDA's");
-  return profiler->make_backend(spec);
+  if (profiler && on_cuda) {
+    fail("--profile times CPU kernels only: add --device cpu, or run tools/gpu-check for CUDA's");
+  }
+  return profiler;
+}
+
+std::unique_ptr<Backend> make_backend(const BackendSpec& spec, bool on_cuda, Profiler* profiler) {
+  if (profiler) return profiler->make_backend(spec);
+  return on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec);
 }
 
 // Leftover tensors usually mean that config.json describes another model than the weights are for.
@@ -199,8 +205,20 @@ int window_of(const ModelConfig& config) {
   return config.windows.empty() ? 0 : std::ranges::min(config.windows);
 }
 
+// An end token is no padding, even if the tokenizer has come without its added tokens.
 int drawable_tokens(const EngineOptions& options, const ModelConfig& config) {
-  return std::min(config.vocab_size, options.tokenizer_vocab_size.value_or(config.vocab_size));
+  int tokens = options.tokenizer_vocab_size.value_or(config.vocab_size);
+  for (const Token end : config.end_tokens) tokens = std::max(tokens, end + 1);
+  return std::min(tokens, config.vocab_size);
+}
+
+void check_draft_vocabulary(const EngineOptions& options, const ModelConfig& draft,
+                            const ModelConfig& target) {
+  const bool differs_in_padding =
+      options.tokenizer_vocab_size && draft.vocab_size >= *options.tokenizer_vocab_size;
+  if (draft.vocab_size == target.vocab_size || differs_in_padding) return;
+  fail("--draft-model must have the model's vocabulary of {} tokens, but has one of {}", target.vocab_size,
+       draft.vocab_size);
 }
 
 // Its own context does not limit the target's: beyond it the drafts get worse, and drafting backs off.
@@ -228,6 +246,8 @@ void load_draft_model(EngineOptions options, const Checkpoint& draft, const Chec
 
 LoadedModel load_model(const EngineOptions& options) {
   check_options(options);
+  const bool on_cuda = runs_on_cuda(options);
+  Profiler* const profiler = claim_profiler(on_cuda);
   const bool dummy = options.load_format == LoadFormat::kDummy;
   const auto folder = locate_model(options);
   std::optional<Checkpoint> draft;
@@ -235,12 +255,8 @@ LoadedModel load_model(const EngineOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   const Checkpoint target(folder, dummy);
   const auto& [config, weights] = target;
-  if (draft && drawable_tokens(options, draft->config) != drawable_tokens(options, config)) {
-    fail("--draft-model must have the model's vocabulary of {} tokens, but has one of {}", config.vocab_size,
-         draft->config.vocab_size);
-  }
+  if (draft) check_draft_vocabulary(options, draft->config, config);
 
-  const bool on_cuda = runs_on_cuda(options);
   LoadedModel model{.spec = choose_spec(options, config, *weights, on_cuda),
                     .window = window_of(config),
                     .drawable_tokens = drawable_tokens(options, config),
@@ -251,7 +267,7 @@ LoadedModel load_model(const EngineOptions& options) {
   std::vector<ModelToFit> models{{&config, weights->main_type()}};
   if (draft) models.push_back({&draft->config, draft->weights->main_type()});
   check_memory_fit(options, models);
-  model.backend = make_backend(spec, on_cuda);
+  model.backend = make_backend(spec, on_cuda, profiler);
   model.executor = std::make_unique<Llama>(config, *weights, format, *model.backend);
   warn_of_unread(*weights);
   if (draft) load_draft_model(options, *draft, target, on_cuda, model);

@@ -44,9 +44,9 @@ void Llama::load_vocabulary(const ModelConfig& config, Weights& weights, WeightF
   // As in transformers, tying only stands in for whichever of the two the checkpoint lacks.
   const std::string embedding = "model.embed_tokens.weight";
   const std::string head = "lm_head.weight";
-  if (config.tied_embeddings && !config.normalized_head &&
-      !(weights.contains(embedding) && weights.contains(head))) {
-    embedding_ = load(read(weights.contains(head) ? head : embedding));
+  if (config.tied_embeddings && !config.normalized_head && !weights.holds_apart(embedding, head)) {
+    const bool has_only_head = weights.contains(head) && !weights.contains(embedding);
+    embedding_ = load(read(has_only_head ? head : embedding));
     return;
   }
   embedding_ = load(read(embedding));

@@ -32,13 +32,13 @@ class SentencePieceTokenizer final : public TableTokenizer {
           "beside it)",
           file.string());
     }
+    load(file, proto);
+    const std::vector<std::string> probe = model_.EncodeAsPieces("a");
+    prepends_space_ = !probe.empty() && probe[0].starts_with(kSpaceMark);
     if (config.names_llama_class) {
-      proto += kKeepSpacesAsGiven;
-      space_before_text_ = config.add_prefix_space.value_or(true);
+      load(file, proto.append(kKeepSpacesAsGiven));
+      space_before_text_ = prepends_space_ = config.add_prefix_space.value_or(prepends_space_);
       space_after_added_token_ = space_before_text_ && config.legacy;
-    }
-    if (!model_.LoadFromSerializedProto(proto).ok()) {
-      fail("{}: not a SentencePiece model, or cut short", file.string());
     }
     std::vector<AddedToken> control;
     for (Token id = 0; id < model_.GetPieceSize(); ++id) {
@@ -48,8 +48,6 @@ class SentencePieceTokenizer final : public TableTokenizer {
       entries_.push_back(
           {name, model_.IsByte(id) ? from_byte_token(name) : replace_all(name, kSpaceMark, " ")});
     }
-    const std::vector<Token> probe = model_.EncodeAsIds("a");
-    prepends_space_ = space_before_text_ || (!probe.empty() && bytes_of(probe[0]).starts_with(' '));
 
     std::vector<AddedToken> added =
         all_added_tokens(control, config, vocab_size(), [&](const std::string& name) { return find(name); });
@@ -72,6 +70,11 @@ class SentencePieceTokenizer final : public TableTokenizer {
   }
 
  private:
+  void load(const std::filesystem::path& file, std::string_view proto) {
+    if (model_.LoadFromSerializedProto(proto).ok()) return;
+    fail("{}: not a SentencePiece model, or cut short", file.string());
+  }
+
   std::optional<Token> find(const std::string& name) const {
     const Token id = model_.PieceToId(name);
     return model_.IdToPiece(id) == name ? std::optional(id) : std::nullopt;

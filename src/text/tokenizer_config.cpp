@@ -29,7 +29,7 @@ Token parse_id(const json& id) {
 
 // AutoTokenizer goes by the class that the checkpoint names, but distrusts it for some model types.
 TokenizerClass pick_class(const std::string& model_type, const std::optional<std::string>& named) {
-  for (const char* generic : {"glm", "glm4", "mistral", "mixtral", "phi3"}) {
+  for (const char* generic : {"glm", "glm4", "ministral", "mistral", "mixtral", "phi3"}) {
     if (model_type == generic) return TokenizerClass::kGeneric;
   }
   const auto is = [&](const std::string& name, bool is_default) {

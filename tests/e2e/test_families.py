@@ -11,6 +11,7 @@ from logprobs import (
     quire_logprobs,
     transformers_logprobs,
 )
+from program import SMALL_MACHINE
 from serving import serve
 
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0, "original_max_position_embeddings": 128}
@@ -104,3 +105,9 @@ def test_the_padding_of_a_vocabulary_is_never_drawn(tmp_path, device):
         bias = {"300": 100, str(ord("a") - ord("!")): 50}
         reply = server.post("/v1/completions", prompt=[1, 2], max_tokens=3, logit_bias=bias, logprobs=20)
     assert reply["choices"][0]["text"] == "aaa"
+
+
+def test_an_end_token_that_the_tokenizer_lacks_is_drawn(tmp_path):
+    with serve(save_random_model(tmp_path, "llama", eos_token_id=300), *SMALL_MACHINE) as server:
+        reply = server.post("/v1/completions", prompt=[1, 2], logit_bias={"300": 50, "301": 100})
+    assert (reply["choices"][0]["finish_reason"], reply["usage"]["completion_tokens"]) == ("stop", 1)

@@ -121,10 +121,23 @@ def test_completes_what_huggingface_hub_cached(hub):
     assert hub.downloads == ["generation_config.json"]
 
 
-def test_cached_pytorch_weights_are_not_fetched_again_as_safetensors(hub):
-    python_download(hub, "pytorch_model.bin")
+def test_files_of_a_commit_that_the_hub_has_lost_are_not_marked_absent(hub):
+    python_download(hub, "config.json")
+    python_download(hub, "model.safetensors")
+    lost, hub.commit = hub.commit, "b" * 40
+    hub.downloads.clear()
     quire(*BENCH, MODEL)
-    assert hub.downloads == ["pytorch_model.bin", "config.json", "generation_config.json"]
+    assert hub.downloads == ["generation_config.json"]
+    assert not (hub.cache / "models--owner--tiny/.no_exist" / lost).exists()
+
+
+def test_cached_pytorch_weights_are_not_fetched_again_as_safetensors(hub):
+    hub.files[INDEX] = json.dumps({"weight_map": {"a": "model-1.safetensors"}}).encode()
+    for name in ["config.json", INDEX, "pytorch_model.bin"]:
+        python_download(hub, name)
+    hub.downloads.clear()
+    quire(*BENCH, MODEL)
+    assert hub.downloads == ["generation_config.json"]
 
 
 def test_hf_hub_cache_wins_over_hf_home(hub, tmp_path):

@@ -133,6 +133,13 @@ def test_pytorch_files_give_the_bits_of_safetensors(model, folder, from_safetens
     assert run(folder) == from_safetensors
 
 
+def test_tied_weights_under_two_names_are_one_matrix(tmp_path):
+    wanted = run(save_random_llama(tmp_path, tie_word_embeddings=True))
+    save_plain(transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.bfloat16), tmp_path)
+    (tmp_path / "model.safetensors").unlink()
+    assert run(tmp_path) == wanted
+
+
 @pytest.mark.parametrize("parts", [1, 2])
 def test_metas_folder_gives_the_logprobs_of_safetensors(model, folder, from_safetensors, parts):
     save_as_meta(model, folder, parts)

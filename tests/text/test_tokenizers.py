@@ -134,6 +134,7 @@ STYLES = {
     "llama class, flags off": llama2(config={**LLAMA_CLASS, "add_bos_token": False, "add_eos_token": False}),
     "llama class, flags on": llama2(config={**LLAMA_CLASS, "add_bos_token": True}, framed=False),
     "llama class on mistral": llama2(config=LLAMA_CLASS, model_type="mistral"),
+    "llama class on ministral": llama2(config=LLAMA_CLASS, model_type="ministral"),
     "gpt2 class": byte_level(pre.Digits(True), use_regex=True, config={"tokenizer_class": "GPT2Tokenizer"}),
     "qwen2 class": byte_level(use_regex=True, config={"tokenizer_class": "Qwen2Tokenizer"}),
     "qwen2 model": byte_level(use_regex=True, config=LLAMA_CLASS, model_type="qwen2"),
@@ -254,6 +255,13 @@ def test_sentencepiece_under_llamas_class(driver, tmp_path, config):
     )
     (tmp_path / "config.json").write_text('{"model_type": "llama"}')
     assert_matches_transformers(driver, tmp_path, TEXTS)
+
+
+def test_llamas_class_adds_no_space_that_the_model_was_trained_without(driver, tmp_path):
+    reference = train_sentencepiece(tmp_path, model_type="bpe", add_dummy_prefix=False)
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({**LLAMA_CLASS, "legacy": True}))
+    (result,) = driver(tmp_path, texts=["Hello</s>the"])["results"]
+    assert result["ids"] == [*reference.encode("Hello"), 2, *reference.encode("the")]
 
 
 def test_tokenizer_json_wins(driver, tmp_path):
