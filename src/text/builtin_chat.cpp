@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "base/meta_layout.h"
@@ -77,10 +78,9 @@ bool is_laid_out_as_llama2(const Tokenizer& tokenizer) {
 bool may_be_llama2(const json& config) {
   const json name = config.value("_name_or_path", json());
   if (config.value("model_type", json()) != "llama") return false;
-  if (!name.is_string() || name == "") return true;
+  const std::string text = name.is_string() ? name.get<std::string>() : "";
   const auto folded = [](unsigned char letter) { return std::tolower(letter); };
-  return !std::ranges::search(name.get_ref<const std::string&>(), std::string_view("llama"), {}, folded)
-              .empty();
+  return text.empty() || !std::ranges::search(text, std::string_view("llama"), {}, folded).empty();
 }
 
 struct RoleTokens {
@@ -109,7 +109,7 @@ std::optional<RoleTokens> read_role_tokens(const fs::path& path, const Tokenizer
   if (file.value("user_token_id", json()).is_null()) return std::nullopt;
   const auto read = [&](const char* key) {
     const json id = file.value(key, json());
-    if (!id.is_number_unsigned() || id.get<std::uint64_t>() >= std::uint64_t(tokenizer.vocab_size())) {
+    if (!id.is_number_unsigned() || std::cmp_greater_equal(id.get<std::uint64_t>(), tokenizer.vocab_size())) {
       fail("{}: {} must be a token id from 0 to {}", path.string(), key, tokenizer.vocab_size() - 1);
     }
     return id.get<Token>();
