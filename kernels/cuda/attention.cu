@@ -8,6 +8,7 @@
 namespace quire::cuda {
 namespace {
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): a Source is flat, and the wgmma kernel takes the two apart.
 struct EngineSource : AttentionOperands, Scoring {
   static constexpr bool kBeginsAtAnyKey = false;
   static constexpr bool kHasMask = false;
