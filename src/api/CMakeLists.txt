@@ -1,5 +1,16 @@
 quire_library(api
-  SOURCES choice_decoder.cpp fields.cpp generation_defaults.cpp metrics.cpp openai_format.cpp
-          openai_request.cpp prompter.cpp reply.cpp run.cpp service.cpp
+  SOURCES
+    choice_decoder.cpp
+    errors.cpp
+    fields.cpp
+    generation_defaults.cpp
+    metrics.cpp
+    openai_format.cpp
+    openai_request.cpp
+    prompter.cpp
+    reply.cpp
+    run.cpp
+    service.cpp
+    shape.cpp
   PUBLIC quire_base quire_engine quire_text
   PRIVATE quire_checkpoint quire_sampling prometheus-cpp::core)

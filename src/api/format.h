@@ -17,6 +17,10 @@ class Format {
 
   // Each Delta is all of a choice, and they are in order.
   virtual Json whole(const std::vector<Delta>& choices, const Usage& usage) = 0;
+
+  // As in Reply.
+  virtual bool names_events() const = 0;
+  virtual Json error_chunk(const std::exception& error) = 0;
 };
 
 }  // namespace quire::api

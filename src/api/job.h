@@ -11,6 +11,12 @@
 
 namespace quire::api {
 
+// The texts that an answer may be.
+struct Shape {
+  std::string format;  // As GrammarCompiler takes it.
+  std::string field;   // To blame if it does not compile.
+};
+
 struct Job {
   Request request;
   std::vector<std::string> stops;
@@ -19,12 +25,23 @@ struct Job {
   std::vector<std::string> echoes;  // Empty, or for each prompt the text that its choices start with.
   bool stream = false;
   std::map<std::string, std::string> field_names;  // The caller's names for Request's, where they differ.
+  std::optional<Shape> shape;
 };
 
 struct PlacedToken {
   ScoredToken token;
   int text_offset = 0;  // In characters from the start of the choice's text.
   bool scored = true;   // A prompt's first token has no logprob.
+};
+
+// A stretch of an answer in a conversation. It goes on from the Part before it, unless its kind differs or it
+// has a name.
+struct Part {
+  enum class Kind { kText, kReasoning, kCall };
+
+  Kind kind = Kind::kText;
+  std::string text;  // Of a call: its arguments, as JSON. Empty only in a Part with a name.
+  std::string name;  // The tool's, in a call's first Part.
 };
 
 // A stretch of one choice. `tokens` is filled if logprobs were asked for, and may be ahead of `text`.
@@ -34,12 +51,15 @@ struct Delta {
   std::string text;
   std::vector<PlacedToken> tokens;
   std::optional<FinishReason> finish;
+  std::optional<std::string> stop;  // The stop string that finished it.
+  std::vector<Part> parts;          // In a conversation, these stand for `text`.
 };
 
 struct Usage {
   std::int64_t prompt_tokens = 0;  // Each prompt counts once, whatever n is.
   std::int64_t cached_tokens = 0;
   std::int64_t completion_tokens = 0;
+  std::int64_t reasoning_tokens = 0;  // Among the completion's.
 };
 
 }  // namespace quire::api

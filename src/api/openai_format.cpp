@@ -62,6 +62,9 @@ class OpenAiFormat : public Format {
     return body;
   }
 
+  bool names_events() const final { return false; }
+  Json error_chunk(const std::exception& error) final { return body_of(error); }
+
  protected:
   const Tokenizer& tokenizer() const { return *author_->tokenizer; }
 

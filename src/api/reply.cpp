@@ -15,6 +15,8 @@ class GeneratedReply final : public Reply {
 
   bool streamed() const override { return run_->job().stream; }
   bool done() const override { return run_->done(); }
+  bool names_events() const override { return format_->names_events(); }
+  Json error_chunk(const std::exception& error) override { return format_->error_chunk(error); }
 
   std::vector<Json> next(std::chrono::milliseconds timeout) override {
     std::vector<Json> ready;
@@ -50,6 +52,8 @@ class ReadyReply final : public Reply {
 
   bool streamed() const override { return false; }
   bool done() const override { return unread_.empty(); }
+  bool names_events() const override { return false; }
+  Json error_chunk(const std::exception& error) override { return body_of(error); }
   std::vector<Json> next(std::chrono::milliseconds) override { return std::exchange(unread_, {}); }
 
  private:
@@ -63,23 +67,5 @@ std::unique_ptr<Reply> generated_reply(std::unique_ptr<Run> run, std::unique_ptr
 }
 
 std::unique_ptr<Reply> ready_reply(Json body) { return std::make_unique<ReadyReply>(std::move(body)); }
-
-int status_of(const std::exception& error) {
-  if (const auto* refusal = dynamic_cast<const StatusError*>(&error)) return refusal->status();
-  return dynamic_cast<const InvalidRequest*>(&error) ? 400 : 500;
-}
-
-Json body_of(const std::exception& error) {
-  Json fields = {{"message", error.what()},
-                 {"type", status_of(error) < 500 ? "invalid_request_error" : "server_error"},
-                 {"param", nullptr},
-                 {"code", nullptr}};
-  if (const auto* refusal = dynamic_cast<const InvalidRequest*>(&error)) {
-    if (!refusal->field().empty()) fields["param"] = refusal->field();
-    if (!refusal->code().empty()) fields["code"] = refusal->code();
-  }
-  // A message may quote bytes that are not UTF-8, which a plain dump() would throw on.
-  return {{"error", Json::parse(fields.dump(-1, ' ', false, Json::error_handler_t::replace))}};
-}
 
 }  // namespace quire::api

@@ -19,11 +19,18 @@ using Json = nlohmann::ordered_json;
 // Whence the sampling defaults come: the model's generation_config.json, or nowhere. The names are vLLM's.
 enum class GenerationConfig { kAuto, kVllm };
 
+// How the model writes tool calls, and whether it thinks between <think> and </think>. kAuto asks the
+// template.
+enum class CallFormat { kAuto, kHermes, kLlama3, kMistral };
+enum class ReasoningFormat { kAuto, kThink, kNone };
+
 struct ServiceOptions {
   EngineOptions engine;
   std::optional<std::string> served_model_name;  // Unset: engine.model.
   std::optional<std::filesystem::path> chat_template;
   GenerationConfig generation_config = GenerationConfig::kAuto;
+  CallFormat call_format = CallFormat::kAuto;
+  ReasoningFormat reasoning = ReasoningFormat::kAuto;
 };
 
 // A request in progress, for one thread at a time. Destroying it cancels the work. It must not outlive
@@ -40,6 +47,12 @@ class Reply {
   virtual std::vector<Json> next(std::chrono::milliseconds timeout) = 0;
 
   virtual bool done() const = 0;
+
+  // Whether a stream's events are named by their chunks' "type". Otherwise it ends with [DONE].
+  virtual bool names_events() const = 0;
+
+  // The chunk that ends a stream which has failed.
+  virtual Json error_chunk(const std::exception& error) = 0;
 };
 
 // A refusal whose status is not InvalidRequest's 400.
@@ -56,9 +69,10 @@ class StatusError : public InvalidRequest {
 
 StatusError unknown_path(std::string_view path);
 
-// Any exception of a Service or a Reply, as an HTTP status and OpenAI's {"error": {...}}.
+// Any exception of a Service or a Reply, as an HTTP status and as a body: OpenAI's {"error": {...}}, or
+// Anthropic's if `path` is one of theirs.
 int status_of(const std::exception& error);
-Json body_of(const std::exception& error);
+Json body_of(const std::exception& error, std::string_view path = {});
 
 // The engine with its tokenizer and chat template. Any number of threads may share one.
 class Service {

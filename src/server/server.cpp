@@ -44,14 +44,14 @@ void send_json(const Json& body, httplib::Response& response) {
   response.set_content(to_text(body), "application/json");
 }
 
-Json report(const std::exception& error) {
+void log_if_ours(const std::exception& error) {
   if (api::status_of(error) == 500) spdlog::error("A request failed: {}", error.what());
-  return api::body_of(error);
 }
 
-void send_error(const std::exception& error, httplib::Response& response) {
+void send_error(const std::exception& error, const httplib::Request& request, httplib::Response& response) {
+  log_if_ours(error);
   response.status = api::status_of(error);
-  send_json(report(error), response);
+  send_json(api::body_of(error, request.path), response);
 }
 
 StatusError refusal_for(int status) {
@@ -72,16 +72,20 @@ Json parse_body(const std::string& body) {
 // Sends all the events that are ready in one write. httplib checks for a hang-up between calls.
 bool send_events(api::Reply& reply, bool stopping, httplib::DataSink& sink) {
   std::string events;
-  const auto add = [&](std::string_view data) { events.append("data: ").append(data).append("\n\n"); };
+  const auto add = [&](const Json& chunk) {
+    if (reply.names_events()) events.append("event: ").append(chunk.at("type").get<std::string>()) += '\n';
+    events.append("data: ").append(to_text(chunk)).append("\n\n");
+  };
   bool ended = true;
   try {
     if (stopping) throw shutting_down();
-    for (const Json& chunk : reply.next(kHangUpCheck)) add(to_text(chunk));
+    for (const Json& chunk : reply.next(kHangUpCheck)) add(chunk);
     ended = reply.done();
   } catch (const std::exception& error) {
-    add(to_text(report(error)));
+    log_if_ours(error);
+    add(reply.error_chunk(error));
   }
-  if (ended) add("[DONE]");
+  if (ended && !reply.names_events()) events += "data: [DONE]\n\n";
   if (!events.empty() && !sink.write(events.data(), events.size())) return false;
   if (ended) sink.done();
   return true;
@@ -186,7 +190,7 @@ void install(const Routes& routes, httplib::Server& http) {
     try {
       if (!routes.answer_head(request, response)) return Outcome::Unhandled;
     } catch (const std::exception& error) {
-      send_error(error, response);
+      send_error(error, request, response);
     }
     return Outcome::Handled;
   });
@@ -195,13 +199,13 @@ void install(const Routes& routes, httplib::Server& http) {
       try {
         routes.post(request, response);
       } catch (const std::exception& error) {
-        send_error(error, response);
+        send_error(error, request, response);
       }
     });
   }
   // httplib's own refusals come without a body.
-  http.set_error_handler([](const httplib::Request&, httplib::Response& response) {
-    if (response.body.empty()) send_error(refusal_for(response.status), response);
+  http.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
+    if (response.body.empty()) send_error(refusal_for(response.status), request, response);
   });
 }
 

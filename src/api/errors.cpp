@@ -1,0 +1,46 @@
+#include <nlohmann/json.hpp>
+
+#include "api/service.h"
+
+namespace quire::api {
+namespace {
+
+Json openai_error(const std::exception& error) {
+  Json fields = {{"message", error.what()},
+                 {"type", status_of(error) < 500 ? "invalid_request_error" : "server_error"},
+                 {"param", nullptr},
+                 {"code", nullptr}};
+  if (const auto* refusal = dynamic_cast<const InvalidRequest*>(&error)) {
+    if (!refusal->field().empty()) fields["param"] = refusal->field();
+    if (!refusal->code().empty()) fields["code"] = refusal->code();
+  }
+  return {{"error", std::move(fields)}};
+}
+
+const char* anthropic_type(int status) {
+  if (status == 401) return "authentication_error";
+  if (status == 404) return "not_found_error";
+  if (status == 413) return "request_too_large";
+  if (status == 503) return "overloaded_error";
+  return status < 500 ? "invalid_request_error" : "api_error";
+}
+
+Json anthropic_error(const std::exception& error) {
+  return {{"type", "error"},
+          {"error", {{"type", anthropic_type(status_of(error))}, {"message", error.what()}}}};
+}
+
+}  // namespace
+
+int status_of(const std::exception& error) {
+  if (const auto* refusal = dynamic_cast<const StatusError*>(&error)) return refusal->status();
+  return dynamic_cast<const InvalidRequest*>(&error) ? 400 : 500;
+}
+
+Json body_of(const std::exception& error, std::string_view path) {
+  const Json body = path.starts_with("/v1/messages") ? anthropic_error(error) : openai_error(error);
+  // A message may quote bytes that are not UTF-8, which a plain dump() would throw on.
+  return Json::parse(body.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+}  // namespace quire::api

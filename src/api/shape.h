@@ -1,0 +1,21 @@
+// Reads what a request says of its answer's form. Each result is one of XGrammar's structural-tag formats, so
+// they can be put together as JSON.
+#pragma once
+
+#include <optional>
+
+#include "api/fields.h"
+#include "api/job.h"
+
+namespace quire::api {
+
+// JSON that obeys `schema`. Refuses a schema with a rule that the grammar would not enforce.
+Json schema_format(const Field& schema);
+
+// Any JSON object.
+Json object_format();
+
+// Reads response_format, and vLLM's structured_outputs and guided_* fields.
+std::optional<Shape> read_shape(const Field& body);
+
+}  // namespace quire::api
