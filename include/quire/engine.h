@@ -171,6 +171,8 @@ struct EngineStats {
   std::int64_t accepted_draft_tokens = 0;
 };
 
+struct PageMap;
+
 // Owns a model and the thread that runs it. All member functions may be called from any thread.
 class Engine {
  public:
@@ -185,6 +187,9 @@ class Engine {
 
   const EngineInfo& info() const;
   EngineStats stats() const;
+
+  // Not part of the API, which leaves its type incomplete: the server's web page draws it.
+  PageMap page_map(int max_bins) const;
 
  private:
   class Impl;

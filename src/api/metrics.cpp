@@ -23,6 +23,11 @@ std::vector<double> buckets(int first, int last) {
   return bounds;
 }
 
+Metrics::Latency totals_of(const prometheus::Histogram& seconds) {
+  const prometheus::ClientMetric::Histogram totals = seconds.Collect().histogram;
+  return {.count = totals.sample_count, .seconds = totals.sample_sum};
+}
+
 }  // namespace
 
 struct Metrics::Series {
@@ -76,6 +81,10 @@ void Metrics::finished(FinishReason reason, Seconds since_arrival, int prompt_to
 }
 
 void Metrics::aborted(int choices) { series_->aborts.Increment(choices); }
+
+Metrics::Latency Metrics::first_token_latency() const { return totals_of(series_->first_token_seconds); }
+
+Metrics::Latency Metrics::later_token_latency() const { return totals_of(series_->inter_token_seconds); }
 
 std::string Metrics::text(const EngineStats& stats) const {
   std::vector<prometheus::MetricFamily> families = series_->registry.Collect();

@@ -13,6 +13,12 @@ class Metrics {
  public:
   using Seconds = std::chrono::duration<double>;
 
+  // Totals since the start.
+  struct Latency {
+    std::uint64_t count = 0;
+    double seconds = 0;
+  };
+
   explicit Metrics(const std::string& model_name);
   ~Metrics();
 
@@ -21,6 +27,8 @@ class Metrics {
   void finished(FinishReason reason, Seconds since_arrival, int prompt_tokens, int generated_tokens);
   void aborted(int choices);
 
+  Latency first_token_latency() const;
+  Latency later_token_latency() const;
   std::string text(const EngineStats& stats) const;
 
  private:

@@ -9,6 +9,7 @@
 #include "api/limits.h"
 #include "api/openai_format.h"
 #include "api/openai_request.h"
+#include "api/page_state.h"
 #include "api/reply.h"
 #include "base/error.h"
 #include "checkpoint/model_config.h"
@@ -174,6 +175,8 @@ Json Service::model_card(std::string_view name) const {
 }
 
 std::string Service::metrics() const { return impl_->metrics.text(engine().stats()); }
+
+Json Service::page_state() const { return api::page_state(model_name(), engine(), impl_->metrics); }
 
 std::optional<int> Service::max_new_tokens() const { return impl_->defaults.max_new_tokens; }
 

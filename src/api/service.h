@@ -92,6 +92,9 @@ class Service {
   // In Prometheus's text format.
   std::string metrics() const;
 
+  // What the web page shows of the engine.
+  Json page_state() const;
+
   // The model's own limit on a chat answer, for requests that give none.
   std::optional<int> max_new_tokens() const;
 

@@ -1,5 +1,6 @@
 #include "cache/page_pool.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace quire {
@@ -8,7 +9,7 @@ PageRef::~PageRef() {
   if (pool_) pool_->release(id_);
 }
 
-PagePool::PagePool(int pages) : pages_(pages + 1), buckets_(pages, kNone) {
+PagePool::PagePool(int pages) : pages_(pages + 1), buckets_(pages, kNone), uses_(pages) {
   pages_.back().previous_free = pages_.back().next_free = free_list_head();
   for (PageId id = pages - 1; id >= 0; --id) link_free_after(free_list_head(), id);
 }
@@ -26,6 +27,7 @@ PageRef PagePool::share(PageId id) {
     pages_[page.next_free].previous_free = page.previous_free;
     --free_pages_;
   }
+  publish_use(id);
   return {this, id};
 }
 
@@ -49,14 +51,35 @@ std::optional<PageId> PagePool::find(const Digest& digest) const {
   return std::nullopt;
 }
 
+PageMap PagePool::map(int max_bins) const {
+  const auto pages = static_cast<int>(uses_.size());
+  PageMap map;
+  map.pages_per_bin = 1 + (pages - 1) / max_bins;
+  for (PageId id = 0; id < pages;) {
+    PageMap::Bin& bin = map.bins.emplace_back();
+    for (const PageId end = id + std::min(map.pages_per_bin, pages - id); id < end; ++id) {
+      ++bin[static_cast<int>(uses_[id].load(std::memory_order_relaxed))];
+    }
+  }
+  return map;
+}
+
 void PagePool::release(PageId id) {
-  if (--pages_[id].references > 0) return;
+  --pages_[id].references;
+  publish_use(id);
+  if (!is_free(id)) return;
   if (is_filled(id)) {
     link_free_after(pages_.back().previous_free, id);
   } else {
     make_blank(id);
     link_free_after(free_list_head(), id);
   }
+}
+
+void PagePool::publish_use(PageId id) {
+  const PageUse held = pages_[id].references > 1 ? PageUse::kShared : PageUse::kInUse;
+  const PageUse unheld = is_filled(id) ? PageUse::kCached : PageUse::kFree;
+  uses_[id].store(is_free(id) ? unheld : held, std::memory_order_relaxed);
 }
 
 void PagePool::make_blank(PageId id) {

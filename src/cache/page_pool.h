@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "base/sha256.h"
+#include "cache/page_map.h"
 
 namespace quire {
 
@@ -68,6 +70,9 @@ class PagePool {
   // Another reference to a filled page.
   PageRef share(PageId id);
 
+  // Any thread may call this one. It holds up no other, so it may see a step's changes in part.
+  PageMap map(int max_bins) const;
+
  private:
   friend class PageRef;
   static constexpr PageId kNone = -1;
@@ -84,6 +89,7 @@ class PagePool {
   };
 
   void release(PageId id);
+  void publish_use(PageId id);
   void make_blank(PageId id);
   void link_free_after(PageId previous, PageId id);
   std::size_t bucket_of(const Digest& digest) const;
@@ -92,6 +98,7 @@ class PagePool {
   // The extra last page heads the ring of free pages: blank ones first, then least recently used first.
   std::vector<Page> pages_;
   std::vector<PageId> buckets_;
+  std::vector<std::atomic<PageUse>> uses_;  // All that map() reads.
   int free_pages_ = 0;
 };
 

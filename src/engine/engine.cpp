@@ -65,6 +65,12 @@ class Engine::Impl {
     return stats;
   }
 
+  PageMap page_map(int max_bins) const {
+    PageMap map = blocks_.pool().map(max_bins);
+    map.page_tokens = model_.spec.attention.page_tokens;
+    return map;
+  }
+
  private:
   void run(const std::stop_token& stop) {
     try {
@@ -207,5 +213,7 @@ Generation Engine::submit(Request request) { return impl_->submit(std::move(requ
 const EngineInfo& Engine::info() const { return impl_->info(); }
 
 EngineStats Engine::stats() const { return impl_->stats(); }
+
+PageMap Engine::page_map(int max_bins) const { return impl_->page_map(max_bins); }
 
 }  // namespace quire

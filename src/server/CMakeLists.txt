@@ -1,4 +1,6 @@
+include(page.cmake)
+
 quire_library(server
-  SOURCES connection_threads.cpp server.cpp stop_signal.cpp
+  SOURCES connection_threads.cpp page.cpp server.cpp stop_signal.cpp
   PUBLIC quire_api
   PRIVATE deps::httplib OpenSSL::Crypto)

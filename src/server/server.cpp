@@ -19,6 +19,7 @@
 #include "base/json.h"
 #include "base/sha256.h"
 #include "server/connection_threads.h"
+#include "server/page.h"
 #include "server/stop_signal.h"
 
 namespace quire::server {
@@ -100,6 +101,7 @@ class Routes {
   // Answers all that can be answered without reading a body. False leaves the request to post().
   bool answer_head(const httplib::Request& request, httplib::Response& response) const {
     const std::string& path = request.path;
+    if (answer_page(request, response)) return true;
     const bool is_open = path == "/health" || path == "/metrics";
     if (!is_open) check_key(request, response);
     if (std::ranges::count(post_paths_, path) != 0) {
@@ -144,6 +146,21 @@ class Routes {
   void stop() { stopping_ = true; }
 
  private:
+  // False if the path is not the web page's.
+  bool answer_page(const httplib::Request& request, httplib::Response& response) const {
+    const std::optional<PageFile> file = find_page_file(request.path);
+    if (!file && request.path != kPageStatePath) return false;
+    if (!file) check_key(request, response);
+    check_method("GET", request, response);
+    for (const auto& [name, value] : kPageHeaders) response.set_header(name, value);
+    if (file) {
+      response.set_content(file->bytes.data(), file->bytes.size(), file->content_type);
+    } else {
+      send_json(service_->page_state(), response);
+    }
+    return true;
+  }
+
   void get(std::string_view path, httplib::Response& response) const {
     if (path == "/health") {
       if (service_->engine().stats().failed) throw StatusError(503, "The engine has failed: see the log.");

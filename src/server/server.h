@@ -11,7 +11,7 @@ namespace quire::server {
 struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8000;                     // 0 picks a free one.
-  std::optional<std::string> api_key;  // Guards every route but /health and /metrics.
+  std::optional<std::string> api_key;  // Guards every route but /health, /metrics and the page's files.
 };
 
 // Takes the port, loads the model, logs the URL, and serves until SIGINT or SIGTERM. If the engine fails, so
