@@ -7,7 +7,8 @@ quire_library(api
     metrics.cpp
     openai_format.cpp
     openai_request.cpp
-    page_state.cpp prompter.cpp
+    page_state.cpp
+    prompter.cpp
     reply.cpp
     run.cpp
     service.cpp
