@@ -11,6 +11,7 @@ add_subdirectory(cache)
 add_subdirectory(scheduler)
 add_subdirectory(sampling)
 add_subdirectory(engine)
+add_subdirectory(embed)
 
 add_subdirectory(api)
 

@@ -1,4 +1,5 @@
 // Quire's C++ API: load a model, submit prompts as token ids, and read tokens as they are made.
+// TextCodec converts from and to text. docs/embedding.md says how to build against it.
 //
 // Structs here may gain fields at their end, with defaults that keep the old behaviour, so fill them
 // by name. Failures are exceptions: InvalidRequest for a bad request, std::runtime_error for the rest.
@@ -6,13 +7,17 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
+
+#define QUIRE_EXPORT [[gnu::visibility("default")]]
 
 namespace quire {
 
@@ -86,7 +91,7 @@ struct Request {
   std::string cache_salt;        // Requests with different salts share no cached prefix.
 };
 
-class InvalidRequest : public std::invalid_argument {
+class QUIRE_EXPORT InvalidRequest : public std::invalid_argument {
  public:
   InvalidRequest(std::string field, const std::string& message, std::string code = {})
       : std::invalid_argument(message), field_(std::move(field)), code_(std::move(code)) {}
@@ -130,18 +135,18 @@ class Generation {
   struct Channel;
   explicit Generation(std::shared_ptr<Channel> channel);
   Generation(Generation&&) noexcept = default;
-  Generation& operator=(Generation other) noexcept;
-  ~Generation();
+  QUIRE_EXPORT Generation& operator=(Generation other) noexcept;
+  QUIRE_EXPORT ~Generation();
 
   // Waits up to `timeout` for news and returns all there is, oldest first. Throws if the engine failed
   // or was destroyed first, or if the model's numbers overflowed for this request.
-  std::vector<Update> next(std::chrono::milliseconds timeout);
+  QUIRE_EXPORT std::vector<Update> next(std::chrono::milliseconds timeout);
 
   // Ends one choice early. No further update for it is returned.
-  void cancel(int choice);
+  QUIRE_EXPORT void cancel(int choice);
 
   // Whether every choice has been cancelled, or its end returned by next().
-  bool done() const;
+  QUIRE_EXPORT bool done() const;
 
  private:
   std::shared_ptr<Channel> channel_;
@@ -177,16 +182,16 @@ struct PageMap;
 class Engine {
  public:
   // Downloads the model if needed, and returns when it is ready.
-  explicit Engine(const EngineOptions& options);
+  QUIRE_EXPORT explicit Engine(const EngineOptions& options);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
-  ~Engine();
+  QUIRE_EXPORT ~Engine();
 
   // Checks the request's ranges and lengths, and queues it. Every accepted request can finish.
-  Generation submit(Request request);
+  QUIRE_EXPORT Generation submit(Request request);
 
-  const EngineInfo& info() const;
-  EngineStats stats() const;
+  QUIRE_EXPORT const EngineInfo& info() const;
+  QUIRE_EXPORT EngineStats stats() const;
 
   // Not part of the API, which leaves its type incomplete: the server's web page draws it.
   PageMap page_map(int max_bins) const;
@@ -194,6 +199,34 @@ class Engine {
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;
+};
+
+// A model's tokenizer and chat template. Text is UTF-8. Any number of threads may share one.
+class TextCodec {
+ public:
+  struct Message {
+    std::string role;  // Such as "system", "user" or "assistant".
+    std::string content;
+  };
+
+  // For the model and revision of `options`. Downloads its small files if needed, but no weights.
+  QUIRE_EXPORT explicit TextCodec(const EngineOptions& options);
+
+  // A prompt that continues the text, or that asks for the assistant's next message. Special tokens that are
+  // written in the text or in a message are recognized.
+  QUIRE_EXPORT std::vector<Token> encode(std::string_view text) const;
+  QUIRE_EXPORT std::vector<Token> encode_chat(const std::vector<Message>& messages) const;
+
+  // A function for one choice, which takes its tokens in order and returns the text that each adds: whole
+  // characters only, and none for a special token. It may outlive the codec.
+  QUIRE_EXPORT std::function<std::string(Token)> decoder() const;
+
+  // For Request::stop_token_ids: some models end a turn with it, yet do not list it as an end token.
+  QUIRE_EXPORT std::optional<Token> end_token() const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
 };
 
 }  // namespace quire
