@@ -1,10 +1,12 @@
 quire_library(api
   SOURCES
     choice_decoder.cpp
+    conversation.cpp
     errors.cpp
     fields.cpp
     generation_defaults.cpp
     metrics.cpp
+    openai_chat.cpp
     openai_format.cpp
     openai_request.cpp
     page_state.cpp

@@ -43,6 +43,7 @@ Delta ChoiceDecoder::push(Update update) {
   }
   if (update.finish) text += detokenizer_.finish();
   add_text(text, delta);
+  if (job_->syntax && !delta.text.empty()) delta.parts.push_back({.text = delta.text});
   return delta;
 }
 
@@ -51,6 +52,7 @@ void ChoiceDecoder::add_text(const std::string& text, Delta& delta) {
   delta.text += stop_matcher_.push(text, /*may_stop=*/generated_tokens_ > job_->request.min_tokens);
   if (stop_matcher_.stopped()) {
     delta.finish = FinishReason::kStop;
+    delta.stop = stop_matcher_.match();
   } else if (delta.finish) {
     delta.text += stop_matcher_.finish();
   }

@@ -1,6 +1,7 @@
 // What chat completions, responses and Anthropic's messages are all read into. Prompter makes a Job of it.
 #pragma once
 
+#include <cctype>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -14,8 +15,9 @@ namespace quire::api {
 
 struct Tool {
   std::string name;
-  Json function;     // For the template: OpenAI's {"name", "description", "parameters"}.
-  Field parameters;  // The schema in the request, which outlives this. May be absent.
+  Json function;        // For the template: OpenAI's {"name", "description", "parameters"}.
+  Field parameters;     // The schema in the request, which outlives this. May be absent.
+  bool strict = false;  // Its calls obey the schema even if they are not forced.
 };
 
 enum class ToolChoice { kAuto, kNone, kRequired };
@@ -39,5 +41,24 @@ struct Conversation {
   Json variables = Json::object();  // Further names for the template, such as enable_thinking.
   bool add_special_tokens = false;
 };
+
+// Such a name needs no escapes in JSON, and has no end in any format of calls.
+inline bool may_be_in_tool_name(char byte) {
+  const auto code = static_cast<unsigned char>(byte);
+  return code >= 0x80 || std::isalnum(code) != 0 ||
+         std::string_view("_-.:/").find(byte) != std::string_view::npos;
+}
+
+// Reads name, description, strict, and the schema under `schema_key`. A request may have kMaxTools.
+Tool read_tool(const Field& function, std::string_view schema_key);
+
+// The object that a call's JSON text stands for.
+Json read_arguments(const Field& text);
+
+// Forces one call of the tool with this name, which must be among the conversation's.
+void require_tool(Conversation& conversation, const Field& name);
+
+// Hands `effort`, if present, to the template. "none" turns thinking off, unless the variables say otherwise.
+void set_reasoning_effort(Conversation& conversation, const Field& effort);
 
 }  // namespace quire::api

@@ -17,6 +17,9 @@ struct Shape {
   std::string field;   // To blame if it does not compile.
 };
 
+// How an answer in a conversation falls into Parts.
+struct AnswerSyntax {};
+
 struct Job {
   Request request;
   std::vector<std::string> stops;
@@ -26,6 +29,7 @@ struct Job {
   bool stream = false;
   std::map<std::string, std::string> field_names;  // The caller's names for Request's, where they differ.
   std::optional<Shape> shape;
+  std::optional<AnswerSyntax> syntax;  // Only in a conversation.
 };
 
 struct PlacedToken {
@@ -43,6 +47,15 @@ struct Part {
   std::string text;  // Of a call: its arguments, as JSON. Empty only in a Part with a name.
   std::string name;  // The tool's, in a call's first Part.
 };
+
+// Joins `part` to the last of `parts` if it goes on from that, so that each is a whole call or run of text.
+inline void append(std::vector<Part>& parts, Part part) {
+  if (parts.empty() || parts.back().kind != part.kind || !part.name.empty()) {
+    parts.push_back(std::move(part));
+  } else {
+    parts.back().text += part.text;
+  }
+}
 
 // A stretch of one choice. `tokens` is filled if logprobs were asked for, and may be ahead of `text`.
 struct Delta {

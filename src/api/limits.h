@@ -7,6 +7,8 @@ namespace quire::api {
 
 inline constexpr std::size_t kMaxPrompts = 4096;
 inline constexpr std::size_t kMaxMessages = 16384;
+inline constexpr std::size_t kMaxTools = 1024;
+inline constexpr std::size_t kMaxToolNameBytes = 256;
 inline constexpr std::size_t kMaxStops = 256;
 inline constexpr std::size_t kMaxStopBytes = 1024;
 inline constexpr std::size_t kMaxStopTokenIds = 1024;

@@ -11,11 +11,6 @@
 namespace quire::api {
 namespace {
 
-std::string random_id(std::string_view prefix) {
-  std::random_device random;
-  return fmt::format("{}-{:08x}{:08x}{:08x}{:08x}", prefix, random(), random(), random(), random());
-}
-
 std::vector<std::uint8_t> byte_values(std::string_view bytes) { return {bytes.begin(), bytes.end()}; }
 
 // A token that is not whole characters is spelled "bytes:\xe2\x82", so that no two of them look alike.
@@ -23,6 +18,12 @@ std::string token_text(const Tokenizer& tokenizer, Token token) {
   const std::string_view bytes = tokenizer.bytes_of(token);
   if (Detokenizer(tokenizer, /*skip_special_tokens=*/false).push(token) == bytes) return std::string(bytes);
   return fmt::format("bytes:\\x{:02x}", fmt::join(byte_values(bytes), "\\x"));
+}
+
+Json candidate_json(const Tokenizer& tokenizer, const Candidate& candidate) {
+  return {{"token", token_text(tokenizer, candidate.id)},
+          {"logprob", candidate.logprob},
+          {"bytes", byte_values(tokenizer.bytes_of(candidate.id))}};
 }
 
 Json usage_json(const Usage& usage) {
@@ -112,7 +113,7 @@ class OpenAiFormat : public Format {
 class CompletionFormat final : public OpenAiFormat {
  public:
   CompletionFormat(const Field& body, const Job& job, const Author& author)
-      : OpenAiFormat(body, job, author, "cmpl", "text_completion") {}
+      : OpenAiFormat(body, job, author, "cmpl-", "text_completion") {}
 
  private:
   void add_text(const Delta& delta, Json& choice) const override { choice["text"] = delta.text; }
@@ -143,7 +144,8 @@ class CompletionFormat final : public OpenAiFormat {
 class ChatFormat final : public OpenAiFormat {
  public:
   ChatFormat(const Field& body, const Job& job, const Author& author)
-      : OpenAiFormat(body, job, author, "chatcmpl", job.stream ? "chat.completion.chunk" : "chat.completion"),
+      : OpenAiFormat(body, job, author, "chatcmpl-",
+                     job.stream ? "chat.completion.chunk" : "chat.completion"),
         stream_(job.stream) {}
 
  private:
@@ -156,25 +158,27 @@ class ChatFormat final : public OpenAiFormat {
 
   Json logprobs_json(const std::vector<PlacedToken>& tokens) const override {
     Json lists = {{"content", Json::array()}, {"refusal", nullptr}};
-    for (const PlacedToken& placed : tokens) {
-      Json entry = candidate_json({placed.token.id, placed.token.logprob});
-      Json& top = entry["top_logprobs"] = Json::array();
-      for (const Candidate& candidate : placed.token.top) top.push_back(candidate_json(candidate));
-      lists["content"].push_back(std::move(entry));
-    }
+    for (const PlacedToken& placed : tokens)
+      lists["content"].push_back(logprob_json(tokenizer(), placed.token));
     return lists;
-  }
-
-  Json candidate_json(const Candidate& candidate) const {
-    return {{"token", token_text(tokenizer(), candidate.id)},
-            {"logprob", candidate.logprob},
-            {"bytes", byte_values(tokenizer().bytes_of(candidate.id))}};
   }
 
   bool stream_;
 };
 
 }  // namespace
+
+std::string random_id(std::string_view prefix) {
+  std::random_device random;
+  return fmt::format("{}{:08x}{:08x}{:08x}{:08x}", prefix, random(), random(), random(), random());
+}
+
+Json logprob_json(const Tokenizer& tokenizer, const ScoredToken& token) {
+  Json entry = candidate_json(tokenizer, {token.id, token.logprob});
+  Json& top = entry["top_logprobs"] = Json::array();
+  for (const Candidate& candidate : token.top) top.push_back(candidate_json(tokenizer, candidate));
+  return entry;
+}
 
 std::unique_ptr<Format> completion_format(const Field& body, const Job& job, const Author& author) {
   return std::make_unique<CompletionFormat>(body, job, author);

@@ -17,6 +17,12 @@ struct Author {
   const Tokenizer* tokenizer = nullptr;
 };
 
+// `prefix`, such as "call_", and 32 hex digits.
+std::string random_id(std::string_view prefix);
+
+// {"token", "logprob", "bytes", "top_logprobs"}
+Json logprob_json(const Tokenizer& tokenizer, const ScoredToken& token);
+
 // Both read stream_options from `body`.
 std::unique_ptr<Format> completion_format(const Field& body, const Job& job, const Author& author);
 std::unique_ptr<Format> chat_completion_format(const Field& body, const Job& job, const Author& author);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/limits.h"
+#include "api/openai_chat.h"
 
 namespace quire::api {
 namespace {
@@ -65,6 +66,17 @@ std::string read_short_string(const Field& field, std::size_t max_bytes) {
   return text;
 }
 
+// "prompt" is a text, a list of token ids, or a list of either.
+std::vector<Field> list_prompts(const Field& field) {
+  const Json& value = field.json();
+  field.expect(value.is_string() || value.is_array(),
+               "a string, an array of token ids, or an array of those");
+  if (value.is_string() || value.empty() || value.front().is_number()) return {field};
+  return field.items(kMaxPrompts);
+}
+
+}  // namespace
+
 std::vector<std::string> read_stops(const Field& field) {
   field.expect(field.json().is_string() || field.json().is_array(), "a string or an array of strings");
   std::vector<std::string> stops;
@@ -75,9 +87,7 @@ std::vector<std::string> read_stops(const Field& field) {
   return stops;
 }
 
-// All that the two endpoints have in common.
 Job read_job(const Field& body, const SamplingParams& defaults) {
-  refuse_unsupported(body);
   Job job;
   Request& request = job.request;
   request.sampling = read_sampling(body, defaults);
@@ -106,17 +116,6 @@ Job read_job(const Field& body, const SamplingParams& defaults) {
   return job;
 }
 
-// "prompt" is a text, a list of token ids, or a list of either.
-std::vector<Field> list_prompts(const Field& field) {
-  const Json& value = field.json();
-  field.expect(value.is_string() || value.is_array(),
-               "a string, an array of token ids, or an array of those");
-  if (value.is_string() || value.empty() || value.front().is_number()) return {field};
-  return field.items(kMaxPrompts);
-}
-
-}  // namespace
-
 void refuse_unsupported(const Field& body) {
   static const Json unsupported = Json::parse(kUnsupportedFields);
   for (const auto& [name, neutral] : unsupported.items()) {
@@ -127,6 +126,7 @@ void refuse_unsupported(const Field& body) {
 
 Job read_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults) {
   constexpr int kDefaultMaxTokens = 16;
+  refuse_unsupported(body);
   Job job = read_job(body, defaults);
   Request& request = job.request;
   request.max_tokens = request.max_tokens.value_or(std::max(kDefaultMaxTokens, request.min_tokens));
@@ -147,6 +147,7 @@ Job read_completion(const Field& body, const Prompter& prompter, const SamplingP
 }
 
 Job read_chat_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults) {
+  refuse_unsupported(body);
   Job job = read_job(body, defaults);
   if (body["echo"].value_or(false)) body["echo"].refuse("is supported by /v1/completions only");
   const int top_logprobs = body["top_logprobs"].value_or(0);
@@ -155,8 +156,8 @@ Job read_chat_completion(const Field& body, const Prompter& prompter, const Samp
   } else if (top_logprobs != 0) {
     body["top_logprobs"].refuse("needs 'logprobs' to be true");
   }
-  job.request.prompts.push_back(prompter.encode_chat(body));
-  job.field_names.insert({{"prompt", "messages"}, {"logprobs", "top_logprobs"}});
+  job.field_names["logprobs"] = "top_logprobs";
+  prompter.prepare(read_chat(body), job);
   return job;
 }
 

@@ -7,6 +7,11 @@
 
 namespace quire::api {
 
+// Reads what does not depend on the route: sampling, n, the limits on length, stops, cache_salt and stream.
+Job read_job(const Field& body, const SamplingParams& defaults);
+
+std::vector<std::string> read_stops(const Field& field);
+
 Job read_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults);
 Job read_chat_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults);
 

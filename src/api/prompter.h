@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "api/fields.h"
+#include "api/conversation.h"
 #include "text/builtin_chat.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -16,9 +16,10 @@ struct Prompter {
   // Reads add_special_tokens from `body`.
   std::vector<Token> encode_text(const Field& text, const Field& body) const;
 
-  // Reads messages, add_generation_prompt, continue_final_message, chat_template_kwargs and
-  // add_special_tokens.
-  std::vector<Token> encode_chat(const Field& body) const;
+  std::vector<Token> encode(const Conversation& conversation) const;
+
+  // Gives `job` its prompt, the answer's shape, and the syntax by which the answer is read.
+  void prepare(const Conversation& conversation, Job& job) const;
 
   std::unique_ptr<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;

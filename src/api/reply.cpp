@@ -38,7 +38,9 @@ class GeneratedReply final : public Reply {
     choice.choice = delta.choice;
     choice.text += delta.text;
     std::ranges::move(delta.tokens, std::back_inserter(choice.tokens));
+    for (Part& part : delta.parts) append(choice.parts, std::move(part));
     choice.finish = delta.finish;
+    choice.stop = std::move(delta.stop);
   }
 
   std::unique_ptr<Run> run_;

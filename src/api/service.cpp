@@ -7,6 +7,7 @@
 
 #include "api/generation_defaults.h"
 #include "api/limits.h"
+#include "api/openai_chat.h"
 #include "api/openai_format.h"
 #include "api/openai_request.h"
 #include "api/page_state.h"
@@ -104,8 +105,8 @@ std::unique_ptr<Reply> generate(ServedModel& model, const Field& body) {
 std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body) {
   refuse_unsupported(body);
   if (body["prompt"] && body["messages"]) body["prompt"].refuse("cannot be combined with 'messages'");
-  const std::vector<Token> tokens =
-      body["messages"] ? model.prompter.encode_chat(body) : model.prompter.encode_text(body["prompt"], body);
+  const std::vector<Token> tokens = body["messages"] ? model.prompter.encode(read_chat(body))
+                                                     : model.prompter.encode_text(body["prompt"], body);
   Json names;
   if (body["return_token_strs"].value_or(false)) {
     names = Json::array();

@@ -69,7 +69,8 @@ StopMatcher::StopMatcher(const std::vector<std::string>& stops, bool include_sto
 std::string StopMatcher::push(std::string_view text, bool may_stop) {
   // Places count from the start of the held text, which `text` follows.
   struct Match {
-    std::size_t start, end;
+    std::size_t start;
+    std::string_view stop;
   };
   const std::string_view held = automaton_->text_of(state_);
   std::optional<Match> match;
@@ -78,13 +79,16 @@ std::string StopMatcher::push(std::string_view text, bool may_stop) {
     state_ = automaton_->next(state_, byte);
     ++end;
     const std::size_t size = automaton_->match_bytes(state_);
-    if (may_stop && size > 0 && (!match || end - size < match->start)) match = {end - size, end};
+    if (may_stop && size > 0 && (!match || end - size < match->start)) {
+      const std::string_view tail = automaton_->text_of(state_);
+      match = {end - size, tail.substr(tail.size() - size)};
+    }
   }
 
   std::size_t released = end - automaton_->text_of(state_).size();
   if (match) {
-    released = include_stop_ ? match->end : match->start;
-    stopped_ = true;
+    released = match->start + (include_stop_ ? match->stop.size() : 0);
+    match_ = match->stop;
     state_ = 0;
   }
   std::string result(held.substr(0, released));

@@ -19,7 +19,8 @@ class StopMatcher {
   // `may_stop`, a match may start in `text` but not end there.
   std::string push(std::string_view text, bool may_stop = true);
 
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !match_.empty(); }
+  std::string_view match() const { return match_; }  // The stop that was found.
 
   // What was held back as the possible start of a match.
   std::string finish();
@@ -30,7 +31,7 @@ class StopMatcher {
   std::shared_ptr<const Automaton> automaton_;
   int state_ = 0;
   bool include_stop_;
-  bool stopped_ = false;
+  std::string_view match_;  // Points into the automaton.
 };
 
 }  // namespace quire

@@ -136,8 +136,8 @@ TEST_F(ReadRequest, BadChatsAreRefused) {
   for (const auto& refusal : std::vector<std::pair<const char*, const char*>>{
            {R"({"messages": [{"role": "user"}]})", "'messages[0].content' is required"},
            {R"({"messages": ["Hi"]})", "'messages[0]' must be an object"},
-           {R"({"messages": [{"role": "tool", "content": "1"}]})", "tool calls are not supported"},
-           {R"({"messages": [{"role": "assistant", "tool_calls": [{}]}]})", "'messages[0].tool_calls'"},
+           {R"({"messages": [{"role": "tool", "content": "1"}]})", "'messages[0].tool_call_id' is required"},
+           {R"({"messages": [{"role": "assistant", "tool_calls": [{}]}]})", "'messages[0].tool_calls[0].id'"},
            {R"({"continue_final_message": true, "add_generation_prompt": true})", "cannot be combined"},
            {R"({"chat_template_kwargs": []})", "'chat_template_kwargs' must be an object"},
            {R"({"chat_template_kwargs": {"messages": []}})", "is reserved"},

@@ -1,0 +1,114 @@
+#include "api/openai_chat.h"
+
+#include "api/limits.h"
+
+namespace quire::api {
+namespace {
+
+std::string read_role(const Field& field) {
+  const auto role = field.as<std::string>();
+  field.expect(
+      role == "system" || role == "developer" || role == "user" || role == "assistant" || role == "tool",
+      "system, developer, user, assistant or tool");
+  return role == "developer" ? "system" : role;
+}
+
+std::string read_content(const Field& content) {
+  if (content.json().is_string()) return content.as<std::string>();
+  content.expect(content.json().is_array(), "a string or an array of text parts");
+  std::string text;
+  std::string_view separator;
+  for (const Field& part : content.items(kMaxMessages)) {
+    const auto type = part["type"].as<std::string>();
+    part["type"].expect(type == "text" || type == "refusal", "\"text\", as the model reads nothing else");
+    text.append(separator).append(part[type].as<std::string>());
+    separator = "\n";
+  }
+  return text;
+}
+
+// The function of a tool, a call or a tool choice.
+Field function_of(const Field& field) {
+  field["type"].expect(!field["type"] || field["type"].json() == "function", "\"function\"");
+  return field["function"];
+}
+
+Json read_call(const Field& call) {
+  const Field function = function_of(call);
+  return {
+      {"id", call["id"].as<std::string>()},
+      {"type", "function"},
+      {"function",
+       {{"name", function["name"].as<std::string>()}, {"arguments", read_arguments(function["arguments"])}}}};
+}
+
+Json read_message(const Field& message) {
+  const std::string role = read_role(message["role"]);
+  for (const char* key : {"function_call", "audio"}) {
+    if (!message[key].json().empty()) message[key].refuse("is not supported");
+  }
+  const Field content = message["content"];
+  Json read = {{"role", role}, {"content", role == "assistant" && !content ? "" : read_content(content)}};
+  if (message["name"]) read["name"] = message["name"].as<std::string>();
+  if (const Field reasoning = message[message["reasoning"] ? "reasoning" : "reasoning_content"]) {
+    read["reasoning_content"] = reasoning.as<std::string>();
+  }
+  if (role == "tool") read["tool_call_id"] = message["tool_call_id"].as<std::string>();
+  if (const Field calls = message["tool_calls"]) {
+    for (const Field& call : calls.items(kMaxMessages)) read["tool_calls"].push_back(read_call(call));
+    if (role != "assistant" && !calls.json().empty()) calls.refuse("belongs in an assistant's message");
+  }
+  return read;
+}
+
+void read_tool_choice(const Field& choice, Conversation& conversation) {
+  if (choice.json().is_object()) {
+    require_tool(conversation, function_of(choice)["name"]);
+  } else if (choice.json() == "required") {
+    conversation.tool_choice = ToolChoice::kRequired;
+  } else if (choice.json() == "none") {
+    conversation.tool_choice = ToolChoice::kNone;
+  } else {
+    choice.expect(!choice || choice.json() == "auto", "none, auto, required or a function");
+  }
+}
+
+ChatOptions read_chat_options(const Field& body) {
+  const bool continues = body["continue_final_message"].value_or(false);
+  const bool opens_a_turn = body["add_generation_prompt"].value_or(!continues);
+  if (continues && opens_a_turn) {
+    body["continue_final_message"].refuse("cannot be combined with 'add_generation_prompt'");
+  }
+  return {.add_generation_prompt = opens_a_turn, .continue_final_message = continues};
+}
+
+Json read_template_variables(const Field& variables) {
+  for (const char* key : {"messages", "add_generation_prompt", "continue_final_message", "chat_template",
+                          "tools", "documents"}) {
+    if (variables[key]) variables[key].refuse("is reserved, and cannot be set here");
+  }
+  return variables ? variables.json() : Json::object();
+}
+
+}  // namespace
+
+Conversation read_chat(const Field& body) {
+  Conversation conversation;
+  for (const Field& message : body["messages"].items(kMaxMessages)) {
+    conversation.messages.push_back(read_message(message));
+  }
+  if (const Field tools = body["tools"]) {
+    for (const Field& tool : tools.items(kMaxTools)) {
+      conversation.tools.push_back(read_tool(function_of(tool), "parameters"));
+    }
+  }
+  read_tool_choice(body["tool_choice"], conversation);
+  body["parallel_tool_calls"].read_into(conversation.parallel_calls);
+  conversation.options = read_chat_options(body);
+  conversation.variables = read_template_variables(body["chat_template_kwargs"]);
+  set_reasoning_effort(conversation, body["reasoning_effort"]);
+  body["add_special_tokens"].read_into(conversation.add_special_tokens);
+  return conversation;
+}
+
+}  // namespace quire::api
