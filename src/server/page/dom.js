@@ -1,0 +1,15 @@
+export const byId = (id) => document.getElementById(id);
+
+// Strings among the children become text nodes, so nothing that passes through here is parsed as HTML.
+export function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.append(...children);
+  return node;
+}
+
+export function svgElement(tag, attributes) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  return node;
+}

@@ -1,0 +1,87 @@
+// The live view. It polls the server's totals, and takes rates from their differences.
+import { fetchState } from "./api.js";
+import { byId } from "./dom.js";
+import { amount, duration, percent, whole } from "./format.js";
+import { drawPageMap } from "./page_map.js";
+import { Plot, WINDOW_SECONDS } from "./plot.js";
+
+const POLL_MS = 1000;
+
+const rate = { format: amount, least: 10 };
+const latency = { format: duration, least: 0.001, sparse: true };
+const plots = [
+  { title: "Generation", series: [{ key: "generated", unit: "tokens/s" }], ...rate },
+  { title: "Prompts", series: [{ key: "prompted", unit: "tokens/s" }], ...rate },
+  { title: "Between tokens", series: [{ key: "later", unit: "mean" }], ...latency },
+  { title: "To first token", series: [{ key: "first", unit: "mean" }], ...latency },
+  {
+    title: "Queue",
+    series: [
+      { key: "running", unit: "running" },
+      { key: "waiting", unit: "waiting" },
+    ],
+    format: whole,
+    least: 2,
+  },
+].map((options) => new Plot(options));
+
+function sampleBetween(before, now) {
+  const perSecond = (key) => (now[key] - before[key]) / (now.clock_seconds - before.clock_seconds);
+  const mean = (key) => {
+    const count = now[key].count - before[key].count;
+    return count > 0 ? (now[key].seconds - before[key].seconds) / count : null;
+  };
+  return {
+    time: now.clock_seconds,
+    generated: perSecond("generated_tokens"),
+    prompted: perSecond("prompt_tokens"),
+    first: mean("first_token"),
+    later: mean("later_token"),
+    running: now.running,
+    waiting: now.waiting,
+  };
+}
+
+// A total that falls means that the server has been restarted.
+const follows = (before, now) =>
+  now.clock_seconds > before.clock_seconds &&
+  ["prompt_tokens", "generated_tokens"].every((key) => now[key] >= before[key]);
+
+// Unchanged text is left alone, or it would lose its selection and be read aloud again.
+function setText(id, text) {
+  if (byId(id).textContent !== text) byId(id).textContent = text;
+}
+
+function showConnection(state) {
+  setText("connection", state);
+  document.body.dataset.connection = state;
+}
+
+function showFacts(state) {
+  setText("model", state.model);
+  setText("hit-rate", state.queried_tokens > 0 ? percent(state.hit_tokens / state.queried_tokens) : "–");
+  setText("preemptions", amount(state.preemptions));
+  setText("max-running", whole(state.max_num_seqs));
+  setText("context", whole(state.max_model_len));
+}
+
+async function nextTurn() {
+  await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+  await new Promise(requestAnimationFrame); // A hidden tab gets no frames, and so asks for nothing.
+}
+
+export async function watchEngine() {
+  byId("plots").append(...plots.map((plot) => plot.node));
+  let samples = [];
+  for (let before = null; ; await nextTurn()) {
+    const state = await fetchState().catch(() => null);
+    showConnection(state ? "Live" : "Offline");
+    if (!state) continue;
+    samples = before && follows(before, state) ? [...samples, sampleBetween(before, state)] : [];
+    samples = samples.filter(({ time }) => time >= state.clock_seconds - WINDOW_SECONDS);
+    before = state;
+    for (const plot of plots) plot.draw(samples);
+    drawPageMap(state);
+    showFacts(state);
+  }
+}

@@ -1,0 +1,99 @@
+// Token spans, and the box that shows a token's probability and its rivals: by pointer, touch or arrow keys.
+import { byId, element } from "./dom.js";
+import { percent } from "./format.js";
+
+const GAP_PX = 8;
+
+const box = byId("odds");
+const tokensOf = new WeakMap();
+let current = null;
+
+// `tokens` are entries of a chunk's logprobs: several, if it took several to finish a character.
+export function tokenSpan(text, tokens) {
+  const span = element("span", "token", text);
+  const logprob = tokens.reduce((sum, token) => sum + token.logprob, 0);
+  span.style.setProperty("--doubt", ((1 - Math.exp(logprob)) ** 4).toFixed(2)); // Only the unlikely stand out.
+  tokensOf.set(span, tokens);
+  return span;
+}
+
+// An element for token spans, which is one stop for the Tab key.
+export function tokenArea(label) {
+  const area = element("div", "text");
+  Object.assign(area, { tabIndex: 0, role: "group", ariaLabel: label, dir: "auto" });
+  area.setAttribute("aria-describedby", "odds-help");
+  area.addEventListener("keydown", (event) => walk(area, event));
+  area.addEventListener("focus", () => area.matches(":focus-visible") && show(area.firstElementChild));
+  area.addEventListener("blur", hideOdds);
+  area.addEventListener("click", (event) => show(event.target.closest(".token")));
+  area.addEventListener("pointermove", (event) => isHover(event) && show(event.target.closest(".token")));
+  area.addEventListener("pointerleave", (event) => isHover(event) && hideOdds());
+  return area;
+}
+
+export const hideOdds = () => show(null);
+
+const isHover = (event) => event.pointerType !== "touch";
+
+function walk(area, event) {
+  if (event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  const from = area.contains(current) ? current : null;
+  const span = {
+    ArrowRight: from ? (from.nextElementSibling ?? from) : area.firstElementChild,
+    ArrowLeft: from ? (from.previousElementSibling ?? from) : area.lastElementChild,
+    Home: area.firstElementChild,
+    End: area.lastElementChild,
+  }[event.key];
+  if (!span) return;
+  event.preventDefault();
+  span.scrollIntoView({ block: "nearest" });
+  show(span);
+}
+
+function show(span) {
+  if (span === current) return;
+  current?.classList.remove("current");
+  current = span;
+  box.hidden = !span;
+  if (!span) return;
+  span.classList.add("current");
+  box.replaceChildren(...tokensOf.get(span).map(table));
+  place();
+}
+
+// Above the token if there is room, so that the line after it stays readable.
+function place() {
+  if (!current) return;
+  const token = [...current.getClientRects()].find((rect) => rect.width > 0) ?? current.getBoundingClientRect();
+  const view = byId("scroller").getBoundingClientRect();
+  const { offsetWidth: width, offsetHeight: height } = box;
+  const within = (value, most) => Math.max(GAP_PX, Math.min(value, most - GAP_PX));
+  const above = token.top - height - GAP_PX;
+  box.style.left = `${within(token.left + (token.width - width) / 2, innerWidth - width)}px`;
+  box.style.top = `${within(above >= GAP_PX ? above : token.bottom + GAP_PX, innerHeight - height)}px`;
+  box.classList.toggle("out-of-view", token.bottom < view.top || token.top > view.bottom);
+}
+
+function table(token) {
+  const isTaken = (candidate) => candidate.token === token.token && candidate.logprob === token.logprob;
+  const candidates = token.top_logprobs.some(isTaken) ? token.top_logprobs : [...token.top_logprobs, token];
+  const rows = candidates.map((candidate) => {
+    const share = Math.exp(candidate.logprob);
+    const cells = [element("code", "", spelling(candidate)), element("span", "", percent(share))];
+    const row = element("li", isTaken(candidate) ? "taken" : "", ...cells);
+    row.style.setProperty("--share", `${share * 100}%`);
+    return row;
+  });
+  return element("ol", "", ...rows);
+}
+
+// White space and control characters are made visible, and a part of a character is given in hexadecimal.
+function spelling({ token, bytes }) {
+  const hex = (byte) => byte.toString(16).toUpperCase().padStart(2, "0");
+  if (String(new TextEncoder().encode(token)) !== String(bytes)) return `‹${bytes.map(hex).join(" ")}›`;
+  return JSON.stringify(token).slice(1, -1).replace(/\\(["\\])/g, "$1").replaceAll(" ", "·");
+}
+
+byId("scroller").addEventListener("scroll", place);
+addEventListener("resize", place);
+addEventListener("keydown", (event) => event.key === "Escape" && hideOdds());
