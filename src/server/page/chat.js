@@ -1,7 +1,7 @@
 // The conversation and its composer.
 import { Answer } from "./answer.js";
 import { streamChat } from "./api.js";
-import { byId, element } from "./dom.js";
+import { byId, element, offerFocus } from "./dom.js";
 import { hideOdds } from "./odds.js";
 import { samplingFields, systemMessages } from "./settings.js";
 
@@ -52,7 +52,7 @@ async function ask(text) {
 
 function setRunning(controller) {
   running = controller;
-  if (document.activeElement.matches("#send, #stop, #starters *")) input.focus(); // These are about to vanish.
+  if (document.activeElement.matches("#send, #stop, #starters *")) offerFocus(input); // These are about to vanish.
   byId("send").hidden = Boolean(running);
   byId("stop").hidden = !running;
 }
@@ -77,7 +77,7 @@ function newChat() {
   log.replaceChildren();
   hideOdds();
   showRefusal("");
-  input.focus();
+  offerFocus(input);
 }
 
 // The view follows a growing answer until the reader scrolls up, and again once they are back at the end.

@@ -8,6 +8,11 @@ export function element(tag, className, ...children) {
   return node;
 }
 
+// On a touch screen, the focus would raise a keyboard that no one asked for.
+export function offerFocus(field) {
+  if (!matchMedia("(pointer: coarse)").matches) field.focus();
+}
+
 export function svgElement(tag, attributes) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);

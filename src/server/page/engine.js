@@ -6,6 +6,7 @@ import { drawPageMap } from "./page_map.js";
 import { Plot, WINDOW_SECONDS } from "./plot.js";
 
 const POLL_MS = 1000;
+const RATE_POLLS = 3; // Prompts are counted in lumps, which a rate over one poll would show as spikes.
 
 const rate = { format: amount, least: 10 };
 const latency = { format: duration, least: 0.001, sparse: true };
@@ -25,8 +26,10 @@ const plots = [
   },
 ].map((options) => new Plot(options));
 
-function sampleBetween(before, now) {
-  const perSecond = (key) => (now[key] - before[key]) / (now.clock_seconds - before.clock_seconds);
+// `recent` has the states before `now`, oldest first.
+function sampleOf(now, recent) {
+  const [oldest, before] = [recent[0], recent.at(-1)];
+  const perSecond = (key) => (now[key] - oldest[key]) / (now.clock_seconds - oldest.clock_seconds);
   const mean = (key) => {
     const count = now[key].count - before[key].count;
     return count > 0 ? (now[key].seconds - before[key].seconds) / count : null;
@@ -61,7 +64,7 @@ function showFacts(state) {
   setText("model", state.model);
   setText("hit-rate", state.queried_tokens > 0 ? percent(state.hit_tokens / state.queried_tokens) : "–");
   setText("preemptions", amount(state.preemptions));
-  setText("max-running", whole(state.max_num_seqs));
+  setText("max-batch", whole(state.max_num_seqs));
   setText("context", whole(state.max_model_len));
 }
 
@@ -73,13 +76,15 @@ async function nextTurn() {
 export async function watchEngine() {
   byId("plots").append(...plots.map((plot) => plot.node));
   let samples = [];
-  for (let before = null; ; await nextTurn()) {
+  let recent = [];
+  for (; ; await nextTurn()) {
     const state = await fetchState().catch(() => null);
     showConnection(state ? "Live" : "Offline");
     if (!state) continue;
-    samples = before && follows(before, state) ? [...samples, sampleBetween(before, state)] : [];
+    if (recent.length > 0 && !follows(recent.at(-1), state)) recent = [];
+    samples = recent.length > 0 ? [...samples, sampleOf(state, recent)] : [];
     samples = samples.filter(({ time }) => time >= state.clock_seconds - WINDOW_SECONDS);
-    before = state;
+    recent = [...recent, state].slice(-RATE_POLLS);
     for (const plot of plots) plot.draw(samples);
     drawPageMap(state);
     showFacts(state);

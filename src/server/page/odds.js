@@ -26,7 +26,8 @@ export function tokenArea(label) {
   area.addEventListener("focus", () => area.matches(":focus-visible") && show(area.firstElementChild));
   area.addEventListener("blur", hideOdds);
   area.addEventListener("click", (event) => show(event.target.closest(".token")));
-  area.addEventListener("pointermove", (event) => isHover(event) && show(event.target.closest(".token")));
+  // Not for the area itself, or the box would flicker between lines.
+  area.addEventListener("pointermove", (event) => isHover(event) && event.target !== area && show(event.target));
   area.addEventListener("pointerleave", (event) => isHover(event) && hideOdds());
   return area;
 }
@@ -61,16 +62,17 @@ function show(span) {
   place();
 }
 
-// Above the token if there is room, so that the line after it stays readable.
+// Below the token if there is room, so that the text that led to it stays readable.
 function place() {
   if (!current) return;
   const token = [...current.getClientRects()].find((rect) => rect.width > 0) ?? current.getBoundingClientRect();
   const view = byId("scroller").getBoundingClientRect();
   const { offsetWidth: width, offsetHeight: height } = box;
   const within = (value, most) => Math.max(GAP_PX, Math.min(value, most - GAP_PX));
-  const above = token.top - height - GAP_PX;
+  const below = token.bottom + GAP_PX;
+  const top = below + height + GAP_PX <= innerHeight ? below : token.top - height - GAP_PX;
   box.style.left = `${within(token.left + (token.width - width) / 2, innerWidth - width)}px`;
-  box.style.top = `${within(above >= GAP_PX ? above : token.bottom + GAP_PX, innerHeight - height)}px`;
+  box.style.top = `${within(top, innerHeight - height)}px`;
   box.classList.toggle("out-of-view", token.bottom < view.top || token.top > view.bottom);
 }
 

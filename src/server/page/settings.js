@@ -1,5 +1,5 @@
 // The sampling settings. A field that is left empty is not sent, so the model's own default holds.
-import { byId } from "./dom.js";
+import { byId, offerFocus } from "./dom.js";
 
 const panel = byId("settings");
 const toggle = byId("show-settings");
@@ -11,7 +11,7 @@ function setOpen(open) {
 
 toggle.addEventListener("click", () => {
   setOpen(panel.hidden);
-  if (!panel.hidden) panel.elements.system.focus();
+  if (!panel.hidden) offerFocus(panel.elements.system);
 });
 // The browser can only point at a bad field that is visible.
 panel.addEventListener("invalid", () => setOpen(true), { capture: true });
