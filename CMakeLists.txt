@@ -17,6 +17,8 @@ if(NOT QUIRE_ENGINE)
 endif()
 
 add_subdirectory(src)
+include(cmake/install_engine.cmake)
+include(cmake/archive.cmake)
 
 if(QUIRE_TESTS)
   enable_testing()

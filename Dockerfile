@@ -1,22 +1,23 @@
 # docker build --target cpu -t quire .
 # docker build --target cuda -t quire:cuda .
 #
-# The two targets take the same steps from different bases: the build has a CUDA backend if it finds nvcc.
-# The program finds its libraries by absolute path, so they keep their place under /opt/quire.
+# The two targets take the steps of docs/installing.md from different bases: the build has a CUDA backend if it
+# finds nvcc.
 
 FROM nvidia/cuda:13.0.2-devel-ubuntu24.04 AS build-cuda
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl g++
 WORKDIR /opt/quire
 COPY . .
-RUN tools/run --help && mkdir lib && cp -a .deps/lib/*.so* lib
+RUN tools/setup && export PATH=$PWD/.deps/bin:$PATH \
+    && cmake --preset release && cmake --build --preset install \
+    && cmake --install build --prefix /opt/installed --strip
 
 FROM nvidia/cuda:13.0.2-runtime-ubuntu24.04 AS cuda
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl \
     && rm -r /var/lib/apt/lists/* \
-    && useradd --uid 10001 --create-home quire && install -d -o quire /home/quire/.cache
-COPY --from=build-cuda /opt/quire/lib /opt/quire/.deps/lib
-COPY --from=build-cuda /opt/quire/build/quire /opt/quire/build/*.so /usr/local/bin/
-COPY configs /home/quire/configs
+    && useradd --uid 10001 --create-home quire && install -d -o quire /home/quire/.cache \
+    && ln -s /usr/local/share/quire/configs /home/quire
+COPY --from=build-cuda /opt/installed /usr/local
 USER 10001
 WORKDIR /home/quire
 EXPOSE 8000
@@ -27,15 +28,16 @@ FROM debian:12-slim AS build-cpu
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl g++
 WORKDIR /opt/quire
 COPY . .
-RUN tools/run --help && mkdir lib && cp -a .deps/lib/*.so* lib
+RUN tools/setup && export PATH=$PWD/.deps/bin:$PATH \
+    && cmake --preset release && cmake --build --preset install \
+    && cmake --install build --prefix /opt/installed --strip
 
 FROM debian:12-slim AS cpu
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl \
     && rm -r /var/lib/apt/lists/* \
-    && useradd --uid 10001 --create-home quire && install -d -o quire /home/quire/.cache
-COPY --from=build-cpu /opt/quire/lib /opt/quire/.deps/lib
-COPY --from=build-cpu /opt/quire/build/quire /usr/local/bin/
-COPY configs /home/quire/configs
+    && useradd --uid 10001 --create-home quire && install -d -o quire /home/quire/.cache \
+    && ln -s /usr/local/share/quire/configs /home/quire
+COPY --from=build-cpu /opt/installed /usr/local
 USER 10001
 WORKDIR /home/quire
 EXPOSE 8000

@@ -1,7 +1,9 @@
-# What `cmake --install` installs. The component `runtime` is what programs load, and `development` what builds them.
+# What `cmake --install` installs of the attention library, and the CMake package. The component `runtime` is what
+# programs load, and `development` what builds them.
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
+file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 
 # Highway's small library comes along, in a folder where it hides no other copy, so the prefix needs no .deps.
 get_target_property(highway_type hwy::hwy TYPE)
@@ -13,7 +15,7 @@ if(QUIRE_CUDA)
   set_property(TARGET quire_attention APPEND PROPERTY INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
 endif()
 
-install(TARGETS quire_attention EXPORT Quire
+install(TARGETS quire_attention EXPORT QuireAttention
   LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 # Highway is under the same licence.
@@ -21,6 +23,7 @@ install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT runtime)
 install(FILES include/quire/attention.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/quire COMPONENT development)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Quire)
-install(EXPORT Quire NAMESPACE Quire:: FILE QuireConfig.cmake DESTINATION ${package_folder} COMPONENT development)
+install(EXPORT QuireAttention NAMESPACE Quire:: DESTINATION ${package_folder} COMPONENT development)
 write_basic_package_version_file(QuireConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/QuireConfigVersion.cmake DESTINATION ${package_folder} COMPONENT development)
+install(FILES cmake/QuireConfig.cmake ${PROJECT_BINARY_DIR}/QuireConfigVersion.cmake
+  DESTINATION ${package_folder} COMPONENT development)

@@ -1,6 +1,7 @@
 #include "backend/cuda_loader.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <algorithm>
 #include <cctype>
@@ -32,14 +33,25 @@ bool has_device_file() {
   });
 }
 
-// An installed program has the module beside it. Any other uses the one that was built with it.
+// The folder of the program or shared library that holds this code.
+fs::path own_folder() {
+  Dl_info ignored;
+  link_map* file = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_folder), &ignored, reinterpret_cast<void**>(&file), RTLD_DL_LINKMAP);
+  const bool is_program = *file->l_name == '\0';
+  return (is_program ? fs::read_symlink("/proc/self/exe") : fs::absolute(file->l_name)).parent_path();
+}
+
+// Once installed, the module is beside the engine's library. The tests use the one that was built with them.
 fs::path module_path() {
   const fs::path built = QUIRE_CUDA_MODULE;
   if (built.empty()) {
     fail("this build has no CUDA backend: rebuild with nvcc 13 or later on PATH, or use --device cpu");
   }
-  const fs::path beside = fs::read_symlink("/proc/self/exe").replace_filename(built.filename());
-  return fs::exists(beside) ? beside : built;
+  for (const fs::path& folder : {own_folder(), own_folder() / QUIRE_LIBRARIES_FROM_PROGRAMS}) {
+    if (fs::exists(folder / built.filename())) return folder / built.filename();
+  }
+  return built;
 }
 
 // The module is never closed: it holds the code of the backend, and of any exception that it throws.

@@ -61,12 +61,12 @@ def wait_for_url(process, log_path):
 
 
 @contextlib.contextmanager
-def serve(*arguments, env=None, status=0):
+def serve(*arguments, env=None, status=0, program=QUIRE):
     """Runs `quire serve ARGUMENTS` on a free port, with `env` added to its environment.
 
     On leaving, the server gets SIGTERM and must exit with `status`.
     """
-    command = [QUIRE, "serve", *map(str, arguments), "--port", "0"]
+    command = [program, "serve", *map(str, arguments), "--port", "0"]
     with tempfile.NamedTemporaryFile() as log:
         log_path = Path(log.name)
         process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})

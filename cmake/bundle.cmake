@@ -1,0 +1,53 @@
+# Runs during `cmake --install`, with the variables that install_engine.cmake sets. It copies the libraries of .deps
+# that Quire loads, which find each other by $ORIGIN, and the licences of all that comes from .deps.
+cmake_policy(VERSION 3.26...4.3)
+
+set(header_only_packages cli11 cpp-httplib nlohmann_json)
+cmake_path(APPEND CMAKE_INSTALL_PREFIX "${library_folder}" OUTPUT_VARIABLE library_folder)
+cmake_path(APPEND CMAKE_INSTALL_PREFIX "${license_folder}" OUTPUT_VARIABLE license_folder)
+
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${program}" LIBRARIES "${library}" RESOLVED_DEPENDENCIES_VAR loaded)
+set(bundled "")
+foreach(path IN LISTS loaded)
+  cmake_path(IS_PREFIX deps "${path}" NORMALIZE in_deps)
+  if(in_deps)
+    file(INSTALL "${path}" DESTINATION "${library_folder}" FOLLOW_SYMLINK_CHAIN MESSAGE_NEVER)
+    cmake_path(GET path FILENAME name)
+    list(APPEND bundled ${name})
+  endif()
+endforeach()
+
+file(WRITE "${index}"
+  "Quire comes with XGrammar and with these packages of conda-forge, unchanged. Their licences are in this folder.\n"
+  "Each package's recipe, at https://github.com/conda-forge, names its source code.\n\n")
+
+# conda-meta has a record of each package, which lists its files and says where it was unpacked.
+file(GLOB records "${deps}/conda-meta/*.json")
+foreach(path IN LISTS records)
+  file(READ "${path}" record)
+  foreach(key name version build license files extracted_package_dir)
+    string(JSON ${key} GET "${record}" ${key})
+  endforeach()
+  set(is_shipped OFF)
+  foreach(file IN LISTS bundled)
+    string(FIND "${files}" "\"lib/${file}\"" place)
+    if(place GREATER -1)
+      set(is_shipped ON)
+    endif()
+  endforeach()
+  if(NOT is_shipped AND NOT name IN_LIST header_only_packages)
+    continue()
+  endif()
+
+  file(APPEND "${index}" "${name} ${version} ${build}: ${license}\n")
+  if(NOT EXISTS "${extracted_package_dir}/info")
+    message(FATAL_ERROR "The licence of ${name} was in micromamba's cache, at ${extracted_package_dir}, and is "
+      "gone. Remove ${deps} and run tools/setup again.")
+  endif()
+  file(GLOB texts "${extracted_package_dir}/info/licenses/*" "${extracted_package_dir}/share/licenses/*/*")
+  file(INSTALL ${texts} DESTINATION "${license_folder}/${name}" MESSAGE_NEVER)
+endforeach()
+
+file(INSTALL "${index}" "${deps}/share/xgrammar" DESTINATION "${license_folder}")
+# GCC's packages hold their exception to the GPL, but not the GPL. Debian and Ubuntu have it here.
+file(INSTALL /usr/share/common-licenses/GPL-3 DESTINATION "${license_folder}" OPTIONAL)
