@@ -2,7 +2,7 @@
 //
 // A row's logits go through these stages. Ties are kept together, so no stage needs a sort.
 //   1. logprobs     log-softmax of the logits as they came
-//   2. adjustments  see LogitAdjustment; tokens from `drawable_tokens` on are banned
+//   2. adjustments  see LogitAdjustment; tokens outside the mask, or from `drawable_tokens` on, are banned
 //   3. temperature  0 takes the largest logit (the lowest id among equals) and ends here
 //   4. min_p        keeps tokens at least min_p times as likely as the likeliest
 //   5. top_k        keeps tokens with fewer than top_k logits above theirs
@@ -32,16 +32,28 @@ struct LogitAdjustment {
   }
 };
 
+// A mask has a bit for each token of the vocabulary, lowest first, which is set if the token may be drawn.
+using MaskWord = std::uint32_t;
+inline constexpr int kMaskWordTokens = 32;
+
+constexpr int mask_words(int vocab_size) { return (vocab_size + kMaskWordTokens - 1) / kMaskWordTokens; }
+constexpr MaskWord mask_bit(int token) { return MaskWord{1} << token % kMaskWordTokens; }
+constexpr bool allows(const MaskWord* mask, int token) {
+  return mask[token / kMaskWordTokens] & mask_bit(token);
+}
+
 struct SampleRow {
   static constexpr std::int32_t kDraw = -1;
   static constexpr std::int32_t kNoLogprobs = -1;
   static constexpr std::int32_t kAllTokens = INT32_MAX;
+  static constexpr std::int32_t kNoMask = -1;
 
   std::int32_t given_token = kDraw;  // A prompt token to score, in place of stages 2 to 7.
   std::int32_t top_logprobs = kNoLogprobs;
   std::int32_t first_adjustment = 0;  // Into the step's array of adjustments.
   std::int32_t adjustments = 0;
   std::int32_t drawable_tokens = kAllTokens;  // At least 1. A vocabulary may be padded beyond its tokenizer.
+  std::int32_t mask = kNoMask;                // Which of the step's masks, which lie end to end.
   float temperature = 0;
   float min_p = 0;
   std::int32_t top_k = 0;  // 0 keeps all.

@@ -76,6 +76,8 @@ struct SamplingParams {
   std::optional<std::uint64_t> seed;
 };
 
+class Grammar;  // Quire's own front ends compile these.
+
 // Makes `n` choices for each prompt. Choice `prompt * n + sample` depends only on its prompt, the
 // sampling parameters and `sample`.
 struct Request {
@@ -89,6 +91,7 @@ struct Request {
   std::optional<int> logprobs;   // Report logprobs, and this many of the likeliest tokens (0 to 20).
   bool prompt_logprobs = false;  // Report them for the prompt too. Needs `logprobs`.
   std::string cache_salt;        // Requests with different salts share no cached prefix.
+  std::shared_ptr<const Grammar> grammar;  // What the output must follow, if anything.
 };
 
 class QUIRE_EXPORT InvalidRequest : public std::invalid_argument {

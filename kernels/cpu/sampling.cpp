@@ -125,18 +125,32 @@ void report_logprobs(Logits logits, int top_count, SampleScratch& scratch, Sampl
   }
 }
 
+void ban_outside(const MaskWord* mask, int tokens, float* logits) {
+  static_assert(kMaskWordTokens % kLanes == 0);
+  for (int i = 0; i < tokens; i += kLanes) {
+    const std::uint64_t bits = mask[i / kMaskWordTokens] >> i % kMaskWordTokens;  // Highway may read 8 bytes.
+    const auto allowed = hn::LoadMaskBits(kFloats, reinterpret_cast<const std::uint8_t*>(&bits));
+    store(hn::IfThenElse(allowed, load(logits + i), splat(-kInfinity)), logits + i);
+  }
+}
+
 SampleResult sample_row(std::span<float> logits, const SampleRow& row,
-                        std::span<const LogitAdjustment> adjustments, SampleScratch& scratch) {
+                        std::span<const LogitAdjustment> adjustments, std::span<const MaskWord> masks,
+                        SampleScratch& scratch) {
   if (!std::isfinite(logits[0])) return {.token = SampleResult::kBroken};
   std::fill(logits.data() + logits.size(), logits.data() + padded_size(logits), -kInfinity);
   SampleResult result{.token = row.given_token};
   if (row.given_token == SampleRow::kDraw) {
     Logits adjusted = logits;
     const int drawable = std::min(row.drawable_tokens, static_cast<int>(logits.size()));
-    if (row.adjustments > 0 || drawable < std::ssize(logits)) {
+    if (row.adjustments > 0 || row.mask != SampleRow::kNoMask || drawable < std::ssize(logits)) {
       std::copy_n(logits.data(), logits.size(), scratch.adjusted.data());
       for (const LogitAdjustment& adjustment : adjustments.subspan(row.first_adjustment, row.adjustments)) {
         scratch.adjusted[adjustment.token] = adjustment.apply(logits[adjustment.token]);
+      }
+      if (row.mask != SampleRow::kNoMask) {
+        const std::size_t words = mask_words(static_cast<int>(logits.size()));
+        ban_outside(&masks[row.mask * words], drawable, scratch.adjusted.data());
       }
       adjusted = std::span(scratch.adjusted).first(drawable);
       std::fill_n(scratch.adjusted.begin() + drawable, padded_size(adjusted) - drawable, -kInfinity);
@@ -162,8 +176,9 @@ SampleScratch::SampleScratch(int vocab_size)
 }
 
 SampleResult sample(std::span<float> logits, const SampleRow& row,
-                    std::span<const LogitAdjustment> adjustments, SampleScratch& scratch) {
-  return HWY_DYNAMIC_DISPATCH(sample_row)(logits, row, adjustments, scratch);
+                    std::span<const LogitAdjustment> adjustments, std::span<const MaskWord> masks,
+                    SampleScratch& scratch) {
+  return HWY_DYNAMIC_DISPATCH(sample_row)(logits, row, adjustments, masks, scratch);
 }
 
 }  // namespace quire::cpu

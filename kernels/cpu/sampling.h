@@ -18,6 +18,7 @@ struct SampleScratch {
 
 // One row, as kernels/sampling.h says. `logits` is padded like Rows, and its padding is overwritten.
 SampleResult sample(std::span<float> logits, const SampleRow& row,
-                    std::span<const LogitAdjustment> adjustments, SampleScratch& scratch);
+                    std::span<const LogitAdjustment> adjustments, std::span<const MaskWord> masks,
+                    SampleScratch& scratch);
 
 }  // namespace quire::cpu

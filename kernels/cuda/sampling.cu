@@ -284,20 +284,25 @@ __global__ void __launch_bounds__(kThreads) sample_rows(const SamplingOperands o
 
   // Adjusting is done on a copy, as the token's logprob comes from the logits as they were.
   Logits adjusted{logits.values, min(logits.size, row.drawable_tokens)};
-  if (row.adjustments > 0) {
+  const bool is_masked = row.mask != SampleRow::kNoMask;
+  if (row.adjustments > 0 || is_masked) {
     float* copy = operands.adjusted + start;
-    logits.for_each([&](float logit, int token) { copy[token] = logit; });
+    const MaskWord* mask =
+        is_masked ? operands.masks + (row.mask - operands.first_mask) * mask_words(logits.size) : nullptr;
+    // A pack that passes the vocabulary's end is still within the mask's last word.
+    logits.for_each(
+        [&](float logit, int token) { copy[token] = !mask || allows(mask, token) ? logit : -INFINITY; });
     __syncthreads();
     const LogitAdjustment* adjustments =
         operands.adjustments + (row.first_adjustment - operands.first_adjustment);
     for (int i = threadIdx.x; i < row.adjustments; i += kThreads) {
       const LogitAdjustment adjustment = adjustments[i];
-      copy[adjustment.token] = adjustment.apply(logits[adjustment.token]);
+      copy[adjustment.token] = adjustment.apply(copy[adjustment.token]);
     }
     __syncthreads();
     adjusted.values = copy;
   }
-  if (!has_logprobs || row.adjustments > 0 || adjusted.size < logits.size) {
+  if (!has_logprobs || adjusted.values != logits.values || adjusted.size < logits.size) {
     offer = adjusted.best_of_thread();
     best = best_in_block(offer);
   }

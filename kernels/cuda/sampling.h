@@ -34,6 +34,8 @@ struct SamplingOperands {
   // The step's adjustments from number `first_adjustment` on, as far as these rows need them.
   const LogitAdjustment* adjustments = nullptr;
   int first_adjustment = 0;
+  const MaskWord* masks = nullptr;  // Likewise, from number `first_mask` on.
+  int first_mask = 0;
   const std::int32_t* first_entries = nullptr;  // Where each row's result starts in `results`.
   ResultEntry* results = nullptr;
 };

@@ -46,6 +46,6 @@ Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span
 
 // `adjustments` is the step's whole array.
 SampleResult sample(std::span<const float> logits, const SampleRow& row,
-                    std::span<const LogitAdjustment> adjustments);
+                    std::span<const LogitAdjustment> adjustments, std::span<const MaskWord> masks = {});
 
 }  // namespace quire::reference

@@ -40,13 +40,16 @@ int draw(const Floats& logits, const SampleRow& row) {
 }  // namespace
 
 SampleResult sample(std::span<const float> logits, const SampleRow& row,
-                    std::span<const LogitAdjustment> adjustments) {
+                    std::span<const LogitAdjustment> adjustments, std::span<const MaskWord> masks) {
   if (!std::isfinite(logits[0])) return {.token = SampleResult::kBroken};
   SampleResult result{.token = row.given_token};
   if (row.given_token == SampleRow::kDraw) {
     Floats adjusted(logits.begin(), logits.end());
     for (const LogitAdjustment& adjustment : adjustments.subspan(row.first_adjustment, row.adjustments)) {
       adjusted[adjustment.token] = adjustment.apply(adjusted[adjustment.token]);
+    }
+    for (int token = 0; token < std::ssize(logits) && row.mask != SampleRow::kNoMask; ++token) {
+      if (!allows(&masks[row.mask * mask_words(logits.size())], token)) adjusted[token] = -INFINITY;
     }
     adjusted.resize(std::min<std::size_t>(adjusted.size(), row.drawable_tokens));
     result.token = draw(adjusted, row);

@@ -5,6 +5,7 @@ quire_library(api
     errors.cpp
     fields.cpp
     generation_defaults.cpp
+    grammars.cpp
     metrics.cpp
     openai_chat.cpp
     openai_format.cpp
@@ -13,6 +14,7 @@ quire_library(api
     prompter.cpp
     reply.cpp
     run.cpp
+    schema.cpp
     service.cpp
     shape.cpp
   PUBLIC quire_base quire_engine quire_text

@@ -22,6 +22,7 @@ class Field {
 
   explicit operator bool() const;  // Whether it is present.
   const Json& json() const { return *value_; }
+  const std::string& path() const { return path_; }
 
   Field operator[](std::string_view key) const;  // Absent if this is.
   std::vector<Field> items(std::size_t limit) const;

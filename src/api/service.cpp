@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/generation_defaults.h"
+#include "api/grammars.h"
 #include "api/limits.h"
 #include "api/openai_chat.h"
 #include "api/openai_format.h"
@@ -68,6 +69,7 @@ struct ServedModel {
         defaults(options.generation_config == GenerationConfig::kAuto ? read_generation_defaults(folder)
                                                                       : GenerationDefaults()),
         engine(completed(options.engine, folder, *prompter.tokenizer)),
+        grammars(*prompter.tokenizer, engine.info().vocab_size),
         author{.model_name = options.served_model_name.value_or(options.engine.model),
                .fingerprint = engine.info().fingerprint},
         metrics(author.model_name) {
@@ -85,6 +87,7 @@ struct ServedModel {
   Prompter prompter;
   GenerationDefaults defaults;
   Engine engine;
+  Grammars grammars;
   Author author;
   Metrics metrics;
   std::time_t created = std::time(nullptr);
@@ -96,6 +99,7 @@ std::unique_ptr<Reply> generate(ServedModel& model, const Field& body) {
   const auto arrival = std::chrono::steady_clock::now();
   Job job = read_job(body, model.prompter, model.defaults.sampling);
   model.defaults.limit_length(job.request, model.engine.info().max_model_len);
+  if (job.shape) job.request.grammar = model.grammars.compile(*job.shape);
   std::unique_ptr<Format> format = make_format(body, job, model.author);
   auto run =
       std::make_unique<Run>(std::move(job), arrival, model.engine, *model.prompter.tokenizer, model.metrics);

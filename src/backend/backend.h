@@ -99,7 +99,7 @@ class Backend {
   virtual std::unique_ptr<Weight> load_vector(const Tensor& vector) = 0;
   virtual std::unique_ptr<Buffer> allocate(BufferRole role) = 0;
 
-  // `operations` is what every step does: the same calls from embed to sample, whatever the batch. A
+  // `operations` is what every step does: the same calls from embed to the last norm, whatever the batch. A
   // backend may call it for each step, or record the calls and replay them. They are made nowhere else.
   virtual void define_step(std::function<void()> operations) = 0;
 
@@ -111,10 +111,14 @@ class Backend {
   // as zeros.
   virtual void allocate_cache(int pages, std::span<const float> rope) = 0;
 
-  // Stepping: these two in turn.
+  // Stepping: these three in turn. On a GPU the first two return before their work is done.
 
-  // On a GPU this returns before the work is done. `batch` stays unchanged until finish_step returns.
+  // Runs the operations. But for its masks, `batch` stays unchanged until finish_step returns.
   virtual void start_step(const Batch& batch) = 0;
+
+  // Multiplies the output rows by `head` and samples each as the batch says. Logits are made for a
+  // bounded number of rows at a time.
+  virtual void sample(const Buffer& normed, const Weight& head) = 0;
 
   // One result for each output row, valid until the next step starts.
   virtual std::span<const SampleResult> finish_step() = 0;
@@ -147,10 +151,6 @@ class Backend {
   // Drops all but the batch's output rows from a kResidual or kAttended buffer. None may be left, and
   // later operations then do nothing.
   virtual void keep_output_rows(Buffer& buffer) = 0;
-
-  // Multiplies the output rows by `head` and samples each as the batch says. Logits are made for a
-  // bounded number of rows at a time.
-  virtual void sample(const Buffer& normed, const Weight& head) = 0;
 };
 
 }  // namespace quire

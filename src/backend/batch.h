@@ -18,12 +18,16 @@ struct Batch {
   std::vector<SampleRow> samples;         // One for each output row.
   std::vector<LogitAdjustment> adjustments;
 
+  int mask_count = 0;           // The samples number theirs in order.
+  std::vector<MaskWord> masks;  // Not needed until the step samples.
+
   // Keeps the capacity, so that a steady stream of steps allocates nothing.
   void clear() {
     for (auto* ints : {&tokens, &page_ids, &output_rows}) ints->clear();
     slices.clear();
     samples.clear();
     adjustments.clear();
+    mask_count = 0;
   }
 };
 

@@ -3,6 +3,13 @@
 #include <algorithm>
 
 namespace quire {
+namespace {
+
+constexpr const char* kBrokenLogits =
+    "the model's logits are not finite: it overflows float16 (try --dtype bfloat16), or its weights hold NaN";
+constexpr const char* kDeadEnd = "the grammar has led to a place where no token of the vocabulary can follow";
+
+}  // namespace
 
 Choice::Choice(std::shared_ptr<Job> job, int index, int max_model_len, int drawable_tokens)
     : Sequence{.tokens = job->request.prompts[index / job->request.n], .table = BlockTable(job->salt)},
@@ -25,6 +32,7 @@ void Choice::add_to(Batch& batch, int count) {
   const int end = computed + count + drafts();
   add_rows(batch, computed, end - computed);
   output_rows_ = 0;
+  first_mask_ = batch.mask_count;
   // The logits at a position are those of the token after it.
   for (int position = std::max(computed, first_wanted); position < std::min(end, max_length_ - 1);
        ++position) {
@@ -35,6 +43,7 @@ void Choice::add_to(Batch& batch, int count) {
     batch.samples.push_back(row);
     ++output_rows_;
   }
+  masks_ = batch.mask_count - first_mask_;
 }
 
 void Choice::add_rows(Batch& batch, int first_position, int count) const {
@@ -50,11 +59,33 @@ void Choice::add_rows(Batch& batch, int first_position, int count) const {
 }
 
 SampleRow Choice::draw(int position, Batch& batch) const {
-  const bool may_end = position - prompt_tokens_ >= job_->request.min_tokens;
-  SampleRow row = sampler_.prepare(position, may_end ? std::span<const Token>() : job_->end_tokens,
+  SampleRow row = sampler_.prepare(position, may_end(position) ? std::span<const Token>() : job_->end_tokens,
                                    batch.adjustments, std::span(drafts_).first(position - tokens.size()));
   row.drawable_tokens = drawable_tokens_;
+  if (job_->request.grammar) row.mask = batch.mask_count++;
   return row;
+}
+
+void Choice::fill_masks(Batch& batch) {
+  outlets_.clear();
+  for (int i = 0; i < masks_; ++i) outlets_.push_back(fill_mask(i, first_mask_ + i, batch));
+}
+
+Choice::Outlet Choice::fill_mask(int after_drafts, int mask, Batch& batch) {
+  const std::size_t words = mask_words(job_->vocab_size);
+  batch.masks.resize(std::max(batch.masks.size(), batch.mask_count * words));
+  const std::span bits = std::span(batch.masks).subspan(mask * words, words);
+  if (!matcher_) matcher_.emplace(*job_->request.grammar);
+  const bool complete = matcher_->fill_mask(std::span(tokens).subspan(prompt_tokens_),
+                                            std::span(drafts_).first(after_drafts), bits);
+
+  const bool ends = complete && may_end(static_cast<int>(tokens.size()) + after_drafts);
+  for (const Token token : job_->end_tokens) {
+    MaskWord& word = bits[token / kMaskWordTokens];
+    word = ends ? word | mask_bit(token) : word & ~mask_bit(token);
+  }
+  if (!allows_none(bits)) return Outlet::kTokens;
+  return complete ? Outlet::kOnlyTheEnd : Outlet::kNothing;
 }
 
 void Choice::advance(std::span<const SampleResult>& results, std::vector<Update>& updates) {
@@ -63,25 +94,31 @@ void Choice::advance(std::span<const SampleResult>& results, std::vector<Update>
   verdict_ = {.drafted = drafts()};
   for (const SampleResult& result : own) {
     if (result.token == SampleResult::kBroken) {
-      finished_ = broken_ = true;
+      failure_ = kBrokenLogits;
       break;
     }
     if (++first_wanted < prompt_tokens_) {
       scored_prompt_.push_back(scored(result));
       continue;
     }
+    const Outlet outlet = outlets_.empty() ? Outlet::kTokens : outlets_[verdict_.accepted];
+    if (outlet == Outlet::kNothing) failure_ = kDeadEnd;
+    // The grammar is done, and there is no end token that may say so.
+    if (outlet == Outlet::kOnlyTheEnd) updates.push_back(take(nullptr, FinishReason::kStop));
+    if (outlet != Outlet::kTokens) break;
     updates.push_back(take(&result));
     // The next row's result holds only if its draft is this token.
     if (verdict_.accepted == drafts() || result.token != drafts_[verdict_.accepted]) break;
     ++verdict_.accepted;
   }
   drafts_.clear();
+  if (failure_) finished_ = true;
   if (!finished_ && pending() == 0) updates.push_back(take(nullptr));
 }
 
-// `drawn` is null if the request wants no output.
-Update Choice::take(const SampleResult* drawn) {
-  Update update{.choice = index_};
+// `drawn` is null if the choice ends without a token.
+Update Choice::take(const SampleResult* drawn, std::optional<FinishReason> finish) {
+  Update update{.choice = index_, .finish = finish};
   if (generated_tokens() == 0) {
     update.cached_tokens = *cached_tokens;
     update.prompt = std::move(scored_prompt_);

@@ -8,6 +8,7 @@
 
 #include "backend/batch.h"
 #include "engine/job.h"
+#include "sampling/grammar.h"
 #include "sampling/ngram_lookup.h"
 #include "sampling/sampler.h"
 #include "scheduler/scheduler.h"
@@ -38,8 +39,14 @@ class Choice : public Sequence {
   // Adds a slice of the tokens and drafts from `first_position` on, with no output row.
   void add_rows(Batch& batch, int first_position, int count) const;
 
-  // How the token at `position` is drawn, if the drafts before it are right. Its adjustments go to `batch`.
+  // How the token at `position` is drawn, if the drafts before it are right. Its adjustments go to `batch`,
+  // where it gets room for a mask.
   SampleRow draw(int position, Batch& batch) const;
+
+  // While the layers run, these fill in the masks: those that add_to asked for, or the one for the next
+  // draft.
+  void fill_masks(Batch& batch);
+  void fill_draft_mask(int mask, Batch& batch) { fill_mask(drafts(), mask, batch); }
 
   // After the step is committed: takes this choice's results off the front of `results`, and appends what
   // there is to tell to `updates`.
@@ -48,7 +55,7 @@ class Choice : public Sequence {
 
   bool cancelled() const { return job_->channel.closed[index_]; }
   bool finished() const { return finished_; }
-  bool broken() const { return broken_; }  // It has finished because its logits were not finite.
+  const char* failure() const { return failure_; }  // Why it has finished before its end, or null.
   std::shared_ptr<Generation::Channel> channel() const { return {job_, &job_->channel}; }
 
   // The prompt's tokens in the first of the choices that share it, and 0 in the others.
@@ -65,7 +72,12 @@ class Choice : public Sequence {
   } drafting;
 
  private:
-  Update take(const SampleResult* drawn);
+  // What a grammar leaves for a position.
+  enum class Outlet { kTokens, kOnlyTheEnd, kNothing };
+
+  bool may_end(int position) const { return position - prompt_tokens_ >= job_->request.min_tokens; }
+  Outlet fill_mask(int after_drafts, int mask, Batch& batch);
+  Update take(const SampleResult* drawn, std::optional<FinishReason> finish = {});
   ScoredToken scored(const SampleResult& result) const;
 
   std::shared_ptr<Job> job_;
@@ -74,12 +86,17 @@ class Choice : public Sequence {
   int max_length_;  // Of prompt and output together.
   int drawable_tokens_;
   Sampler sampler_;
+  std::optional<GrammarMatcher> matcher_;  // Made when it is needed, as thousands of choices may be waiting.
+  std::vector<Outlet> outlets_;            // For the rows that draw in this step, if there is a grammar.
   std::vector<ScoredToken> scored_prompt_;
   std::vector<Token> drafts_;
   Verdict verdict_;
-  int output_rows_ = 0;  // In the last batch.
+  // In the last batch:
+  int output_rows_ = 0;
+  int first_mask_ = 0;
+  int masks_ = 0;
   bool finished_ = false;
-  bool broken_ = false;
+  const char* failure_ = nullptr;
 };
 
 inline Choice& choice_of(const Slice& slice) { return static_cast<Choice&>(*slice.sequence); }

@@ -97,7 +97,7 @@ class ModelDrafter final : public Drafter {
     }
   }
 
-  // With the target's own penalties and noise: two models that think alike then draw alike.
+  // With the target's own penalties, grammar and noise: two models that think alike then draw alike.
   void ask_for_draft(Choice& choice) {
     const int position = static_cast<int>(choice.tokens.size()) + choice.drafts();
     compute_up_to(choice, position);
@@ -109,6 +109,10 @@ class ModelDrafter final : public Drafter {
   void run_batch() {
     if (batch_.tokens.empty()) return;
     model_->forward(batch_);
+    for (std::size_t i = 0; i < asking_.size(); ++i) {
+      if (const int mask = batch_.samples[i].mask; mask != SampleRow::kNoMask)
+        asking_[i]->fill_draft_mask(mask, batch_);
+    }
     const std::span<const SampleResult> results = model_->sample();
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (results[i].token != SampleResult::kBroken) asking_[i]->add_draft(results[i].token);

@@ -15,9 +15,6 @@
 namespace quire {
 namespace {
 
-constexpr const char* kBrokenLogits =
-    "the model's logits are not finite: it overflows float16 (try --dtype bfloat16), or its weights hold NaN";
-
 std::unique_ptr<Drafter> make_drafter(const LoadedModel& model) {
   if (model.draft.executor) return make_model_drafter(model.most_drafts, *model.draft.executor, model.spec);
   return model.most_drafts > 0 ? make_lookup_drafter(model.most_drafts) : nullptr;
@@ -105,6 +102,7 @@ class Engine::Impl {
     batch_.clear();
     for (const Slice& slice : plan) choice_of(slice).add_to(batch_, slice.tokens);
     model_.executor->forward(batch_);
+    for (const Slice& slice : plan) choice_of(slice).fill_masks(batch_);
     std::span<const SampleResult> results = model_.executor->sample();
     scheduler_.commit();
 
@@ -141,7 +139,7 @@ class Engine::Impl {
       std::shared_ptr<Generation::Channel> channel = choice->channel();
       channel->send(unsent.first(updates));
       unsent = unsent.subspan(updates);
-      if (choice->broken()) channel->fail(std::make_exception_ptr(std::runtime_error(kBrokenLogits)));
+      if (choice->failure()) channel->fail(std::make_exception_ptr(std::runtime_error(choice->failure())));
       if (choice->finished()) choices_.erase(choice->place);
       if (to_wake_.empty() || to_wake_.back() != channel) to_wake_.push_back(std::move(channel));
     }

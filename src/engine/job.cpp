@@ -66,6 +66,7 @@ Request checked(Request request, const EngineInfo& engine) {
 Job::Job(Request accepted, const EngineInfo& engine, Generation::Channel::Flag cancellations)
     : request(checked(std::move(accepted), engine)),
       end_tokens(request.stop_token_ids),
+      vocab_size(engine.vocab_size),
       salt(Sha256().add(request.cache_salt).finish()),
       channel(static_cast<int>(request.prompts.size()) * request.n, std::move(cancellations)) {
   if (!request.sampling.seed) {

@@ -18,6 +18,7 @@ struct Job {
 
   Request request;                // With a seed.
   std::vector<Token> end_tokens;  // Those that end a choice, ascending.
+  int vocab_size;
   Digest salt;
   Generation::Channel channel;
 };

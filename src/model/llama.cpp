@@ -111,7 +111,11 @@ void Llama::run_operations() {
     backend.linear(*gated_, *layer.down, *update_);
   }
   backend.add_rms_norm(*residual_, update_.get(), *final_norm_, epsilon_, *normed_);
-  backend.sample(*normed_, head_ ? *head_ : *embedding_);
+}
+
+std::span<const SampleResult> Llama::sample() {
+  backend_->sample(*normed_, head_ ? *head_ : *embedding_);
+  return backend_->finish_step();
 }
 
 WeightFormat format_of(Quantization quantization) {

@@ -23,8 +23,9 @@ class Llama {
   // Runs the batch through the layers. On a GPU this returns before the work is done.
   void forward(const Batch& batch) { backend_->start_step(batch); }
 
-  // The results for the output rows of the last forward(), valid until the next.
-  std::span<const SampleResult> sample() { return backend_->finish_step(); }
+  // The results for the output rows of the last forward(), valid until the next. Its batch has its masks by
+  // now.
+  std::span<const SampleResult> sample();
 
  private:
   struct Layer {

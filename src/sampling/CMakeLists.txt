@@ -1,1 +1,4 @@
-quire_library(sampling SOURCES ngram_lookup.cpp sampler.cpp PUBLIC quire_base)
+quire_library(sampling
+  SOURCES grammar.cpp ngram_lookup.cpp sampler.cpp
+  PUBLIC quire_base
+  PRIVATE deps::xgrammar)

@@ -202,7 +202,7 @@ class CpuBackend final : public Backend {
       pool_.for_each(count, [&](int row, int thread) {
         results_[first + row] =
             cpu::sample(std::span(logits_[row], spec_.vocab_size), batch_->samples[first + row],
-                        batch_->adjustments, sample_scratch_[thread]);
+                        batch_->adjustments, batch_->masks, sample_scratch_[thread]);
       });
       if (sampling_time_) *sampling_time_ += std::chrono::steady_clock::now() - start;
     }

@@ -10,7 +10,7 @@ quire_library(cuda_device SOURCES device.cpp graphs.cpp PUBLIC CUDA::cudart PRIV
 quire_library(cuda_products SOURCES blas_product.cpp product.cpp weights.cpp
   PUBLIC quire_cuda_device PRIVATE quire_kernels quire_kernels_cuda CUDA::cublasLt fmt::fmt)
 
-add_library(quire_cuda MODULE backend.cpp step_inputs.cpp)
+add_library(quire_cuda MODULE backend.cpp step_inputs.cpp step_masks.cpp)
 target_link_libraries(quire_cuda
   PRIVATE quire_cuda_products quire_kernels quire_kernels_cuda fmt::fmt)
 target_link_options(quire_cuda PRIVATE LINKER:--no-undefined)

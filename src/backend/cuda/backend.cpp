@@ -7,6 +7,7 @@
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/product.h"
 #include "backend/cuda/step_inputs.h"
+#include "backend/cuda/step_masks.h"
 #include "backend/cuda/weights.h"
 #include "base/error.h"
 #include "base/size_text.h"
@@ -83,6 +84,7 @@ class CudaBackend final : public StreamBackend {
         products_(make_products(spec, device_, stream())),
         uploader_(std::make_unique<WeightUploader>(spec.precision, spec.threads, stream())),
         inputs_(spec, {partials_for(spec), device_.multiprocessors}, stream()),
+        masks_(logit_rows(spec), spec.vocab_size, stream()),
         scratch_(allocate_device(scratch_bytes(spec), "scratch memory (see --max-num-batched-tokens)")),
         device_results_(allocate_device(result_bytes(spec), "a step's results")),
         host_results_(allocate_pinned(result_bytes(spec))),
@@ -177,12 +179,12 @@ class CudaBackend final : public StreamBackend {
     } else {
       operations_();
     }
-    check(cudaMemcpyAsync(host_results_.get(), device_results_.get(),
-                          inputs_.result_entries() * sizeof(ResultEntry), cudaMemcpyDeviceToHost, stream()),
-          "fetch a step's results");
   }
 
   std::span<const SampleResult> finish_step() override {
+    check(cudaMemcpyAsync(host_results_.get(), device_results_.get(),
+                          inputs_.result_entries() * sizeof(ResultEntry), cudaMemcpyDeviceToHost, stream()),
+          "fetch a step's results");
     check(cudaStreamSynchronize(stream()), "run a step");
     const auto results = std::span(results_).first(batch_->samples.size());
     unpack_results(batch_->samples, spec_.vocab_size, as<ResultEntry>(host_results_), results);
@@ -272,12 +274,15 @@ class CudaBackend final : public StreamBackend {
       const int rows = inputs_.prepare_samples(first, std::min(logit_rows(spec_), samples - first));
       products_->multiply(in.memory.get() + std::int64_t{first} * in.row_bytes, rows, own(head),
                           ElementType::kFloat32, scratch_.get());
+      const int first_mask = masks_.send(*batch_, first, rows);
       const SamplingOperands operands{.rows = step.samples.subspan(first, rows),
                                       .logits = as<float>(scratch_),
                                       .adjusted = as<float>(scratch_) + logit_floats(spec_),
                                       .vocab_size = spec_.vocab_size,
                                       .adjustments = step.adjustments,
                                       .first_adjustment = step.first_adjustment,
+                                      .masks = masks_.on_device(),
+                                      .first_mask = first_mask,
                                       .first_entries = step.first_entries.data() + first,
                                       .results = as<ResultEntry>(device_results_)};
       check(cuda::sample(operands, stream()), "sample");
@@ -329,6 +334,7 @@ class CudaBackend final : public StreamBackend {
   std::unique_ptr<Products> products_;
   std::unique_ptr<WeightUploader> uploader_;  // Until the cache is allocated.
   StepInputs inputs_;
+  StepMasks masks_;
   DeviceMemory scratch_;
   DeviceMemory device_results_;
   PinnedMemory host_results_;

@@ -13,8 +13,6 @@ constexpr std::size_t kAlignment = 16;
 static_assert(kAlignment % sizeof(LogitAdjustment) == 0);
 constexpr std::size_t kArrays = 12;  // The most that a step appends.
 
-constexpr SampleRow kPaddingSample{.given_token = 0};  // Its result is never read.
-
 // A row lists a token at most once, so any row fits. With a vocabulary of 128,000, so do 256 rows that
 // each penalize 8,000 distinct tokens.
 constexpr std::size_t kWindowVocabularies = 16;
@@ -55,12 +53,12 @@ std::vector<StepInputs::LayerKind> StepInputs::kinds_of(const BackendSpec& spec,
 }
 
 template <typename T>
-std::span<T> StepInputs::append(std::span<const T> array, std::size_t least_size, const T& padding) {
+std::span<T> StepInputs::append(std::span<const T> array, std::size_t least_size) {
   const std::size_t offset = (used_bytes_ + kAlignment - 1) / kAlignment * kAlignment;
   const std::span packed(reinterpret_cast<T*>(host_.get() + offset), std::max(array.size(), least_size));
   used_bytes_ = offset + packed.size_bytes();
   if (used_bytes_ > capacity_bytes_) fail("a step is larger than the CUDA backend was set up for");
-  std::fill(std::ranges::copy(array, packed.begin()).out, packed.end(), padding);
+  std::fill(std::ranges::copy(array, packed.begin()).out, packed.end(), T{});
   return packed;
 }
 
@@ -76,7 +74,7 @@ int StepInputs::index_in_memory(std::span<T> packed) const {
 }
 
 bool StepInputs::can_pad(const Batch& batch) const {
-  return batch.samples.size() == batch.tokens.size() && batch.adjustments.size() <= window_size_ &&
+  return batch.samples.size() == batch.tokens.size() &&
          std::ranges::all_of(batch.slices,
                              [&](const SequenceSlice& slice) { return is_narrow(shape_, slice); });
 }
@@ -86,22 +84,21 @@ void StepInputs::pack(const Batch& batch, int padded_rows) {
   used_bytes_ = 0;
   arrays_.tokens = on_device(append<std::int32_t>(batch.tokens, padded_rows));
   arrays_.output_rows = on_device(append<std::int32_t>(batch.output_rows, padded_rows));
-  const auto samples = append<SampleRow>(batch.samples, padded_rows, kPaddingSample);
+  pack_attention(batch, padded_rows);
+
+  const auto samples = append<SampleRow>(batch.samples);
   const auto first_entries = append<std::int32_t>({}, samples.size());
   arrays_.samples = on_device(samples);
   arrays_.first_entries = on_device(first_entries);
-  pack_attention(batch, padded_rows);
-
   window_offset_ = used_bytes_;
   const int window_index = index_in_memory(pack_window(0));
   arrays_.adjustments = as<LogitAdjustment>(device_);
-  int entries = 0;
+  result_entries_ = 0;
   for (std::size_t row = 0; row < samples.size(); ++row) {
     samples[row].first_adjustment += window_index;
-    first_entries[row] = entries;
-    entries += result_entries_of(samples[row], vocab_size_);
+    first_entries[row] = result_entries_;
+    result_entries_ += result_entries_of(samples[row], vocab_size_);
   }
-  result_entries_ = samples.size() > batch.samples.size() ? first_entries[batch.samples.size()] : entries;
 }
 
 void StepInputs::pack_attention(const Batch& batch, int padded_rows) {

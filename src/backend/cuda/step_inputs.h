@@ -1,8 +1,8 @@
 // All that the device needs to know of a step, packed in pinned memory and sent in one copy.
 //
-// The arrays lie end to end. Those with an element for each row come first, so their addresses follow from
-// the number of rows. The page ids and the adjustments come last and move from step to step, so the indexes
-// into them count from the start of the memory.
+// The arrays lie end to end. Those that a graph reads come first, so their addresses follow from the number
+// of rows. The page ids and the adjustments move from step to step, so the indexes into them count from the
+// start of the memory.
 #pragma once
 
 #include <span>
@@ -31,12 +31,12 @@ class StepInputs {
 
   StepInputs(const BackendSpec& spec, const AttentionResources& resources, cudaStream_t stream);
 
-  // Whether every slice is narrow, every row is sampled, and all adjustments fit the window.
+  // Whether every slice is narrow, and every row is sampled.
   bool can_pad(const Batch& batch) const;
 
   // Plans the attention and fills the pinned memory, which the last step must have finished with. `batch`
   // stays unchanged while the step runs. Unless `padded_rows` is 0, it is padded to that many rows, and
-  // arrays() then depends on nothing else. A padding row reads and writes no page.
+  // the layers' arrays then depend on nothing else. A padding row reads and writes no page.
   void pack(const Batch& batch, int padded_rows);
 
   // Starts the copy.
@@ -51,7 +51,7 @@ class StepInputs {
   // For the layers with this BackendSpec::window.
   const DeviceAttentionPlan& attention(int sliding_window) const;
 
-  // What the results of the batch's own rows take.
+  // What the batch's results take.
   int result_entries() const { return result_entries_; }
 
  private:
@@ -66,7 +66,7 @@ class StepInputs {
 
   // These spans are of the pinned memory.
   template <typename T>
-  std::span<T> append(std::span<const T> array, std::size_t least_size = 0, const T& padding = {});
+  std::span<T> append(std::span<const T> array, std::size_t least_size = 0);
   template <typename T>
   std::span<const T> on_device(std::span<T> packed) const;
   template <typename T>

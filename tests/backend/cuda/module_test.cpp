@@ -76,7 +76,7 @@ TEST_F(CudaModule, RefusesACacheThatLeavesTheDriverNoRoom) {
               fails_with("out of GPU memory", "the driver needs", "--kv-cache-memory-bytes"));
 }
 
-TEST_F(CudaModule, SamplesMoreRowsAndAdjustmentsThanItHoldsAtOnce) {
+TEST_F(CudaModule, SamplesMoreRowsMasksAndAdjustmentsThanItHoldsAtOnce) {
   const auto backend = make_cuda_backend(kSpec);
   const Floats table_values = random_floats(kSpec.vocab_size * kSpec.hidden_size, 1, kSpec.precision, 0.3f);
   const Floats gain_values(kSpec.hidden_size, 1);
@@ -88,18 +88,19 @@ TEST_F(CudaModule, SamplesMoreRowsAndAdjustmentsThanItHoldsAtOnce) {
   backend->define_step([&] {
     backend->embed(*table, *residual);
     backend->add_rms_norm(*residual, nullptr, *gain, 0, *normed);
-    backend->sample(*normed, *table);
   });
   backend->allocate_cache(3, Floats(kSpec.max_context * kSpec.attention.head_dim));
 
-  // The last 40 rows each ban all tokens but one.
+  // Every third row has a mask, and 40 of the last rows have adjustments. Both ban all tokens but one.
   Batch batch{.slices = {{.tokens = kSpec.max_step_rows}}, .page_ids = {0, 1, 2}};
   const auto allowed_token = [](int row) { return row * 7 % kSpec.vocab_size; };
   for (int row = 0; row < kSpec.max_step_rows; ++row) {
     batch.tokens.push_back(row);
     batch.output_rows.push_back(row);
     SampleRow sample{.top_logprobs = 0, .first_adjustment = static_cast<int>(batch.adjustments.size())};
-    if (row < kSpec.max_step_rows - 40) {
+    if (row % 3 == 1) {
+      sample.mask = batch.mask_count++;
+    } else if (row < kSpec.max_step_rows - 60) {
       sample.given_token = allowed_token(row);
     } else {
       sample.adjustments = kSpec.vocab_size;
@@ -110,6 +111,13 @@ TEST_F(CudaModule, SamplesMoreRowsAndAdjustmentsThanItHoldsAtOnce) {
     batch.samples.push_back(sample);
   }
   backend->start_step(batch);
+  for (int row = 0; row < kSpec.max_step_rows; ++row) {
+    if (batch.samples[row].mask == SampleRow::kNoMask) continue;
+    batch.masks.resize(batch.masks.size() + mask_words(kSpec.vocab_size));
+    const int token = allowed_token(row);
+    batch.masks.end()[token / kMaskWordTokens - mask_words(kSpec.vocab_size)] = mask_bit(token);
+  }
+  backend->sample(*normed, *table);
   const std::span<const SampleResult> results = backend->finish_step();
 
   const Floats logits =
@@ -118,7 +126,7 @@ TEST_F(CudaModule, SamplesMoreRowsAndAdjustmentsThanItHoldsAtOnce) {
   for (int row = 0; row < kSpec.max_step_rows; ++row) {
     const SampleResult expected =
         reference::sample(std::span(logits).subspan(row * kSpec.vocab_size, kSpec.vocab_size),
-                          batch.samples[row], batch.adjustments);
+                          batch.samples[row], batch.adjustments, batch.masks);
     EXPECT_EQ(results[row].token, allowed_token(row));
     EXPECT_NEAR(results[row].logprob, expected.logprob, 0.01) << row;
   }

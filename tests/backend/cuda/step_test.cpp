@@ -62,6 +62,7 @@ class Rig {
       }
     }
     backend_->start_step(batch);
+    backend_->sample(*attended_, *table_);
     Floats logprobs;
     for (const SampleResult& result : backend_->finish_step()) {
       if (adjustments > 0) {
@@ -92,7 +93,6 @@ class Rig {
       backend_->attend(layer, *qkv_, *attended_);
     }
     backend_->keep_output_rows(*attended_);
-    backend_->sample(*attended_, *table_);
   }
 
   Floats values_;

@@ -13,9 +13,10 @@ using reference::Floats;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 SampleResult sample_padded(const Floats& logits, const SampleRow& row,
-                           std::span<const LogitAdjustment> adjustments = {}) {
+                           std::span<const LogitAdjustment> adjustments = {},
+                           std::span<const MaskWord> masks = {}) {
   SampleScratch scratch(logits.size());
-  return sample(std::span(OwnedRows(logits, logits.size()).rows()[0], logits.size()), row, adjustments,
+  return sample(std::span(OwnedRows(logits, logits.size()).rows()[0], logits.size()), row, adjustments, masks,
                 scratch);
 }
 
@@ -33,18 +34,25 @@ TEST_P(Sampling, MatchesItsTwin) {
         random_floats(vocab, random, 2, trial % 2 ? ElementType::kBFloat16 : ElementType::kFloat32);
     const LogitAdjustment adjustments[] = {
         {0, 100}, {3, -kInfinity}, {vocab - 1, pick({0, 4, 9}), pick({0.5f, 1, 2}), pick({-2, 0, 2})}};
+    // The second is used. It is dense or sparse, and always allows token 0.
+    std::vector<MaskWord> masks(2 * mask_words(vocab), ~0U);
+    for (MaskWord& word : masks) {
+      for (int round = random_int(random, 1, 8); round > 0; --round) word &= random();
+    }
+    masks[mask_words(vocab)] |= 1;
     const SampleRow row{.given_token = trial % 10 ? SampleRow::kDraw : 7,
                         .top_logprobs = random_int(random, 0, kMaxTopLogprobs),
                         .first_adjustment = 1,
                         .adjustments = random_int(random, 0, 2),
                         .drawable_tokens = trial % 3 ? SampleRow::kAllTokens : random_int(random, 1, vocab),
+                        .mask = random_int(random, 0, 1) ? 1 : SampleRow::kNoMask,
                         .temperature = pick({0, 0.3f, 1, 2}),
                         .min_p = pick({0, 0, 0.05f, 1}),
                         .top_k = static_cast<int>(pick({0, 0, 1, 5, 100, 9999})),
                         .top_p = pick({1, 1, 0.9f, 0.3f, 1e-6f}),
                         .noise_key = random()};
-    const SampleResult got = sample_padded(logits, row, adjustments);
-    const SampleResult wanted = reference::sample(logits, row, adjustments);
+    const SampleResult got = sample_padded(logits, row, adjustments, masks);
+    const SampleResult wanted = reference::sample(logits, row, adjustments, masks);
     SCOPED_TRACE(trial);
     ASSERT_EQ(got.token, wanted.token);
     ASSERT_NEAR(got.logprob, wanted.logprob, 1e-5);

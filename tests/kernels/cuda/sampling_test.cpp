@@ -11,7 +11,8 @@ using CudaSampling = GpuTest;
 
 // Samples the same logits once for each row. The padding would win if it were read.
 std::vector<SampleResult> sample_on_device(const Floats& logits, const std::vector<SampleRow>& rows,
-                                           const std::vector<LogitAdjustment>& adjustments = {}) {
+                                           const std::vector<LogitAdjustment>& adjustments = {},
+                                           const std::vector<MaskWord>& masks = {}) {
   const int vocab_size = static_cast<int>(logits.size());
   Floats repeated;
   for (std::size_t i = 0; i < rows.size(); ++i) repeated.insert(repeated.end(), logits.begin(), logits.end());
@@ -19,6 +20,7 @@ std::vector<SampleResult> sample_on_device(const Floats& logits, const std::vect
   const DeviceRows scratch(ElementType::kFloat32, rows.size(), vocab_size);
   const DeviceArray device_rows(rows);
   const DeviceArray device_adjustments(adjustments);
+  const DeviceArray device_masks(masks);
   std::vector<std::int32_t> first_entries = {0};
   for (const SampleRow& row : rows)
     first_entries.push_back(first_entries.back() + result_entries_of(row, vocab_size));
@@ -29,6 +31,7 @@ std::vector<SampleResult> sample_on_device(const Floats& logits, const std::vect
                 .adjusted = scratch.floats(),
                 .vocab_size = vocab_size,
                 .adjustments = device_adjustments.data(),
+                .masks = device_masks.data(),
                 .first_entries = device_first_entries.data(),
                 .results = entries.data()},
                nullptr),
@@ -40,12 +43,13 @@ std::vector<SampleResult> sample_on_device(const Floats& logits, const std::vect
 
 // Returns the distinct tokens drawn.
 std::set<int> expect_twins_results(const Floats& logits, const std::vector<SampleRow>& rows,
-                                   const std::vector<LogitAdjustment>& adjustments = {}) {
-  const std::vector<SampleResult> results = sample_on_device(logits, rows, adjustments);
+                                   const std::vector<LogitAdjustment>& adjustments = {},
+                                   const std::vector<MaskWord>& masks = {}) {
+  const std::vector<SampleResult> results = sample_on_device(logits, rows, adjustments, masks);
   std::set<int> tokens;
   for (std::size_t i = 0; i < rows.size(); ++i) {
     SCOPED_TRACE(testing::Message() << "row " << i << " of a vocabulary of " << logits.size());
-    const SampleResult expected = reference::sample(logits, rows[i], adjustments);
+    const SampleResult expected = reference::sample(logits, rows[i], adjustments, masks);
     EXPECT_EQ(results[i].token, expected.token);
     EXPECT_NEAR(results[i].logprob, expected.logprob, 2e-5);
     for (int rank = 0; rank < kMaxTopLogprobs; ++rank) {
@@ -127,6 +131,25 @@ TEST_F(CudaSampling, DrawsNoPaddingButCountsItInLogprobs) {
     EXPECT_LT(*expect_twins_results(logits, rows, adjustments).rbegin(), drawable);
     expect_twins_results(logits, {{.given_token = 5002, .top_logprobs = 1, .drawable_tokens = drawable}});
   }
+}
+
+TEST_F(CudaSampling, DrawsOnlyWhatItsMaskAllows) {
+  constexpr int kVocab = 5003;
+  const std::set<int> allowed = {31, 32, 4100, 5002};
+  std::vector<MaskWord> masks(2 * mask_words(kVocab));
+  for (const int token : allowed) masks[mask_words(kVocab) + token / kMaskWordTokens] |= mask_bit(token);
+  const Floats logits = random_floats(kVocab, 5, ElementType::kFloat32);
+  const std::vector<LogitAdjustment> adjustments = {{.token = 7, .bias = 100}, {.token = 4100, .bias = 50}};
+
+  EXPECT_EQ(
+      expect_twins_results(logits, with_keys({.mask = 1, .temperature = 9, .top_k = 40}, 16), {}, masks),
+      allowed);
+  const std::vector<SampleRow> rows = {{.top_logprobs = 2, .adjustments = 2, .mask = 1},
+                                       {.adjustments = 2, .mask = 1, .temperature = 1, .top_p = 0.5f},
+                                       {.adjustments = 2}};
+  EXPECT_EQ(expect_twins_results(logits, rows, adjustments, masks), (std::set{7, 4100}));
+  const SampleRow with_no_token{.mask = 0, .temperature = 1, .top_k = 3, .top_p = 0.5f};
+  EXPECT_LT(static_cast<unsigned>(sample_on_device(logits, {with_no_token}, {}, masks)[0].token), kVocab);
 }
 
 TEST_F(CudaSampling, BrokenLogitsGiveATokenOfTheVocabularyOrSaySo) {

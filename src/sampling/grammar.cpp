@@ -1,0 +1,134 @@
+#include "sampling/grammar.h"
+
+#include <xgrammar/xgrammar.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "base/error.h"
+
+// XGrammar calls these in place of writing to stderr. Its warnings quote users' text, and are of the rules
+// that api/schema.cpp refuses or docs/structured.md lists.
+namespace xgrammar {
+
+[[noreturn]] void LogFatalImpl(const std::string&, int, const std::string& message) {  // NOLINT(*-linkage)
+  throw std::runtime_error(message);
+}
+void LogMessageImpl(const std::string&, int, int, const std::string&) {}  // NOLINT(*-linkage)
+
+}  // namespace xgrammar
+
+namespace quire {
+
+class Grammar {
+ public:
+  xgrammar::CompiledGrammar compiled;
+};
+
+namespace {
+
+constexpr std::int64_t kCacheBytes = 512 << 20;
+// The cache keeps failures too, and does not count them.
+constexpr std::size_t kMostFailedBytes = 4 << 20;
+
+// XGrammar never allows an empty token, so those are spelled with a byte that UTF-8 lacks. Ending the text is
+// left to the caller.
+xgrammar::TokenizerInfo describe(std::vector<std::string> tokens) {
+  for (std::size_t id = 0; id < tokens.size(); ++id) {
+    if (tokens[id].empty()) tokens[id] = fmt::format("\xFF{}\xFF", id);
+  }
+  return {tokens, xgrammar::VocabType::RAW, std::nullopt, std::vector<Token>()};
+}
+
+// "Check failed: (expression) is false: Cause" becomes its cause, on one line.
+std::string cause_of(const std::exception& error) {
+  constexpr std::string_view kCheckEnd = " is false: ";
+  std::string cause = error.what();
+  if (cause.starts_with("Check failed")) cause.erase(0, cause.find(kCheckEnd) + kCheckEnd.size());
+  std::ranges::replace(cause, '\n', ' ');
+  return cause;
+}
+
+}  // namespace
+
+struct GrammarCompiler::Impl {
+  xgrammar::GrammarCompiler compiler;
+  std::size_t mask_words;
+  std::atomic<std::size_t> failed_bytes = 0;
+};
+
+GrammarCompiler::GrammarCompiler(std::vector<std::string> tokens, int threads) {
+  const std::size_t words = mask_words(static_cast<int>(tokens.size()));
+  impl_.reset(new Impl{{describe(std::move(tokens)), threads, /*cache_enabled=*/true, kCacheBytes}, words});
+}
+
+GrammarCompiler::~GrammarCompiler() = default;
+
+std::shared_ptr<const Grammar> GrammarCompiler::compile(const std::string& format) {
+  const std::string tag = fmt::format(R"({{"type": "structural_tag", "format": {}}})", format);
+  std::shared_ptr<const Grammar> grammar;
+  try {
+    grammar = std::make_shared<const Grammar>(Grammar{impl_->compiler.CompileStructuralTag(tag)});
+  } catch (const std::runtime_error& error) {
+    if ((impl_->failed_bytes += tag.size()) > kMostFailedBytes) {
+      impl_->failed_bytes = 0;
+      impl_->compiler.ClearCache();
+    }
+    fail("{}", cause_of(error));
+  }
+  std::vector<MaskWord> mask(impl_->mask_words);
+  if (!GrammarMatcher(*grammar).fill_mask({}, {}, mask) && allows_none(mask)) fail("no text can satisfy it");
+  return grammar;
+}
+
+struct GrammarMatcher::Impl {
+  // Brings the matcher to the end of `output` and `drafts`. Returns false at a token that cannot come there.
+  bool follow(std::span<const Token> output, std::span<const Token> drafts) {
+    const std::size_t end = output.size() + drafts.size();
+    const auto token_at = [&](std::size_t i) {
+      return i < output.size() ? output[i] : drafts[i - output.size()];
+    };
+    std::size_t kept = std::exchange(settled, output.size());
+    while (kept < std::min(accepted.size(), end) && accepted[kept] == token_at(kept)) ++kept;
+    if (kept < accepted.size()) {
+      matcher.Rollback(static_cast<int>(accepted.size() - kept));
+      accepted.resize(kept);
+    }
+    while (accepted.size() < end && matcher.AcceptToken(token_at(accepted.size()))) {
+      accepted.push_back(token_at(accepted.size()));
+    }
+    return accepted.size() == end;
+  }
+
+  xgrammar::GrammarMatcher matcher;
+  std::vector<Token> accepted;
+  std::size_t settled = 0;  // Those from here on were drafts.
+};
+
+GrammarMatcher::GrammarMatcher(const Grammar& grammar)
+    : impl_(new Impl{xgrammar::GrammarMatcher(grammar.compiled)}) {}
+
+GrammarMatcher::~GrammarMatcher() = default;
+
+bool GrammarMatcher::fill_mask(std::span<const Token> output, std::span<const Token> drafts,
+                               std::span<MaskWord> mask) {
+  if (!impl_->follow(output, drafts)) {
+    std::ranges::fill(mask, 0);
+    return false;
+  }
+  std::int64_t words = std::ssize(mask);
+  DLTensor tensor{.data = mask.data(),
+                  .device = {kDLCPU},
+                  .ndim = 1,
+                  .dtype = xgrammar::GetBitmaskDLType(),
+                  .shape = &words};
+  impl_->matcher.FillNextTokenBitmask(&tensor);
+  return impl_->matcher.IsCompleted();
+}
+
+bool allows_none(std::span<const MaskWord> mask) {
+  return std::ranges::all_of(mask, [](MaskWord word) { return word == 0; });
+}
+
+}  // namespace quire
