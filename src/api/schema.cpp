@@ -11,37 +11,37 @@ namespace {
 
 using Keywords = std::initializer_list<std::string_view>;
 
-constexpr Keywords kPlainRules = {"$ref",
-                                  "type",
-                                  "const",
-                                  "enum",
-                                  "minimum",
-                                  "maximum",
-                                  "exclusiveMinimum",
-                                  "exclusiveMaximum",
-                                  "multipleOf",
-                                  "minLength",
-                                  "maxLength",
-                                  "pattern",
-                                  "format",
-                                  "minItems",
-                                  "maxItems",
-                                  "required",
-                                  "minProperties",
-                                  "maxProperties"};
-constexpr Keywords kHoldASchema = {"items", "unevaluatedItems", "additionalProperties",
-                                   "unevaluatedProperties", "propertyNames"};
-constexpr Keywords kHoldAList = {"prefixItems", "anyOf", "oneOf", "allOf"};
-constexpr Keywords kHoldAMap = {"properties", "patternProperties", "$defs", "definitions"};
-constexpr Keywords kUnenforced = {"not",
-                                  "if",
-                                  "contains",
-                                  "uniqueItems",
-                                  "dependencies",
-                                  "dependentRequired",
-                                  "dependentSchemas",
-                                  "$dynamicRef",
-                                  "$recursiveRef"};
+const Keywords kPlainRules = {"$ref",
+                              "type",
+                              "const",
+                              "enum",
+                              "minimum",
+                              "maximum",
+                              "exclusiveMinimum",
+                              "exclusiveMaximum",
+                              "multipleOf",
+                              "minLength",
+                              "maxLength",
+                              "pattern",
+                              "format",
+                              "minItems",
+                              "maxItems",
+                              "required",
+                              "minProperties",
+                              "maxProperties"};
+const Keywords kHoldASchema = {"items", "unevaluatedItems", "additionalProperties", "unevaluatedProperties",
+                               "propertyNames"};
+const Keywords kHoldAList = {"prefixItems", "anyOf", "oneOf", "allOf"};
+const Keywords kHoldAMap = {"properties", "patternProperties", "$defs", "definitions"};
+const Keywords kUnenforced = {"not",
+                              "if",
+                              "contains",
+                              "uniqueItems",
+                              "dependencies",
+                              "dependentRequired",
+                              "dependentSchemas",
+                              "$dynamicRef",
+                              "$recursiveRef"};
 
 // XGrammar's bounds on the multiples that it will spell out.
 constexpr int kMaxDivisor = 1024;

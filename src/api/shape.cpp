@@ -92,7 +92,7 @@ Json schema_format(const Field& schema) {
           {"max_whitespace_cnt", kMaxWhitespace}};
 }
 
-Json object_format() { return schema_format(Field({{"type", "object"}})); }
+Json object_format() { return schema_format(Field(Json{{"type", "object"}})); }
 
 std::optional<Shape> read_shape(const Field& body) {
   std::optional<Shape> shape;

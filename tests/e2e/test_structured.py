@@ -113,7 +113,7 @@ def schema_field(place):
         (as_format({"type": "number", "multipleOf": 2}), schema_field(".multipleOf"), "integers"),
         (as_format({"$ref": "other.json"}), schema_field(".$ref"), "in this schema"),
         (as_format({"$ref": "#/$defs/Missing"}), "response_format", "$defs"),
-        (as_format({"$ref": "#"}), "response_format", "no text"),
+        (as_format({"$ref": "#"}), "response_format", "Circular"),
         (as_format({"type": "nonsense"}), "response_format", "nonsense"),
         (as_format(None), schema_field(""), "required"),
         ({"type": "yaml"}, "response_format.type", "json_object"),

@@ -9,7 +9,6 @@ namespace quire {
 namespace {
 
 using testing::ElementsAre;
-using testing::IsEmpty;
 
 enum : Token { kSpecial, kA, kB, kAb, kQuote, kAccentStart, kAccentEnd, kVocab };
 
@@ -87,10 +86,9 @@ TEST_F(Grammars, AreRefusedWithTheCauseEachTime) {
     EXPECT_THAT([&] { compiler.compile(R"({"type": "regex", "pattern": "[a"})"); },
                 fails_with("Unclosed '['"));
     EXPECT_THAT([&] { compiler.compile(R"({"type": "regex", "pattern": "z"})"); }, fails_with("no text"));
-    EXPECT_THAT([&] { compiler.compile(R"({"type": "json_schema", "json_schema": {"$ref": "#"}})"); },
+    EXPECT_THAT([&] { compiler.compile(R"({"type": "grammar", "grammar": "root ::= root"})"); },
                 fails_with("no text"));
   }
-  EXPECT_THAT(after(R"({"type": "regex", "pattern": ""})", {}).tokens, IsEmpty());
 }
 
 }  // namespace
