@@ -6,6 +6,7 @@
 
 #include "api/limits.h"
 #include "api/openai_chat.h"
+#include "api/shape.h"
 
 namespace quire::api {
 namespace {
@@ -14,9 +15,6 @@ namespace {
 constexpr std::string_view kUnsupportedFields = R"({
   "tool_choice": ["none", "auto"], "tools": [[]], "function_call": ["none", "auto"], "functions": [[]],
   "web_search_options": [],
-
-  "response_format": [{"type": "text"}], "structured_outputs": [], "structural_tag": [],
-  "guided_json": [], "guided_regex": [], "guided_choice": [], "guided_grammar": [],
 
   "use_beam_search": [false], "length_penalty": [1], "bad_words": [[]], "allowed_token_ids": [],
   "logits_processors": [[]], "repetition_detection": [], "watermarking": [false], "vllm_xargs": [{}],
@@ -131,6 +129,7 @@ Job read_completion(const Field& body, const Prompter& prompter, const SamplingP
   Request& request = job.request;
   request.max_tokens = request.max_tokens.value_or(std::max(kDefaultMaxTokens, request.min_tokens));
   request.logprobs = body["logprobs"].optional<int>();
+  job.shape = read_shape(body);
   const bool echo = body["echo"].value_or(false);
   request.prompt_logprobs = echo && request.logprobs;
 
@@ -157,7 +156,9 @@ Job read_chat_completion(const Field& body, const Prompter& prompter, const Samp
     body["top_logprobs"].refuse("needs 'logprobs' to be true");
   }
   job.field_names["logprobs"] = "top_logprobs";
-  prompter.prepare(read_chat(body), job);
+  Conversation conversation = read_chat(body);
+  conversation.shape = read_shape(body);
+  prompter.prepare(conversation, job);
   return job;
 }
 
