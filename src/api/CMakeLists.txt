@@ -1,7 +1,11 @@
 quire_library(api
   SOURCES
+    answer_parser.cpp
+    answer_shape.cpp
+    call_parser.cpp
     choice_decoder.cpp
     conversation.cpp
+    dialect.cpp
     errors.cpp
     fields.cpp
     generation_defaults.cpp
@@ -17,5 +21,6 @@ quire_library(api
     schema.cpp
     service.cpp
     shape.cpp
+    template_input.cpp
   PUBLIC quire_base quire_engine quire_text
   PRIVATE quire_checkpoint quire_sampling prometheus-cpp::core)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <utility>
 
 #include "text/utf8.h"
 
@@ -28,7 +29,9 @@ ChoiceDecoder::ChoiceDecoder(const Job& job, const Tokenizer& tokenizer, StopMat
     : job_(&job),
       tokenizer_(&tokenizer),
       detokenizer_(tokenizer, job.skip_special_tokens),
-      stop_matcher_(std::move(stops)) {}
+      stop_matcher_(std::move(stops)) {
+  if (job.syntax) parser_.emplace(*job.syntax);
+}
 
 Delta ChoiceDecoder::push(Update update) {
   Delta delta{.choice = update.choice, .first = generated_tokens_ == 0, .finish = update.finish};
@@ -37,19 +40,34 @@ Delta ChoiceDecoder::push(Update update) {
   std::string text;
   if (update.token) {
     ++generated_tokens_;
-    if (update.finish != FinishReason::kStop || job_->include_stop)
-      text = detokenizer_.push(update.token->id);
+    if (update.finish != FinishReason::kStop || job_->include_stop) text = text_of(update.token->id);
     if (job_->request.logprobs) delta.tokens.push_back({std::move(*update.token), characters_});
   }
   if (update.finish) text += detokenizer_.finish();
   add_text(text, delta);
-  if (job_->syntax && !delta.text.empty()) delta.parts.push_back({.text = delta.text});
+  if (parser_) parse(delta);
   return delta;
+}
+
+std::string ChoiceDecoder::text_of(Token token) {
+  if (!parser_ || std::ranges::count(job_->syntax->special_markers, token) == 0)
+    return detokenizer_.push(token);
+  return detokenizer_.finish().append(tokenizer_->bytes_of(token));
+}
+
+void ChoiceDecoder::parse(Delta& delta) {
+  const bool was_thinking = parser_->thinking();
+  parser_->push(std::exchange(delta.text, {}), delta.parts);
+  if (generated_tokens_ > 0 && (was_thinking || parser_->thinking())) ++reasoning_tokens_;
+  if (parser_->done()) delta.finish = FinishReason::kStop;
+  if (delta.finish) parser_->finish(delta.parts);
 }
 
 void ChoiceDecoder::add_text(const std::string& text, Delta& delta) {
   characters_ += count_characters(text);
-  delta.text += stop_matcher_.push(text, /*may_stop=*/generated_tokens_ > job_->request.min_tokens);
+  const bool may_stop =
+      generated_tokens_ > job_->request.min_tokens && !(parser_ && job_->syntax->forced_call);
+  delta.text += stop_matcher_.push(text, may_stop);
   if (stop_matcher_.stopped()) {
     delta.finish = FinishReason::kStop;
     delta.stop = stop_matcher_.match();

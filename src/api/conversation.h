@@ -23,6 +23,9 @@ struct Tool {
 enum class ToolChoice { kAuto, kNone, kRequired };
 
 struct Conversation {
+  bool may_call() const { return !tools.empty() && tool_choice != ToolChoice::kNone; }
+  bool single_call() const { return required_tool || !parallel_calls; }
+
   // As templates read them. Each has a "role" (system, user, assistant or tool) and a "content" string.
   //   assistant  may have "reasoning_content", and "tool_calls": [{"id", "type": "function", "function":
   //              {"name", "arguments": an object}}]

@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "api/call_syntax.h"
 #include "quire/engine.h"
 
 namespace quire::api {
@@ -17,8 +19,18 @@ struct Shape {
   std::string field;   // To blame if it does not compile.
 };
 
+// Whether an answer may start with <think>, or the prompt has done that.
+enum class Thinking { kNone, kPossible, kOpened };
+
 // How an answer in a conversation falls into Parts.
-struct AnswerSyntax {};
+struct AnswerSyntax {
+  Thinking thinking = Thinking::kNone;
+  const CallSyntax* calls = nullptr;  // Null if nothing is a call.
+  std::set<std::string, std::less<>> tools;
+  bool single_call = false;            // The first call ends the answer.
+  bool forced_call = false;            // No stop string does, as it would break the arguments.
+  std::vector<Token> special_markers;  // Special tokens that are not to be skipped.
+};
 
 struct Job {
   Request request;
@@ -50,6 +62,7 @@ struct Part {
 
 // Joins `part` to the last of `parts` if it goes on from that, so that each is a whole call or run of text.
 inline void append(std::vector<Part>& parts, Part part) {
+  if (part.text.empty() && part.name.empty()) return;
   if (parts.empty() || parts.back().kind != part.kind || !part.name.empty()) {
     parts.push_back(std::move(part));
   } else {

@@ -30,7 +30,8 @@ Json usage_json(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.completion_tokens},
           {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
+          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
 // What completions and chat completions share: all but the inside of a choice.
@@ -70,7 +71,8 @@ class OpenAiFormat : public Format {
   const Tokenizer& tokenizer() const { return *author_->tokenizer; }
 
  private:
-  virtual void add_text(const Delta& delta, Json& choice) const = 0;
+  virtual void add_text(const Delta& delta, Json& choice) = 0;
+  virtual const char* stop_reason(int /*choice*/) const { return "stop"; }
   virtual Json logprobs_json(const std::vector<PlacedToken>& tokens) const = 0;
 
   // An ordered object copies its members whenever it grows, so room is made first.
@@ -91,13 +93,13 @@ class OpenAiFormat : public Format {
     return body;
   }
 
-  Json choice_json(const Delta& delta) const {
+  Json choice_json(const Delta& delta) {
     Json choice = object_for(4);
     choice["index"] = delta.choice;
     add_text(delta, choice);
     choice["logprobs"] = with_logprobs_ ? logprobs_json(delta.tokens) : Json();
     Json& reason = choice["finish_reason"];
-    if (delta.finish) reason = delta.finish == FinishReason::kStop ? "stop" : "length";
+    if (delta.finish) reason = delta.finish == FinishReason::kStop ? stop_reason(delta.choice) : "length";
     return choice;
   }
 
@@ -116,7 +118,7 @@ class CompletionFormat final : public OpenAiFormat {
       : OpenAiFormat(body, job, author, "cmpl-", "text_completion") {}
 
  private:
-  void add_text(const Delta& delta, Json& choice) const override { choice["text"] = delta.text; }
+  void add_text(const Delta& delta, Json& choice) override { choice["text"] = delta.text; }
 
   Json logprobs_json(const std::vector<PlacedToken>& tokens) const override {
     Json lists;
@@ -146,14 +148,44 @@ class ChatFormat final : public OpenAiFormat {
   ChatFormat(const Field& body, const Job& job, const Author& author)
       : OpenAiFormat(body, job, author, "chatcmpl-",
                      job.stream ? "chat.completion.chunk" : "chat.completion"),
-        stream_(job.stream) {}
+        stream_(job.stream),
+        with_reasoning_(body["include_reasoning"].value_or(true)) {}
 
  private:
-  void add_text(const Delta& delta, Json& choice) const override {
+  void add_text(const Delta& delta, Json& choice) override {
+    std::string content;
+    std::string reasoning;
+    Json calls;
+    for (const Part& part : delta.parts) {
+      if (part.kind == Part::Kind::kText) content += part.text;
+      if (part.kind == Part::Kind::kReasoning && with_reasoning_) reasoning += part.text;
+      if (part.kind == Part::Kind::kCall) calls.push_back(call_json(part, calls_[delta.choice]));
+    }
+
     Json& message = choice[stream_ ? "delta" : "message"];
     if (!stream_ || delta.first) message["role"] = "assistant";
-    message["content"] = delta.text;
+    message["content"] = content.empty() && !calls.empty() ? Json() : Json(std::move(content));
     if (!stream_) message["refusal"] = nullptr;
+    if (!reasoning.empty()) {
+      message["reasoning"] = reasoning;                     // vLLM's name,
+      message["reasoning_content"] = std::move(reasoning);  // and DeepSeek's.
+    }
+    if (!calls.empty()) message["tool_calls"] = std::move(calls);
+  }
+
+  Json call_json(const Part& part, int& calls_so_far) const {
+    Json call;
+    if (!part.name.empty()) {
+      ++calls_so_far;
+      call = {{"id", random_id("call_")}, {"type", "function"}, {"function", {{"name", part.name}}}};
+    }
+    call["function"]["arguments"] = part.text;
+    if (stream_) call["index"] = calls_so_far - 1;
+    return call;
+  }
+
+  const char* stop_reason(int choice) const override {
+    return calls_.contains(choice) ? "tool_calls" : "stop";
   }
 
   Json logprobs_json(const std::vector<PlacedToken>& tokens) const override {
@@ -164,6 +196,8 @@ class ChatFormat final : public OpenAiFormat {
   }
 
   bool stream_;
+  bool with_reasoning_;
+  std::map<int, int> calls_;  // How many each choice has made, if any.
 };
 
 }  // namespace

@@ -13,14 +13,12 @@ namespace {
 
 // Each field, with the values besides null that ask for nothing. Clients send those unasked.
 constexpr std::string_view kUnsupportedFields = R"({
-  "tool_choice": ["none", "auto"], "tools": [[]], "function_call": ["none", "auto"], "functions": [[]],
-  "web_search_options": [],
+  "function_call": ["none", "auto"], "functions": [[]], "web_search_options": [],
 
   "use_beam_search": [false], "length_penalty": [1], "bad_words": [[]], "allowed_token_ids": [],
   "logits_processors": [[]], "repetition_detection": [], "watermarking": [false], "vllm_xargs": [{}],
 
-  "reasoning_effort": [], "thinking_token_budget": [-1], "include_reasoning": [true], "verbosity": ["medium"],
-  "modalities": [["text"]], "audio": [],
+  "thinking_token_budget": [-1], "verbosity": ["medium"], "modalities": [["text"]], "audio": [],
 
   "suffix": [""], "truncate_prompt_tokens": [], "prompt_embeds": [], "chat_template": [], "documents": [[]],
 
@@ -125,6 +123,7 @@ void refuse_unsupported(const Field& body) {
 Job read_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults) {
   constexpr int kDefaultMaxTokens = 16;
   refuse_unsupported(body);
+  if (!body["tools"].json().empty()) body["tools"].refuse("is supported by /v1/chat/completions only");
   Job job = read_job(body, defaults);
   Request& request = job.request;
   request.max_tokens = request.max_tokens.value_or(std::max(kDefaultMaxTokens, request.min_tokens));

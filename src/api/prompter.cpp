@@ -2,6 +2,10 @@
 
 #include <set>
 
+#include "api/answer_parser.h"
+#include "api/answer_shape.h"
+#include "api/template_input.h"
+
 namespace quire::api {
 namespace {
 
@@ -27,6 +31,56 @@ std::vector<Token> encode_builtin(const BuiltinChat& format, const Field& field,
   }
 }
 
+struct Prompt {
+  std::vector<Token> tokens;
+  std::string text;  // Empty in a built-in format.
+};
+
+Prompt write_prompt(const Prompter& prompter, const Conversation& conversation) {
+  const Field field(conversation.messages, conversation.messages_field);
+  if (conversation.messages.empty()) field.refuse("must not be empty");
+  const auto [messages, variables] = template_input(conversation, prompter.dialect);
+  if (prompter.builtin_chat)
+    return {encode_builtin(prompter.builtin_chat, field, messages, conversation.options)};
+  if (!prompter.chat_template) {
+    field.refuse("needs a chat template, and this model has none: give one with --chat-template");
+  }
+
+  std::string text;
+  try {
+    text = prompter.chat_template->render(messages, variables, conversation.options);
+  } catch (const std::runtime_error& error) {
+    field.refuse("was refused by the chat template: {:.500}", error.what());
+  }
+  return {prompter.tokenizer->encode(text, conversation.add_special_tokens), std::move(text)};
+}
+
+// Only the answer's own start counts: a tag further up may be a user's.
+Thinking thinking_after(std::string_view prompt, const Conversation& conversation) {
+  if (conversation.options.continue_final_message) {
+    const std::string_view begun = conversation.messages.back()["content"].get_ref<const std::string&>();
+    if (begun.find(kThinkCloser) != std::string_view::npos) return Thinking::kNone;
+    if (begun.find(kThinkOpener) != std::string_view::npos) return Thinking::kOpened;
+    if (!begun.empty()) return Thinking::kNone;
+  }
+  prompt = prompt.substr(0, prompt.find_last_not_of(" \n") + 1);
+  if (prompt.ends_with(kThinkOpener)) return Thinking::kOpened;
+  return prompt.ends_with(kThinkCloser) ? Thinking::kNone : Thinking::kPossible;
+}
+
+AnswerSyntax answer_syntax(const Conversation& conversation, const Dialect& dialect, Thinking thinking) {
+  AnswerSyntax syntax{.thinking = thinking,
+                      .calls = conversation.may_call() ? dialect.calls : nullptr,
+                      .single_call = conversation.single_call(),
+                      .forced_call = conversation.tool_choice == ToolChoice::kRequired};
+  for (const Tool& tool : conversation.tools) syntax.tools.insert(tool.name);
+  for (const std::string_view marker : markers_of(syntax)) {
+    if (dialect.special_markers.contains(marker))
+      syntax.special_markers.push_back(dialect.special_markers.at(marker));
+  }
+  return syntax;
+}
+
 }  // namespace
 
 std::vector<Token> Prompter::encode_text(const Field& text, const Field& body) const {
@@ -34,30 +88,17 @@ std::vector<Token> Prompter::encode_text(const Field& text, const Field& body) c
 }
 
 std::vector<Token> Prompter::encode(const Conversation& conversation) const {
-  const Json& messages = conversation.messages;
-  const Field field(messages, conversation.messages_field);
-  if (messages.empty()) field.refuse("must not be empty");
-  const ChatOptions options = conversation.options;
-  if (builtin_chat) return encode_builtin(builtin_chat, field, messages, options);
-  if (!chat_template) {
-    field.refuse("needs a chat template, and this model has none: give one with --chat-template");
-  }
-
-  std::string text;
-  try {
-    text = chat_template->render(messages, conversation.variables, options);
-  } catch (const std::runtime_error& error) {
-    field.refuse("was refused by the chat template: {:.500}", error.what());
-  }
-  return tokenizer->encode(text, conversation.add_special_tokens);
+  return write_prompt(*this, conversation).tokens;
 }
 
 void Prompter::prepare(const Conversation& conversation, Job& job) const {
   check_tools(conversation);
-  job.request.prompts = {encode(conversation)};
+  Prompt prompt = write_prompt(*this, conversation);
+  const Thinking thinking = dialect.thinks ? thinking_after(prompt.text, conversation) : Thinking::kNone;
+  job.request.prompts = {std::move(prompt.tokens)};
   job.field_names["prompt"] = conversation.messages_field;
-  job.shape = conversation.shape;
-  job.syntax = AnswerSyntax();
+  job.shape = answer_shape(conversation, dialect, thinking);
+  job.syntax = answer_syntax(conversation, dialect, thinking);
 }
 
 }  // namespace quire::api

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "api/conversation.h"
+#include "api/dialect.h"
 #include "text/builtin_chat.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -24,6 +25,7 @@ struct Prompter {
   std::unique_ptr<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
   BuiltinChat builtin_chat;  // Stands in for a template, if it is not empty.
+  Dialect dialect;
 };
 
 }  // namespace quire::api

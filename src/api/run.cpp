@@ -45,7 +45,7 @@ std::vector<Delta> Run::next(std::chrono::milliseconds timeout) {
   for (Update& update : generation_.next(timeout)) {
     if (finished_[update.choice]) continue;  // The engine ran past a stop string.
     Delta delta = decode(std::move(update));
-    if (delta.first || delta.finish || !delta.text.empty() || !delta.tokens.empty()) {
+    if (delta.first || delta.finish || !delta.text.empty() || !delta.parts.empty() || !delta.tokens.empty()) {
       deltas.push_back(std::move(delta));
     }
   }
@@ -69,7 +69,9 @@ Delta Run::decode(Update update) {
   }
   progress.last_update = update.time;
 
+  const int thought_before = progress.decoder.reasoning_tokens();
   Delta delta = progress.decoder.push(std::move(update));
+  usage_.reasoning_tokens += progress.decoder.reasoning_tokens() - thought_before;
   if (delta.finish) {
     metrics_->finished(*delta.finish, progress.last_update - arrival_,
                        static_cast<int>(job_.request.prompts[choice / job_.request.n].size()),

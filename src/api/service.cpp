@@ -29,6 +29,8 @@ Prompter load_prompter(const std::filesystem::path& folder, const ServiceOptions
                                                                           : byte_tokenizer(vocab_size),
                     .chat_template = ChatTemplate::load(folder, options.chat_template)};
   if (!prompter.chat_template) prompter.builtin_chat = find_builtin_chat(folder, *prompter.tokenizer);
+  prompter.dialect =
+      detect_dialect(prompter.chat_template, *prompter.tokenizer, options.call_format, options.reasoning);
   return prompter;
 }
 

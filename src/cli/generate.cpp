@@ -4,6 +4,7 @@
 #include <atomic>
 #include <csignal>
 #include <iostream>
+#include <utility>
 
 #include "base/descriptor.h"
 #include "cli/commands.h"
@@ -41,28 +42,36 @@ const char* limit_that_cut(const api::Service& service, const Json& body, int an
   return "the end of the context";
 }
 
-// Prints the answer as it is made, and returns it.
+std::string text_in(const Json& chunk, const char* path) {
+  const Json text = chunk.value(Json::json_pointer(path), Json());
+  return text.is_string() ? text.get<std::string>() : "";
+}
+
+// Prints the answer as it is made, after the thought that leads to it, and returns the answer alone.
 std::string print_answer(api::Service& service, Json body, const Options& options) {
   fill_sampling(body, options);
   body["stream"] = true;
   body["stream_options"]["include_usage"] = true;
-  const Json::json_pointer text_at(body.contains("messages") ? "/choices/0/delta/content"
-                                                             : "/choices/0/text");
-  const Json::json_pointer finish_at("/choices/0/finish_reason");
+  const char* text_at = body.contains("messages") ? "/choices/0/delta/content" : "/choices/0/text";
   const Descriptor output = Descriptor::duplicate(STDOUT_FILENO, "standard output");
 
   std::string answer;
+  bool thinking = false;
   bool cut = false;
   Json usage;
   const auto reply = service.post(path_for(body), body);
   while (!reply->done() && !interrupted) {
-    const std::size_t printed = answer.size();
+    std::string shown;
     for (const Json& chunk : reply->next(kInterruptLatency)) {
-      if (const Json text = chunk.value(text_at, Json()); text.is_string()) answer += text.get<std::string>();
-      cut = cut || chunk.value(finish_at, Json()) == "length";
+      const std::string thought = text_in(chunk, "/choices/0/delta/reasoning");
+      const std::string text = text_in(chunk, text_at);
+      if (!thought.empty()) shown += (std::exchange(thinking, true) ? "" : "<think>\n") + thought;
+      if (!text.empty()) shown += (std::exchange(thinking, false) ? "\n</think>\n\n" : "") + text;
+      answer += text;
+      cut = cut || text_in(chunk, "/choices/0/finish_reason") == "length";
       usage = chunk.at("usage");
     }
-    output.write_all(std::string_view(answer).substr(printed));
+    output.write_all(shown);
   }
   output.write_all("\n");
   if (cut && !options.max_tokens && reply->done()) {

@@ -62,11 +62,18 @@ std::string render_unfinished(ordered_json messages,
   return text;
 }
 
-jinja::Block parse_file(const fs::path& file) {
+struct Template {
+  explicit Template(std::string text) : source(std::move(text)), block(jinja::parse(source)) {}
+
+  std::string source;
+  jinja::Block block;
+};
+
+std::optional<Template> parse_file(const fs::path& file) {
   const std::string text = read_file(file);
-  jinja::Block parsed;
+  std::optional<Template> parsed;
   blame_file(file, [&] {
-    parsed = jinja::parse(text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+    parsed.emplace(text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
   });
   return parsed;
 }
@@ -74,7 +81,7 @@ jinja::Block parse_file(const fs::path& file) {
 }  // namespace
 
 struct ChatTemplate::Parsed {
-  std::optional<jinja::Block> usual, for_tools;
+  std::optional<Template> usual, for_tools;
   std::map<std::string, AddedToken> special_tokens;
 };
 
@@ -93,13 +100,17 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder, const std
   } else {
     blame_file(folder / "tokenizer_config.json: chat_template", [&] {
       for (const auto& [name, source] : config.chat_templates) {
-        if (name == "default") parsed.usual = jinja::parse(source);
-        if (name == "tool_use") parsed.for_tools = jinja::parse(source);
+        if (name == "default") parsed.usual.emplace(source);
+        if (name == "tool_use") parsed.for_tools.emplace(source);
       }
     });
   }
   if (!parsed.usual && !parsed.for_tools) return std::nullopt;
   return ChatTemplate(std::make_shared<const Parsed>(std::move(parsed)));
+}
+
+bool ChatTemplate::mentions(std::string_view text) const {
+  return parsed_->usual && parsed_->usual->source.find(text) != std::string::npos;
 }
 
 std::string ChatTemplate::render(const ordered_json& messages, const ordered_json& variables,
@@ -109,7 +120,7 @@ std::string ChatTemplate::render(const ordered_json& messages, const ordered_jso
   if (!chosen) fail(R"(the model has a chat template for tools, but none named "default")");
 
   const auto render_messages = [&](const ordered_json& conversation) {
-    return jinja::render(*chosen, [&] {
+    return jinja::render(chosen->block, [&] {
       jinja::Entries entries = {
           {Value::string("messages"), to_value(conversation)},
           {Value::string("add_generation_prompt"), Value::boolean(options.add_generation_prompt)}};

@@ -5,6 +5,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace quire {
 
@@ -26,6 +27,9 @@ class ChatTemplate {
   // The text is to be encoded without added special tokens: the template writes its own.
   std::string render(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& variables,
                      ChatOptions options) const;
+
+  // Whether `text` is in the source of the template for a chat without tools.
+  bool mentions(std::string_view text) const;
 
  private:
   struct Parsed;

@@ -1,1 +1,1 @@
-quire_test(api SOURCES reply_test.cpp request_test.cpp LIBRARIES quire_api)
+quire_test(api SOURCES answer_parser_test.cpp reply_test.cpp request_test.cpp tools_test.cpp LIBRARIES quire_api)

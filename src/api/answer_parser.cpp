@@ -1,0 +1,96 @@
+#include "api/answer_parser.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace quire::api {
+
+std::vector<std::string_view> markers_of(const AnswerSyntax& syntax) {
+  std::vector<std::string_view> markers;
+  if (syntax.thinking != Thinking::kNone) markers = {kThinkOpener, kThinkCloser};
+  if (syntax.calls == nullptr) return markers;
+  markers.push_back(syntax.calls->opener);
+  if (syntax.calls->format == CallFormat::kHermes) markers.push_back(syntax.calls->closer);
+  if (syntax.calls->format == CallFormat::kMistral) {
+    markers.insert(markers.end(), {kMistralArguments, kMistralCallId});
+  }
+  return markers;
+}
+
+AnswerParser::AnswerParser(const AnswerSyntax& syntax)
+    : markers_(markers_of(syntax)),
+      stage_(syntax.thinking == Thinking::kNone     ? Stage::kAnswer
+             : syntax.thinking == Thinking::kOpened ? Stage::kThought
+                                                    : Stage::kStart) {
+  if (syntax.calls != nullptr) calls_.emplace(syntax);
+}
+
+void AnswerParser::push(std::string_view text, std::vector<Part>& parts) {
+  const auto starts_a_marker = [&](std::string_view start) {
+    return std::ranges::any_of(markers_, [&](std::string_view marker) { return marker.starts_with(start); });
+  };
+  for (const char byte : text) {
+    if (!starts_a_marker(marker_start_ + byte)) take_bytes(std::exchange(marker_start_, {}), parts);
+    marker_start_ += byte;
+    if (!starts_a_marker(marker_start_) || std::ranges::count(markers_, marker_start_) > 0) {
+      take(std::exchange(marker_start_, {}), parts);
+    }
+  }
+}
+
+void AnswerParser::finish(std::vector<Part>& parts) {
+  take_bytes(std::exchange(marker_start_, {}), parts);
+  if (stage_ == Stage::kStart) start_answer(parts);
+  if (thinking()) append(parts, {.kind = Part::Kind::kReasoning, .text = std::exchange(blanks_, {})});
+  if (calls_) calls_->finish(parts);
+}
+
+void AnswerParser::take(std::string_view piece, std::vector<Part>& parts) {
+  if (piece == "\n" && newlines_to_drop_ > 0) {
+    --newlines_to_drop_;
+    return;
+  }
+  newlines_to_drop_ = 0;
+
+  if (stage_ == Stage::kStart) {
+    if (piece == " " || piece == "\n") {
+      blanks_ += piece;
+    } else if (piece == kThinkOpener) {
+      stage_ = Stage::kThought;
+      blanks_.clear();
+      newlines_to_drop_ = 1;
+    } else {
+      start_answer(parts);
+    }
+    if (stage_ != Stage::kAnswer) return;
+  }
+  if (thinking()) {
+    take_thought(piece, parts);
+  } else if (calls_) {
+    calls_->push(piece, parts);
+  } else {
+    append(parts, {.text = std::string(piece)});
+  }
+}
+
+void AnswerParser::take_thought(std::string_view piece, std::vector<Part>& parts) {
+  if (piece == kThinkCloser) {
+    stage_ = Stage::kAnswer;
+    blanks_.clear();
+    newlines_to_drop_ = 2;
+    return;
+  }
+  blanks_ += piece;
+  if (piece != "\n") append(parts, {.kind = Part::Kind::kReasoning, .text = std::exchange(blanks_, {})});
+}
+
+void AnswerParser::take_bytes(std::string_view bytes, std::vector<Part>& parts) {
+  for (const char& byte : bytes) take({&byte, 1}, parts);
+}
+
+void AnswerParser::start_answer(std::vector<Part>& parts) {
+  stage_ = Stage::kAnswer;
+  take_bytes(std::exchange(blanks_, {}), parts);
+}
+
+}  // namespace quire::api

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "api/call_parser.h"
+#include "api/job.h"
+
+namespace quire::api {
+
+// The texts that give an answer its structure. Each starts with a byte that is nowhere else in any of them.
+std::vector<std::string_view> markers_of(const AnswerSyntax& syntax);
+
+// Takes a growing answer apart, in time linear in the text. It goes byte by byte, so the Parts do not depend
+// on where the text was cut, and they end between characters if the pushes do.
+class AnswerParser {
+ public:
+  explicit AnswerParser(const AnswerSyntax& syntax);  // It must outlive this.
+
+  void push(std::string_view text, std::vector<Part>& parts);
+
+  // Gives out what was held back.
+  void finish(std::vector<Part>& parts);
+
+  bool thinking() const { return stage_ == Stage::kThought; }
+
+  // Whether the only call allowed is complete.
+  bool done() const { return calls_ && calls_->done(); }
+
+ private:
+  enum class Stage { kStart, kThought, kAnswer };
+
+  // A piece is a byte or a whole marker.
+  void take(std::string_view piece, std::vector<Part>& parts);
+  void take_thought(std::string_view piece, std::vector<Part>& parts);
+  void take_bytes(std::string_view bytes, std::vector<Part>& parts);
+  void start_answer(std::vector<Part>& parts);
+
+  std::vector<std::string_view> markers_;
+  std::optional<CallParser> calls_;
+  Stage stage_;
+  std::string marker_start_;
+  std::string blanks_;        // They are dropped if a think tag follows.
+  int newlines_to_drop_ = 0;  // Those that set a think tag apart from what follows.
+};
+
+}  // namespace quire::api

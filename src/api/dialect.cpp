@@ -1,0 +1,121 @@
+#include "api/dialect.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "api/answer_parser.h"
+
+namespace quire::api {
+namespace {
+
+constexpr std::array kSyntaxes = {&kHermesCalls, &kMistralArrayCalls, &kMistralNamedCalls, &kLlama3Calls};
+
+std::string without_blanks(std::string text) {
+  std::erase_if(text, [](char byte) { return byte == ' ' || byte == '\n'; });
+  return text;
+}
+
+// What a template makes of a conversation. Nothing is in it if the template refuses.
+class Probe {
+ public:
+  Probe(const ChatTemplate& chat_template, const Json& messages, bool with_tool) {
+    const char* tool = R"({"tools": [{"type": "function", "function": {
+      "name": "probe", "description": "ProbeTool", "parameters": {
+        "type": "object", "properties": {"key": {"type": "string", "description": "A key"}}, "required": ["key"]}}}]})";
+    try {
+      text_ = without_blanks(chat_template.render(messages, Json::parse(with_tool ? tool : "{}"), {}));
+    } catch (const std::runtime_error& refusal) {
+      spdlog::debug("The chat template refuses a probe: {}", refusal.what());
+    }
+  }
+
+  bool has(const std::string& text) const { return text_.find(without_blanks(text)) != std::string::npos; }
+
+  bool has_call(int index) const {
+    return has(fmt::format("ProbeValue{}", index)) && has(fmt::format("ProbeResult{}", index));
+  }
+
+  // Mistral may put an id before or after the arguments.
+  bool follows(const CallSyntax& syntax) const {
+    const auto call_with = [&](std::string_view id) {
+      return fmt::format(R"({}{}{}probe{}{}{{"key":"ProbeValue1"}})",
+                         syntax.needs_opener() ? syntax.opener : "", syntax.first, syntax.head, id,
+                         syntax.middle);
+    };
+    return has(call_with("")) || has(call_with("[CALL_ID]call00001"));
+  }
+
+ private:
+  std::string text_;
+};
+
+Json message(const char* role, const std::string& content) { return {{"role", role}, {"content", content}}; }
+
+Json exchange_with_calls(int calls) {
+  Json messages = {message("user", "Hello"), message("assistant", "")};
+  for (int index = 1; index <= calls; ++index) {
+    const std::string id = fmt::format("call{:05}", index);
+    const Json function = {{"name", "probe"}, {"arguments", {{"key", fmt::format("ProbeValue{}", index)}}}};
+    messages[1]["tool_calls"].push_back({{"id", id}, {"type", "function"}, {"function", function}});
+    messages.emplace_back(message("tool", fmt::format("ProbeResult{}", index)))["tool_call_id"] = id;
+  }
+  return messages;
+}
+
+std::map<std::string_view, Token> find_special_markers(const Tokenizer& tokenizer) {
+  std::map<std::string_view, Token> found;
+  for (Token id = 0; id < tokenizer.vocab_size(); ++id) {
+    if (!tokenizer.is_special(id)) continue;
+    for (const CallSyntax* calls : kSyntaxes) {
+      for (const std::string_view marker : markers_of({.thinking = Thinking::kPossible, .calls = calls})) {
+        if (marker == tokenizer.bytes_of(id)) found.emplace(marker, id);
+      }
+    }
+  }
+  return found;
+}
+
+void ask_template(const ChatTemplate& chat_template, CallFormat format, Dialect& dialect) {
+  const Json instructed = {message("system", "ProbeSystem"), message("user", "Hello")};
+  dialect.system_message = Probe(chat_template, instructed, false).has("ProbeSystem");
+
+  const Probe probe(chat_template, exchange_with_calls(1), true);
+  if (!probe.has("ProbeTool") || !probe.has_call(1)) return;
+  const auto* found = std::ranges::find_if(kSyntaxes, [&](const CallSyntax* syntax) {
+    return (format == CallFormat::kAuto || format == syntax->format) && probe.follows(*syntax);
+  });
+  if (found != kSyntaxes.end()) {
+    dialect.calls = *found;
+  } else if (format == CallFormat::kAuto) {
+    spdlog::info(
+        "Quire does not read this template's format of tool calls, and will ask the model for Hermes's");
+    return;
+  }
+  dialect.tools = true;
+  dialect.calls_without_tools = Probe(chat_template, exchange_with_calls(1), false).has_call(1);
+  const Probe parallel(chat_template, exchange_with_calls(2), true);
+  dialect.parallel_calls = parallel.has_call(1) && parallel.has_call(2);
+}
+
+}  // namespace
+
+Dialect detect_dialect(const std::optional<ChatTemplate>& chat_template, const Tokenizer& tokenizer,
+                       CallFormat calls, ReasoningFormat reasoning) {
+  const bool has_think_tags =
+      chat_template && (chat_template->mentions(kThinkOpener) || chat_template->mentions(kThinkCloser));
+  Dialect dialect{.thinks = reasoning == ReasoningFormat::kThink ||
+                            (reasoning == ReasoningFormat::kAuto && has_think_tags),
+                  .special_markers = find_special_markers(tokenizer)};
+  if (calls == CallFormat::kLlama3) dialect.calls = &kLlama3Calls;
+  if (calls == CallFormat::kMistral) {
+    dialect.calls =
+        dialect.special_markers.contains(kMistralArguments) ? &kMistralNamedCalls : &kMistralArrayCalls;
+  }
+  if (chat_template) ask_template(*chat_template, calls, dialect);
+  return dialect;
+}
+
+}  // namespace quire::api

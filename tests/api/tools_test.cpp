@@ -1,0 +1,175 @@
+#include <gmock/gmock.h>
+
+#include "api/limits.h"
+#include "api/openai_request.h"
+#include "tests/support/fails_with.h"
+#include "tests/support/temp_folder.h"
+
+namespace quire::api {
+namespace {
+
+using testing::EndsWith;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+constexpr const char* kPlain = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}";
+
+// A template that lists the tools, and writes each call `c` of a message `m` so.
+std::string writing_calls(const std::string& call) {
+  return "{{ tools | tojson if tools }}{% for m in messages %}<{{ m.role }}>{{ m.tool_call_id }}{{ m.content "
+         "}}"
+         "{% for c in m.tool_calls or [] %}" +
+         call + "{% endfor %}{% endfor %}";
+}
+
+constexpr const char* kHermesCall = "<tool_call>{{ c.function | tojson }}</tool_call>";
+constexpr const char* kLlama3Call =
+    R"({% if loop.length > 1 %}{{ raise_exception("One call") }}{% endif %})"
+    R"({"name": "{{ c.function.name }}", "parameters": {{ c.function.arguments | tojson }}})";
+constexpr const char* kMistralCall =
+    "[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]{{ c.function.arguments | tojson }}";
+constexpr const char* kForeignCall =
+    R"({"tool": "{{ c.function.name }}", "parameters": {{ c.function.arguments | tojson }}})";
+
+constexpr const char* kTwoCalls = R"({"messages": [
+  {"role": "user", "content": "Q"},
+  {"role": "assistant", "content": null, "tool_calls": [
+    {"id": "one", "type": "function", "function": {"name": "f", "arguments": "{\"a\":[1,\",\"]}"}},
+    {"id": "two", "type": "function", "function": {"name": "f", "arguments": ""}}]},
+  {"role": "tool", "tool_call_id": "two", "content": "B"},
+  {"role": "tool", "tool_call_id": "one", "content": [{"type": "text", "text": "A"}]},
+  {"role": "user", "content": "R"}]})";
+
+class Tools : public testing::Test {
+ protected:
+  const Dialect& use(const std::string& source, CallFormat calls = CallFormat::kAuto,
+                     ReasoningFormat reasoning = ReasoningFormat::kAuto) {
+    prompter.chat_template = ChatTemplate::load(folder.path(), folder.write("t.jinja", source));
+    return prompter.dialect = detect_dialect(prompter.chat_template, *prompter.tokenizer, calls, reasoning);
+  }
+
+  Job chat(const std::string& changes) const {
+    Json body = Json::parse(R"({"messages": [{"role": "user", "content": "Q"}],
+                                "tools": [{"type": "function", "function": {"name": "f"}}]})");
+    body.update(Json::parse(changes));
+    return read_chat_completion(Field(body), prompter, {});
+  }
+
+  std::string prompt(const std::string& changes) const {
+    return prompter.tokenizer->decode(chat(changes).request.prompts.at(0), false);
+  }
+
+  TempFolder folder;
+  Prompter prompter{byte_tokenizer(300)};
+};
+
+TEST_F(Tools, TheTemplateTellsTheFormatUnlessAnOptionDoes) {
+  EXPECT_EQ(use(writing_calls(kHermesCall)).calls, &kHermesCalls);
+  EXPECT_TRUE(prompter.dialect.tools && prompter.dialect.parallel_calls);
+  EXPECT_EQ(use(writing_calls(kLlama3Call)).calls, &kLlama3Calls);
+  EXPECT_EQ(use(writing_calls(kMistralCall)).calls, &kMistralNamedCalls);
+  EXPECT_EQ(use(writing_calls("[TOOL_CALLS] [{{ c.function | tojson }}]")).calls, &kMistralArrayCalls);
+  EXPECT_EQ(use(writing_calls(kMistralCall), CallFormat::kMistral).calls, &kMistralNamedCalls);
+  EXPECT_EQ(use(writing_calls(kHermesCall), CallFormat::kLlama3).calls, &kLlama3Calls);
+  EXPECT_FALSE(use(writing_calls(kForeignCall)).tools);
+  EXPECT_TRUE(use(writing_calls(kForeignCall), CallFormat::kHermes).tools);
+}
+
+TEST_F(Tools, ATemplateWithoutToolsGetsThemAsText) {
+  use(kPlain);
+  const std::string text = prompt(kTwoCalls);
+  EXPECT_THAT(text, StartsWith("<system>You can call"));
+  EXPECT_THAT(text, HasSubstr(R"({"type": "function", "function": {"name": "f", "description": "", )"));
+  EXPECT_THAT(text, EndsWith(R"(<user>Q<assistant><tool_call>
+{"name": "f", "arguments": {"a": [1, ","]}}
+</tool_call>
+<tool_call>
+{"name": "f", "arguments": {}}
+</tool_call><user><tool_response>
+B
+</tool_response>
+<tool_response>
+A
+</tool_response>
+R)"));
+  EXPECT_THAT(prompt(R"({"messages": [{"role": "system", "content": "S"}]})"),
+              StartsWith("<system>S\n\nYou can"));
+  EXPECT_EQ(prompt(R"({"tools": []})"), "<user>Q");
+
+  use(std::string("{{ raise_exception('No') if messages[0].role == 'system' }}") + kPlain);
+  EXPECT_THAT(prompt("{}"), AllOf(StartsWith("<user>You can call"), EndsWith("\n\nQ")));
+}
+
+TEST_F(Tools, Llama3GetsOneCallAtATimeWithItsResult) {
+  use(writing_calls(kLlama3Call));
+  EXPECT_THAT(prompt(kTwoCalls),
+              EndsWith(R"(<assistant>{"name": "f", "parameters": {"a": [1, ","]}}<tool>oneA)"
+                       R"(<assistant>{"name": "f", "parameters": {}}<tool>twoB<user>R)"));
+}
+
+TEST_F(Tools, MistralGetsIdsOfNineCharacters) {
+  use(writing_calls(kMistralCall));
+  EXPECT_THAT(prompt(kTwoCalls),
+              EndsWith(R"([CALL_ID]c00000000[ARGS]{"a": [1, ","]}[TOOL_CALLS]f[CALL_ID]c00000001)"
+                       "[ARGS]{}<tool>c00000001B<tool>c00000000A<user>R"));
+}
+
+TEST_F(Tools, ThePromptsEndSaysWhetherTheModelThinks) {
+  const auto thinking = [&](const std::string& changes) { return chat(changes).syntax.value().thinking; };
+  const auto continuing = [&](const std::string& begun) {
+    return thinking(R"({"continue_final_message": true, "messages": [{"role": "assistant", "content": ")" +
+                    begun + "\"}]}");
+  };
+  use(std::string(kPlain) +
+      ".{{ reasoning_effort }}{% if enable_thinking is defined %}<think>\n"
+      "{{ '</think>\n\n' if not enable_thinking }}{% endif %}");
+  EXPECT_EQ(thinking(R"({"messages": [{"role": "user", "content": "<think>"}]})"), Thinking::kPossible);
+  EXPECT_THAT(prompt(R"({"reasoning_effort": "low"})"), EndsWith(".low<think>\n"));
+  EXPECT_EQ(thinking(R"({"reasoning_effort": "low"})"), Thinking::kOpened);
+  EXPECT_EQ(thinking(R"({"reasoning_effort": "none"})"), Thinking::kNone);
+  EXPECT_EQ(thinking(R"({"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": false}})"),
+            Thinking::kNone);
+  EXPECT_EQ(continuing("<think>a"), Thinking::kOpened);
+  EXPECT_EQ(continuing("<think>a</think>b"), Thinking::kNone);
+  EXPECT_EQ(continuing("b"), Thinking::kNone);
+
+  EXPECT_FALSE(use(kPlain).thinks);
+  EXPECT_TRUE(use(kPlain, CallFormat::kAuto, ReasoningFormat::kThink).thinks);
+  EXPECT_FALSE(use("<think>", CallFormat::kAuto, ReasoningFormat::kNone).thinks);
+}
+
+TEST_F(Tools, OnlyForcedCallsAndStrictToolsCostAGrammar) {
+  use(kPlain);
+  EXPECT_FALSE(chat("{}").shape);
+  EXPECT_TRUE(chat(R"({"tool_choice": "required"})").shape);
+  EXPECT_TRUE(chat(R"({"tools": [{"function": {"name": "f", "strict": true}}]})").shape);
+  EXPECT_FALSE(
+      chat(R"({"tools": [{"function": {"name": "f", "strict": true}}], "tool_choice": "none"})").shape);
+}
+
+TEST_F(Tools, BadToolsAreRefused) {
+  use(kPlain);
+  for (const auto& refusal : std::vector<std::pair<std::string, const char*>>{
+           {R"({"tools": [], "tool_choice": "required"})", "there are no 'tools'"},
+           {R"({"tool_choice": "any"})", "'tool_choice' must be none, auto"},
+           {R"({"tool_choice": {"type": "function", "function": {"name": "g"}}})",
+            "'tool_choice.function.name'"},
+           {R"({"tools": [{"type": "custom"}]})", "'tools[0].type'"},
+           {R"({"tools": [{"type": "function"}]})", "'tools[0].function' is required"},
+           {R"({"tools": [{"function": {"name": "a\"b"}}]})", "'tools[0].function.name'"},
+           {R"({"tools": [{"function": {"name": ")" + std::string(kMaxToolNameBytes + 1, 'a') + "\"}}]}",
+            "1 to 256"},
+           {R"({"tools": [{"function": {"name": "f"}}, {"function": {"name": "f"}}]})", "more than one tool"},
+           {R"({"tools": [{"function": {"name": "f", "parameters": []}}]})",
+            "'tools[0].function.parameters'"},
+           {R"({"tools": [{"function": {"name": "f", "strict": true, "parameters": {"type": "string"}}}]})",
+            "'tools[0].function.parameters.type'"},
+           {R"({"messages": [{"role": "assistant", "tool_calls": [{"id": "1", "function":
+               {"name": "f", "arguments": "{"}}]}]})",
+            "'messages[0].tool_calls[0].function.arguments' must hold"}}) {
+    EXPECT_THAT([&] { chat(refusal.first); }, fails_with(refusal.second));
+  }
+}
+
+}  // namespace
+}  // namespace quire::api
