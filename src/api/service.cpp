@@ -1,5 +1,7 @@
 #include "api/service.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <ctime>
@@ -14,21 +16,37 @@
 #include "api/page_state.h"
 #include "api/reply.h"
 #include "base/error.h"
+#include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
 #include "engine/model_folders.h"
 
 namespace quire::api {
 namespace {
 
+std::filesystem::path locate_tokenizer(const std::filesystem::path& model_folder,
+                                       const ServiceOptions& options) {
+  const bool is_models = options.tokenizer.value_or(options.engine.model) == options.engine.model;
+  if (is_models && !options.tokenizer_revision) return model_folder;
+  try {
+    return locate_checkpoint({.model = options.tokenizer.value_or(options.engine.model),
+                              .revision = options.tokenizer_revision.value_or(EngineOptions().revision),
+                              .with_weights = false,
+                              .check = nullptr});
+  } catch (const std::runtime_error& error) {
+    fail("--tokenizer: {}", error.what());
+  }
+}
+
 // The config comes first, as its errors say best what is wrong with a folder. Random weights may come
 // without a tokenizer.
-Prompter load_prompter(const std::filesystem::path& folder, const ServiceOptions& options) {
-  const int vocab_size = read_model_config(folder).vocab_size;
-  const bool needs_tokenizer = options.engine.load_format != LoadFormat::kDummy;
+Prompter load_prompter(const std::filesystem::path& model_folder, const ServiceOptions& options) {
+  const int vocab_size = read_model_config(model_folder).vocab_size;
+  const std::filesystem::path folder = locate_tokenizer(model_folder, options);
+  const bool needs_tokenizer = options.engine.load_format != LoadFormat::kDummy || folder != model_folder;
   Prompter prompter{.tokenizer = needs_tokenizer || has_tokenizer(folder) ? load_tokenizer(folder)
                                                                           : byte_tokenizer(vocab_size),
                     .chat_template = ChatTemplate::load(folder, options.chat_template)};
-  if (!prompter.chat_template) prompter.builtin_chat = find_builtin_chat(folder, *prompter.tokenizer);
+  if (!prompter.chat_template) prompter.builtin_chat = find_builtin_chat(model_folder, *prompter.tokenizer);
   prompter.dialect =
       detect_dialect(prompter.chat_template, *prompter.tokenizer, options.call_format, options.reasoning);
   return prompter;
@@ -45,7 +63,8 @@ void check_draft_tokenizer(const Tokenizer& draft, const Tokenizer& target) {
 
 // A tokenizer or template that Quire cannot read is reported before the weights are downloaded.
 std::filesystem::path locate(const ServiceOptions& options) {
-  return locate_model(options.engine, [&](const std::filesystem::path& folder) {
+  return locate_model(options.engine, [&](const std::filesystem::path& model_folder) {
+    const std::filesystem::path folder = locate_tokenizer(model_folder, options);
     load_tokenizer(folder);
     ChatTemplate::load(folder, options.chat_template);
   });
@@ -72,16 +91,18 @@ struct ServedModel {
                                                                       : GenerationDefaults()),
         engine(completed(options.engine, folder, *prompter.tokenizer)),
         grammars(*prompter.tokenizer, engine.info().vocab_size),
-        author{.model_name = options.served_model_name.value_or(options.engine.model),
-               .fingerprint = engine.info().fingerprint},
+        names(options.served_model_names.empty() ? std::vector{options.engine.model}
+                                                 : options.served_model_names),
+        author{.model_name = names[0], .fingerprint = engine.info().fingerprint},
         metrics(author.model_name) {
     author.tokenizer = prompter.tokenizer.get();
   }
 
   void check_model(std::string_view name) const {
-    if (name == author.model_name) return;
+    if (std::ranges::count(names, name) != 0) return;
     throw StatusError(
-        404, fmt::format("The model '{:.200}' does not exist. This is '{}'.", name, author.model_name),
+        404,
+        fmt::format("The model '{:.200}' does not exist. This is '{}'.", name, fmt::join(names, "' or '")),
         "model", "model_not_found");
   }
 
@@ -90,6 +111,7 @@ struct ServedModel {
   GenerationDefaults defaults;
   Engine engine;
   Grammars grammars;
+  std::vector<std::string> names;
   Author author;
   Metrics metrics;
   std::time_t created = std::time(nullptr);
@@ -187,7 +209,7 @@ Json Service::page_state() const { return api::page_state(model_name(), engine()
 
 std::optional<int> Service::max_new_tokens() const { return impl_->defaults.max_new_tokens; }
 
-const std::string& Service::model_name() const { return impl_->author.model_name; }
+const std::vector<std::string>& Service::model_names() const { return impl_->names; }
 
 const Engine& Service::engine() const { return impl_->engine; }
 

@@ -26,7 +26,10 @@ enum class ReasoningFormat { kAuto, kThink, kNone };
 
 struct ServiceOptions {
   EngineOptions engine;
-  std::optional<std::string> served_model_name;  // Unset: engine.model.
+  std::vector<std::string> served_model_names;  // Replies use the first. Empty: engine.model.
+  // The tokenizer and the chat template may come from another model, or another revision.
+  std::optional<std::string> tokenizer;
+  std::optional<std::string> tokenizer_revision;
   std::optional<std::filesystem::path> chat_template;
   GenerationConfig generation_config = GenerationConfig::kAuto;
   CallFormat call_format = CallFormat::kAuto;
@@ -86,7 +89,7 @@ class Service {
 
   static std::vector<std::string_view> post_paths();
 
-  // An entry of /v1/models. Throws unless `name` is the served model's.
+  // An entry of /v1/models. Throws unless `name` is among model_names().
   Json model_card(std::string_view name) const;
 
   // In Prometheus's text format.
@@ -98,7 +101,8 @@ class Service {
   // The model's own limit on a chat answer, for requests that give none.
   std::optional<int> max_new_tokens() const;
 
-  const std::string& model_name() const;
+  const std::vector<std::string>& model_names() const;
+  const std::string& model_name() const { return model_names()[0]; }
   const Engine& engine() const;
 
  private:

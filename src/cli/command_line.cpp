@@ -1,9 +1,11 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/spelling.h"
 
 namespace quire::cli {
 namespace {
@@ -17,8 +19,9 @@ void add_switch(CLI::App& command, const Option& option, GivenFlags& given) {
     const auto collect = [&, value] { given.emplace_back(&option, value); };
     return command.add_flag_callback(name, collect, help)->trigger_on_parse()->disable_flag_override();
   };
-  add(option.flag(), "true", option.description());
-  CLI::Option* opposite = add("--no-" + option.flag().substr(2), "false", "Turn that off.");
+  CLI::Option* flag = add(option.flag(), "true", option.description());
+  CLI::Option* opposite = add(option.opposite_flag(), "false", "Turn that off.");
+  if (option.help.empty()) flag->group("");
   if (option.binding.default_text.empty()) opposite->group("");
 }
 
@@ -29,14 +32,46 @@ void add_flag(CLI::App& command, const Option& option, GivenFlags& given) {
   if (option.key == "model") {
     command.add_option_function<std::string>("MODEL", collect, "The same as --model.")->type_name("");
   }
-  command.add_option_function<std::string>(names, collect, option.description())
-      ->type_name(option.binding.value_name)
-      ->take_last();
+  CLI::Option* flag = command.add_option_function<std::string>(names, collect, option.description());
+  flag->type_name(option.binding.value_name)->take_last();
+  if (option.help.empty()) flag->group("");
+}
+
+// In `--served-model-name a b`, b may be a second name or the model. It is the model if no other word can be.
+std::optional<std::string> take_model(std::vector<FurtherWords>& further, bool has_config) {
+  FurtherWords* last = nullptr;
+  std::size_t count = 0;
+  for (FurtherWords& list : further) {
+    count += list.words.size();
+    if (!list.words.empty()) last = &list;
+  }
+  if (count == 1) return std::exchange(last->words, {})[0];
+  if (count > 1 && !has_config) {
+    fail("{} has several values, so name the model before it or with --model", last->option->flag());
+  }
+  return std::nullopt;
+}
+
+void apply_flags(const GivenFlags& given, const std::vector<FurtherWords>& further) {
+  for (const auto& [option, text] : given) {
+    Words words = {text};
+    const auto last = std::ranges::find(further.rbegin(), further.rend(), option, &FurtherWords::option);
+    if (last != further.rend()) words.insert(words.end(), last->words.begin(), last->words.end());
+    option->set(option->flag(), words);
+  }
+}
+
+// vLLM's Helm charts give the key in this way. To ignore it would leave the server open.
+void take_key_from_environment(Options& options) {
+  const char* key = std::getenv("VLLM_API_KEY");
+  if (!options.server.api_keys.empty() || !key || !*key) return;
+  options.server.api_keys = {key};
+  options.notes.emplace_back("Requests need the key in VLLM_API_KEY");
 }
 
 }  // namespace
 
-std::optional<Invocation> parse_command_line(int argc, char** argv) {
+std::optional<Invocation> parse_command_line(const Words& arguments) {
   Invocation invocation;
   const std::vector<Option> options = bind_options(invocation.options);
   GivenFlags given;
@@ -56,8 +91,9 @@ std::optional<Invocation> parse_command_line(int argc, char** argv) {
     }
   }
 
+  Respelled line = respell(arguments, options);
   try {
-    app.parse(argc, argv);
+    app.parse(Words(line.arguments.rbegin(), line.arguments.rend()));  // CLI11 takes them from the back.
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::nullopt;
@@ -71,9 +107,16 @@ std::optional<Invocation> parse_command_line(int argc, char** argv) {
   if (app.get_subcommands().empty()) fail("name a command, such as serve; see quire --help");
 
   const auto names_model = [](const auto& flag) { return flag.first->key == "model"; };
-  if (std::ranges::count_if(given, names_model) > 1) fail("give either MODEL or --model, not both");
+  const auto models = std::ranges::count_if(given, names_model);
+  if (models > 1) fail("give either MODEL or --model, not both");
+  if (const auto model = models == 0 ? take_model(line.further, config.has_value()) : std::nullopt) {
+    if (config)
+      invocation.options.notes.emplace_back("A list's last word is taken as MODEL; --model prevents that");
+    given.emplace_back(&*std::ranges::find(options, "model", &Option::key), *model);
+  }
   if (config) apply_config_file(*config, options);
-  for (const auto& [option, text] : given) option->set(option->flag(), text);
+  apply_flags(given, line.further);
+  if (invocation.command == Command::kServe) take_key_from_environment(invocation.options);
   return invocation;
 }
 

@@ -12,8 +12,9 @@ struct Invocation {
   Options options;
 };
 
-// Nothing if the command line asked for the help or the version, which has then been printed.
-std::optional<Invocation> parse_command_line(int argc, char** argv);
+// The arguments are those after the program's name. Nothing if the command line asked for the help or the
+// version, which has then been printed.
+std::optional<Invocation> parse_command_line(const Words& arguments);
 
 void generate(const Options& options);
 void chat(const Options& options);

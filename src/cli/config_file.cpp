@@ -33,6 +33,22 @@ const Option& find_option(const std::filesystem::path& path, const std::vector<O
   return nearest;
 }
 
+std::string word_of(const nlohmann::json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+Words words_of(const std::string& where, const Option& option, const nlohmann::json& value) {
+  if (!value.is_structured() || option.takes_object()) return {word_of(value)};
+  if (!option.is_list()) fail("{} is an {}, but must be a single value", where, value.type_name());
+  const auto is_word = [](const nlohmann::json& item) { return item.is_string() || item.is_number(); };
+  if (value.is_object() || value.empty() || !std::all_of(value.begin(), value.end(), is_word)) {
+    fail("{} must be a string, or an array of one or more", where);
+  }
+  Words words;
+  for (const nlohmann::json& item : value) words.push_back(word_of(item));
+  return words;
+}
+
 }  // namespace
 
 void apply_config_file(const std::filesystem::path& path, const std::vector<Option>& options) {
@@ -40,8 +56,7 @@ void apply_config_file(const std::filesystem::path& path, const std::vector<Opti
   for (const auto& [key, value] : config.items()) {
     const Option& option = find_option(path, options, key);
     const std::string where = fmt::format("{}: {}", path.string(), key);
-    if (value.is_structured()) fail("{} is an {}, but must be a single value", where, value.type_name());
-    if (!value.is_null()) option.set(where, value.is_string() ? value.get<std::string>() : value.dump());
+    if (!value.is_null()) option.set(where, words_of(where, option, value));
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 
 #include "cli/commands.h"
 
@@ -15,6 +16,11 @@ void run(const Invocation& invocation) {
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S %^%l%$: %v");
 
   const Options& options = invocation.options;
+  for (const std::string& note : options.notes) spdlog::info("{}", note);
+  // The hub's client is configured by its standard variables alone. No other thread runs yet.
+  if (options.download_dir) setenv("HF_HUB_CACHE", options.download_dir->c_str(), 1);
+  if (options.hf_token) setenv("HF_TOKEN", options.hf_token->c_str(), 1);
+
   switch (invocation.command) {
     case Command::kServe:
       server::serve(options.service, options.server);
@@ -39,7 +45,8 @@ void run(const Invocation& invocation) {
 
 int main(int argc, char** argv) {
   try {
-    if (const auto invocation = quire::cli::parse_command_line(argc, argv)) quire::cli::run(*invocation);
+    const quire::cli::Words arguments(argv + std::min(argc, 1), argv + argc);
+    if (const auto invocation = quire::cli::parse_command_line(arguments)) quire::cli::run(*invocation);
     return 0;
   } catch (const std::bad_alloc&) {
     std::fputs("quire: out of memory\n", stderr);

@@ -1,12 +1,10 @@
 #include "cli/options.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
-#include <charconv>
 #include <limits>
 
 #include "base/error.h"
+#include "cli/vllm_flags.h"
 #include "engine/limits.h"
 
 namespace quire::cli {
@@ -16,72 +14,9 @@ constexpr int kMaxTokens = 1 << 26;
 constexpr int kMaxSequences = 1 << 16;
 constexpr std::int64_t kMaxSeed = std::numeric_limits<std::int64_t>::max();
 
-template <typename Value>
-std::string show(const Value& value) {
-  return fmt::to_string(value);
-}
-template <typename Value>
-std::string show(const std::optional<Value>&) {
-  return {};
-}
-
-template <typename Number>
-bool parse(std::string_view digits, Number& value) {
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  return error == std::errc() && end == digits.data() + digits.size();
-}
-
-template <typename Field>
-Binding text(Field& field, const char* value_name) {
-  return {value_name, show(field), [&field](const std::string& value) {
-            if (value.empty()) fail("at least one character");
-            field = value;
-          }};
-}
-
-template <typename Field, typename Number>
-Binding number(Field& field, Number least, Number most) {
-  constexpr bool kWhole = std::is_integral_v<Number>;
-  return {kWhole ? "N" : "F", show(field), [&field, least, most](const std::string& digits) {
-            Number value{};
-            const bool in_range = parse(digits, value) && value >= least && value <= most;  // NaN is not.
-            if (!in_range) fail("a {}number from {} to {}", kWhole ? "whole " : "", least, most);
-            field = value;
-          }};
-}
-
-// As in vLLM, k, m, g and t are powers of 1000 and their capitals are powers of 1024.
-Binding size(std::optional<std::int64_t>& field) {
-  return {"SIZE", "", [&field](std::string_view digits) {
-            constexpr std::string_view kSuffixes = "kKmMgGtT";
-            double unit = 1;
-            if (!digits.empty() && kSuffixes.find(digits.back()) != std::string_view::npos) {
-              const std::size_t suffix = kSuffixes.find(digits.back());
-              for (std::size_t i = 0; i <= suffix / 2; ++i) unit *= suffix % 2 ? 1024 : 1000;
-              digits.remove_suffix(1);
-            }
-            double count = 0;
-            const bool in_range = parse(digits, count) && count * unit >= 1 && count * unit <= 0x1p50;
-            if (!in_range) fail("a size in bytes up to 1024T, such as 512M or 1.5G");
-            field = static_cast<std::int64_t>(count * unit);
-          }};
-}
-
-// `names` are in the order of the enumerators.
-template <typename Enum>
-Binding choice(Enum& field, const std::vector<std::string>& names) {
-  return {fmt::to_string(fmt::join(names, "|")), names[static_cast<int>(field)],
-          [&field, names](const std::string& name) {
-            const auto found = std::ranges::find(names, name);
-            if (found == names.end()) fail("one of {}", fmt::join(names, ", "));
-            field = static_cast<Enum>(found - names.begin());
-          }};
-}
-
-Binding toggle(bool& field) {
-  return {"", field ? "on" : "", [&field](const std::string& word) {
-            if (word != "true" && word != "false") fail("true or false");
-            field = word == "true";
+Binding one_device() {
+  return {"N", "1", [](const std::string& count) {
+            if (count != "1") fail("1: Quire runs on one device");
           }};
 }
 
@@ -97,11 +32,16 @@ std::string Option::description() const {
   return binding.default_text.empty() ? help : fmt::format("{} Default: {}.", help, binding.default_text);
 }
 
-void Option::set(const std::string& where, const std::string& text) const {
-  try {
-    binding.read(text);
-  } catch (const std::runtime_error& expected) {
-    fail("{} is {:?}, but must be {}", where, text.substr(0, 80), expected.what());
+void Option::set(const std::string& where, const Words& words) const {
+  if (is_list()) binding.clear();
+  for (const std::string& text : words) {
+    try {
+      binding.read(text);
+    } catch (const Unsupported& reason) {
+      fail("{} is not supported: {}", where, reason.what());
+    } catch (const std::runtime_error& expected) {
+      fail("{} is {:?}, but must be {}", where, text.substr(0, 80), expected.what());
+    }
   }
 }
 
@@ -109,63 +49,105 @@ std::vector<Option> bind_options(Options& target) {
   using enum Command;
   const std::vector all = {kServe, kGenerate, kChat, kBatch, kBench};
   const std::vector sampling = {kGenerate, kChat, kBatch};
+  const std::vector with_text = {kServe, kGenerate, kChat, kBatch};
   EngineOptions& engine = target.service.engine;
+  server::CorsOptions& cors = target.server.cors;
+  Words& notes = target.notes;
 
   // clang-format off
-  return {
+  std::vector<Option> options = {
       {"model", all, text(engine.model, "MODEL"),
        "A checkpoint's folder or a Hugging Face name. It may also come as the one plain argument."},
       {"revision", all, text(engine.revision, "REV"), "The branch, tag or commit of a Hugging Face model."},
-      {"load_format", all, choice(engine.load_format, {"auto", "dummy"}),
+      {"download_dir", all, text(target.download_dir, "FOLDER"),
+       "The cache of Hugging Face models. Default: HF_HUB_CACHE, or the standard place."},
+      {"hf_token", all, text(target.hf_token, "TOKEN"),
+       "For gated models. Default: HF_TOKEN, which other users of the machine cannot read."},
+      {"load_format", all,
+       or_auto_for("--load-format", {"hf", "safetensors", "pt", "mistral", "npcache", "fastsafetensors",
+                                     "instanttensor", "runai_streamer"},
+                   notes, choice(engine.load_format, {"auto", "dummy"})),
        "With dummy, the weights are random and no weight file is read."},
       {"device", all, choice(engine.device, {"auto", "cpu", "cuda"}), "Where the model runs."},
-      {"dtype", all, choice(engine.dtype, {"auto", "float32", "bfloat16", "float16"}),
-       "The KV cache's type and the least precision of activations; auto follows the checkpoint."},
-      {"quantization", all, choice(engine.quantization, {"none", "int8", "int4"}),
-       "Turn the weights into integers as they are loaded."},
+      {"dtype", all, choice(engine.dtype, {"auto", "float32", "bfloat16", "float16"},
+                            {{"float", DType::kFloat32}, {"half", DType::kFloat16}}),
+       "The KV cache's type and the least precision of activations; auto follows the checkpoint. "
+       "Also float and half."},
+      {"quantization", all,
+       because("Quire quantizes a plain checkpoint itself, and reads none that is quantized already",
+               choice(engine.quantization, {"none", "int8", "int4"}, {{"None", Quantization::kNone}})),
+       "Turn the weights into integers as they are loaded.", 'q'},
       {"kv_cache_dtype", all, choice(engine.kv_cache_dtype, {"auto", "int8"}),
        "The KV cache's type; auto follows --dtype."},
       {"num_speculative_tokens", all, number(engine.num_speculative_tokens, 0, kMaxSpeculativeTokens),
-       "Guess up to this many tokens ahead, and check them in one step. The output stays the same."},
+       "Guess up to this many tokens ahead, and check them in one step. The output stays the same.",
+       0, {"--spec-tokens"}},
       {"draft_model", all, text(engine.draft_model, "MODEL"),
        "A small model with the same tokenizer that makes the guesses, up to 8 unless a number is given. "
-       "Default: look them up in the text."},
+       "Default: look them up in the text.", 0, {"--spec-model"}},
+      {"speculative_config", all, speculative_config(engine, notes),
+       "Those two in vLLM's form: an object of num_speculative_tokens, and a model or the method ngram.",
+       0, {"-sc"}},
+      {"tensor_parallel_size", all, one_device(), "The devices that share the model. Only 1 is possible.",
+       0, {"-tp", "--tensor-parallel"}},
       {"threads", all, number(engine.threads, 1, kMaxThreads),
        "CPU threads. Default: chosen for the machine."},
-      {"max_model_len", all, number(engine.max_model_len, 1, kMaxTokens),
-       "Tokens of a prompt and its output together. Default: the model's, or what the KV cache holds."},
+      {"max_model_len", all, token_count(engine.max_model_len, kMaxTokens),
+       "Tokens of a prompt and its output together, such as 8192 or 8K. "
+       "Default, also as auto or -1: the model's, or what the KV cache holds."},
       {"max_num_seqs", all, number(engine.max_num_seqs, 1, kMaxRunningSequences),
        "Sequences that run at once. Default: chosen for the device."},
-      {"max_num_batched_tokens", all, number(engine.max_num_batched_tokens, 1, kMaxStepTokens),
+      {"max_num_batched_tokens", all, token_count(engine.max_num_batched_tokens, kMaxStepTokens),
        "Tokens in one step. Default: chosen for the device."},
       {"block_size", all, number(engine.block_size, 16, 128),
        "Tokens in a KV page: 16, 32, 64 or 128. Default: chosen for the device."},
       {"kv_cache_memory_bytes", all, size(engine.kv_cache_memory_bytes),
        "The KV cache's size, such as 2G (powers of 1024) or 2g (of 1000). Default: chosen for the machine."},
       {"gpu_memory_utilization", all, number(engine.gpu_memory_utilization, 0.01, 1.0),
-       "The share of a GPU's memory to use."},
+       "The share of a GPU's memory to use.", 0, {"--device-memory-utilization"}},
       {"enable_prefix_caching", all, toggle(engine.enable_prefix_caching),
        "Reuse the KV pages of prompts that start alike."},
       {"matmul_backend", all, choice(engine.matmul_backend, {"auto", "quire", "cublaslt"}),
        "Whose kernels multiply matrices on CUDA; auto takes Quire's own."},
-      {"attention_backend", all, choice(engine.attention_backend, {"auto", "mma", "wgmma"}),
+      {"attention_backend", all,
+       or_auto_for("--attention-backend", {"flash_attn", "flashinfer", "triton_attn", "flex_attention",
+                                           "xformers", "torch_sdpa", "cpu_attn"},
+                   notes, choice(engine.attention_backend, {"auto", "mma", "wgmma"})),
        "The attention recipe on CUDA; auto takes mma, and wgmma needs a Hopper GPU."},
       {"deterministic", all, toggle(engine.deterministic),
        "Give the same answer under any load. Without it, CUDA takes cuBLASLt's best product for each batch."},
       {"enforce_eager", all, toggle(engine.enforce_eager),
        "Launch CUDA kernels one by one, without graphs."},
-      {"chat_template", {kServe, kGenerate, kChat, kBatch}, text(target.service.chat_template, "FILE"),
+      {"tokenizer", with_text, text(target.service.tokenizer, "MODEL"),
+       "Take the tokenizer and chat template from this model instead."},
+      {"tokenizer_revision", with_text, text(target.service.tokenizer_revision, "REV"),
+       "Take them from this revision. Default: --revision, or main for another model."},
+      {"chat_template", with_text, text(target.service.chat_template, "FILE"),
        "A Jinja template to use instead of the model's own."},
-      {"generation_config", {kServe, kGenerate, kChat, kBatch},
-       choice(target.service.generation_config, {"auto", "vllm"}),
+      {"generation_config", with_text, choice(target.service.generation_config, {"auto", "vllm"}),
        "With auto, the model's generation_config.json sets the sampling defaults; with vllm, it does not."},
-      {"served_model_name", {kServe, kBatch}, text(target.service.served_model_name, "NAME"),
-       "The model's name in requests and responses. Default: MODEL as given."},
+      {"served_model_name", {kServe, kBatch}, words(target.service.served_model_names, "NAME"),
+       "The model's names in requests. Replies and metrics use the first. Default: MODEL as given."},
+      {"tool_call_parser", {kServe, kBatch},
+       choice(target.service.call_format, {"auto", "hermes", "llama3_json", "mistral"},
+              {{"qwen3_json", api::CallFormat::kHermes}, {"llama4_json", api::CallFormat::kLlama3}}),
+       "How the model writes tool calls; auto tells from the chat template."},
+      {"reasoning_parser", {kServe, kBatch},
+       choice(target.service.reasoning, {"auto", "deepseek_r1", "none"},
+              {{"qwen3", api::ReasoningFormat::kThink}, {"glm45", api::ReasoningFormat::kThink}}),
+       "With deepseek_r1, qwen3 or glm45, text in think tags is reasoning; auto tells from the chat template."},
 
       {"host", {kServe}, text(target.server.host, "HOST"), "The address to listen on."},
       {"port", {kServe}, number(target.server.port, 0, 65535), "The port to listen on; 0 picks a free one."},
-      {"api_key", {kServe}, text(target.server.api_key, "KEY"),
-       "Require this bearer token on every route but /health and /metrics."},
+      {"api_key", {kServe}, words(target.server.api_keys, "KEY"),
+       "Require one of these on every route but /health, /metrics and the page's files. Default: VLLM_API_KEY."},
+      {"allowed_origins", {kServe}, json_or_words(cors.origins, "ORIGIN", server::check_origin),
+       "Let web pages from these origins call the server (CORS); * is any. Default: none."},
+      {"allowed_methods", {kServe}, json_or_words(cors.methods, "METHOD", server::check_http_token),
+       "The methods that those pages may use."},
+      {"allowed_headers", {kServe}, json_or_words(cors.headers, "HEADER", server::check_http_token),
+       "The headers that those pages may send."},
+      {"allow_credentials", {kServe}, toggle(cors.credentials), "Let those pages send cookies."},
 
       {"prompt", {kGenerate}, text(target.prompt, "TEXT"), "The text to continue. Required."},
       {"chat", {kGenerate, kBatch}, toggle(target.chat),
@@ -199,6 +181,10 @@ std::vector<Option> bind_options(Options& target) {
        "Only print the CPU's measured limits and the model's sizes, as JSON."},
   };
   // clang-format on
+  for (const VllmFlags& group : vllm_flags()) {
+    std::ranges::move(bind_vllm_flags(group, notes), std::back_inserter(options));
+  }
+  return options;
 }
 
 }  // namespace quire::cli

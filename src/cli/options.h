@@ -4,12 +4,12 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "api/service.h"
+#include "cli/bindings.h"
 #include "server/server.h"
 
 namespace quire::cli {
@@ -38,6 +38,9 @@ inline constexpr int kPlainPromptMaxTokens = 256;
 struct Options {
   api::ServiceOptions service;
   server::ServerOptions server;
+  std::optional<std::string> download_dir;
+  std::optional<std::string> hf_token;
+  Words notes;  // For the log: what was accepted and has no effect.
 
   std::optional<int> max_tokens;
   std::optional<double> temperature;
@@ -60,27 +63,23 @@ struct Options {
   bool limits = false;
 };
 
-// How an option's text is read into its field.
-struct Binding {
-  std::string value_name;    // Such as "N". Empty for a switch, whose text is "true" or "false".
-  std::string default_text;  // Empty if the field starts unset.
-  // Fails with what the text must be, as in "a number from 0 to 1".
-  std::function<void(const std::string&)> read;
-};
-
 struct Option {
   std::string key;  // As in a config file: "max_model_len".
   std::vector<Command> commands;
-  Binding binding;
-  std::string help;
-  char letter = 0;  // Of a short flag.
+  Binding binding = {};
+  std::string help = {};  // Empty for one of vllm_flags.h, which is not listed.
+  char letter = 0;        // Of a short flag.
+  Words aliases = {};     // vLLM's other names for the flag, such as "-tp".
 
-  std::string flag() const;         // "--max-model-len".
+  std::string flag() const;  // "--max-model-len".
+  std::string opposite_flag() const { return "--no-" + flag().substr(2); }
   std::string description() const;  // The help, with the default.
   bool is_switch() const { return binding.value_name.empty(); }
+  bool is_list() const { return binding.clear != nullptr; }
+  bool takes_object() const { return binding.value_name == kJsonValue; }
 
-  // Fails with a message that starts with `where`.
-  void set(const std::string& where, const std::string& text) const;
+  // Fails with a message that starts with `where`. Only a list takes several words.
+  void set(const std::string& where, const Words& words) const;
 };
 
 // The options, bound to the fields of `target`, whose present values are shown as the defaults.

@@ -6,223 +6,74 @@
 #define CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND 500000
 #define CPPHTTPLIB_FORM_URL_ENCODED_PAYLOAD_MAX_LENGTH SIZE_MAX
 #include <httplib.h>
-#include <openssl/crypto.h>
 #include <spdlog/spdlog.h>
-#include <strings.h>
 #include <sys/resource.h>
 
-#include <algorithm>
-#include <atomic>
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
-#include "base/json.h"
-#include "base/sha256.h"
 #include "server/connection_threads.h"
-#include "server/page.h"
+#include "server/routes.h"
 #include "server/stop_signal.h"
 
 namespace quire::server {
 namespace {
 
-using api::Json;
-using api::StatusError;
 using namespace std::chrono_literals;
 
-constexpr std::size_t kMaxBodyBytes = std::size_t{32} << 20;
 constexpr std::size_t kMaxConnections = 4096;
 constexpr auto kStallTimeout = 30s;      // For a client that stops sending or reading.
 constexpr auto kKeepAliveTimeout = 75s;  // Longer than the 60 s after which load balancers let go.
-constexpr auto kHangUpCheck = 500ms;     // How often a request that has no news looks at its socket.
 constexpr auto kEngineCheck = 100ms;     // How often the server looks whether its engine has failed.
-constexpr auto kDrainTimeout = 5s;       // For open requests to hear why they end.
 
-constexpr std::string_view kModelPathPrefix = "/v1/models/";
-
-std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
-void send_json(const Json& body, httplib::Response& response) {
-  response.set_content(to_text(body), "application/json");
+HttpRequest view_of(const httplib::Request& request) {
+  return {.method = request.method,
+          .path = request.path,
+          .header = [&request](const char* name) { return request.get_header_value(name); },
+          .body = request.body,
+          .hung_up = [&request] { return request.is_connection_closed(); }};
 }
 
-void log_if_ours(const std::exception& error) {
-  if (api::status_of(error) == 500) spdlog::error("A request failed: {}", error.what());
+void add_headers(const Headers& headers, httplib::Response& response) {
+  for (const auto& [name, value] : headers) response.set_header(name, value);
 }
 
-void send_error(const std::exception& error, const httplib::Request& request, httplib::Response& response) {
-  log_if_ours(error);
-  response.status = api::status_of(error);
-  send_json(api::body_of(error, request.path), response);
-}
-
-StatusError refusal_for(int status) {
-  if (status == 413) return {413, fmt::format("The body is over the limit of {} MiB.", kMaxBodyBytes >> 20)};
-  return {status, fmt::format("The HTTP request could not be read: {}.", httplib::status_message(status))};
-}
-
-StatusError shutting_down() { return {503, "The server is shutting down."}; }
-
-Json parse_body(const std::string& body) {
-  try {
-    return parse_json_object<Json>(body);
-  } catch (const std::runtime_error& error) {
-    throw InvalidRequest("", fmt::format("Bad request body: {}.", error.what()));
+void respond(HttpResponse answer, httplib::Response& response) {
+  if (answer.status != 200) response.status = answer.status;  // Left unset, it is 206 for a range.
+  add_headers(answer.headers, response);
+  if (answer.stream) {
+    // httplib checks for a hang-up between calls, and would take an empty write for the end.
+    response.set_chunked_content_provider(
+        answer.content_type, [stream = std::move(answer.stream)](std::size_t, httplib::DataSink& sink) {
+          const StreamPiece piece = stream();
+          if (!piece.bytes.empty() && !sink.write(piece.bytes.data(), piece.bytes.size())) return false;
+          if (piece.is_last) sink.done();
+          return true;
+        });
+  } else if (!answer.content_type.empty()) {
+    response.set_content(std::move(answer.body), answer.content_type);
   }
 }
 
-// Sends all the events that are ready in one write. httplib checks for a hang-up between calls.
-bool send_events(api::Reply& reply, bool stopping, httplib::DataSink& sink) {
-  std::string events;
-  const auto add = [&](const Json& chunk) {
-    if (reply.names_events()) events.append("event: ").append(chunk.at("type").get<std::string>()) += '\n';
-    events.append("data: ").append(to_text(chunk)).append("\n\n");
-  };
-  bool ended = true;
-  try {
-    if (stopping) throw shutting_down();
-    for (const Json& chunk : reply.next(kHangUpCheck)) add(chunk);
-    ended = reply.done();
-  } catch (const std::exception& error) {
-    log_if_ours(error);
-    add(reply.error_chunk(error));
-  }
-  if (ended && !reply.names_events()) events += "data: [DONE]\n\n";
-  if (!events.empty() && !sink.write(events.data(), events.size())) return false;
-  if (ended) sink.done();
-  return true;
-}
-
-class Routes {
- public:
-  Routes(api::Service& service, const std::optional<std::string>& api_key) : service_(&service) {
-    if (api_key) key_digest_ = Sha256().add(*api_key).finish();
-  }
-
-  // Answers all that can be answered without reading a body. False leaves the request to post().
-  bool answer_head(const httplib::Request& request, httplib::Response& response) const {
-    const std::string& path = request.path;
-    if (answer_page(request, response)) return true;
-    const bool is_open = path == "/health" || path == "/metrics";
-    if (!is_open) check_key(request, response);
-    if (std::ranges::count(post_paths_, path) != 0) {
-      check_method("POST", request, response);
-      if (request.get_header_value_u64("Content-Length") > kMaxBodyBytes) throw refusal_for(413);
-      return false;
-    }
-    if (!is_open && path != "/v1/models" && !path.starts_with(kModelPathPrefix))
-      throw api::unknown_path(path);
-    check_method("GET", request, response);
-    get(path, response);
-    return true;
-  }
-
-  void post(const httplib::Request& request, httplib::Response& response) const {
-    const std::shared_ptr<const void> open = open_requests_;
-    const std::shared_ptr<api::Reply> reply = service_->post(request.path, parse_body(request.body));
-    if (reply->streamed()) {
-      response.set_header("Cache-Control", "no-cache");
-      response.set_header("X-Accel-Buffering", "no");  // Or nginx holds the events back.
-      response.set_chunked_content_provider("text/event-stream",
-                                            [this, open, reply](std::size_t, httplib::DataSink& sink) {
-                                              return send_events(*reply, stopping_, sink);
-                                            });
-      return;
-    }
-    while (!reply->done()) {
-      if (stopping_) throw shutting_down();
-      for (const Json& body : reply->next(kHangUpCheck)) send_json(body, response);
-      if (!reply->done() && request.is_connection_closed()) throw StatusError(499, "The client hung up.");
-    }
-  }
-
-  // Waits for the open requests to end by themselves, since stopping cuts a stream off without a word.
-  void drain() const {
-    const auto deadline = std::chrono::steady_clock::now() + kDrainTimeout;
-    while (open_requests_.use_count() > 1 && std::chrono::steady_clock::now() < deadline) {
-      std::this_thread::sleep_for(10ms);
-    }
-  }
-
-  void stop() { stopping_ = true; }
-
- private:
-  // False if the path is not the web page's.
-  bool answer_page(const httplib::Request& request, httplib::Response& response) const {
-    const std::optional<PageFile> file = find_page_file(request.path);
-    if (!file && request.path != kPageStatePath) return false;
-    if (!file) check_key(request, response);
-    check_method("GET", request, response);
-    for (const auto& [name, value] : kPageHeaders) response.set_header(name, value);
-    if (file) {
-      response.set_content(file->bytes.data(), file->bytes.size(), file->content_type);
-    } else {
-      send_json(service_->page_state(), response);
-    }
-    return true;
-  }
-
-  void get(std::string_view path, httplib::Response& response) const {
-    if (path == "/health") {
-      if (service_->engine().stats().failed) throw StatusError(503, "The engine has failed: see the log.");
-    } else if (path == "/metrics") {
-      response.set_content(service_->metrics(), "text/plain; version=0.0.4; charset=utf-8");
-    } else if (path.starts_with(kModelPathPrefix)) {
-      send_json(service_->model_card(path.substr(kModelPathPrefix.size())), response);
-    } else {
-      const Json cards = Json::array({service_->model_card(service_->model_name())});
-      send_json({{"object", "list"}, {"data", cards}}, response);
-    }
-  }
-
-  // Digests are compared, so that the time tells nothing of the key, not even its length.
-  void check_key(const httplib::Request& request, httplib::Response& response) const {
-    if (!key_digest_) return;
-    constexpr std::string_view kScheme = "Bearer ";
-    const std::string header = request.get_header_value("Authorization");
-    if (strncasecmp(header.c_str(), kScheme.data(), kScheme.size()) == 0) {
-      const Digest digest = Sha256().add(header.substr(kScheme.size())).finish();
-      if (CRYPTO_memcmp(digest.data(), key_digest_->data(), digest.size()) == 0) return;
-    }
-    response.set_header("WWW-Authenticate", "Bearer");
-    throw StatusError(401, "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.", "",
-                      "invalid_api_key");
-  }
-
-  static void check_method(const char* method, const httplib::Request& request, httplib::Response& response) {
-    if ((request.method == "HEAD" ? "GET" : request.method) == method) return;
-    response.set_header("Allow", method);
-    throw StatusError(405, fmt::format("The path {:.200} takes {} requests only.", request.path, method));
-  }
-
-  api::Service* service_;
-  std::vector<std::string_view> post_paths_ = api::Service::post_paths();
-  std::optional<Digest> key_digest_;
-  std::shared_ptr<const void> open_requests_ = std::make_shared<char>();  // Each holds a copy.
-  std::atomic<bool> stopping_ = false;
-};
-
-void install(const Routes& routes, httplib::Server& http) {
+void install(const Routes& routes, const CorsOptions& cors, httplib::Server& http) {
   using Outcome = httplib::Server::HandlerResponse;
   http.set_pre_routing_handler([&](const httplib::Request& request, httplib::Response& response) {
-    try {
-      if (!routes.answer_head(request, response)) return Outcome::Unhandled;
-    } catch (const std::exception& error) {
-      send_error(error, request, response);
-    }
+    auto answer = routes.answer_head(view_of(request), request.get_header_value_u64("Content-Length"));
+    if (!answer) return Outcome::Unhandled;
+    respond(std::move(*answer), response);
     return Outcome::Handled;
   });
   for (const std::string_view path : api::Service::post_paths()) {
     http.Post(std::string(path), [&](const httplib::Request& request, httplib::Response& response) {
-      try {
-        routes.post(request, response);
-      } catch (const std::exception& error) {
-        send_error(error, request, response);
-      }
+      respond(routes.post(view_of(request)), response);
     });
   }
   // httplib's own refusals come without a body.
   http.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
-    if (response.body.empty()) send_error(refusal_for(response.status), request, response);
+    if (!response.body.empty()) return;
+    respond(unreadable(view_of(request), response.status, httplib::status_message(response.status)),
+            response);
+  });
+  http.set_post_routing_handler([&](const httplib::Request& request, httplib::Response& response) {
+    add_headers(cors_headers(cors, view_of(request)), response);
   });
 }
 
@@ -277,14 +128,13 @@ std::string take_port(httplib::Server& http, const ServerOptions& options) {
 }  // namespace
 
 void serve(const api::ServiceOptions& service_options, const ServerOptions& options) {
-  if (options.api_key == "") fail("--api-key is empty");
   httplib::Server http;
   configure(http);
   const std::string url = take_port(http, options);
 
   api::Service service(service_options);
-  Routes routes(service, options.api_key);
-  install(routes, http);
+  Routes routes(service, options);
+  install(routes, options.cors, http);
 
   const StopSignal stop_signal;
   bool stopped_cleanly = false;

@@ -38,7 +38,9 @@ std::string table_row(const Option& option) {
 TEST(Options, TheTableInTheDocsIsCurrent) {
   Options defaults;
   std::string table = "| Option | Commands | Meaning |\n| --- | --- | --- |\n";
-  for (const Option& option : bind_options(defaults)) table += table_row(option);
+  for (const Option& option : bind_options(defaults)) {
+    if (!option.help.empty()) table += table_row(option);
+  }
   EXPECT_TRUE(read_file(kRoot / "docs/cli.md").ends_with(table)) << "docs/cli.md must end with:\n" << table;
 }
 
@@ -85,6 +87,14 @@ TEST(Options, SizesTakeSuffixes) {
   }
 }
 
+TEST(Options, AListIsOneStringOrAnArray) {
+  EXPECT_EQ(read_config(R"({"served_model_name": "a b"})").service.served_model_names, Words{"a b"});
+  EXPECT_EQ(read_config(R"({"served_model_name": ["a", "b"]})").service.served_model_names,
+            (Words{"a", "b"}));
+  EXPECT_EQ(read_config(R"({"api_key": 1234})").server.api_keys, Words{"1234"});
+  EXPECT_EQ(read_config(R"({"allowed_methods": ["POST"]})").server.cors.methods, Words{"POST"});
+}
+
 TEST(Options, ABadConfigNamesTheFileTheKeyAndTheCause) {
   const std::map<std::string, std::string> causes = {
       {R"({"max_model_length": 1})", R"(unknown key "max_model_length"; the nearest is "max_model_len")"},
@@ -100,6 +110,9 @@ TEST(Options, ABadConfigNamesTheFileTheKeyAndTheCause) {
       {R"({"kv_cache_memory_bytes": "1e30"})", "such as 512M"},
       {R"({"api_key": ""})", "at least one character"},
       {R"({"model": ["a"]})", "single value"},
+      {R"({"api_key": []})", "one or more"},
+      {R"({"served_model_name": ["a", ["b"]]})", "one or more"},
+      {R"({"enable_lora": true})", "enable_lora is not supported"},
       {R"({"port": 1,})", "not valid JSON"},
   };
   for (const auto& refusal : causes) {

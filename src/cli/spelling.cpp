@@ -1,0 +1,95 @@
+#include "cli/spelling.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+
+namespace quire::cli {
+namespace {
+
+using Json = nlohmann::json;
+
+// An argument such as --name.field=value, in which the last two parts may be missing.
+struct Flag {
+  explicit Flag(const std::string& argument)
+      : name(argument.substr(0, argument.find_first_of(".="))),
+        field(argument.substr(name.size(), argument.find('=') - name.size())),
+        value(argument.substr(name.size() + field.size())) {
+    std::ranges::replace(name, '_', '-');
+  }
+
+  std::string name;
+  std::string field;  // With its dot.
+  std::string value;  // With its equals sign.
+};
+
+const Option* find_option(const std::vector<Option>& options, const std::string& name) {
+  const auto found = std::ranges::find_if(options, [&](const Option& option) {
+    return name == option.flag() || std::ranges::count(option.aliases, name) != 0 ||
+           (option.letter && name == std::string{'-', option.letter});
+  });
+  return found == options.end() ? nullptr : &*found;
+}
+
+// The switch that `name` turns off.
+const Option* find_opposite(const std::vector<Option>& options, const std::string& name) {
+  for (const auto& [prefix, instead] : {std::pair<std::string_view, const char*>{"--no-", "--"},
+                                        {"--disable-", "--enable-"},
+                                        {"--enable-", "--disable-"}}) {
+    if (!name.starts_with(prefix)) continue;
+    const Option* option = find_option(options, instead + name.substr(prefix.size()));
+    if (option && option->is_switch()) return option;
+  }
+  return nullptr;
+}
+
+// As in vLLM, a field's text is JSON if it can be. Deeper fields matter to no option, so they stay in the
+// key.
+Json field_value(const std::string& text) {
+  try {
+    return parse_json_object<Json>("{\"value\":" + text + '}').at("value");
+  } catch (const std::runtime_error&) {
+    return text;
+  }
+}
+
+}  // namespace
+
+Respelled respell(const Words& arguments, const std::vector<Option>& options) {
+  Respelled result;
+  std::map<const Option*, Json> objects;
+  auto next = arguments.begin();
+  while (next != arguments.end() && *next != "--") {
+    const std::string& argument = *next++;
+    const Flag flag(argument);
+    const Option* option = find_option(options, flag.name);
+    const bool value_follows = flag.value.empty() && next != arguments.end();
+
+    if (!option && flag.field.empty()) {
+      const Option* opposite = find_opposite(options, flag.name);
+      result.arguments.push_back(opposite ? opposite->opposite_flag() + flag.value : argument);
+    } else if (!flag.field.empty()) {
+      if (option && option->takes_object() && (value_follows || !flag.value.empty())) {
+        objects[option][flag.field.substr(1)] = field_value(value_follows ? *next++ : flag.value.substr(1));
+      } else {
+        result.arguments.push_back(argument);
+      }
+    } else {
+      result.arguments.push_back(option->flag() + flag.value);
+      if (value_follows && !option->is_switch()) result.arguments.push_back(*next++);
+      if (!option->is_list()) continue;
+      const auto is_flag = [](const std::string& word) { return word.starts_with('-'); };
+      const auto end = value_follows ? std::find_if(next, arguments.end(), is_flag) : next;
+      result.further.push_back({option, Words(next, end)});
+      next = end;
+    }
+  }
+  for (const auto& [option, object] : objects) {
+    result.arguments.push_back(option->flag() + '=' +
+                               object.dump(-1, ' ', false, Json::error_handler_t::replace));
+  }
+  result.arguments.insert(result.arguments.end(), next, arguments.end());
+  return result;
+}
+
+}  // namespace quire::cli

@@ -1,0 +1,129 @@
+#include "cli/vllm_flags.h"
+
+#include <strings.h>
+
+#include <array>
+#include <ranges>
+
+namespace quire::cli {
+namespace {
+
+// clang-format off
+constexpr auto kFlags = std::to_array<VllmFlags>({
+    {"trust_remote_code code_revision= model_impl=", "*",
+     "Quire runs its own code for each model, and none from a checkpoint"},
+    {"enable_auto_tool_choice", "*", "automatic tool choice is always on"},
+    {"enable_reasoning", "*", "reasoning follows the chat template, or --reasoning-parser"},
+    {"enable_prompt_tokens_details", "*", "usage always counts the cached tokens"},
+    {"seed=", "*", "a request's own seed makes its answer repeatable, and others are random"},
+    {"enable_chunked_prefill async_scheduling num_scheduler_steps= multi_step_stream_outputs "
+     "scheduler_delay_factor= max_num_partial_prefills= max_long_partial_prefills= "
+     "long_prefill_token_threshold= stream_interval= performance_mode=", "*",
+     "Quire has one scheduler, which always cuts long prompts into chunks"},
+    {"swap_space= preemption_mode= cpu_offload_gb= kv_offloading_size= kv_offloading_backend=", "*",
+     "nothing is moved off the device, and a preempted sequence is recomputed"},
+    {"use_v2_block_manager disable_hybrid_kv_cache_manager prefix_caching_hash_algo=", "*",
+     "Quire has one block manager, which hashes with SHA-256"},
+    {"num_gpu_blocks_override=", "*", "--kv-cache-memory-bytes sets the cache's size"},
+    {"compilation_config,-cc={} optimization_level= cudagraph_capture_sizes=... cuda_graph_sizes=... "
+     "max_cudagraph_capture_size= max_seq_len_to_capture= attention_config,-ac={} kernel_config={} "
+     "enable_flashinfer_autotune disable_cascade_attn linear_backend= moe_backend=", "*",
+     "Quire's kernels are built ahead of time, and it chooses among them itself"},
+    {"distributed_executor_backend= disable_custom_all_reduce enable_expert_parallel,-ep "
+     "max_parallel_loading_workers= api_server_count,-asc= disable_frontend_multiprocessing "
+     "tokenizer_pool_size= safetensors_load_strategy=", "*",
+     "Quire is one process with one device"},
+    {"uvicorn_log_level= log_level= disable_uvicorn_access_log disable_access_log_for_endpoints= "
+     "disable_log_requests enable_log_requests enable_log_outputs max_log_len= disable_log_stats "
+     "log_error_stack use_tqdm_on_load", "*",
+     "Quire's log has one form, and never holds prompts or answers"},
+    {"enable_server_load_tracking enable_request_id_headers enable_sleep_mode enable_offline_docs "
+     "otlp_traces_endpoint= collect_detailed_traces=... root_path=", "*",
+     "Quire has no such routes, headers or traces"},
+    {"guided_decoding_backend=", "*", "structured output always uses XGrammar"},
+    {"ngram_prompt_lookup_max= ngram_prompt_lookup_min=", "*", "Quire chooses the lengths that it looks up"},
+    {"language_model_only limit_mm_per_prompt={} mm_processor_kwargs={} media_io_kwargs={} "
+     "mm_processor_cache_gb= mm_processor_cache_type= disable_mm_preprocessor_cache mm_encoder_tp_mode= "
+     "skip_mm_profiling allowed_local_media_path= allowed_media_domains=...", "*",
+     "Quire takes text alone, and refuses a request with anything else"},
+    {"max_loras= max_lora_rank= max_cpu_loras=", "*", "it matters only with --enable-lora"},
+
+    {"tokenizer_mode= config_format=", "auto hf slow mistral",
+     "Quire reads the checkpoint's config.json, tokenizer and chat template"},
+    {"chat_template_content_format=", "auto string", "a template gets each message's content as a string"},
+    {"runner= task= convert=", "auto generate none", "Quire only generates text"},
+    {"pipeline_parallel_size,-pp= data_parallel_size,-dp= nnodes=", "1", "Quire runs on one device"},
+    {"spec_method=", "ngram draft_model", "guesses come from --draft-model, or else from the text"},
+    {"scheduling_policy=", "fcfs", "requests have no priorities"},
+    {"response_role=", "assistant", "answers have the role assistant"},
+    {"max_logprobs=", "20", "a request may ask for up to 20 logprobs"},
+    {"logprobs_mode=", "raw_logprobs", "logprobs are the model's own"},
+
+    {"enable_lora lora_modules=...", "", "Quire has no LoRA adapters; merge the adapter into the checkpoint"},
+    {"ssl_keyfile= ssl_certfile= ssl_ca_certs= ssl_cert_reqs= ssl_ciphers= enable_ssl_refresh", "",
+     "Quire speaks plain HTTP; put a proxy with TLS in front"},
+    {"uds= grpc", "", "Quire listens for HTTP at --host and --port"},
+    {"disable_fastapi_docs", "", "/openapi.json is always served, behind --api-key"},
+    {"hf_overrides={} hf_config_path= rope_scaling={} rope_theta= disable_sliding_window", "",
+     "make the change in a copy of the checkpoint's config.json"},
+    {"override_generation_config={}", "", "make the change in a copy of the checkpoint's generation_config.json"},
+    {"default_chat_template_kwargs={}", "", "send chat_template_kwargs with each request"},
+    {"middleware= logits_processors=... tool_parser_plugin= reasoning_parser_plugin= worker_cls= scheduler_cls=",
+     "", "Quire runs no Python"},
+    {"kv_transfer_config={} kv_events_config={} headless", "", "a Quire server shares nothing with others"},
+    {"skip_tokenizer_init enable_prompt_embeds return_tokens_as_token_ids enable_force_include_usage "
+     "trust_request_chat_template exclude_tools_when_tool_choice_none structured_outputs_config={}", "",
+     "Quire's requests and replies have one form"},
+});
+// clang-format on
+
+Words split(std::string_view text, char separator) {
+  Words parts;
+  for (const auto part : std::views::split(text, separator)) parts.emplace_back(part.begin(), part.end());
+  return parts;
+}
+
+Option bind_flag(std::string_view written, const VllmFlags& group, Words& notes) {
+  const std::string_view value = written.substr(std::min(written.find('='), written.size()));
+  const Words names = split(written.substr(0, written.size() - value.size()), ',');
+  Option option{.key = names[0], .commands = {Command::kServe}, .aliases = {names.begin() + 1, names.end()}};
+  if (!value.empty()) option.binding.value_name = value == "={}" ? kJsonValue : "VALUE";
+  if (option.key == "optimization_level") option.letter = 'O';  // Its value may follow with no space.
+  if (value == "=...") option.binding.clear = [] {};
+
+  const std::string note = fmt::format("{} has no effect: {}", option.flag(), group.reason);
+  option.binding.read = [&group, &notes, note, is_switch = value.empty()](const std::string& text) {
+    if (is_switch && text != "true" && text != "false") fail("true or false");
+    const Words harmless = split(group.harmless, ' ');
+    if (group.harmless != "*" && !(is_switch && text == "false") && std::ranges::count(harmless, text) == 0) {
+      if (harmless.empty()) throw Unsupported(std::string(group.reason));
+      fail("{}: {}", fmt::join(harmless, " or "), group.reason);
+    }
+    if (std::ranges::count(notes, note) == 0) notes.push_back(note);
+  };
+  return option;
+}
+
+}  // namespace
+
+std::span<const VllmFlags> vllm_flags() { return kFlags; }
+
+std::vector<Option> bind_vllm_flags(const VllmFlags& group, Words& notes) {
+  std::vector<Option> options;
+  for (const std::string& flag : split(group.flags, ' ')) options.push_back(bind_flag(flag, group, notes));
+  return options;
+}
+
+Binding or_auto_for(std::string_view flag, const Words& values, Words& notes, Binding binding) {
+  binding.read = [flag, values, &notes, read = binding.read](const std::string& text) {
+    const auto matches = [&](const std::string& value) {
+      return strcasecmp(value.c_str(), text.c_str()) == 0;
+    };
+    const bool is_vllms = std::ranges::any_of(values, matches);
+    if (is_vllms) notes.push_back(fmt::format("{} {} is taken as auto", flag, text));
+    read(is_vllms ? "auto" : text);
+  };
+  return binding;
+}
+
+}  // namespace quire::cli

@@ -1,0 +1,36 @@
+// What the routes need of HTTP. They do not see httplib, whose header takes long to compile.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace quire::server {
+
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
+struct HttpRequest {
+  std::string_view method;
+  std::string_view path;
+  std::function<std::string(const char* name)> header;  // Empty if it is absent.
+  std::string_view body = {};
+  std::function<bool()> hung_up = nullptr;
+};
+
+// What a stream has to send now, which may be nothing.
+struct StreamPiece {
+  std::string bytes;
+  bool is_last = false;
+};
+
+struct HttpResponse {
+  int status = 200;
+  Headers headers = {};
+  std::string content_type = {};  // Empty if there is no body.
+  std::string body = {};
+  std::function<StreamPiece()> stream = nullptr;  // In place of `body`. A call waits a short time at most.
+};
+
+}  // namespace quire::server

@@ -1,0 +1,230 @@
+#include <fmt/ranges.h>
+
+#include <set>
+#include <sstream>
+
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/vllm_flags.h"
+#include "tests/support/fails_with.h"
+#include "tests/support/temp_folder.h"
+
+namespace quire::cli {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::SizeIs;
+using testing::StartsWith;
+
+// Spaces part the arguments, and nothing quotes them.
+Options parse(const std::string& line) {
+  Words arguments;
+  std::istringstream stream(line);
+  for (std::string word; stream >> word;) arguments.push_back(word);
+  return parse_command_line(arguments).value().options;
+}
+
+EngineOptions engine_of(const std::string& flags) { return parse("serve m " + flags).service.engine; }
+
+// The model, and then the served names.
+Words names_of(const std::string& flags) {
+  const api::ServiceOptions service = parse("serve " + flags).service;
+  Words names = service.served_model_names;
+  names.insert(names.begin(), service.engine.model);
+  return names;
+}
+
+TEST(VllmLines, QwenWithToolsAndReasoning) {
+  const Options options = parse(
+      "serve Qwen/Qwen3-8B --host 0.0.0.0 --port 8001 --trust-remote-code -tp 1 --disable-log-requests "
+      "--swap-space 16 --distributed-executor-backend mp --max-num-batched-tokens 32768 --max-model-len 32k "
+      "--no-enable-prefix-caching --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser "
+      "qwen3");
+  EXPECT_EQ(options.service.engine.model, "Qwen/Qwen3-8B");
+  EXPECT_EQ(options.server.port, 8001);
+  EXPECT_EQ(options.service.engine.max_model_len, 32000);
+  EXPECT_FALSE(options.service.engine.enable_prefix_caching);
+  EXPECT_EQ(options.service.call_format, api::CallFormat::kHermes);
+  EXPECT_EQ(options.service.reasoning, api::ReasoningFormat::kThink);
+  EXPECT_THAT(options.notes,
+              ElementsAre(StartsWith("--trust-remote-code has no effect"),
+                          StartsWith("--disable-log-requests"), StartsWith("--enable-auto-tool-choice"),
+                          StartsWith("--swap-space"), StartsWith("--distributed-executor-backend")));
+}
+
+TEST(VllmLines, MistralWithUnderscores) {
+  const Options options = parse(
+      "serve mistralai/Mistral-7B-Instruct-v0.3 --tokenizer_mode mistral --config_format mistral "
+      "--load_format mistral --enable_auto_tool_choice --tool_call_parser=mistral");
+  EXPECT_EQ(options.service.engine.load_format, LoadFormat::kAuto);
+  EXPECT_EQ(options.service.call_format, api::CallFormat::kMistral);
+  EXPECT_THAT(options.notes, SizeIs(4));
+}
+
+TEST(VllmLines, LlamaFromAHelmChart) {
+  const Options options = parse(
+      "serve meta-llama/Llama-3.1-8B-Instruct --host 0.0.0.0 --port 8000 --enable-auto-tool-choice "
+      "--tool-call-parser llama3_json --no-enable-chunked-prefill --enable-prefix-caching --max-model-len "
+      "16384 "
+      "--dtype half --tensor-parallel-size 1 --max-num-seqs 32 --gpu_memory_utilization 0.8 --max_loras 4 "
+      "--runner generate --convert none --served-model-name llama gpt-4o --swap-space 0");
+  EXPECT_EQ(options.service.call_format, api::CallFormat::kLlama3);
+  EXPECT_EQ(options.service.engine.dtype, DType::kFloat16);
+  EXPECT_EQ(options.service.engine.gpu_memory_utilization, 0.8);
+  EXPECT_THAT(options.service.served_model_names, ElementsAre("llama", "gpt-4o"));
+}
+
+TEST(VllmLines, AContainersTuning) {
+  const Options options = parse(
+      R"(serve --model m --seed 0 -O3 -cc.mode=3 --compilation-config {"cudagraph_mode":"FULL"} -pp 1 -q None )"
+      "--cudagraph-capture-sizes 1 2 4 --async-scheduling --attention-backend FLASH_ATTN --no-enable-lora "
+      "--limit-mm-per-prompt.image 0 --uvicorn-log-level warning --download-dir /data --dtype float "
+      "--disable-prefix-caching --reasoning-parser deepseek_r1");
+  EXPECT_EQ(options.service.engine.model, "m");
+  EXPECT_EQ(options.service.engine.dtype, DType::kFloat32);
+  EXPECT_FALSE(options.service.engine.enable_prefix_caching);
+  EXPECT_EQ(options.service.reasoning, api::ReasoningFormat::kThink);
+  EXPECT_EQ(options.download_dir, "/data");
+  EXPECT_EQ(options.seed, std::nullopt);
+}
+
+TEST(CommandLine, TokenCountsTakeSuffixesAndAuto) {
+  EXPECT_EQ(engine_of("--max-model-len 32K").max_model_len, 32768);
+  EXPECT_EQ(engine_of("--max-model-len 32.3k").max_model_len, 32300);
+  EXPECT_EQ(engine_of("--max-num-batched-tokens 2K").max_num_batched_tokens, 2048);
+  const TempFolder folder;
+  const std::string config = "--config " + folder.write("c.json", R"({"max_model_len": 5})").string();
+  EXPECT_EQ(engine_of(config).max_model_len, 5);
+  EXPECT_EQ(engine_of(config + " --max-model-len -1").max_model_len, std::nullopt);
+  EXPECT_EQ(engine_of(config + " --max-model-len auto").max_model_len, std::nullopt);
+}
+
+TEST(CommandLine, ASpeculativeConfigSetsQuiresTwoOptions) {
+  const auto speculation = [](const std::string& flags) {
+    const EngineOptions engine = engine_of(flags);
+    return fmt::format("{} {}", engine.num_speculative_tokens, engine.draft_model);
+  };
+  EXPECT_EQ(speculation(R"(-sc {"method":"ngram","num_speculative_tokens":5,"prompt_lookup_max":4})"), "5 ");
+  EXPECT_EQ(speculation(R"(--speculative_config {"model":"[ngram]","num_speculative_tokens":2})"), "2 ");
+  EXPECT_EQ(speculation(R"(--speculative-config={"model":"a_b","num_speculative_tokens":3})"), "3 a_b");
+  EXPECT_EQ(speculation("--speculative-config.method draft_model --speculative_config.model=./a.b "
+                        "--speculative-config.num_speculative_tokens 4"),
+            "4 ./a.b");
+  EXPECT_EQ(speculation("--spec-method draft_model --spec-model d --spec-tokens 6"), "6 d");
+  const TempFolder folder;
+  const auto file =
+      folder.write("c.json", R"({"speculative_config": {"model": "d", "num_speculative_tokens": 2}})");
+  EXPECT_EQ(speculation("--config " + file.string()), "2 d");
+  EXPECT_EQ(speculation("--num-speculative-tokens 7 --config " + file.string()), "7 d");
+}
+
+TEST(CommandLine, AListEndsWithTheModelOnlyIfNoOtherWordCanBeIt) {
+  EXPECT_THAT(names_of("m --served-model-name a b c --port 1"), ElementsAre("m", "a", "b", "c"));
+  EXPECT_THAT(names_of("--served-model-name a b --model m"), ElementsAre("m", "a", "b"));
+  EXPECT_THAT(names_of("--served-model-name a b --port 1 m"), ElementsAre("m", "a", "b"));
+  EXPECT_THAT(names_of("--served-model-name a b -- m"), ElementsAre("m", "a", "b"));
+  EXPECT_THAT(names_of("--served-model-name a ./m"), ElementsAre("./m", "a"));
+  EXPECT_THAT(names_of("--served-model-name=a ./m"), ElementsAre("./m", "a"));
+  EXPECT_THAT(names_of("--api-key k ./m --served-model-name a"), ElementsAre("./m", "a"));
+  EXPECT_THAT(parse("serve --api-key k ./m").server.api_keys, ElementsAre("k"));
+
+  const TempFolder folder;
+  const auto file = folder.write("c.json", R"({"model": "c", "served_model_name": ["x", "y"]})");
+  const std::string config = "--config " + file.string();
+  EXPECT_THAT(names_of(config), ElementsAre("c", "x", "y"));
+  EXPECT_THAT(names_of(config + " --served-model-name a ./m"), ElementsAre("./m", "a"));
+  EXPECT_THAT(names_of(config + " --served-model-name a b d"), ElementsAre("c", "a", "b", "d"));
+}
+
+TEST(CommandLine, TheLastOfARepeatedFlagWins) {
+  EXPECT_THAT(names_of("m --served-model-name a b --served-model-name c"), ElementsAre("m", "c"));
+  EXPECT_THAT(names_of("--served-model-name a m --served-model-name c"), ElementsAre("m", "c"));
+  EXPECT_THAT(parse("serve m --api-key old --api-key new").server.api_keys, ElementsAre("new"));
+  EXPECT_EQ(engine_of("--threads 0 --threads 2").threads, 2);
+}
+
+TEST(CommandLine, ValuesAreNeverRespelled) {
+  for (const std::string text : {"--max_model_len", "-tp", "--speculative-config.model", "a_b=c.d"}) {
+    EXPECT_EQ(parse("generate --prompt " + text).prompt, text);
+    EXPECT_EQ(parse("generate --prompt=" + text).prompt, text);
+  }
+  EXPECT_THAT(names_of("m_1 --served-model-name [a,b] chat"), ElementsAre("m_1", "[a,b]", "chat"));
+  const Options batch = parse("batch -i - -oa_b.jsonl --seed -3");
+  EXPECT_EQ(batch.input, "-");
+  EXPECT_EQ(batch.output, "a_b.jsonl");
+  EXPECT_EQ(batch.seed, -3);
+  EXPECT_THAT(batch.notes, IsEmpty());
+}
+
+TEST(CommandLine, CorsListsAreJsonOrWords) {
+  const server::CorsOptions cors =
+      parse(R"(serve m --allowed-origins ["https://a.test","http://[::1]:3000"] --allowed-methods GET POST)")
+          .server.cors;
+  EXPECT_THAT(cors.origins, ElementsAre("https://a.test", "http://[::1]:3000"));
+  EXPECT_THAT(cors.methods, ElementsAre("GET", "POST"));
+  EXPECT_THAT(cors.headers, ElementsAre("*"));
+  EXPECT_THAT(parse("serve m --allowed-origins []").server.cors.origins, IsEmpty());
+}
+
+TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
+  const std::map<std::string, std::string> causes = {
+      {"m -tp 2", R"(--tensor-parallel-size is "2", but must be 1: Quire runs on one device)"},
+      {"m --data-parallel-size 2", "must be 1"},
+      {"m --enable-lora", "--enable-lora is not supported: Quire has no LoRA adapters"},
+      {"m --lora-modules a=x b=y", "LoRA"},
+      {"m -q awq", "quantized already"},
+      {"m --kv-cache-dtype fp8", "one of auto, int8"},
+      {"m --ssl_keyfile k.pem", "--ssl-keyfile is not supported"},
+      {"m --hf-overrides.rope_theta 1", "config.json"},
+      {"m --runner pooling", "only generates text"},
+      {"m --tool-call-parser pythonic", "one of auto, hermes, llama3_json, mistral"},
+      {"m --reasoning-parser granite", "deepseek_r1"},
+      {"m --max-model-len 1.5", "whole number"},
+      {"m --max-model-len nan", "whole number"},
+      {"m --max-model-len 1G", "whole number"},
+      {R"(m -sc {"method":"eagle3","model":"e","num_speculative_tokens":3})", R"(Quire has no "eagle3")"},
+      {R"(m -sc {"method":"ngram"})", "num_speculative_tokens is from 1"},
+      {R"(m -sc {"method":"draft_model","num_speculative_tokens":3})", "has a model"},
+      {R"(m -sc {"method":"ngram","num_speculative_tokens":3,"modle":"d"})", "modle"},
+      {"m -sc [1]", "a JSON object"},
+      {"m --speculative-config.method", "--speculative-config.method"},
+      {"m --port.x 1", "--port.x"},
+      {"m --allowed-origins https://a.test/", "last slash"},
+      {"m --allowed-origins [*]", "JSON array"},
+      {"m --allowed-headers a,b", "commas"},
+      {"m --mamba_backend x", "--mamba_backend"},
+      {"--served-model-name a b ./m", "name the model before it"},
+  };
+  for (const auto& refusal : causes) {
+    EXPECT_THAT([&] { parse("serve " + refusal.first); }, fails_with(refusal.second)) << refusal.first;
+  }
+}
+
+TEST(VllmFlags, NoneHidesAnotherOfServe) {
+  Options options;
+  std::set<std::string> names;
+  for (const Option& option : bind_options(options)) {
+    if (std::ranges::count(option.commands, Command::kServe) == 0) continue;
+    EXPECT_TRUE(names.insert(option.flag()).second) << option.flag();
+    for (const std::string& alias : option.aliases) EXPECT_TRUE(names.insert(alias).second) << alias;
+  }
+}
+
+TEST(VllmFlags, TheTableInTheDocsIsCurrent) {
+  std::string table = "| Flags | Are | Because |\n| --- | --- | --- |\n";
+  for (const VllmFlags& group : vllm_flags()) {
+    Words notes;
+    Words flags;
+    for (const Option& option : bind_vllm_flags(group, notes)) flags.push_back(option.flag());
+    std::string verdict = group.harmless == "*" ? "accepted" : "refused";
+    if (group.harmless != "*" && !group.harmless.empty())
+      verdict += fmt::format(", except `{}`", group.harmless);
+    table += fmt::format("| `{}` | {} | {} |\n", fmt::join(flags, "` `"), verdict, group.reason);
+  }
+  EXPECT_TRUE(read_file(QUIRE_SOURCE_DIR "/docs/vllm.md").ends_with(table)) << "docs/vllm.md must end with:\n"
+                                                                            << table;
+}
+
+}  // namespace
+}  // namespace quire::cli
