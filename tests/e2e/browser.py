@@ -70,6 +70,7 @@ class Page:
 
     def hover(self, element):
         webdriver.ActionChains(self.driver, duration=0).move_to_element(element).perform()
+        self.until(lambda: self.script("return arguments[0].matches(':hover')", element))
 
     def tap(self, element):
         box = self.script("return arguments[0].getClientRects()[0]", element)

@@ -165,6 +165,19 @@ def test_reasoning_is_folded_and_split_characters_are_joined_behind_a_path_prefi
             assert page.texts("#odds .taken code") == spellings
 
 
+def test_reasoning_from_the_server_has_its_probabilities(tmp_path, visit):
+    arguments = tiny_model(tmp_path / "model")
+    (tmp_path / "model/chat_template.jinja").write_text("{# </think> #}{{ messages[0].content }}<think>")
+    fields = {**ENDLESS, "max_tokens": 30}
+    with serve(*arguments) as server:
+        reasoning = server.post(CHAT, messages=[user("Hi")], **fields)["choices"][0]["message"]["reasoning"]
+        page = visit(server.url, expects=["ERR_CONNECTION"])
+        page.configure(**fields)
+        assert page.ask("Hi") == ""
+        assert page.text(".reasoning .text") == reasoning
+        assert "".join(page.texts(".reasoning .token")).rstrip("\ufffd") == reasoning.rstrip("\ufffd") != ""
+
+
 def test_html_stays_text(tmp_path, visit):
     token = HTML.encode()
     chunks = [chunk(token, reasoning=HTML), chunk(token, content=HTML), {"error": {"message": HTML}}]
