@@ -44,7 +44,7 @@ fs::path own_folder() {
 
 // Once installed, the module is beside the engine's library. The tests use the one that was built with them.
 fs::path module_path() {
-  const fs::path built = QUIRE_CUDA_MODULE;
+  fs::path built = QUIRE_CUDA_MODULE;
   if (built.empty()) {
     fail("this build has no CUDA backend: rebuild with nvcc 13 or later on PATH, or use --device cpu");
   }
