@@ -2,6 +2,9 @@ quire_library(api
   SOURCES
     answer_parser.cpp
     answer_shape.cpp
+    anthropic_format.cpp
+    anthropic_request.cpp
+    block_format.cpp
     call_parser.cpp
     choice_decoder.cpp
     conversation.cpp
@@ -17,10 +20,14 @@ quire_library(api
     page_state.cpp
     prompter.cpp
     reply.cpp
+    responses_format.cpp
+    responses_request.cpp
+    responses_tools.cpp
     run.cpp
     schema.cpp
     service.cpp
     shape.cpp
     template_input.cpp
+    transcript.cpp
   PUBLIC quire_base quire_engine quire_text
   PRIVATE quire_checkpoint quire_sampling prometheus-cpp::core)

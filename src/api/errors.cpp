@@ -26,8 +26,11 @@ const char* anthropic_type(int status) {
 }
 
 Json anthropic_error(const std::exception& error) {
-  return {{"type", "error"},
-          {"error", {{"type", anthropic_type(status_of(error))}, {"message", error.what()}}}};
+  std::string message = error.what();
+  // Anthropic's errors have no code, so clients shorten a conversation when they see these words.
+  const auto* refusal = dynamic_cast<const InvalidRequest*>(&error);
+  if (refusal && refusal->code() == "context_length_exceeded") message.insert(0, "prompt is too long: ");
+  return {{"type", "error"}, {"error", {{"type", anthropic_type(status_of(error))}, {"message", message}}}};
 }
 
 }  // namespace

@@ -30,6 +30,10 @@ void Field::expect(bool holds, std::string_view kind) const {
   refuse("must be {}, not {}", kind, describe(*value_));
 }
 
+void Field::refuse_unless(const Json& neutral) const {
+  if (*this && *value_ != neutral) refuse("is not supported");
+}
+
 Field Field::operator[](std::string_view key) const {
   static const Json absent;
   expect(!*this || value_->is_object(), "an object");

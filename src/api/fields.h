@@ -60,6 +60,9 @@ class Field {
   // Refuses unless `holds`, saying what the value must be and what it is.
   void expect(bool holds, std::string_view kind) const;
 
+  // For what Quire does not do: refuses all but `neutral`, the value that asks for nothing, and null.
+  void refuse_unless(const Json& neutral) const;
+
  private:
   const Json* value_;
   std::string path_;

@@ -1,6 +1,7 @@
 #include "api/openai_chat.h"
 
 #include "api/limits.h"
+#include "api/shape.h"
 
 namespace quire::api {
 namespace {
@@ -92,6 +93,17 @@ Json read_template_variables(const Field& variables) {
 
 }  // namespace
 
+void add_extensions(const Field& body, Conversation& conversation) {
+  conversation.variables = read_template_variables(body["chat_template_kwargs"]);
+  if (std::optional<Shape> shape = read_shape(body)) {
+    if (conversation.shape) {
+      throw InvalidRequest(shape->field, fmt::format("'{}' cannot be combined with '{}'.", shape->field,
+                                                     conversation.shape->field));
+    }
+    conversation.shape = std::move(shape);
+  }
+}
+
 Conversation read_chat(const Field& body) {
   Conversation conversation;
   for (const Field& message : body["messages"].items(kMaxMessages)) {
@@ -105,7 +117,7 @@ Conversation read_chat(const Field& body) {
   read_tool_choice(body["tool_choice"], conversation);
   body["parallel_tool_calls"].read_into(conversation.parallel_calls);
   conversation.options = read_chat_options(body);
-  conversation.variables = read_template_variables(body["chat_template_kwargs"]);
+  add_extensions(body, conversation);
   set_reasoning_effort(conversation, body["reasoning_effort"]);
   body["add_special_tokens"].read_into(conversation.add_special_tokens);
   return conversation;

@@ -155,9 +155,7 @@ Job read_chat_completion(const Field& body, const Prompter& prompter, const Samp
     body["top_logprobs"].refuse("needs 'logprobs' to be true");
   }
   job.field_names["logprobs"] = "top_logprobs";
-  Conversation conversation = read_chat(body);
-  conversation.shape = read_shape(body);
-  prompter.prepare(conversation, job);
+  prompter.prepare(read_chat(body), job);
   return job;
 }
 

@@ -1,5 +1,6 @@
 #include "api/service.h"
 
+#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -7,6 +8,8 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
+#include "api/anthropic_format.h"
+#include "api/anthropic_request.h"
 #include "api/generation_defaults.h"
 #include "api/grammars.h"
 #include "api/limits.h"
@@ -15,6 +18,8 @@
 #include "api/openai_request.h"
 #include "api/page_state.h"
 #include "api/reply.h"
+#include "api/responses_format.h"
+#include "api/responses_request.h"
 #include "base/error.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
@@ -117,6 +122,10 @@ struct ServedModel {
   std::time_t created = std::time(nullptr);
 };
 
+void drop_unreachable_limit(Request& request, int max_model_len) {
+  if (request.max_tokens > max_model_len - std::ssize(request.prompts.front())) request.max_tokens.reset();
+}
+
 // An API for generation is a way to read a Job and a way to write its results.
 template <auto read_job, auto make_format>
 std::unique_ptr<Reply> generate(ServedModel& model, const Field& body) {
@@ -124,6 +133,7 @@ std::unique_ptr<Reply> generate(ServedModel& model, const Field& body) {
   Job job = read_job(body, model.prompter, model.defaults.sampling);
   model.defaults.limit_length(job.request, model.engine.info().max_model_len);
   if (job.shape) job.request.grammar = model.grammars.compile(*job.shape);
+  if (job.context_may_end_it) drop_unreachable_limit(job.request, model.engine.info().max_model_len);
   std::unique_ptr<Format> format = make_format(body, job, model.author);
   auto run =
       std::make_unique<Run>(std::move(job), arrival, model.engine, *model.prompter.tokenizer, model.metrics);
@@ -157,6 +167,10 @@ std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body) {
   return ready_reply({{"prompt", model.prompter.tokenizer->decode(tokens, /*skip_special_tokens=*/false)}});
 }
 
+std::unique_ptr<Reply> count_tokens(ServedModel& model, const Field& body) {
+  return ready_reply({{"input_tokens", model.prompter.encode(read_anthropic_conversation(body)).size()}});
+}
+
 struct Route {
   std::string_view path;
   std::unique_ptr<Reply> (*start)(ServedModel& model, const Field& body);
@@ -165,6 +179,9 @@ struct Route {
 constexpr std::array kRoutes = {
     Route{"/v1/completions", generate<read_completion, completion_format>},
     Route{"/v1/chat/completions", generate<read_chat_completion, chat_completion_format>},
+    Route{"/v1/responses", generate<read_response, responses_format>},
+    Route{"/v1/messages", generate<read_anthropic_message, anthropic_format>},
+    Route{"/v1/messages/count_tokens", count_tokens},
     Route{"/tokenize", tokenize},
     Route{"/detokenize", detokenize},
 };
@@ -200,7 +217,13 @@ Json Service::model_card(std::string_view name) const {
           {"object", "model"},
           {"created", impl_->created},
           {"owned_by", "quire"},
-          {"max_model_len", engine().info().max_model_len}};
+          {"max_model_len", engine().info().max_model_len},
+          // The rest is for Anthropic's clients.
+          {"type", "model"},
+          {"display_name", name},
+          {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(impl_->created))},
+          {"lifecycle", "active"},
+          {"max_input_tokens", engine().info().max_model_len}};
 }
 
 std::string Service::metrics() const { return impl_->metrics.text(engine().stats()); }

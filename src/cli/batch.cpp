@@ -80,8 +80,10 @@ class Job {
     }
     if (bodies.empty()) return false;
     const Json& usage = bodies.front().at("usage");
-    totals_.prompt_tokens += usage.at("prompt_tokens").get<std::int64_t>();
-    totals_.completion_tokens += usage.at("completion_tokens").get<std::int64_t>();
+    const bool is_response = usage.contains("input_tokens");
+    totals_.prompt_tokens += usage.at(is_response ? "input_tokens" : "prompt_tokens").get<std::int64_t>();
+    totals_.completion_tokens +=
+        usage.at(is_response ? "output_tokens" : "completion_tokens").get<std::int64_t>();
     ++totals_.answered;
     output_.write(output_line(row.label, 200, std::move(bodies.front())));
     progress_.advance(1);

@@ -47,8 +47,9 @@ RowRequest unwrap(Json object) {
   if (!body.is_object()) throw InvalidRequest("body", "body must be an object");
   const Json url = take(object, "url");
   if (url.is_null()) return {path_for(body), std::move(body)};
-  if (url != kChatPath && url != kCompletionsPath) {
-    throw InvalidRequest("url", fmt::format("url must be {} or {}", kChatPath, kCompletionsPath),
+  if (url != kChatPath && url != kCompletionsPath && url != kResponsesPath) {
+    throw InvalidRequest("url",
+                         fmt::format("url must be {}, {} or {}", kChatPath, kCompletionsPath, kResponsesPath),
                          "invalid_url");
   }
   return {url.get<std::string>(), std::move(body)};

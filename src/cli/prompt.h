@@ -10,6 +10,7 @@ namespace quire::cli {
 
 inline constexpr const char* kCompletionsPath = "/v1/completions";
 inline constexpr const char* kChatPath = "/v1/chat/completions";
+inline constexpr const char* kResponsesPath = "/v1/responses";
 
 // These throw InvalidRequest unless the text is UTF-8.
 api::Json text_value(const std::string& text);

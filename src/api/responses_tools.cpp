@@ -1,0 +1,91 @@
+#include "api/responses_tools.h"
+
+#include <algorithm>
+#include <set>
+
+#include "api/limits.h"
+
+namespace quire::api {
+namespace {
+
+// Codex offers this unasked. It is a search of OpenAI's stored pages, of which there are none here.
+bool is_offline_search(const Field& tool) {
+  return tool["type"].json() == "web_search" && tool["external_web_access"].json() == false;
+}
+
+Function read_function(const Field& tool, const std::string& space) {
+  tool["type"].expect(tool["type"].json() == "function", "\"function\", as Quire has no other tools");
+  return {space, tool["name"].as<std::string>(), tool};
+}
+
+void keep_allowed(const Field& allowed, std::vector<Tool>& tools) {
+  std::set<std::string> names;
+  for (const Field& reference : allowed.items(kMaxTools)) {
+    const std::string& name = *names.insert(read_full_name(reference)).first;
+    reference["name"].expect(std::ranges::count(tools, name, &Tool::name) > 0,
+                             "the name of one of the tools");
+  }
+  std::erase_if(tools, [&](const Tool& tool) { return !names.contains(tool.name); });
+}
+
+ToolChoice read_mode(const Field& mode) {
+  if (mode.json() == "none") return ToolChoice::kNone;
+  if (mode.json() == "required") return ToolChoice::kRequired;
+  mode.expect(!mode || mode.json() == "auto", "none, auto or required");
+  return ToolChoice::kAuto;
+}
+
+void read_choice(const Field& choice, Conversation& conversation) {
+  if (!choice.json().is_object()) {
+    conversation.tool_choice = read_mode(choice);
+  } else if (choice["type"].json() == "allowed_tools") {
+    keep_allowed(choice["tools"], conversation.tools);
+    conversation.tool_choice = read_mode(choice["mode"]);
+  } else {
+    choice["type"].expect(choice["type"].json() == "function", "function or allowed_tools");
+    const Json name = read_full_name(choice);
+    require_tool(conversation, Field(name, "tool_choice.name"));
+  }
+}
+
+}  // namespace
+
+std::string full_name(const std::string& space, const std::string& name) {
+  if (space.empty()) return name;
+  return space + (space.ends_with("__") ? "" : "__") + name;
+}
+
+std::string read_full_name(const Field& reference) {
+  return full_name(reference["namespace"].value_or<std::string>(""), reference["name"].as<std::string>());
+}
+
+std::vector<Function> list_functions(const Field& tools) {
+  std::vector<Function> functions;
+  if (!tools) return functions;
+  for (const Field& tool : tools.items(kMaxTools)) {
+    if (tool["type"].json() == "namespace") {
+      const auto space = tool["name"].as<std::string>();
+      tool["name"].expect(
+          space.size() <= kMaxToolNameBytes && std::ranges::all_of(space, may_be_in_tool_name),
+          "a name such as a function may have");
+      for (const Field& inner : tool["tools"].items(kMaxTools))
+        functions.push_back(read_function(inner, space));
+    } else if (!is_offline_search(tool)) {
+      functions.push_back(read_function(tool, ""));
+    }
+    if (functions.size() > kMaxTools) tools.refuse("has more functions than the limit of {}", kMaxTools);
+  }
+  return functions;
+}
+
+void read_response_tools(const Field& body, Conversation& conversation) {
+  for (const Function& function : list_functions(body["tools"])) {
+    Tool& tool = conversation.tools.emplace_back(read_tool(function.field, "parameters"));
+    tool.name = full_name(function.space, function.name);
+    tool.function["name"] = tool.name;
+  }
+  read_choice(body["tool_choice"], conversation);
+  body["parallel_tool_calls"].read_into(conversation.parallel_calls);
+}
+
+}  // namespace quire::api

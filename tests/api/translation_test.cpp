@@ -1,0 +1,194 @@
+// The requests of /v1/responses and /v1/messages must become the Job of the chat completion that means the
+// same.
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "api/anthropic_request.h"
+#include "api/openai_request.h"
+#include "api/responses_request.h"
+#include "tests/support/fails_with.h"
+#include "tests/support/temp_folder.h"
+
+namespace quire::api {
+namespace {
+
+constexpr const char* kTemplate =
+    "{% if tools %}{{ tools | tojson }}{% endif %}{{ enable_thinking }} {{ reasoning_effort }}"
+    "{% for m in messages %}|{{ m.role }}:{{ m.tool_call_id }}:{{ m.reasoning_content }}:{{ m.content }}"
+    "{% if m.tool_calls %}{{ m.tool_calls | tojson }}{% endif %};{% endfor %}"
+    "{% if add_generation_prompt %}>{% endif %}";
+
+constexpr const char* kChatWithCalls = R"({
+  "messages": [
+    {"role": "system", "content": "Be brief.\nBe kind."},
+    {"role": "user", "content": "One\nTwo"},
+    {"role": "assistant", "reasoning_content": "Hmm", "content": "Wait", "tool_calls": [
+      {"id": "a", "function": {"name": "f", "arguments": "{\"x\": 1}"}},
+      {"id": "b", "function": {"name": "mcp__g", "arguments": "{}"}}]},
+    {"role": "tool", "tool_call_id": "a", "content": "Rain"},
+    {"role": "tool", "tool_call_id": "b", "content": "Error: no"},
+    {"role": "user", "content": "Go on"}],
+  "tools": [{"function": {"name": "f", "description": "Does", "parameters": {"type": "object"}}},
+            {"function": {"name": "mcp__g"}}],
+  "reasoning_effort": "low"})";
+
+class Translation : public testing::Test {
+ protected:
+  static Json merged(const char* base, const char* changes) {
+    Json body = Json::parse(base);
+    body.update(Json::parse(changes));
+    return body;
+  }
+
+  Job chat(const char* changes) const {
+    return read_chat_completion(
+        Field(merged(R"({"messages": [{"role": "user", "content": "Hi"}]})", changes)), prompter, {});
+  }
+
+  Job response(const char* changes) const {
+    return read_response(Field(merged(R"({"input": "Hi"})", changes)), prompter, {});
+  }
+
+  Job message(const char* changes) const {
+    const char* base = R"({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9})";
+    return read_anthropic_message(Field(merged(base, changes)), prompter, {});
+  }
+
+  std::string text(const Job& job) const {
+    return prompter.tokenizer->decode(job.request.prompts.at(0), false);
+  }
+  static std::string shape(const Job& job) { return job.shape ? job.shape->format : ""; }
+
+  TempFolder folder;
+  Prompter prompter{.tokenizer = byte_tokenizer(300),
+                    .chat_template = ChatTemplate::load(folder.path(), folder.write("t.jinja", kTemplate)),
+                    .dialect = {.tools = true}};
+};
+
+TEST_F(Translation, ItemsBecomeTheTurnsOfAChat) {
+  const Job job = response(R"({
+    "instructions": "Be brief.",
+    "input": [
+      {"role": "developer", "content": "Be kind."},
+      {"role": "user", "content": [{"type": "input_text", "text": "One"}, {"type": "input_text", "text": "Two"}]},
+      {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "Hmm"}]},
+      {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Wait"}]},
+      {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{\"x\": 1}"},
+      {"type": "function_call", "call_id": "b", "namespace": "mcp", "name": "g", "arguments": "{}"},
+      {"type": "function_call_output", "call_id": "a", "output": "Rain"},
+      {"type": "function_call_output", "call_id": "b", "output": [{"type": "input_text", "text": "Error: no"}]},
+      {"role": "user", "content": "Go on"}],
+    "tools": [{"type": "function", "name": "f", "description": "Does", "parameters": {"type": "object"}},
+              {"type": "namespace", "name": "mcp", "tools": [{"type": "function", "name": "g"}]}],
+    "reasoning": {"effort": "low"}})");
+  EXPECT_EQ(text(job), text(chat(kChatWithCalls)));
+  EXPECT_THAT(text(job), testing::HasSubstr("|assistant::Hmm:Wait["));
+}
+
+TEST_F(Translation, BlocksBecomeTheTurnsOfAChat) {
+  const Job job = message(R"({
+    "system": [{"type": "text", "text": "x-anthropic-billing-header: cch=1;"},
+               {"type": "text", "text": "Be brief."}, {"type": "text", "text": "Be kind."}],
+    "messages": [
+      {"role": "user", "content": "One"},
+      {"role": "user", "content": [{"type": "text", "text": "Two"}]},
+      {"role": "assistant", "content": [
+        {"type": "thinking", "thinking": "Hmm", "signature": "s"}, {"type": "redacted_thinking", "data": "d"},
+        {"type": "text", "text": "Wait"},
+        {"type": "tool_use", "id": "a", "name": "f", "input": {"x": 1}},
+        {"type": "tool_use", "id": "b", "name": "mcp__g", "input": {}}]},
+      {"role": "user", "content": [
+        {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "Rain"}]},
+        {"type": "tool_result", "tool_use_id": "b", "content": "no", "is_error": true},
+        {"type": "text", "text": "Go on"}]}],
+    "tools": [{"name": "f", "description": "Does", "input_schema": {"type": "object"}}, {"name": "mcp__g"}],
+    "thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}})");
+  EXPECT_EQ(text(job), text(chat(kChatWithCalls)));
+}
+
+TEST_F(Translation, ThinkingIsTheTemplatesChoiceInResponsesAndOffInMessages) {
+  EXPECT_EQ(text(response("{}")), " |user:::Hi;>");
+  EXPECT_EQ(text(response(R"({"reasoning": {"effort": "none"}})")), "False none|user:::Hi;>");
+  EXPECT_EQ(text(message("{}")), "False |user:::Hi;>");
+  EXPECT_EQ(text(message(R"({"output_config": {"effort": "max"}})")), "False max|user:::Hi;>");
+  EXPECT_EQ(text(message(R"({"chat_template_kwargs": {"enable_thinking": true}})")), "True |user:::Hi;>");
+}
+
+TEST_F(Translation, APrefillIsLeftOpenUnlessItIsEmpty) {
+  EXPECT_EQ(text(message(R"({"messages": [{"role": "user", "content": "Hi"},
+                                          {"role": "assistant", "content": "Well"}]})")),
+            "False |user:::Hi;|assistant:::Well");
+  EXPECT_EQ(text(message(R"({"messages": [{"role": "user", "content": "Hi"},
+                                          {"role": "assistant", "content": ""}]})")),
+            text(message("{}")));
+}
+
+TEST_F(Translation, ToolChoicesForceWhatChatsDo) {
+  const std::string named =
+      shape(chat(R"({"tools": [{"function": {"name": "f"}}, {"function": {"name": "g"}}],
+                                           "tool_choice": {"function": {"name": "g"}}})"));
+  const std::string one_of_two =
+      shape(chat(R"({"tools": [{"function": {"name": "f"}}, {"function": {"name": "g"}}],
+                                                "tool_choice": "required", "parallel_tool_calls": false})"));
+  ASSERT_NE(named, one_of_two);
+  EXPECT_EQ(
+      named,
+      shape(response(R"({"tools": [{"type": "function", "name": "f"}, {"type": "function", "name": "g"}],
+                                      "tool_choice": {"type": "function", "name": "g"}})")));
+  EXPECT_EQ(named, shape(message(R"({"tools": [{"name": "f"}, {"name": "g"}],
+                                     "tool_choice": {"type": "tool", "name": "g"}})")));
+  EXPECT_EQ(one_of_two, shape(message(R"({"tools": [{"name": "f"}, {"name": "g"}],
+                                          "tool_choice": {"type": "any", "disable_parallel_tool_use": true}})")));
+  EXPECT_EQ(one_of_two, shape(response(R"({
+    "tools": [{"type": "function", "name": "e"}, {"type": "function", "name": "f"}, {"type": "function", "name": "g"}],
+    "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [{"name": "f"}, {"name": "g"}]},
+    "parallel_tool_calls": false})")));
+}
+
+TEST_F(Translation, RefusalsOfResponsesNameTheField) {
+  for (const auto& [changes, field] : std::initializer_list<std::pair<const char*, const char*>>{
+           {R"({"input": null})", "'input'"},
+           {R"({"input": []})", "'input'"},
+           {R"({"input": [{"role": "user", "content": [{"type": "input_image"}]}]})",
+            "'input[0].content[0].type'"},
+           {R"({"input": [{"type": "item_reference", "id": "a"}]})", "'input[0].type'"},
+           {R"({"previous_response_id": "a"})", "'previous_response_id'"},
+           {R"({"background": true})", "'background'"},
+           {R"({"truncation": "auto"})", "'truncation'"},
+           {R"({"n": 2})", "'n'"},
+           {R"({"bad_words": ["a"]})", "'bad_words'"},
+           {R"({"text": {"verbosity": "low"}})", "'text.verbosity'"},
+           {R"({"text": {"format": {"type": "json_schema"}}})", "'text.format.schema'"},
+           {R"({"text": {"format": {"type": "json_object"}}, "guided_regex": "a"})", "'guided_regex'"},
+           {R"({"tools": [{"type": "web_search"}]})", "'tools[0].type'"},
+           {R"({"tools": [{"type": "namespace", "name": "a b", "tools": []}]})", "'tools[0].name'"},
+           {R"({"tools": [{"type": "function", "name": "f"}], "top_logprobs": 1})", "'top_logprobs'"},
+           {R"({"tool_choice": {"type": "function", "name": "f"}})", "'tool_choice.name'"}}) {
+    EXPECT_THAT([&] { response(changes); }, fails_with(field)) << changes;
+  }
+}
+
+TEST_F(Translation, RefusalsOfMessagesNameTheField) {
+  for (const auto& [changes, field] : std::initializer_list<std::pair<const char*, const char*>>{
+           {R"({"max_tokens": null})", "'max_tokens'"},
+           {R"({"messages": [], "system": "a"})", "'messages'"},
+           {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})",
+            "'messages[0].content[0].type'"},
+           {R"({"messages": [{"role": "tool", "content": "a"}]})", "'messages[0].role'"},
+           {R"({"messages": [{"role": "assistant",
+                              "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}]}]})",
+            "no tool_result"},
+           {R"({"stop_sequences": [""]})", "'stop_sequences[0]'"},
+           {R"({"tools": [{"type": "web_search_20250305", "name": "web_search"}]})", "'tools[0].type'"},
+           {R"({"tool_choice": {"type": "tool", "name": "f"}})", "'tool_choice.name'"},
+           {R"({"thinking": {"type": "between_tools"}})", "'thinking.type'"},
+           {R"({"mcp_servers": [{}]})", "'mcp_servers'"},
+           {R"({"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}})",
+            "'context_management.edits[0]'"}}) {
+    EXPECT_THAT([&] { message(changes); }, fails_with(field)) << changes;
+  }
+}
+
+}  // namespace
+}  // namespace quire::api
