@@ -1,0 +1,27 @@
+#include "server/openapi.h"
+
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "server/routes.h"
+
+namespace quire::server {
+namespace {
+
+TEST(OpenApi, HasEveryRouteAndNoOther) {
+  std::vector<std::string> routes = {"get /"};
+  for (const std::string_view path : Routes::get_paths()) routes.push_back("get " + std::string(path));
+  for (const std::string_view path : api::Service::post_paths())
+    routes.push_back("post " + std::string(path));
+
+  std::vector<std::string> documented;
+  const api::Json document = api::Json::parse(openapi_document());
+  for (const auto& [path, operations] : document.at("paths").items()) {
+    for (const auto& [method, operation] : operations.items()) documented.push_back(method + ' ' += path);
+  }
+  EXPECT_THAT(documented, testing::UnorderedElementsAreArray(routes));
+}
+
+}  // namespace
+}  // namespace quire::server
