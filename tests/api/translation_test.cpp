@@ -33,6 +33,11 @@ constexpr const char* kChatWithCalls = R"({
             {"function": {"name": "mcp__g"}}],
   "reasoning_effort": "low"})";
 
+struct Refusal {
+  const char* changes;
+  const char* words;
+};
+
 class Translation : public testing::Test {
  protected:
   static Json merged(const char* base, const char* changes) {
@@ -147,46 +152,48 @@ TEST_F(Translation, ToolChoicesForceWhatChatsDo) {
 }
 
 TEST_F(Translation, RefusalsOfResponsesNameTheField) {
-  for (const auto& [changes, field] : std::initializer_list<std::pair<const char*, const char*>>{
-           {R"({"input": null})", "'input'"},
-           {R"({"input": []})", "'input'"},
-           {R"({"input": [{"role": "user", "content": [{"type": "input_image"}]}]})",
-            "'input[0].content[0].type'"},
-           {R"({"input": [{"type": "item_reference", "id": "a"}]})", "'input[0].type'"},
-           {R"({"previous_response_id": "a"})", "'previous_response_id'"},
-           {R"({"background": true})", "'background'"},
-           {R"({"truncation": "auto"})", "'truncation'"},
-           {R"({"n": 2})", "'n'"},
-           {R"({"bad_words": ["a"]})", "'bad_words'"},
-           {R"({"text": {"verbosity": "low"}})", "'text.verbosity'"},
-           {R"({"text": {"format": {"type": "json_schema"}}})", "'text.format.schema'"},
-           {R"({"text": {"format": {"type": "json_object"}}, "guided_regex": "a"})", "'guided_regex'"},
-           {R"({"tools": [{"type": "web_search"}]})", "'tools[0].type'"},
-           {R"({"tools": [{"type": "namespace", "name": "a b", "tools": []}]})", "'tools[0].name'"},
-           {R"({"tools": [{"type": "function", "name": "f"}], "top_logprobs": 1})", "'top_logprobs'"},
-           {R"({"tool_choice": {"type": "function", "name": "f"}})", "'tool_choice.name'"}}) {
-    EXPECT_THAT([&] { response(changes); }, fails_with(field)) << changes;
+  const std::vector<Refusal> refusals = {
+      {R"({"input": null})", "'input'"},
+      {R"({"input": []})", "'input'"},
+      {R"({"input": [{"role": "user", "content": [{"type": "input_image"}]}]})",
+       "'input[0].content[0].type'"},
+      {R"({"input": [{"type": "item_reference", "id": "a"}]})", "'input[0].type'"},
+      {R"({"previous_response_id": "a"})", "'previous_response_id'"},
+      {R"({"background": true})", "'background'"},
+      {R"({"truncation": "auto"})", "'truncation'"},
+      {R"({"n": 2})", "'n'"},
+      {R"({"bad_words": ["a"]})", "'bad_words'"},
+      {R"({"text": {"verbosity": "low"}})", "'text.verbosity'"},
+      {R"({"text": {"format": {"type": "json_schema"}}})", "'text.format.schema'"},
+      {R"({"text": {"format": {"type": "json_object"}}, "guided_regex": "a"})", "'guided_regex'"},
+      {R"({"tools": [{"type": "web_search"}]})", "'tools[0].type'"},
+      {R"({"tools": [{"type": "namespace", "name": "a b", "tools": []}]})", "'tools[0].name'"},
+      {R"({"tools": [{"type": "function", "name": "f"}], "top_logprobs": 1})", "'top_logprobs'"},
+      {R"({"tool_choice": {"type": "function", "name": "f"}})", "'tool_choice.name'"}};
+  for (const Refusal& refusal : refusals) {
+    EXPECT_THAT([&] { response(refusal.changes); }, fails_with(refusal.words)) << refusal.changes;
   }
 }
 
 TEST_F(Translation, RefusalsOfMessagesNameTheField) {
-  for (const auto& [changes, field] : std::initializer_list<std::pair<const char*, const char*>>{
-           {R"({"max_tokens": null})", "'max_tokens'"},
-           {R"({"messages": [], "system": "a"})", "'messages'"},
-           {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})",
-            "'messages[0].content[0].type'"},
-           {R"({"messages": [{"role": "tool", "content": "a"}]})", "'messages[0].role'"},
-           {R"({"messages": [{"role": "assistant",
+  const std::vector<Refusal> refusals = {
+      {R"({"max_tokens": null})", "'max_tokens'"},
+      {R"({"messages": [], "system": "a"})", "'messages'"},
+      {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})",
+       "'messages[0].content[0].type'"},
+      {R"({"messages": [{"role": "tool", "content": "a"}]})", "'messages[0].role'"},
+      {R"({"messages": [{"role": "assistant",
                               "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}]}]})",
-            "no tool_result"},
-           {R"({"stop_sequences": [""]})", "'stop_sequences[0]'"},
-           {R"({"tools": [{"type": "web_search_20250305", "name": "web_search"}]})", "'tools[0].type'"},
-           {R"({"tool_choice": {"type": "tool", "name": "f"}})", "'tool_choice.name'"},
-           {R"({"thinking": {"type": "between_tools"}})", "'thinking.type'"},
-           {R"({"mcp_servers": [{}]})", "'mcp_servers'"},
-           {R"({"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}})",
-            "'context_management.edits[0]'"}}) {
-    EXPECT_THAT([&] { message(changes); }, fails_with(field)) << changes;
+       "no tool_result"},
+      {R"({"stop_sequences": [""]})", "'stop_sequences[0]'"},
+      {R"({"tools": [{"type": "web_search_20250305", "name": "web_search"}]})", "'tools[0].type'"},
+      {R"({"tool_choice": {"type": "tool", "name": "f"}})", "'tool_choice.name'"},
+      {R"({"thinking": {"type": "between_tools"}})", "'thinking.type'"},
+      {R"({"mcp_servers": [{}]})", "'mcp_servers'"},
+      {R"({"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}})",
+       "'context_management.edits[0]'"}};
+  for (const Refusal& refusal : refusals) {
+    EXPECT_THAT([&] { message(refusal.changes); }, fails_with(refusal.words)) << refusal.changes;
   }
 }
 

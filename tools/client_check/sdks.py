@@ -32,7 +32,7 @@ def models_and_completions(url: str) -> None:
     asked = {"model": MODEL, "prompt": "The capital of France is", "temperature": 0}
     text = client.completions.create(**asked).choices[0].text
     assert "Paris" in text
-    # A chunk's finish_reason is null until the last, from OpenAI too, which the client's type forbids.
+    # Not validated: the client's type has no null for the finish_reason of a chunk before the last.
     chunks = openai.OpenAI(base_url=f"{url}/v1", api_key=KEY).completions.create(**asked, stream=True)
     assert "".join(chunk.choices[0].text for chunk in chunks) == text
 
@@ -163,8 +163,9 @@ def with_structured_output(url: str) -> None:
             parsed = structured.invoke(QUESTION)
             assert isinstance(parsed, Weather)
             assert list(structured.stream(QUESTION))[-1] == parsed
-        answer = model.with_structured_output(method="json_mode").invoke(f"{QUESTION} Answer in short JSON.")
-        assert isinstance(answer, dict)
+        # Left to itself, so small a model adds keys for ever.
+        copier = model.with_structured_output(method="json_mode")
+        assert copier.invoke('Repeat this JSON: {"city": "Paris"}') == {"city": "Paris"}
 
 
 OPENAI = [
