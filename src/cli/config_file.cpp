@@ -41,7 +41,7 @@ Words words_of(const std::string& where, const Option& option, const nlohmann::j
   if (!value.is_structured() || option.takes_object()) return {word_of(value)};
   if (!option.is_list()) fail("{} is an {}, but must be a single value", where, value.type_name());
   const auto is_word = [](const nlohmann::json& item) { return item.is_string() || item.is_number(); };
-  if (value.is_object() || value.empty() || !std::all_of(value.begin(), value.end(), is_word)) {
+  if (value.is_object() || value.empty() || !std::ranges::all_of(value, is_word)) {
     fail("{} must be a string, or an array of one or more", where);
   }
   Words words;

@@ -66,10 +66,10 @@ struct Options {
 struct Option {
   std::string key;  // As in a config file: "max_model_len".
   std::vector<Command> commands;
-  Binding binding = {};
-  std::string help = {};  // Empty for one of vllm_flags.h, which is not listed.
-  char letter = 0;        // Of a short flag.
-  Words aliases = {};     // vLLM's other names for the flag, such as "-tp".
+  Binding binding;
+  std::string help;  // Empty for one of vllm_flags.h, which is not listed.
+  char letter = 0;   // Of a short flag.
+  Words aliases;     // vLLM's other names for the flag, such as "-tp".
 
   std::string flag() const;  // "--max-model-len".
   std::string opposite_flag() const { return "--no-" + flag().substr(2); }

@@ -15,7 +15,7 @@ struct HttpRequest {
   std::string_view method;
   std::string_view path;
   std::function<std::string(const char* name)> header;  // Empty if it is absent.
-  std::string_view body = {};
+  std::string_view body;
   std::function<bool()> hung_up = nullptr;
 };
 
@@ -27,9 +27,9 @@ struct StreamPiece {
 
 struct HttpResponse {
   int status = 200;
-  Headers headers = {};
-  std::string content_type = {};  // Empty if there is no body.
-  std::string body = {};
+  Headers headers;
+  std::string content_type;  // Empty if there is no body.
+  std::string body;
   std::function<StreamPiece()> stream = nullptr;  // In place of `body`. A call waits a short time at most.
 };
 
