@@ -19,9 +19,8 @@ std::vector<std::string_view> markers_of(const AnswerSyntax& syntax) {
 
 AnswerParser::AnswerParser(const AnswerSyntax& syntax)
     : markers_(markers_of(syntax)),
-      stage_(syntax.thinking == Thinking::kNone     ? Stage::kAnswer
-             : syntax.thinking == Thinking::kOpened ? Stage::kThought
-                                                    : Stage::kStart) {
+      stage_(syntax.thinking == Thinking::kPossible ? Stage::kStart : Stage::kAnswer) {
+  if (syntax.thinking == Thinking::kOpened) stage_ = Stage::kThought;
   if (syntax.calls != nullptr) calls_.emplace(syntax);
 }
 

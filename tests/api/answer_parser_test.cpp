@@ -151,35 +151,17 @@ TEST(AnswerParser, IsDoneAfterTheOnlyCallAllowed) {
 
 constexpr std::array kSyntaxes = {&kHermesCalls, &kLlama3Calls, &kMistralArrayCalls, &kMistralNamedCalls};
 
-std::string random_debris(std::mt19937& random, int pieces) {
-  static constexpr std::array kPieces = {"<tool_call>",
-                                         "</tool_call>",
-                                         "[TOOL_CALLS]",
-                                         "[ARGS]",
-                                         "[CALL_ID]",
-                                         "<|python_tag|>",
-                                         "<think>",
-                                         "</think>",
-                                         "{",
-                                         "}",
-                                         "[",
-                                         "]",
-                                         "<",
-                                         "\"",
-                                         "\\",
-                                         ",",
-                                         ";",
-                                         ":",
-                                         " ",
-                                         "\n",
-                                         "f",
-                                         "é",
-                                         "7",
-                                         "{\"name\":\"f\"",
-                                         ",\"arguments\":",
-                                         "<tool_call>{\"name\":\"f\",\"arguments\":{"};
+std::string random_debris(std::mt19937& random, int size) {
+  static constexpr std::array kMarkers = {"<tool_call>", "</tool_call>",   "[TOOL_CALLS]", "[ARGS]",
+                                          "[CALL_ID]",   "<|python_tag|>", "<think>",      "</think>"};
+  static constexpr std::array kCharacters = {"{", "}", "[", "]",  "<", "\"", "\\", ",",
+                                             ";", ":", " ", "\n", "f", "é",  "7"};
+  static constexpr std::array kStarts = {R"({"name":"f")", R"(,"arguments":)",
+                                         R"(<tool_call>{"name":"f","arguments":{)"};
+  const auto any_of = [&](const auto& pieces) { return pieces.at(random() % pieces.size()); };
   std::string text;
-  while (pieces-- > 0) text += kPieces.at(random() % kPieces.size());
+  while (size-- > 0)
+    text += any_of(std::array{any_of(kMarkers), any_of(kCharacters), any_of(kCharacters), any_of(kStarts)});
   return text;
 }
 

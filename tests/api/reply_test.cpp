@@ -68,6 +68,36 @@ TEST(ChoiceDecoder, ReleasesWhatItHeldAtTheEnd) {
               ElementsAre(" hel", "lo\uFFFD"));
 }
 
+TEST(ChoiceDecoder, NamesTheStopStringAndReleasesWhatTheParserHeld) {
+  const Job job{.stops = {"!", "world"}, .syntax = AnswerSyntax{.calls = &kHermesCalls}};
+  const WordTokenizer tokenizer;
+  const Delta delta =
+      ChoiceDecoder(job, tokenizer, StopMatcher(job.stops, false)).push({.token = ScoredToken{kWorld}});
+  EXPECT_EQ(delta.stop, "world");
+  EXPECT_EQ(delta.parts.at(0).text, " ");
+}
+
+TEST(ChatFormat, NumbersTheCallsOfEachChoiceInAStream) {
+  constexpr Part::Kind kCall = Part::Kind::kCall;
+  const Author author;
+  const Json body = {{"include_reasoning", false}};
+  const auto format = chat_completion_format(Field(body), {.stream = true}, author);
+  std::vector<Json> chunks;
+  format->add_chunks({.parts = {{kCall, "{}", "f"}, {kCall, "{", "g"}}}, {}, chunks);
+  format->add_chunks({.choice = 1, .finish = FinishReason::kStop, .parts = {{Part::Kind::kReasoning, "Hm"}}},
+                     {}, chunks);
+  format->add_chunks({.finish = FinishReason::kStop, .parts = {{kCall, "}"}}}, {}, chunks);
+
+  const Json calls = chunks.at(0)["choices"][0]["delta"]["tool_calls"];
+  EXPECT_NE(calls.at(0).at("id"), calls.at(1).at("id"));
+  EXPECT_EQ(
+      chunks.at(1)["choices"][0],
+      Json::parse(R"({"index": 1, "delta": {"content": ""}, "logprobs": null, "finish_reason": "stop"})"));
+  EXPECT_EQ(chunks.at(2)["choices"][0], Json::parse(R"({"index": 0,
+              "delta": {"content": null, "tool_calls": [{"function": {"arguments": "}"}, "index": 1}]},
+              "logprobs": null, "finish_reason": "tool_calls"})"));
+}
+
 TEST(CompletionFormat, PlacesEchoedTokensInThePromptsOwnText) {
   const Job job{.request = {.prompts = {{kBos, kHello, kAccentStart, kAccentEnd, kWorld}},
                             .logprobs = 2,
