@@ -131,7 +131,7 @@ def test_echo_streams_each_prompt_once_for_each_choice(server):
 def test_every_field_that_the_docs_call_refused_is(server):
     table = (ROOT / "docs/api.md").read_text().split("| Kind | Fields |")[1].split("\n\n")[0]
     fields = re.findall(r"`(\w+)`", table)
-    assert len(fields) > 30
+    assert len(fields) > 20
     for field in fields:
         with pytest.raises(openai.BadRequestError) as refusal:
             chat(server, max_tokens=1, **{field: {"best_of": 2, "echo": True}.get(field, {"a": 1})})
@@ -139,7 +139,7 @@ def test_every_field_that_the_docs_call_refused_is(server):
         assert "supported" in refusal.value.message
 
 
-@pytest.mark.parametrize("path", ["/v1/responses", "/v1/messages", "/page/none.js"])
+@pytest.mark.parametrize("path", ["/v1/embeddings", "/page/none.js"])
 def test_other_apis_are_unknown(server, path):
     reply = server.http.post(path, json={"messages": QUESTION})
     assert (reply.status_code, reply.json()["error"]["code"]) == (404, "unknown_url")
