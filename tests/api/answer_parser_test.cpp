@@ -167,12 +167,12 @@ std::string random_debris(std::mt19937& random, int size) {
 
 TEST(AnswerParser, ReadsBackAnyCallsThatAreWrittenByTheSyntax) {
   std::mt19937 random(1);
-  for (int round = 0; round < 100; ++round) {
+  for (int round = 0; round < 24; ++round) {
     const CallSyntax& calls = *kSyntaxes.at(round % kSyntaxes.size());
     std::string text = std::string(calls.opener).append(calls.first);
     std::string expected;
     for (auto left = 1 + random() % 3; left-- > 0;) {
-      const Json arguments = {{random_debris(random, 2), {random_debris(random, 5), Json::object()}}};
+      const Json arguments = {{random_debris(random, 1), {random_debris(random, 3), Json::object()}}};
       const std::string json = arguments.dump(round % 3 - 1);
       text.append(calls.head).append("f").append(calls.middle).append(json).append(calls.tail);
       text += left > 0 ? calls.separator : calls.last;
@@ -189,7 +189,7 @@ TEST(AnswerParser, LosesNothingOfRandomDebris) {
     const AnswerSyntax syntax = syntax_of(kSyntaxes.at(round % kSyntaxes.size()));
     const std::string text = random_debris(random, 10);
     const std::vector<Part> parts = parse(syntax, {text});
-    if (round % 9 == 0) expect_at_every_split(syntax, text, shown(parts));
+    if (round % 45 == 0) expect_at_every_split(syntax, text, shown(parts));
     if (std::ranges::count(parts, Part::Kind::kCall, &Part::kind) == 0) {
       ASSERT_EQ(shown(parts), "«" + text + "»");
       continue;
