@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "api/limits.h"
 #include "base/machine.h"
 
 namespace quire::api {

@@ -10,8 +10,6 @@
 
 namespace quire::api {
 
-inline constexpr std::size_t kMaxShapeBytes = std::size_t{1} << 20;
-
 // Compiles shapes for one model. Any number of threads may share one.
 class Grammars {
  public:

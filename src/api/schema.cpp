@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <nlohmann/json.hpp>
 
+#include "api/limits.h"
 #include "base/json.h"
 
 namespace quire::api {
@@ -58,10 +59,10 @@ bool has_type(const Json& rules, const char* type) {
   return types.is_array() ? std::ranges::count(types, Json(type)) > 0 : types == type;
 }
 
-Json rules_of(const Field& schema, const Json& inherited_type);
+Json rules_of(const Field& schema, const Json& inherited_type, int& subschemas);
 
 // The branches of a choice inherit its type.
-Json copy_rules(const Field& schema, const Json& inherited_type) {
+Json copy_rules(const Field& schema, const Json& inherited_type, int& subschemas) {
   const Json& type = schema["type"] ? schema["type"].json() : inherited_type;
   Json rules = type.is_null() ? Json::object() : Json{{"type", type}};
   for (const auto& [key, value] : schema.json().items()) {
@@ -69,17 +70,22 @@ Json copy_rules(const Field& schema, const Json& inherited_type) {
     if (!field && key != "const") continue;
     if (is_among(key, kUnenforced) && (key != "uniqueItems" || value != false))
       field.refuse("cannot be enforced");
+    if (key == "enum" || key == "const" || key == "required") check_grammar_size(field);
+    if (key == "pattern") check_regex(field);
     if (is_among(key, kPlainRules)) rules[key] = value;
-    if (is_among(key, kHoldASchema)) rules[key] = enforceable_schema(field);
+    if (is_among(key, kHoldASchema)) rules[key] = rules_of(field, nullptr, subschemas);
     if (is_among(key, kHoldAList)) {
       Json& list = rules[key] = Json::array();
       for (const Field& item : field.items(kMaxOrderedKeys))
-        list.push_back(rules_of(item, key == "prefixItems" ? Json() : type));
+        list.push_back(rules_of(item, key == "prefixItems" ? Json() : type, subschemas));
     }
     if (is_among(key, kHoldAMap)) {
       field.expect(value.is_object(), "an object");
       Json& map = rules[key] = Json::object();
-      for (const auto& entry : value.items()) map[entry.key()] = enforceable_schema(field[entry.key()]);
+      for (const auto& entry : value.items()) {
+        if (key == "patternProperties") check_regex(Field(Json(entry.key()), field.path()));
+        map[entry.key()] = rules_of(field[entry.key()], nullptr, subschemas);
+      }
     }
   }
   return rules;
@@ -146,10 +152,12 @@ const char* implied_type(const Json& rules) {
   return nullptr;
 }
 
-Json rules_of(const Field& schema, const Json& inherited_type) {
+Json rules_of(const Field& schema, const Json& inherited_type, int& subschemas) {
+  if (++subschemas > kMaxSubschemas)
+    schema.refuse("is past the limit of {} parts in a schema", kMaxSubschemas);
   if (schema.json().is_boolean()) return schema.json();
   schema.expect(schema.json().is_object(), "a JSON schema");
-  Json rules = copy_rules(schema, inherited_type);
+  Json rules = copy_rules(schema, inherited_type, subschemas);
   if (has_any(rules, {"const", "enum"})) return rules;
   for (const char* keyword : {"$ref", "anyOf", "oneOf", "allOf"}) {
     if (!rules.contains(keyword)) continue;
@@ -171,6 +179,23 @@ Json rules_of(const Field& schema, const Json& inherited_type) {
 
 }  // namespace
 
-Json enforceable_schema(const Field& schema) { return rules_of(schema, nullptr); }
+Json enforceable_schema(const Field& schema) {
+  int subschemas = 0;
+  return rules_of(schema, nullptr, subschemas);
+}
+
+void check_grammar_size(const Field& field) {
+  const std::size_t bytes = field.json().dump().size();
+  if (bytes > kMaxGrammarBytes) field.refuse("has {} bytes, and the limit is {}", bytes, kMaxGrammarBytes);
+}
+
+void check_regex(const Field& regex) {
+  check_grammar_size(regex);
+  const auto pattern = regex.as<std::string>();
+  for (std::size_t i = 0; i < pattern.size(); i += pattern[i] == '\\' ? 2 : 1) {
+    if (is_among(std::string_view(pattern).substr(i, 3), {"(?=", "(?!"}))
+      regex.refuse("has a look-ahead, which cannot be enforced");
+  }
+}
 
 }  // namespace quire::api

@@ -8,4 +8,8 @@ namespace quire::api {
 // means them. Refuses a rule that XGrammar would pass over.
 Json enforceable_schema(const Field& schema);
 
+// These refuse what XGrammar would pass over or choke on, within a schema or not.
+void check_grammar_size(const Field& field);
+void check_regex(const Field& regex);
+
 }  // namespace quire::api

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "api/limits.h"
 #include "api/schema.h"
 #include "base/json.h"
 
@@ -12,26 +14,41 @@ namespace {
 
 // Room for any indentation that a model likes, while one that loves spaces must still get to the end.
 constexpr int kMaxWhitespace = 32;
-constexpr std::size_t kMaxChoices = 16384;
+constexpr int kMostUnrolledRepeats = 128;
 
-// vLLM takes JSON as a value or as its text.
-template <auto read>
-Json read_value_or_text(const Field& field) {
-  if (!field.json().is_string()) return read(field);
+// vLLM takes a schema as a value or as its text.
+Json json_format(const Field& schema) {
+  if (!schema.json().is_string()) return schema_format(schema);
   Json value;
   try {
-    value = parse_json_object<Json>(field.as<std::string>());
+    value = parse_json_object<Json>(schema.as<std::string>());
   } catch (const std::runtime_error& error) {
-    field.refuse("cannot be read: {}", error.what());
+    schema.refuse("cannot be read: {}", error.what());
   }
-  return read(Field(value, field.path()));
+  return schema_format(Field(value, schema.path()));
 }
 
-Json regex_format(const Field& regex) { return {{"type", "regex"}, {"pattern", regex.as<std::string>()}}; }
+// XGrammar has two ways with a regex. As one automaton, a mask takes microseconds unless a repeat count is
+// over 128. As rules, such counts are quick, but nested repeats such as (\w+ ?)+ take a thousand times as
+// long.
+Json regex_format(const Field& regex) {
+  check_regex(regex);
+  const auto pattern = regex.as<std::string>();
+  bool has_long_repeat = false;
+  for (std::size_t i = 0; i + 1 < pattern.size(); ++i) {
+    int count = 0;
+    if (pattern[i] == '{' || pattern[i] == ',')
+      std::from_chars(&pattern[i + 1], pattern.data() + pattern.size(), count);
+    has_long_repeat = has_long_repeat || count > kMostUnrolledRepeats;
+  }
+  if (has_long_repeat) return {{"type", "regex"}, {"pattern", pattern}};
+  return {{"type", "grammar"}, {"grammar", fmt::format("root ::= Regex({})", regex.json().dump())}};
+}
 
 Json choice_format(const Field& choices) {
+  check_grammar_size(choices);
   Json elements = Json::array();
-  for (const Field& choice : choices.items(kMaxChoices)) {
+  for (const Field& choice : choices.items(kMaxGrammarBytes)) {
     elements.push_back({{"type", "const_string"}, {"value", choice.as<std::string>()}});
   }
   if (elements.empty()) choices.refuse("must not be empty");
@@ -40,15 +57,11 @@ Json choice_format(const Field& choices) {
 
 // vLLM tells the two notations apart in the same way.
 Json grammar_format(const Field& grammar) {
+  check_grammar_size(grammar);
   const auto text = grammar.as<std::string>();
   return {{"type", "grammar"},
           {"grammar", text},
           {"syntax", text.find("::=") == std::string::npos ? "lark" : "ebnf"}};
-}
-
-Json tag_format(const Field& tag) {
-  tag["format"].expect(tag["format"].json().is_object(), "one of XGrammar's formats");
-  return tag["format"].json();
 }
 
 struct Form {
@@ -58,11 +71,10 @@ struct Form {
 };
 
 constexpr std::array kForms = {
-    Form{"json", "guided_json", read_value_or_text<schema_format>},
+    Form{"json", "guided_json", json_format},
     Form{"regex", "guided_regex", regex_format},
     Form{"choice", "guided_choice", choice_format},
     Form{"grammar", "guided_grammar", grammar_format},
-    Form{"structural_tag", "structural_tag", read_value_or_text<tag_format>},
 };
 
 // Null for plain text.
@@ -70,15 +82,15 @@ Json response_format(const Field& format) {
   const auto type = format["type"].as<std::string>();
   if (type == "json_object") return object_format();
   if (type == "json_schema") return schema_format(format["json_schema"]["schema"]);
-  if (type == "structural_tag") return tag_format(format);
-  format["type"].expect(type == "text", "text, json_object, json_schema or structural_tag");
+  format["type"].expect(type == "text", "text, json_object or json_schema");
   return nullptr;
 }
 
-void refuse_whitespace_options(const Field& body) {
+void refuse_other_options(const Field& body) {
   const Field options = body["structured_outputs"];
-  for (const Field& field : {body["guided_whitespace_pattern"], options["whitespace_pattern"],
-                             options["disable_any_whitespace"]}) {
+  for (const Field& field :
+       {body["structural_tag"], options["structural_tag"], body["guided_whitespace_pattern"],
+        options["whitespace_pattern"], options["disable_any_whitespace"]}) {
     if (field && field.json() != false) field.refuse("is not supported");
   }
 }
@@ -95,6 +107,7 @@ Json schema_format(const Field& schema) {
 Json object_format() { return schema_format(Field(Json{{"type", "object"}})); }
 
 std::optional<Shape> read_shape(const Field& body) {
+  refuse_other_options(body);
   std::optional<Shape> shape;
   const auto take = [&](const Field& field, const Json& format) {
     if (format.is_null()) return;
@@ -111,9 +124,8 @@ std::optional<Shape> read_shape(const Field& body) {
     }
   }
   if (!shape && options && !options.json().empty()) {
-    options.refuse("needs one of json, json_object, regex, choice, grammar and structural_tag");
+    options.refuse("needs one of json, json_object, regex, choice and grammar");
   }
-  refuse_whitespace_options(body);
   return shape;
 }
 

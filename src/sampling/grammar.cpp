@@ -6,6 +6,7 @@
 #include <atomic>
 #include <utility>
 
+#include "base/deep_stack.h"
 #include "base/error.h"
 
 // XGrammar calls these in place of writing to stderr. Its warnings quote users' text, and are of the rules
@@ -31,6 +32,8 @@ namespace {
 constexpr std::int64_t kCacheBytes = 512 << 20;
 // The cache keeps failures too, and does not count them.
 constexpr std::size_t kMostFailedBytes = 4 << 20;
+// XGrammar recurses over patterns and references, for "a****" once for each byte.
+constexpr std::size_t kStackBytes = 256 << 20;
 
 // XGrammar never allows an empty token, so those are spelled with a byte that UTF-8 lacks. Ending the text is
 // left to the caller.
@@ -69,7 +72,9 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const std::string& forma
   const std::string tag = fmt::format(R"({{"type": "structural_tag", "format": {}}})", format);
   std::shared_ptr<const Grammar> grammar;
   try {
-    grammar = std::make_shared<const Grammar>(Grammar{impl_->compiler.CompileStructuralTag(tag)});
+    run_on_deep_stack(kStackBytes, [&] {
+      grammar = std::make_shared<const Grammar>(Grammar{impl_->compiler.CompileStructuralTag(tag)});
+    });
   } catch (const std::runtime_error& error) {
     if ((impl_->failed_bytes += tag.size()) > kMostFailedBytes) {
       impl_->failed_bytes = 0;

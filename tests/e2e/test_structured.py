@@ -21,6 +21,7 @@ SCHEMAS = {
         share={"type": "number", "exclusiveMinimum": 0, "maximum": 1},
     ),
     "strings": record(word={**WORD, "minLength": 2}, code={"type": "string", "pattern": "^[A-C]{2}.{1,3}$"}),
+    "a pattern beyond ASCII": {"type": "string", "pattern": "^[А-я].{9}$"},
     "a format and a length": record(link={"type": "string", "format": "uri", "minLength": 1, "maxLength": 5}),
     "constants": record(a={"const": None}, b={"enum": ['say "é"', 1.5, [], None]}),
     "members named as keywords": record(**{"not": {"type": "boolean"}, "$ref": WORD, "type": WORD}),
@@ -80,7 +81,8 @@ def test_a_container_without_rules_may_have_contents(random_model, schema, start
     ("form", "value", "wanted"),
     [
         ("choice", ["yes", 'n"o', "é|*"], {"yes", 'n"o', "é|*"}),
-        ("regex", r"[12]\.x?", {"1.", "2.", "1.x", "2.x"}),
+        ("regex", r'^[12]\.(é|"\t)$', {"1.é", "2.é", '1."\t', '2."\t'}),
+        ("regex", "a{130}[bc]", {"a" * 130 + "b", "a" * 130 + "c"}),
         ("grammar", 'root ::= "SELECT " column\ncolumn ::= "a" | "b"', {"SELECT a", "SELECT b"}),
         ("grammar", 'start: "SELECT " COLUMN\nCOLUMN: "a" | "b"', {"SELECT a", "SELECT b"}),
         ("json", {"enum": [1, "a"]}, {"1", '"a"'}),
@@ -92,10 +94,12 @@ def test_each_of_vllms_forms_under_both_names(random_model, form, value, wanted)
     assert set(texts(random_model, **{f"guided_{form}": value})) == wanted
 
 
-def test_a_structural_tag(random_model):
-    tag = {"type": "tag", "begin": "<a>", "content": {"type": "regex", "pattern": "[xy]"}, "end": "</a>"}
-    answers = texts(random_model, response_format={"type": "structural_tag", "format": tag})
-    assert set(answers) == {"<a>x</a>", "<a>y</a>"}
+@pytest.mark.parametrize(
+    "regex", ["a" + "*" * 65000, "(" * 32000 + "a" + ")" * 32000], ids=["stars", "groups"]
+)
+def test_the_deepest_regex_does_not_overflow_a_stack(random_model, regex):
+    reply = random_model.post("/v1/completions", prompt="a", max_tokens=1, guided_regex=regex)
+    assert reply["choices"][0]["text"] == "a"
 
 
 def schema_field(place):
@@ -111,6 +115,9 @@ def schema_field(place):
         (as_format({"anyOf": [WORD], "minLength": 1}), schema_field(".minLength"), "beside 'anyOf'"),
         (as_format({**WORD, "pattern": "a+"}), schema_field(".pattern"), "length"),
         (as_format({"type": "number", "multipleOf": 2}), schema_field(".multipleOf"), "integers"),
+        (as_format({"pattern": "(?!a)."}), schema_field(".pattern"), "look-ahead"),
+        (as_format({"pattern": 'a"'}), "response_format", "needs a quote"),
+        (as_format({"anyOf": [WORD] * 4096}), schema_field(".anyOf[4095]"), "limit of 4096"),
         (as_format({"$ref": "other.json"}), schema_field(".$ref"), "in this schema"),
         (as_format({"$ref": "#/$defs/Missing"}), "response_format", "$defs"),
         (as_format({"$ref": "#"}), "response_format", "Circular"),
@@ -127,7 +134,7 @@ def test_a_schema_that_would_not_hold_is_refused(random_model, fields, param, ca
     ("fields", "param", "cause"),
     [
         ({"guided_regex": "(a"}, "guided_regex", "parenthesis"),
-        ({"guided_regex": "a" * 2**20}, "guided_regex", "limit"),
+        ({"guided_regex": "a" * 2**16}, "guided_regex", "limit"),
         ({"guided_grammar": "root ::= missing"}, "guided_grammar", "missing"),
         ({"guided_choice": []}, "guided_choice", "empty"),
         ({"guided_json": "{"}, "guided_json", "not valid JSON"),
