@@ -35,11 +35,32 @@ constexpr std::size_t kMostFailedBytes = 4 << 20;
 // XGrammar recurses over patterns and references, for "a****" once for each byte.
 constexpr std::size_t kStackBytes = 256 << 20;
 
+bool is_never_in_utf8(unsigned char byte) { return byte == 0xC0 || byte == 0xC1 || byte > 0xF4; }
+
+// XGrammar takes any continuation after these four lead bytes. Outside these ranges they spell no character:
+// the text would show several U+FFFD where the grammar has counted one.
+void ban_bad_continuations(const xgrammar::TokenizerInfo& vocabulary, Token last, std::span<MaskWord> mask) {
+  const auto ban_from = [&](const char* first, const char* end) {
+    const auto& sorted = vocabulary.GetSortedDecodedVocab();
+    auto token =
+        std::ranges::lower_bound(sorted, std::string(first), {}, &std::pair<Token, std::string>::second);
+    for (; token != sorted.end() && token->second < end; ++token) {
+      mask[token->first / kMaskWordTokens] &= ~mask_bit(token->first);
+    }
+  };
+  const char lead = vocabulary.GetDecodedVocab()[last].back();
+  if (lead == '\xE0') ban_from("\x80", "\xA0");
+  if (lead == '\xED') ban_from("\xA0", "\xC0");
+  if (lead == '\xF0') ban_from("\x80", "\x90");
+  if (lead == '\xF4') ban_from("\x90", "\xC0");
+}
+
 // XGrammar never allows an empty token, so those are spelled with a byte that UTF-8 lacks. Ending the text is
 // left to the caller.
 xgrammar::TokenizerInfo describe(std::vector<std::string> tokens) {
   for (std::size_t id = 0; id < tokens.size(); ++id) {
-    if (tokens[id].empty()) tokens[id] = fmt::format("\xFF{}\xFF", id);
+    if (tokens[id].empty() || std::ranges::any_of(tokens[id], is_never_in_utf8))
+      tokens[id] = fmt::format("\xFF{}\xFF", id);
   }
   return {tokens, xgrammar::VocabType::RAW, std::nullopt, std::vector<Token>()};
 }
@@ -107,12 +128,13 @@ struct GrammarMatcher::Impl {
   }
 
   xgrammar::GrammarMatcher matcher;
+  xgrammar::TokenizerInfo vocabulary;
   std::vector<Token> accepted;
   std::size_t settled = 0;  // Those from here on were drafts.
 };
 
 GrammarMatcher::GrammarMatcher(const Grammar& grammar)
-    : impl_(new Impl{xgrammar::GrammarMatcher(grammar.compiled)}) {}
+    : impl_(new Impl{xgrammar::GrammarMatcher(grammar.compiled), grammar.compiled.GetTokenizerInfo()}) {}
 
 GrammarMatcher::~GrammarMatcher() = default;
 
@@ -129,6 +151,7 @@ bool GrammarMatcher::fill_mask(std::span<const Token> output, std::span<const To
                   .dtype = xgrammar::GetBitmaskDLType(),
                   .shape = &words};
   impl_->matcher.FillNextTokenBitmask(&tensor);
+  if (!impl_->accepted.empty()) ban_bad_continuations(impl_->vocabulary, impl_->accepted.back(), mask);
   return impl_->matcher.IsCompleted();
 }
 
