@@ -83,6 +83,8 @@ ChatOptions read_chat_options(const Field& body) {
   return {.add_generation_prompt = opens_a_turn, .continue_final_message = continues};
 }
 
+}  // namespace
+
 Json read_template_variables(const Field& variables) {
   for (const char* key : {"messages", "add_generation_prompt", "continue_final_message", "chat_template",
                           "tools", "documents"}) {
@@ -90,8 +92,6 @@ Json read_template_variables(const Field& variables) {
   }
   return variables ? variables.json() : Json::object();
 }
-
-}  // namespace
 
 void add_extensions(const Field& body, Conversation& conversation) {
   conversation.variables = read_template_variables(body["chat_template_kwargs"]);

@@ -39,7 +39,10 @@ struct Prompt {
 Prompt write_prompt(const Prompter& prompter, const Conversation& conversation) {
   const Field field(conversation.messages, conversation.messages_field);
   if (conversation.messages.empty()) field.refuse("must not be empty");
-  const auto [messages, variables] = template_input(conversation, prompter.dialect);
+  auto [messages, variables] = template_input(conversation, prompter.dialect);
+  for (const auto& [name, value] : prompter.default_variables.items()) {
+    if (variables[name].is_null()) variables[name] = value;
+  }
   if (prompter.builtin_chat)
     return {encode_builtin(prompter.builtin_chat, field, messages, conversation.options)};
   if (!prompter.chat_template) {

@@ -26,6 +26,7 @@ struct Prompter {
   std::optional<ChatTemplate> chat_template;
   BuiltinChat builtin_chat;  // Stands in for a template, if it is not empty.
   Dialect dialect;
+  Json default_variables = Json::object();  // For the template, where a conversation has none or null.
 };
 
 }  // namespace quire::api

@@ -50,7 +50,8 @@ Prompter load_prompter(const std::filesystem::path& model_folder, const ServiceO
   const bool needs_tokenizer = options.engine.load_format != LoadFormat::kDummy || folder != model_folder;
   Prompter prompter{.tokenizer = needs_tokenizer || has_tokenizer(folder) ? load_tokenizer(folder)
                                                                           : byte_tokenizer(vocab_size),
-                    .chat_template = ChatTemplate::load(folder, options.chat_template)};
+                    .chat_template = ChatTemplate::load(folder, options.chat_template),
+                    .default_variables = Json::parse(options.default_template_variables)};
   if (!prompter.chat_template) prompter.builtin_chat = find_builtin_chat(model_folder, *prompter.tokenizer);
   prompter.dialect =
       detect_dialect(prompter.chat_template, *prompter.tokenizer, options.call_format, options.reasoning);

@@ -31,6 +31,7 @@ struct ServiceOptions {
   std::optional<std::string> tokenizer;
   std::optional<std::string> tokenizer_revision;
   std::optional<std::filesystem::path> chat_template;
+  std::string default_template_variables = "{}";  // A JSON object.
   GenerationConfig generation_config = GenerationConfig::kAuto;
   CallFormat call_format = CallFormat::kAuto;
   ReasoningFormat reasoning = ReasoningFormat::kAuto;

@@ -124,6 +124,8 @@ std::vector<Option> bind_options(Options& target) {
        "Take them from this revision. Default: --revision, or main for another model."},
       {"chat_template", with_text, text(target.service.chat_template, "FILE"),
        "A Jinja template to use instead of the model's own."},
+      {"default_chat_template_kwargs", with_text, template_variables(target.service.default_template_variables),
+       R"(Variables for the template, such as {"enable_thinking": false}. A request's own values win.)"},
       {"generation_config", with_text, choice(target.service.generation_config, {"auto", "vllm"}),
        "With auto, the model's generation_config.json sets the sampling defaults; with vllm, it does not."},
       {"served_model_name", {kServe, kBatch}, words(target.service.served_model_names, "NAME"),

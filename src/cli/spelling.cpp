@@ -43,8 +43,7 @@ const Option* find_opposite(const std::vector<Option>& options, const std::strin
   return nullptr;
 }
 
-// As in vLLM, a field's text is JSON if it can be. Deeper fields matter to no option, so they stay in the
-// key.
+// As in vLLM, a field's text is JSON if it can be. No option reads deeper fields, so they stay in the key.
 Json field_value(const std::string& text) {
   try {
     return parse_json_object<Json>("{\"value\":" + text + '}').at("value");

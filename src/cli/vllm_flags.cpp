@@ -67,7 +67,6 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"hf_overrides={} hf_config_path= rope_scaling={} rope_theta= disable_sliding_window", "",
      "make the change in a copy of the checkpoint's config.json"},
     {"override_generation_config={}", "", "make the change in a copy of the checkpoint's generation_config.json"},
-    {"default_chat_template_kwargs={}", "", "send chat_template_kwargs with each request"},
     {"middleware= logits_processors=... tool_parser_plugin= reasoning_parser_plugin= worker_cls= scheduler_cls=",
      "", "Quire runs no Python"},
     {"kv_transfer_config={} kv_events_config={} headless", "", "a Quire server shares nothing with others"},

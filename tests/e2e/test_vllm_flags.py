@@ -105,6 +105,20 @@ def test_a_tokenizer_and_template_from_another_folder(model, tmp_path):
         assert reply["tokens"] == tokenizer.encode("<hi>").ids
 
 
+def test_default_template_variables_yield_to_a_requests_own(model):
+    def prompt(**fields):
+        reply = server.post("/tokenize", messages=[{"role": "user", "content": "hi"}], **fields)
+        return server.post("/detokenize", tokens=reply["tokens"])["prompt"]
+
+    (model[0] / "chat_template.jinja").write_text("{{ enable_thinking }} {{ tone }}")
+    with serve(
+        *model, "--default-chat-template-kwargs", '{"enable_thinking": false, "tone": "dry"}'
+    ) as server:
+        assert prompt() == prompt(chat_template_kwargs={"tone": None}) == "False dry"
+        assert prompt(chat_template_kwargs={"tone": "warm"}) == "False warm"
+        assert prompt(reasoning_effort="low") == "True dry"
+
+
 def test_a_download_goes_where_the_flag_says_with_its_token(model, tmp_path):
     with MockHub({"config.json": (model[0] / "config.json").read_bytes()}) as hub:
         hub.token = "hf_mock"

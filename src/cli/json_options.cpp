@@ -1,6 +1,8 @@
+// The options whose text is a JSON object.
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "api/openai_chat.h"
 #include "base/json.h"
 #include "cli/vllm_flags.h"
 #include "engine/limits.h"
@@ -8,7 +10,7 @@
 namespace quire::cli {
 namespace {
 
-using Json = nlohmann::json;
+using api::Json;
 
 constexpr auto kReadFields = std::to_array<std::string_view>({"method", "model", "num_speculative_tokens"});
 
@@ -63,6 +65,20 @@ Binding speculative_config(EngineOptions& engine, Words& notes) {
                 fail("an object without {:?}, which Quire does not know", key.substr(0, 80));
               }
               notes.push_back(fmt::format("--speculative-config's {} has no effect", key));
+            }
+          }};
+}
+
+Binding template_variables(std::string& field) {
+  return {kJsonValue, "", [&field](const std::string& text) {
+            const Json variables = parse_config(text);
+            for (const auto& [name, value] : variables.items()) {
+              if (name.find('.') != std::string::npos) fail("an object with no dot in a key");
+            }
+            try {
+              field = api::read_template_variables(api::Field(variables)).dump();
+            } catch (const InvalidRequest& error) {
+              fail("an object without {:?}, which Quire sets itself", error.field());
             }
           }};
 }
