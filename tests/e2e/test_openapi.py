@@ -154,3 +154,4 @@ def test_every_described_field_is_read(server, document):
         for name in fields_of(document, request["schema"]):
             reply = server.http.post(path, json={**request["example"], name: WRONG.get(name, [[[]]])})
             assert reply.status_code == 400 and name in reply.text, (path, name, reply.text)
+            assert "is not supported" not in reply.text, (path, reply.text)
