@@ -21,11 +21,11 @@ file(WRITE "${index}"
   "Quire comes with XGrammar and with these packages of conda-forge, unchanged. Their licences are in this folder.\n"
   "Each package's recipe, at https://github.com/conda-forge, names its source code.\n\n")
 
-# conda-meta has a record of each package, which lists its files and says where it was unpacked.
+# conda-meta has a record of each package, which lists its files.
 file(GLOB records "${deps}/conda-meta/*.json")
 foreach(path IN LISTS records)
   file(READ "${path}" record)
-  foreach(key name version build license files extracted_package_dir)
+  foreach(key name version build license files)
     string(JSON ${key} GET "${record}" ${key})
   endforeach()
   set(is_shipped OFF)
@@ -40,12 +40,7 @@ foreach(path IN LISTS records)
   endif()
 
   file(APPEND "${index}" "${name} ${version} ${build}: ${license}\n")
-  if(NOT EXISTS "${extracted_package_dir}/info")
-    message(FATAL_ERROR "The licence of ${name} was in micromamba's cache, at ${extracted_package_dir}, and is "
-      "gone. Remove ${deps} and run tools/setup again.")
-  endif()
-  file(GLOB texts "${extracted_package_dir}/info/licenses/*" "${extracted_package_dir}/share/licenses/*/*")
-  file(INSTALL ${texts} DESTINATION "${license_folder}/${name}" MESSAGE_NEVER)
+  file(INSTALL "${deps}/licenses/${name}" DESTINATION "${license_folder}" MESSAGE_NEVER)
 endforeach()
 
 file(INSTALL "${index}" "${deps}/share/xgrammar" DESTINATION "${license_folder}")
