@@ -42,8 +42,10 @@ std::optional<std::string> take_model(std::vector<FurtherWords>& further, bool h
   FurtherWords* last = nullptr;
   std::size_t count = 0;
   for (FurtherWords& list : further) {
+    if (list.words.empty() || list.words.back().find("://") != std::string::npos)
+      continue;  // No model is a URL.
     count += list.words.size();
-    if (!list.words.empty()) last = &list;
+    last = &list;
   }
   if (count == 1) return std::exchange(last->words, {})[0];
   if (count > 1 && !has_config) {

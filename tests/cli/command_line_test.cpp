@@ -135,6 +135,9 @@ TEST(CommandLine, AListEndsWithTheModelOnlyIfNoOtherWordCanBeIt) {
   EXPECT_THAT(names_of(config), ElementsAre("c", "x", "y"));
   EXPECT_THAT(names_of(config + " --served-model-name a ./m"), ElementsAre("./m", "a"));
   EXPECT_THAT(names_of(config + " --served-model-name a b d"), ElementsAre("c", "a", "b", "d"));
+  const Options origins = parse("serve --allowed-origins https://a.test https://b.test " + config);
+  EXPECT_EQ(origins.service.engine.model, "c");
+  EXPECT_THAT(origins.server.cors.origins, ElementsAre("https://a.test", "https://b.test"));
 }
 
 TEST(CommandLine, TheLastOfARepeatedFlagWins) {
