@@ -59,7 +59,7 @@ class Page:
         return self.until(lambda: self.all(selector))[-1]
 
     def text(self, selector):
-        return self.find(selector).get_property("textContent")
+        return self.until(lambda: self.texts(selector))[-1]
 
     def texts(self, selector):
         source = "return [...document.querySelectorAll(arguments[0])].map((node) => node.textContent)"
@@ -79,14 +79,16 @@ class Page:
             self.driver.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
 
     def configure(self, **settings):
-        if not self.find("#settings").is_displayed():
-            self.find("#show-settings").click()
-        for name, value in settings.items():
-            self.find(f"[name={name}]").clear()
-            self.find(f"[name={name}]").send_keys(str(value))
+        """Fills the fields without typing, which takes long."""
+        source = """for (const [name, value] of Object.entries(arguments[0])) {
+            document.getElementById("settings").elements[name].value = value;
+        }"""
+        self.script(source, settings)
 
     def send(self, text):
-        self.find("#message").send_keys(text, Keys.ENTER)
+        self.script("document.getElementById('message').focus()")
+        self.driver.execute_cdp_cmd("Input.insertText", {"text": text})
+        self.press(Keys.ENTER)
 
     def answer(self):
         """The text of the last answer, once it has ended."""
@@ -128,8 +130,11 @@ def proxy(server, prefix, chunks):
             self.end_headers()
             self.wfile.write(body)
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever).start()
+    class Listener(http.server.ThreadingHTTPServer):
+        request_queue_size = 64  # The default drops some of the browser's connections, for a second each.
+
+    with Listener(("127.0.0.1", 0), Handler) as listener:
+        threading.Thread(target=listener.serve_forever, args=[0.02]).start()
         try:
             yield f"http://127.0.0.1:{listener.server_port}{prefix}"
         finally:

@@ -1,5 +1,6 @@
 """The web page, in Chromium, against the real program."""
 
+import contextlib
 import json
 import math
 
@@ -21,8 +22,24 @@ def driver():
         yield running
 
 
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """A server of random bytes, which thinks if a message ends in <think>. Its name is HTML."""
+    arguments = tiny_model(tmp_path_factory.mktemp("page") / "model")
+    (arguments[0] / "chat_template.jinja").write_text("{# </think> #}{{ messages[0].content }}")
+    with serve(*arguments, "--served-model-name", HTML) as running:
+        yield running
+
+
 @pytest.fixture
-def visit(driver):
+def start():
+    """Enters a context that outlives the page, which would log an error if a poll found its server gone."""
+    with contextlib.ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def visit(driver, start):
     """Opens a page. It must log nothing, but for the failed requests that the test `expects`."""
     opened = []
 
@@ -70,8 +87,8 @@ def test_a_chat_sends_its_settings_and_history_and_only_to_its_server(server, vi
     page = visit(server.url)
     sampling = {"temperature": 0.7, "top_p": 0.9, "top_k": 40, "max_tokens": 6, "seed": 5}
     page.configure(system="Be brief.", **sampling)
-    start = [{"role": "system", "content": "Be brief."}, user(QUESTION)]
-    expected = server.post(CHAT, messages=start, **sampling)["choices"][0]["message"]["content"]
+    opening = [{"role": "system", "content": "Be brief."}, user(QUESTION)]
+    expected = server.post(CHAT, messages=opening, **sampling)["choices"][0]["message"]["content"]
     assert page.ask(QUESTION) == expected
     assert page.texts(".answer footer *")[:2] == ["Token limit reached", "6 tokens"]
     urls = [request["url"] for request in page.requests()]
@@ -83,9 +100,9 @@ def test_a_chat_sends_its_settings_and_history_and_only_to_its_server(server, vi
     assert page.texts("#log *") == []
     page.ask("Hello")
     second, fresh = sent_chats(page)
-    assert second["messages"] == [*start, {"role": "assistant", "content": expected}, user("And Italy?")]
+    assert second["messages"] == [*opening, {"role": "assistant", "content": expected}, user("And Italy?")]
     assert second.items() >= sampling.items()
-    assert fresh["messages"] == [start[0], user("Hello")]
+    assert fresh["messages"] == [opening[0], user("Hello")]
 
 
 @pytest.mark.parametrize("button", ["#stop", "#new-chat"])
@@ -98,8 +115,8 @@ def test_an_answer_streams_until_it_is_cancelled(server, visit, button):
     page.configure(**ENDLESS)
     before = aborts()
     page.send(QUESTION)
-    start = page.until(lambda: page.text(".answer > .text"))
-    page.until(lambda: len(page.text(".answer > .text")) > len(start))
+    begun = page.until(lambda: page.text(".answer > .text"))
+    page.until(lambda: len(page.text(".answer > .text")) > len(begun))
     assert server.metric("vllm:num_requests_running") == 1
 
     page.find(button).click()
@@ -127,19 +144,18 @@ def test_hovering_shows_the_probabilities_that_the_api_gives(server, visit):
     assert not page.find("#odds").is_displayed()
 
 
-def test_tokens_that_are_stray_bytes_all_find_their_text(tmp_path, visit):
+def test_tokens_that_are_stray_bytes_all_find_their_text(tiny, visit):
     fields = {**ENDLESS, "max_tokens": 200}
-    with serve(*tiny_model(tmp_path / "model")) as server:
-        expected = server.post(CHAT, messages=[user("Hi")], **fields)["choices"][0]["message"]["content"]
-        assert set(expected) - {"\ufffd", *map(chr, range(128))}, "no character took several tokens"
-        page = visit(server.url, expects=["ERR_CONNECTION"])
-        page.configure(**fields)
-        assert page.ask("Hi") == expected
-        # Bytes that are left over at the end never became a character.
-        assert "".join(page.texts(".token")).rstrip("\ufffd") == expected.rstrip("\ufffd")
+    expected = tiny.post(CHAT, messages=[user("Hi")], **fields)["choices"][0]["message"]["content"]
+    assert set(expected) - {"\ufffd", *map(chr, range(128))}, "no character took several tokens"
+    page = visit(tiny.url)
+    page.configure(**fields)
+    assert page.ask("Hi") == expected
+    # Bytes that are left over at the end never became a character.
+    assert "".join(page.texts(".token")).rstrip("\ufffd") == expected.rstrip("\ufffd")
 
 
-def test_reasoning_is_folded_and_split_characters_are_joined_behind_a_path_prefix(server, visit):
+def test_reasoning_is_folded_and_split_characters_are_joined_behind_a_path_prefix(tiny, start, visit):
     chunks = [
         chunk(b"<think>", content=""),
         chunk(b"think", reasoning="think"),
@@ -152,53 +168,45 @@ def test_reasoning_is_folded_and_split_characters_are_joined_behind_a_path_prefi
         chunk(b"\xac", content="€"),
         chunk(b"<|im_end|>"),
     ]
-    with proxy(server, "/llm/", chunks) as url:
-        page = visit(url, expects=["ERR_CONNECTION"])
-        page.until(lambda: page.text("#model") == server.model)
-        assert page.ask(QUESTION) == "in€"
-        assert page.texts(".token") == ["think", " ", "<", "3", "in", "€"]
-        assert not page.find(".reasoning .text").is_displayed()
-        page.find(".reasoning summary").click()
-        assert page.find(".reasoning .text").text == "think <3"
-        for index, spellings in ((2, ["·<"]), (4, ["·in"]), (5, ["‹E2 82›", "‹AC›"])):
-            page.hover(page.all(".token")[index])
-            assert page.texts("#odds .taken code") == spellings
+    page = visit(start(proxy(tiny, "/llm/", chunks)))
+    page.until(lambda: page.text("#model") == HTML)
+    assert page.ask(QUESTION) == "in€"
+    assert page.texts(".token") == ["think", " ", "<", "3", "in", "€"]
+    assert not page.find(".reasoning .text").is_displayed()
+    page.find(".reasoning summary").click()
+    assert page.find(".reasoning .text").text == "think <3"
+    for index, spellings in ((2, ["·<"]), (4, ["·in"]), (5, ["‹E2 82›", "‹AC›"])):
+        page.hover(page.all(".token")[index])
+        assert page.texts("#odds .taken code") == spellings
 
 
-def test_reasoning_from_the_server_has_its_probabilities(tmp_path, visit):
-    arguments = tiny_model(tmp_path / "model")
-    (tmp_path / "model/chat_template.jinja").write_text("{# </think> #}{{ messages[0].content }}<think>")
+def test_reasoning_from_the_server_has_its_probabilities(tiny, visit):
     fields = {**ENDLESS, "max_tokens": 30}
-    with serve(*arguments) as server:
-        reasoning = server.post(CHAT, messages=[user("Hi")], **fields)["choices"][0]["message"]["reasoning"]
-        page = visit(server.url, expects=["ERR_CONNECTION"])
-        page.configure(**fields)
-        assert page.ask("Hi") == ""
-        assert page.text(".reasoning .text") == reasoning
-        assert "".join(page.texts(".reasoning .token")).rstrip("\ufffd") == reasoning.rstrip("\ufffd") != ""
+    reasoning = tiny.post(CHAT, messages=[user("Hi<think>")], **fields)["choices"][0]["message"]["reasoning"]
+    page = visit(tiny.url)
+    page.configure(**fields)
+    assert page.ask("Hi<think>") == ""
+    assert page.text(".reasoning .text") == reasoning
+    assert "".join(page.texts(".reasoning .token")).rstrip("\ufffd") == reasoning.rstrip("\ufffd") != ""
 
 
-def test_html_stays_text(tmp_path, visit):
+def test_html_stays_text(tiny, start, visit):
     token = HTML.encode()
     chunks = [chunk(token, reasoning=HTML), chunk(token, content=HTML), {"error": {"message": HTML}}]
-    with (
-        serve(*tiny_model(tmp_path / "model"), "--served-model-name", HTML) as server,
-        proxy(server, "/", chunks) as url,
-    ):
-        page = visit(url, expects=["ERR_CONNECTION"])
-        page.until(lambda: page.text("#model") == HTML)
-        page.ask(HTML)
-        page.hover(page.find(".token"))
-        assert page.texts(".question, .text, .answer .error") == [HTML] * 4
-        assert page.text("#odds code") == HTML.replace(" ", "·")
-        assert page.all("#model *, :is(#log, #odds) :is(img, b)") == []
+    page = visit(start(proxy(tiny, "/", chunks)))
+    page.until(lambda: page.text("#model") == HTML)
+    page.ask(HTML)
+    page.hover(page.find(".token"))
+    assert page.texts(".question, .text, .answer .error") == [HTML] * 4
+    assert page.text("#odds code") == HTML.replace(" ", "·")
+    assert page.all("#model *, :is(#log, #odds) :is(img, b)") == []
 
 
-def test_a_refused_message_is_handed_back(server, visit):
-    page = visit(server.url, expects=["status of 400"])
+def test_a_refused_message_is_handed_back(tiny, visit):
+    page = visit(tiny.url, expects=["status of 400"])
     page.configure(max_tokens=5000)
     page.send(QUESTION)
-    assert "2048" in page.until(lambda: page.find("#refusal").text)
+    assert "256" in page.until(lambda: page.find("#refusal").text)
     assert page.find("#message").get_property("value") == QUESTION
     assert page.texts("#log *") == []
 
@@ -217,31 +225,31 @@ def test_a_server_that_ends_mid_answer_leaves_the_text_and_an_error(visit, end, 
         page = visit(server.url, expects=["net::ERR_"])
         page.configure(**ENDLESS)
         page.send(QUESTION)
-        start = page.until(lambda: page.text(".answer > .text"))
+        begun = page.until(lambda: page.text(".answer > .text"))
         getattr(server.process, end)()
-        assert page.answer().startswith(start)
+        assert page.answer().startswith(begun)
         assert page.text(".answer .error") == message
         page.until(lambda: page.text("#connection") == "Offline")
         server.process.wait()
 
 
-def test_the_key_is_asked_for_until_it_is_right_and_then_kept(tmp_path, visit):
-    with serve(
-        *tiny_model(tmp_path / "model"), "--api-key", "sécret", "--served-model-name", "tiny"
-    ) as server:
-        page = visit(server.url, expects=["status of 401", "ERR_CONNECTION"])
-        page.find("#key-dialog[open]")
-        assert not page.find("#key-wrong").is_displayed()
-        page.press("wrong", Keys.ENTER)
-        page.until(page.find("#key-wrong").is_displayed)
-        assert page.text("#model") == ""
-        page.press("sécret", Keys.ENTER)
-        page.until(lambda: page.text("#model") == "tiny")
+def test_the_key_is_asked_for_until_it_is_right_and_then_kept(tmp_path, start, visit):
+    server = start(
+        serve(*tiny_model(tmp_path / "model"), "--api-key", "sécret", "--served-model-name", "tiny")
+    )
+    page = visit(server.url, expects=["status of 401"])
+    page.find("#key-dialog[open]")
+    assert not page.find("#key-wrong").is_displayed()
+    page.press("wrong", Keys.ENTER)
+    page.until(page.find("#key-wrong").is_displayed)
+    assert page.text("#model") == ""
+    page.press("sécret", Keys.ENTER)
+    page.until(lambda: page.text("#model") == "tiny")
 
-        page.driver.refresh()
-        page.configure(max_tokens=3)
-        page.ask("Hi")
-        assert "3 tokens" in page.texts(".answer footer *")
+    page.driver.refresh()
+    page.configure(max_tokens=3)
+    page.ask("Hi")
+    assert "3 tokens" in page.texts(".answer footer *")
 
 
 def test_the_keyboard_alone_does_it_all(server, visit):
@@ -288,6 +296,8 @@ def test_a_phone_fits_it_all_and_a_tap_shows_probabilities(server, visit):
 
     page = visit(server.url, phone=True)
     page.configure(temperature=0, max_tokens=8)
+    page.find("#show-settings").click()
+    assert page.find("#settings").is_displayed()
     assert sticking_out() == []
     page.find("#show-settings").click()
     page.ask("W" * 100)
@@ -303,15 +313,15 @@ def test_a_phone_fits_it_all_and_a_tap_shows_probabilities(server, visit):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_the_colours_follow_the_system(server, visit, scheme):
-    body = visit(server.url, scheme=scheme).find("body")
+def test_the_colours_follow_the_system(tiny, visit, scheme):
+    body = visit(tiny.url, scheme=scheme).find("body")
     paper, ink = (
         int(body.value_of_css_property(name).split(",")[1]) for name in ("background-color", "color")
     )
     assert (ink - paper if scheme == "dark" else paper - ink) > 150
 
 
-def test_the_live_view_shows_the_queue_and_shared_then_cached_pages(visit):
+def test_the_live_view_shows_the_queue_and_shared_then_cached_pages(start, visit):
     def cells(use):
         return len(page.all(f"#page-map i[style*='--{use}']"))
 
@@ -319,26 +329,26 @@ def test_the_live_view_shows_the_queue_and_shared_then_cached_pages(visit):
         return page.text(f"[data-use={use}] dd")
 
     limits = ["--kv-cache-memory-bytes", "128M", "--block-size", 16, "--max-num-seqs", 2]
-    with serve(*SMALL_MACHINE, *limits) as server:
-        page = visit(server.url, expects=["ERR_CONNECTION"])
-        pages = page.until(lambda: cells("free"))
-        assert page.texts("#page-totals dd") == ["0", "0", "0", str(pages)]
+    server = start(serve(*SMALL_MACHINE, *limits))
+    page = visit(server.url)
+    pages = page.until(lambda: cells("free"))
+    assert page.texts("#page-totals dd") == ["0", "0", "0", str(pages)]
 
-        body = {
-            "prompt": list(range(100, 150)),
-            "n": 3,
-            "max_tokens": 2000,
-            "ignore_eos": True,
-            "stream": True,
-        }
-        with server.http.stream("POST", "/v1/completions", json=body):
-            page.until(lambda: total("shared") == "3" and page.text(".readout .later b") != "–")
-            assert cells("shared") == 3
-            assert cells("in-use") >= 2
-            assert page.texts(".readout :is(.running, .waiting)") == ["2 running", "1 waiting"]
-            page.until(lambda: float(page.text(".readout .generated b").replace(",", "")) > 0)
-            assert page.text(".readout .first b").endswith("s")
-            assert "L" in page.find(".line.generated").get_dom_attribute("d")
+    body = {
+        "prompt": list(range(100, 150)),
+        "n": 3,
+        "max_tokens": 2000,
+        "ignore_eos": True,
+        "stream": True,
+    }
+    with server.http.stream("POST", "/v1/completions", json=body):
+        page.until(lambda: total("shared") == "3" and page.text(".readout .later b") != "–")
+        assert cells("shared") == 3
+        assert cells("in-use") >= 2
+        assert page.texts(".readout :is(.running, .waiting)") == ["2 running", "1 waiting"]
+        page.until(lambda: float(page.text(".readout .generated b").replace(",", "")) > 0)
+        assert page.text(".readout .first b").endswith("s")
+        page.until(lambda: "L" in page.find(".line.generated").get_dom_attribute("d"))
 
-        page.until(lambda: total("in-use") == total("shared") == "0")
-        assert int(total("cached")) == cells("cached") == pages - cells("free") >= 3
+    page.until(lambda: total("in-use") == total("shared") == "0")
+    assert int(total("cached")) == cells("cached") == pages - cells("free") >= 3
