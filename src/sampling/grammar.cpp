@@ -77,15 +77,14 @@ std::string cause_of(const std::exception& error) {
 }  // namespace
 
 struct GrammarCompiler::Impl {
-  xgrammar::GrammarCompiler compiler;
   std::size_t mask_words;
+  xgrammar::GrammarCompiler compiler;
   std::atomic<std::size_t> failed_bytes = 0;
 };
 
-GrammarCompiler::GrammarCompiler(std::vector<std::string> tokens, int threads) {
-  const std::size_t words = mask_words(static_cast<int>(tokens.size()));
-  impl_.reset(new Impl{{describe(std::move(tokens)), threads, /*cache_enabled=*/true, kCacheBytes}, words});
-}
+GrammarCompiler::GrammarCompiler(std::vector<std::string> tokens, int threads)
+    : impl_(new Impl{static_cast<std::size_t>(mask_words(static_cast<int>(tokens.size()))),
+                     {describe(std::move(tokens)), threads, /*cache_enabled=*/true, kCacheBytes}}) {}
 
 GrammarCompiler::~GrammarCompiler() = default;
 
@@ -97,7 +96,8 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const std::string& forma
       grammar = std::make_shared<const Grammar>(Grammar{impl_->compiler.CompileStructuralTag(tag)});
     });
   } catch (const std::runtime_error& error) {
-    if ((impl_->failed_bytes += tag.size()) > kMostFailedBytes) {
+    impl_->failed_bytes += tag.size();
+    if (impl_->failed_bytes > kMostFailedBytes) {
       impl_->failed_bytes = 0;
       impl_->compiler.ClearCache();
     }

@@ -52,7 +52,7 @@ def build(runner: Runner, folder: Path, capability: str) -> bool:
     if PACK.exists() and not (DEPS / "installed.pins").exists():
         DEPS.mkdir(exist_ok=True)
         runner.run(Job("unpack the libraries", ["tar", "-xzf", PACK, "--no-same-owner", "-C", DEPS], 60))
-    runner.run(Job("set up the libraries", [ROOT / "tools/setup"], 60))
+    runner.run(Job("set up the libraries", [ROOT / "tools/setup"], 600))
 
     env = {"PATH": f"{DEPS / 'bin'}:{os.environ['PATH']}"}
     configure = [DEPS / "bin/cmake", "--preset", "test", "-B", folder, "-DQUIRE_CUDA=ON"]
