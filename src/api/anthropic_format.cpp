@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/block_format.h"
-#include "base/json.h"
+#include "api/conversation.h"
 
 namespace quire::api {
 namespace {
@@ -20,15 +20,6 @@ Json usage_json(const Usage& usage) {
           {"cache_read_input_tokens", usage.cached_tokens},
           {"output_tokens", usage.completion_tokens},
           {"output_tokens_details", {{"thinking_tokens", usage.reasoning_tokens}}}};
-}
-
-// A call's input must be an object, even if the model's text was cut off or is no JSON.
-Json input_of(const std::string& arguments) {
-  try {
-    return parse_json_object<Json>(arguments);
-  } catch (const std::runtime_error&) {
-    return arguments.empty() ? Json::object() : Json{{"INVALID_JSON", arguments}};
-  }
 }
 
 class AnthropicFormat final : public BlockFormat {
@@ -88,7 +79,7 @@ class AnthropicFormat final : public BlockFormat {
     if (block.kind == Kind::kText) {
       done["text"] = block.text;
     } else if (block.kind == Kind::kCall) {
-      done["input"] = input_of(block.text);
+      done["input"] = arguments_of(block.text);
     } else {
       if (!hides_thinking_) done["thinking"] = block.text;
       done["signature"] = kSignature;

@@ -26,13 +26,12 @@ Tool read_tool(const Field& function, std::string_view schema_key) {
           .strict = function["strict"].value_or(false)};
 }
 
-Json read_arguments(const Field& text) {
-  const auto json = text.as<std::string>();
-  if (json.empty()) return Json::object();
+Json arguments_of(const std::string& text) {
+  if (text.empty()) return Json::object();
   try {
-    return parse_json_object<Json>(json);
-  } catch (const std::runtime_error& error) {
-    text.refuse("must hold a JSON object: {:.300}", error.what());
+    return parse_json_object<Json>(text);
+  } catch (const std::runtime_error&) {
+    return {{"INVALID_JSON", text}};
   }
 }
 

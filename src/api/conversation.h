@@ -55,8 +55,9 @@ inline bool may_be_in_tool_name(char byte) {
 // Reads name, description, strict, and the schema under `schema_key`. A request may have kMaxTools.
 Tool read_tool(const Field& function, std::string_view schema_key);
 
-// The object that a call's JSON text stands for.
-Json read_arguments(const Field& text);
+// The object that a call's text stands for. A text that was cut off, or is no JSON object, is kept inside
+// one: clients send each call back, so a refusal would end the conversation for good.
+Json arguments_of(const std::string& text);
 
 // Forces one call of the tool with this name, which must be among the conversation's.
 void require_tool(Conversation& conversation, const Field& name);

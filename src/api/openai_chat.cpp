@@ -36,11 +36,11 @@ Field function_of(const Field& field) {
 
 Json read_call(const Field& call) {
   const Field function = function_of(call);
-  return {
-      {"id", call["id"].as<std::string>()},
-      {"type", "function"},
-      {"function",
-       {{"name", function["name"].as<std::string>()}, {"arguments", read_arguments(function["arguments"])}}}};
+  return {{"id", call["id"].as<std::string>()},
+          {"type", "function"},
+          {"function",
+           {{"name", function["name"].as<std::string>()},
+            {"arguments", arguments_of(function["arguments"].as<std::string>())}}}};
 }
 
 Json read_message(const Field& message) {

@@ -57,7 +57,7 @@ void read_item(const Field& item, Transcript& transcript) {
     if (text) transcript.add_reasoning(read_text(text));
   } else if (type == "function_call") {
     transcript.add_call(item["call_id"].as<std::string>(), read_full_name(item),
-                        read_arguments(item["arguments"]));
+                        arguments_of(item["arguments"].as<std::string>()));
   } else {
     item["type"].expect(type == "function_call_output",
                         "message, reasoning, function_call or function_call_output");

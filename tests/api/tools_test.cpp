@@ -165,8 +165,8 @@ TEST_F(Tools, BadToolsAreRefused) {
            {R"({"tools": [{"function": {"name": "f", "strict": true, "parameters": {"type": "string"}}}]})",
             "'tools[0].function.parameters.type'"},
            {R"({"messages": [{"role": "assistant", "tool_calls": [{"id": "1", "function":
-               {"name": "f", "arguments": "{"}}]}]})",
-            "'messages[0].tool_calls[0].function.arguments' must hold"}}) {
+               {"name": "f", "arguments": 5}}]}]})",
+            "'messages[0].tool_calls[0].function.arguments' must be a string"}}) {
     EXPECT_THAT([&] { chat(refusal.first); }, fails_with(refusal.second));
   }
 }

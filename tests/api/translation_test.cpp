@@ -112,6 +112,17 @@ TEST_F(Translation, BlocksBecomeTheTurnsOfAChat) {
   EXPECT_EQ(text(job), text(chat(kChatWithCalls)));
 }
 
+TEST_F(Translation, AConversationGoesOnAfterACallThatIsNoJson) {
+  const std::string wanted = text(chat(R"({"messages": [
+    {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": "{\"x"}}]},
+    {"role": "tool", "tool_call_id": "a", "content": "Bad"}]})"));
+  EXPECT_THAT(wanted, testing::HasSubstr(R"("arguments": {"INVALID_JSON": "{\"x"})"));
+  EXPECT_EQ(text(response(R"({"input": [
+    {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{\"x"},
+    {"type": "function_call_output", "call_id": "a", "output": "Bad"}]})")),
+            wanted);
+}
+
 TEST_F(Translation, ThinkingIsTheTemplatesChoiceInResponsesAndOffInMessages) {
   EXPECT_EQ(text(response("{}")), " |user:::Hi;>");
   EXPECT_EQ(text(response(R"({"reasoning": {"effort": "none"}})")), "False none|user:::Hi;>");
