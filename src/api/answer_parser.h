@@ -25,6 +25,7 @@ class AnswerParser {
   void finish(std::vector<Part>& parts);
 
   bool thinking() const { return stage_ == Stage::kThought; }
+  bool in_arguments() const { return calls_ && calls_->in_arguments(); }
 
   // Whether the only call allowed is complete.
   bool done() const { return calls_ && calls_->done(); }

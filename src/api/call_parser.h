@@ -21,8 +21,10 @@ class CallParser {
   void push(std::string_view piece, std::vector<Part>& parts);
   void finish(std::vector<Part>& parts);
 
+  bool in_arguments() const { return state_ == State::kArguments; }
+
   // Whether the only call allowed is complete. All further pieces are dropped.
-  bool done() const { return syntax_->single_call && called_ && state_ != State::kArguments; }
+  bool done() const { return syntax_->single_call && called_ && !in_arguments(); }
 
  private:
   enum class State {

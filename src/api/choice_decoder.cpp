@@ -65,8 +65,9 @@ void ChoiceDecoder::parse(Delta& delta) {
 
 void ChoiceDecoder::add_text(const std::string& text, Delta& delta) {
   characters_ += count_characters(text);
-  const bool may_stop =
-      generated_tokens_ > job_->request.min_tokens && !(parser_ && job_->syntax->forced_call);
+  // A stop string would leave broken arguments in a call that is said to be complete.
+  const bool in_call = parser_ && (job_->syntax->forced_call || parser_->in_arguments());
+  const bool may_stop = generated_tokens_ > job_->request.min_tokens && !in_call;
   delta.text += stop_matcher_.push(text, may_stop);
   if (stop_matcher_.stopped()) {
     delta.finish = FinishReason::kStop;

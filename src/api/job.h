@@ -28,7 +28,7 @@ struct AnswerSyntax {
   const CallSyntax* calls = nullptr;  // Null if nothing is a call.
   std::set<std::string, std::less<>> tools;
   bool single_call = false;            // The first call ends the answer.
-  bool forced_call = false;            // No stop string does, as it would break the arguments.
+  bool forced_call = false;            // No stop string does.
   std::vector<Token> special_markers;  // Special tokens that are not to be skipped.
 };
 

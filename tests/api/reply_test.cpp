@@ -77,6 +77,34 @@ TEST(ChoiceDecoder, NamesTheStopStringAndReleasesWhatTheParserHeld) {
   EXPECT_EQ(delta.parts.at(0).text, " ");
 }
 
+struct Decoded {
+  std::vector<Part> parts;
+  int reasoning_tokens = 0;
+};
+
+// The engine makes a token of each byte, and then ends the choice without one.
+Decoded decode_bytes(const Job& job, std::string_view text) {
+  const std::unique_ptr<Tokenizer> tokenizer = byte_tokenizer(300);
+  ChoiceDecoder decoder(job, *tokenizer, StopMatcher(job.stops, false));
+  std::vector<Update> updates;
+  for (const Token token : tokenizer->encode(text, false)) updates.push_back({.token = ScoredToken{token}});
+  updates.push_back({.finish = FinishReason::kStop});
+  std::vector<Part> parts;
+  for (const Update& update : updates) {
+    const Delta delta = decoder.push(update);
+    for (const Part& part : delta.parts) append(parts, part);
+    if (delta.finish) break;
+  }
+  return {parts, decoder.reasoning_tokens()};
+}
+
+TEST(ChoiceDecoder, FindsNoStopStringInACallsArguments) {
+  const Job job{.stops = {"!"}, .syntax = AnswerSyntax{.calls = &kHermesCalls, .tools = {"f"}}};
+  EXPECT_THAT(
+      decode_bytes(job, R"(<tool_call>{"name": "f", "arguments": {"a": "!"}}</tool_call>So! More)").parts,
+      ElementsAre(testing::Field(&Part::text, R"({"a": "!"})"), testing::Field(&Part::text, "So")));
+}
+
 TEST(ChatFormat, NumbersTheCallsOfEachChoiceInAStream) {
   constexpr Part::Kind kCall = Part::Kind::kCall;
   const Author author;
