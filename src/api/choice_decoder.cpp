@@ -58,7 +58,7 @@ std::string ChoiceDecoder::text_of(Token token) {
 void ChoiceDecoder::parse(Delta& delta) {
   const bool was_thinking = parser_->thinking();
   parser_->push(std::exchange(delta.text, {}), delta.parts);
-  if (generated_tokens_ > 0 && (was_thinking || parser_->thinking())) ++reasoning_tokens_;
+  if (was_thinking || parser_->thinking()) reasoning_tokens_ = generated_tokens_;  // A thought comes first.
   if (parser_->done()) delta.finish = FinishReason::kStop;
   if (delta.finish) parser_->finish(delta.parts);
 }

@@ -105,6 +105,13 @@ TEST(ChoiceDecoder, FindsNoStopStringInACallsArguments) {
       ElementsAre(testing::Field(&Part::text, R"({"a": "!"})"), testing::Field(&Part::text, "So")));
 }
 
+TEST(ChoiceDecoder, CountsEachTokenOfAThoughtOnce) {
+  const Job job{.syntax = AnswerSyntax{.thinking = Thinking::kPossible}};
+  EXPECT_EQ(decode_bytes(job, "<think>a</think>b").reasoning_tokens, 16);
+  EXPECT_EQ(decode_bytes(job, "<think>a").reasoning_tokens, 8);
+  EXPECT_EQ(decode_bytes(job, "<thin").reasoning_tokens, 0);
+}
+
 TEST(ChatFormat, NumbersTheCallsOfEachChoiceInAStream) {
   constexpr Part::Kind kCall = Part::Kind::kCall;
   const Author author;
