@@ -29,12 +29,10 @@ Json spelled(std::string_view text, const Dialect& dialect) {
 // They are always an object, though a schema need not say so.
 Json arguments_format(const Tool& tool, bool enforced) {
   if (!enforced) return object_format();
-  if (!tool.parameters) return literal("{}");
+  if (tool.parameters.json().empty()) return literal("{}");
   const Field type = tool.parameters["type"];
   type.expect(!type || type.json() == "object", R"("object")");
-  Json format = schema_format(tool.parameters);
-  format["json_schema"].emplace("type", "object");
-  return format;
+  return schema_format(tool.parameters, "object");
 }
 
 Json call_format(const Conversation& conversation, const Dialect& dialect) {

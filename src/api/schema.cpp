@@ -13,7 +13,6 @@ namespace {
 using Keywords = std::initializer_list<std::string_view>;
 
 const Keywords kPlainRules = {"$ref",
-                              "type",
                               "const",
                               "enum",
                               "minimum",
@@ -44,9 +43,17 @@ const Keywords kUnenforced = {"not",
                               "$dynamicRef",
                               "$recursiveRef"};
 
+constexpr std::size_t kTypes = 7;
+
 // XGrammar's bounds on the multiples that it will spell out.
 constexpr int kMaxDivisor = 1024;
 constexpr int kMaxRangeOfMultiples = 10000;
+
+// So far, by one schema.
+struct Spent {
+  int subschemas = 0;
+  std::size_t copied_bytes = 0;  // Copies of copies multiply.
+};
 
 bool is_among(std::string_view key, Keywords keywords) { return std::ranges::count(keywords, key) > 0; }
 
@@ -54,16 +61,47 @@ bool has_any(const Json& rules, Keywords keywords) {
   return std::ranges::any_of(keywords, [&](std::string_view key) { return rules.contains(key); });
 }
 
-bool has_type(const Json& rules, const char* type) {
-  const Json types = rules.value("type", Json());
-  return types.is_array() ? std::ranges::count(types, Json(type)) > 0 : types == type;
+// `types` is a name or a list of names. The library iterates over a string as over a list of one.
+bool includes(const Json& types, const Json& type) { return std::ranges::count(types, type) > 0; }
+
+bool has_type(const Json& rules, const char* type) { return includes(rules.value("type", Json()), type); }
+
+void check_type(const Field& type) {
+  const Json& names = type.json();
+  const bool are_names = std::ranges::all_of(names, [](const Json& name) { return name.is_string(); });
+  type.expect(!type || (are_names && !names.empty() && names.size() <= kTypes),
+              "a type's name or a list of them");
 }
 
-Json rules_of(const Field& schema, const Json& inherited_type, int& subschemas);
+// Null stands for all types.
+Json common_types(const Json& own, const Json& inherited) {
+  if (own.is_null() || inherited.is_null()) return own.is_null() ? inherited : own;
+  Json common = Json::array();
+  for (const Json& type : own) {
+    if (includes(inherited, type) || (type == "integer" && includes(inherited, "number"))) {
+      common.push_back(type);
+    } else if (type == "number" && includes(inherited, "integer")) {
+      common.push_back("integer");
+    }
+  }
+  return common.size() == 1 ? common.front() : common;
+}
 
-// The branches of a choice inherit its type.
-Json copy_rules(const Field& schema, const Json& inherited_type, int& subschemas) {
-  const Json& type = schema["type"] ? schema["type"].json() : inherited_type;
+Json rules_of(const Field& schema, const Json& inherited_type, Spent& spent);
+
+// The branches of a choice inherit its type, and those of another type are left out.
+Json list_rules(const Field& list, const Json& inherited_type, Spent& spent) {
+  Json kept = Json::array();
+  for (const Field& item : list.items(kMaxOrderedKeys)) {
+    Json rules = rules_of(item, inherited_type, spent);
+    if (!rules.contains("type") || !rules["type"].empty()) kept.push_back(std::move(rules));
+  }
+  if (kept.empty() && !inherited_type.is_null()) list.refuse("has no schema of the type that it must have");
+  return kept;
+}
+
+Json copy_rules(const Field& schema, const Json& inherited_type, Spent& spent) {
+  const Json type = common_types(schema["type"].json(), inherited_type);
   Json rules = type.is_null() ? Json::object() : Json{{"type", type}};
   for (const auto& [key, value] : schema.json().items()) {
     const Field field = schema[key];
@@ -73,18 +111,15 @@ Json copy_rules(const Field& schema, const Json& inherited_type, int& subschemas
     if (key == "enum" || key == "const" || key == "required") check_grammar_size(field);
     if (key == "pattern") check_regex(field);
     if (is_among(key, kPlainRules)) rules[key] = value;
-    if (is_among(key, kHoldASchema)) rules[key] = rules_of(field, nullptr, subschemas);
-    if (is_among(key, kHoldAList)) {
-      Json& list = rules[key] = Json::array();
-      for (const Field& item : field.items(kMaxOrderedKeys))
-        list.push_back(rules_of(item, key == "prefixItems" ? Json() : type, subschemas));
-    }
+    if (is_among(key, kHoldASchema)) rules[key] = rules_of(field, nullptr, spent);
+    if (is_among(key, kHoldAList))
+      rules[key] = list_rules(field, key == "prefixItems" ? Json() : type, spent);
     if (is_among(key, kHoldAMap)) {
       field.expect(value.is_object(), "an object");
       Json& map = rules[key] = Json::object();
       for (const auto& entry : value.items()) {
         if (key == "patternProperties") check_regex(Field(Json(entry.key()), field.path()));
-        map[entry.key()] = rules_of(field[entry.key()], nullptr, subschemas);
+        map[entry.key()] = rules_of(field[entry.key()], nullptr, spent);
       }
     }
   }
@@ -107,7 +142,9 @@ void check_combination(const Field& schema, const Json& rules, const char* keywo
 
 void check_multiples(const Field& schema, const Json& rules) {
   const auto bound = [&](const char* inclusive, const char* exclusive) {
-    return schema[rules.contains(inclusive) ? inclusive : exclusive].optional<float>();
+    const Field field = schema[rules.contains(inclusive) ? inclusive : exclusive];
+    field.expect(!field || field.json().is_number(), "a number");
+    return field ? std::optional(field.json().get<double>()) : std::nullopt;
   };
   const auto least = bound("minimum", "exclusiveMinimum");
   const auto most = bound("maximum", "exclusiveMaximum");
@@ -123,19 +160,28 @@ void check_multiples(const Field& schema, const Json& rules) {
 
 // XGrammar allows no member or item that a schema does not describe, which suits one that describes any. Nor
 // does it write a required member that has no description.
-void open_up(const Field& schema, Json& rules) {
+void open_up(const Field& schema, Json& rules, Spent& spent) {
   if (has_type(rules, "array") && !has_any(rules, {"items", "prefixItems", "unevaluatedItems"}))
     rules["items"] = true;
   if (!has_type(rules, "object")) return;
   if (!has_any(rules, {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"})) {
     rules["additionalProperties"] = true;
   }
+  if (rules.contains("patternProperties")) {
+    if (schema["propertyNames"])
+      schema["propertyNames"].refuse("cannot be enforced beside 'patternProperties'");
+    // XGrammar would let those have any name, even one that has rules of its own.
+    rules["additionalProperties"] = false;
+  }
   if (!schema["required"]) return;
+  const Json any_other =
+      rules.value("additionalProperties", rules.value("unevaluatedProperties", Json(true)));
   for (const Field& item : schema["required"].items(kMaxOrderedKeys)) {
     const auto name = item.as<std::string>();
     if (rules.contains("properties") && rules["properties"].contains(name)) continue;
-    if (rules.contains("patternProperties")) item.refuse("cannot be enforced unless it is in 'properties'");
-    const Json any_other = rules.value("additionalProperties", Json(true));
+    spent.copied_bytes += any_other.dump().size();
+    if (rules.contains("patternProperties") || spent.copied_bytes > kMaxGrammarBytes)
+      item.refuse("cannot be enforced unless it is in 'properties'");
     rules["properties"][name] = any_other;
   }
 }
@@ -152,12 +198,13 @@ const char* implied_type(const Json& rules) {
   return nullptr;
 }
 
-Json rules_of(const Field& schema, const Json& inherited_type, int& subschemas) {
-  if (++subschemas > kMaxSubschemas)
+Json rules_of(const Field& schema, const Json& inherited_type, Spent& spent) {
+  if (++spent.subschemas > kMaxSubschemas)
     schema.refuse("is past the limit of {} parts in a schema", kMaxSubschemas);
   if (schema.json().is_boolean()) return schema.json();
   schema.expect(schema.json().is_object(), "a JSON schema");
-  Json rules = copy_rules(schema, inherited_type, subschemas);
+  check_type(schema["type"]);
+  Json rules = copy_rules(schema, inherited_type, spent);
   if (has_any(rules, {"const", "enum"})) return rules;
   for (const char* keyword : {"$ref", "anyOf", "oneOf", "allOf"}) {
     if (!rules.contains(keyword)) continue;
@@ -173,15 +220,15 @@ Json rules_of(const Field& schema, const Json& inherited_type, int& subschemas) 
     rules.erase("format");  // XGrammar takes one or the other, and a format is only an annotation.
   }
   if (rules.contains("pattern")) rules.erase("format");
-  open_up(schema, rules);
+  open_up(schema, rules, spent);
   return rules;
 }
 
 }  // namespace
 
-Json enforceable_schema(const Field& schema) {
-  int subschemas = 0;
-  return rules_of(schema, nullptr, subschemas);
+Json enforceable_schema(const Field& schema, const char* type) {
+  Spent spent;
+  return rules_of(schema, type == nullptr ? Json() : Json(type), spent);
 }
 
 void check_grammar_size(const Field& field) {

@@ -97,10 +97,10 @@ void refuse_other_options(const Field& body) {
 
 }  // namespace
 
-Json schema_format(const Field& schema) {
+Json schema_format(const Field& schema, const char* type) {
   schema.expect(schema.json().is_object(), "a JSON schema");
   return {{"type", "json_schema"},
-          {"json_schema", enforceable_schema(schema)},
+          {"json_schema", enforceable_schema(schema, type)},
           {"max_whitespace_cnt", kMaxWhitespace}};
 }
 

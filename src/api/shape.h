@@ -10,7 +10,8 @@
 namespace quire::api {
 
 // JSON that obeys `schema`. Refuses a schema with a rule that the grammar would not enforce.
-Json schema_format(const Field& schema);
+// `type` is as enforceable_schema takes it.
+Json schema_format(const Field& schema, const char* type = nullptr);
 
 // Any JSON object.
 Json object_format();

@@ -34,6 +34,21 @@ SCHEMAS = {
     },
     "implied types": {"properties": {"a": {"minimum": 3, "maximum": 4}, "b": {"maxLength": 2}}},
     "an inherited type": {"type": "integer", "anyOf": [{"minimum": 1, "maximum": 3}, {"const": 7}]},
+    "branches of other types": {
+        "type": ["integer", "boolean"],
+        "anyOf": [{"type": "null"}, {"type": ["number", "string"], "minimum": 1, "maximum": 3}],
+    },
+    "a required member that is unevaluated": {
+        "required": ["a"],
+        "unevaluatedProperties": {"type": "boolean"},
+        "maxProperties": 1,
+    },
+    "members by pattern and others": {
+        "properties": {"a": {"type": "null"}},
+        "patternProperties": {"^[^a]": {"type": "boolean"}},
+        "additionalProperties": {"const": 1},
+        "maxProperties": 2,
+    },
     "tuples": {"type": "array", "prefixItems": [WORD, {"type": ["boolean", "null"]}], "minItems": 2},
     "recursion": {
         "$defs": {"Link": record(next={"oneOf": [{"$ref": "#/$defs/Link"}, {"type": "null"}]})},
@@ -99,6 +114,10 @@ def test_a_regex_too_deep_for_a_usual_stack(random_model):
     assert reply["choices"][0]["text"] == "a"
 
 
+def multiplying(depth):
+    return {"required": ["a", "b", "c"], "additionalProperties": multiplying(depth - 1)} if depth else WORD
+
+
 def schema_field(place):
     return f"response_format.json_schema.schema{place}"
 
@@ -112,6 +131,18 @@ def schema_field(place):
         (as_format({"anyOf": [WORD], "minLength": 1}), schema_field(".minLength"), "beside 'anyOf'"),
         (as_format({**WORD, "pattern": "a+"}), schema_field(".pattern"), "length"),
         (as_format({"type": "number", "multipleOf": 2}), schema_field(".multipleOf"), "integers"),
+        (
+            as_format({"type": "integer", "multipleOf": 2, "minimum": 2**40, "maximum": 2**40 + 50000}),
+            schema_field(".multipleOf"),
+            "apart",
+        ),
+        (as_format({"type": "null", "anyOf": [WORD]}), schema_field(".anyOf"), "no schema of the type"),
+        (
+            as_format({"patternProperties": {"a": WORD}, "propertyNames": WORD}),
+            schema_field(".propertyNames"),
+            "beside 'patternProperties'",
+        ),
+        (as_format(multiplying(60)), schema_field(".additionalProperties" * 54 + ".required[0]"), "'properties'"),
         (as_format({"pattern": "(?!a)."}), schema_field(".pattern"), "look-ahead"),
         (as_format({"pattern": 'a"'}), "response_format", "needs a quote"),
         (as_format({"anyOf": [WORD] * 4096}), schema_field(".anyOf[4095]"), "limit of 4096"),
