@@ -16,10 +16,8 @@ inline constexpr std::size_t kMaxCacheSaltBytes = 1024;
 inline constexpr std::size_t kMaxDetokenizeTokens = std::size_t{1} << 21;
 
 // Beyond these, XGrammar's time to compile is no longer in proportion.
-inline constexpr std::size_t kMaxShapeBytes = std::size_t{1}
-                                              << 20;  // With all tools, and without annotations.
-inline constexpr std::size_t kMaxGrammarBytes = std::size_t{1}
-                                                << 16;  // Of one regex, grammar, enum or choice.
+inline constexpr std::size_t kMaxShapeBytes = 1 << 20;    // With all tools, and without annotations.
+inline constexpr std::size_t kMaxGrammarBytes = 1 << 16;  // Of one regex, grammar, enum or choice.
 inline constexpr int kMaxSubschemas = 4096;
 
 }  // namespace quire::api

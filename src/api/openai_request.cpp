@@ -62,6 +62,17 @@ std::string read_short_string(const Field& field, std::size_t max_bytes) {
   return text;
 }
 
+void refuse_fields_of_chat(const Field& body) {
+  const auto refuse_if = [&](const char* key, bool asks) {
+    if (body[key] && asks) body[key].refuse("is supported by /v1/chat/completions only");
+  };
+  const Json& choice = body["tool_choice"].json();
+  refuse_if("tools", !body["tools"].json().empty());
+  refuse_if("tool_choice", choice != "none" && choice != "auto");
+  refuse_if("reasoning_effort", true);
+  refuse_if("include_reasoning", body["include_reasoning"].json() != true);
+}
+
 // "prompt" is a text, a list of token ids, or a list of either.
 std::vector<Field> list_prompts(const Field& field) {
   const Json& value = field.json();
@@ -123,7 +134,7 @@ void refuse_unsupported(const Field& body) {
 Job read_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults) {
   constexpr int kDefaultMaxTokens = 16;
   refuse_unsupported(body);
-  if (!body["tools"].json().empty()) body["tools"].refuse("is supported by /v1/chat/completions only");
+  refuse_fields_of_chat(body);
   Job job = read_job(body, defaults);
   Request& request = job.request;
   request.max_tokens = request.max_tokens.value_or(std::max(kDefaultMaxTokens, request.min_tokens));

@@ -94,7 +94,7 @@ void read_logprobs(const Field& body, const Conversation& conversation, Job& job
   if (top_logprobs == 0 && std::ranges::count(include.json(), Json("message.output_text.logprobs")) == 0)
     return;
   // Nothing tells which tokens are a text's and which a call's.
-  if (!conversation.tools.empty() && conversation.tool_choice != ToolChoice::kNone) {
+  if (conversation.may_call()) {
     body[top_logprobs == 0 ? "include" : "top_logprobs"].refuse(
         "asks for logprobs, which cannot be combined with 'tools' here: use /v1/chat/completions");
   }

@@ -78,6 +78,13 @@ TEST_F(ReadRequest, NullAndNeutralValuesAskForNothing) {
   EXPECT_FALSE(chat("{}").request.max_tokens);
 }
 
+TEST_F(ReadRequest, ACompletionRefusesWhatOnlyAChatCanDo) {
+  for (const char* changes : {R"({"tools": [{}]})", R"({"tool_choice": "required"})",
+                              R"({"reasoning_effort": "low"})", R"({"include_reasoning": false})"}) {
+    EXPECT_THAT([&] { completion(changes); }, fails_with("/v1/chat/completions only"));
+  }
+}
+
 TEST_F(ReadRequest, WrongTypesAndNumbersThatWouldWrapAreRefused) {
   for (const auto& refusal : std::vector<std::pair<const char*, const char*>>{
            {R"({"n": 4294967297})", "'n' must be an integer"},
