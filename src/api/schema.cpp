@@ -173,9 +173,11 @@ void open_up(const Field& schema, Json& rules, Spent& spent) {
     // XGrammar would let those have any name, even one that has rules of its own.
     rules["additionalProperties"] = false;
   }
-  if (!schema["required"]) return;
   const Json any_other =
       rules.value("additionalProperties", rules.value("unevaluatedProperties", Json(true)));
+  // XGrammar takes a rule for names as leave to add members.
+  if (any_other == false) rules.erase("propertyNames");
+  if (!schema["required"]) return;
   for (const Field& item : schema["required"].items(kMaxOrderedKeys)) {
     const auto name = item.as<std::string>();
     if (rules.contains("properties") && rules["properties"].contains(name)) continue;

@@ -49,6 +49,7 @@ SCHEMAS = {
         "additionalProperties": {"const": 1},
         "maxProperties": 2,
     },
+    "names of no members": {"additionalProperties": False, "propertyNames": WORD},
     "tuples": {"type": "array", "prefixItems": [WORD, {"type": ["boolean", "null"]}], "minItems": 2},
     "recursion": {
         "$defs": {"Link": record(next={"oneOf": [{"$ref": "#/$defs/Link"}, {"type": "null"}]})},
