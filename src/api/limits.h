@@ -15,7 +15,7 @@ inline constexpr std::size_t kMaxStopTokenIds = 1024;
 inline constexpr std::size_t kMaxCacheSaltBytes = 1024;
 inline constexpr std::size_t kMaxDetokenizeTokens = std::size_t{1} << 21;
 
-// Beyond these, XGrammar's time to compile is no longer in proportion.
+// XGrammar's time to compile grows with the square of a grammar's rules.
 inline constexpr std::size_t kMaxShapeBytes = 1 << 20;    // With all tools, and without annotations.
 inline constexpr std::size_t kMaxGrammarBytes = 1 << 16;  // Of one regex, grammar, enum or choice.
 inline constexpr int kMaxSubschemas = 4096;
