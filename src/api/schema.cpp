@@ -158,27 +158,24 @@ void check_multiples(const Field& schema, const Json& rules) {
       kMaxDivisor, kMaxRangeOfMultiples);
 }
 
-// XGrammar allows no member or item that a schema does not describe, which suits one that describes any. Nor
-// does it write a required member that has no description.
-void open_up(const Field& schema, Json& rules, Spent& spent) {
+// XGrammar allows no member or item that a schema does not describe, which suits one that describes any.
+void open_up(Json& rules) {
   if (has_type(rules, "array") && !has_any(rules, {"items", "prefixItems", "unevaluatedItems"}))
     rules["items"] = true;
-  if (!has_type(rules, "object")) return;
-  if (!has_any(rules, {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"})) {
+  if (has_type(rules, "object") &&
+      !has_any(rules, {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"})) {
     rules["additionalProperties"] = true;
   }
-  if (rules.contains("patternProperties")) {
-    if (schema["propertyNames"])
-      schema["propertyNames"].refuse("cannot be enforced beside 'patternProperties'");
-    // XGrammar would let those have any name, even one that has rules of its own.
-    rules["additionalProperties"] = false;
-  }
-  const Json any_other =
-      rules.value("additionalProperties", rules.value("unevaluatedProperties", Json(true)));
-  // XGrammar takes a rule for names as leave to add members.
-  if (any_other == false) rules.erase("propertyNames");
-  if (!schema["required"]) return;
-  for (const Field& item : schema["required"].items(kMaxOrderedKeys)) {
+}
+
+Json rules_of_other_members(const Json& rules) {
+  return rules.value("additionalProperties", rules.value("unevaluatedProperties", Json(true)));
+}
+
+// XGrammar does not write a required member that has no description.
+void describe_required(const Field& required, Json& rules, Spent& spent) {
+  const Json any_other = rules_of_other_members(rules);
+  for (const Field& item : required.items(kMaxOrderedKeys)) {
     const auto name = item.as<std::string>();
     if (rules.contains("properties") && rules["properties"].contains(name)) continue;
     spent.copied_bytes += any_other.dump().size();
@@ -186,6 +183,24 @@ void open_up(const Field& schema, Json& rules, Spent& spent) {
       item.refuse("cannot be enforced unless it is in 'properties'");
     rules["properties"][name] = any_other;
   }
+}
+
+bool has_name_with_escapes(const Json& rules) {
+  if (!rules.contains("properties")) return false;
+  return std::ranges::any_of(rules["properties"].get_ref<const Json::object_t&>(), [](const auto& member) {
+    return Json(member.first).dump().find('\\') != std::string::npos;
+  });
+}
+
+// Beside patterns or propertyNames, XGrammar may give another member a name that has rules of its own. Beside
+// a name with escapes, it writes broken ones. And it takes propertyNames as leave to add members.
+void forbid_unruly_members(const Field& schema, Json& rules) {
+  const bool has_patterns = rules.contains("patternProperties");
+  if (has_patterns && schema["propertyNames"])
+    schema["propertyNames"].refuse("cannot be enforced beside 'patternProperties'");
+  const bool may_repeat = schema["propertyNames"] && !schema["properties"].json().empty();
+  if (has_patterns || may_repeat || has_name_with_escapes(rules)) rules["additionalProperties"] = false;
+  if (rules_of_other_members(rules) == false) rules.erase("propertyNames");
 }
 
 // Without a type, XGrammar would allow any value at all.
@@ -222,7 +237,11 @@ Json rules_of(const Field& schema, const Json& inherited_type, Spent& spent) {
     rules.erase("format");  // XGrammar takes one or the other, and a format is only an annotation.
   }
   if (rules.contains("pattern")) rules.erase("format");
-  open_up(schema, rules, spent);
+  open_up(rules);
+  if (has_type(rules, "object")) {
+    if (schema["required"]) describe_required(schema["required"], rules, spent);
+    forbid_unruly_members(schema, rules);
+  }
   return rules;
 }
 

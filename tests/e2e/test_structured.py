@@ -50,6 +50,11 @@ SCHEMAS = {
         "maxProperties": 2,
     },
     "names of no members": {"additionalProperties": False, "propertyNames": WORD},
+    "a name that propertyNames could repeat": {
+        "properties": {"a": {"type": "null"}},
+        "propertyNames": {"enum": ["a"]},
+        "additionalProperties": {"type": "boolean"},
+    },
     "tuples": {"type": "array", "prefixItems": [WORD, {"type": ["boolean", "null"]}], "minItems": 2},
     "recursion": {
         "$defs": {"Link": record(next={"oneOf": [{"$ref": "#/$defs/Link"}, {"type": "null"}]})},
@@ -83,6 +88,13 @@ def test_every_answer_obeys_its_schema(random_model, name):
     for answer in answers:
         jsonschema.validate(json.loads(answer), SCHEMAS[name])
     assert len(set(answers)) > 1
+
+
+def test_a_name_with_an_escape_leads_to_no_broken_one(random_model):
+    schema = {"properties": {"\\": {"const": 1}}, "additionalProperties": {"const": 2}, "maxProperties": 1}
+    bias = {ord("\\"): 10, ord('"'): 8}
+    for answer in texts(random_model, guided_json=schema, logit_bias=bias):
+        jsonschema.validate(json.loads(answer), schema)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +155,11 @@ def schema_field(place):
             schema_field(".propertyNames"),
             "beside 'patternProperties'",
         ),
-        (as_format(multiplying(60)), schema_field(".additionalProperties" * 54 + ".required[0]"), "'properties'"),
+        (
+            as_format(multiplying(60)),
+            schema_field(".additionalProperties" * 54 + ".required[0]"),
+            "'properties'",
+        ),
         (as_format({"pattern": "(?!a)."}), schema_field(".pattern"), "look-ahead"),
         (as_format({"pattern": 'a"'}), "response_format", "needs a quote"),
         (as_format({"anyOf": [WORD] * 4096}), schema_field(".anyOf[4095]"), "limit of 4096"),

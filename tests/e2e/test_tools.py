@@ -192,7 +192,9 @@ def test_forced_calls_of_a_random_model_obey_their_schemas(reciter):
     }
 
     either = {"name": "either", "parameters": {"anyOf": [{"type": "null"}, {"maxProperties": 0}]}}
-    choices = ask(reciter, RAMBLE, tools=[{"function": either}], tool_choice={"function": either}, n=8).choices
+    choices = ask(
+        reciter, RAMBLE, tools=[{"function": either}], tool_choice={"function": either}, n=8
+    ).choices
     assert [json.loads(text) for choice in choices for _, text in calls_of(choice)] == [{}] * 8
 
     named = {"type": "function", "function": {"name": "weather"}}
