@@ -7,11 +7,9 @@
 namespace quire::api {
 namespace {
 
-// The makers of XGrammar's formats.
-Json literal(std::string_view text) { return {{"type", "const_string"}, {"value", text}}; }
+// Further makers of XGrammar's formats.
 Json token(Token id) { return {{"type", "token"}, {"token", id}}; }
 Json sequence(const std::vector<Json>& formats) { return {{"type", "sequence"}, {"elements", formats}}; }
-Json one_of(const std::vector<Json>& formats) { return {{"type", "or"}, {"elements", formats}}; }
 Json maybe(const Json& format) { return {{"type", "optional"}, {"content", format}}; }
 Json repeated(const Json& format) { return {{"type", "star"}, {"content", format}}; }
 

@@ -9,7 +9,7 @@ void BlockFormat::add_chunks(const Delta& delta, const Usage& so_far, std::vecto
   see(delta, so_far);
   if (!std::exchange(started_, true)) start(so_far, chunks);
   for (const Part& part : delta.parts) {
-    if (!block_ || part.kind != block_->kind || !part.name.empty()) {
+    if (!block_ || !part.continues(*block_)) {
       if (block_) close(*block_, /*cut_off=*/false, chunks);
       open(block_.emplace(Part{.kind = part.kind, .name = part.name}), chunks);
     }

@@ -35,6 +35,18 @@ Json arguments_of(const std::string& text) {
   }
 }
 
+Json tool_call(const std::string& id, const std::string& name, Json arguments) {
+  return {
+      {"id", id}, {"type", "function"}, {"function", {{"name", name}, {"arguments", std::move(arguments)}}}};
+}
+
+ToolChoice read_tool_mode(const Field& mode, std::string_view kind) {
+  if (mode.json() == "none") return ToolChoice::kNone;
+  if (mode.json() == "required") return ToolChoice::kRequired;
+  mode.expect(!mode || mode.json() == "auto", kind);
+  return ToolChoice::kAuto;
+}
+
 void require_tool(Conversation& conversation, const Field& name) {
   conversation.tool_choice = ToolChoice::kRequired;
   conversation.required_tool = name.as<std::string>();

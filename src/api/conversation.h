@@ -59,6 +59,12 @@ Tool read_tool(const Field& function, std::string_view schema_key);
 // one: clients send each call back, so a refusal would end the conversation for good.
 Json arguments_of(const std::string& text);
 
+// An entry of a message's "tool_calls".
+Json tool_call(const std::string& id, const std::string& name, Json arguments);
+
+// OpenAI's "none", "auto" or "required", or absent. A refusal says that it must be `kind`.
+ToolChoice read_tool_mode(const Field& mode, std::string_view kind);
+
 // Forces one call of the tool with this name, which must be among the conversation's.
 void require_tool(Conversation& conversation, const Field& name);
 

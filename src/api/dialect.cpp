@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/answer_parser.h"
+#include "api/conversation.h"
 
 namespace quire::api {
 namespace {
@@ -58,8 +59,8 @@ Json exchange_with_calls(int calls) {
   Json messages = {message("user", "Hello"), message("assistant", "")};
   for (int index = 1; index <= calls; ++index) {
     const std::string id = fmt::format("call{:05}", index);
-    const Json function = {{"name", "probe"}, {"arguments", {{"key", fmt::format("ProbeValue{}", index)}}}};
-    messages[1]["tool_calls"].push_back({{"id", id}, {"type", "function"}, {"function", function}});
+    messages[1]["tool_calls"].push_back(
+        tool_call(id, "probe", {{"key", fmt::format("ProbeValue{}", index)}}));
     messages.emplace_back(message("tool", fmt::format("ProbeResult{}", index)))["tool_call_id"] = id;
   }
   return messages;

@@ -51,10 +51,11 @@ struct PlacedToken {
   bool scored = true;   // A prompt's first token has no logprob.
 };
 
-// A stretch of an answer in a conversation. It goes on from the Part before it, unless its kind differs or it
-// has a name.
+// A stretch of an answer in a conversation.
 struct Part {
   enum class Kind { kText, kReasoning, kCall };
+
+  bool continues(const Part& before) const { return kind == before.kind && name.empty(); }
 
   Kind kind = Kind::kText;
   std::string text;  // Of a call: its arguments, as JSON. Empty only in a Part with a name.
@@ -64,7 +65,7 @@ struct Part {
 // Joins `part` to the last of `parts` if it goes on from that, so that each is a whole call or run of text.
 inline void append(std::vector<Part>& parts, Part part) {
   if (part.text.empty() && part.name.empty()) return;
-  if (parts.empty() || parts.back().kind != part.kind || !part.name.empty()) {
+  if (parts.empty() || !part.continues(parts.back())) {
     parts.push_back(std::move(part));
   } else {
     parts.back().text += part.text;

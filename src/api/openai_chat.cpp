@@ -36,11 +36,9 @@ Field function_of(const Field& field) {
 
 Json read_call(const Field& call) {
   const Field function = function_of(call);
-  return {{"id", call["id"].as<std::string>()},
-          {"type", "function"},
-          {"function",
-           {{"name", function["name"].as<std::string>()},
-            {"arguments", arguments_of(function["arguments"].as<std::string>())}}}};
+  const auto id = call["id"].as<std::string>();
+  const auto name = function["name"].as<std::string>();
+  return tool_call(id, name, arguments_of(function["arguments"].as<std::string>()));
 }
 
 Json read_message(const Field& message) {
@@ -65,12 +63,8 @@ Json read_message(const Field& message) {
 void read_tool_choice(const Field& choice, Conversation& conversation) {
   if (choice.json().is_object()) {
     require_tool(conversation, function_of(choice)["name"]);
-  } else if (choice.json() == "required") {
-    conversation.tool_choice = ToolChoice::kRequired;
-  } else if (choice.json() == "none") {
-    conversation.tool_choice = ToolChoice::kNone;
   } else {
-    choice.expect(!choice || choice.json() == "auto", "none, auto, required or a function");
+    conversation.tool_choice = read_tool_mode(choice, "none, auto, required or a function");
   }
 }
 

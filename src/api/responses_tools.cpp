@@ -28,12 +28,7 @@ void keep_allowed(const Field& allowed, std::vector<Tool>& tools) {
   std::erase_if(tools, [&](const Tool& tool) { return !names.contains(tool.name); });
 }
 
-ToolChoice read_mode(const Field& mode) {
-  if (mode.json() == "none") return ToolChoice::kNone;
-  if (mode.json() == "required") return ToolChoice::kRequired;
-  mode.expect(!mode || mode.json() == "auto", "none, auto or required");
-  return ToolChoice::kAuto;
-}
+ToolChoice read_mode(const Field& mode) { return read_tool_mode(mode, "none, auto or required"); }
 
 void read_choice(const Field& choice, Conversation& conversation) {
   if (!choice.json().is_object()) {

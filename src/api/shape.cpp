@@ -47,12 +47,12 @@ Json regex_format(const Field& regex) {
 
 Json choice_format(const Field& choices) {
   check_grammar_size(choices);
-  Json elements = Json::array();
+  std::vector<Json> elements;
   for (const Field& choice : choices.items(kMaxGrammarBytes)) {
-    elements.push_back({{"type", "const_string"}, {"value", choice.as<std::string>()}});
+    elements.push_back(literal(choice.as<std::string>()));
   }
   if (elements.empty()) choices.refuse("must not be empty");
-  return {{"type", "or"}, {"elements", std::move(elements)}};
+  return one_of(elements);
 }
 
 // vLLM tells the two notations apart in the same way.
@@ -96,6 +96,10 @@ void refuse_other_options(const Field& body) {
 }
 
 }  // namespace
+
+Json literal(std::string_view text) { return {{"type", "const_string"}, {"value", text}}; }
+
+Json one_of(const std::vector<Json>& formats) { return {{"type", "or"}, {"elements", formats}}; }
 
 Json schema_format(const Field& schema, const char* type) {
   schema.expect(schema.json().is_object(), "a JSON schema");

@@ -9,6 +9,9 @@
 
 namespace quire::api {
 
+Json literal(std::string_view text);
+Json one_of(const std::vector<Json>& formats);
+
 // JSON that obeys `schema`. Refuses a schema with a rule that the grammar would not enforce.
 // `type` is as enforceable_schema takes it.
 Json schema_format(const Field& schema, const char* type = nullptr);

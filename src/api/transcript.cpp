@@ -1,5 +1,7 @@
 #include "api/transcript.h"
 
+#include "api/conversation.h"
+
 namespace quire::api {
 
 void append_line(std::string& text, std::string_view piece) {
@@ -30,10 +32,7 @@ void Transcript::add_reasoning(const std::string& text) {
 }
 
 void Transcript::add_call(const std::string& id, const std::string& name, Json arguments) {
-  turn_of("assistant")["tool_calls"].push_back(
-      {{"id", id},
-       {"type", "function"},
-       {"function", {{"name", name}, {"arguments", std::move(arguments)}}}});
+  turn_of("assistant")["tool_calls"].push_back(tool_call(id, name, std::move(arguments)));
 }
 
 void Transcript::add_result(const std::string& call_id, const std::string& text) {

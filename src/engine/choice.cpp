@@ -43,7 +43,7 @@ void Choice::add_to(Batch& batch, int count) {
     batch.samples.push_back(row);
     ++output_rows_;
   }
-  masks_ = batch.mask_count - first_mask_;
+  outlets_.resize(batch.mask_count - first_mask_);
 }
 
 void Choice::add_rows(Batch& batch, int first_position, int count) const {
@@ -67,8 +67,7 @@ SampleRow Choice::draw(int position, Batch& batch) const {
 }
 
 void Choice::fill_masks(Batch& batch) {
-  outlets_.clear();
-  for (int i = 0; i < masks_; ++i) outlets_.push_back(fill_mask(i, first_mask_ + i, batch));
+  for (int i = 0; i < std::ssize(outlets_); ++i) outlets_[i] = fill_mask(i, first_mask_ + i, batch);
 }
 
 Choice::Outlet Choice::fill_mask(int after_drafts, int mask, Batch& batch) {

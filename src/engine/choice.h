@@ -94,7 +94,6 @@ class Choice : public Sequence {
   // In the last batch:
   int output_rows_ = 0;
   int first_mask_ = 0;
-  int masks_ = 0;
   bool finished_ = false;
   const char* failure_ = nullptr;
 };
