@@ -26,6 +26,7 @@ quire_library(api
     run.cpp
     schema.cpp
     service.cpp
+    settings.cpp
     shape.cpp
     template_input.cpp
     transcript.cpp

@@ -23,6 +23,7 @@ struct Prompter {
   void prepare(const Conversation& conversation, Job& job) const;
 
   std::unique_ptr<Tokenizer> tokenizer;
+  std::filesystem::path tokenizer_folder;
   std::optional<ChatTemplate> chat_template;
   BuiltinChat builtin_chat;  // Stands in for a template, if it is not empty.
   Dialect dialect;

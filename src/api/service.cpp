@@ -20,6 +20,7 @@
 #include "api/reply.h"
 #include "api/responses_format.h"
 #include "api/responses_request.h"
+#include "api/settings.h"
 #include "base/error.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
@@ -50,6 +51,7 @@ Prompter load_prompter(const std::filesystem::path& model_folder, const ServiceO
   const bool needs_tokenizer = options.engine.load_format != LoadFormat::kDummy || folder != model_folder;
   Prompter prompter{.tokenizer = needs_tokenizer || has_tokenizer(folder) ? load_tokenizer(folder)
                                                                           : byte_tokenizer(vocab_size),
+                    .tokenizer_folder = folder,
                     .chat_template = ChatTemplate::load(folder, options.chat_template),
                     .default_variables = Json::parse(options.default_template_variables)};
   if (!prompter.chat_template) prompter.builtin_chat = find_builtin_chat(model_folder, *prompter.tokenizer);
@@ -230,6 +232,10 @@ Json Service::model_card(std::string_view name) const {
 std::string Service::metrics() const { return impl_->metrics.text(engine().stats()); }
 
 Json Service::page_state() const { return api::page_state(model_name(), engine(), impl_->metrics); }
+
+Json Service::settings() const {
+  return describe_settings(engine().info(), impl_->prompter, impl_->defaults);
+}
 
 std::optional<int> Service::max_new_tokens() const { return impl_->defaults.max_new_tokens; }
 

@@ -99,6 +99,9 @@ class Service {
   // What the web page shows of the engine.
   Json page_state() const;
 
+  // All that decides the answer to a seeded request, besides the request: a flat object, mostly of digests.
+  Json settings() const;
+
   // The model's own limit on a chat answer, for requests that give none.
   std::optional<int> max_new_tokens() const;
 

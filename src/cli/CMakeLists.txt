@@ -1,7 +1,7 @@
 # Options and file formats are a library, so that they can be tested alone.
 quire_library(cli
-  SOURCES batch_input.cpp batch_output.cpp batch_row.cpp bindings.cpp command_line.cpp config_file.cpp
-    json_options.cpp options.cpp prompt.cpp row_reader.cpp spelling.cpp vllm_flags.cpp
+  SOURCES batch_input.cpp batch_output.cpp batch_resume.cpp batch_row.cpp bindings.cpp command_line.cpp
+    config_file.cpp json_options.cpp options.cpp prompt.cpp row_reader.cpp spelling.cpp vllm_flags.cpp
   PUBLIC quire_api quire_base
   PRIVATE quire_server quire_text CLI11::CLI11)
 set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")

@@ -1,18 +1,21 @@
 #include <spdlog/spdlog.h>
 
+#include <csignal>
 #include <list>
-#include <thread>
 
 #include "base/progress.h"
 #include "cli/batch_input.h"
 #include "cli/batch_output.h"
+#include "cli/batch_resume.h"
 #include "cli/batch_row.h"
 #include "cli/commands.h"
+#include "server/stop_signal.h"
 
 namespace quire::cli {
 namespace {
 
 using api::Json;
+using namespace std::chrono_literals;
 
 // Twice what the engine runs at once is kept open, so a freed place is filled from the engine's own
 // queue and never waits for this thread, which can therefore poll.
@@ -25,31 +28,49 @@ struct Totals {
   std::int64_t prompt_tokens = 0;
   std::int64_t completion_tokens = 0;
   std::string first_error;
+  std::int64_t put_off = 0;  // Rows that got no line, as their errors were transient.
 };
+
+std::optional<std::int64_t> count_rows_left(const BatchInput& input, Shard shard,
+                                            const EarlierAnswers& earlier) {
+  const std::optional<std::int64_t> rows = input.count_rows();
+  if (!rows) return std::nullopt;
+  return shard.share_of(*rows) - earlier.answered() - earlier.failed();
+}
 
 class Job {
  public:
-  Job(const Options& options, api::Service& service, BatchInput& input, BatchOutput& output)
+  Job(const Options& options, api::Service& service, BatchInput& input, BatchOutput& output,
+      const EarlierAnswers& earlier, Json settings)
       : service_(service),
         input_(input),
         output_(output),
+        earlier_(earlier),
+        settings_(std::move(settings)),
         parser_(options, input.format(),
                 [&](const std::string& prompt) { return body_for_prompt(service, prompt, options); }),
-        progress_("Answering", Progress::Unit::kRows, input.total_rows()) {}
+        progress_("Answering", Progress::Unit::kRows, count_rows_left(input, options.shard, earlier)) {}
 
   Totals run() {
+    const server::StopSignal stop_signal;
     const int most_open = kOpenRowsPerSequence * service_.engine().info().max_num_seqs;
     while (!input_.ended() || !open_.empty()) {
-      // Bad rows open nothing, so a long run of them must not keep finished answers waiting.
+      // Bad and skipped rows open nothing, so a long run of them must not keep finished answers waiting.
       int started = 0;
       for (; started < most_open && std::ssize(open_) < most_open; ++started) {
         const std::optional<Row> row = input_.next();
         if (!row) break;
-        start(*row);
+        if (earlier_.lacks(row->number)) start(*row);
       }
       const std::size_t finished = open_.remove_if([&](const OpenRow& row) { return collect(row); });
-      if (started == 0 && finished == 0) std::this_thread::sleep_for(kPollInterval);
+      output_.sync_if_due();
+      if (server::StopSignal::wait_for(started == 0 && finished == 0 ? kPollInterval : 0ms)) {
+        output_.sync();
+        fail("stopped by a signal");
+      }
     }
+    output_.sync();
+    if (totals_.put_off > 0) fail("{} row(s) got no line, for lack of memory or threads", totals_.put_off);
     return totals_;
   }
 
@@ -85,51 +106,86 @@ class Job {
     totals_.completion_tokens +=
         usage.at(is_response ? "output_tokens" : "completion_tokens").get<std::int64_t>();
     ++totals_.answered;
-    output_.write(output_line(row.label, 200, std::move(bodies.front())));
+    output_.write(output_line(row.label, 200, std::move(bodies.front()), settings_));
     progress_.advance(1);
     return true;
   }
 
   void write_error(const RowLabel& label, const std::exception& error) {
-    // That is no fault of the row's, which must stay unanswered.
+    // These two are no fault of the row's, which must stay unanswered.
     if (api::status_of(error) == 500 && service_.engine().stats().failed) fail("{}", error.what());
+    if (is_transient(error)) {
+      if (totals_.put_off++ == 0) spdlog::warn("{} gets no line: {}", label.id, error.what());
+      return;
+    }
     if (totals_.failed++ == 0) {
       totals_.first_error = fmt::format("{:.80?}: {:.300?}", label.custom_id, std::string_view(error.what()));
     }
-    output_.write(output_line(label, api::status_of(error), api::body_of(error)));
+    output_.write(output_line(label, api::status_of(error), api::body_of(error), settings_));
     progress_.advance(1);
   }
 
   api::Service& service_;
   BatchInput& input_;
   BatchOutput& output_;
+  const EarlierAnswers& earlier_;
+  Json settings_;
   RowParser parser_;
   Progress progress_;
   std::list<OpenRow> open_;
   Totals totals_;
 };
 
+BatchOutput::Existing choose_existing(const Options& options) {
+  using enum BatchOutput::Existing;
+  if (!options.resume && !options.force_resume) return options.overwrite ? kOverwrite : kRefuse;
+  if (options.overwrite) fail("give either --resume or --overwrite, not both");
+  return kResume;
+}
+
+void report(const Totals& totals, const EarlierAnswers& earlier, double seconds) {
+  spdlog::info("{} answered and {} failed in {:.1f} s: {} prompt tokens, {} output tokens ({:.1f} a second)",
+               totals.answered, totals.failed, seconds, totals.prompt_tokens, totals.completion_tokens,
+               totals.completion_tokens / seconds);
+  // A resumed job ends as an unbroken one would.
+  if (totals.failed + earlier.failed() > 0 && totals.answered + earlier.answered() == 0) {
+    if (earlier.failed() > 0) fail("every row failed; the output has the errors");
+    fail("every row failed; the first was {}", totals.first_error);
+  }
+  if (totals.failed > 0) spdlog::warn("The first to fail was {}", totals.first_error);
+}
+
 }  // namespace
 
 void batch(const Options& options) {
   if (!options.input || !options.output) fail("batch needs -i INPUT and -o OUTPUT");
-  // A mistake in either file shows before the model is loaded, and one in the model destroys no output.
+  const BatchOutput::Existing existing = choose_existing(options);
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on a file's size is then a failed write, like a full disk.
+
+  // A mistake in either file shows before the model is loaded, and no byte changes until all is checked.
   BatchInput input(*options.input, options.input_format);
-  BatchOutput output(*options.output, options.overwrite, input.file());
+  BatchOutput output(*options.output, existing, input.file());
+  const EarlierAnswers earlier = existing == BatchOutput::Existing::kResume
+                                     ? EarlierAnswers(*options.output, options.shard)
+                                     : EarlierAnswers(options.shard);
+  earlier.check_input(input);
   api::Service service(options.service);
-  output.start();
+  const Json settings = settings_of(service, options, input.format());
+  earlier.check_settings(settings, options.force_resume);
+  if (earlier.answered() + earlier.failed() > 0) {
+    spdlog::info("Resuming after {} answered and {} failed", earlier.answered(), earlier.failed());
+  }
+  output.start(earlier.sound_bytes());
 
   const auto start = std::chrono::steady_clock::now();
-  const Totals totals = Job(options, service, input, output).run();
-  output.finish();
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-
-  spdlog::info("{} answered and {} failed in {:.1f} s: {} prompt tokens, {} output tokens ({:.1f} a second)",
-               totals.answered, totals.failed, seconds, totals.prompt_tokens, totals.completion_tokens,
-               totals.completion_tokens / seconds);
-  if (totals.failed > 0 && totals.answered == 0)
-    fail("every row failed; the first was {}", totals.first_error);
-  if (totals.failed > 0) spdlog::warn("The first to fail was {}", totals.first_error);
+  Totals totals;
+  try {
+    totals = Job(options, service, input, output, earlier, settings).run();
+  } catch (const std::runtime_error& error) {
+    if (!output.is_resumable()) throw;
+    fail("{}; the answers so far are kept, and --resume goes on from them", error.what());
+  }
+  report(totals, earlier, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
 }
 
 }  // namespace quire::cli

@@ -8,17 +8,36 @@
 namespace quire::cli {
 namespace {
 
+// A killed process loses nothing that it has written. This is the work that a power loss may cost.
+constexpr std::chrono::seconds kSyncInterval(5);
+
 struct stat status_of(const Descriptor& file) {
   struct stat status = {};
   file.check(fstat(file.number(), &status) == 0);
   return status;
 }
 
+char byte_at(const std::filesystem::path& path, std::int64_t offset) {
+  const Descriptor file(path, O_RDONLY);
+  char byte = 0;
+  file.check(pread(file.number(), &byte, 1, offset) >= 0);
+  return byte;
+}
+
+Descriptor open_output(const std::filesystem::path& path, BatchOutput::Existing existing) {
+  // Before it is opened, as that waits for a named pipe's reader.
+  if (existing == BatchOutput::Existing::kResume &&
+      (path == "-" || (exists(path) && !is_regular_file(path)))) {
+    fail("{}: --resume reads the output back, so it must be a regular file", path.string());
+  }
+  if (path == "-") return Descriptor::duplicate(STDOUT_FILENO, "standard output");
+  return {path, O_WRONLY | O_CREAT | O_APPEND};
+}
+
 }  // namespace
 
-BatchOutput::BatchOutput(const std::filesystem::path& path, bool overwrite, const Descriptor& input)
-    : file_(path == "-" ? Descriptor::duplicate(STDOUT_FILENO, "standard output")
-                        : Descriptor(path, O_WRONLY | O_CREAT)) {
+BatchOutput::BatchOutput(const std::filesystem::path& path, Existing existing, const Descriptor& input)
+    : file_(open_output(path, existing)) {
   const struct stat status = status_of(file_);
   if (!S_ISREG(status.st_mode)) return;
   if (const struct stat other = status_of(input);
@@ -31,30 +50,44 @@ BatchOutput::BatchOutput(const std::filesystem::path& path, bool overwrite, cons
   if (flock(file_.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     fail("{}: another job is writing to it", path.string());
   }
-  if (status_of(file_).st_size > 0 && !overwrite) {
-    fail("{}: the output exists; choose another, or replace it with --overwrite", path.string());
+  if (status_of(file_).st_size > 0 && existing == Existing::kRefuse) {
+    fail("{}: the output exists; choose another, go on with --resume, or replace it with --overwrite",
+         path.string());
   }
 }
 
-void BatchOutput::start() {
-  if (owns_file_) file_.check(ftruncate(file_.number(), 0) == 0);
+void BatchOutput::start(std::int64_t kept_bytes) {
+  if (!owns_file_) return;
+  bytes_ = kept_bytes;
+  file_.check(ftruncate(file_.number(), bytes_) == 0);
+  if (bytes_ > 0 && byte_at(file_.path(), bytes_ - 1) != '\n') append("\n");
+  sync();  // Or a power loss could bring back what was cut, among new lines.
 }
 
 void BatchOutput::write(const api::Json& line) {
   // An error message may quote bytes of a row that are not UTF-8.
-  const std::string text = line.dump(-1, ' ', false, api::Json::error_handler_t::replace) + '\n';
+  append(line.dump(-1, ' ', false, api::Json::error_handler_t::replace) + '\n');
+  if (bytes_ - synced_bytes_ > kMaxUnsyncedBytes) sync();
+}
+
+void BatchOutput::append(std::string_view bytes) {
   try {
-    file_.write_all(text);
+    file_.write_all(bytes);
   } catch (const std::runtime_error&) {
     if (owns_file_) file_.check(ftruncate(file_.number(), bytes_) == 0);
     throw;
   }
-  bytes_ += std::ssize(text);
+  bytes_ += std::ssize(bytes);
 }
 
-// Some file systems report a full disk only now.
-void BatchOutput::finish() {
-  if (owns_file_) file_.check(fsync(file_.number()) == 0);
+void BatchOutput::sync() {
+  if (owns_file_) file_.check(fdatasync(file_.number()) == 0);
+  synced_bytes_ = bytes_;
+  synced_at_ = std::chrono::steady_clock::now();
+}
+
+void BatchOutput::sync_if_due() {
+  if (bytes_ > synced_bytes_ && std::chrono::steady_clock::now() - synced_at_ >= kSyncInterval) sync();
 }
 
 }  // namespace quire::cli

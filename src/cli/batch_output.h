@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <nlohmann/json_fwd.hpp>
 
@@ -8,21 +9,37 @@
 
 namespace quire::cli {
 
+// A power loss can damage no more than these last bytes of an output, and one line.
+inline constexpr std::int64_t kMaxUnsyncedBytes = std::int64_t{16} << 20;
+
 // The output of a batch job. A file holds whole lines only, even after a failed write.
 class BatchOutput {
  public:
-  // "-" is standard output. Fails if the file is the input, is being written by another job, or holds
-  // something and `overwrite` is off. It destroys nothing: that waits for start().
-  BatchOutput(const std::filesystem::path& path, bool overwrite, const Descriptor& input);
+  // What is to become of a file that holds something.
+  enum class Existing { kRefuse, kOverwrite, kResume };
 
-  void start();
+  // "-" is standard output. Fails if the file is the input, or is being written by another job. It destroys
+  // nothing: that waits for start().
+  BatchOutput(const std::filesystem::path& path, Existing existing, const Descriptor& input);
+
+  bool is_resumable() const { return owns_file_; }
+
+  // Cuts the file after `kept_bytes`, and ends their last line.
+  void start(std::int64_t kept_bytes);
   void write(const api::Json& line);
-  void finish();
+
+  // These put the lines on the disk. Some file systems report only then that it is full.
+  void sync();
+  void sync_if_due();
 
  private:
+  void append(std::string_view bytes);
+
   Descriptor file_;
   bool owns_file_ = false;  // A regular file that was named, not a pipe, a device or standard output.
   std::int64_t bytes_ = 0;
+  std::int64_t synced_bytes_ = 0;
+  std::chrono::steady_clock::time_point synced_at_;
 };
 
 }  // namespace quire::cli

@@ -1,13 +1,18 @@
 #include "cli/batch_row.h"
 
+#include <charconv>
+#include <system_error>
+
 #include "base/json.h"
+#include "base/sha256.h"
 
 namespace quire::cli {
 namespace {
 
 using api::Json;
 
-constexpr std::size_t kIdDigestBytes = 8;
+constexpr std::string_view kIdPrefix = "batch_req_";
+constexpr const char* kRepeatCode = "duplicate_custom_id";
 
 // Removes a key, and returns its value or null.
 Json take(Json& object, const char* key) {
@@ -55,27 +60,55 @@ RowRequest unwrap(Json object) {
   return {url.get<std::string>(), std::move(body)};
 }
 
+std::string id_of(std::int64_t row_number, std::uint64_t text_digest) {
+  return fmt::format("{}{}_{:016x}", kIdPrefix, row_number, text_digest);
+}
+
+// Returns whether id_of() has written it.
+bool read_id(const std::string& id, WrittenLine& line) {
+  if (!id.starts_with(kIdPrefix)) return false;
+  const char* const end = id.data() + id.size();
+  const char* const separator = std::from_chars(id.data() + kIdPrefix.size(), end, line.row_number).ptr;
+  if (separator != end) std::from_chars(separator + 1, end, line.text_digest, 16);
+  return line.row_number > 0 && id == id_of(line.row_number, line.text_digest);
+}
+
 }  // namespace
 
-RowLabel label_of(const Row& row) {
+std::uint64_t digest_of(const Row& row) {
   const Digest digest = Sha256().add(row.text).finish();
-  return {.id = fmt::format("batch_req_{}_{}", row.number, to_hex(std::span(digest).first(kIdDigestBytes))),
-          .custom_id = std::to_string(row.number)};
+  std::uint64_t start = 0;
+  for (std::size_t i = 0; i < sizeof start; ++i) start = start << 8 | digest[i];
+  return start;
+}
+
+RowLabel label_of(const Row& row) {
+  return {.id = id_of(row.number, digest_of(row)), .custom_id = std::to_string(row.number)};
+}
+
+std::optional<std::string> custom_id_of(const Row& row) {
+  if (row.too_long()) return std::nullopt;
+  std::string custom_id = std::to_string(row.number);
+  try {
+    read_object(row, custom_id);
+  } catch (const InvalidRequest&) {
+    return std::nullopt;
+  }
+  return custom_id;
 }
 
 RowParser::RowParser(Options options, InputFormat format, TextReader read_text)
     : options_(std::move(options)), format_(format), read_text_(std::move(read_text)) {}
 
-RowRequest RowParser::parse(const Row& row, std::string& custom_id) {
+RowRequest RowParser::parse(const Row& row, std::string& custom_id) const {
   if (row.too_long()) {
     throw InvalidRequest(
         "", fmt::format("row {} is longer than the limit of {} MiB", row.number, kMaxRowBytes >> 20));
   }
   Json object = format_ == InputFormat::kText ? read_text_(row.text) : read_object(row, custom_id);
-  if (format_ == InputFormat::kJsonl && !seen_ids_.insert(Sha256().add(custom_id).finish()).second) {
-    throw InvalidRequest("custom_id",
-                         fmt::format("row {} repeats the custom_id of an earlier row", row.number),
-                         "duplicate_custom_id");
+  if (row.repeats_id) {
+    throw InvalidRequest(
+        "custom_id", fmt::format("row {} repeats the custom_id of an earlier row", row.number), kRepeatCode);
   }
 
   RowRequest request = unwrap(std::move(object));
@@ -88,11 +121,34 @@ RowRequest RowParser::parse(const Row& row, std::string& custom_id) {
     body["seed"] =
         static_cast<std::int64_t>(static_cast<std::uint64_t>(options_.seed.value_or(0)) + row.number);
   }
+  if (request.path == kResponsesPath && options_.max_tokens && body["max_output_tokens"].is_null()) {
+    body["max_output_tokens"] = *options_.max_tokens;
+  }
   fill_sampling(body, options_);
   return request;
 }
 
-Json output_line(const RowLabel& label, int status, Json body) {
+Json settings_of(const api::Service& service, const Options& options, InputFormat format) {
+  Json settings = service.settings();
+  settings["input_format"] = format == InputFormat::kText ? "text" : "jsonl";
+  if (options.chat && format == InputFormat::kText) settings["chat"] = true;
+  if (options.max_tokens) settings["max_tokens"] = *options.max_tokens;
+  if (options.temperature) settings["temperature"] = *options.temperature;
+  if (options.seed.value_or(0) != 0) settings["seed"] = *options.seed;
+  // They decide which rows are refused. The default is left out, so that the model's folder may move.
+  if (const Words& names = options.service.served_model_names; !names.empty()) {
+    settings["served_model_name"] = fmt::to_string(fmt::join(names, " "));
+  }
+  return settings;
+}
+
+bool is_transient(const std::exception& error) {
+  const int status = api::status_of(error);
+  return status == 429 || status == 503 || dynamic_cast<const std::bad_alloc*>(&error) ||
+         dynamic_cast<const std::system_error*>(&error);
+}
+
+Json output_line(const RowLabel& label, int status, Json body, const Json& settings) {
   Json error;
   if (status != 200) {
     const Json& cause = body.at("error");
@@ -102,7 +158,31 @@ Json output_line(const RowLabel& label, int status, Json body) {
   return {{"id", label.id},
           {"custom_id", label.custom_id},
           {"response", {{"status_code", status}, {"request_id", label.id}, {"body", std::move(body)}}},
-          {"error", std::move(error)}};
+          {"error", std::move(error)},
+          {"settings", settings}};
+}
+
+std::optional<WrittenLine> read_output_line(std::string_view text) {
+  if (text.find('\0') != std::string_view::npos) return std::nullopt;  // The parser would stop there.
+  try {
+    // A request's limits do not hold for its answer. Nothing here recurses, however deep the line is.
+    const auto line = nlohmann::json::parse(text);
+    WrittenLine written;
+    if (!read_id(line.at("id").get_ref<const std::string&>(), written)) return std::nullopt;
+    const nlohmann::json& response = line.at("response");
+    written.failed = response.at("status_code") != 200;
+    written.repeats_id = written.failed && line.at("error").at("code") == kRepeatCode;
+    written.fingerprint = response.at("body").value("system_fingerprint", "unknown");
+    if (const auto settings = line.find("settings"); settings != line.end()) {
+      if (!settings->is_object() || !std::ranges::all_of(*settings, &nlohmann::json::is_primitive)) {
+        return std::nullopt;
+      }
+      written.settings = settings->dump();
+    }
+    return written;
+  } catch (const nlohmann::json::exception&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace quire::cli

@@ -12,11 +12,24 @@ namespace {
 
 constexpr int kMaxTokens = 1 << 26;
 constexpr int kMaxSequences = 1 << 16;
+constexpr int kMaxShards = 1'000'000;
 constexpr std::int64_t kMaxSeed = std::numeric_limits<std::int64_t>::max();
 
 Binding one_device() {
   return {"N", "1", [](const std::string& count) {
             if (count != "1") fail("1: Quire runs on one device");
+          }};
+}
+
+Binding shard(Shard& field) {
+  return {"K/N", "", [&field](std::string_view text) {
+            const std::size_t slash = text.find('/');
+            const bool is_pair = slash != std::string_view::npos &&
+                                 parse_number(text.substr(0, slash), field.index) &&
+                                 parse_number(text.substr(slash + 1), field.count);
+            if (!is_pair || field.index < 0 || field.index >= field.count || field.count > kMaxShards) {
+              fail("K/N, such as 0/4, with K from 0 to N-1 and N up to {}", kMaxShards);
+            }
           }};
 }
 
@@ -170,6 +183,12 @@ std::vector<Option> bind_options(Options& target) {
       {"input_format", {kBatch}, choice(target.input_format, {"auto", "jsonl", "text"}),
        "Whether the input's lines are JSON requests or plain prompts."},
       {"overwrite", {kBatch}, toggle(target.overwrite), "Replace an existing output file."},
+      {"resume", {kBatch}, toggle(target.resume),
+       "Keep the answers in the output file, if there is one, and add those that it lacks."},
+      {"force_resume", {kBatch}, toggle(target.force_resume),
+       "Resume even if those answers were made with another model, release or settings."},
+      {"shard", {kBatch}, shard(target.shard),
+       "Answer only every Nth row, starting with row K+1. K is from 0 to N-1."},
 
       {"input_len", {kBench}, number(target.input_len, 1, kMaxTokens), "Tokens in each prompt."},
       {"output_len", {kBench}, number(target.output_len, 2, kMaxTokens), "Tokens made for each prompt."},

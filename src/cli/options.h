@@ -10,6 +10,7 @@
 
 #include "api/service.h"
 #include "cli/bindings.h"
+#include "cli/shard.h"
 #include "server/server.h"
 
 namespace quire::cli {
@@ -53,6 +54,9 @@ struct Options {
   std::optional<std::filesystem::path> output;
   InputFormat input_format = InputFormat::kAuto;
   bool overwrite = false;
+  bool resume = false;
+  bool force_resume = false;
+  Shard shard;
 
   int input_len = 512;
   int output_len = 128;

@@ -113,6 +113,14 @@ bool ChatTemplate::mentions(std::string_view text) const {
   return parsed_->usual && parsed_->usual->source.find(text) != std::string::npos;
 }
 
+std::string ChatTemplate::identity() const {
+  std::string text = fmt::format("{:?} {:?}", parsed_->usual ? parsed_->usual->source : "",
+                                 parsed_->for_tools ? parsed_->for_tools->source : "");
+  for (const auto& [name, token] : parsed_->special_tokens)
+    text += fmt::format(" {:?} {:?}", name, token.content);
+  return text;
+}
+
 std::string ChatTemplate::render(const ordered_json& messages, const ordered_json& variables,
                                  ChatOptions options) const {
   const bool has_tools = variables.contains("tools") && !variables["tools"].is_null();

@@ -31,6 +31,9 @@ class ChatTemplate {
   // Whether `text` is in the source of the template for a chat without tools.
   bool mentions(std::string_view text) const;
 
+  // Templates with equal identities render alike.
+  std::string identity() const;
+
  private:
   struct Parsed;
 

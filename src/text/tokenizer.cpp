@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/meta_layout.h"
+#include "base/sha256.h"
 #include "text/detokenizer.h"
 #include "text/table_tokenizer.h"
 #include "text/utf8.h"
@@ -95,6 +96,22 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder) {
   const TokenizerConfig config = read_tokenizer_config(folder);
   return file->extension() == ".json" ? load_json_tokenizer(*file, config)
                                       : load_sentencepiece_tokenizer(*file, config);
+}
+
+std::string tokenizer_identity(const std::filesystem::path& folder) {
+  const std::optional<std::filesystem::path> file = find_tokenizer_file(folder);
+  if (!file) return {};
+  Sha256 hash;
+  for (const std::filesystem::path& path :
+       {*file, folder / "tokenizer_config.json", folder / "special_tokens_map.json",
+        folder / "added_tokens.json"}) {
+    if (is_present(path)) hash.add(path.filename().string()).add(read_file(path));
+  }
+  // These may come from config.json, most of which is no matter of the tokenizer's.
+  const TokenizerConfig config = read_tokenizer_config(folder);
+  hash.add(fmt::format("{} {} {}", static_cast<int>(config.tokenizer_class), config.names_llama_class,
+                       config.add_bos_token.value_or(true)));
+  return to_hex(hash.finish());
 }
 
 std::unique_ptr<Tokenizer> byte_tokenizer(int vocab_size) {

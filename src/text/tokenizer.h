@@ -46,6 +46,9 @@ bool has_tokenizer(const std::filesystem::path& folder);
 // Meta's layout, tokenizer.model may be in the parent folder.
 std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder);
 
+// A digest of what load_tokenizer() reads, whatever the folder's path. Empty if there is no tokenizer.
+std::string tokenizer_identity(const std::filesystem::path& folder);
+
 // For random weights that come without a tokenizer: ids below 256 are bytes, and the rest read "<id>".
 std::unique_ptr<Tokenizer> byte_tokenizer(int vocab_size);
 

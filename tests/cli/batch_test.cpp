@@ -1,6 +1,9 @@
 #include <map>
+#include <system_error>
 
 #include "cli/batch_input.h"
+#include "cli/batch_output.h"
+#include "cli/batch_resume.h"
 #include "cli/batch_row.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/temp_folder.h"
@@ -10,6 +13,7 @@ namespace {
 
 using api::Json;
 using testing::ElementsAre;
+using namespace std::string_literals;
 
 std::vector<Row> read_rows(const std::string& bytes) {
   const TempFolder folder;
@@ -17,7 +21,7 @@ std::vector<Row> read_rows(const std::string& bytes) {
   std::vector<Row> rows;
   while (auto row = input.next()) rows.push_back(*row);
   EXPECT_TRUE(input.ended());
-  EXPECT_EQ(input.total_rows(), rows.size());
+  EXPECT_EQ(input.count_rows(), rows.size());
   return rows;
 }
 
@@ -25,7 +29,9 @@ InputFormat detect(const std::string& bytes, const char* name = "in.txt") {
   return BatchInput(TempFolder().write(name, bytes), InputFormat::kAuto).format();
 }
 
-auto is_row(int number, const std::string& text) { return testing::FieldsAre(number, text); }
+auto is_row(int number, const std::string& text) {
+  return testing::FieldsAre(number, text, testing::_, false);
+}
 
 TEST(BatchInput, HowAFileWasSavedChangesNothing) {
   for (const char* bytes : {"a\n b \n", "a\n b ", "a\r\n b \r\n", "a\r b \r", "\n\na\n \t\n\n b \n\n",
@@ -80,6 +86,7 @@ TEST(BatchRow, OptionsFillOnlyWhatARowLacks) {
             R"({"prompt": "a", "seed": 103, "max_tokens": 5, "temperature": 0.5})"_json);
   const char* const complete = R"({"messages": [], "seed": 0, "max_completion_tokens": 9, "temperature": 0})";
   EXPECT_EQ(body(4, complete), nlohmann::json::parse(complete));
+  EXPECT_EQ(body(5, R"({"url": "/v1/responses", "body": {"input": "a"}})")["max_output_tokens"], 5);
 }
 
 TEST(BatchRow, ABadRowKeepsItsId) {
@@ -99,13 +106,79 @@ TEST(BatchRow, ABadRowKeepsItsId) {
 // Users keep these lines, so later releases must go on reading exactly this.
 TEST(BatchRow, TheOutputLineKeepsItsFormat) {
   const RowLabel label = label_of({7, "abc"});
-  EXPECT_EQ(output_line(label, 200, {{"choices", 1}}).dump(),
+  EXPECT_EQ(output_line(label, 200, {{"choices", 1}}, {{"seed", 2}}).dump(),
             R"({"id":"batch_req_7_ba7816bf8f01cfea","custom_id":"7","response":{"status_code":200,)"
-            R"("request_id":"batch_req_7_ba7816bf8f01cfea","body":{"choices":1}},"error":null})");
+            R"("request_id":"batch_req_7_ba7816bf8f01cfea","body":{"choices":1}},"error":null,)"
+            R"("settings":{"seed":2}})");
   const Json refusal = Json::parse(R"({"error": {"message": "m", "type": "t", "code": null}})");
-  const Json line = output_line(label, 400, refusal);
+  const Json line = output_line(label, 400, refusal, Json::object());
   EXPECT_EQ(line["response"]["body"], refusal);
   EXPECT_EQ(line["error"].dump(), R"({"code":"t","message":"m"})");
+}
+
+TEST(BatchRow, OnlyTheMachinesTroublesAreTransient) {
+  EXPECT_TRUE(is_transient(std::bad_alloc()));
+  EXPECT_TRUE(is_transient(std::system_error(EAGAIN, std::generic_category())));
+  EXPECT_TRUE(is_transient(api::StatusError(503, "busy")));
+  EXPECT_FALSE(is_transient(std::runtime_error("the model's logits are not finite")));
+  EXPECT_FALSE(is_transient(InvalidRequest("prompt", "too long")));
+}
+
+TEST(IdSet, KnowsEachIdOnceItsBucketsHaveGrown) {
+  IdSet ids;
+  for (int i = 0; i < 30'000; ++i) ASSERT_TRUE(ids.insert(std::to_string(i)));
+  for (int i = 0; i < 30'000; i += 7) ASSERT_FALSE(ids.insert(std::to_string(i)));
+}
+
+std::string line_for(std::int64_t row_number) {
+  return output_line(label_of({row_number, "a"}), 200, {{"text", "é"}}, {{"seed", 1}}).dump() + '\n';
+}
+
+EarlierAnswers read_answers(const std::string& bytes) { return {TempFolder().write("out", bytes), Shard()}; }
+
+TEST(EarlierAnswers, KeepsTheWholeLinesBeforeACutAtAnyByte) {
+  const std::int64_t far_row = std::int64_t{1} << 60;
+  const std::string first = line_for(far_row);
+  const std::string whole = first + line_for(2);
+  for (std::size_t cut = 0; cut <= whole.size(); ++cut) {
+    // After a kill, and an editor's save; after a power loss, with and without a later block.
+    for (const std::string& tail : {""s, "\r\n\n"s, "\0\0\0"s, "\0\0\0:1}}\n"s + line_for(3)}) {
+      const std::size_t reach = cut + (tail.starts_with('\0') ? 0 : 1);  // The line break may be missing.
+      const int lines = (reach >= first.size()) + (reach >= whole.size());
+      const EarlierAnswers answers = read_answers(whole.substr(0, cut) + tail);
+      ASSERT_EQ(answers.answered(), lines) << cut;
+      ASSERT_EQ(answers.lacks(far_row), lines < 1);
+      ASSERT_EQ(answers.lacks(2), lines < 2);
+      const std::size_t kept = std::array{std::size_t{0}, first.size(), whole.size()}[lines];
+      const bool is_sound = cut <= kept && !tail.starts_with('\0');
+      ASSERT_EQ(answers.sound_bytes(), is_sound ? cut + tail.size() : kept) << cut;
+    }
+  }
+}
+
+TEST(EarlierAnswers, ALineMayBeLongerThanARow) {
+  const std::string line = std::string(kMaxRowBytes, ' ') + line_for(1);
+  EXPECT_EQ(read_answers(line + "{").sound_bytes(), line.size());
+}
+
+TEST(EarlierAnswers, RefusesWhatNoCrashLeaves) {
+  const std::string torn = line_for(2).substr(0, 50);
+  const std::map<std::string, std::string> causes = {
+      {"notes", "line 1 is not"},
+      {"\0\0\0 ftypisom"s, "line 1 is not"},
+      {R"({"custom_id": "a", "prompt": "a"})", "line 1 is not"},
+      {R"({"id":"batch_req_abc","response":{"status_code":200,"body":{}}})", "line 1 is not"},
+      {line_for(0), "line 1 is not"},
+      {line_for(1) + "notes", "line 2 is not"},
+      {line_for(1) + torn + '\n' + line_for(3), "line 2 is not"},
+      {line_for(1) + torn + line_for(3) + line_for(4), "line 2 is not"},
+      {line_for(1) + "\0\nnotes"s, "line 3 is not"},
+      {"\0\n"s + line_for(1) + std::string(kMaxUnsyncedBytes, ' '), "line 1 is not"},
+      {line_for(1) + line_for(1), "row 1 twice"},
+  };
+  for (const auto& refusal : causes) {
+    EXPECT_THAT([&] { read_answers(refusal.first); }, fails_with("out: ", refusal.second));
+  }
 }
 
 }  // namespace

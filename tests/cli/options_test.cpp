@@ -113,6 +113,10 @@ TEST(Options, ABadConfigNamesTheFileTheKeyAndTheCause) {
       {R"({"api_key": []})", "one or more"},
       {R"({"served_model_name": ["a", ["b"]]})", "one or more"},
       {R"({"enable_lora": true})", "enable_lora is not supported"},
+      {R"({"shard": "4/4"})", "K from 0 to N-1"},
+      {R"({"shard": "-1/4"})", "K from 0 to N-1"},
+      {R"({"shard": "0/0"})", "K from 0 to N-1"},
+      {R"({"shard": 1})", "K/N"},
       {R"({"port": 1,})", "not valid JSON"},
   };
   for (const auto& refusal : causes) {
