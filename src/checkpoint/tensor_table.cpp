@@ -3,26 +3,25 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
+#include <utility>
+
+#include "base/sha256.h"
 
 namespace quire {
 namespace {
 
-constexpr std::size_t kSampledRowBytes = 32;
+// Checksums run on threads of their own while the backend repacks the tensors, so loading does not wait for
+// them. Each keeps its tensor in memory until it is done.
+constexpr std::size_t kMaxRunningChecksums = 4;
+constexpr std::size_t kLeastBytesForThread = std::size_t{1} << 18;
 
 std::optional<ElementType> type_of(const StoredTensor& tensor) {
   if (tensor.dtype == "F32") return ElementType::kFloat32;
   if (tensor.dtype == "BF16") return ElementType::kBFloat16;
   if (tensor.dtype == "F16") return ElementType::kFloat16;
   return std::nullopt;
-}
-
-Digest digest_rows(const Tensor& tensor) {
-  const std::size_t row_bytes = std::size_t{1} * tensor.columns * bytes_of(tensor.type);
-  const std::size_t sampled = tensor.rows == 1 ? row_bytes : std::min(row_bytes, kSampledRowBytes);
-  Sha256 hash;
-  for (int row = 0; row < tensor.rows; ++row) hash.add({tensor.data.get() + row * row_bytes, sampled});
-  return hash.finish();
 }
 
 }  // namespace
@@ -75,7 +74,7 @@ std::vector<std::string> TensorTable::unread() const {
     return std::pair(entry.parts[0].file.get(), entry.parts[0].offset);
   };
   for (const auto& [name, entry] : entries_) {
-    if (entry.digest) read.insert(place(entry));
+    if (entry.checksum.valid()) read.insert(place(entry));
   }
   std::vector<std::string> names;
   for (const auto& [name, entry] : entries_) {
@@ -87,9 +86,9 @@ std::vector<std::string> TensorTable::unread() const {
 std::string TensorTable::identity() const {
   Sha256 hash;
   for (const auto& [name, entry] : entries_) {
-    if (!entry.digest) continue;
-    hash.add(
-        fmt::format("{:?} {} {} {}", name, entry.parts.front().dtype, entry.shape, to_hex(*entry.digest)));
+    if (!entry.checksum.valid()) continue;
+    hash.add(fmt::format("{:?} {} {} {}", name, entry.parts.front().dtype, entry.shape,
+                         to_hex(entry.checksum.get())));
   }
   return to_hex(hash.finish());
 }
@@ -115,8 +114,26 @@ Tensor TensorTable::load(const std::string& name, const Sizes& shape) {
                 .rows = rows,
                 .columns = static_cast<int>(shape.back()),
                 .data = load_bytes(entry.parts, entry.split, bytes_of(*type))};
-  entry.digest = digest_rows(tensor);
+  entry.checksum = start_checksum(tensor);
   return tensor;
+}
+
+std::shared_future<Checksum> TensorTable::start_checksum(const Tensor& tensor) {
+  const std::size_t bytes = std::size_t{1} * tensor.rows * tensor.columns * bytes_of(tensor.type);
+  // The future keeps the task, which must therefore let go of the data.
+  auto task = [data = tensor.data, bytes]() mutable {
+    return checksum_of({std::exchange(data, {}).get(), bytes});
+  };
+  if (bytes < kLeastBytesForThread) {
+    std::promise<Checksum> ready;
+    ready.set_value(task());
+    return ready.get_future();
+  }
+  if (running_.size() == kMaxRunningChecksums) {
+    running_.front().wait();
+    running_.pop_front();
+  }
+  return running_.emplace_back(std::async(std::launch::async, std::move(task)));
 }
 
 }  // namespace quire

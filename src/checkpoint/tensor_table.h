@@ -1,12 +1,13 @@
 #pragma once
 
+#include <deque>
 #include <filesystem>
+#include <future>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "base/sha256.h"
+#include "base/checksum.h"
 #include "checkpoint/stored_tensor.h"
 #include "checkpoint/weights.h"
 
@@ -34,15 +35,17 @@ class TensorTable final : public Weights {
   struct Entry {
     std::vector<StoredTensor> parts;
     Split split;
-    Sizes shape;                   // Of the whole.
-    std::optional<Digest> digest;  // Set once it has been read.
+    Sizes shape;                            // Of the whole.
+    std::shared_future<Checksum> checksum;  // Valid once it has been read.
   };
 
   Tensor load(const std::string& name, const Sizes& shape);
+  std::shared_future<Checksum> start_checksum(const Tensor& tensor);
 
   std::filesystem::path listing_;
   std::string config_;
   std::map<std::string, Entry> entries_;
+  std::deque<std::shared_future<Checksum>> running_;  // Oldest first.
 };
 
 }  // namespace quire

@@ -37,8 +37,7 @@ class Weights {
   // The names of the tensors that nothing has asked for, under any of their names.
   virtual std::vector<std::string> unread() const = 0;
 
-  // For the fingerprint: a digest of the tensors that have been read, whatever their path. To keep
-  // loading quick it covers only the start of each matrix row, which any training changes.
+  // For the fingerprint: a digest of every byte of the tensors that have been read, whatever their path.
   virtual std::string identity() const = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "checkpoint/weights.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <set>
 
@@ -129,18 +131,24 @@ TEST(Safetensors, WinOverPyTorchFiles) {
   EXPECT_TRUE(open_weights(folder.path())->contains("a"));
 }
 
-TEST(Safetensors, IdentityFollowsEveryRowAndNotThePath) {
-  const auto identity = [](int changed_row) {
-    std::string data(100 * 128, '\0');
-    data[changed_row * 128] = 1;
-    const auto weights = open_bytes(
-        safetensors(R"({"a": {"dtype": "F16", "shape": [100, 64], "data_offsets": [0, 12800]}})", data));
-    weights->matrix("a", 100, 64);
-    return weights->identity();
-  };
-  EXPECT_EQ(identity(0), identity(0));
-  EXPECT_NE(identity(0), identity(1));
-  EXPECT_NE(identity(98), identity(99));
+TEST(Safetensors, IdentityFollowsEveryByteAndNotThePath) {
+  for (const int rows : {2, 2000}) {  // The larger is summed on another thread.
+    const int bytes = rows * 200;
+    const auto identity = [&](int changed_byte) {
+      std::string data(bytes, '\0');
+      data[changed_byte] = 1;
+      const auto weights = open_bytes(safetensors(
+          fmt::format(R"({{"a": {{"dtype": "F16", "shape": [{}, 100], "data_offsets": [0, {}]}}}})", rows,
+                      bytes),
+          data));
+      weights->matrix("a", rows, 100);
+      return weights->identity();
+    };
+    EXPECT_EQ(identity(0), identity(0));
+    const std::set changed{identity(0), identity(100), identity(101), identity(bytes - 2),
+                           identity(bytes - 1)};
+    EXPECT_EQ(changed.size(), 5);
+  }
 }
 
 TEST(Safetensors, KnowsWhatHasNotBeenRead) {
