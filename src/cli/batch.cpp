@@ -60,14 +60,13 @@ class Job {
       for (; started < most_open && std::ssize(open_) < most_open; ++started) {
         const std::optional<Row> row = input_.next();
         if (!row) break;
+        // Ctrl-C also ends whatever feeds a pipe, perhaps in the middle of this row.
+        if (input_.ended()) heed_signals(0ms);
         if (earlier_.lacks(row->number)) start(*row);
       }
       const std::size_t finished = open_.remove_if([&](const OpenRow& row) { return collect(row); });
       output_.sync_if_due();
-      if (server::StopSignal::wait_for(started == 0 && finished == 0 ? kPollInterval : 0ms)) {
-        output_.sync();
-        fail("stopped by a signal");
-      }
+      heed_signals(started == 0 && finished == 0 ? kPollInterval : 0ms);
     }
     output_.sync();
     if (totals_.put_off > 0) fail("{} row(s) got no line, for lack of memory or threads", totals_.put_off);
@@ -79,6 +78,12 @@ class Job {
     RowLabel label;
     std::unique_ptr<api::Reply> reply;
   };
+
+  void heed_signals(std::chrono::milliseconds timeout) {
+    if (!server::StopSignal::wait_for(timeout)) return;
+    output_.sync();
+    fail("stopped by a signal");
+  }
 
   void start(const Row& row) {
     RowLabel label = label_of(row);

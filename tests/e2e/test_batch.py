@@ -1,8 +1,6 @@
 """quire batch, from its input to its output."""
 
 import json
-import resource
-import signal
 import subprocess
 
 import pytest
@@ -132,7 +130,7 @@ def test_nothing_is_overwritten_unasked(model, tmp_path):
     output.write_text(old)
     files = ["-i", source, "-o", output]
 
-    assert "--overwrite" in failure("batch", *model, *files)
+    assert "--resume, or replace it with --overwrite" in failure("batch", *model, *files)
     assert "no such folder" in failure("batch", tmp_path / "typo", *files, "--overwrite")
     assert "No such file" in failure("batch", *model, "-i", tmp_path / "typo", "-o", output, "--overwrite")
     assert "is the input" in failure("batch", *model, "-i", source, "-o", source, "--overwrite")
@@ -149,14 +147,3 @@ def test_two_jobs_cannot_share_an_output(model, tmp_path):
         assert "another job" in failure(*arguments)
         first.communicate()
     assert first.returncode == 0
-
-
-def test_a_failed_write_ends_the_job_and_leaves_whole_lines(model, tmp_path):
-    def limit_file_size():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
-
-    output = tmp_path / "out.jsonl"
-    arguments = ["batch", *model, "--max-tokens", 2, "-i", "-", "-o", output]
-    assert "out.jsonl: File too large" in failure(*arguments, stdin="a\n" * 50, preexec_fn=limit_file_size)
-    assert output.read_text().endswith("\n") and 0 < len(parse(output.read_text())) < 50

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from checkpoints import save_byte_tokenizer
 from program import command, failure, quire, tiny_model
 
 RELEASED = Path(__file__).parent / "released"
@@ -175,6 +176,26 @@ def test_whatever_would_change_the_text_is_refused(tmp_path):
     job.input.write_text(job.input.read_text() + "b\n")
     assert "max_tokens was unset" in job.run("--force-resume", "--max-tokens", 1)
     assert [line["settings"].get("max_tokens") for line in answers(job.output.read_bytes())] == [None, 1]
+
+
+def test_another_tokenizer_is_refused(job):
+    save_byte_tokenizer(job.model[0])
+    assert "tokenizer was" in job.refusal()
+    job.output.unlink()
+    job.run()
+    for name, text in [
+        ("tokenizer_config.json", '{"add_bos_token": false, "eos_token": "a"}'),
+        (
+            "tokenizer.json",
+            (job.model[0] / "tokenizer.json")
+            .read_text()
+            .replace('"add_prefix_space": false', '"add_prefix_space": true'),
+        ),
+    ]:
+        (job.model[0] / name).write_text(text)
+        assert "tokenizer was" in job.refusal()
+        job.output.unlink()
+        job.run()
 
 
 def test_only_a_jobs_own_file_is_resumed(job):
