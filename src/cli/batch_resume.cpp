@@ -121,7 +121,12 @@ void EarlierAnswers::check_settings(const Json& settings, bool force) const {
   if (!differences.empty()) {
     const std::string cause = fmt::format("{}: its answers were made with other settings: {:.1000}",
                                           path_.string(), fmt::to_string(fmt::join(differences, ", ")));
-    if (!force) fail("{}. Restore them, or keep those answers all the same with --force-resume", cause);
+    if (!force) {
+      fail("{}. {}", cause,
+           bare_fingerprints_.empty() ? "Restore them, or keep those answers all the same with --force-resume"
+                                      : "An earlier release wrote it, and had other fingerprints: if the "
+                                        "model and options are the same, go on with --force-resume");
+    }
     spdlog::warn("{}", cause);
   } else if (!bare_fingerprints_.empty()) {
     spdlog::warn("{}: an earlier release wrote it, so only its input and fingerprint could be checked",

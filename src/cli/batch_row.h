@@ -63,7 +63,7 @@ struct WrittenLine {
   std::uint64_t text_digest = 0;
   bool failed = false;
   bool repeats_id = false;
-  std::optional<std::string> settings;  // As JSON. The first release wrote none.
+  std::optional<std::string> settings;  // As JSON. Early releases wrote none.
   std::string fingerprint;              // The body's own, or "unknown".
 };
 

@@ -231,7 +231,7 @@ def test_shards_resume_by_themselves_and_add_up_to_one_run(job):
     assert job.output.read_bytes() == b""
 
 
-def test_an_output_of_the_first_release_is_resumed(tmp_path):
+def test_an_output_of_an_earlier_release_is_resumed(tmp_path):
     job = Job(tmp_path, (RELEASED / "batch_input.jsonl").read_text())
     stored = (RELEASED / "batch_output.jsonl").read_bytes()
     job.output.write_bytes(stored)
@@ -242,7 +242,7 @@ def test_an_output_of_the_first_release_is_resumed(tmp_path):
     lines = [line for line in stored.splitlines(keepends=True) if b'"object":"response"' not in line]
     torn = b"".join(lines)[:-9]
     job.output.write_bytes(re.sub(rb"fp_\w+", b"fp_0", torn))
-    assert re.search('fingerprint was "fp_0".*--force-resume', job.refusal())
+    assert re.search('fingerprint was "fp_0".*earlier release.*--force-resume', job.refusal())
     for flags, fingerprint in [(["--force-resume"], "fp_0"), ([], job.answers[0]["settings"]["fingerprint"])]:
         job.output.write_bytes(re.sub(rb"fp_\w+", fingerprint.encode(), torn))
         assert "Resuming after 1 answered and 3 failed" in job.run(*flags)
