@@ -12,7 +12,10 @@ quire_library(api
     errors.cpp
     fields.cpp
     generation_defaults.cpp
+    grammar_pool.cpp
+    grammar_worker.cpp
     grammars.cpp
+    job_limits.cpp
     metrics.cpp
     openai_chat.cpp
     openai_format.cpp

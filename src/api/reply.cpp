@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "api/job_limits.h"
+
 namespace quire::api {
 namespace {
 
@@ -33,6 +35,7 @@ class GeneratedReply final : public Reply {
 
  private:
   void collect(Delta delta) {
+    size_.add(delta);
     if (delta.choice >= std::ssize(choices_)) choices_.resize(delta.choice + 1);
     Delta& choice = choices_[delta.choice];
     choice.choice = delta.choice;
@@ -46,6 +49,7 @@ class GeneratedReply final : public Reply {
   std::unique_ptr<Run> run_;
   std::unique_ptr<Format> format_;
   std::vector<Delta> choices_;
+  ReplySize size_;
 };
 
 class ReadyReply final : public Reply {

@@ -10,19 +10,7 @@ Generation submit(const Job& job, Engine& engine, const Tokenizer& tokenizer) {
   // Many a chat model's config.json lacks the token that ends its turn.
   const std::optional<Token> end = tokenizer.end_token();
   if (end && *end < engine.info().vocab_size && !request.ignore_eos) request.stop_token_ids.push_back(*end);
-  try {
-    return engine.submit(std::move(request));
-  } catch (const InvalidRequest& error) {
-    const auto name = job.field_names.find(error.field());
-    if (name == job.field_names.end()) throw;
-    std::string message = error.what();
-    // "The prompt has 9 tokens" is prose, and stays.
-    const std::size_t start = message.find(error.field());
-    if (start != std::string::npos && !message.substr(0, start).ends_with("The ")) {
-      message.replace(start, error.field().size(), name->second);
-    }
-    throw InvalidRequest(name->second, message, error.code());
-  }
+  return engine.submit(std::move(request));
 }
 
 }  // namespace

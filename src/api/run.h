@@ -15,7 +15,7 @@ class Run {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
-  // Throws InvalidRequest, in the caller's field names, if the engine refuses the job.
+  // `job` must have passed check_job.
   Run(Job job, TimePoint arrival, Engine& engine, const Tokenizer& tokenizer, Metrics& metrics);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;

@@ -12,6 +12,7 @@
 #include "api/anthropic_request.h"
 #include "api/generation_defaults.h"
 #include "api/grammars.h"
+#include "api/job_limits.h"
 #include "api/limits.h"
 #include "api/openai_chat.h"
 #include "api/openai_format.h"
@@ -98,7 +99,8 @@ struct ServedModel {
         defaults(options.generation_config == GenerationConfig::kAuto ? read_generation_defaults(folder)
                                                                       : GenerationDefaults()),
         engine(completed(options.engine, folder, *prompter.tokenizer)),
-        grammars(*prompter.tokenizer, engine.info().vocab_size),
+        grammars(*prompter.tokenizer, engine.info().vocab_size,
+                 std::chrono::seconds(options.max_grammar_seconds)),
         names(options.served_model_names.empty() ? std::vector{options.engine.model}
                                                  : options.served_model_names),
         author{.model_name = names[0], .fingerprint = engine.info().fingerprint},
@@ -131,19 +133,20 @@ void drop_unreachable_limit(Request& request, int max_model_len) {
 
 // An API for generation is a way to read a Job and a way to write its results.
 template <auto read_job, auto make_format>
-std::unique_ptr<Reply> generate(ServedModel& model, const Field& body) {
+std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const CheckWanted& check_wanted) {
   const auto arrival = std::chrono::steady_clock::now();
   Job job = read_job(body, model.prompter, model.defaults.sampling);
   model.defaults.limit_length(job.request, model.engine.info().max_model_len);
-  if (job.shape) job.request.grammar = model.grammars.compile(*job.shape);
   if (job.context_may_end_it) drop_unreachable_limit(job.request, model.engine.info().max_model_len);
+  check_job(job, model.engine.info());
   std::unique_ptr<Format> format = make_format(body, job, model.author);
+  if (job.shape) job.request.grammar = model.grammars.compile(*job.shape, check_wanted);
   auto run =
       std::make_unique<Run>(std::move(job), arrival, model.engine, *model.prompter.tokenizer, model.metrics);
   return generated_reply(std::move(run), std::move(format));
 }
 
-std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body) {
+std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const CheckWanted&) {
   refuse_unsupported(body);
   if (body["prompt"] && body["messages"]) body["prompt"].refuse("cannot be combined with 'messages'");
   const std::vector<Token> tokens = body["messages"] ? model.prompter.encode(read_chat(body))
@@ -159,7 +162,7 @@ std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body) {
                       {"token_strs", std::move(names)}});
 }
 
-std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body) {
+std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body, const CheckWanted&) {
   const Field field = body["tokens"];
   field.limit_items(kMaxDetokenizeTokens);
   const auto tokens = field.as<std::vector<Token>>();
@@ -170,13 +173,13 @@ std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body) {
   return ready_reply({{"prompt", model.prompter.tokenizer->decode(tokens, /*skip_special_tokens=*/false)}});
 }
 
-std::unique_ptr<Reply> count_tokens(ServedModel& model, const Field& body) {
+std::unique_ptr<Reply> count_tokens(ServedModel& model, const Field& body, const CheckWanted&) {
   return ready_reply({{"input_tokens", model.prompter.encode(read_anthropic_conversation(body)).size()}});
 }
 
 struct Route {
   std::string_view path;
-  std::unique_ptr<Reply> (*start)(ServedModel& model, const Field& body);
+  std::unique_ptr<Reply> (*start)(ServedModel& model, const Field& body, const CheckWanted&);
 };
 
 constexpr std::array kRoutes = {
@@ -199,13 +202,14 @@ Service::Service(const ServiceOptions& options) : impl_(std::make_unique<Impl>(o
 
 Service::~Service() = default;
 
-std::unique_ptr<Reply> Service::post(std::string_view path, const Json& body) {
+std::unique_ptr<Reply> Service::post(std::string_view path, const Json& body,
+                                     const CheckWanted& check_wanted) {
   const auto* route = std::ranges::find(kRoutes, path, &Route::path);
   if (route == kRoutes.end()) throw unknown_path(path);
   if (!body.is_object()) throw InvalidRequest("", "The body must be a JSON object.");
   const Field fields(body);
   impl_->check_model(fields["model"].value_or(model_name()));
-  return route->start(*impl_, fields);
+  return route->start(*impl_, fields, check_wanted);
 }
 
 std::vector<std::string_view> Service::post_paths() {

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -35,7 +36,11 @@ struct ServiceOptions {
   GenerationConfig generation_config = GenerationConfig::kAuto;
   CallFormat call_format = CallFormat::kAuto;
   ReasoningFormat reasoning = ReasoningFormat::kAuto;
+  int max_grammar_seconds = 30;  // Of CPU time, to compile one request's shape.
 };
+
+// Called now and then while a request is slow to start. It throws if the request is no longer wanted.
+using CheckWanted = std::function<void()>;
 
 // A request in progress, for one thread at a time. Destroying it cancels the work. It must not outlive
 // its Service.
@@ -86,7 +91,8 @@ class Service {
 
   // Validates and starts a POST to `path`, such as "/v1/chat/completions". A missing "model" means the
   // served one. Throws before any work is done if the path is unknown or the request is bad.
-  std::unique_ptr<Reply> post(std::string_view path, const Json& body);
+  std::unique_ptr<Reply> post(
+      std::string_view path, const Json& body, const CheckWanted& check_wanted = [] {});
 
   static std::vector<std::string_view> post_paths();
 

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "api/grammar_worker.h"
 #include "cli/commands.h"
 
 namespace quire::cli {
@@ -45,6 +46,10 @@ void run(const Invocation& invocation) {
 
 int main(int argc, char** argv) {
   try {
+    if (argc == 1 && argv[0] == quire::api::kGrammarWorkerName) {
+      quire::api::run_grammar_worker();
+      return 0;
+    }
     const quire::cli::Words arguments(argv + std::min(argc, 1), argv + argc);
     if (const auto invocation = quire::cli::parse_command_line(arguments)) quire::cli::run(*invocation);
     return 0;

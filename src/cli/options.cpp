@@ -151,6 +151,8 @@ std::vector<Option> bind_options(Options& target) {
        choice(target.service.reasoning, {"auto", "deepseek_r1", "none"},
               {{"qwen3", api::ReasoningFormat::kThink}, {"glm45", api::ReasoningFormat::kThink}}),
        "With deepseek_r1, qwen3 or glm45, text in think tags is reasoning; auto tells from the chat template."},
+      {"max_grammar_seconds", {kServe, kBatch}, number(target.service.max_grammar_seconds, 1, 86400),
+       "The CPU time in which a request's schema, regex or grammar must compile."},
 
       {"host", {kServe}, text(target.server.host, "HOST"), "The address to listen on."},
       {"port", {kServe}, number(target.server.port, 0, 65535), "The port to listen on; 0 picks a free one."},

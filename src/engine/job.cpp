@@ -39,7 +39,14 @@ void check_prompt(const std::vector<Token>& prompt, const Request& request, cons
   for (const Token token : prompt) check_token(token, engine.vocab_size, "prompt");
 }
 
-Request checked(Request request, const EngineInfo& engine) {
+int checked_choices(const Request& request, const EngineInfo& engine) {
+  check_request(request, engine);
+  return static_cast<int>(request.prompts.size()) * request.n;
+}
+
+}  // namespace
+
+void check_request(const Request& request, const EngineInfo& engine) {
   check_range("n", request.n, 1, kMaxSamples);
   if (request.prompts.empty() || request.prompts.size() * request.n > kMaxChoices) {
     throw InvalidRequest(
@@ -58,17 +65,14 @@ Request checked(Request request, const EngineInfo& engine) {
   check_sampling(request.sampling, engine.vocab_size);
   for (const Token token : request.stop_token_ids) check_token(token, engine.vocab_size, "stop_token_ids");
   for (const std::vector<Token>& prompt : request.prompts) check_prompt(prompt, request, engine);
-  return request;
 }
 
-}  // namespace
-
 Job::Job(Request accepted, const EngineInfo& engine, Generation::Channel::Flag cancellations)
-    : request(checked(std::move(accepted), engine)),
+    : request(std::move(accepted)),
       end_tokens(request.stop_token_ids),
       vocab_size(engine.vocab_size),
       salt(Sha256().add(request.cache_salt).finish()),
-      channel(static_cast<int>(request.prompts.size()) * request.n, std::move(cancellations)) {
+      channel(checked_choices(request, engine), std::move(cancellations)) {
   if (!request.sampling.seed) {
     std::random_device entropy;
     request.sampling.seed = std::uniform_int_distribution<std::uint64_t>()(entropy);

@@ -11,9 +11,12 @@ namespace quire {
 inline constexpr int kMaxSamples = 128;   // Request::n.
 inline constexpr int kMaxChoices = 4096;  // Prompts times n.
 
+// Throws InvalidRequest unless the request is within its ranges and can finish.
+void check_request(const Request& request, const EngineInfo& engine);
+
 // An accepted request: what its choices share.
 struct Job {
-  // Throws InvalidRequest unless the request is within its ranges and can finish.
+  // Throws as check_request does.
   Job(Request accepted, const EngineInfo& engine, Generation::Channel::Flag cancellations);
 
   Request request;                // With a seed.

@@ -3,7 +3,7 @@
 #include <xgrammar/xgrammar.h>
 
 #include <algorithm>
-#include <atomic>
+#include <system_error>
 #include <utility>
 
 #include "base/deep_stack.h"
@@ -29,9 +29,8 @@ class Grammar {
 
 namespace {
 
-constexpr std::int64_t kCacheBytes = 512 << 20;
-// The cache keeps failures too, and does not count them.
-constexpr std::size_t kMostFailedBytes = 4 << 20;
+// A third of it keeps the masks of single rules, which most schemas share.
+constexpr std::int64_t kCacheBytes = 384 << 20;
 // XGrammar recurses over patterns and references, for "a****" once for each byte.
 constexpr std::size_t kStackBytes = 256 << 20;
 
@@ -79,7 +78,6 @@ std::string cause_of(const std::exception& error) {
 struct GrammarCompiler::Impl {
   std::size_t mask_words;
   xgrammar::GrammarCompiler compiler;
-  std::atomic<std::size_t> failed_bytes = 0;
 };
 
 GrammarCompiler::GrammarCompiler(std::vector<std::string> tokens, int threads)
@@ -95,18 +93,17 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const std::string& forma
     run_on_deep_stack(kStackBytes, [&] {
       grammar = std::make_shared<const Grammar>(Grammar{impl_->compiler.CompileStructuralTag(tag)});
     });
+  } catch (const std::system_error&) {
+    throw;  // The machine's fault, and not the format's.
   } catch (const std::runtime_error& error) {
-    impl_->failed_bytes += tag.size();
-    if (impl_->failed_bytes > kMostFailedBytes) {
-      impl_->failed_bytes = 0;
-      impl_->compiler.ClearCache();
-    }
     fail("{}", cause_of(error));
   }
   std::vector<MaskWord> mask(impl_->mask_words);
   if (!GrammarMatcher(*grammar).fill_mask({}, {}, mask) && allows_none(mask)) fail("no text can satisfy it");
   return grammar;
 }
+
+std::size_t memory_bytes(const Grammar& grammar) { return grammar.compiled.MemorySizeBytes(); }
 
 struct GrammarMatcher::Impl {
   // Brings the matcher to the end of `output` and `drafts`. Returns false at a token that cannot come there.

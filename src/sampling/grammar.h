@@ -19,14 +19,17 @@ class GrammarCompiler {
   GrammarCompiler(std::vector<std::string> tokens, int threads);
   ~GrammarCompiler();
 
-  // `format` is one of XGrammar's structural-tag formats, as JSON. The caller waits for the work, and
-  // recent results are kept. Fails with the cause if the format is broken, or if no text can start it.
+  // `format` is one of XGrammar's structural-tag formats, as JSON. Fails with the cause if the format is
+  // broken, or if no text can start it. Nothing bounds its time or memory: a request's format goes
+  // through api::Grammars.
   std::shared_ptr<const Grammar> compile(const std::string& format);
 
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };
+
+std::size_t memory_bytes(const Grammar& grammar);
 
 // Follows one choice through a grammar, which must outlive it.
 class GrammarMatcher {

@@ -187,7 +187,12 @@ std::optional<HttpResponse> Routes::route(const HttpRequest& request, std::size_
 
 HttpResponse Routes::run(const HttpRequest& request) const {
   const std::shared_ptr<const void> open = open_requests_;
-  const std::shared_ptr<api::Reply> reply = service_->post(request.path, parse_body(request.body));
+  const auto check_wanted = [&] {
+    if (stopping_) throw shutting_down();
+    if (request.hung_up()) throw StatusError(499, "The client hung up.");
+  };
+  const std::shared_ptr<api::Reply> reply =
+      service_->post(request.path, parse_body(request.body), check_wanted);
   if (reply->streamed()) {
     // Without the second header, nginx holds the events back.
     return {.headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
