@@ -12,10 +12,10 @@
 namespace quire {
 namespace {
 
-// Checksums run on threads of their own while the backend repacks the tensors, so loading does not wait for
-// them. Each keeps its tensor in memory until it is done.
+// Large tensors' checksums run on threads of their own while the backend repacks them, so loading does not
+// wait. Each keeps its tensor in memory until it is done.
 constexpr std::size_t kMaxRunningChecksums = 4;
-constexpr std::size_t kLeastBytesForThread = std::size_t{1} << 18;
+constexpr std::size_t kLeastBytesForThread = std::size_t{8} << 20;  // Half a millisecond's work.
 
 std::optional<ElementType> type_of(const StoredTensor& tensor) {
   if (tensor.dtype == "F32") return ElementType::kFloat32;

@@ -132,7 +132,7 @@ TEST(Safetensors, WinOverPyTorchFiles) {
 }
 
 TEST(Safetensors, IdentityFollowsEveryByteAndNotThePath) {
-  for (const int rows : {2, 2000}) {  // The larger is summed on another thread.
+  for (const int rows : {2, 42'000}) {  // The larger is summed on another thread.
     const int bytes = rows * 200;
     const auto identity = [&](int changed_byte) {
       std::string data(bytes, '\0');
