@@ -130,6 +130,7 @@ struct Update {
   // Set in a choice's first update alone:
   int cached_tokens = 0;            // Prompt tokens that came from the prefix cache.
   std::vector<ScoredToken> prompt;  // With prompt_logprobs, the prompt from its second token on.
+  std::chrono::steady_clock::time_point started;  // When the choice left the queue.
 };
 
 // A submitted request, for use by one thread at a time. Destroying it cancels what is unfinished.
@@ -161,6 +162,8 @@ struct EngineInfo {
   int max_num_seqs = 0;
   std::vector<Token> end_tokens;
   std::string fingerprint;  // Deterministic engines with equal fingerprints give equal results, bit for bit.
+  int block_size = 0;       // Tokens in a KV page.
+  int kv_cache_pages = 0;
 };
 
 // Never behind an update that next() has returned. Each choice counts as one sequence.
@@ -177,6 +180,7 @@ struct EngineStats {
   bool failed = false;  // A step threw. Every open and later request fails with its message.
   std::int64_t drafted_tokens = 0;
   std::int64_t accepted_draft_tokens = 0;
+  double step_seconds = 0;  // How long the step under way has taken so far. 0 if there is none.
 };
 
 struct PageMap;

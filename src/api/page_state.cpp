@@ -33,7 +33,7 @@ Json page_state(const std::string& model_name, const Engine& engine, const Metri
           {"hit_tokens", stats.prefix_cache_hit_tokens},
           {"first_token", latency_json(metrics.first_token_latency())},
           {"later_token", latency_json(metrics.later_token_latency())},
-          {"page_tokens", map.page_tokens},
+          {"page_tokens", engine.info().block_size},
           {"pages_per_bin", map.pages_per_bin},
           {"bins", map.bins}};
 }

@@ -37,7 +37,9 @@ BlockManager::Admission BlockManager::admit(BlockTable& table, std::span<const T
   const auto cached = [&](int page) { return *pool_.find(table.chain_[page + 1]); };
   int pages_to_take = pages_for(token_count) - hits;
   for (int i = unseen; i < hits; ++i) pages_to_take += pool_.is_free(cached(i));
-  if (pages_to_take > pool_.free_pages()) return {Admission::kShortOfPages};
+  if (const int missing = pages_to_take - pool_.free_pages(); missing > 0) {
+    return {.outcome = Admission::kShortOfPages, .missing_pages = missing};
+  }
 
   table.pages_.resize(unseen);
   table.ids_.resize(unseen, zero_page());

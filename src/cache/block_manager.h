@@ -43,6 +43,7 @@ class BlockManager {
   struct Admission {
     enum { kAdmitted, kShortOfPages, kPrefixOnItsWay } outcome;
     int cached_tokens = 0;
+    int missing_pages = 0;
   };
 
   // A token sees the last `window` tokens, itself among them, or all if that is 0.

@@ -15,7 +15,6 @@ struct PageMap {
 
   int pages_per_bin = 0;
   std::vector<Bin> bins;
-  int page_tokens = 0;
 };
 
 }  // namespace quire

@@ -1,6 +1,7 @@
 #include "engine/choice.h"
 
 #include <algorithm>
+#include <ctime>
 
 namespace quire {
 namespace {
@@ -8,11 +9,24 @@ namespace {
 constexpr const char* kBrokenLogits =
     "the model's logits are not finite: it overflows float16 (try --dtype bfloat16), or its weights hold NaN";
 constexpr const char* kDeadEnd = "the grammar has led to a place where no token of the vocabulary can follow";
+constexpr const char* kSlowGrammar = "the grammar took more than the limit of 2 s for one token: simplify it";
+
+constexpr double kSlowMaskSeconds = 0.002;  // Most take a hundredth of this.
+constexpr double kSlowestMaskSeconds = 2;
+
+// Not the wall clock, by which any mask is slow on a busy machine.
+double thread_seconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
 
 }  // namespace
 
 Choice::Choice(std::shared_ptr<Job> job, int index, int max_model_len, int drawable_tokens)
-    : Sequence{.tokens = job->request.prompts[index / job->request.n], .table = BlockTable(job->salt)},
+    : Sequence{.tokens = job->request.prompts[index / job->request.n],
+               .request = job.get(),
+               .table = BlockTable(job->salt)},
       job_(std::move(job)),
       index_(index),
       prompt_tokens_(static_cast<int>(tokens.size())),
@@ -75,8 +89,12 @@ Choice::Outlet Choice::fill_mask(int after_drafts, int mask, Batch& batch) {
   batch.masks.resize(std::max(batch.masks.size(), batch.mask_count * words));
   const std::span bits = std::span(batch.masks).subspan(mask * words, words);
   if (!matcher_) matcher_.emplace(*job_->request.grammar);
+  const double start = thread_seconds();
   const bool complete = matcher_->fill_mask(std::span(tokens).subspan(prompt_tokens_),
                                             std::span(drafts_).first(after_drafts), bits);
+  const double seconds = thread_seconds() - start;
+  if (seconds > kSlowMaskSeconds) slow_mask_seconds_ += seconds;
+  if (seconds > kSlowestMaskSeconds) failure_ = kSlowGrammar;
 
   const bool ends = complete && may_end(static_cast<int>(tokens.size()) + after_drafts);
   for (const Token token : job_->end_tokens) {
@@ -121,6 +139,7 @@ Update Choice::take(const SampleResult* drawn, std::optional<FinishReason> finis
   if (generated_tokens() == 0) {
     update.cached_tokens = *cached_tokens;
     update.prompt = std::move(scored_prompt_);
+    update.started = *started_;
   }
   if (drawn) {
     update.token = scored(*drawn);

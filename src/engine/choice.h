@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <list>
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "backend/batch.h"
@@ -28,6 +30,8 @@ class Choice : public Sequence {
 
   Choice(std::shared_ptr<Job> job, int index, int max_model_len, int drawable_tokens);
 
+  void mark_started(std::chrono::steady_clock::time_point now) { started_ = started_.value_or(now); }
+
   // Refuses a token that would end the choice, as nothing is wanted of the position after it.
   bool add_draft(Token token);
   int drafts() const { return static_cast<int>(drafts_.size()); }
@@ -47,6 +51,9 @@ class Choice : public Sequence {
   // draft.
   void fill_masks(Batch& batch);
   void fill_draft_mask(int mask, Batch& batch) { fill_mask(drafts(), mask, batch); }
+
+  // What the unusually slow among those masks took, since the last call.
+  double take_slow_mask_seconds() { return std::exchange(slow_mask_seconds_, 0); }
 
   // After the step is committed: takes this choice's results off the front of `results`, and appends what
   // there is to tell to `updates`.
@@ -91,6 +98,8 @@ class Choice : public Sequence {
   std::vector<ScoredToken> scored_prompt_;
   std::vector<Token> drafts_;
   Verdict verdict_;
+  std::optional<std::chrono::steady_clock::time_point> started_;
+  double slow_mask_seconds_ = 0;
   // In the last batch:
   int output_rows_ = 0;
   int first_mask_ = 0;

@@ -15,6 +15,12 @@
 namespace quire {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
 std::unique_ptr<Drafter> make_drafter(const LoadedModel& model) {
   if (model.draft.executor) return make_model_drafter(model.most_drafts, *model.draft.executor, model.spec);
   return model.most_drafts > 0 ? make_lookup_drafter(model.most_drafts) : nullptr;
@@ -31,7 +37,9 @@ class Engine::Impl {
         blocks_(model_.pages, model_.spec.attention.page_tokens, options.enable_prefix_caching,
                 model_.window),
         scheduler_(blocks_,
-                   {.step_tokens = model_.spec.max_step_rows, .running_sequences = info().max_num_seqs},
+                   {.step_tokens = model_.spec.max_step_rows,
+                    .running_sequences = info().max_num_seqs,
+                    .chunk_beside_decodes = model_.chunk_beside_decodes},
                    model_.step_costs),
         drafter_(make_drafter(model_)),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
@@ -59,14 +67,11 @@ class Engine::Impl {
     const std::scoped_lock lock(mutex_);
     EngineStats stats = published_stats_;
     stats.waiting_sequences += static_cast<int>(inbox_.size());
+    if (step_start_) stats.step_seconds = seconds_since(*step_start_);
     return stats;
   }
 
-  PageMap page_map(int max_bins) const {
-    PageMap map = blocks_.pool().map(max_bins);
-    map.page_tokens = model_.spec.attention.page_tokens;
-    return map;
-  }
+  PageMap page_map(int max_bins) const { return blocks_.pool().map(max_bins); }
 
  private:
   void run(const std::stop_token& stop) {
@@ -82,7 +87,9 @@ class Engine::Impl {
 
   bool wait_for_work(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
+    step_start_.reset();
     arrived_.wait(lock, stop, [&] { return !choices_.empty() || !inbox_.empty(); });
+    step_start_ = Clock::now();
     published_stats_.waiting_sequences += static_cast<int>(inbox_.size());
     for (Choice& choice : inbox_) scheduler_.add(choice);
     choices_.splice(choices_.end(), inbox_);
@@ -98,6 +105,7 @@ class Engine::Impl {
     publish_stats();
     if (plan.empty()) return;
 
+    for (const Slice& slice : plan) choice_of(slice).mark_started(*step_start_);
     if (drafter_) drafter_->draft(plan);
     batch_.clear();
     for (const Slice& slice : plan) choice_of(slice).add_to(batch_, slice.tokens);
@@ -111,6 +119,7 @@ class Engine::Impl {
       scheduler_.settle_drafts(slice);
     }
     if (drafter_) drafter_->review(plan);
+    rest_after_slow_masks(plan);
     for (const Slice& slice : plan) {
       if (choice_of(slice).finished()) scheduler_.remove(*slice.sequence);
     }
@@ -130,9 +139,19 @@ class Engine::Impl {
     totals_.accepted_draft_tokens += choice.verdict().accepted;
   }
 
+  void rest_after_slow_masks(std::span<const Slice> plan) {
+    double other_seconds = seconds_since(*step_start_);
+    for (const Slice& slice : plan) {
+      const double seconds = choice_of(slice).take_slow_mask_seconds();
+      if (seconds > 0) scheduler_.slow_lane().enter(*slice.sequence, seconds);
+      other_seconds -= seconds;
+    }
+    scheduler_.slow_lane().earn(other_seconds);
+  }
+
   // Also drops the choices that have finished.
   void deliver() {
-    const auto now = std::chrono::steady_clock::now();
+    const auto now = Clock::now();
     for (Update& update : updates_) update.time = now;
     std::span<Update> unsent = updates_;
     for (const auto& [choice, updates] : outbox_) {
@@ -172,6 +191,7 @@ class Engine::Impl {
   void fail_all(const std::exception_ptr& cause) {
     const std::scoped_lock lock(mutex_);
     failure_ = cause;
+    step_start_.reset();
     published_stats_.failed = true;
     for (const Choice& choice : choices_) choice.channel()->fail(cause);
     for (const Choice& choice : inbox_) choice.channel()->fail(cause);
@@ -197,6 +217,7 @@ class Engine::Impl {
   std::condition_variable_any arrived_;
   std::list<Choice> inbox_;
   EngineStats published_stats_;
+  std::optional<Clock::time_point> step_start_;  // The engine's thread, its one writer, reads it unlocked.
   std::exception_ptr failure_;
 
   std::jthread thread_;  // Last, so that it starts after the rest and stops before it.

@@ -27,11 +27,12 @@ namespace {
 struct StepDefaults {
   int tokens;
   int sequences;
+  int chunk_beside_decodes;
 };
 
 // A CPU is bound by arithmetic from a few dozen rows on, so larger steps would only delay running streams.
-constexpr StepDefaults kCpuSteps{.tokens = 512, .sequences = 128};
-constexpr StepDefaults kCudaSteps{.tokens = 4096, .sequences = 256};
+constexpr StepDefaults kCpuSteps{.tokens = 512, .sequences = 128, .chunk_beside_decodes = 128};
+constexpr StepDefaults kCudaSteps{.tokens = 4096, .sequences = 256, .chunk_beside_decodes = 2048};
 constexpr int kDefaultPageTokens = 32;
 
 // See StepCosts. A GPU has some hundred operations for each byte that it can read, and a CPU a few.
@@ -260,6 +261,7 @@ LoadedModel load_model(const EngineOptions& options) {
   LoadedModel model{.spec = choose_spec(options, config, *weights, on_cuda),
                     .window = window_of(config),
                     .drawable_tokens = drawable_tokens(options, config),
+                    .chunk_beside_decodes = (on_cuda ? kCudaSteps : kCpuSteps).chunk_beside_decodes,
                     .most_drafts = options.num_speculative_tokens,
                     .step_costs = {.free_rows = on_cuda ? kCudaFreeRows : kCpuFreeRows}};
   const BackendSpec& spec = model.spec;
@@ -277,6 +279,8 @@ LoadedModel load_model(const EngineOptions& options) {
                 .max_num_seqs = spec.max_step_slices,
                 .end_tokens = config.end_tokens,
                 .fingerprint = fingerprint_of(model, config, *weights, format)};
+  model.info.block_size = spec.attention.page_tokens;
+  model.info.kv_cache_pages = model.pages;
   const int cache_pages = model.pages + (model.window > 0 ? 1 : 0);
   model.backend->allocate_cache(cache_pages, rope_table(config, model.info.max_model_len));
   if (draft)

@@ -17,6 +17,7 @@ struct LoadedModel {
   int pages = 0;   // That sequences can hold. With a window, a page of zeros follows them.
   int window = 0;  // The most tokens that any layer of either model sees, or 0 if one sees all.
   int drawable_tokens = 0;
+  int chunk_beside_decodes = 0;  // See SchedulerLimits.
   EngineInfo info;
 
   int most_drafts = 0;  // For one sequence in one step.

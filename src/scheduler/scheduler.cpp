@@ -3,8 +3,20 @@
 #include <algorithm>
 
 namespace quire {
+namespace {
+
+// Each costs lookups in the prefix cache in every step, so the search for one that fits ends here.
+constexpr int kMostShortOfPages = 8;
+
+}  // namespace
+
+void Scheduler::add(Sequence& sequence) {
+  sequence.arrival = arrivals_++;
+  waiting_.push_back(&sequence);
+}
 
 void Scheduler::remove(Sequence& sequence) {
+  slow_lane_.leave(sequence);
   if (std::erase(running_, &sequence) == 0) waiting_.erase(std::ranges::find(waiting_, &sequence));
   sequence.table.release();
 }
@@ -13,16 +25,18 @@ std::span<const Slice> Scheduler::plan() {
   // Not at commit(): after that, a draft model still computes the same tokens through the same table.
   for (Sequence* sequence : running_) blocks_->slide(sequence->table, sequence->computed);
   if (make_room_for_decodes()) admit();
+  slow_lane_.release(running());
 
   slices_.clear();
   for (Sequence* sequence : running_) {
-    if (sequence->pending() == 1) slices_.push_back({sequence, 1});
+    if (sequence->pending() == 1 && !sequence->resting) slices_.push_back({sequence, 1});
   }
   const int decodes = static_cast<int>(slices_.size());
   for (Sequence* sequence : running_) {
     if (sequence->pending() > 1) slices_.push_back({sequence, 0});
   }
-  share_among_prompts(std::span(slices_).subspan(decodes), limits_.step_tokens - decodes);
+  share_among_prompts(std::span(slices_).subspan(decodes), limits_.step_tokens - decodes,
+                      decodes > 0 ? limits_.chunk_beside_decodes : limits_.step_tokens);
   std::erase_if(slices_, [](const Slice& slice) { return slice.tokens == 0; });
   add_drafts(std::span(slices_).first(decodes));
   return slices_;
@@ -61,6 +75,7 @@ bool Scheduler::make_room_for_decodes() {
 void Scheduler::preempt_newest() {
   Sequence* newest = running_.back();
   running_.pop_back();
+  slow_lane_.leave(*newest);
   newest->table.release();
   newest->computed = 0;
   waiting_.push_front(newest);
@@ -68,34 +83,58 @@ void Scheduler::preempt_newest() {
 }
 
 void Scheduler::admit() {
-  // A sequence that waits for another to compute their prefix keeps its place, and a running slot.
+  using Admission = BlockManager::Admission;
+  // A sequence that is passed over keeps its place, and a running slot.
   int passed_over = 0;
+  int short_of_pages = 0;
   while (passed_over < waiting() && running() + passed_over < limits_.running_sequences) {
     Sequence& sequence = *waiting_[passed_over];
-    const auto [outcome, cached_tokens] =
-        blocks_->admit(sequence.table, sequence.tokens, sequence.first_wanted);
-    if (outcome == BlockManager::Admission::kShortOfPages) return;
-    if (outcome == BlockManager::Admission::kPrefixOnItsWay) {
-      ++passed_over;
+    const Admission admission = blocks_->admit(sequence.table, sequence.tokens, sequence.first_wanted);
+    if (admission.outcome == Admission::kAdmitted) {
+      start(passed_over, admission.cached_tokens);
       continue;
     }
-    sequence.computed = cached_tokens;
-    if (!sequence.cached_tokens) {
-      sequence.cached_tokens = cached_tokens;
-      totals_.queried_tokens += std::ssize(sequence.tokens);
-      totals_.cached_tokens += cached_tokens;
+    if (admission.outcome == Admission::kShortOfPages) {
+      if (admission.missing_pages <= pages_of_later_arrivals(sequence)) return;
+      if (++short_of_pages == kMostShortOfPages) return;
     }
-    running_.push_back(&sequence);
-    waiting_.erase(waiting_.begin() + passed_over);
+    ++passed_over;
   }
 }
 
+void Scheduler::start(int place_in_queue, int cached_tokens) {
+  Sequence& sequence = *waiting_[place_in_queue];
+  sequence.computed = cached_tokens;
+  if (!sequence.cached_tokens) {
+    sequence.cached_tokens = cached_tokens;
+    totals_.queried_tokens += std::ssize(sequence.tokens);
+    totals_.cached_tokens += cached_tokens;
+  }
+  running_.push_back(&sequence);
+  const auto next = waiting_.erase(waiting_.begin() + place_in_queue);
+
+  if (turn_.request != sequence.request) turn_ = {.request = sequence.request};
+  if (++turn_.admitted < kTurnSequences) return;
+  turn_.admitted = 0;
+  const auto is_anothers = [&](const Sequence* other) { return other->request != sequence.request; };
+  std::rotate(next, std::find_if(next, waiting_.end(), is_anothers), waiting_.end());
+}
+
+// A shared page counts for each holder, which can only end the passing sooner.
+int Scheduler::pages_of_later_arrivals(const Sequence& sequence) const {
+  std::size_t pages = 0;
+  for (const Sequence* other : running_) {
+    if (other->arrival > sequence.arrival) pages += other->table.pages().size();
+  }
+  return static_cast<int>(pages);
+}
+
 // `prompts` are oldest first, and have no tokens yet.
-void Scheduler::share_among_prompts(std::span<Slice> prompts, int budget) {
+void Scheduler::share_among_prompts(std::span<Slice> prompts, int budget, int chunk) {
   if (prompts.empty()) return;
   const auto unserved = [](const Slice& slice) { return slice.sequence->pending() - slice.tokens; };
   const auto serve = [&](Slice& slice, int most) {
-    const int tokens = std::min(unserved(slice), most);
+    const int tokens = std::min({unserved(slice), most, chunk - slice.tokens});
     slice.tokens += tokens;
     budget -= tokens;
   };

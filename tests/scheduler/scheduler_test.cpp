@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <list>
 #include <map>
@@ -28,8 +30,10 @@ class Simulation {
         limits_(limits),
         window_(window) {}
 
-  Job& add(std::vector<Token> prompt, int output_tokens, bool wants_prompt_logits = false) {
+  Job& add(std::vector<Token> prompt, int output_tokens, bool wants_prompt_logits = false,
+           const void* request = nullptr) {
     Job& job = jobs.emplace_back();
+    job.request = request;
     job.tokens = std::move(prompt);
     job.first_wanted = wants_prompt_logits ? 0 : job.tokens.size() - 1;
     job.final_length = job.tokens.size() + output_tokens;
@@ -157,7 +161,8 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
   EXPECT_TRUE(rc::check([&] {
     const int pages = any(1, 14);
     const int step_tokens = any(1, 24);
-    Simulation simulation(pages, {step_tokens, any(1, step_tokens)}, any(0, 4) > 0, any(0, 1) * any(1, 12));
+    Simulation simulation(pages, {step_tokens, any(1, step_tokens), any(1, 24)}, any(0, 4) > 0,
+                          any(0, 1) * any(1, 12));
     for (int event = 0; event < 150; ++event) {
       const int kind = any(0, 9);
       if (kind < 3) {
@@ -174,7 +179,12 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
       } else if (kind == 3 && !simulation.jobs.empty()) {
         simulation.remove(*std::next(simulation.jobs.begin(), any(0, simulation.jobs.size() - 1)));
       } else {
-        simulation.step();
+        const auto ran = simulation.step();
+        for (Job& job : simulation.jobs) {
+          if (ran.contains(&job) && job.pending() == 1 && any(0, 5) == 0)
+            simulation.scheduler.slow_lane().enter(job, 0.01 * any(1, 10));
+        }
+        simulation.scheduler.slow_lane().earn(0.01);
       }
     }
     simulation.run_until_idle();
@@ -199,6 +209,78 @@ TEST(Scheduler, DecodesGoFirstThenHalfToTheOldestPromptThenTheShortest) {
   const Job& shortest = simulation.add(std::vector<Token>(4, 4), 9);
   const std::map<const Sequence*, int> wanted = {{&decode, 1}, {&oldest, 10}, {&shortest, 4}, {&longer, 6}};
   EXPECT_EQ(simulation.step(), wanted);
+}
+
+TEST(Scheduler, APromptBesideDecodesGetsOnlyAChunk) {
+  Simulation simulation(100, {.step_tokens = 20, .running_sequences = 8, .chunk_beside_decodes = 6});
+  const Job& prompt = simulation.add(std::vector<Token>(90, 2), 9);
+  EXPECT_EQ(simulation.step().at(&prompt), 20);
+  const Job& decode = simulation.add({1}, 9);
+  EXPECT_EQ(simulation.step(), (std::map<const Sequence*, int>{{&decode, 1}, {&prompt, 6}}));
+}
+
+TEST(Scheduler, ARequestWithManySequencesTakesTurns) {
+  Simulation simulation(100, {8, 1});
+  const int large = 0, small = 0;
+  for (int i = 0; i < 100; ++i) simulation.add({1}, 1, false, &large);
+  const Job& later = simulation.add({2}, 9, false, &small);
+  int steps_before = 0;
+  while (!simulation.step().contains(&later)) ++steps_before;
+  EXPECT_EQ(steps_before, Scheduler::kTurnSequences);
+  simulation.run_until_idle();
+}
+
+TEST(Scheduler, AShortRequestPassesOneThatWaitsForPages) {
+  Simulation simulation(10, {64, 8});
+  const Job& running = simulation.add(std::vector<Token>(17, 1), 9);
+  const Job& large = simulation.add(std::vector<Token>(36, 2), 1);
+  const Job& small = simulation.add({3, 3}, 2);
+  EXPECT_EQ(simulation.step(), (std::map<const Sequence*, int>{{&running, 17}, {&small, 2}}));
+  EXPECT_EQ(large.computed, 0);
+  simulation.run_until_idle();
+}
+
+TEST(Scheduler, NoStreamOfLaterRequestsKeepsOneWaitingForEver) {
+  int passed = 0;
+  EXPECT_TRUE(rc::check([&] {
+    constexpr int kPages = 12, kLongestAnswer = 6, kOlder = 3;
+    Simulation simulation(kPages, {64, any(2, 16)}, /*prefix_caching=*/false);
+    const auto add_short = [&] { simulation.add(std::vector<Token>(any(1, 12)), any(1, kLongestAnswer)); };
+    for (int i = 0; i < kOlder; ++i) add_short();
+    const Job& large = simulation.add(std::vector<Token>(any(30, kPages * kPageTokens - 2)), 2);
+    // It waits for each older one at worst, and then for one round of those that have passed it.
+    for (int steps = 0; !large.cached_tokens; ++steps) {
+      RC_ASSERT(steps <= (kOlder + 2) * kLongestAnswer);
+      for (int i = any(1, 3); i > 0; --i) add_short();
+      simulation.step();
+      passed += !large.cached_tokens && std::ranges::any_of(simulation.jobs, [&](const Job& job) {
+        return job.arrival > large.arrival && job.computed > 0;
+      });
+    }
+  }));
+  EXPECT_GT(passed, 100);
+}
+
+TEST(SlowLane, SlowMasksGetTheirShareOfTimeInTurnAndAllOfItWhenAlone) {
+  constexpr double kStepSeconds = 0.01, kMaskSeconds = 0.1;
+  constexpr int kSteps = 800;
+  SlowLane lane;
+  std::array<Sequence, 2> slow;
+  std::array<int, 2> turns{};
+  for (Sequence& sequence : slow) lane.enter(sequence, kMaskSeconds);
+  for (int step = 0; step < kSteps; ++step) {
+    lane.release(/*running=*/3);
+    for (int i = 0; i < 2; ++i) {
+      if (slow[i].resting) continue;
+      ++turns[i];
+      lane.enter(slow[i], kMaskSeconds);
+    }
+    lane.earn(kStepSeconds);
+  }
+  for (const int count : turns)
+    EXPECT_NEAR(count, SlowLane::kShare * kSteps * kStepSeconds / kMaskSeconds / 2, 1);
+  lane.release(/*running=*/2);
+  EXPECT_NE(slow[0].resting, slow[1].resting);
 }
 
 TEST(Scheduler, APrefixThatArrivesManyTimesAtOnceIsComputedOnce) {
