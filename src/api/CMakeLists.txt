@@ -20,6 +20,7 @@ quire_library(api
     openai_chat.cpp
     openai_format.cpp
     openai_request.cpp
+    origin.cpp
     page_state.cpp
     prompter.cpp
     reply.cpp

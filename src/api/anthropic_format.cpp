@@ -24,10 +24,11 @@ Json usage_json(const Usage& usage) {
 
 class AnthropicFormat final : public BlockFormat {
  public:
-  AnthropicFormat(const Field& body, const Author& author)
+  AnthropicFormat(const Field& body, const Job& job, const Author& author)
       : author_(&author),
         max_tokens_(body["max_tokens"].as<int>()),
-        hides_thinking_(body["thinking"]["display"].json() == "omitted") {}
+        hides_thinking_(body["thinking"]["display"].json() == "omitted"),
+        id_("msg_" + job.origin.id) {}
 
   void add_last_chunks(const Usage& usage, Events& events) override {
     events.push_back({{"type", "message_delta"},
@@ -119,7 +120,7 @@ class AnthropicFormat final : public BlockFormat {
   const Author* author_;
   int max_tokens_;
   bool hides_thinking_;
-  std::string id_ = random_id("msg_");
+  std::string id_;
   Json content_ = Json::array();
   bool called_ = false;
   std::optional<FinishReason> finish_;
@@ -128,8 +129,8 @@ class AnthropicFormat final : public BlockFormat {
 
 }  // namespace
 
-std::unique_ptr<Format> anthropic_format(const Field& body, const Job&, const Author& author) {
-  return std::make_unique<AnthropicFormat>(body, author);
+std::unique_ptr<Format> anthropic_format(const Field& body, const Job& job, const Author& author) {
+  return std::make_unique<AnthropicFormat>(body, job, author);
 }
 
 }  // namespace quire::api

@@ -5,9 +5,14 @@
 namespace quire::api {
 namespace {
 
+const char* openai_type(int status) {
+  if (status == 429) return "rate_limit_error";
+  return status < 500 ? "invalid_request_error" : "server_error";
+}
+
 Json openai_error(const std::exception& error) {
   Json fields = {{"message", error.what()},
-                 {"type", status_of(error) < 500 ? "invalid_request_error" : "server_error"},
+                 {"type", openai_type(status_of(error))},
                  {"param", nullptr},
                  {"code", nullptr}};
   if (const auto* refusal = dynamic_cast<const InvalidRequest*>(&error)) {
@@ -21,6 +26,7 @@ const char* anthropic_type(int status) {
   if (status == 401) return "authentication_error";
   if (status == 404) return "not_found_error";
   if (status == 413) return "request_too_large";
+  if (status == 429) return "rate_limit_error";
   if (status == 503) return "overloaded_error";
   return status < 500 ? "invalid_request_error" : "api_error";
 }

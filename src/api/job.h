@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "api/call_syntax.h"
+#include "api/origin.h"
 #include "quire/engine.h"
 
 namespace quire::api {
@@ -34,6 +35,7 @@ struct AnswerSyntax {
 
 struct Job {
   Request request;
+  Origin origin;
   std::vector<std::string> stops;
   bool include_stop = false;  // Show the stop string or token that ended a choice.
   bool skip_special_tokens = true;
@@ -88,6 +90,14 @@ struct Usage {
   std::int64_t cached_tokens = 0;
   std::int64_t completion_tokens = 0;
   std::int64_t reasoning_tokens = 0;  // Among the completion's.
+};
+
+// What a request has cost so far. The times count from its arrival, and are unset until they have come.
+struct Account {
+  Usage usage;
+  std::optional<double> started_seconds;
+  std::optional<double> first_token_seconds;
+  std::size_t queued_bytes = 0;  // About what its choices took when they entered the queue.
 };
 
 }  // namespace quire::api

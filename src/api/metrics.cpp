@@ -1,6 +1,7 @@
 #include "api/metrics.h"
 
 #include <prometheus/counter.h>
+#include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
@@ -49,6 +50,13 @@ struct Metrics::Series {
   prometheus::Counter& stops = finishes("stop");
   prometheus::Counter& lengths = finishes("length");
   prometheus::Counter& aborts = finishes("abort");
+  prometheus::Family<prometheus::Counter>& responses = prometheus::BuildCounter()
+                                                           .Name("quire:http_requests_total")
+                                                           .Help("Requests that have ended, as in the log.")
+                                                           .Labels({{"model_name", model_name}})
+                                                           .Register(registry);
+  prometheus::Histogram& queue_seconds =
+      histogram("vllm:request_queue_time_seconds", "From arrival to the first step.", buckets(-3, 3));
   prometheus::Histogram& first_token_seconds =
       histogram("vllm:time_to_first_token_seconds", "From arrival to the first token.", buckets(-3, 3));
   prometheus::Histogram& inter_token_seconds =
@@ -61,9 +69,26 @@ struct Metrics::Series {
       histogram("vllm:request_generation_tokens", "Generated tokens of a finished choice.", buckets(0, 6));
 };
 
-Metrics::Metrics(const std::string& model_name) : series_(new Series{.model_name = model_name}) {}
+Metrics::Metrics(const std::string& model_name, const EngineOptions& options, const EngineInfo& engine)
+    : series_(new Series{.model_name = model_name}) {
+  prometheus::BuildGauge()
+      .Name("vllm:cache_config_info")
+      .Help("The KV cache, in its labels.")
+      .Register(series_->registry)
+      .Add({{"model_name", model_name},
+            {"block_size", std::to_string(engine.block_size)},
+            {"num_gpu_blocks", std::to_string(engine.kv_cache_pages)},
+            {"cache_dtype", options.kv_cache_dtype == KvCacheDType::kInt8 ? "int8" : "auto"},
+            {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"}})
+      .Set(1);
+  // A series that began at 1 would hide its first rise from rate().
+  for (const char* status : {"200", "400", "401", "429", "499", "500", "503"})
+    series_->responses.Add({{"status", status}});
+}
 
 Metrics::~Metrics() = default;
+
+void Metrics::started(Seconds since_arrival) { series_->queue_seconds.Observe(since_arrival.count()); }
 
 void Metrics::first_token(Seconds since_arrival) {
   series_->first_token_seconds.Observe(since_arrival.count());
@@ -82,6 +107,10 @@ void Metrics::finished(FinishReason reason, Seconds since_arrival, int prompt_to
 
 void Metrics::aborted(int choices) { series_->aborts.Increment(choices); }
 
+void Metrics::http_response(int status) {
+  series_->responses.Add({{"status", std::to_string(status)}}).Increment();
+}
+
 Metrics::Latency Metrics::first_token_latency() const { return totals_of(series_->first_token_seconds); }
 
 Metrics::Latency Metrics::later_token_latency() const { return totals_of(series_->inter_token_seconds); }
@@ -98,6 +127,7 @@ std::string Metrics::text(const EngineStats& stats) const {
   add(Gauge, "vllm:num_requests_running", "Choices that hold KV pages.", stats.running_sequences);
   add(Gauge, "vllm:num_requests_waiting", "Choices in the queue.", stats.waiting_sequences);
   add(Gauge, "vllm:kv_cache_usage_perc", "Share of KV pages in use, from 0 to 1.", stats.kv_cache_usage);
+  add(Gauge, "quire:step_seconds", "How long the step under way has taken so far.", stats.step_seconds);
   add(Counter, "vllm:prompt_tokens_total", "Prompt tokens, cached ones included.", stats.prompt_tokens);
   add(Counter, "vllm:generation_tokens_total", "Generated tokens.", stats.generated_tokens);
   add(Counter, "vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.",

@@ -19,13 +19,15 @@ class Metrics {
     double seconds = 0;
   };
 
-  explicit Metrics(const std::string& model_name);
+  Metrics(const std::string& model_name, const EngineOptions& options, const EngineInfo& engine);
   ~Metrics();
 
+  void started(Seconds since_arrival);
   void first_token(Seconds since_arrival);
   void later_token(Seconds since_previous);
   void finished(FinishReason reason, Seconds since_arrival, int prompt_tokens, int generated_tokens);
   void aborted(int choices);
+  void http_response(int status);
 
   Latency first_token_latency() const;
   Latency later_token_latency() const;

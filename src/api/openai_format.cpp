@@ -4,7 +4,6 @@
 
 #include <ctime>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "text/detokenizer.h"
 
@@ -40,7 +39,7 @@ class OpenAiFormat : public Format {
   OpenAiFormat(const Field& body, const Job& job, const Author& author, std::string_view id_prefix,
                const char* object)
       : author_(&author),
-        id_(random_id(id_prefix)),
+        id_(std::string(id_prefix) + job.origin.id),
         object_(object),
         with_logprobs_(job.request.logprobs.has_value()),
         usage_at_end_(body["stream_options"]["include_usage"].value_or(false)),
@@ -201,11 +200,6 @@ class ChatFormat final : public OpenAiFormat {
 };
 
 }  // namespace
-
-std::string random_id(std::string_view prefix) {
-  std::random_device random;
-  return fmt::format("{}{:08x}{:08x}{:08x}{:08x}", prefix, random(), random(), random(), random());
-}
 
 Json logprob_json(const Tokenizer& tokenizer, const ScoredToken& token) {
   Json entry = candidate_json(tokenizer, {token.id, token.logprob});

@@ -17,9 +17,6 @@ struct Author {
   const Tokenizer* tokenizer = nullptr;
 };
 
-// `prefix`, such as "call_", and 32 hex digits.
-std::string random_id(std::string_view prefix);
-
 // {"token", "logprob", "bytes", "top_logprobs"}
 Json logprob_json(const Tokenizer& tokenizer, const ScoredToken& token);
 

@@ -19,6 +19,7 @@ class GeneratedReply final : public Reply {
   bool done() const override { return run_->done(); }
   bool names_events() const override { return format_->names_events(); }
   Json error_chunk(const std::exception& error) override { return format_->error_chunk(error); }
+  const Account* account() const override { return &run_->account(); }
 
   std::vector<Json> next(std::chrono::milliseconds timeout) override {
     std::vector<Json> ready;
@@ -60,6 +61,7 @@ class ReadyReply final : public Reply {
   bool done() const override { return unread_.empty(); }
   bool names_events() const override { return false; }
   Json error_chunk(const std::exception& error) override { return body_of(error); }
+  const Account* account() const override { return nullptr; }
   std::vector<Json> next(std::chrono::milliseconds) override { return std::exchange(unread_, {}); }
 
  private:

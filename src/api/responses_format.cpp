@@ -50,7 +50,7 @@ std::string event_stem(Kind kind) {
 class ResponsesFormat final : public BlockFormat {
  public:
   ResponsesFormat(const Field& body, const Job& job, const Author& author)
-      : author_(&author), settings_(settings_of(body, job.request)) {
+      : author_(&author), settings_(settings_of(body, job.request)), id_("resp_" + job.origin.id) {
     for (const Function& function : list_functions(body["tools"])) {
       if (function.space.empty()) continue;
       namespaced_[full_name(function.space, function.name)] = {{"name", function.name},
@@ -195,7 +195,7 @@ class ResponsesFormat final : public BlockFormat {
   const Author* author_;
   Json settings_;
   std::map<std::string, Json> namespaced_;  // By the name that the model knows.
-  std::string id_ = random_id("resp_");
+  std::string id_;
   std::time_t created_ = std::time(nullptr);
 
   Json output_ = Json::array();  // The closed items.

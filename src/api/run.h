@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <map>
 #include <vector>
 
@@ -16,7 +17,7 @@ class Run {
   using TimePoint = std::chrono::steady_clock::time_point;
 
   // `job` must have passed check_job.
-  Run(Job job, TimePoint arrival, Engine& engine, const Tokenizer& tokenizer, Metrics& metrics);
+  Run(Job job, Engine& engine, const Tokenizer& tokenizer, Metrics& metrics);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run();
@@ -24,9 +25,10 @@ class Run {
   // Waits up to `timeout`, and returns a Delta for each new token that shows anything.
   std::vector<Delta> next(std::chrono::milliseconds timeout);
 
-  bool done() const { return generation_.done(); }
+  bool done() const { return generation_.done() && backlog_.empty(); }
   const Job& job() const { return job_; }
-  const Usage& usage() const { return usage_; }
+  const Usage& usage() const { return account_.usage; }
+  const Account& account() const { return account_; }
 
  private:
   struct Progress {
@@ -35,16 +37,17 @@ class Run {
   };
 
   Delta decode(Update update);
+  void record_start(const Update& first);
 
   Job job_;
-  TimePoint arrival_;
   const Tokenizer* tokenizer_;
   Metrics* metrics_;
   StopMatcher stops_;  // Each choice takes a copy, which shares its tables.
   Generation generation_;
+  std::deque<Update> backlog_;
   std::vector<bool> finished_;       // By choice.
   std::map<int, Progress> started_;  // Only those under way: thousands more may be waiting.
-  Usage usage_;
+  Account account_;
 };
 
 }  // namespace quire::api

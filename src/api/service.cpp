@@ -104,7 +104,7 @@ struct ServedModel {
         names(options.served_model_names.empty() ? std::vector{options.engine.model}
                                                  : options.served_model_names),
         author{.model_name = names[0], .fingerprint = engine.info().fingerprint},
-        metrics(author.model_name) {
+        metrics(author.model_name, options.engine, engine.info()) {
     author.tokenizer = prompter.tokenizer.get();
   }
 
@@ -133,20 +133,20 @@ void drop_unreachable_limit(Request& request, int max_model_len) {
 
 // An API for generation is a way to read a Job and a way to write its results.
 template <auto read_job, auto make_format>
-std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const CheckWanted& check_wanted) {
-  const auto arrival = std::chrono::steady_clock::now();
+std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Origin& origin) {
   Job job = read_job(body, model.prompter, model.defaults.sampling);
+  job.origin = origin;
+  job.request.cache_salt.insert(0, origin.tenant);
   model.defaults.limit_length(job.request, model.engine.info().max_model_len);
   if (job.context_may_end_it) drop_unreachable_limit(job.request, model.engine.info().max_model_len);
   check_job(job, model.engine.info());
   std::unique_ptr<Format> format = make_format(body, job, model.author);
-  if (job.shape) job.request.grammar = model.grammars.compile(*job.shape, check_wanted);
-  auto run =
-      std::make_unique<Run>(std::move(job), arrival, model.engine, *model.prompter.tokenizer, model.metrics);
+  if (job.shape) job.request.grammar = model.grammars.compile(*job.shape, origin.check_wanted);
+  auto run = std::make_unique<Run>(std::move(job), model.engine, *model.prompter.tokenizer, model.metrics);
   return generated_reply(std::move(run), std::move(format));
 }
 
-std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const CheckWanted&) {
+std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const Origin&) {
   refuse_unsupported(body);
   if (body["prompt"] && body["messages"]) body["prompt"].refuse("cannot be combined with 'messages'");
   const std::vector<Token> tokens = body["messages"] ? model.prompter.encode(read_chat(body))
@@ -162,7 +162,7 @@ std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const Che
                       {"token_strs", std::move(names)}});
 }
 
-std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body, const CheckWanted&) {
+std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body, const Origin&) {
   const Field field = body["tokens"];
   field.limit_items(kMaxDetokenizeTokens);
   const auto tokens = field.as<std::vector<Token>>();
@@ -173,13 +173,13 @@ std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body, const C
   return ready_reply({{"prompt", model.prompter.tokenizer->decode(tokens, /*skip_special_tokens=*/false)}});
 }
 
-std::unique_ptr<Reply> count_tokens(ServedModel& model, const Field& body, const CheckWanted&) {
+std::unique_ptr<Reply> count_tokens(ServedModel& model, const Field& body, const Origin&) {
   return ready_reply({{"input_tokens", model.prompter.encode(read_anthropic_conversation(body)).size()}});
 }
 
 struct Route {
   std::string_view path;
-  std::unique_ptr<Reply> (*start)(ServedModel& model, const Field& body, const CheckWanted&);
+  std::unique_ptr<Reply> (*start)(ServedModel& model, const Field& body, const Origin& origin);
 };
 
 constexpr std::array kRoutes = {
@@ -202,14 +202,13 @@ Service::Service(const ServiceOptions& options) : impl_(std::make_unique<Impl>(o
 
 Service::~Service() = default;
 
-std::unique_ptr<Reply> Service::post(std::string_view path, const Json& body,
-                                     const CheckWanted& check_wanted) {
+std::unique_ptr<Reply> Service::post(std::string_view path, const Json& body, const Origin& origin) {
   const auto* route = std::ranges::find(kRoutes, path, &Route::path);
   if (route == kRoutes.end()) throw unknown_path(path);
   if (!body.is_object()) throw InvalidRequest("", "The body must be a JSON object.");
   const Field fields(body);
   impl_->check_model(fields["model"].value_or(model_name()));
-  return route->start(*impl_, fields, check_wanted);
+  return route->start(*impl_, fields, origin);
 }
 
 std::vector<std::string_view> Service::post_paths() {
@@ -234,6 +233,8 @@ Json Service::model_card(std::string_view name) const {
 }
 
 std::string Service::metrics() const { return impl_->metrics.text(engine().stats()); }
+
+void Service::count_http_response(int status) { impl_->metrics.http_response(status); }
 
 Json Service::page_state() const { return api::page_state(model_name(), engine(), impl_->metrics); }
 

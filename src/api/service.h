@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "api/origin.h"
 #include "quire/engine.h"
 
 namespace quire::api {
@@ -39,8 +40,7 @@ struct ServiceOptions {
   int max_grammar_seconds = 30;  // Of CPU time, to compile one request's shape.
 };
 
-// Called now and then while a request is slow to start. It throws if the request is no longer wanted.
-using CheckWanted = std::function<void()>;
+struct Account;
 
 // A request in progress, for one thread at a time. Destroying it cancels the work. It must not outlive
 // its Service.
@@ -62,6 +62,9 @@ class Reply {
 
   // The chunk that ends a stream which has failed.
   virtual Json error_chunk(const std::exception& error) = 0;
+
+  // Null for a request that needs no work of the engine.
+  virtual const Account* account() const = 0;
 };
 
 // A refusal whose status is not InvalidRequest's 400.
@@ -91,8 +94,7 @@ class Service {
 
   // Validates and starts a POST to `path`, such as "/v1/chat/completions". A missing "model" means the
   // served one. Throws before any work is done if the path is unknown or the request is bad.
-  std::unique_ptr<Reply> post(
-      std::string_view path, const Json& body, const CheckWanted& check_wanted = [] {});
+  std::unique_ptr<Reply> post(std::string_view path, const Json& body, const Origin& origin = {});
 
   static std::vector<std::string_view> post_paths();
 
@@ -101,6 +103,7 @@ class Service {
 
   // In Prometheus's text format.
   std::string metrics() const;
+  void count_http_response(int status);
 
   // What the web page shows of the engine.
   Json page_state() const;

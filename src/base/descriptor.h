@@ -20,8 +20,11 @@ class Descriptor {
     check(number_ >= 0);
   }
 
-  // A copy of a descriptor such as standard input's, with a name for messages.
-  static Descriptor duplicate(int number, const char* name) { return {Adopted{}, name, dup(number)}; }
+  // Takes over `number`. The name is for messages.
+  static Descriptor adopt(int number, const char* name) { return {Adopted{}, name, number}; }
+
+  // A copy of a descriptor such as standard input's.
+  static Descriptor duplicate(int number, const char* name) { return adopt(dup(number), name); }
 
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;

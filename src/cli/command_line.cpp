@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdlib>
+#include <sstream>
 #include <utility>
 
 #include "base/error.h"
@@ -37,6 +38,13 @@ void add_flag(CLI::App& command, const Option& option, GivenFlags& given) {
   if (option.help.empty()) flag->group("");
 }
 
+// Taken for a model, a key would go to the hub and into the log.
+bool is_further_key(const FurtherWords& list) {
+  const std::string& word = list.words[0];
+  return list.option->key == "api_key" && word.find('/') == std::string::npos &&
+         !std::filesystem::exists(word);
+}
+
 // In `--served-model-name a b`, b may be a second name or the model. It is the model if no other word can be.
 std::optional<std::string> take_model(std::vector<FurtherWords>& further, bool has_config) {
   FurtherWords* last = nullptr;
@@ -47,6 +55,7 @@ std::optional<std::string> take_model(std::vector<FurtherWords>& further, bool h
     count += list.words.size();
     last = &list;
   }
+  if (count == 1 && is_further_key(*last)) return std::nullopt;
   if (count == 1) return std::exchange(last->words, {})[0];
   if (count > 1 && !has_config) {
     fail("{} has several values, so name the model before it or with --model", last->option->flag());
@@ -63,12 +72,22 @@ void apply_flags(const GivenFlags& given, const std::vector<FurtherWords>& furth
   }
 }
 
-// vLLM's Helm charts give the key in this way. To ignore it would leave the server open.
-void take_key_from_environment(Options& options) {
-  const char* key = std::getenv("VLLM_API_KEY");
-  if (!options.server.api_keys.empty() || !key || !*key) return;
-  options.server.api_keys = {key};
-  options.notes.emplace_back("Requests need the key in VLLM_API_KEY");
+// vLLM's Helm charts give the key in VLLM_API_KEY. To ignore that, or an empty list, would leave the server
+// open.
+void take_keys_from_environment(Options& options) {
+  Words& keys = options.server.api_keys;
+  if (!keys.empty()) return;
+  if (const char* list = std::getenv("QUIRE_API_KEYS")) {
+    std::string spaced = list;
+    std::ranges::replace(spaced, ',', ' ');
+    std::istringstream stream(spaced);
+    for (std::string key; stream >> key;) keys.push_back(key);
+    if (keys.empty()) fail("QUIRE_API_KEYS is set, but holds no key");
+    options.notes.push_back(fmt::format("Requests need one of the {} key(s) in QUIRE_API_KEYS", keys.size()));
+  } else if (const char* key = std::getenv("VLLM_API_KEY"); key && *key) {
+    keys = {key};
+    options.notes.emplace_back("Requests need the key in VLLM_API_KEY");
+  }
 }
 
 }  // namespace
@@ -118,7 +137,7 @@ std::optional<Invocation> parse_command_line(const Words& arguments) {
   }
   if (config) apply_config_file(*config, options);
   apply_flags(given, line.further);
-  if (invocation.command == Command::kServe) take_key_from_environment(invocation.options);
+  if (invocation.command == Command::kServe) take_keys_from_environment(invocation.options);
   return invocation;
 }
 

@@ -13,6 +13,8 @@ namespace {
 constexpr int kMaxTokens = 1 << 26;
 constexpr int kMaxSequences = 1 << 16;
 constexpr int kMaxShards = 1'000'000;
+constexpr int kMaxQueuedRequests = 1 << 15;
+constexpr double kMaxSeconds = 86400;
 constexpr std::int64_t kMaxSeed = std::numeric_limits<std::int64_t>::max();
 
 Binding one_device() {
@@ -157,7 +159,20 @@ std::vector<Option> bind_options(Options& target) {
       {"host", {kServe}, text(target.server.host, "HOST"), "The address to listen on."},
       {"port", {kServe}, number(target.server.port, 0, 65535), "The port to listen on; 0 picks a free one."},
       {"api_key", {kServe}, words(target.server.api_keys, "KEY"),
-       "Require one of these on every route but /health, /metrics and the page's files. Default: VLLM_API_KEY."},
+       "Require one of these on every route but /health, /metrics and the page's files. "
+       "Default: those in QUIRE_API_KEYS, or VLLM_API_KEY."},
+      {"ssl_certfile", {kServe}, text(target.server.ssl_certfile, "FILE"),
+       "Speak HTTPS, with this chain of certificates in PEM."},
+      {"ssl_keyfile", {kServe}, text(target.server.ssl_keyfile, "FILE"),
+       "Its private key. Default: in the same file."},
+      {"max_num_queued_reqs", {kServe}, number(target.server.max_queued_requests, 1, kMaxQueuedRequests),
+       fmt::format("Requests that may be running or waiting; further ones get 429. "
+                   "Default: {} more than --max-num-seqs.", server::kDefaultWaiting)},
+      {"step_timeout", {kServe}, number(target.server.step_timeout_seconds, 0.001, kMaxSeconds),
+       "While one step takes longer than this many seconds, requests and /health fail."},
+      {"shutdown_timeout", {kServe}, number(target.server.shutdown_timeout_seconds, 0.0, kMaxSeconds),
+       "The seconds that open requests have to finish after SIGTERM."},
+      {"access_log", {kServe}, toggle(target.server.access_log), "Log a line for each request."},
       {"allowed_origins", {kServe}, json_or_words(cors.origins, "ORIGIN", server::check_origin),
        "Let web pages from these origins call the server (CORS); * is any. Default: none."},
       {"allowed_methods", {kServe}, json_or_words(cors.methods, "METHOD", server::check_http_token),

@@ -36,10 +36,10 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"uvicorn_log_level= log_level= disable_uvicorn_access_log disable_access_log_for_endpoints= "
      "disable_log_requests enable_log_requests enable_log_outputs max_log_len= disable_log_stats "
      "log_error_stack use_tqdm_on_load", "*",
-     "Quire's log has one form, and never holds prompts or answers"},
+     "the log never holds prompts or answers, and --no-access-log drops its line for each request"},
     {"enable_server_load_tracking enable_request_id_headers enable_sleep_mode enable_offline_docs "
      "otlp_traces_endpoint= collect_detailed_traces=... root_path=", "*",
-     "Quire has no such routes, headers or traces"},
+     "Quire has no such routes or traces, and always sends X-Request-Id"},
     {"guided_decoding_backend=", "*", "structured output always uses XGrammar"},
     {"ngram_prompt_lookup_max= ngram_prompt_lookup_min=", "*", "Quire chooses the lengths that it looks up"},
     {"language_model_only limit_mm_per_prompt={} mm_processor_kwargs={} media_io_kwargs={} "
@@ -60,8 +60,9 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"logprobs_mode=", "raw_logprobs", "logprobs are the model's own"},
 
     {"enable_lora lora_modules=...", "", "Quire has no LoRA adapters; merge the adapter into the checkpoint"},
-    {"ssl_keyfile= ssl_certfile= ssl_ca_certs= ssl_cert_reqs= ssl_ciphers= enable_ssl_refresh", "",
-     "Quire speaks plain HTTP; put a proxy with TLS in front"},
+    {"ssl_ca_certs= ssl_cert_reqs= ssl_ciphers= enable_ssl_refresh", "",
+     "Quire's TLS takes a certificate and its key, at the start; for more, put a proxy in front"},
+    {"max_num_queued_tokens=", "", "--max-num-queued-reqs bounds the queue"},
     {"uds= grpc", "", "Quire listens for HTTP at --host and --port"},
     {"disable_fastapi_docs", "", "/openapi.json is always served, behind --api-key"},
     {"hf_overrides={} hf_config_path= rope_scaling={} rope_theta= disable_sliding_window", "",

@@ -2,7 +2,21 @@ include(openapi.cmake)
 include(page.cmake)
 
 quire_library(server
-  SOURCES api_keys.cpp connection_threads.cpp cors.cpp openapi.cpp page.cpp routes.cpp server.cpp stop_signal.cpp
+  SOURCES
+    admission.cpp
+    api_keys.cpp
+    connection_threads.cpp
+    cors.cpp
+    exchange.cpp
+    get_routes.cpp
+    listener.cpp
+    open_sockets.cpp
+    openapi.cpp
+    page.cpp
+    routes.cpp
+    server.cpp
+    stop_signal.cpp
+    tls.cpp
   PUBLIC quire_api
-  PRIVATE deps::httplib OpenSSL::Crypto)
-set_property(SOURCE routes.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
+  PRIVATE deps::httplib OpenSSL::SSL)
+set_property(SOURCE get_routes.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")

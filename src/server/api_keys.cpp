@@ -14,21 +14,22 @@ ApiKeys::ApiKeys(const std::vector<std::string>& keys) {
   }
 }
 
-bool ApiKeys::admit(const HttpRequest& request) const {
-  if (digests_.empty()) return true;
+std::optional<std::size_t> ApiKeys::identify(const HttpRequest& request) const {
   constexpr std::string_view kScheme = "Bearer ";
   const std::string authorization = request.header("Authorization");
-  const bool is_bearer = strncasecmp(authorization.c_str(), kScheme.data(), kScheme.size()) == 0;
-  return (is_bearer && contains(authorization.substr(kScheme.size()))) ||
-         contains(request.header("x-api-key"));
+  if (strncasecmp(authorization.c_str(), kScheme.data(), kScheme.size()) == 0) {
+    if (const auto key = find(authorization.substr(kScheme.size()))) return key;
+  }
+  return find(request.header("x-api-key"));
 }
 
-// Digests are compared, so that the time tells nothing of a key, not even its length.
-bool ApiKeys::contains(std::string_view key) const {
+// Digests are compared, and all of them, so that the time tells nothing of a key, not even its length.
+std::optional<std::size_t> ApiKeys::find(std::string_view key) const {
   const Digest digest = Sha256().add(key).finish();
-  bool found = false;
-  for (const Digest& known : digests_)
-    found |= CRYPTO_memcmp(digest.data(), known.data(), digest.size()) == 0;
+  std::optional<std::size_t> found;
+  for (std::size_t i = 0; i < digests_.size(); ++i) {
+    if (CRYPTO_memcmp(digest.data(), digests_[i].data(), digest.size()) == 0) found = i;
+  }
   return found;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,15 +11,18 @@ namespace quire::server {
 
 class ApiKeys {
  public:
-  // With no keys, every request is admitted.
   explicit ApiKeys(const std::vector<std::string>& keys);
 
-  // Whether a key is the bearer token, as OpenAI's clients send it, or x-api-key, as Anthropic's do. Either
+  bool empty() const { return digests_.empty(); }
+
+  // Which key is the bearer token, as OpenAI's clients send it, or else x-api-key, as Anthropic's do. Either
   // is enough, since a client may fill the other with a placeholder.
-  bool admit(const HttpRequest& request) const;
+  std::optional<std::size_t> identify(const HttpRequest& request) const;
+
+  std::string tenant_of(std::size_t key) const { return to_hex(digests_[key]); }
 
  private:
-  bool contains(std::string_view key) const;
+  std::optional<std::size_t> find(std::string_view key) const;
 
   std::vector<Digest> digests_;
 };

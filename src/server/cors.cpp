@@ -58,6 +58,7 @@ Headers cors_headers(const CorsOptions& options, const HttpRequest& request) {
   // Browsers do not take a wildcard together with credentials.
   const bool is_wildcard = !options.credentials && std::ranges::count(options.origins, "*") != 0;
   headers.emplace_back("Access-Control-Allow-Origin", is_wildcard ? "*" : origin);
+  headers.emplace_back("Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
   if (options.credentials) headers.emplace_back("Access-Control-Allow-Credentials", "true");
   return headers;
 }

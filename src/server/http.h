@@ -11,11 +11,14 @@ namespace quire::server {
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
+inline constexpr std::size_t kMaxBodyBytes = std::size_t{32} << 20;
+
 struct HttpRequest {
   std::string_view method;
   std::string_view path;
   std::function<std::string(const char* name)> header;  // Empty if it is absent.
-  std::string_view body;
+  // Hands over the body piece by piece. False if it is cut short or too long, or if `take` returns false.
+  std::function<bool(const std::function<bool(std::string_view)>& take)> read_body = nullptr;
   std::function<bool()> hung_up = nullptr;
 };
 

@@ -3,37 +3,41 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <array>
-#include <nlohmann/json.hpp>
-#include <thread>
 
+#include "api/job.h"
 #include "base/json.h"
-#include "server/openapi.h"
+#include "base/machine.h"
+#include "server/get_routes.h"
+#include "server/json_response.h"
 #include "server/page.h"
 
 namespace quire::server {
 namespace {
 
 using api::Json;
-using api::Service;
 using api::StatusError;
 using namespace std::chrono_literals;
 
 constexpr auto kHangUpCheck = 500ms;  // How often a request that has no news looks at its socket.
-constexpr auto kDrainTimeout = 5s;    // For open requests to hear why they end.
+constexpr auto kUploadTimeout = 5min;
+constexpr int kClientHungUp = 499;  // As in nginx's logs.
 
-std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+// While a body is read, it also exists as a JSON tree, as a prompt's text and as tokens.
+constexpr std::size_t kMemoryPerBodyByte = 8;
 
-HttpResponse json_response(const Json& body) {
-  return {.content_type = "application/json", .body = to_text(body)};
-}
+// The KV cache may yet take half of what is available.
+std::size_t room_for_requests() { return available_memory_bytes() / 4; }
 
-void log_if_ours(const std::exception& error) {
-  if (api::status_of(error) == 500) spdlog::error("A request failed: {}", error.what());
+void record(Exchange& exchange, const std::exception& error) {
+  exchange.status = api::status_of(error);
+  if (const auto* refusal = dynamic_cast<const InvalidRequest*>(&error)) {
+    exchange.fault = refusal->code();
+  } else {
+    spdlog::error("Request {} failed: {}", exchange.origin.id, error.what());
+  }
 }
 
 HttpResponse error_response(const std::exception& error, const HttpRequest& request, Headers headers = {}) {
-  log_if_ours(error);
   HttpResponse response = json_response(api::body_of(error, request.path));
   response.status = api::status_of(error);
   response.headers = std::move(headers);
@@ -56,9 +60,34 @@ StatusError too_large() {
   return {413, fmt::format("The body is over the limit of {} MiB.", kMaxBodyBytes >> 20)};
 }
 
-StatusError shutting_down() { return {503, "The server is shutting down."}; }
+StatusError no_room() {
+  return {429, "The server holds too many large requests. Try again later.", "", "queue_full"};
+}
 
-Json parse_body(std::string_view body) {
+StatusError client_hung_up() { return {kClientHungUp, "The client hung up."}; }
+
+StatusError shutting_down() { return {503, "The server is shutting down.", "", "shutting_down"}; }
+
+StatusError stalled() {
+  return {503, "The engine's step has taken longer than --step-timeout.", "", "engine_stalled"};
+}
+
+// Room is taken as the bytes come, so a client that only announces them holds none.
+Json read_body(Exchange& exchange, const HttpRequest& request) {
+  std::string body;
+  bool has_room = true;
+  bool in_time = true;
+  const bool is_whole = request.read_body([&](std::string_view piece) {
+    body += piece;
+    has_room = exchange.ticket->hold(kMemoryPerBodyByte * body.size());
+    in_time = std::chrono::steady_clock::now() - exchange.origin.arrival < kUploadTimeout;
+    return has_room && in_time;
+  });
+  if (!has_room) throw no_room();
+  if (!in_time)
+    throw StatusError(
+        408, fmt::format("The body took over the limit of {} minutes to arrive.", kUploadTimeout.count()));
+  if (!is_whole) throw InvalidRequest("", "Bad request body: it must be whole, uncompressed JSON.");
   try {
     return parse_json_object<Json>(body);
   } catch (const std::runtime_error& error) {
@@ -66,8 +95,113 @@ Json parse_body(std::string_view body) {
   }
 }
 
+}  // namespace
+
+Routes::Routes(api::Service& service, const ServerOptions& options)
+    : service_(&service),
+      options_(&options),
+      keys_(options.api_keys),
+      admission_(options.max_queued_requests.value_or(service.engine().info().max_num_seqs + kDefaultWaiting),
+                 room_for_requests()) {}
+
+std::optional<HttpResponse> Routes::answer_head(Exchange& exchange, const HttpRequest& request,
+                                                std::size_t body_bytes) {
+  try {
+    return route(exchange, request, body_bytes);
+  } catch (const std::exception& error) {
+    return refusal(exchange, request, error);
+  }
+}
+
+std::optional<HttpResponse> Routes::route(Exchange& exchange, const HttpRequest& request,
+                                          std::size_t body_bytes) {
+  if (is_preflight(options_->cors, request)) {
+    exchange.is_routine = true;
+    return answer_preflight(options_->cors, request);
+  }
+  const GetRoute* get = find_get_route(request.path);
+  if ((!get || get->needs_key) && !keys_.empty()) {
+    exchange.key = keys_.identify(request);
+    if (!exchange.key) return wrong_key(request);
+    exchange.origin.tenant = keys_.tenant_of(*exchange.key);
+  }
+  if (get) {
+    if (request.method != "GET" && request.method != "HEAD") return wrong_method(request, "GET");
+    exchange.is_routine = !get->needs_key || get->path == kPageStatePath;
+    if (get->path == kHealthPath) check_ready();
+    return get->answer(*service_, request.path);
+  }
+  if (std::ranges::count(post_paths_, request.path) == 0) throw api::unknown_path(request.path);
+  if (request.method != "POST") return wrong_method(request, "POST");
+  if (body_bytes > kMaxBodyBytes) throw too_large();
+  exchange.ticket.emplace(admission_);  // First, so that a shutdown waits for whatever it does not refuse.
+  check_ready();
+  return std::nullopt;
+}
+
+void Routes::check_ready() const {
+  if (service_->engine().stats().failed)
+    throw StatusError(503, "The engine has failed: see the log.", "", "engine_failed");
+  if (engine_is_stalled()) throw stalled();
+  if (refusing_) throw shutting_down();
+}
+
+bool Routes::engine_is_stalled() const {
+  return service_->engine().stats().step_seconds > options_->step_timeout_seconds;
+}
+
+HttpResponse Routes::post(Exchange& exchange, const HttpRequest& request) {
+  try {
+    start(exchange, request);
+    api::Reply& reply = *exchange.reply;
+    if (reply.streamed()) {
+      // Without the second header, nginx holds the events back.
+      return {.headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
+              .content_type = "text/event-stream",
+              .stream = [this, &exchange] { return next_events(exchange); }};
+    }
+    while (true) {
+      const std::vector<Json> bodies = wait_for_news(reply);
+      if (!bodies.empty()) return json_response(bodies.front());
+      if (request.hung_up()) throw client_hung_up();
+    }
+  } catch (const std::exception& error) {
+    return refusal(exchange, request, error);
+  }
+}
+
+// A place is taken only once the body is here, so clients that stall take none.
+void Routes::start(Exchange& exchange, const HttpRequest& request) {
+  const Json body = read_body(exchange, request);
+  if (!exchange.ticket->enter()) {
+    throw StatusError(
+        429,
+        fmt::format("The server already has {} requests, its --max-num-queued-reqs. Try again later.",
+                    admission_.places()),
+        "", "queue_full");
+  }
+  exchange.origin.check_wanted = [&] {
+    if (ending_) throw shutting_down();
+    if (request.hung_up()) throw client_hung_up();
+  };
+  std::unique_ptr<api::Reply> reply = service_->post(request.path, body, exchange.origin);
+  if (reply->account() && !exchange.ticket->hold(reply->account()->queued_bytes)) throw no_room();
+  exchange.reply = std::move(reply);
+}
+
+std::vector<Json> Routes::wait_for_news(api::Reply& reply) const {
+  if (ending_) throw shutting_down();
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<Json> news = reply.next(kHangUpCheck);
+  // Only after a whole wait: the engine's lock is not for every token of every request to take.
+  if (news.empty() && std::chrono::steady_clock::now() - start >= kHangUpCheck && engine_is_stalled())
+    throw stalled();
+  return news;
+}
+
 // All the events that are ready, so that they go in one write.
-StreamPiece next_events(api::Reply& reply, bool stopping) {
+StreamPiece Routes::next_events(Exchange& exchange) const {
+  api::Reply& reply = *exchange.reply;
   StreamPiece piece{.bytes = {}, .is_last = true};
   std::string& events = piece.bytes;
   const auto add = [&](const Json& chunk) {
@@ -75,150 +209,42 @@ StreamPiece next_events(api::Reply& reply, bool stopping) {
     events.append("data: ").append(to_text(chunk)).append("\n\n");
   };
   try {
-    if (stopping) throw shutting_down();
-    for (const Json& chunk : reply.next(kHangUpCheck)) add(chunk);
+    for (const Json& chunk : wait_for_news(reply)) add(chunk);
     piece.is_last = reply.done();
   } catch (const std::exception& error) {
-    log_if_ours(error);
+    record(exchange, error);
     add(reply.error_chunk(error));
   }
   if (piece.is_last && !reply.names_events()) events += "data: [DONE]\n\n";
   return piece;
 }
 
-HttpResponse for_page(HttpResponse response) {
-  response.headers.assign(kPageHeaders.begin(), kPageHeaders.end());
-  return response;
+HttpResponse Routes::refusal(Exchange& exchange, const HttpRequest& request,
+                             const std::exception& error) const {
+  record(exchange, error);
+  // After the answer, httplib waits for the rest of an unread body.
+  if (!exchange.reply) exchange.ticket.reset();
+  if (exchange.status != 429 && exchange.status != 503) return error_response(error, request);
+  return error_response(error, request, {{"Retry-After", std::to_string(admission_.retry_after().count())}});
 }
 
-constexpr std::string_view kModelPathPrefix = "/v1/models/";
-constexpr std::string_view kModelPath = "/v1/models/{model}";
-
-HttpResponse health(const Service& service, std::string_view) {
-  if (service.engine().stats().failed) throw StatusError(503, "The engine has failed: see the log.");
-  return {};
+Headers Routes::begin_answer(Exchange& exchange, const HttpRequest& request, int status) const {
+  exchange.method = request.method;
+  exchange.path = request.path;
+  exchange.client_id = request.header("X-Request-Id");
+  exchange.status = status;
+  Headers headers = cors_headers(options_->cors, request);
+  headers.emplace_back("X-Request-Id", exchange.origin.id);
+  if (refusing_) headers.emplace_back("Connection", "close");
+  return headers;
 }
 
-HttpResponse metrics(const Service& service, std::string_view) {
-  return {.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = service.metrics()};
-}
-
-HttpResponse version(const Service&, std::string_view) { return json_response({{"version", QUIRE_VERSION}}); }
-
-HttpResponse openapi(const Service&, std::string_view) {
-  return {.content_type = "application/json", .body = std::string(openapi_document())};
-}
-
-HttpResponse models(const Service& service, std::string_view) {
-  Json cards = Json::array();
-  for (const std::string& name : service.model_names()) cards.push_back(service.model_card(name));
-  return json_response({{"object", "list"}, {"data", std::move(cards)}});
-}
-
-HttpResponse model(const Service& service, std::string_view path) {
-  return json_response(service.model_card(path.substr(kModelPathPrefix.size())));
-}
-
-HttpResponse page_state(const Service& service, std::string_view) {
-  return for_page(json_response(service.page_state()));
-}
-
-HttpResponse page_file(const Service&, std::string_view path) {
-  const std::optional<PageFile> file = find_page_file(path);
-  if (!file) throw api::unknown_path(path);
-  return for_page({.content_type = file->content_type, .body = std::string(file->bytes)});
-}
-
-struct GetRoute {
-  std::string_view path;
-  HttpResponse (*answer)(const Service& service, std::string_view path);
-  bool needs_key = true;
-};
-
-constexpr GetRoute kPageFileRoute = {"/", page_file, false};
-
-constexpr std::array kGetRoutes = {
-    GetRoute{"/health", health, false},   GetRoute{"/metrics", metrics, false}, GetRoute{"/version", version},
-    GetRoute{"/openapi.json", openapi},   GetRoute{"/v1/models", models},       GetRoute{kModelPath, model},
-    GetRoute{kPageStatePath, page_state},
-};
-
-const GetRoute* find_get_route(std::string_view path) {
-  if (find_page_file(path)) return &kPageFileRoute;
-  if (path.starts_with(kModelPathPrefix)) path = kModelPath;
-  const auto* route = std::ranges::find(kGetRoutes, path, &GetRoute::path);
-  return route == kGetRoutes.end() ? nullptr : route;
-}
-
-}  // namespace
-
-Routes::Routes(Service& service, const ServerOptions& options)
-    : service_(&service), keys_(options.api_keys), cors_(options.cors) {}
-
-std::optional<HttpResponse> Routes::answer_head(const HttpRequest& request, std::size_t body_bytes) const {
-  try {
-    return route(request, body_bytes);
-  } catch (const std::exception& error) {
-    return error_response(error, request);
-  }
-}
-
-HttpResponse Routes::post(const HttpRequest& request) const {
-  try {
-    return run(request);
-  } catch (const std::exception& error) {
-    return error_response(error, request);
-  }
-}
-
-std::optional<HttpResponse> Routes::route(const HttpRequest& request, std::size_t body_bytes) const {
-  if (is_preflight(cors_, request)) return answer_preflight(cors_, request);
-  const GetRoute* get = find_get_route(request.path);
-  if ((!get || get->needs_key) && !keys_.admit(request)) return wrong_key(request);
-  if (get) {
-    if (request.method != "GET" && request.method != "HEAD") return wrong_method(request, "GET");
-    return get->answer(*service_, request.path);
-  }
-  if (std::ranges::count(post_paths_, request.path) == 0) throw api::unknown_path(request.path);
-  if (request.method != "POST") return wrong_method(request, "POST");
-  if (body_bytes > kMaxBodyBytes) throw too_large();
-  return std::nullopt;
-}
-
-HttpResponse Routes::run(const HttpRequest& request) const {
-  const std::shared_ptr<const void> open = open_requests_;
-  const auto check_wanted = [&] {
-    if (stopping_) throw shutting_down();
-    if (request.hung_up()) throw StatusError(499, "The client hung up.");
-  };
-  const std::shared_ptr<api::Reply> reply =
-      service_->post(request.path, parse_body(request.body), check_wanted);
-  if (reply->streamed()) {
-    // Without the second header, nginx holds the events back.
-    return {.headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
-            .content_type = "text/event-stream",
-            .stream = [this, open, reply] { return next_events(*reply, stopping_); }};
-  }
-  HttpResponse response;
-  while (!reply->done()) {
-    if (stopping_) throw shutting_down();
-    for (const Json& body : reply->next(kHangUpCheck)) response = json_response(body);
-    if (!reply->done() && request.hung_up()) throw StatusError(499, "The client hung up.");
-  }
-  return response;
-}
-
-std::vector<std::string_view> Routes::get_paths() {
-  std::vector<std::string_view> paths(kGetRoutes.size());
-  std::ranges::transform(kGetRoutes, paths.begin(), &GetRoute::path);
-  return paths;
-}
-
-void Routes::drain() const {
-  const auto deadline = std::chrono::steady_clock::now() + kDrainTimeout;
-  while (open_requests_.use_count() > 1 && std::chrono::steady_clock::now() < deadline) {
-    std::this_thread::sleep_for(10ms);
-  }
+void Routes::finish(Exchange& exchange, bool delivered) {
+  const bool has_failed = exchange.status >= 400;
+  if (exchange.status == 0 || (exchange.is_routine && !has_failed)) return;
+  if (!delivered && !has_failed) exchange.status = kClientHungUp;
+  service_->count_http_response(exchange.status);
+  if (options_->access_log) spdlog::info("{}", log_line(exchange));
 }
 
 HttpResponse unreadable(const HttpRequest& request, int status, std::string_view phrase) {

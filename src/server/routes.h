@@ -2,46 +2,53 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
 #include <optional>
 
 #include "api/service.h"
+#include "server/admission.h"
 #include "server/api_keys.h"
+#include "server/exchange.h"
 #include "server/http.h"
 #include "server/server.h"
 
 namespace quire::server {
 
-inline constexpr std::size_t kMaxBodyBytes = std::size_t{32} << 20;
-
 // Any number of threads may share one. A failure is a response like any other.
 class Routes {
  public:
+  // `options` must outlive this.
   Routes(api::Service& service, const ServerOptions& options);
 
-  // Answers all that can be answered without reading a body. Nothing leaves the request to post().
-  std::optional<HttpResponse> answer_head(const HttpRequest& request, std::size_t body_bytes) const;
-  HttpResponse post(const HttpRequest& request) const;
+  // A request passes these four in turn. The first answers all that can be answered without reading a body,
+  // and only if it does not is the second called. The third gives the headers that any answer gets.
+  std::optional<HttpResponse> answer_head(Exchange& exchange, const HttpRequest& request,
+                                          std::size_t body_bytes);
+  HttpResponse post(Exchange& exchange, const HttpRequest& request);
+  Headers begin_answer(Exchange& exchange, const HttpRequest& request, int status) const;
+  void finish(Exchange& exchange, bool delivered);
 
-  // The paths that take GET, but for the page's files. "{model}" is any name.
-  static std::vector<std::string_view> get_paths();
+  // With a 503, both.
+  void refuse_new_requests() { refusing_ = true; }
+  void end_open_requests() { ending_ = true; }
 
-  // Makes the open requests end with a 503.
-  void stop() { stopping_ = true; }
-
-  // Waits for the open requests to end by themselves, since closing cuts a stream off without a word.
-  void drain() const;
+  bool engine_is_stalled() const;
+  const Admission& admission() const { return admission_; }
 
  private:
-  std::optional<HttpResponse> route(const HttpRequest& request, std::size_t body_bytes) const;
-  HttpResponse run(const HttpRequest& request) const;
+  std::optional<HttpResponse> route(Exchange& exchange, const HttpRequest& request, std::size_t body_bytes);
+  void check_ready() const;
+  void start(Exchange& exchange, const HttpRequest& request);
+  std::vector<api::Json> wait_for_news(api::Reply& reply) const;
+  StreamPiece next_events(Exchange& exchange) const;
+  HttpResponse refusal(Exchange& exchange, const HttpRequest& request, const std::exception& error) const;
 
   api::Service* service_;
+  const ServerOptions* options_;
   ApiKeys keys_;
-  CorsOptions cors_;
+  Admission admission_;
   std::vector<std::string_view> post_paths_ = api::Service::post_paths();
-  std::shared_ptr<const void> open_requests_ = std::make_shared<char>();  // Each holds a copy.
-  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> refusing_ = false;
+  std::atomic<bool> ending_ = false;
 };
 
 // For a request that the HTTP library has refused with `status`, which it calls `phrase`.

@@ -1,16 +1,13 @@
 #include "server/server.h"
 
-// cpp-httplib takes these from macros only. Its defaults drop a burst of connections, wake each idle one
-// a hundred times a second, and refuse the 8 KB body of a `curl -d` that names no Content-Type.
-#define CPPHTTPLIB_LISTEN_BACKLOG 4096
-#define CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND 500000
-#define CPPHTTPLIB_FORM_URL_ENCODED_PAYLOAD_MAX_LENGTH SIZE_MAX
-#include <httplib.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
+
+#include <condition_variable>
+#include <csignal>
+#include <thread>
 
 #include "base/error.h"
-#include "server/connection_threads.h"
+#include "server/listener.h"
 #include "server/routes.h"
 #include "server/stop_signal.h"
 
@@ -18,143 +15,67 @@ namespace quire::server {
 namespace {
 
 using namespace std::chrono_literals;
+using Seconds = std::chrono::duration<double>;
 
-constexpr std::size_t kMaxConnections = 4096;
-constexpr auto kStallTimeout = 30s;      // For a client that stops sending or reading.
-constexpr auto kKeepAliveTimeout = 75s;  // Longer than the 60 s after which load balancers let go.
-constexpr auto kEngineCheck = 100ms;     // How often the server looks whether its engine has failed.
+constexpr auto kWatchInterval = 100ms;
+constexpr auto kFarewellTimeout = 2s;  // For open requests to hear why they end.
+constexpr auto kExitTimeout = 2s;
 
-HttpRequest view_of(const httplib::Request& request) {
-  return {.method = request.method,
-          .path = request.path,
-          .header = [&request](const char* name) { return request.get_header_value(name); },
-          .body = request.body,
-          .hung_up = [&request] { return request.is_connection_closed(); }};
+// Returns the signal's number, or nothing if the engine or the listener has failed.
+std::optional<int> watch(const Engine& engine, const Listener& listener, const Routes& routes) {
+  for (bool was_stalled = false; !engine.stats().failed && !listener.has_failed();) {
+    if (const auto signal = StopSignal::wait_for(kWatchInterval)) return signal;
+    const bool stalled = routes.engine_is_stalled();
+    if (stalled && !was_stalled)
+      spdlog::error("A step has passed --step-timeout, so requests and /health fail");
+    if (was_stalled && !stalled) spdlog::info("The step has ended, and requests are served again");
+    was_stalled = stalled;
+  }
+  return std::nullopt;
 }
 
-void add_headers(const Headers& headers, httplib::Response& response) {
-  for (const auto& [name, value] : headers) response.set_header(name, value);
-}
-
-void respond(HttpResponse answer, httplib::Response& response) {
-  if (answer.status != 200) response.status = answer.status;  // Left unset, it is 206 for a range.
-  add_headers(answer.headers, response);
-  if (answer.stream) {
-    // httplib checks for a hang-up between calls, and would take an empty write for the end.
-    response.set_chunked_content_provider(
-        answer.content_type, [stream = std::move(answer.stream)](std::size_t, httplib::DataSink& sink) {
-          const StreamPiece piece = stream();
-          if (!piece.bytes.empty() && !sink.write(piece.bytes.data(), piece.bytes.size())) return false;
-          if (piece.is_last) sink.done();
-          return true;
-        });
-  } else if (!answer.content_type.empty()) {
-    response.set_content(std::move(answer.body), answer.content_type);
+// A signal ends the wait.
+void wait_for_requests(const Admission& admission, Seconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  while (admission.open_tickets() > 0 && std::chrono::steady_clock::now() < deadline) {
+    if (StopSignal::wait_for(10ms)) return;
   }
 }
 
-void install(const Routes& routes, const CorsOptions& cors, httplib::Server& http) {
-  using Outcome = httplib::Server::HandlerResponse;
-  http.set_pre_routing_handler([&](const httplib::Request& request, httplib::Response& response) {
-    auto answer = routes.answer_head(view_of(request), request.get_header_value_u64("Content-Length"));
-    if (!answer) return Outcome::Unhandled;
-    respond(std::move(*answer), response);
-    return Outcome::Handled;
+// A step or a grammar's compilation cannot be interrupted, and there is nothing to save.
+std::jthread exit_unless_destroyed_soon(int status) {
+  return std::jthread([status](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any().wait_for(lock, stop, kExitTimeout, [] { return false; });
+    if (!stop.stop_requested()) std::_Exit(status);
   });
-  for (const std::string_view path : api::Service::post_paths()) {
-    http.Post(std::string(path), [&](const httplib::Request& request, httplib::Response& response) {
-      respond(routes.post(view_of(request)), response);
-    });
-  }
-  // httplib's own refusals come without a body.
-  http.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
-    if (!response.body.empty()) return;
-    respond(unreadable(view_of(request), response.status, httplib::status_message(response.status)),
-            response);
-  });
-  http.set_post_routing_handler([&](const httplib::Request& request, httplib::Response& response) {
-    add_headers(cors_headers(cors, view_of(request)), response);
-  });
-}
-
-class ConnectionQueue final : public httplib::TaskQueue {
- public:
-  bool enqueue(std::function<void()> work) override { return threads_.start(std::move(work)); }
-  void shutdown() override { threads_.join(); }
-
- private:
-  ConnectionThreads threads_{kMaxConnections};
-};
-
-void configure(httplib::Server& http) {
-  http.new_task_queue = [] { return new ConnectionQueue; };
-  http.set_tcp_nodelay(true);
-  http.set_payload_max_length(kMaxBodyBytes);
-  http.set_read_timeout(kStallTimeout);
-  http.set_write_timeout(kStallTimeout);
-  http.set_keep_alive_timeout(kKeepAliveTimeout.count());
-  http.set_keep_alive_max_count(std::numeric_limits<int>::max());
-  // The default is SO_REUSEPORT, with which a second server would share the port in silence.
-  http.set_socket_options([](socket_t socket) {
-    const int yes = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-  });
-
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
-}
-
-// Returns the URL.
-std::string take_port(httplib::Server& http, const ServerOptions& options) {
-  const std::string host =
-      options.host.find(':') == std::string::npos ? options.host : '[' + options.host + ']';
-  int port = options.port;
-  errno = 0;
-  if (port == 0) {
-    port = http.bind_to_any_port(options.host);
-  } else if (!http.bind_to_port(options.host, port)) {
-    port = -1;
-  }
-  if (port < 0) {
-    const bool from_bind = errno == EADDRINUSE || errno == EADDRNOTAVAIL || errno == EACCES;
-    fail("cannot listen on {}:{}: {}; see --host and --port", host, options.port,
-         from_bind ? std::generic_category().message(errno) : "no such address");
-  }
-  return fmt::format("http://{}:{}", host, port);
 }
 
 }  // namespace
 
 void serve(const api::ServiceOptions& service_options, const ServerOptions& options) {
-  httplib::Server http;
-  configure(http);
-  const std::string url = take_port(http, options);
-
+  const StopSignal stop_signal;
+  std::jthread exit_deadline;  // It outlives the rest.
+  Listener listener(options);
   api::Service service(service_options);
   Routes routes(service, options);
-  install(routes, options.cors, http);
+  StopSignal::listen();
+  listener.start(routes);
+  spdlog::info("Serving {} at {}", service.model_name(), listener.url());
 
-  const StopSignal stop_signal;
-  bool stopped_cleanly = false;
-  std::jthread listener([&] {
-    stopped_cleanly = http.listen_after_bind();
-    StopSignal::raise();
-  });
-  http.wait_until_ready();
-  spdlog::info("Serving {} at {}", service.model_name(), url);
+  const std::optional<int> signal = watch(service.engine(), listener, routes);
+  routes.refuse_new_requests();
+  spdlog::info("Shutting down, with {} request(s) open", routes.admission().open_tickets());
+  if (signal == SIGTERM) wait_for_requests(routes.admission(), Seconds(options.shutdown_timeout_seconds));
 
-  const auto engine_failed = [&] { return service.engine().stats().failed; };
-  while (!StopSignal::wait_for(kEngineCheck) && !engine_failed()) {
-  }
-  spdlog::info("Shutting down");
-  if (!engine_failed()) routes.stop();  // Otherwise each request ends with the engine's own message.
-  routes.drain();
-  http.stop();
-  listener.join();
-  if (engine_failed()) fail("the server has stopped because the engine has failed: see the log above");
-  if (!stopped_cleanly) fail("cannot accept connections at {} any more", url);
+  const bool engine_failed = service.engine().stats().failed;
+  if (!engine_failed) routes.end_open_requests();  // Otherwise each ends with the engine's own message.
+  wait_for_requests(routes.admission(), kFarewellTimeout);
+  exit_deadline = exit_unless_destroyed_soon(signal && !engine_failed ? 0 : 1);
+  listener.stop();
+  if (engine_failed) fail("the server has stopped because the engine has failed: see the log above");
+  if (!signal) fail("cannot accept connections at {} any more", listener.url());
 }
 
 }  // namespace quire::server

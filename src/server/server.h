@@ -1,6 +1,8 @@
 // The HTTP server in front of api::Service.
 #pragma once
 
+#include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,15 +11,23 @@
 
 namespace quire::server {
 
+inline constexpr int kDefaultWaiting = 1024;
+
 struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8000;                    // 0 picks a free one.
   std::vector<std::string> api_keys;  // They guard every route but /health, /metrics and the page's files.
   CorsOptions cors;
+  std::optional<std::filesystem::path> ssl_certfile;
+  std::optional<std::filesystem::path> ssl_keyfile;  // Unset: the key is in ssl_certfile.
+  std::optional<int> max_queued_requests;  // Running or waiting. Unset: max_num_seqs and kDefaultWaiting.
+  double step_timeout_seconds = 300;
+  double shutdown_timeout_seconds = 25;  // Kubernetes allows 30 by default.
+  bool access_log = true;
 };
 
-// Takes the port, loads the model, logs the URL, and serves until SIGINT or SIGTERM. If the engine fails, so
-// does this, once the open requests have been told.
+// Takes the port, loads the model, logs the URL, and serves until SIGINT, or until SIGTERM and the end of the
+// open requests. If the engine fails, so does this, once the open requests have been told.
 void serve(const api::ServiceOptions& service_options, const ServerOptions& options);
 
 }  // namespace quire::server

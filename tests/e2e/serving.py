@@ -51,9 +51,16 @@ class Server:
         return self.log_path.read_text()
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def wait_for_url(process, log_path):
     deadline = time.monotonic() + TIMEOUT_SECONDS
-    while not (found := re.search(r"Serving .* at (http://\S+)\n", log_path.read_text())):
+    while not (found := re.search(r"Serving .* at (https?://\S+)\n", log_path.read_text())):
         assert process.poll() is None, f"the server exited with {process.returncode}:\n{log_path.read_text()}"
         assert time.monotonic() < deadline, f"the server did not start:\n{log_path.read_text()}"
         time.sleep(0.02)

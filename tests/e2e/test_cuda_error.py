@@ -4,11 +4,10 @@ import concurrent.futures
 import json
 import os
 import subprocess
-import time
 
 import pytest
 from program import TINY_CONFIG, command, tiny_model
-from serving import QUIRE, TIMEOUT_SECONDS, serve
+from serving import QUIRE, serve, wait_until
 
 pytestmark = pytest.mark.cuda
 
@@ -34,13 +33,6 @@ def trigger(tmp_path):
 def env(trigger):
     library = QUIRE.parent / "tests/e2e/libcuda_fault.so"
     return {"LD_PRELOAD": f"{library}:{os.environ.get('LD_PRELOAD', '')}", "CUDA_FAULT_TRIGGER": str(trigger)}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture

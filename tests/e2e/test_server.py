@@ -2,14 +2,12 @@
 
 import json
 import re
-import signal
 import subprocess
-import time
 
 import httpx
 import openai
 import pytest
-from serving import QUIRE, ROOT, serve
+from serving import QUIRE, ROOT, serve, wait_until
 
 PROMPT = "The capital of Italy is Rome. The capital of France is"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -35,30 +33,6 @@ def token_id(server, text):
 
 def favouring(server, text):
     return {"logit_bias": {token_id(server, text): 100}}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-@pytest.fixture
-def tiny_model(tmp_path):
-    """Arguments for random weights that come with no tokenizer."""
-    config = {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
-        "vocab_size": 512,
-        "hidden_size": 64,
-        "intermediate_size": 128,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 1,
-        "max_position_embeddings": 65536,
-    }
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    return [tmp_path, "--load-format", "dummy", "--device", "cpu", "--threads", "1"]
 
 
 def test_a_streamed_chat_answers_as_a_whole_one_does(server):
@@ -173,8 +147,10 @@ def test_a_body_needs_no_content_type(server):
     assert server.http.post("/tokenize", content=body, headers=as_curl_sends).json()["count"] == 10_000
 
 
-def test_a_body_over_the_limit_is_refused(server):
-    reply = server.http.post(COMPLETIONS, content=b" " * (32 * 2**20 + 1))
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_body_over_the_limit_is_refused(server, chunked):
+    body = b" " * (32 * 2**20 + 1)
+    reply = server.http.post(COMPLETIONS, content=iter([body]) if chunked else body)
     assert reply.status_code == 413
     assert "32 MiB" in reply.json()["error"]["message"]
 
@@ -205,21 +181,10 @@ def test_a_taken_port_fails_before_the_model_loads(server, tmp_path):
     assert f"127.0.0.1:{port}: Address already in use" in result.stderr
 
 
-def test_the_api_key_guards_all_but_health_and_metrics(tiny_model):
-    with serve(*tiny_model, "--api-key", "secret") as server:
-        for headers in ({}, *({"Authorization": key} for key in ("Bearer secre", "Bearer", "secret"))):
-            for path in ("/v1/models", "/tokenize", COMPLETIONS, "/unknown"):
-                assert server.http.post(path, json={"prompt": "a"}, headers=headers).status_code == 401
-        assert [server.http.get(path).status_code for path in ("/health", "/metrics")] == [200, 200]
-        client = server.client.with_options(api_key="secret")
-        assert client.models.list().data[0].id == str(tiny_model[0])
-        assert "secret" not in server.log()
-
-
-def test_a_name_and_a_template_of_ones_own(tiny_model, tmp_path):
+def test_a_name_and_a_template_of_ones_own(long_model, tmp_path):
     template = tmp_path / "own.jinja"
     template.write_text("{{ greeting }} {{ messages[0].content }}")
-    with serve(*tiny_model, "--served-model-name", 'a "b"\\', "--chat-template", template) as server:
+    with serve(*long_model, "--served-model-name", 'a "b"\\', "--chat-template", template) as server:
         assert server.model == 'a "b"\\'
         assert 'model_name="a \\"b\\"\\\\"' in server.http.get("/metrics").text
         fields = {
@@ -230,7 +195,7 @@ def test_a_name_and_a_template_of_ones_own(tiny_model, tmp_path):
         assert chat(server, max_tokens=1, **fields).usage.prompt_tokens == 6
 
 
-def test_the_tokenizers_end_token_ends_a_choice(tiny_model, tmp_path):
+def test_the_tokenizers_end_token_ends_a_choice(long_model, tmp_path):
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
@@ -239,20 +204,9 @@ def test_the_tokenizers_end_token_ends_a_choice(tiny_model, tmp_path):
     tokenizer.add_special_tokens(["<end>"])
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "<end>"}')
-    with serve(*tiny_model) as server:
+    with serve(*long_model) as server:
         assert complete(server, **favouring(server, "<end>")).usage.completion_tokens == 1
         assert complete(server, ignore_eos=True, **favouring(server, "<end>")).usage.completion_tokens == 4
-
-
-def test_an_interrupt_ends_the_server_during_a_stream(tiny_model):
-    body = {"prompt": "a", "max_tokens": 60_000, "ignore_eos": True, "stream": True}
-    with serve(*tiny_model) as server, server.http.stream("POST", COMPLETIONS, json=body) as reply:
-        lines = reply.iter_lines()
-        next(lines)
-        server.process.send_signal(signal.SIGINT)
-        *_, error, done = filter(None, lines)
-        assert "shutting down" in error and done == "data: [DONE]"
-        assert server.process.wait(60) == 0
 
 
 def test_speculation_changes_no_stream_even_if_it_stops_within_a_step(server):

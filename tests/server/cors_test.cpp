@@ -12,6 +12,8 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::Pair;
 
+const auto kExposed = Pair("Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
+
 HttpRequest preflight(const std::string& origin, const std::string& method = "POST",
                       const std::string& headers = "") {
   const std::map<std::string, std::string> all = {{"Origin", origin},
@@ -28,8 +30,9 @@ TEST(Cors, IsOffWithoutOrigins) {
 
 TEST(Cors, OnlyAWholeOriginMatches) {
   const CorsOptions options{.origins = {"https://A.test"}};
-  EXPECT_THAT(cors_headers(options, preflight("https://a.test")),
-              ElementsAre(Pair("Vary", "Origin"), Pair("Access-Control-Allow-Origin", "https://a.test")));
+  EXPECT_THAT(
+      cors_headers(options, preflight("https://a.test")),
+      ElementsAre(Pair("Vary", "Origin"), Pair("Access-Control-Allow-Origin", "https://a.test"), kExposed));
   for (const char* origin : {"", "null", "*", "http://a.test", "https://a.test:1", "https://a.test.b.test"}) {
     EXPECT_THAT(cors_headers(options, preflight(origin)), ElementsAre(Pair("Vary", "Origin"))) << origin;
   }
@@ -40,7 +43,7 @@ TEST(Cors, AWildcardBecomesTheOriginWithCredentials) {
               Contains(Pair("Access-Control-Allow-Origin", "*")));
   EXPECT_THAT(cors_headers({.origins = {"*"}, .credentials = true}, preflight("https://a.test")),
               ElementsAre(Pair("Vary", "Origin"), Pair("Access-Control-Allow-Origin", "https://a.test"),
-                          Pair("Access-Control-Allow-Credentials", "true")));
+                          kExposed, Pair("Access-Control-Allow-Credentials", "true")));
 }
 
 TEST(Cors, APreflightIsHeldToEachList) {

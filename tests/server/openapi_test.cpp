@@ -4,14 +4,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "server/routes.h"
+#include "server/get_routes.h"
 
 namespace quire::server {
 namespace {
 
 TEST(OpenApi, HasEveryRouteAndNoOther) {
   std::vector<std::string> routes = {"get /"};
-  for (const std::string_view path : Routes::get_paths()) routes.push_back("get " + std::string(path));
+  for (const std::string_view path : get_paths()) routes.push_back("get " + std::string(path));
   for (const std::string_view path : api::Service::post_paths())
     routes.push_back("post " + std::string(path));
 

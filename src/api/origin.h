@@ -1,0 +1,24 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace quire::api {
+
+// `prefix`, such as "call_", and 32 hex digits.
+std::string random_id(std::string_view prefix);
+
+// Called now and then while a request is slow to start. It throws if the request is no longer wanted.
+using CheckWanted = std::function<void()>;
+
+// What is known of a request apart from its body.
+struct Origin {
+  std::string id = random_id("");  // The reply's id ends with it.
+  std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
+  std::string tenant;  // Requests of different tenants share no cached prefix. All have the same length.
+  CheckWanted check_wanted = [] {};  // Only called until Service::post returns.
+};
+
+}  // namespace quire::api
