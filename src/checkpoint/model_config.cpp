@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -43,7 +44,8 @@ void add_end_tokens(const Settings& file, ModelConfig& config) {
   // The library iterates over a number as over a list of one, and over null as over an empty one.
   for (const json& id : file["eos_token_id"]) {
     if (!id.is_number_integer()) file.refuse("eos_token_id", "must be a token id or a list of them");
-    if (id.is_number_unsigned() && id < config.vocab_size) config.end_tokens.push_back(id);
+    // The library would compare an id from 2^63 on as a negative one.
+    if (std::cmp_less(id.get<std::uint64_t>(), config.vocab_size)) config.end_tokens.push_back(id);
   }
 }
 

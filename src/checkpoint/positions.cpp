@@ -116,6 +116,11 @@ void read_rope(const Settings& file, ModelConfig& config) {
   } else {
     rope.require(type_key, "default", "only the RoPE types default, linear, llama3 and yarn are supported");
   }
+  const auto is_finite = [&](float frequency) { return std::isfinite(frequency * config.max_positions); };
+  if (!std::ranges::all_of(config.rope_frequencies, is_finite) || !std::isfinite(config.rope_magnitude)) {
+    const Settings& settings = rope["rope_theta"].is_null() ? file : rope;
+    settings.refuse("rope_theta", "with the other settings, RoPE's numbers are not finite");
+  }
   config.rope_frequencies.resize(config.head_dim / 2);
 }
 

@@ -98,7 +98,7 @@ TEST(ModelConfig, JoinsTheEndTokensOfBothFiles) {
   EXPECT_THAT(read(R"("eos_token_id": [4, 5])", R"({"eos_token_id": 6})").end_tokens, ElementsAre(4, 5, 6));
   EXPECT_THAT(read("", R"({"eos_token_id": 6})").end_tokens, ElementsAre(6));
   EXPECT_THAT(read(R"("eos_token_id": null)").end_tokens, IsEmpty());
-  EXPECT_THAT(read(R"("eos_token_id": [-1, 32000, 4294967298])").end_tokens, IsEmpty());
+  EXPECT_THAT(read(R"("eos_token_id": [-1, 32000, 4294967298, 18446744073709551615])").end_tokens, IsEmpty());
 }
 
 TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
@@ -128,6 +128,8 @@ TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
       {R"("rope_theta": 0)", "rope_theta"},
+      {R"("rope_theta": 1e-29, "rope_scaling": {"type": "linear", "factor": 1e-29})", "not finite"},
+      {R"("rope_theta": 1, "rope_scaling": {"type": "yarn", "factor": 2})", "not finite"},
       {R"("head_dim": 33)", "must be even"},
       {R"("num_attention_heads": 8)", "head size is 512"},
       {R"("num_attention_heads": 33)", "must divide hidden_size"},
