@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "text/bpe.h"
+#include "text/json_fields.h"
 #include "text/table_tokenizer.h"
 #include "text/tokenizer_config.h"
 #include "text/tokenizer_file.h"
@@ -50,7 +51,8 @@ void apply_class(const TokenizerConfig& config, json& settings) {
 
 void require_plain_bpe(const json& model) {
   // Old files leave the type out. Of those, only BPE has a dropout.
-  const std::string type = model.value("type", model.contains("dropout") ? "BPE" : "unnamed");
+  const std::string type =
+      optional_field<std::string>(model, "type").value_or(model.contains("dropout") ? "BPE" : "unnamed");
   if (type != "BPE") fail("the model {} is not supported (supported: BPE)", excerpt(type));
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const json value = model.value(key, json());
@@ -61,8 +63,7 @@ void require_plain_bpe(const json& model) {
 }
 
 BpeOptions parse_bpe_options(const json& model) {
-  const json unknown = model.value("unk_token", json());
-  return {.unknown = unknown.is_null() ? std::nullopt : std::optional(unknown.get<std::string>()),
+  return {.unknown = optional_field<std::string>(model, "unk_token"),
           .fuse_unknown = model.value("fuse_unk", json()) == true,
           .byte_fallback = model.value("byte_fallback", json()) == true,
           .ignore_merges = model.value("ignore_merges", json()) == true};
@@ -80,7 +81,7 @@ class JsonTokenizer final : public TableTokenizer {
     prepends_space_ = decoder.strips_space;
     entries_.reserve(bpe_.vocabulary().names().size() + settings["added_tokens"].size());
     for (const std::string& name : bpe_.vocabulary().names())
-      entries_.push_back({name, decoded(name, decoder)});
+      entries_.push_back({name, decoder.rewrite(name)});
     add_tokens(settings["added_tokens"], config, decoder);
 
     frame_ = parse_post_processor(settings["post_processor"]);
@@ -90,11 +91,6 @@ class JsonTokenizer final : public TableTokenizer {
   }
 
  private:
-  static std::string decoded(std::string name, const Decoder& decoder) {
-    for (const Rewrite& rewrite : decoder.rewrites) name = rewrite(std::move(name));
-    return name;
-  }
-
   void add_tokens(const json& listed, const TokenizerConfig& config, const Decoder& decoder) {
     std::vector<AddedToken> own;
     for (const json& token : listed) own.push_back(parse_added_token(token));
@@ -108,7 +104,7 @@ class JsonTokenizer final : public TableTokenizer {
       if (token.normalized) token.content = normalize_(token.content);
       const std::string& name = token.content;
       // An added token is written as text, not in the byte alphabet.
-      set_entry(*token.id, {name, decoder.is_byte_level ? name : decoded(name, decoder), token.special});
+      set_entry(*token.id, {name, decoder.is_byte_level ? name : decoder.rewrite(name), token.special});
       (token.normalized ? normalized : raw).push_back(std::move(token));
     }
     raw_tokens_ = AddedTokenFinder(std::move(raw));

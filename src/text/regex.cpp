@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <new>
@@ -16,6 +17,9 @@ namespace {
 
 // Address space that is touched only as far as a match needs it.
 constexpr std::size_t kMaxJitStackBytes = std::size_t{256} << 20;
+
+// Sound patterns take a few. One that backtracks without end is thus refused quickly.
+constexpr std::size_t kMaxStepsPerByte = 256;
 
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -57,7 +61,8 @@ int match_with_room(const pcre2_code* code, std::string_view text, std::size_t f
   const auto stack = own(pcre2_jit_stack_create(1 << 20, kMaxJitStackBytes, nullptr), pcre2_jit_stack_free);
   const auto context = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
   pcre2_jit_stack_assign(context.get(), nullptr, stack.get());
-  pcre2_set_match_limit(context.get(), 1 << 30);
+  pcre2_set_match_limit(context.get(),
+                        std::min<std::size_t>(kMaxStepsPerByte * (text.size() - from), 1 << 30));
   return pcre2_jit_match(code, units(text), text.size(), from, 0, data, context.get());
 }
 
@@ -66,7 +71,8 @@ int match_with_room(const pcre2_code* code, std::string_view text, std::size_t f
 Regex::Regex(std::string_view source, Syntax syntax) {
   const std::string pattern = syntax == kLiteral ? std::string(source) : with_unicode_spaces(source);
   const std::uint32_t options =
-      PCRE2_UTF | (syntax == kLiteral ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE);
+      PCRE2_UTF |
+      (syntax == kLiteral ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C);
   int error = 0;
   PCRE2_SIZE place = 0;
   code_.reset(pcre2_compile(units(pattern), pattern.size(), options, &error, &place, nullptr),

@@ -5,27 +5,13 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "text/json_fields.h"
 
 namespace quire {
 namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
-
-template <typename T>
-std::optional<T> optional_field(const json& object, const char* key) {
-  const auto found = object.find(key);
-  if (found == object.end() || found->is_null()) return std::nullopt;
-  if (found->type() != json(T()).type()) fail("{} must be a {}", key, json(T()).type_name());
-  return found->template get<T>();
-}
-
-Token parse_id(const json& id) {
-  if (!id.is_number_unsigned() || id.get<std::uint64_t>() >= kMaxTokenizerIds) {
-    fail("an added token's id must be a whole number below {}", kMaxTokenizerIds);
-  }
-  return id.get<Token>();
-}
 
 // AutoTokenizer goes by the class that the checkpoint names, but distrusts it for some model types.
 TokenizerClass pick_class(const std::string& model_type, const std::optional<std::string>& named) {
@@ -82,7 +68,7 @@ std::map<std::string, std::string> parse_chat_templates(const json& value) {
     if (!entry.contains("name") || !entry.contains("template")) {
       fail(R"(chat_template must be a string, or a list of objects with "name" and "template")");
     }
-    templates[entry["name"].get<std::string>()] = entry["template"].get<std::string>();
+    templates[text_at(entry, "name")] = text_at(entry, "template");
   }
   return templates;
 }
@@ -113,15 +99,14 @@ AddedToken parse_added_token(const json& token) {
   if (token.is_string()) return {token.get<std::string>()};
   const auto content = optional_field<std::string>(token, "content");
   if (!content) fail(R"(a token must be a string, or an object with "content")");
-  const auto flag = [&](const char* key) { return optional_field<bool>(token, key); };
-  const bool special = flag("special").value_or(false);
+  const bool special = flag_at(token, "special", false);
   return {.content = *content,
           .id = token.contains("id") ? std::optional(parse_id(token["id"])) : std::nullopt,
           .special = special,
-          .normalized = flag("normalized").value_or(!special),
-          .single_word = flag("single_word").value_or(false),
-          .lstrip = flag("lstrip").value_or(false),
-          .rstrip = flag("rstrip").value_or(false)};
+          .normalized = flag_at(token, "normalized", !special),
+          .single_word = flag_at(token, "single_word", false),
+          .lstrip = flag_at(token, "lstrip", false),
+          .rstrip = flag_at(token, "rstrip", false)};
 }
 
 TokenizerConfig read_tokenizer_config(const fs::path& folder) {
@@ -144,7 +129,7 @@ TokenizerConfig read_tokenizer_config(const fs::path& folder) {
     if (!config.add_bos_token && model_type == "baichuan") config.add_bos_token = false;
     config.add_eos_token = optional_field<bool>(file, "add_eos_token");
     config.add_prefix_space = optional_field<bool>(file, "add_prefix_space");
-    config.legacy = optional_field<bool>(file, "legacy").value_or(false);
+    config.legacy = flag_at(file, "legacy", false);
     config.chat_templates = parse_chat_templates(file.value("chat_template", json()));
     config.named_tokens = default_named_tokens(config.tokenizer_class);
     read_special_tokens(file, config);
@@ -194,9 +179,6 @@ std::vector<AddedToken> all_added_tokens(
 void blame_file(const fs::path& path, const std::function<void()>& read) {
   try {
     read();
-  } catch (const json::exception& error) {
-    const std::string_view message = error.what();  // It starts with a tag in brackets.
-    fail("{}: {}", path.string(), message.substr(message.find("] ") + 2));
   } catch (const std::runtime_error& error) {
     fail("{}: {}", path.string(), error.what());
   }

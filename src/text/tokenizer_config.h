@@ -44,7 +44,7 @@ std::vector<AddedToken> all_added_tokens(const std::vector<AddedToken>& own, con
                                          int vocab_size,
                                          const std::function<std::optional<Token>(const std::string&)>& find);
 
-// Calls `read`, and puts the path before the message of whatever it throws.
+// Calls `read`, and puts the path before the message of its failure.
 void blame_file(const std::filesystem::path& path, const std::function<void()>& read);
 
 }  // namespace quire

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
 #include "text/byte_alphabet.h"
+#include "text/json_fields.h"
 #include "text/regex.h"
 #include "text/table_tokenizer.h"
 #include "text/utf8.h"
@@ -21,14 +23,34 @@ constexpr std::string_view kGpt2Pattern =
 // Pre-tokenizers call one another, so their number bounds the stack.
 constexpr int kMaxSteps = 64;
 
-std::string text_at(const json& step, const char* key) { return step.at(key).get<std::string>(); }
+constexpr std::size_t kMaxFrameTokens = 256;
+
+// Each step may multiply a text's length, and so a few could fill the memory. NFKD's most is 11 times.
+constexpr std::size_t kMaxGrowth = 32;
+
+void check_growth(std::size_t before, std::size_t after) {
+  if (after <= kMaxGrowth * (before + 8)) return;
+  fail("the tokenizer's steps lengthen a text beyond the limit of {} times", kMaxGrowth);
+}
+
+Rewrite in_turn(std::vector<Rewrite> steps) {
+  return [steps = std::move(steps)](std::string text) {
+    const std::size_t before = text.size();
+    for (const Rewrite& rewrite : steps) {
+      text = rewrite(std::move(text));
+      check_growth(before, text.size());
+    }
+    return text;
+  };
+}
 
 // The steps in order, with each Sequence replaced by what it lists under `key`.
 std::vector<json> flatten(const json& step, const char* key) {
   if (step.is_null()) return {};
   if (text_at(step, "type") != "Sequence") return std::vector<json>(1, step);
   std::vector<json> steps;
-  for (const json& inner : step.at(key)) std::ranges::move(flatten(inner, key), std::back_inserter(steps));
+  for (const json& inner : list_at(step, key))
+    std::ranges::move(flatten(inner, key), std::back_inserter(steps));
   if (steps.size() > kMaxSteps) fail("more {} than the limit of {}", key, kMaxSteps);
   return steps;
 }
@@ -38,16 +60,19 @@ std::vector<json> flatten(const json& step, const char* key) {
 }
 
 Regex parse_pattern(const json& step) {
-  const json& pattern = step.at("pattern");
+  const json& pattern = member_of(step, "pattern");
   if (pattern.contains("String")) return {text_at(pattern, "String"), Regex::kLiteral};
+  if (!pattern.contains("Regex")) fail(R"(pattern must be an object with "String" or "Regex")");
   return {text_at(pattern, "Regex"), Regex::kPattern};
 }
 
 Rewrite replace(const json& step) {
   return [pattern = parse_pattern(step), content = text_at(step, "content")](const std::string& text) {
     std::string result;
-    pattern.partition(text,
-                      [&](std::string_view part, bool is_match) { result += is_match ? content : part; });
+    pattern.partition(text, [&](std::string_view part, bool is_match) {
+      result += is_match ? content : part;
+      check_growth(text.size(), result.size());
+    });
     return result;
   };
 }
@@ -101,12 +126,12 @@ PreTokenizer split(const Regex& pattern, std::string_view behavior, bool invert 
 }
 
 void add_byte_level(const json& step, std::vector<PreTokenizer>& steps) {
-  if (step.value("add_prefix_space", true)) {
+  if (flag_at(step, "add_prefix_space", true)) {
     steps.emplace_back([](Piece piece, const EmitPiece& emit) {
       emit({(piece.text.starts_with(' ') ? "" : " ") + std::string(piece.text), piece.is_first});
     });
   }
-  if (step.value("use_regex", true)) steps.push_back(split({kGpt2Pattern, Regex::kPattern}, "Isolated"));
+  if (flag_at(step, "use_regex", true)) steps.push_back(split({kGpt2Pattern, Regex::kPattern}, "Isolated"));
   steps.emplace_back([](Piece piece, const EmitPiece& emit) {
     std::string name;
     append_in_byte_alphabet(name, piece.text);
@@ -115,8 +140,8 @@ void add_byte_level(const json& step, std::vector<PreTokenizer>& steps) {
 }
 
 std::string prepend_scheme(const json& metaspace) {
-  std::string scheme =
-      metaspace.value("prepend_scheme", metaspace.value("add_prefix_space", true) ? "always" : "never");
+  std::string scheme = optional_field<std::string>(metaspace, "prepend_scheme")
+                           .value_or(flag_at(metaspace, "add_prefix_space", true) ? "always" : "never");
   if (scheme != "always" && scheme != "first" && scheme != "never") {
     refuse("prepend_scheme", scheme, "always, first, never");
   }
@@ -125,7 +150,7 @@ std::string prepend_scheme(const json& metaspace) {
 
 std::string space_mark(const json& metaspace) {
   std::string mark = text_at(metaspace, "replacement");
-  if (mark.empty()) fail("Metaspace needs a replacement");
+  if (mark.empty() || first_character(mark) != mark) fail("Metaspace's replacement must be one character");
   return mark;
 }
 
@@ -137,23 +162,32 @@ void add_metaspace(const json& step, std::vector<PreTokenizer>& steps) {
     if (prepends && !text.starts_with(mark)) text.insert(0, mark);
     emit({text, piece.is_first});
   });
-  if (step.value("split", true)) steps.push_back(split({mark, Regex::kLiteral}, "MergedWithNext"));
+  if (flag_at(step, "split", true)) steps.push_back(split({mark, Regex::kLiteral}, "MergedWithNext"));
 }
 
-Frame parse_template_processing(const json& step) {
-  Frame frame;
+void wrap_in_template(const json& step, Frame& frame) {
   int sequences = 0;
-  for (const json& item : step.at("single")) {
+  int leading = 0;
+  for (const json& item : list_at(step, "single")) {
     if (item.contains("Sequence")) {
       ++sequences;
       continue;
     }
-    for (const json& id : step.at("special_tokens").at(text_at(item.at("SpecialToken"), "id")).at("ids")) {
-      (sequences == 0 ? frame.before : frame.after).push_back(id.get<Token>());
+    const std::string name = text_at(member_of(item, "SpecialToken"), "id");
+    const json& token = member_of(member_of(step, "special_tokens"), name.c_str());
+    if (token.is_null()) fail("special_tokens lacks {}", excerpt(name));
+    for (const json& id : list_at(token, "ids")) {
+      if (frame.before.size() + frame.after.size() == kMaxFrameTokens) {
+        fail("the post_processor adds more than the limit of {} tokens", kMaxFrameTokens);
+      }
+      if (sequences == 0) {
+        frame.before.insert(frame.before.begin() + leading++, parse_id(id));
+      } else {
+        frame.after.push_back(parse_id(id));
+      }
     }
   }
   if (sequences != 1) fail("TemplateProcessing must hold the text once");
-  return frame;
 }
 
 }  // namespace
@@ -161,25 +195,27 @@ Frame parse_template_processing(const json& step) {
 Rewrite parse_normalizer(const json& step) {
   std::vector<Rewrite> steps;
   for (const json& inner : flatten(step, "normalizers")) steps.push_back(normalizer_step(inner));
-  return [steps = std::move(steps)](std::string text) {
-    for (const Rewrite& rewrite : steps) text = rewrite(std::move(text));
-    return text;
-  };
+  return in_turn(std::move(steps));
 }
 
 PreTokenizer parse_pre_tokenizer(const json& step) {
   std::vector<PreTokenizer> steps;
+  std::set<std::string> lengthening;  // Repeated, these too would multiply a text's length.
   for (const json& inner : flatten(step, "pretokenizers")) {
     const std::string type = text_at(inner, "type");
+    if ((type == "ByteLevel" || type == "Metaspace") && !lengthening.insert(type).second) {
+      fail("more than one {} among the pretokenizers", type);
+    }
     if (type == "ByteLevel") {
       add_byte_level(inner, steps);
     } else if (type == "Digits") {
-      const bool is_individual = inner.value("individual_digits", false);
+      const bool is_individual = flag_at(inner, "individual_digits", false);
       steps.push_back(split({R"(\p{N})", Regex::kPattern}, is_individual ? "Isolated" : "Contiguous"));
     } else if (type == "Metaspace") {
       add_metaspace(inner, steps);
     } else if (type == "Split") {
-      steps.push_back(split(parse_pattern(inner), text_at(inner, "behavior"), inner.value("invert", false)));
+      steps.push_back(
+          split(parse_pattern(inner), text_at(inner, "behavior"), flag_at(inner, "invert", false)));
     } else {
       refuse("pre_tokenizer", type, "ByteLevel, Digits, Metaspace, Sequence, Split");
     }
@@ -200,9 +236,7 @@ Frame parse_post_processor(const json& step) {
     if (type == "ByteLevel") continue;  // It changes only offsets.
     if (type != "TemplateProcessing")
       refuse("post_processor", type, "ByteLevel, Sequence, TemplateProcessing");
-    const Frame outer = parse_template_processing(inner);
-    frame.before.insert(frame.before.begin(), outer.before.begin(), outer.before.end());
-    frame.after.insert(frame.after.end(), outer.after.begin(), outer.after.end());
+    wrap_in_template(inner, frame);
   }
   return frame;
 }
@@ -213,32 +247,34 @@ Decoder parse_decoder(const json& step) {
       "Fuse";
   if (step.is_null()) refuse("decoder", "null", kSupported);
   Decoder decoder;
+  std::vector<Rewrite> rewrites;
   bool is_fused = false;
   bool is_text = true;  // Once a step has made bytes, a token may be part of a character.
   for (const json& inner : flatten(step, "decoders")) {
     const std::string type = text_at(inner, "type");
     if (type == "ByteLevel" && is_text) {
-      decoder.rewrites.emplace_back(from_byte_alphabet);
+      rewrites.emplace_back(from_byte_alphabet);
       decoder.is_byte_level = true;
       is_text = false;
     } else if (type == "ByteFallback") {
-      decoder.rewrites.emplace_back(from_byte_token);
+      rewrites.emplace_back(from_byte_token);
       is_text = false;
     } else if (type == "Replace" && is_text) {
-      decoder.rewrites.push_back(replace(inner));
+      rewrites.push_back(replace(inner));
     } else if (type == "Metaspace") {
-      decoder.rewrites.emplace_back(
+      rewrites.emplace_back(
           [mark = space_mark(inner)](const std::string& name) { return replace_all(name, mark, " "); });
       decoder.strips_space = prepend_scheme(inner) != "never";
     } else if (type == "Fuse") {
       is_fused = true;
-    } else if (type == "Strip" && is_fused && text_at(inner, "content") == " " && inner.at("start") == 1 &&
-               inner.at("stop") == 0) {
+    } else if (type == "Strip" && is_fused && text_at(inner, "content") == " " &&
+               member_of(inner, "start") == 1 && member_of(inner, "stop") == 0) {
       decoder.strips_space = true;
     } else {
       refuse(is_text ? "decoder" : "later decoder", type, kSupported);
     }
   }
+  decoder.rewrite = in_turn(std::move(rewrites));
   return decoder;
 }
 

@@ -36,7 +36,7 @@ struct Frame {
 Frame parse_post_processor(const nlohmann::json& step);
 
 struct Decoder {
-  std::vector<Rewrite> rewrites;  // From a token's name to its bytes.
+  Rewrite rewrite;  // From a token's name to its bytes.
   bool is_byte_level = false;
   bool strips_space = false;  // From the start of a whole text.
 };

@@ -46,7 +46,20 @@ TEST(TokenizerJson, NamesTheFileAndWhatIsWrong) {
       {R"("normalizer": null)", R"("normalizer": {"type": "A\nB"})",
        R"("A\nB" is not supported (supported: NFC)"},
       {R"("pre_tokenizer": null)", R"("pre_tokenizer": {"type": "X"})", R"(pre_tokenizer "X" is not)"},
-      {R"("pre_tokenizer": null)", R"("pre_tokenizer": {"type": "Split"})", "not found"},
+      {R"("pre_tokenizer": null)", R"("pre_tokenizer": {"type": "Split", "behavior": "Isolated"})",
+       "pattern must be"},
+      {R"("normalizer": null)", R"("normalizer": 1)", "type is missing"},
+      {R"("normalizer": null)", R"("normalizer": {"type": "Sequence"})", "normalizers must be a list"},
+      {R"("type": "BPE")", R"("type": "BPE", "unk_token": 0)", "unk_token must be a string"},
+      {R"("pre_tokenizer": null)", R"("pre_tokenizer": {"type": "ByteLevel", "use_regex": 1})",
+       "use_regex must be a boolean"},
+      {R"("pre_tokenizer": null)", R"("pre_tokenizer": {"type": "Metaspace", "replacement": "  "})",
+       "one character"},
+      {R"("pre_tokenizer": null)",
+       R"("pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "ByteLevel"}, {"type": "ByteLevel"}]})",
+       "more than one ByteLevel"},
+      {R"("normalizer": null)",
+       R"("normalizer": {"type": "Replace", "pattern": {"Regex": "\\C"}, "content": ""})", "compile"},
       {R"("normalizer": null)", R"("normalizer": {"type": "Replace", "pattern": {"Regex": "("}})", "compile"},
       {R"("post_processor": null)", R"("post_processor": {"type": "X"})", R"(post_processor "X" is not)"},
       {"ByteLevel", "CTC", R"(decoder "CTC" is not)"},
@@ -62,6 +75,39 @@ TEST(TokenizerJson, NamesTheFileAndWhatIsWrong) {
   for (const auto& bad : cases) {
     EXPECT_THAT([&] { load_with(bad.from, bad.to); }, fails_with("tokenizer.json: ", bad.message));
   }
+}
+
+std::string times(std::string_view text, int count) {
+  return replace_all(std::string(count, '.'), ".", text);
+}
+
+TEST(TokenizerJson, RefusesStepsThatWouldFillTheMemoryOrNeverEnd) {
+  const std::string doubling = R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aa"})";
+  const auto sequence = [&](const std::string& key, int steps) {
+    return R"({"type": "Sequence", ")" + key + R"(": [)" + times(doubling + ',', steps - 1) + doubling + "]}";
+  };
+  const auto load_step = [](const std::string& key, const std::string& step) {
+    return load_with(key + R"(": null)", key + R"(": )" + step);
+  };
+  EXPECT_EQ(load_step("normalizer", sequence("normalizers", 5))->encode(times("a", 99), false),
+            Tokens(99 * 16, 3));
+  EXPECT_THAT([&] { load_step("normalizer", sequence("normalizers", 60))->encode("a", false); },
+              fails_with("limit of 32 times"));
+  EXPECT_THAT([&] { load_with(R"({"type": "ByteLevel"})", sequence("decoders", 60)); },
+              fails_with("tokenizer.json: ", "limit of 32 times"));
+
+  const std::string split = R"({"type": "Split", "pattern": {"Regex": "(a|aa)+$"}, "behavior": "Isolated"})";
+  EXPECT_THAT([&] { load_step("pre_tokenizer", split)->encode(times("a", 36) + 'b', false); },
+              fails_with("cannot split this text"));
+
+  const auto load_frame = [&](const std::string& ids) {
+    load_step("post_processor", R"({"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "s"}},
+      {"Sequence": {}}], "special_tokens": {"s": {"ids": [)" +
+                                    ids + "]}}}");
+  };
+  EXPECT_THAT([&] { load_frame(times("4,", 256) + '4'); }, fails_with("limit of 256 tokens"));
+  for (const char* id : {"1e300", "4294967300"})
+    EXPECT_THAT([&] { load_frame(id); }, fails_with("below 4194304"));
 }
 
 TEST(TokenizerJson, SplitsAWordThatOutgrowsThePatternsUsualStack) {
@@ -135,9 +181,6 @@ TEST(ChatTemplate, PassesOnTheMessageOfRaiseException) {
 }
 
 TEST(ChatTemplate, RefusesWhatIsNotSupportedAndWhatPassesALimit) {
-  const auto times = [](std::string_view text, int count) {
-    return replace_all(std::string(count, '.'), ".", text);
-  };
   const std::string grow = "{% set ns = namespace(x='a') %}{% for i in range(999) %}{% set ns.x = ";
   const std::pair<std::string, const char*> cases[] = {
       {"{% include 'x' %}", R"(my.jinja: line 2: the tag "include")"},
