@@ -7,6 +7,8 @@
 #include "tests/support/fails_with.h"
 #include "tests/support/temp_folder.h"
 #include "text/chat_template.h"
+#include "text/jinja/limits.h"
+#include "text/jinja/template.h"
 #include "text/tokenizer.h"
 #include "text/utf8.h"
 
@@ -201,6 +203,11 @@ TEST(ChatTemplate, RefusesWhatIsNotSupportedAndWhatPassesALimit) {
       {"{% set x = 'a' * 99999 %}{% for i in range(999) %}{{ x }}{% endfor %}", "64 MiB"},
       {"{% set x = 'a' * 99999 %}{% for i in range(99999) if 'b' in x %}{% endfor %}", "50000000 steps"},
       {"{{ 9 ** 999 }}", "2^100"},
+      {"{{ 'a' | map(" + times("'map', ", 99999) + ") }}", "arguments than the limit of 256"},
+      {"{% macro f(" + times("a, ", 257) + ") %}", "parameters than the limit of 256"},
+      {"{{ " + times("a", 257) + " }}", "256 bytes"},
+      {grow + "ns.x | list * 9 %}{% endfor %}", "1048576 items"},
+      {R"({{ strftime_now('é\0') }})", "null character"},
   };
   for (const auto& bad : cases) {
     EXPECT_THAT([&] { render("\n" + bad.first); }, fails_with("line 2: ", bad.second));
@@ -208,6 +215,43 @@ TEST(ChatTemplate, RefusesWhatIsNotSupportedAndWhatPassesALimit) {
   EXPECT_THAT([] { render("\xFF"); }, fails_with("my.jinja", "UTF-8"));
   EXPECT_THAT([] { render("", {}, "\xFF"); }, fails_with("UTF-8"));
   EXPECT_THAT([&] { render(times("ab", 1 << 20)); }, fails_with("my.jinja", "1 MiB"));
+}
+
+// Leaves the rendering only so much, with a text of 100,000 spaces as x.
+std::string render_within(std::uint64_t steps, std::int64_t bytes, const std::string& source) {
+  return jinja::render(jinja::parse(source), [&] {
+    jinja::Entries variables = {{jinja::Value::string("x"), jinja::Value::string(std::string(100'000, ' '))}};
+    jinja::steps_taken = jinja::kMaxSteps - steps;
+    jinja::bytes_held = jinja::kMaxHeldBytes - bytes;
+    return variables;
+  });
+}
+
+TEST(ChatTemplate, CountsStepsForEachKindOfSlowWork) {
+  const auto thrice = [](const std::string& value) {
+    return render_within(20'000, 1 << 20, "{% for i in 'abc' %}{% set y = " + value + " %}{% endfor %}ok");
+  };
+  EXPECT_EQ(thrice("x + ''"), "ok");
+  for (const char* value :
+       {"x.split()", "x | trim", "x | int", "strftime_now(x)", "([''] * 3) | map('indent', x)",
+        "([1] * 3) | map('tojson', separators=(x, x))"}) {
+    EXPECT_THAT([&] { thrice(value); }, fails_with("50000000 steps")) << value;
+  }
+}
+
+TEST(ChatTemplate, CountsTheMemoryOfValuesWhileTheyAreAlive) {
+  const auto keeping = [](const std::string& statement) {
+    return render_within(10'000'000, 1 << 20,
+                         "{% set ns = namespace(x=1) %}{% macro f() %}{{ x }}{{ f() }}{% endmacro %}"
+                         "{% for i in range(200) %}" +
+                             statement + "{% endfor %}ok");
+  };
+  EXPECT_EQ(keeping("{% set ns.x = x + 'a' %}"), "ok");
+  for (const char* statement :
+       {"{% set ns.x = [ns.x, x + 'a'] %}", "{% set ns.x = [ns.x] * 999 %}", "{{ f() }}",
+        "{% for j in range(999) if not namespace() %}{% endfor %}", "{{ x.split(' ') }}"}) {
+    EXPECT_THAT([&] { keeping(statement); }, fails_with("256 MiB")) << statement;
+  }
 }
 
 TEST(ChatTemplate, ContinuesOnlyAMessageThatIsWritten) {

@@ -194,6 +194,7 @@ Expression ExpressionParser::test(Expression subject) {
 
 Expression ExpressionParser::with_arguments(Expression call) {
   list_until(")", [&] {
+    if (call.operands.size() > kMaxArguments) fail("more arguments than the limit of {}", kMaxArguments);
     if (peek().kind == Lexeme::kName && at("=", 1)) {
       const std::string& name = advance().text;
       advance();

@@ -40,7 +40,7 @@ Value title(Subject subject, Args args) {
 
 // A width is a string, or a number of spaces.
 std::string indentation(const Value& width) {
-  return (width.is(Value::kString) ? width : apply_binary("*", Value::string(" "), width)).as_string();
+  return to_text(width.is(Value::kString) ? width : apply_binary("*", Value::string(" "), width));
 }
 
 bool is_line_break(char32_t code) {
@@ -52,6 +52,7 @@ Value indent(Subject subject, Args args) {
   const Items bound = args.bind({"width", "first", "blank"});
   const std::string prefix = bound[0].is(Value::kUndefined) ? "    " : indentation(bound[0]);
   const std::string lines = replace_all(subject.as_string() + '\n', "\r\n", "\n");
+  spend_characters(lines.size());
   std::string text = bound[1].is_true() ? prefix : "";
   for (std::string_view rest = lines; !rest.empty();) {
     const std::string_view tail = trim_start(rest, [](char32_t code) { return !is_line_break(code); });
@@ -74,6 +75,7 @@ Value tojson(Subject subject, Args args) {
     if (separators.size() != 2) fail("tojson takes two separators");
     style.item_separator = separators[0].as_string();
     style.key_separator = separators[1].as_string();
+    spend_bytes(style.item_separator.size() + style.key_separator.size());
   }
   return Value::string(to_json(subject, style));
 }
@@ -88,7 +90,7 @@ template <typename Number>
 std::optional<Number> parse_number(Subject subject) {
   subject.require_defined();
   if (!subject.is(Value::kString)) return std::nullopt;
-  spend_bytes(subject.as_string().size());
+  spend_characters(subject.as_string().size());
   std::string_view text = stripped(subject.as_string());
   if (text.starts_with('+')) text.remove_prefix(1);
   Number number{};

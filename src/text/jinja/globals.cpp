@@ -41,6 +41,8 @@ Value raise_exception(const Arguments& arguments) { throw Raised(to_text(argumen
 Value strftime_now(const Arguments& arguments) {
   // The extra space tells an empty result from one that does not fit.
   const std::string format = arguments.bind({"format"})[0].as_string() + ' ';
+  if (format.find('\0') != std::string::npos) fail("a date's format has a null character");
+  spend_steps(64 + format.size());
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
@@ -55,7 +57,9 @@ Value strftime_now(const Arguments& arguments) {
 Value get_global(std::string_view name, std::deque<Entries>& namespaces) {
   if (name == "namespace") {
     return Value::function([&namespaces](const Arguments& arguments) {
-      return Value::name_space(&namespaces.emplace_back(entries_of(arguments)));
+      Entries& members = namespaces.emplace_back(entries_of(arguments));
+      hold_bytes((1 + members.capacity()) * sizeof(Entries::value_type));
+      return Value::name_space(&members);
     });
   }
   if (name == "dict") {

@@ -15,7 +15,7 @@ struct Scope {
   std::vector<std::pair<std::string_view, Value>> variables;
 
   const Value* own(std::string_view name) const {
-    spend_steps(variables.size() / 16);
+    spend_steps(1 + variables.size() / 8);
     const auto found =
         std::ranges::find(variables, name, [](const auto& variable) { return variable.first; });
     return found == variables.end() ? nullptr : &found->second;
@@ -95,6 +95,7 @@ class Interpreter {
 
   Value capture(const Block& body, const ScopePointer& scope) {
     std::string outer = std::exchange(output_, {});
+    const Held held(outer.size());
     execute(body, scope);
     return Value::string(std::exchange(output_, std::move(outer)));
   }
@@ -103,7 +104,10 @@ class Interpreter {
     if (target.kind == Expression::kVariable) {
       scope.set(target.name, value);
     } else if (target.kind == Expression::kAttribute) {
-      assign(evaluate(target.operands[0], scope).as_namespace(), target.constant, value);
+      Entries& members = evaluate(target.operands[0], scope).as_namespace();
+      const std::size_t before = members.capacity();
+      assign(members, target.constant, value);
+      hold_bytes((members.capacity() - before) * sizeof(Entries::value_type));
     } else {
       const Items items = value.iterate();
       if (items.size() != target.operands.size()) {
@@ -279,7 +283,7 @@ class Interpreter {
 }  // namespace
 
 std::string render(const Block& parsed, const std::function<Entries()>& variables) {
-  steps_taken = 0;
+  start_counting();
   return Interpreter().run(parsed, variables());
 }
 

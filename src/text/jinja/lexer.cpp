@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/jinja/limits.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
 
@@ -121,6 +122,8 @@ class Lexer {
       number();
     } else if (is_one_of(0, kNameBytes)) {
       emit(Lexeme::kName, take(rest_.find_first_not_of(kNameBytes)));
+      if (lexemes_.back().text.size() > kMaxNameBytes)
+        fail("a name is over the limit of {} bytes", kMaxNameBytes);
     } else if (is_one_of(0, "'\"")) {
       string();
     } else if ((is_one_of(0, "=!<>") && is_one_of(1, "=")) || rest_.starts_with("//") ||

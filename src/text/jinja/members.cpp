@@ -75,7 +75,7 @@ Value characters_at(std::string_view text, Stride stride) {
   for (std::size_t at = 0; at <= text.size(); ++at) {
     if (at == text.size() || !is_continuation(text[at])) starts.push_back(at);
   }
-  spend_bytes(4 * text.size());
+  spend_characters(text.size());
   std::string result;
   for (std::int64_t i = 0; i < stride.count; ++i) {
     const std::int64_t place = stride.start + i * stride.step;

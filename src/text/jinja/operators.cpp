@@ -36,6 +36,7 @@ Integer integer_arithmetic(std::string_view name, Integer a, Integer b) {
   if (name == "-") return bounded(a - b);
   if (name == "*") return multiply(a, b);
   if (name == "**") {
+    spend_steps(1);
     const Integer half = b > 1 ? integer_arithmetic(name, a, b / 2) : 1;
     return multiply(multiply(half, half), b % 2 ? a : 1);
   }
@@ -49,6 +50,7 @@ double float_arithmetic(std::string_view name, double a, double b) {
   if (name == "*") return a * b;
   if (name == "/") return a / b;
   if (name == "**") return std::pow(a, b);
+  spend_steps(256);  // fmod takes a turn for each bit between the two exponents.
   double remainder = std::fmod(a, b);
   if (remainder != 0 && (remainder < 0) != (b < 0)) remainder += b;
   return name == "//" ? std::round((a - remainder) / b) : remainder;
@@ -91,7 +93,8 @@ Value repeat(const Value& value, const Value& count) {
   if (!value.is(SequenceKind::kList)) refuse("*", value, count);
   Items items;
   for (std::int64_t i = 0; i < count.as_index(); ++i) {
-    spend_steps(4 * (1 + value.as_items().size()));
+    spend_steps(1);
+    check_items(items.size());
     items.insert(items.end(), value.as_items().begin(), value.as_items().end());
   }
   return Value::sequence(std::move(items));

@@ -131,6 +131,8 @@ class StatementParser : ExpressionParser {
     Expression signature = named(Expression::kCall, expect(Lexeme::kName, "a macro's name"));
     expect("(");
     while (!at(")")) {
+      if (signature.operands.size() == kMaxArguments)
+        fail("more parameters than the limit of {}", kMaxArguments);
       const std::string& name = expect(Lexeme::kName, "a parameter's name");
       adopt(signature,
             node(Expression::kKeyword, name, accept("=") ? expression() : constant(Value::undefined(name))));
@@ -152,7 +154,7 @@ class StatementParser : ExpressionParser {
 Block parse(std::string_view source) {
   if (source.size() > kMaxSourceBytes) fail("longer than the limit of {} MiB", kMaxSourceBytes >> 20);
   require_utf8(source, "the template");
-  steps_taken = 0;
+  start_counting();
   int line = 1;
   try {
     return StatementParser(lex(source, line), line).block_until({});

@@ -39,6 +39,7 @@ std::string python_string(std::string_view content) {
   const std::string quote = has_only_apostrophes ? "\"" : "'";
   const std::string meanings = "\n\r\t\\" + quote;
   const std::string letters = "nrt\\" + quote;
+  spend_characters(content.size());
   std::string text = quote;
   for_each_character(content, [&](std::string_view character) {
     const std::uint32_t code = code_point(character);
@@ -46,15 +47,16 @@ std::string python_string(std::string_view content) {
     if (is_printable(code)) {
       text += character;
     } else if (code <= 0xFF) {
-      text += fmt::format("\\x{:02x}", code);
+      append(text, fmt::format("\\x{:02x}", code));
     } else {
-      text += code <= 0xFFFF ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code);
+      append(text, code <= 0xFFFF ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code));
     }
   });
   return text + quote;
 }
 
 std::string json_string(std::string_view content, bool ensure_ascii) {
+  spend_characters(content.size());
   std::string text = "\"";
   for_each_character(content, [&](std::string_view character) {
     const std::uint32_t code = code_point(character);
@@ -62,9 +64,10 @@ std::string json_string(std::string_view content, bool ensure_ascii) {
     if (code >= ' ' && (code < 0x7F || !ensure_ascii)) {
       text += character;
     } else if (code <= 0xFFFF) {
-      text += fmt::format("\\u{:04x}", code);
+      append(text, fmt::format("\\u{:04x}", code));
     } else {
-      text += fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF));
+      append(text,
+             fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF)));
     }
   });
   return text + '"';

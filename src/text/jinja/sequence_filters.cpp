@@ -18,6 +18,7 @@ Value follow(Value item, const Value& path) {
   if (!path.is(Value::kString)) return get_item(item, path);
   for (const Value& part : string_method(path, "split").as_function()({{Value::string(".")}}).iterate()) {
     const std::string_view name = part.as_string();
+    spend_characters(name.size());
     unsigned index = 0;
     const bool is_index = !name.empty() && std::from_chars(name.begin(), name.end(), index).ptr == name.end();
     item = get_item(item, is_index ? Value::integer(index) : part);
@@ -27,6 +28,7 @@ Value follow(Value item, const Value& path) {
 
 Arguments without_first(Args args, std::size_t count) {
   if (args.positional.size() < count) fail("a filter lacks an argument");
+  spend_steps(args.positional.size() + args.named.size());
   return {Items(args.positional.begin() + count, args.positional.end()), args.named};
 }
 

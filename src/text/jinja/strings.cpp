@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 
@@ -25,6 +26,7 @@ std::int64_t count_or_all(const Value& count) {
 Value strip(std::string_view text, const Arguments& arguments, bool start, bool end) {
   const Value characters = arguments.bind({"chars"})[0];
   const auto drop = [&](char32_t code) {
+    spend_steps(1);
     if (!is_given(characters)) return is_space(code);
     std::string character;
     append_utf8(character, code);
@@ -37,6 +39,7 @@ Value strip(std::string_view text, const Arguments& arguments, bool start, bool 
 // `upper` says of the character before (-1 at the start) whether the next is to be a capital.
 Value change_case(std::string_view text, const Arguments& arguments, bool (*upper)(utf8proc_int32_t before)) {
   arguments.bind({});
+  spend_characters(text.size());
   std::string result;
   utf8proc_int32_t before = -1;
   for_each_character(text, [&](std::string_view character) {
@@ -50,7 +53,6 @@ Value change_case(std::string_view text, const Arguments& arguments, bool (*uppe
     }
     before = code;
   });
-  spend_bytes(8 * text.size());
   return Value::string(result);
 }
 
@@ -68,6 +70,7 @@ Value split(std::string_view text, const Arguments& arguments) {
   const std::int64_t most = count_or_all(bound[1]);
   Items parts;
   if (!is_given(bound[0])) {
+    spend_characters(text.size());
     for (text = trim_start(text, is_space); !text.empty(); text = trim_start(text, is_space)) {
       const std::string_view rest =
           std::ssize(parts) == most ? "" : trim_start(text, [](char32_t code) { return !is_space(code); });
@@ -126,12 +129,14 @@ const Value& format_field(std::string_view field, std::size_t& next, const Argum
     if (index < arguments.positional.size()) return arguments.positional[index];
   }
   for (const auto& [name, value] : arguments.named) {
+    spend_steps(1);
     if (name == field) return value;
   }
   fail("the format field {} has no argument, or is not supported", excerpt(field));
 }
 
 Value format(std::string_view pattern, const Arguments& arguments) {
+  spend_characters(pattern.size());
   std::string result;
   std::size_t next = 0;
   for (std::size_t at = pattern.find_first_of("{}"); at != kNowhere; at = pattern.find_first_of("{}")) {
@@ -201,11 +206,16 @@ std::size_t count_characters(std::string_view text) {
 }
 
 std::string escape_html(std::string_view text) {
-  std::string result = replace_all(text, "&", "&amp;");
-  for (const auto& [from, to] : {std::pair{"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}) {
-    result = replace_all(result, from, to);
+  constexpr std::string_view kSigns = "&<>'\"";
+  constexpr std::array kEntities = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
+  spend_characters(text.size());
+  std::string result;
+  for (std::size_t at = text.find_first_of(kSigns); at != kNowhere; at = text.find_first_of(kSigns)) {
+    append(result, text.substr(0, at));
+    append(result, kEntities[kSigns.find(text[at])]);
+    text.remove_prefix(at + 1);
   }
-  return result;
+  return result.append(text);
 }
 
 Value string_method(const Value& self, std::string_view name) {
@@ -218,6 +228,7 @@ Value string_method(const Value& self, std::string_view name) {
 }
 
 std::string percent_format(std::string_view pattern, const Items& values) {
+  spend_characters(pattern.size());
   std::string result;
   std::size_t used = 0;
   for (std::size_t at = pattern.find('%'); at != kNowhere; at = pattern.find('%')) {

@@ -7,20 +7,36 @@
 #include "text/utf8.h"
 
 namespace quire::jinja {
+namespace {
+
+// A value's contents, which own `bytes` more. Their memory is counted until the last copy goes.
+template <typename T>
+std::shared_ptr<const T> share(T contents, std::size_t bytes = 0) {
+  constexpr std::size_t kOverheadBytes = 128;  // This block, and a function's captures.
+  struct Counted {
+    Counted(T&& given, std::size_t size) : held(size), value(std::move(given)) {}
+
+    Held held;
+    T value;
+  };
+  auto counted = std::make_shared<const Counted>(std::move(contents), kOverheadBytes + bytes);
+  const T* value = &counted->value;
+  return {std::move(counted), value};
+}
+
+}  // namespace
 
 Value::Value(Type type, Data data, int depth)
     : data_(std::move(data)), type_(type), depth_(static_cast<std::int16_t>(depth)) {
   if (depth > kMaxNesting) fail("a value is nested deeper than the limit of {} levels", kMaxNesting);
 }
 
-Value Value::undefined(std::string_view name) {
-  return {kUndefined, std::make_shared<const std::string>(name.substr(0, 60))};
-}
+Value Value::undefined(std::string_view name) { return {kUndefined, share(std::string(name.substr(0, 60)))}; }
 
 Value Value::string(std::string_view text) {
   check_text_size(text.size());
   spend_bytes(text.size());
-  return {kString, std::make_shared<const std::string>(text)};
+  return {kString, share(std::string(text), text.size())};
 }
 
 Value Value::markup(std::string_view text) {
@@ -30,29 +46,31 @@ Value Value::markup(std::string_view text) {
 }
 
 Value Value::sequence(Items items, SequenceKind kind) {
+  check_items(items.size());
   spend_steps(2 + items.size());
+  const std::size_t bytes = items.capacity() * sizeof(Value);
   int depth = 0;
   for (const Value& item : items) depth = std::max<int>(depth, item.depth_);
-  return {kSequence, std::make_shared<const Sequence>(Sequence{std::move(items), kind}), depth + 1};
+  return {kSequence, share(Sequence{std::move(items), kind}, bytes), depth + 1};
 }
 
 Value Value::dict(Entries entries) {
   spend_steps(2 + 2 * entries.size());
+  const std::size_t bytes = entries.capacity() * sizeof(Entries::value_type);
   int depth = 0;
   for (const auto& [key, value] : entries) depth = std::max<int>({depth, key.depth_, value.depth_});
-  return {kDict, std::make_shared<const Entries>(std::move(entries)), depth + 1};
+  return {kDict, share(std::move(entries), bytes), depth + 1};
 }
 
 Value Value::function(Function body) { return method({}, std::move(body)); }
 
 Value Value::method(const Value& self, Function body) {
-  return {kFunction, std::make_shared<const Function>(std::move(body)), self.depth_ + 1};
+  return {kFunction, share(std::move(body)), self.depth_ + 1};
 }
 
 Value Value::loop(const Value& sequence, std::size_t index) {
   const auto& items = std::get<std::shared_ptr<const void>>(sequence.data_);
-  return {kLoop, std::make_shared<const Loop>(Loop{std::static_pointer_cast<const Sequence>(items), index}),
-          sequence.depth_ + 1};
+  return {kLoop, share(Loop{std::static_pointer_cast<const Sequence>(items), index}), sequence.depth_ + 1};
 }
 
 template <typename T>
@@ -113,7 +131,7 @@ Items Value::iterate(std::size_t most) const {
     for (std::string_view rest = as_string(); !rest.empty() && items.size() < most;) {
       items.push_back(string(first_character(rest)));
       rest.remove_prefix(first_character(rest).size());
-      spend_steps(3);  // Each takes the memory of four items.
+      check_items(items.size());
     }
   } else if (is(kDict)) {
     for (const auto& [key, value] : as_dict()) items.push_back(key);
@@ -187,6 +205,7 @@ void assign(Entries& entries, Value key, Value value) {
 Items Arguments::bind(std::initializer_list<std::string_view> parameters) const {
   if (positional.size() > parameters.size())
     fail("at most {} arguments are supported here", parameters.size());
+  spend_steps(1 + named.size());
   Items values = positional;
   values.resize(parameters.size());
   for (const auto& [name, value] : named) {
