@@ -1,0 +1,91 @@
+{{- define "quire.selector" -}}
+app.kubernetes.io/name: quire
+app.kubernetes.io/instance: {{ quote .Release.Name }}
+{{- end }}
+
+{{- /* Every object has the release's name. */}}
+{{- define "quire.metadata" -}}
+name: {{ quote .Release.Name }}
+namespace: {{ quote .Release.Namespace }}
+labels:
+  {{- include "quire.selector" . | nindent 2 }}
+  app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "quire.scheme" -}}
+{{ if .Values.secrets.tls.name }}https{{ else }}http{{ end }}
+{{- end }}
+
+{{- /* What the pods of the server and the job share. A caller may add to the volumes, the mounts and the env. */}}
+
+{{- define "quire.podLabels" -}}
+{{ merge (include "quire.selector" . | fromYaml) .Values.podLabels | toYaml }}
+{{- end }}
+
+{{- define "quire.podSpec" -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+{{- /* As process 1, Quire would not get a SIGTERM that it has no handler for, as while it loads. */}}
+shareProcessNamespace: true
+securityContext: {{ toJson .Values.podSecurityContext }}
+{{- range $key := list "imagePullSecrets" "serviceAccountName" "runtimeClassName" "nodeSelector" "affinity" }}
+{{- with get $.Values $key }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- if or .Values.gpus .Values.tolerations }}
+tolerations:
+  {{- if .Values.gpus }}
+  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  {{- end }}
+  {{- range .Values.tolerations }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+volumes:
+  - name: cache
+    {{- .Values.cacheVolume | default (dict "emptyDir" dict) | toYaml | nindent 4 }}
+  {{- range .Values.volumes }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "quire.container" -}}
+{{- $resources := deepCopy (.Values.resources | default dict) }}
+{{- if .Values.gpus }}
+{{- $resources = merge (dict "limits" (dict "nvidia.com/gpu" .Values.gpus)) $resources }}
+{{- end -}}
+name: quire
+image: {{ required "image is required: none is published, so build one from the Dockerfile" .Values.image | quote }}
+resources: {{ toJson $resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - {name: cache, mountPath: /cache}
+  {{- range .Values.volumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "quire.env" -}}
+- {name: HF_HOME, value: /cache}
+{{- if .Values.secrets.hfToken.name }}
+- name: HF_TOKEN
+  valueFrom: {secretKeyRef: {{ toJson .Values.secrets.hfToken }}}
+{{- end }}
+{{- range .Values.env }}
+- {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{- /* Naming the device makes a pod fail that did not get its GPU, where auto would take the CPU. */}}
+{{- define "quire.lastArgs" -}}
+- --device={{ if .Values.gpus }}cuda{{ else }}cpu{{ end }}
+{{- range .Values.args }}
+{{- /* Helm would print a large number with an exponent. */}}
+- {{ kindIs "string" . | ternary . (toJson .) | quote }}
+{{- end }}
+{{- end }}
