@@ -55,12 +55,12 @@ std::jthread exit_unless_destroyed_soon(int status) {
 }  // namespace
 
 void serve(const api::ServiceOptions& service_options, const ServerOptions& options) {
-  const StopSignal stop_signal;
+  exit_at_stop_signal();
   std::jthread exit_deadline;  // It outlives the rest.
   Listener listener(options);
   api::Service service(service_options);
   Routes routes(service, options);
-  StopSignal::listen();
+  const StopSignal stop_signal;
   listener.start(routes);
   spdlog::info("Serving {} at {}", service.model_name(), listener.url());
 

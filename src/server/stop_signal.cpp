@@ -24,21 +24,21 @@ void handle_with(void (*handler)(int)) {
 
 }  // namespace
 
+void exit_at_stop_signal() {
+  handle_with([](int) { _exit(0); });
+}
+
 StopSignal::StopSignal() {
   sem_init(&stop_requests, 0, 0);
-  handle_with([](int) { _exit(0); });
+  handle_with([](int number) {
+    last_number = number;
+    sem_post(&stop_requests);
+  });
 }
 
 StopSignal::~StopSignal() {
   handle_with(SIG_DFL);
   sem_destroy(&stop_requests);
-}
-
-void StopSignal::listen() {
-  handle_with([](int number) {
-    last_number = number;
-    sem_post(&stop_requests);
-  });
 }
 
 std::optional<int> StopSignal::wait_for(std::chrono::milliseconds timeout) {
