@@ -54,7 +54,7 @@ class Prometheus:
 
     def wait_for_scrapes(self, pods):
         now = time.time()
-        wait_until(lambda: len(self.query(f"timestamp(up == 1) > {now}")) == len(pods))
+        wait_until(lambda: len(self.query(f"timestamp(up) > {now} and up == 1")) == len(pods))
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,7 @@ labels:
 {{- define "quire.podSpec" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
-{{- /* As process 1, Quire would not get a SIGTERM that it has no handler for, as while it loads. */}}
+{{- /* As process 1, a batch job would not get a SIGTERM that it has no handler for, as while it loads. */}}
 shareProcessNamespace: true
 securityContext: {{ toJson .Values.podSecurityContext }}
 {{- range $key := list "imagePullSecrets" "serviceAccountName" "runtimeClassName" "nodeSelector" "affinity" }}
