@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/limits.h"
 #include "api/shape.h"
 
 namespace quire::api {
@@ -33,14 +34,24 @@ Json arguments_format(const Tool& tool, bool enforced) {
   return schema_format(tool.parameters, "object");
 }
 
+// The whole is checked again, but a schema can grow much as it is read.
+void spend_bytes(const Json& format, std::size_t& bytes) {
+  bytes += format.dump().size();
+  if (bytes <= kMaxShapeBytes) return;
+  throw InvalidRequest(
+      "tools", fmt::format("'tools' has more than the limit of {} bytes of schemas.", kMaxShapeBytes));
+}
+
 Json call_format(const Conversation& conversation, const Dialect& dialect) {
   const CallSyntax& syntax = *dialect.calls;
   std::vector<Json> calls;
+  std::size_t bytes = 0;
   for (const Tool& tool : conversation.tools) {
     if (conversation.required_tool.value_or(tool.name) != tool.name) continue;
     calls.push_back(
         sequence({spelled(fmt::format("{}{}{}", syntax.head, tool.name, syntax.middle), dialect),
                   arguments_format(tool, tool.strict || conversation.tool_choice == ToolChoice::kRequired)}));
+    spend_bytes(calls.back(), bytes);
   }
   return sequence({one_of(calls), spelled(syntax.tail, dialect)});
 }
@@ -67,7 +78,9 @@ Json calls_format(const Conversation& conversation, const Dialect& dialect) {
 Json text_with_strict_calls(const Conversation& conversation, const Dialect& dialect) {
   const CallSyntax& syntax = *dialect.calls;
   Json format = {{"type", "dispatch"}, {"rules", Json::array()}};
+  std::size_t bytes = 0;
   const auto add_rule = [&](const Json& trigger, const Json& rest) {
+    spend_bytes(rest, bytes);
     format["rules"].push_back(Json::array({trigger, rest}));
   };
   if (!syntax.needs_opener()) {

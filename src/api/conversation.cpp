@@ -35,6 +35,12 @@ Json arguments_of(const std::string& text) {
   }
 }
 
+Json read_arguments(const Field& text, ValueBudget& budget) {
+  Json arguments = arguments_of(text.as<std::string>());
+  budget.spend(arguments, text);
+  return arguments;
+}
+
 Json tool_call(const std::string& id, const std::string& name, Json arguments) {
   return {
       {"id", id}, {"type", "function"}, {"function", {{"name", name}, {"arguments", std::move(arguments)}}}};

@@ -59,6 +59,9 @@ Tool read_tool(const Field& function, std::string_view schema_key);
 // one: clients send each call back, so a refusal would end the conversation for good.
 Json arguments_of(const std::string& text);
 
+// The same of a request's field. The body's limits have not seen the JSON inside its strings.
+Json read_arguments(const Field& text, ValueBudget& budget);
+
 // An entry of a message's "tool_calls".
 Json tool_call(const std::string& id, const std::string& name, Json arguments);
 

@@ -4,6 +4,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "api/limits.h"
+
 namespace quire::api {
 namespace {
 
@@ -38,8 +40,16 @@ Field Field::operator[](std::string_view key) const {
   static const Json absent;
   expect(!*this || value_->is_object(), "an object");
   const auto found = value_->find(key);
-  return Field(found == value_->end() ? absent : *found,
-               fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key));
+  return member(key, found == value_->end() ? absent : *found);
+}
+
+// Each path repeats its parent's, so a long key is cut short.
+Field Field::member(std::string_view key, const Json& value) const {
+  return Field(value, fmt::format("{}{}{:.100}", path_, path_.empty() ? "" : ".", key));
+}
+
+Field Field::item(std::size_t index) const {
+  return Field((*value_)[index], fmt::format("{}[{}]", path_, index));
 }
 
 void Field::limit_items(std::size_t limit) const {
@@ -50,7 +60,8 @@ void Field::limit_items(std::size_t limit) const {
 std::vector<Field> Field::items(std::size_t limit) const {
   limit_items(limit);
   std::vector<Field> items;
-  for (const Json& item : *value_) items.emplace_back(item, fmt::format("{}[{}]", path_, items.size()));
+  items.reserve(value_->size());
+  while (items.size() < value_->size()) items.push_back(item(items.size()));
   return items;
 }
 
@@ -91,11 +102,18 @@ std::vector<Token> Field::as() const {
   expect(value_->is_array(), "an array of token ids");
   std::vector<Token> tokens;
   tokens.reserve(value_->size());
-  for (const Json& item : *value_) {
-    if (!is_int(item)) refuse("must hold token ids, not {}", describe(item));
-    tokens.push_back(item.get<Token>());
+  for (const Json& id : *value_) {
+    if (!is_int(id)) refuse("must hold token ids, not {}", describe(id));
+    tokens.push_back(id.get<Token>());
   }
   return tokens;
+}
+
+void ValueBudget::spend(const Json& value, const Field& blamed) {
+  if (++spent_ > kMaxFreeValues)
+    blamed.refuse("is past the limit of {} JSON values in a request", kMaxFreeValues);
+  if (!value.is_structured()) return;
+  for (const Json& inner : value) spend(inner, blamed);
 }
 
 }  // namespace quire::api

@@ -24,7 +24,9 @@ class Field {
   const Json& json() const { return *value_; }
   const std::string& path() const { return path_; }
 
-  Field operator[](std::string_view key) const;  // Absent if this is.
+  Field operator[](std::string_view key) const;                 // Absent if this is.
+  Field member(std::string_view key, const Json& value) const;  // The same, with no search for the value.
+  Field item(std::size_t index) const;
   std::vector<Field> items(std::size_t limit) const;
   void limit_items(std::size_t limit) const;  // Refuses all but an array of at most so many.
 
@@ -66,6 +68,16 @@ class Field {
  private:
   const Json* value_;
   std::string path_;
+};
+
+// Bounds the JSON of free form in a request, which is copied several times on its way to the template.
+class ValueBudget {
+ public:
+  // Refuses `blamed` once there have been more than kMaxFreeValues.
+  void spend(const Json& value, const Field& blamed);
+
+ private:
+  std::size_t spent_ = 0;
 };
 
 template <>

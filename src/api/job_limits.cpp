@@ -2,11 +2,34 @@
 
 #include <fmt/format.h>
 
-#include "api/limits.h"
+#include <algorithm>
+
 #include "engine/job.h"
+#include "text/utf8.h"
 
 namespace quire::api {
 namespace {
+
+// A text of up to this size is tokenized in a moment, and then its refusal can give the exact count.
+constexpr std::size_t kUncheckedBytes = 1 << 20;
+
+// A longer one is counted in pieces. A cut adds a few tokens, or a few dozen if it is inside a special one.
+constexpr std::size_t kPieceBytes = 1 << 16;
+constexpr std::size_t kMostTokensOfACut = 128;
+
+[[noreturn]] void refuse_tokens(const TokenLimit& limit, const std::string& count, const std::string& field) {
+  if (!limit.is_context) {
+    throw InvalidRequest(field,
+                         fmt::format("'{}' has {} tokens, and the limit is {}.", field, count, limit.tokens));
+  }
+  // As the engine words it.
+  throw InvalidRequest(
+      field,
+      fmt::format("This model's maximum context length is {} tokens. The prompt has {} tokens, "
+                  "which leaves no room for output.",
+                  limit.tokens, count),
+      "context_length_exceeded");
+}
 
 void check_product(const char* field, std::string_view factors, std::size_t product, std::size_t limit) {
   if (product <= limit) return;
@@ -28,6 +51,23 @@ void check_products(const Request& request) {
 
 }  // namespace
 
+void TokenLimit::check_text(const Tokenizer& tokenizer, std::string_view text,
+                            const std::string& field) const {
+  if (text.size() <= kUncheckedBytes) return;
+  for (std::size_t least = 0; least + text.size() > tokens;) {
+    std::size_t size = std::min(text.size(), kPieceBytes);
+    while (size < text.size() && is_continuation(text[size])) ++size;
+    const std::size_t count = tokenizer.encode(text.substr(0, size), /*add_special_tokens=*/false).size();
+    least += count - std::min(count, kMostTokensOfACut);
+    if (least > tokens) refuse_tokens(*this, fmt::format("at least {}", least), field);
+    text.remove_prefix(size);
+  }
+}
+
+void TokenLimit::check_count(std::size_t count, const std::string& field) const {
+  if (count > tokens) refuse_tokens(*this, std::to_string(count), field);
+}
+
 void check_job(const Job& job, const EngineInfo& engine) {
   try {
     check_request(job.request, engine);
@@ -43,6 +83,11 @@ void check_job(const Job& job, const EngineInfo& engine) {
     throw InvalidRequest(name->second, message, error.code());
   }
   check_products(job.request);
+}
+
+void check_reply_text(const Field& field, std::size_t bytes) {
+  if (bytes > kMaxReplyTextBytes)
+    field.refuse("asks for more than the limit of {} MiB of text", kMaxReplyTextBytes >> 20);
 }
 
 void ReplySize::add(const Delta& delta) {

@@ -14,7 +14,8 @@ inline constexpr std::size_t kMaxStops = 256;
 inline constexpr std::size_t kMaxStopBytes = 1024;
 inline constexpr std::size_t kMaxStopTokenIds = 1024;
 inline constexpr std::size_t kMaxCacheSaltBytes = 1024;
-inline constexpr std::size_t kMaxDetokenizeTokens = std::size_t{1} << 21;
+inline constexpr std::size_t kMaxTokenizeTokens = 1 << 22;  // Also to detokenize and to count.
+inline constexpr std::size_t kMaxFreeValues = 1 << 20;
 
 inline constexpr std::size_t kMaxTokensOfChoices = 1 << 25;  // 128 choices of a prompt of 262,144 tokens.
 inline constexpr std::size_t kMaxBiasesOfChoices = 1 << 22;

@@ -34,14 +34,14 @@ Field function_of(const Field& field) {
   return field["function"];
 }
 
-Json read_call(const Field& call) {
+Json read_call(const Field& call, ValueBudget& budget) {
   const Field function = function_of(call);
   const auto id = call["id"].as<std::string>();
   const auto name = function["name"].as<std::string>();
-  return tool_call(id, name, arguments_of(function["arguments"].as<std::string>()));
+  return tool_call(id, name, read_arguments(function["arguments"], budget));
 }
 
-Json read_message(const Field& message) {
+Json read_message(const Field& message, ValueBudget& budget) {
   const std::string role = read_role(message["role"]);
   for (const char* key : {"function_call", "audio"}) {
     if (!message[key].json().empty()) message[key].refuse("is not supported");
@@ -54,7 +54,7 @@ Json read_message(const Field& message) {
   }
   if (role == "tool") read["tool_call_id"] = message["tool_call_id"].as<std::string>();
   if (const Field calls = message["tool_calls"]) {
-    for (const Field& call : calls.items(kMaxMessages)) read["tool_calls"].push_back(read_call(call));
+    for (const Field& call : calls.items(kMaxMessages)) read["tool_calls"].push_back(read_call(call, budget));
     if (role != "assistant" && !calls.json().empty()) calls.refuse("belongs in an assistant's message");
   }
   return read;
@@ -100,8 +100,9 @@ void add_extensions(const Field& body, Conversation& conversation) {
 
 Conversation read_chat(const Field& body) {
   Conversation conversation;
+  ValueBudget budget;
   for (const Field& message : body["messages"].items(kMaxMessages)) {
-    conversation.messages.push_back(read_message(message));
+    conversation.messages.push_back(read_message(message, budget));
   }
   if (const Field tools = body["tools"]) {
     for (const Field& tool : tools.items(kMaxTools)) {

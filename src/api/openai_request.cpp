@@ -4,9 +4,11 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "api/job_limits.h"
 #include "api/limits.h"
 #include "api/openai_chat.h"
 #include "api/shape.h"
+#include "engine/job.h"
 
 namespace quire::api {
 namespace {
@@ -143,12 +145,17 @@ Job read_completion(const Field& body, const Prompter& prompter, const SamplingP
   const bool echo = body["echo"].value_or(false);
   request.prompt_logprobs = echo && request.logprobs;
 
+  std::size_t echo_bytes = 0;
   for (const Field& prompt : list_prompts(body["prompt"])) {
     const bool is_text = prompt.json().is_string();
     const std::vector<Token>& tokens = request.prompts.emplace_back(
-        is_text ? prompter.encode_text(prompt, body) : prompt.as<std::vector<Token>>());
+        is_text ? prompter.encode_text(prompt, body, prompter.context) : prompt.as<std::vector<Token>>());
     if (tokens.empty()) prompt.refuse("must not be empty");
     if (!echo) continue;
+    echo_bytes +=
+        is_text ? prompt.json().get_ref<const std::string&>().size() : prompter.tokenizer->text_bytes(tokens);
+    // The engine refuses any other n.
+    check_reply_text(body["echo"], echo_bytes * std::clamp(request.n, 1, kMaxSamples));
     job.echoes.push_back(is_text ? prompt.as<std::string>()
                                  : prompter.tokenizer->decode(tokens, job.skip_special_tokens));
   }

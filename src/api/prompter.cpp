@@ -20,12 +20,27 @@ void check_tools(const Conversation& conversation) {
   }
 }
 
-std::vector<Token> encode_builtin(const BuiltinChat& format, const Field& field, const Json& messages,
-                                  ChatOptions options) {
+std::vector<Token> encode_within(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens,
+                                 TokenLimit limit, const std::string& field) {
+  limit.check_text(tokenizer, text, field);
+  std::vector<Token> tokens = tokenizer.encode(text, add_special_tokens);
+  limit.check_count(tokens.size(), field);
+  return tokens;
+}
+
+std::vector<Token> encode_builtin(const Prompter& prompter, const Field& field, const Json& messages,
+                                  ChatOptions options, TokenLimit limit) {
   std::vector<ChatMessage> plain;
-  for (const Json& message : messages) plain.push_back({message["role"], message["content"]});
+  std::string contents;
+  for (const Json& message : messages) {
+    plain.push_back({message["role"], message["content"]});
+    contents += plain.back().content;
+  }
+  limit.check_text(*prompter.tokenizer, contents, field.path());
   try {
-    return format(plain, options);
+    std::vector<Token> tokens = prompter.builtin_chat(plain, options);
+    limit.check_count(tokens.size(), field.path());
+    return tokens;
   } catch (const std::runtime_error& error) {
     field.refuse("was refused: {}", error.what());
   }
@@ -36,15 +51,14 @@ struct Prompt {
   std::string text;  // Empty in a built-in format.
 };
 
-Prompt write_prompt(const Prompter& prompter, const Conversation& conversation) {
+Prompt write_prompt(const Prompter& prompter, const Conversation& conversation, TokenLimit limit) {
   const Field field(conversation.messages, conversation.messages_field);
   if (conversation.messages.empty()) field.refuse("must not be empty");
   auto [messages, variables] = template_input(conversation, prompter.dialect);
   for (const auto& [name, value] : prompter.default_variables.items()) {
     if (variables[name].is_null()) variables[name] = value;
   }
-  if (prompter.builtin_chat)
-    return {encode_builtin(prompter.builtin_chat, field, messages, conversation.options)};
+  if (prompter.builtin_chat) return {encode_builtin(prompter, field, messages, conversation.options, limit)};
   if (!prompter.chat_template) {
     field.refuse("needs a chat template, and this model has none: give one with --chat-template");
   }
@@ -55,7 +69,8 @@ Prompt write_prompt(const Prompter& prompter, const Conversation& conversation) 
   } catch (const std::runtime_error& error) {
     field.refuse("was refused by the chat template: {:.500}", error.what());
   }
-  return {prompter.tokenizer->encode(text, conversation.add_special_tokens), std::move(text)};
+  return {encode_within(*prompter.tokenizer, text, conversation.add_special_tokens, limit, field.path()),
+          std::move(text)};
 }
 
 // Only the answer's own start counts: a tag further up may be a user's.
@@ -86,17 +101,18 @@ AnswerSyntax answer_syntax(const Conversation& conversation, const Dialect& dial
 
 }  // namespace
 
-std::vector<Token> Prompter::encode_text(const Field& text, const Field& body) const {
-  return tokenizer->encode(text.as<std::string>(), body["add_special_tokens"].value_or(true));
+std::vector<Token> Prompter::encode_text(const Field& text, const Field& body, TokenLimit limit) const {
+  return encode_within(*tokenizer, text.as<std::string>(), body["add_special_tokens"].value_or(true), limit,
+                       "prompt");
 }
 
-std::vector<Token> Prompter::encode(const Conversation& conversation) const {
-  return write_prompt(*this, conversation).tokens;
+std::vector<Token> Prompter::encode(const Conversation& conversation, TokenLimit limit) const {
+  return write_prompt(*this, conversation, limit).tokens;
 }
 
 void Prompter::prepare(const Conversation& conversation, Job& job) const {
   check_tools(conversation);
-  Prompt prompt = write_prompt(*this, conversation);
+  Prompt prompt = write_prompt(*this, conversation, context);
   const Thinking thinking = dialect.thinks ? thinking_after(prompt.text, conversation) : Thinking::kNone;
   job.request.prompts = {std::move(prompt.tokens)};
   job.field_names["prompt"] = conversation.messages_field;

@@ -6,6 +6,7 @@
 
 #include "api/conversation.h"
 #include "api/dialect.h"
+#include "api/job_limits.h"
 #include "text/builtin_chat.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -15,9 +16,9 @@ namespace quire::api {
 // Makes the tokens of a request's text or conversation, for generation and for /tokenize alike.
 struct Prompter {
   // Reads add_special_tokens from `body`.
-  std::vector<Token> encode_text(const Field& text, const Field& body) const;
+  std::vector<Token> encode_text(const Field& text, const Field& body, TokenLimit limit) const;
 
-  std::vector<Token> encode(const Conversation& conversation) const;
+  std::vector<Token> encode(const Conversation& conversation, TokenLimit limit) const;
 
   // Gives `job` its prompt, the answer's shape, and the syntax by which the answer is read.
   void prepare(const Conversation& conversation, Job& job) const;
@@ -28,6 +29,7 @@ struct Prompter {
   BuiltinChat builtin_chat;  // Stands in for a template, if it is not empty.
   Dialect dialect;
   Json default_variables = Json::object();  // For the template, where a conversation has none or null.
+  TokenLimit context;                       // Of the prompts for generation.
 };
 
 }  // namespace quire::api

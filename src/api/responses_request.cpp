@@ -48,7 +48,7 @@ std::string read_role(const Field& field) {
   return role == "developer" ? "system" : role;
 }
 
-void read_item(const Field& item, Transcript& transcript) {
+void read_item(const Field& item, Transcript& transcript, ValueBudget& budget) {
   const auto type = item["type"].value_or<std::string>("message");
   if (type == "message") {
     transcript.add_message(read_role(item["role"]), read_text(item["content"]));
@@ -57,7 +57,7 @@ void read_item(const Field& item, Transcript& transcript) {
     if (text) transcript.add_reasoning(read_text(text));
   } else if (type == "function_call") {
     transcript.add_call(item["call_id"].as<std::string>(), read_full_name(item),
-                        arguments_of(item["arguments"].as<std::string>()));
+                        read_arguments(item["arguments"], budget));
   } else {
     item["type"].expect(type == "function_call_output",
                         "message, reasoning, function_call or function_call_output");
@@ -73,7 +73,8 @@ Json read_messages(const Field& body) {
     transcript.add_message("user", input.as<std::string>());
   } else {
     input.expect(input.json().is_array(), "a string or an array of items");
-    for (const Field& item : input.items(kMaxMessages)) read_item(item, transcript);
+    ValueBudget budget;
+    for (const Field& item : input.items(kMaxMessages)) read_item(item, transcript, budget);
   }
   return std::move(transcript).take();
 }

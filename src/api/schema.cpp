@@ -52,6 +52,7 @@ constexpr int kMaxRangeOfMultiples = 10000;
 // So far, by one schema.
 struct Spent {
   int subschemas = 0;
+  std::size_t rule_bytes = 0;
   std::size_t copied_bytes = 0;  // Copies of copies multiply.
 };
 
@@ -92,8 +93,9 @@ Json rules_of(const Field& schema, const Json& inherited_type, Spent& spent);
 // The branches of a choice inherit its type, and those of another type are left out.
 Json list_rules(const Field& list, const Json& inherited_type, Spent& spent) {
   Json kept = Json::array();
-  for (const Field& item : list.items(kMaxOrderedKeys)) {
-    Json rules = rules_of(item, inherited_type, spent);
+  list.limit_items(kMaxOrderedKeys);
+  for (std::size_t i = 0; i < list.json().size(); ++i) {
+    Json rules = rules_of(list.item(i), inherited_type, spent);
     if (!rules.contains("type") || !rules["type"].empty()) kept.push_back(std::move(rules));
   }
   if (kept.empty() && !inherited_type.is_null()) list.refuse("has no schema of the type that it must have");
@@ -104,13 +106,18 @@ Json copy_rules(const Field& schema, const Json& inherited_type, Spent& spent) {
   const Json type = common_types(schema["type"].json(), inherited_type);
   Json rules = type.is_null() ? Json::object() : Json{{"type", type}};
   for (const auto& [key, value] : schema.json().items()) {
-    const Field field = schema[key];
+    const Field field = schema.member(key, value);
     if (!field && key != "const") continue;
     if (is_among(key, kUnenforced) && (key != "uniqueItems" || value != false))
       field.refuse("cannot be enforced");
     if (key == "enum" || key == "const" || key == "required") check_grammar_size(field);
     if (key == "pattern") check_regex(field);
-    if (is_among(key, kPlainRules)) rules[key] = value;
+    if (is_among(key, kPlainRules)) {
+      spent.rule_bytes += value.dump().size();
+      if (spent.rule_bytes > kMaxShapeBytes)
+        field.refuse("is past the limit of {} bytes in a schema", kMaxShapeBytes);
+      rules[key] = value;
+    }
     if (is_among(key, kHoldASchema)) rules[key] = rules_of(field, nullptr, spent);
     if (is_among(key, kHoldAList))
       rules[key] = list_rules(field, key == "prefixItems" ? Json() : type, spent);
@@ -119,7 +126,7 @@ Json copy_rules(const Field& schema, const Json& inherited_type, Spent& spent) {
       Json& map = rules[key] = Json::object();
       for (const auto& entry : value.items()) {
         if (key == "patternProperties") check_regex(Field(Json(entry.key()), field.path()));
-        map[entry.key()] = rules_of(field[entry.key()], nullptr, spent);
+        map[entry.key()] = rules_of(field.member(entry.key(), entry.value()), nullptr, spent);
       }
     }
   }

@@ -106,6 +106,7 @@ struct ServedModel {
         author{.model_name = names[0], .fingerprint = engine.info().fingerprint},
         metrics(author.model_name, options.engine, engine.info()) {
     author.tokenizer = prompter.tokenizer.get();
+    prompter.context = {static_cast<std::size_t>(engine.info().max_model_len), /*is_context=*/true};
   }
 
   void check_model(std::string_view name) const {
@@ -149,32 +150,47 @@ std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Ori
 std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const Origin&) {
   refuse_unsupported(body);
   if (body["prompt"] && body["messages"]) body["prompt"].refuse("cannot be combined with 'messages'");
-  const std::vector<Token> tokens = body["messages"] ? model.prompter.encode(read_chat(body))
-                                                     : model.prompter.encode_text(body["prompt"], body);
+  const std::vector<Token> tokens = body["messages"]
+                                        ? model.prompter.encode(read_chat(body), TokenLimit())
+                                        : model.prompter.encode_text(body["prompt"], body, TokenLimit());
   Json names;
   if (body["return_token_strs"].value_or(false)) {
     names = Json::array();
     for (const Token token : tokens) names.push_back(model.prompter.tokenizer->name_of(token));
   }
-  return ready_reply({{"count", tokens.size()},
-                      {"max_model_len", model.engine.info().max_model_len},
-                      {"tokens", tokens},
-                      {"token_strs", std::move(names)}});
+  // All the keys come first, as an object copies what it holds when it grows.
+  Json reply = {{"count", tokens.size()},
+                {"max_model_len", model.engine.info().max_model_len},
+                {"tokens", nullptr},
+                {"token_strs", nullptr}};
+  reply["tokens"] = tokens;
+  reply["token_strs"] = std::move(names);
+  return ready_reply(std::move(reply));
 }
 
 std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body, const Origin&) {
   const Field field = body["tokens"];
-  field.limit_items(kMaxDetokenizeTokens);
+  field.limit_items(kMaxTokenizeTokens);
   const auto tokens = field.as<std::vector<Token>>();
   const int vocab_size = std::max(model.engine.info().vocab_size, model.prompter.tokenizer->vocab_size());
   for (const Token id : tokens) {
     if (id < 0 || id >= vocab_size) field.refuse("must hold ids from 0 to {}, not {}", vocab_size - 1, id);
   }
+  check_reply_text(field, model.prompter.tokenizer->text_bytes(tokens));
   return ready_reply({{"prompt", model.prompter.tokenizer->decode(tokens, /*skip_special_tokens=*/false)}});
 }
 
 std::unique_ptr<Reply> count_tokens(ServedModel& model, const Field& body, const Origin&) {
-  return ready_reply({{"input_tokens", model.prompter.encode(read_anthropic_conversation(body)).size()}});
+  return ready_reply(
+      {{"input_tokens", model.prompter.encode(read_anthropic_conversation(body), TokenLimit()).size()}});
+}
+
+void limit_values(const Field& body) {
+  ValueBudget budget;
+  for (const auto& [key, value] : body.json().items()) {
+    const bool holds_token_ids = key == "prompt" || key == "tokens";
+    if (!holds_token_ids) budget.spend(value, body.member(key, value));
+  }
 }
 
 struct Route {
@@ -208,6 +224,7 @@ std::unique_ptr<Reply> Service::post(std::string_view path, const Json& body, co
   if (!body.is_object()) throw InvalidRequest("", "The body must be a JSON object.");
   const Field fields(body);
   impl_->check_model(fields["model"].value_or(model_name()));
+  limit_values(fields);
   return route->start(*impl_, fields, origin);
 }
 

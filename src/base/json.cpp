@@ -1,7 +1,9 @@
 #include "base/json.h"
 
-#include <climits>
+#include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -9,27 +11,40 @@
 namespace quire {
 namespace {
 
-// A pass over the text, because the library's parser callbacks take quadratic time on long arrays.
-void check_shape(std::string_view text, int max_keys) {
-  std::vector<int> keys;  // So far, in each open object or array.
+struct Counts {
+  std::size_t most_keys = 0;  // In one object.
+  std::size_t values = 0;
+  std::size_t allocations = 0;
+};
+
+// A pass over the text, so that a refusal costs no memory. Fails if it is nested too deeply.
+Counts count_parts(std::string_view text) {
+  Counts counts;
+  std::vector<std::size_t> keys;  // So far, in each open object or array.
   bool in_string = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') {
       in_string = !in_string;
+      counts.allocations += in_string;
     } else if (in_string) {
       i += c == '\\';
     } else if (c == '[' || c == '{') {
       if (keys.size() == kMaxJsonDepth) fail("JSON nested deeper than the limit of {} levels", kMaxJsonDepth);
       keys.push_back(0);
+      ++counts.allocations;
     } else if (keys.empty()) {
       continue;
     } else if (c == ']' || c == '}') {
       keys.pop_back();
-    } else if (c == ':' && ++keys.back() > max_keys) {
-      fail("a JSON object has more than the limit of {} keys", max_keys);
+      ++counts.values;
+    } else if (c == ',') {
+      ++counts.values;
+    } else if (c == ':') {
+      counts.most_keys = std::max(counts.most_keys, ++keys.back());
     }
   }
+  return counts;
 }
 
 // The library's message, less its "[json.exception...] " tag and the input it quotes, which may be huge.
@@ -39,18 +54,104 @@ std::string_view cause_of(const nlohmann::json::exception& error) {
   return message.substr(0, std::min<std::size_t>(message.find("; last read"), 200));
 }
 
+// The library's own builder looks through an ordered object for each new key, and copies all its members,
+// with all that they hold, whenever it grows.
+class OrderedBuilder {
+ public:
+  using Json = nlohmann::ordered_json;
+
+  // What follows is the library's SAX interface.
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(std::int64_t value) { return add(value); }
+  bool number_unsigned(std::uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string&) { return add(value); }
+  bool string(const std::string& value) { return add(value); }
+  bool binary(const Json::binary_t& value) { return add(value); }
+  bool start_array(std::size_t) { return start(); }
+  bool start_object(std::size_t) { return start(); }
+
+  bool key(const std::string& name) {
+    open_.back().keys.push_back(name);
+    return true;
+  }
+
+  bool end_array() { return add(end().values); }
+
+  // A key that comes twice has its first place and its last value.
+  bool end_object() {
+    auto [keys, values] = end();
+    Json::object_t members;
+    members.reserve(keys.size());
+    std::map<std::string_view, Json*> places;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      Json*& place = places[keys[i]];
+      if (place == nullptr) place = &members.emplace_back(keys[i], nullptr).second;
+      *place = std::move(values[i]);
+    }
+    return add(std::move(members));
+  }
+
+  static bool parse_error(std::size_t, const std::string&, const nlohmann::json::exception& error) {
+    fail("not valid JSON: {}", cause_of(error));
+  }
+
+  Json take() { return std::move(open_.front().values.front()); }
+
+ private:
+  struct Open {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  bool start() {
+    open_.emplace_back();
+    return true;
+  }
+
+  Open end() {
+    Open last = std::move(open_.back());
+    open_.pop_back();
+    return last;
+  }
+
+  std::vector<Open> open_{1};  // The first holds the whole.
+};
+
+void parse(std::string_view text, const Counts&, nlohmann::json& value) {
+  try {
+    value = nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception& error) {
+    fail("not valid JSON: {}", cause_of(error));
+  }
+}
+
+void parse(std::string_view text, const Counts& counts, nlohmann::ordered_json& value) {
+  if (counts.most_keys > kMaxOrderedKeys)
+    fail("a JSON object has more than the limit of {} keys", kMaxOrderedKeys);
+  if (counts.allocations > kMaxOrderedAllocations) {
+    fail("JSON with more than the limit of {} strings, keys, arrays and objects", kMaxOrderedAllocations);
+  }
+  if (counts.values > kMaxOrderedValues)
+    fail("JSON with more than the limit of {} values", kMaxOrderedValues);
+  OrderedBuilder builder;
+  nlohmann::ordered_json::sax_parse(text, &builder);
+  value = builder.take();
+}
+
 }  // namespace
 
 template <typename Json>
 Json parse_json_object(std::string_view text) {
-  check_shape(text, std::is_same_v<Json, nlohmann::ordered_json> ? kMaxOrderedKeys : INT_MAX);
-  try {
-    Json value = Json::parse(text);
-    if (!value.is_object()) fail("expected a JSON object, but found {}", value.type_name());
-    return value;
-  } catch (const nlohmann::json::exception& error) {
-    fail("not valid JSON: {}", cause_of(error));
-  }
+  Json value;
+  parse(text, count_parts(text), value);
+  if (!value.is_object()) fail("expected a JSON object, but found {}", value.type_name());
+  return value;
 }
 
 template nlohmann::json parse_json_object(std::string_view text);

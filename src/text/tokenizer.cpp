@@ -57,6 +57,12 @@ std::string Tokenizer::decode(std::span<const Token> tokens, bool skip_special_t
   return text;
 }
 
+std::size_t Tokenizer::text_bytes(std::span<const Token> tokens) const {
+  std::size_t bytes = 0;
+  for (const Token token : tokens) bytes += bytes_of(token).size();
+  return bytes;
+}
+
 std::vector<Token> TableTokenizer::encode(std::string_view text, bool add_special_tokens) const {
   require_utf8(text, "the text");
   std::vector<Token> tokens;

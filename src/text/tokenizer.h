@@ -25,6 +25,9 @@ class Tokenizer {
   // The inverse of encode: UTF-8, without the space that SentencePiece puts before a text.
   std::string decode(std::span<const Token> tokens, bool skip_special_tokens) const;
 
+  // About the size of what decode would give.
+  std::size_t text_bytes(std::span<const Token> tokens) const;
+
   // What the token adds in the middle of a text. It may be part of a character.
   virtual std::string_view bytes_of(Token token) const = 0;
 

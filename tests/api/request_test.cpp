@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/job_limits.h"
 #include "api/limits.h"
 #include "api/openai_request.h"
 #include "base/json.h"
@@ -37,13 +38,13 @@ class ReadRequest : public testing::Test {
   }
 
   TempFolder folder;
-  Prompter prompter{
-      byte_tokenizer(300),
-      ChatTemplate::load(folder.path(), folder.write("t.jinja",
-                                                     "{% if no %}{{ raise_exception('No way') }}{% endif %}"
-                                                     "{% for m in messages %}{{ m.role }}{{ m.name }}:"
-                                                     "{{ m.content }}|{% endfor %}{{ extra }}"
-                                                     "{% if add_generation_prompt %}>{% endif %}"))};
+  Prompter prompter{.tokenizer = byte_tokenizer(300),
+                    .chat_template = ChatTemplate::load(
+                        folder.path(), folder.write("t.jinja",
+                                                    "{% if no %}{{ raise_exception('No way') }}{% endif %}"
+                                                    "{% for m in messages %}{{ m.role }}{{ m.name }}:"
+                                                    "{{ m.content }}|{% endfor %}{{ extra }}"
+                                                    "{% if add_generation_prompt %}>{% endif %}"))};
 };
 
 TEST_F(ReadRequest, EachFieldReachesItsPlace) {
@@ -126,6 +127,45 @@ TEST(ParseBody, LimitsTheKeysOfEachObject) {
   for (int i = 1; i < kMaxOrderedKeys; ++i) members += R"(,"k":1)";
   EXPECT_EQ(parse_json_object<Json>('{' + members + '}').size(), 2);
   EXPECT_THAT([&] { parse_json_object<Json>('{' + members + R"(,"k":1})"); }, fails_with("16384 keys"));
+}
+
+TEST(ParseBody, GivesWhatTheLibraryGives) {
+  for (const char* text :
+       {"{}", "\xEF\xBB\xBF {\"a\": []}\r\n", R"({"z": 1, "a": {"z": 2}, "z": [3], "": "\u00e9\n"})",
+        R"({"a": [null, true, -1, 18446744073709551615, 1e2, [[], {}], {"b": {"c": "d"}}]})"}) {
+    EXPECT_EQ(parse_json_object<Json>(text).dump(), Json::parse(text).dump());
+  }
+  for (const char* text : {"", "{", "{}{}", R"({"a": 1e999})", R"({"a": [1,]})", "{\"a\": \"\xFF\"}"}) {
+    EXPECT_THAT([&] { parse_json_object<Json>(text); }, fails_with("not valid JSON"));
+  }
+}
+
+TEST(JobLimits, ProductsAreLimitedExactly) {
+  const EngineInfo engine{.vocab_size = 1 << 16, .max_model_len = 1 << 20};
+  Job job;
+  job.request.n = 128;
+  job.request.prompts = {std::vector<Token>(kMaxTokensOfChoices / 128)};
+  check_job(job, engine);
+  job.request.prompts[0].push_back(0);
+  EXPECT_THAT([&] { check_job(job, engine); }, fails_with("input tokens times 'n'", "33554432"));
+
+  job.request.prompts.assign(32, {0});
+  for (Token id = 0; id < 1024; ++id) job.request.sampling.logit_bias[id] = 1;
+  check_job(job, engine);
+  job.request.sampling.logit_bias[1024] = 1;
+  EXPECT_THAT([&] { check_job(job, engine); }, fails_with("'logit_bias' times", "4194304"));
+}
+
+TEST(JobLimits, AReplyThatIsHeldWholeIsLimited) {
+  const auto expect_room_for = [](std::size_t count, const Delta& delta) {
+    ReplySize size;
+    for (std::size_t i = 0; i < count; ++i) size.add(delta);
+    EXPECT_THAT([&] { size.add(delta); }, fails_with("set 'stream'"));
+  };
+  const std::string mebibyte(1 << 20, 'a');
+  expect_room_for(128, {.text = mebibyte});
+  expect_room_for(128, {.parts = {{.text = mebibyte}}});
+  expect_room_for(kMaxReplyLogprobs / 16, {.tokens = {{.token = {.top = std::vector<Candidate>(15)}}}});
 }
 
 TEST_F(ReadRequest, MessagesAreMadePlainForTheTemplate) {
