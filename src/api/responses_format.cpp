@@ -4,12 +4,16 @@
 #include <nlohmann/json.hpp>
 
 #include "api/block_format.h"
+#include "api/limits.h"
 #include "api/responses_tools.h"
 
 namespace quire::api {
 namespace {
 
 using Kind = Part::Kind;
+
+// Even a stream holds them all, and its last four events each repeat them.
+constexpr std::size_t kMaxResponseLogprobs = kMaxReplyLogprobs / 4;
 
 // 0.7f would otherwise be written as 0.699999988079071.
 Json shortest(float number) { return Json::parse(fmt::format("{}", number)); }
@@ -73,8 +77,19 @@ class ResponsesFormat final : public BlockFormat {
  private:
   void see(const Delta& delta, const Usage& so_far) override {
     cut_off_ = delta.finish == FinishReason::kLength;
-    for (const PlacedToken& placed : delta.tokens) tokens_.push_back(placed.token);
+    for (const PlacedToken& placed : delta.tokens) keep(placed.token);
     next_token_ = std::max(next_token_, so_far.reasoning_tokens);  // Reasoning comes first, and is no text.
+  }
+
+  void keep(const ScoredToken& token) {
+    kept_logprobs_ += 1 + token.top.size();
+    if (kept_logprobs_ > kMaxResponseLogprobs) {
+      throw InvalidRequest("top_logprobs",
+                           fmt::format("The response has grown past the limit of {} logprobs: "
+                                       "ask for fewer, or stream a chat completion.",
+                                       kMaxResponseLogprobs));
+    }
+    tokens_.push_back(token);
   }
 
   void start(const Usage&, Events& events) override {
@@ -110,12 +125,13 @@ class ResponsesFormat final : public BlockFormat {
         fields["logprobs"] = logprobs_;
       }
       item_["content"].push_back(content_part(block));
+      logprobs_.clear();
       events.push_back(item_event(block, done, fields));
       events.push_back(item_event(block, "content_part.done", {{"part", item_["content"][0]}}));
     }
     item_["status"] = cut_off ? "incomplete" : "completed";
     events.push_back(event("output_item.done", {{"output_index", output_.size()}, {"item", item_}}));
-    output_.push_back(item_);
+    output_.push_back(std::move(item_));
   }
 
   Json answer(const Usage& usage) const override {
@@ -202,6 +218,7 @@ class ResponsesFormat final : public BlockFormat {
   Json item_;                    // The open one,
   Json logprobs_;                // and those of its text.
   std::vector<ScoredToken> tokens_;
+  std::size_t kept_logprobs_ = 0;
   std::int64_t next_token_ = 0;
   std::int64_t next_event_ = 0;
   bool cut_off_ = false;

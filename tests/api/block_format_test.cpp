@@ -4,6 +4,7 @@
 
 #include "api/anthropic_format.h"
 #include "api/responses_format.h"
+#include "tests/support/fails_with.h"
 
 namespace quire::api {
 namespace {
@@ -87,6 +88,15 @@ const Parts& mixed() {
   static const Parts parts = {
       {Kind::kReasoning, "hmm"}, {Kind::kText, "hi"}, {Kind::kCall, R"({"a":1})", "f"}};
   return parts;
+}
+
+TEST_F(ResponsesFormat, HoldsOnlySoManyLogprobs) {
+  const Delta delta{.tokens = std::vector<PlacedToken>(1024, {.token = {.top = std::vector<Candidate>(15)}})};
+  const std::unique_ptr<Format> writer = format();
+  std::vector<Json> events;
+  for (int i = 0; i < 64; ++i) writer->add_chunks(delta, kUsage, events);
+  EXPECT_THAT([&] { writer->add_chunks({.tokens = {PlacedToken()}}, kUsage, events); },
+              fails_with("1048576 logprobs"));
 }
 
 TEST_F(ResponsesFormat, OrdersTheEventsOfEveryMixOfBlocks) {
