@@ -1,4 +1,4 @@
-"""tools/compare, tools/perplexity and tools/random-gguf. Nothing here depends on a measured time."""
+"""The measuring tools of docs/benchmarks.md. Nothing here depends on a measured time."""
 
 import dataclasses
 import json
@@ -185,3 +185,10 @@ def test_perplexity_scores_the_second_half_of_each_window(tmp_path):
     assert float(plain[2]) == pytest.approx(math.exp(-total / 6), abs=1e-3)
     assert quantized[2] != plain[2] and re.fullmatch(r"[-+]\d+\.\d\d% ± \d+\.\d\d%", quantized[3])
     assert "the windows need 80" in tool("perplexity", *common, "--windows", 10, status=1)
+
+
+def test_growth_is_measured_at_two_sizes():
+    table = tool("growth-bench", "--quire", PROGRAM, "--only", "a thought", "--rounds", 1)
+    [(name, size, *figures)] = rows(table)[2:]
+    assert (name, size) == ("Streaming a thought", "1,000 tokens")
+    assert len(figures) == 5 and all(float(figure) >= 0 for figure in figures)
