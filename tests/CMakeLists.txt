@@ -53,3 +53,5 @@ endif()
 add_subdirectory(api)
 
 add_subdirectory(server)
+
+add_subdirectory(fuzz)

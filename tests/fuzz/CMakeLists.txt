@@ -1,0 +1,20 @@
+add_library(fuzz_targets OBJECT calls.cpp configs.cpp harness.cpp requests.cpp text.cpp weights.cpp)
+set(libraries quire_cli quire_api quire_engine quire_sampling quire_checkpoint quire_text)
+if(CMAKE_CXX_FLAGS MATCHES fuzzer)
+  # As mere files they do not bring in the kernels, which are slow to compile and never called.
+  list(TRANSFORM libraries REPLACE .+ $<TARGET_FILE:\\0>)
+  list(APPEND libraries quire_base deps::pcre2 deps::sentencepiece deps::utf8proc deps::zip)
+  target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/src/server/cors.cpp)  # All that options need of the server.
+  # The linker keeps these objects' copies of inline functions, which the tests' -O0 would make slow.
+  target_compile_options(fuzz_targets PUBLIC -O1)
+endif()
+target_link_libraries(fuzz_targets PUBLIC ${libraries})
+
+add_executable(fuzz_replay replay.cpp)
+target_link_libraries(fuzz_replay PRIVATE fuzz_targets)
+add_test(NAME fuzz_replay COMMAND fuzz_replay ${CMAKE_CURRENT_SOURCE_DIR}/seeds)
+
+# Only the preset `fuzz` can build this. In the others it is here for the linter.
+add_executable(fuzz EXCLUDE_FROM_ALL fuzzer.cpp mutations.cpp)
+target_link_libraries(fuzz PRIVATE fuzz_targets)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer)

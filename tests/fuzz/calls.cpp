@@ -1,0 +1,71 @@
+// The target calls: a model's answer, read in each syntax, whole and in pieces.
+#include <algorithm>
+#include <array>
+#include <random>
+
+#include "api/answer_parser.h"
+#include "tests/fuzz/harness.h"
+#include "text/utf8.h"
+
+namespace quire::fuzz {
+namespace {
+
+using namespace api;
+
+// Pushes pieces of up to `longest` bytes, each taken on to the end of its character.
+std::vector<Part> parse(const AnswerSyntax& syntax, std::string_view text, std::size_t longest) {
+  std::minstd_rand random(text.size());
+  AnswerParser parser(syntax);
+  std::vector<Part> whole;
+  do {
+    std::size_t size = std::min(1 + random() % longest, text.size());
+    while (size < text.size() && is_continuation(text[size])) ++size;
+    std::vector<Part> parts;
+    parser.push(text.substr(0, size), parts);
+    text.remove_prefix(size);
+    if (text.empty()) parser.finish(parts);
+    for (Part& part : parts) {
+      check(is_utf8(part.text), "each part is UTF-8");
+      append(whole, std::move(part));
+    }
+  } while (!text.empty());
+  return whole;
+}
+
+bool is_same(const Part& a, const Part& b) {
+  return a.kind == b.kind && a.name == b.name && a.text == b.text;
+}
+
+// The first byte picks the syntax.
+bool read_answer(std::string_view input) {
+  if (input.empty() || !is_utf8(input.substr(1))) return false;
+  constexpr std::array kCalls = {&kHermesCalls, &kLlama3Calls, &kMistralArrayCalls, &kMistralNamedCalls,
+                                 static_cast<const CallSyntax*>(nullptr)};
+  const int choice = static_cast<unsigned char>(input[0]);
+  const AnswerSyntax syntax{.thinking = static_cast<Thinking>(choice / 5 % 3),
+                            .calls = kCalls[choice % 5],
+                            .tools = {"f", "get-é"},
+                            .single_call = choice / 15 % 2 == 1};
+  const std::string_view text = input.substr(1);
+
+  const std::vector<Part> parts = parse(syntax, text, SIZE_MAX);
+  for (const std::size_t longest : {1, 12}) {
+    check(std::ranges::equal(parts, parse(syntax, text, longest), is_same), "any split gives the same parts");
+  }
+  int calls = 0;
+  std::string said;
+  for (const Part& part : parts) {
+    said += part.text;
+    if (part.kind != Part::Kind::kCall) continue;
+    check(syntax.tools.contains(part.name) && part.text.starts_with('{'), "a call has a tool and an object");
+    ++calls;
+  }
+  check(calls <= 1 || !syntax.single_call, "a single call has no second");
+  check(calls > 0 || syntax.thinking != Thinking::kNone || said == text, "a text without calls is unchanged");
+  return calls > 0;
+}
+
+const Target kCalls("calls", read_answer);
+
+}  // namespace
+}  // namespace quire::fuzz

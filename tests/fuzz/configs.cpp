@@ -1,0 +1,55 @@
+// The target configs: a checkpoint's small JSON files, and the file of --config.
+#include <algorithm>
+#include <cmath>
+
+#include "api/generation_defaults.h"
+#include "checkpoint/model_config.h"
+#include "checkpoint/weight_files.h"
+#include "cli/options.h"
+#include "tests/fuzz/harness.h"
+#include "text/chat_template.h"
+
+namespace quire::fuzz {
+namespace {
+
+// What the executor takes on trust.
+void check_model(const ModelConfig& config) {
+  check(std::min({config.vocab_size, config.hidden_size, config.mlp_size, config.layers, config.query_heads,
+                  config.kv_heads, config.head_dim, config.max_positions}) > 0,
+        "each size is positive");
+  check(std::ssize(config.rope_frequencies) * 2 == config.head_dim, "each pair has a frequency");
+  check(config.windows.empty() || std::ssize(config.windows) == config.layers, "each layer has a window");
+  for (const float frequency : config.rope_frequencies) {
+    check(std::isfinite(frequency * config.max_positions), "each angle is finite");
+  }
+  check(std::isfinite(config.rope_magnitude), "RoPE's magnitude is finite");
+  for (const Token token : config.end_tokens)
+    check(token >= 0 && token < config.vocab_size, "ends are tokens");
+}
+
+bool read_configs(std::string_view input) {
+  const auto files = sections_of(
+      input, {"config.json", "generation_config.json", "params.json", "model.safetensors.index.json",
+              "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "quire.json"});
+  put_files(files);
+  bool all_read = !files.empty();
+  const auto read_if = [&](const char* name, const std::function<void()>& read) {
+    if (files.contains(name) && !reads(read)) all_read = false;
+  };
+  const auto read_model = [] { check_model(read_model_config(folder())); };
+  read_if("config.json", read_model);
+  read_if("params.json", read_model);
+  read_if("generation_config.json", [] { api::read_generation_defaults(folder()); });
+  read_if("model.safetensors.index.json", [] { find_complete_listing(folder()); });
+  read_if("tokenizer_config.json", [] { ChatTemplate::load(folder(), std::nullopt); });
+  read_if("quire.json", [] {
+    cli::Options options;
+    cli::apply_config_file(folder() / "quire.json", cli::bind_options(options));
+  });
+  return all_read;
+}
+
+const Target kConfigs("configs", read_configs, Syntax::kJson);
+
+}  // namespace
+}  // namespace quire::fuzz
