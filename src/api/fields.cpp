@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/limits.h"
+#include "text/utf8.h"
 
 namespace quire::api {
 namespace {
@@ -18,7 +19,7 @@ bool is_int(const Json& value) {
 }
 
 std::string describe(const Json& value) {
-  if (value.is_string()) return fmt::format("\"{:.60}\"", value.get_ref<const std::string&>());
+  if (value.is_string()) return excerpt(value.get_ref<const std::string&>());
   return value.is_structured() ? fmt::format("an {}", value.type_name()) : value.dump();
 }
 

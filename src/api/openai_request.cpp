@@ -9,6 +9,7 @@
 #include "api/openai_chat.h"
 #include "api/shape.h"
 #include "engine/job.h"
+#include "text/utf8.h"
 
 namespace quire::api {
 namespace {
@@ -38,7 +39,7 @@ std::map<Token, float> read_logit_bias(const Field& field) {
     const char* end = key.data() + key.size();
     const auto parsed = std::from_chars(key.data(), end, token);
     if (parsed.ec != std::errc() || parsed.ptr != end) {
-      field.refuse("must have token ids as keys, not \"{:.60}\"", key);
+      field.refuse("must have token ids as keys, not {}", excerpt(key));
     }
     biases[token] = Field(value, "logit_bias").as<float>();
   }

@@ -94,6 +94,7 @@ TEST_F(ReadRequest, WrongTypesAndNumbersThatWouldWrapAreRefused) {
            {R"({"seed": 18446744073709551616})", "'seed' must be an integer"},
            {R"({"temperature": 1e39})", "'temperature' must be within"},
            {R"({"stream": "yes"})", "'stream' must be true or false, not \"yes\""},
+           {R"({"stream": "a\n"})", R"(true or false, not "a\n")"},
            {R"({"logit_bias": {"4294967301": 1}})", "'logit_bias' must have token ids"},
            {R"({"logit_bias": {"5x": 1}})", "'logit_bias' must have token ids"},
            {R"({"logit_bias": {"5": "1"}})", "'logit_bias' must be a number"},
