@@ -71,14 +71,13 @@ std::unique_ptr<GrammarWorker> GrammarPool::start(const std::string& format) {
 }
 
 GrammarPool::Outcome GrammarPool::finish(std::unique_ptr<GrammarWorker> worker, const std::string& format) {
-  const std::optional<std::string> refusal = worker->take_refusal();
-  if (!refusal) return {.refusal = "the compiler crashed on it, or ran out of memory", .lasts = false};
-  if (worker->resident_bytes() <= kMostIdleBytes) {
+  const std::string refusal = worker->take_refusal();
+  if (!worker->is_gone() && worker->resident_bytes() <= kMostIdleBytes) {
     const std::scoped_lock lock(mutex_);
     if (idle_.size() < kLaneWidth) idle_.push_back(std::move(worker));
   }
   worker.reset();
-  if (!refusal->empty()) return {.refusal = *refusal};
+  if (!refusal.empty()) return {.refusal = refusal};
   return {.grammar = compiler_.compile(format)};
 }
 

@@ -20,7 +20,6 @@ class GrammarPool {
   struct Outcome {
     std::shared_ptr<const Grammar> grammar;
     std::string refusal;  // The cause, if there is no grammar.
-    bool lasts = true;    // Whether another try would end the same way.
   };
 
   // `tokens` are as GrammarCompiler takes them.

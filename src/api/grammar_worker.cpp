@@ -1,9 +1,11 @@
 #include "api/grammar_worker.h"
 
+#include <fmt/format.h>
+
 #include <new>
 #include <system_error>
 
-#include "base/error.h"
+#include "api/service.h"
 #include "sampling/grammar.h"
 
 // A worker is sent its threads and the tokens, and says "" when it is ready. Then it answers each format with
@@ -28,6 +30,10 @@ std::vector<std::string> split(std::string_view text) {
     text.remove_prefix(start + size);
   }
   return tokens;
+}
+
+StatusError worker_lost() {
+  return {503, "The process that compiles grammars was killed, or ran out of memory. Try again later."};
 }
 
 }  // namespace
@@ -56,12 +62,18 @@ void run_grammar_worker() {
 GrammarWorker::GrammarWorker(const std::vector<std::string>& tokens, int threads) {
   process_.link().send(std::to_string(threads));
   process_.link().send(joined(tokens));
-  if (!process_.link().receive()) fail("the process that tries grammars did not start");
+  if (!process_.link().receive()) throw worker_lost();
 }
 
 void GrammarWorker::start(const std::string& format) {
   cpu_time_at_start_ = process_.cpu_time();
   process_.link().send(format);
+}
+
+std::string GrammarWorker::take_refusal() const {
+  if (std::optional<std::string> refusal = process_.link().receive()) return *refusal;
+  if (process_.has_crashed()) return "the compiler crashed on it";
+  throw worker_lost();
 }
 
 }  // namespace quire::api

@@ -29,8 +29,9 @@ class GrammarWorker {
   // Whether the trial ends within `timeout`.
   bool wait(std::chrono::milliseconds timeout) const { return process_.link().has_news(timeout); }
 
-  // Once it has ended: why the format does not compile, or "" if it does. Nothing if the process has died.
-  std::optional<std::string> take_refusal() const { return process_.link().receive(); }
+  // Once it has ended: why the format does not compile, or "" if it does. Throws a 503 if another try
+  // might end otherwise.
+  std::string take_refusal() const;
 
   std::chrono::nanoseconds cpu_time() const { return process_.cpu_time() - cpu_time_at_start_; }
   std::int64_t resident_bytes() const { return process_.resident_bytes(); }

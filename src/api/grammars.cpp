@@ -32,7 +32,7 @@ GrammarPool::Outcome Grammars::outcome_of(const std::string& format, const Check
   if (entry->outcome) return *entry->outcome;
 
   GrammarPool::Outcome outcome = pool().compile(format, check_wanted);
-  if (outcome.lasts) entry->outcome = outcome;
+  entry->outcome = outcome;
   if (outcome.grammar) {
     const std::scoped_lock lock(mutex_);
     count_bytes(*entry, memory_bytes(*outcome.grammar));

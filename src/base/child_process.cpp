@@ -112,6 +112,12 @@ std::int64_t ChildProcess::resident_bytes() const {
   return resident_pages * sysconf(_SC_PAGESIZE);
 }
 
+bool ChildProcess::has_crashed() const {
+  siginfo_t end{};
+  waitid(P_PID, pid_, &end, WEXITED | WNOWAIT);
+  return end.si_code != CLD_EXITED && end.si_status != SIGKILL;
+}
+
 const Link& link_to_parent() {
   static const Link link(STDIN_FILENO);
   // PR_SET_PDEATHSIG would end the process with the thread that started it.

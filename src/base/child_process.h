@@ -40,6 +40,9 @@ class ChildProcess {
   std::chrono::nanoseconds cpu_time() const;  // Of all its threads.
   std::int64_t resident_bytes() const;
 
+  // Once it has closed the link: whether it died by its own fault, and neither left nor was killed.
+  bool has_crashed() const;
+
  private:
   pid_t pid_ = 0;
   std::optional<Link> link_;

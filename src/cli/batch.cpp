@@ -64,8 +64,7 @@ class Job {
         if (input_.ended()) heed_signals(0ms);
         if (earlier_.lacks(row->number)) start(*row);
       }
-      const std::size_t finished = open_.remove_if([&](const OpenRow& row) { return collect(row); });
-      output_.sync_if_due();
+      const std::size_t finished = collect_finished();
       heed_signals(started == 0 && finished == 0 ? kPollInterval : 0ms);
     }
     output_.sync();
@@ -87,12 +86,26 @@ class Job {
 
   void start(const Row& row) {
     RowLabel label = label_of(row);
+    bool is_at_other_rows = false;  // Then a failure is the job's, and not this row's.
+    const api::Origin origin{.check_wanted = [&] {
+      is_at_other_rows = true;
+      collect_finished();
+      heed_signals(0ms);
+      is_at_other_rows = false;
+    }};
     try {
       const RowRequest request = parser_.parse(row, label.custom_id);
-      open_.push_back({label, service_.post(request.path, request.body)});
+      open_.push_back({label, service_.post(request.path, request.body, origin)});
     } catch (const std::exception& error) {
+      if (is_at_other_rows) throw;
       write_error(label, error);
     }
+  }
+
+  std::size_t collect_finished() {
+    const std::size_t finished = open_.remove_if([&](const OpenRow& row) { return collect(row); });
+    output_.sync_if_due();
+    return finished;
   }
 
   // Returns whether the row has ended.
@@ -148,12 +161,12 @@ BatchOutput::Existing choose_existing(const Options& options) {
   return kResume;
 }
 
-void report(const Totals& totals, const EarlierAnswers& earlier, double seconds) {
+void report(const Totals& totals, const EarlierAnswers& earlier, Shard shard, double seconds) {
   spdlog::info("{} answered and {} failed in {:.1f} s: {} prompt tokens, {} output tokens ({:.1f} a second)",
                totals.answered, totals.failed, seconds, totals.prompt_tokens, totals.completion_tokens,
                totals.completion_tokens / seconds);
-  // A resumed job ends as an unbroken one would.
-  if (totals.failed + earlier.failed() > 0 && totals.answered + earlier.answered() == 0) {
+  // A resumed job ends as an unbroken one would. One shard's rows say nothing of the whole.
+  if (shard.count == 1 && totals.failed + earlier.failed() > 0 && totals.answered + earlier.answered() == 0) {
     if (earlier.failed() > 0) fail("every row failed; the output has the errors");
     fail("every row failed; the first was {}", totals.first_error);
   }
@@ -190,7 +203,8 @@ void batch(const Options& options) {
     if (!output.is_resumable()) throw;
     fail("{}; the answers so far are kept, and --resume goes on from them", error.what());
   }
-  report(totals, earlier, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  report(totals, earlier, options.shard,
+         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
 }
 
 }  // namespace quire::cli

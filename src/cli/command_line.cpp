@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/spelling.h"
+#include "text/utf8.h"
 
 namespace quire::cli {
 namespace {
@@ -38,8 +39,8 @@ void add_flag(CLI::App& command, const Option& option, GivenFlags& given) {
   if (option.help.empty()) flag->group("");
 }
 
-// Taken for a model, a key would go to the hub and into the log.
-bool is_further_key(const FurtherWords& list) {
+// Taken for a model, a key would go to the hub and into the log. Every model that Quire can run has an owner.
+bool may_be_a_key(const FurtherWords& list) {
   const std::string& word = list.words[0];
   return list.option->key == "api_key" && word.find('/') == std::string::npos &&
          !std::filesystem::exists(word);
@@ -55,9 +56,8 @@ std::optional<std::string> take_model(std::vector<FurtherWords>& further, bool h
     count += list.words.size();
     last = &list;
   }
-  if (count == 1 && is_further_key(*last)) return std::nullopt;
-  if (count == 1) return std::exchange(last->words, {})[0];
-  if (count > 1 && !has_config) {
+  if (count == 1 && !may_be_a_key(*last)) return std::exchange(last->words, {})[0];
+  if (count > 0 && !has_config) {
     fail("{} has several values, so name the model before it or with --model", last->option->flag());
   }
   return std::nullopt;
@@ -79,6 +79,7 @@ void take_keys_from_environment(Options& options) {
   if (!keys.empty()) return;
   if (const char* list = std::getenv("QUIRE_API_KEYS")) {
     std::string spaced = list;
+    if (spaced.starts_with(kByteOrderMark)) spaced.erase(0, kByteOrderMark.size());  // From a file.
     std::ranges::replace(spaced, ',', ' ');
     std::istringstream stream(spaced);
     for (std::string key; stream >> key;) keys.push_back(key);

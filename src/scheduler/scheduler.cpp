@@ -5,8 +5,13 @@
 namespace quire {
 namespace {
 
-// Each costs lookups in the prefix cache in every step, so the search for one that fits ends here.
+// Each that is passed over costs time in every step, so the search for one that can start ends here.
+constexpr int kMostPassedOver = 8192;
 constexpr int kMostShortOfPages = 8;
+
+bool are_twins(const Sequence& one, const Sequence& other) {
+  return one.request == other.request && one.tokens == other.tokens;
+}
 
 }  // namespace
 
@@ -84,11 +89,15 @@ void Scheduler::preempt_newest() {
 
 void Scheduler::admit() {
   using Admission = BlockManager::Admission;
-  // A sequence that is passed over keeps its place, and a running slot.
+  // A sequence that is passed over keeps its place.
   int passed_over = 0;
   int short_of_pages = 0;
-  while (passed_over < waiting() && running() + passed_over < limits_.running_sequences) {
+  while (passed_over < std::min(waiting(), kMostPassedOver) && running() < limits_.running_sequences) {
     Sequence& sequence = *waiting_[passed_over];
+    if (passed_over > 0 && are_twins(sequence, *waiting_[passed_over - 1])) {
+      ++passed_over;
+      continue;
+    }
     const Admission admission = blocks_->admit(sequence.table, sequence.tokens, sequence.first_wanted);
     if (admission.outcome == Admission::kAdmitted) {
       start(passed_over, admission.cached_tokens);

@@ -33,9 +33,10 @@ struct SchedulerLimits {
 // goes to the shortest, so neither a long prompt nor a short one can starve. When pages run out, the
 // newest sequence gives its own back and is recomputed later. So it ends as long as it fits the cache alone.
 //
-// Sequences are admitted in order, each when its prompt's pages are free, with two exceptions. A request
-// with many sequences goes to the back of the queue after each turn. And one that is short of pages may be
-// passed, for as long as it would still be short without those that came after it.
+// Sequences are admitted in order, each when its prompt's pages are free, with three exceptions. A request
+// with many sequences goes to the back of the queue after each turn. One that waits for a prefix which
+// another is computing may be passed. So may one that is short of pages, for as long as it would still be
+// short without those that came after it.
 //
 // Drafts come last, and get only the rows and pages that are left over. The pages are lent for one step,
 // so drafts never keep a sequence waiting or preempt one.

@@ -10,7 +10,7 @@ namespace quire::server {
 ApiKeys::ApiKeys(const std::vector<std::string>& keys) {
   for (const std::string& key : keys) {
     if (key.empty()) fail("--api-key is empty");
-    digests_.push_back(Sha256().add(key).finish());
+    digests_.push_back(Sha256().add(as_received(key)).finish());
   }
 }
 

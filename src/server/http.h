@@ -13,6 +13,9 @@ using Headers = std::vector<std::pair<std::string, std::string>>;
 
 inline constexpr std::size_t kMaxBodyBytes = std::size_t{32} << 20;
 
+// What `header` gives for a value that a client has sent: httplib undoes percent escapes.
+std::string as_received(const std::string& value);
+
 struct HttpRequest {
   std::string_view method;
   std::string_view path;

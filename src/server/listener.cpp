@@ -32,6 +32,7 @@ struct Serving {
   int socket;
   OpenSockets::Entry& entry;
   Exchange exchange;
+  bool has_sent_stream = false;  // A client may leave at "[DONE]", before HTTP's own end.
 };
 thread_local Serving* serving = nullptr;
 
@@ -57,6 +58,7 @@ void respond(HttpResponse answer, httplib::Response& response) {
         answer.content_type, [stream = std::move(answer.stream)](std::size_t, httplib::DataSink& sink) {
           const StreamPiece piece = stream();
           if (!piece.bytes.empty() && !sink.write(piece.bytes.data(), piece.bytes.size())) return false;
+          serving->has_sent_stream = piece.is_last;
           if (piece.is_last) sink.done();
           return true;
         });
@@ -127,6 +129,8 @@ std::size_t connection_limit(std::size_t places) {
 }
 
 }  // namespace
+
+std::string as_received(const std::string& value) { return httplib::decode_path_component(value); }
 
 class Listener::Impl final : public httplib::Server {
  public:
@@ -208,7 +212,9 @@ class Listener::Impl final : public httplib::Server {
       serving = &request;
       const bool delivered = process_request(stream, address, port, {}, 0, is_last, closed, nullptr);
       serving = nullptr;
-      routes_->finish(request.exchange, delivered);
+      routes_->finish(request.exchange, delivered || request.has_sent_stream);
+      // httplib says that it closes after an error, but would take the rest of a bad request for a new one.
+      if (request.exchange.status >= 400) closed = true;
       entry.mark_idle();
       return delivered;
     };

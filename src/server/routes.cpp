@@ -22,7 +22,7 @@ constexpr auto kHangUpCheck = 500ms;  // How often a request that has no news lo
 constexpr auto kUploadTimeout = 5min;
 constexpr int kClientHungUp = 499;  // As in nginx's logs.
 
-// While a body is read, it also exists as a JSON tree, as a prompt's text and as tokens.
+// Once a body is whole, it also exists as a JSON tree, as a prompt's text and as tokens.
 constexpr std::size_t kMemoryPerBodyByte = 8;
 
 // The KV cache may yet take half of what is available.
@@ -79,11 +79,11 @@ Json read_body(Exchange& exchange, const HttpRequest& request) {
   bool in_time = true;
   const bool is_whole = request.read_body([&](std::string_view piece) {
     body += piece;
-    has_room = exchange.ticket->hold(kMemoryPerBodyByte * body.size());
+    has_room = exchange.ticket->hold(body.size());
     in_time = std::chrono::steady_clock::now() - exchange.origin.arrival < kUploadTimeout;
     return has_room && in_time;
   });
-  if (!has_room) throw no_room();
+  if (!has_room || !exchange.ticket->hold(kMemoryPerBodyByte * body.size())) throw no_room();
   if (!in_time)
     throw StatusError(
         408, fmt::format("The body took over the limit of {} minutes to arrive.", kUploadTimeout.count()));
@@ -229,7 +229,7 @@ HttpResponse Routes::refusal(Exchange& exchange, const HttpRequest& request,
 }
 
 Headers Routes::begin_answer(Exchange& exchange, const HttpRequest& request, int status) const {
-  exchange.method = request.method;
+  if (!request.path.empty()) exchange.method = request.method;  // Otherwise it may be a piece of a body.
   exchange.path = request.path;
   exchange.client_id = request.header("X-Request-Id");
   exchange.status = status;

@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <spdlog/async.h>
 #include <spdlog/spdlog.h>
 
 #include <condition_variable>
@@ -20,6 +21,27 @@ using Seconds = std::chrono::duration<double>;
 constexpr auto kWatchInterval = 100ms;
 constexpr auto kFarewellTimeout = 2s;  // For open requests to hear why they end.
 constexpr auto kExitTimeout = 2s;
+
+// While it lives, a log that no one reads loses its oldest lines instead of holding requests up. No other
+// thread may log while it is made or destroyed.
+class BackgroundLog {
+ public:
+  BackgroundLog() {
+    spdlog::set_default_logger(std::make_shared<spdlog::async_logger>(
+        direct_->name(), direct_->sinks().begin(), direct_->sinks().end(), writer_,
+        spdlog::async_overflow_policy::overrun_oldest));
+  }
+  BackgroundLog(const BackgroundLog&) = delete;
+  BackgroundLog& operator=(const BackgroundLog&) = delete;
+  ~BackgroundLog() { spdlog::set_default_logger(direct_); }
+
+ private:
+  static constexpr std::size_t kLines = 8192;
+
+  std::shared_ptr<spdlog::logger> direct_ = spdlog::default_logger();
+  std::shared_ptr<spdlog::details::thread_pool> writer_ =
+      std::make_shared<spdlog::details::thread_pool>(kLines, 1);
+};
 
 // Returns the signal's number, or nothing if the engine or the listener has failed.
 std::optional<int> watch(const Engine& engine, const Listener& listener, const Routes& routes) {
@@ -42,7 +64,7 @@ void wait_for_requests(const Admission& admission, Seconds timeout) {
   }
 }
 
-// A step or a grammar's compilation cannot be interrupted, and there is nothing to save.
+// A step or a write to the log cannot be interrupted, and there is nothing to save.
 std::jthread exit_unless_destroyed_soon(int status) {
   return std::jthread([status](const std::stop_token& stop) {
     std::mutex mutex;
@@ -57,9 +79,11 @@ std::jthread exit_unless_destroyed_soon(int status) {
 void serve(const api::ServiceOptions& service_options, const ServerOptions& options) {
   exit_at_stop_signal();
   std::jthread exit_deadline;  // It outlives the rest.
+  std::optional<BackgroundLog> log;
   Listener listener(options);
   api::Service service(service_options);
   Routes routes(service, options);
+  log.emplace();  // Only now, as progress bars go to standard error directly.
   const StopSignal stop_signal;
   listener.start(routes);
   spdlog::info("Serving {} at {}", service.model_name(), listener.url());

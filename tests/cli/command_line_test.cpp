@@ -128,7 +128,6 @@ TEST(CommandLine, AListEndsWithTheModelOnlyIfNoOtherWordCanBeIt) {
   EXPECT_THAT(names_of("--served-model-name=a ./m"), ElementsAre("./m", "a"));
   EXPECT_THAT(names_of("--api-key k ./m --served-model-name a"), ElementsAre("./m", "a"));
   EXPECT_THAT(parse("serve --api-key k ./m").server.api_keys, ElementsAre("k"));
-  EXPECT_THAT(parse("serve --api-key first second").server.api_keys, ElementsAre("first", "second"));
 
   const TempFolder folder;
   const auto file = folder.write("c.json", R"({"model": "c", "served_model_name": ["x", "y"]})");
@@ -179,6 +178,7 @@ TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
       {"m --lora-modules a=x b=y", "LoRA"},
       {"m -q awq", "quantized already"},
       {"m --kv-cache-dtype fp8", "one of auto, int8"},
+      {"--api-key first second", "--api-key has several values, so name the model before it"},
       {"m --ssl_ca_certs c.pem", "--ssl-ca-certs is not supported"},
       {"m --hf-overrides.rope_theta 1", "config.json"},
       {"m --runner pooling", "only generates text"},

@@ -1,6 +1,7 @@
 """API keys, the log, and TLS."""
 
 import re
+import socket
 import ssl
 import subprocess
 
@@ -28,7 +29,7 @@ def test_the_api_key_guards_all_but_health_and_metrics(long_model):
 
 
 def test_keys_from_the_environment_share_no_cached_prefix(long_model):
-    with serve(*long_model, env={"QUIRE_API_KEYS": "first, second\r\n"}) as server:
+    with serve(*long_model, env={"QUIRE_API_KEYS": "\ufefffirst, second,100%41\r\n"}) as server:
 
         def cached(key, **fields):
             body = {"prompt": "a" * 100, "max_tokens": 1, **fields}
@@ -36,7 +37,7 @@ def test_keys_from_the_environment_share_no_cached_prefix(long_model):
             return usage["prompt_tokens_details"]["cached_tokens"]
 
         assert [cached(key) for key in ("first", "second", "first", "second")] == [0, 0, 96, 96]
-        assert [cached(key, cache_salt="s") for key in ("first", "second", "first")] == [0, 0, 96]
+        assert [cached(key, cache_salt="s") for key in ("first", "100%41", "first")] == [0, 0, 96]
     assert "holds no key" in failure("serve", *long_model, env={"QUIRE_API_KEYS": " \n"})
 
 
@@ -66,8 +67,21 @@ def test_each_request_gets_one_line_with_no_key_or_prompt(long_model):
         assert "status=400" in line_of(refused)
         unknown = server.http.get("/a%0Ab?key=private", headers=bearer("wrong-secret"))
         assert 'status=401 method="GET" path="/a\\nb"' in line_of(unknown)
+        for too_short in (b"POST /tokenize HTTP/1.1\r\nContent-Length: 1\r\n\r\n{", b""):
+            with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port)) as connection:
+                connection.sendall(too_short + b'"private"}\r\n')
+                assert connection.makefile("rb").read().count(b"HTTP/1.1 4") == 1
+        wait_until(lambda: server.log().count(" status=4") == 4)
         assert "secret" not in server.log() and "private" not in server.log()
-        assert server.metric("quire:http_requests_total") == 3
+        assert server.metric("quire:http_requests_total") == 5
+
+
+def test_a_stream_that_was_read_to_its_end_counts_as_delivered(long_model):
+    with serve(*long_model) as server:
+        for _ in range(60):  # The client leaves at "[DONE]".
+            list(server.client.completions.create(model=server.model, prompt="a", max_tokens=2, stream=True))
+        wait_until(lambda: server.log().count('path="/v1/completions"') == 60)
+        assert "status=499" not in server.log()
 
 
 def certificate(folder, name):

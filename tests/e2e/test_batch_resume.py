@@ -208,8 +208,9 @@ def test_only_a_jobs_own_file_is_resumed(job):
 
 def test_a_job_whose_rows_all_failed_still_fails_when_resumed(job):
     job.output.unlink()
-    assert "every row failed" in failure(*job.arguments("--shard", "4/30"))
-    assert "every row failed" in job.refusal("--shard", "4/30")
+    job.input.write_text('{"prompt": 1}\n')
+    assert "every row failed" in failure(*job.arguments())
+    assert "every row failed" in job.refusal()
 
 
 def test_shards_resume_by_themselves_and_add_up_to_one_run(job):
@@ -229,6 +230,7 @@ def test_shards_resume_by_themselves_and_add_up_to_one_run(job):
     job.output.unlink()
     job.run("--shard", "30/31")
     assert job.output.read_bytes() == b""
+    assert "0 answered and 1 failed" in job.run("--shard", "4/31")
 
 
 def test_an_output_of_an_earlier_release_is_resumed(tmp_path):

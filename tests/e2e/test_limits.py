@@ -180,7 +180,8 @@ def test_a_slow_grammar_is_refused_and_not_tried_again(model):
         assert workers(server) == idle != []
 
 
-def test_a_slow_grammar_holds_up_no_other_and_its_crash_ends_only_its_request(model):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGSEGV, 400), (signal.SIGKILL, 503)])
+def test_a_slow_grammar_holds_up_no_other_and_its_crash_ends_only_its_request(model, number, status):
     with serve(*model) as server, concurrent.futures.ThreadPoolExecutor() as pool:
         assert shaped(server, "a").status_code == 200
         [worker] = workers(server)
@@ -188,8 +189,8 @@ def test_a_slow_grammar_holds_up_no_other_and_its_crash_ends_only_its_request(mo
         slow = pool.submit(shaped, server, SLOW_REGEX)
         wait_until(lambda: cpu_ticks(worker) > idle_ticks + 2)
         assert shaped(server, "abc").json()["choices"][0]["text"] == "abc"
-        os.kill(worker, signal.SIGKILL)
-        assert "the compiler crashed on it" in slow.result(TIMEOUT_SECONDS).text
+        os.kill(worker, number)
+        assert slow.result(TIMEOUT_SECONDS).status_code == status
         assert shaped(server, "xyz").json()["choices"][0]["text"] == "xyz"
 
 

@@ -2,9 +2,13 @@
 
 import concurrent.futures
 import json
+import re
 import signal
+import subprocess
 
+import httpx
 import pytest
+from program import command
 from serving import serve, wait_until
 
 COMPLETIONS = "/v1/completions"
@@ -44,6 +48,21 @@ def test_health_fails_while_a_step_does_not_end_and_metrics_still_answer(long_mo
             assert code_of(server.http.post(COMPLETIONS, json=SHORT)) == (503, "engine_stalled")
             assert server.metric("quire:step_seconds") > 0.1
             assert b"engine_stalled" in reply.read()
+
+
+def test_a_log_that_no_one_reads_holds_up_neither_requests_nor_the_exit(long_model):
+    arguments = command("serve", *long_model, "--port", 0)
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, pipesize=4096, text=True) as process:
+        try:
+            url = next(
+                found[1] for line in process.stderr if (found := re.search(r"Serving .* at (.*)", line))
+            )
+            with httpx.Client(base_url=url, timeout=60, trust_env=False) as http:
+                assert {http.get("/version").status_code for _ in range(100)} == {200}
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
 
 
 def test_sigterm_refuses_new_requests_and_finishes_the_open_ones(long_model):

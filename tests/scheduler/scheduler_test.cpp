@@ -240,6 +240,17 @@ TEST(Scheduler, AShortRequestPassesOneThatWaitsForPages) {
   simulation.run_until_idle();
 }
 
+TEST(Scheduler, AShortRequestPassesAnyNumberThatWaitForALongPrefix) {
+  Simulation simulation(100, {8, 2});
+  const std::array<int, 10> requests{};
+  for (const int& request : requests) {
+    for (int choice = 0; choice < 3; ++choice) simulation.add(std::vector<Token>(80, 1), 1, false, &request);
+  }
+  const Job& small = simulation.add({3, 3}, 2);
+  EXPECT_EQ(simulation.step()[&small], 2);
+  simulation.run_until_idle();
+}
+
 TEST(Scheduler, NoStreamOfLaterRequestsKeepsOneWaitingForEver) {
   int passed = 0;
   EXPECT_TRUE(rc::check([&] {
