@@ -3,6 +3,7 @@ project(Quire VERSION 0.1.0 LANGUAGES CXX)
 
 option(QUIRE_ENGINE "Build the engine and the program, and not only the attention library" ON)
 option(QUIRE_TESTS "Build the tests" OFF)
+option(QUIRE_UNITY "Compile several sources as one where that saves much time" OFF)
 option(QUIRE_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)

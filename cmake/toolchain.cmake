@@ -15,6 +15,16 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${QUIRE_WERROR}>>:-Werror>")
 
+# quire_unite(TARGET) compiles several sources as one, as most of a source's time goes to the same templates of
+# the libraries. So their file-local names must differ. GCC takes such sources for headers, hence the flag.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+function(quire_unite target)
+  if(QUIRE_UNITY)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  endif()
+endfunction()
+
 add_library(quire_headers INTERFACE)
 target_include_directories(quire_headers INTERFACE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

@@ -36,3 +36,4 @@ quire_library(api
     transcript.cpp
   PUBLIC quire_base quire_engine quire_text
   PRIVATE quire_checkpoint quire_sampling prometheus-cpp::core)
+quire_unite(quire_api)

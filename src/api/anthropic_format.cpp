@@ -14,7 +14,7 @@ using Kind = Part::Kind;
 constexpr const char* kSignature = "unsigned";
 
 // Unlike OpenAI's, these input_tokens leave out the cached ones.
-Json usage_json(const Usage& usage) {
+Json anthropic_usage(const Usage& usage) {
   return {{"input_tokens", usage.prompt_tokens - usage.cached_tokens},
           {"cache_creation_input_tokens", 0},
           {"cache_read_input_tokens", usage.cached_tokens},
@@ -33,7 +33,7 @@ class AnthropicFormat final : public BlockFormat {
   void add_last_chunks(const Usage& usage, Events& events) override {
     events.push_back({{"type", "message_delta"},
                       {"delta", {{"stop_reason", stop_reason(usage)}, {"stop_sequence", stop_}}},
-                      {"usage", usage_json(usage)}});
+                      {"usage", anthropic_usage(usage)}});
     events.push_back({{"type", "message_stop"}});
   }
 
@@ -114,7 +114,7 @@ class AnthropicFormat final : public BlockFormat {
             {"content", content_},
             {"stop_reason", stop_reason},
             {"stop_sequence", stop},
-            {"usage", usage_json(usage)}};
+            {"usage", anthropic_usage(usage)}};
   }
 
   const Author* author_;

@@ -13,7 +13,7 @@ namespace {
 // be found in the cache.
 constexpr std::string_view kBillingLine = "x-anthropic-billing-header:";
 
-void refuse_unsupported_settings(const Field& body) {
+void refuse_anthropic_settings(const Field& body) {
   refuse_unsupported(body);
   body["n"].refuse_unless(1);
   body["mcp_servers"].refuse_unless(Json::array());
@@ -28,7 +28,7 @@ void refuse_unsupported_settings(const Field& body) {
   }
 }
 
-std::string read_text(const Field& content) {
+std::string read_text_blocks(const Field& content) {
   if (content.json().is_string()) return content.as<std::string>();
   content.expect(content.json().is_array(), "a string or an array of text blocks");
   std::string text;
@@ -40,7 +40,7 @@ std::string read_text(const Field& content) {
 }
 
 std::string read_system(const Field& system) {
-  std::string text = system ? read_text(system) : "";
+  std::string text = system ? read_text_blocks(system) : "";
   if (!text.starts_with(kBillingLine)) return text;
   const std::size_t end = text.find('\n');
   return end == std::string::npos ? "" : text.substr(end + 1);
@@ -52,7 +52,7 @@ void read_block(const Field& block, const std::string& role, Transcript& transcr
     transcript.add_text(role, block["text"].as<std::string>());
   } else if (role != "assistant") {
     block["type"].expect(type == "tool_result", "text or tool_result, as the model reads nothing else");
-    const std::string text = block["content"] ? read_text(block["content"]) : "";
+    const std::string text = block["content"] ? read_text_blocks(block["content"]) : "";
     transcript.add_result(block["tool_use_id"].as<std::string>(),
                           block["is_error"].value_or(false) ? "Error: " + text : text);
   } else if (type == "tool_use") {
@@ -65,7 +65,7 @@ void read_block(const Field& block, const std::string& role, Transcript& transcr
   }
 }
 
-Json read_messages(const Field& body) {
+Json read_turns(const Field& body) {
   Transcript transcript;
   if (const std::string system = read_system(body["system"]); !system.empty()) {
     transcript.add_text("system", system);
@@ -78,7 +78,7 @@ Json read_messages(const Field& body) {
                            "user, assistant or system");
     const Field content = message["content"];
     if (role == "system" || !content.json().is_array()) {
-      transcript.add_text(role, read_text(content));
+      transcript.add_text(role, read_text_blocks(content));
     } else {
       for (const Field& block : content.items(kMaxMessages)) read_block(block, role, transcript);
     }
@@ -108,7 +108,7 @@ void read_tools(const Field& tools, Conversation& conversation) {
   }
 }
 
-void read_tool_choice(const Field& choice, Conversation& conversation) {
+void read_anthropic_tool_choice(const Field& choice, Conversation& conversation) {
   const auto type = choice["type"].as<std::string>();
   if (type == "tool") {
     require_tool(conversation, choice["name"]);
@@ -141,10 +141,10 @@ std::optional<Shape> read_output_format(const Field& body) {
 }  // namespace
 
 Conversation read_anthropic_conversation(const Field& body) {
-  refuse_unsupported_settings(body);
-  Conversation conversation{.messages = read_messages(body), .shape = read_output_format(body)};
+  refuse_anthropic_settings(body);
+  Conversation conversation{.messages = read_turns(body), .shape = read_output_format(body)};
   if (body["tools"]) read_tools(body["tools"], conversation);
-  if (body["tool_choice"]) read_tool_choice(body["tool_choice"], conversation);
+  if (body["tool_choice"]) read_anthropic_tool_choice(body["tool_choice"], conversation);
   add_extensions(body, conversation);
   read_thinking(body, conversation);
   continue_prefill(body["messages"], conversation);

@@ -25,7 +25,7 @@ Json candidate_json(const Tokenizer& tokenizer, const Candidate& candidate) {
           {"bytes", byte_values(tokenizer.bytes_of(candidate.id))}};
 }
 
-Json usage_json(const Usage& usage) {
+Json openai_usage(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.completion_tokens},
           {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
@@ -49,7 +49,7 @@ class OpenAiFormat : public Format {
   void add_chunks(const Delta& delta, const Usage& so_far, std::vector<Json>& chunks) final {
     Json& chunk = chunks.emplace_back(envelope());
     chunk["choices"].push_back(choice_json(delta));
-    if (usage_at_end_) chunk["usage"] = usage_throughout_ ? usage_json(so_far) : Json();
+    if (usage_at_end_) chunk["usage"] = usage_throughout_ ? openai_usage(so_far) : Json();
   }
 
   void add_last_chunks(const Usage& usage, std::vector<Json>& chunks) final {
@@ -58,7 +58,7 @@ class OpenAiFormat : public Format {
 
   Json whole(const std::vector<Delta>& choices, const Usage& usage) final {
     Json body = envelope();
-    body["usage"] = usage_json(usage);
+    body["usage"] = openai_usage(usage);
     for (const Delta& choice : choices) body["choices"].push_back(choice_json(choice));
     return body;
   }

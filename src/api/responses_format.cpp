@@ -37,7 +37,7 @@ Json settings_of(const Field& body, const Request& request) {
   return settings;
 }
 
-Json usage_json(const Usage& usage) {
+Json responses_usage(const Usage& usage) {
   return {{"input_tokens", usage.prompt_tokens},
           {"input_tokens_details", {{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", 0}}},
           {"output_tokens", usage.completion_tokens},
@@ -136,7 +136,7 @@ class ResponsesFormat final : public BlockFormat {
 
   Json answer(const Usage& usage) const override {
     Json body = response(status());
-    body["usage"] = usage_json(usage);
+    body["usage"] = responses_usage(usage);
     if (cut_off_) {
       body["incomplete_details"] = {{"reason", "max_output_tokens"}};
     } else {

@@ -12,7 +12,7 @@
 namespace quire::api {
 namespace {
 
-void refuse_unsupported_settings(const Field& body) {
+void refuse_responses_settings(const Field& body) {
   refuse_unsupported(body);
   body["n"].refuse_unless(1);
   body["background"].refuse_unless(false);
@@ -41,7 +41,7 @@ std::string read_text(const Field& content) {
   return text;
 }
 
-std::string read_role(const Field& field) {
+std::string read_item_role(const Field& field) {
   const auto role = field.as<std::string>();
   field.expect(role == "system" || role == "developer" || role == "user" || role == "assistant",
                "system, developer, user or assistant");
@@ -51,7 +51,7 @@ std::string read_role(const Field& field) {
 void read_item(const Field& item, Transcript& transcript, ValueBudget& budget) {
   const auto type = item["type"].value_or<std::string>("message");
   if (type == "message") {
-    transcript.add_message(read_role(item["role"]), read_text(item["content"]));
+    transcript.add_message(read_item_role(item["role"]), read_text(item["content"]));
   } else if (type == "reasoning") {
     const Field text = item[item["content"].json().empty() ? "summary" : "content"];
     if (text) transcript.add_reasoning(read_text(text));
@@ -65,7 +65,7 @@ void read_item(const Field& item, Transcript& transcript, ValueBudget& budget) {
   }
 }
 
-Json read_messages(const Field& body) {
+Json read_input(const Field& body) {
   Transcript transcript;
   if (body["instructions"]) transcript.add_message("system", body["instructions"].as<std::string>());
   const Field input = body["input"];
@@ -106,7 +106,7 @@ void read_logprobs(const Field& body, const Conversation& conversation, Job& job
 }  // namespace
 
 Job read_response(const Field& body, const Prompter& prompter, const SamplingParams& defaults) {
-  refuse_unsupported_settings(body);
+  refuse_responses_settings(body);
   body["metadata"].expect(!body["metadata"] || body["metadata"].json().is_object(), "an object");
   Job job = read_job(body, defaults);
   if (const Field limit = body["max_output_tokens"]) {
@@ -114,7 +114,7 @@ Job read_response(const Field& body, const Prompter& prompter, const SamplingPar
     job.field_names["max_tokens"] = "max_output_tokens";
   }
 
-  Conversation conversation{.messages = read_messages(body), .messages_field = "input"};
+  Conversation conversation{.messages = read_input(body), .messages_field = "input"};
   read_response_tools(body, conversation);
   conversation.shape = read_text_format(body["text"]["format"]);
   add_extensions(body, conversation);

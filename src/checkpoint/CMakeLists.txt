@@ -4,3 +4,4 @@ quire_library(checkpoint
     weight_files.cpp zip_archive.cpp
   PUBLIC quire_base quire_kernels
   PRIVATE CURL::libcurl deps::zip OpenSSL::Crypto)
+quire_unite(quire_checkpoint)

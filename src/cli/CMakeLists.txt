@@ -5,7 +5,9 @@ quire_library(cli
   PUBLIC quire_api quire_base
   PRIVATE quire_server quire_text CLI11::CLI11)
 set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
+quire_unite(quire_cli)
 
 add_executable(quire batch.cpp bench.cpp bench_limits.cpp generate.cpp main.cpp)
 target_link_libraries(quire PRIVATE quire_cli quire_model quire_server)
 set_target_properties(quire PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+quire_unite(quire)

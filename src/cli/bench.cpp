@@ -15,7 +15,7 @@ using Prompts = std::vector<std::vector<Token>>;
 using Timeline = std::vector<std::vector<double>>;  // [prompt][token]: seconds since the submission.
 
 // Updates carry their own times, so this thread can keep off the cores that are being measured.
-constexpr std::chrono::milliseconds kPollInterval(100);
+constexpr std::chrono::milliseconds kStatsInterval(100);
 constexpr int kWarmUpTokens = 8;
 
 struct Samples {
@@ -34,7 +34,7 @@ void wait_until_idle(const Engine& engine) {
   const auto busy = [](const EngineStats& stats) {
     return !stats.failed && stats.running_sequences + stats.waiting_sequences > 0;
   };
-  while (busy(engine.stats())) std::this_thread::sleep_for(kPollInterval);
+  while (busy(engine.stats())) std::this_thread::sleep_for(kStatsInterval);
 }
 
 // `waiting` stand in the queue behind `prompts`, and are cancelled when those are done.
@@ -47,7 +47,7 @@ Timeline run(Engine& engine, const Prompts& prompts, int tokens, const Prompts& 
   std::optional<Generation> queue;
   if (!waiting.empty()) queue = engine.submit({.prompts = waiting, .max_tokens = 1});
   while (!generation.done()) {
-    std::this_thread::sleep_for(kPollInterval);
+    std::this_thread::sleep_for(kStatsInterval);
     for (const Update& update : generation.next({})) {
       if (!update.token) continue;
       timeline[update.choice].push_back(std::chrono::duration<double>(update.time - start).count());

@@ -7,8 +7,6 @@
 namespace quire::cli {
 namespace {
 
-using Json = nlohmann::json;
-
 // An argument such as --name.field=value, in which the last two parts may be missing.
 struct Flag {
   explicit Flag(const std::string& argument)
@@ -44,9 +42,9 @@ const Option* find_opposite(const std::vector<Option>& options, const std::strin
 }
 
 // As in vLLM, a field's text is JSON if it can be. No option reads deeper fields, so they stay in the key.
-Json field_value(const std::string& text) {
+nlohmann::json field_value(const std::string& text) {
   try {
-    return parse_json_object<Json>("{\"value\":" + text + '}').at("value");
+    return parse_json_object<nlohmann::json>("{\"value\":" + text + '}').at("value");
   } catch (const std::runtime_error&) {
     return text;
   }
@@ -56,7 +54,7 @@ Json field_value(const std::string& text) {
 
 Respelled respell(const Words& arguments, const std::vector<Option>& options) {
   Respelled result;
-  std::map<const Option*, Json> objects;
+  std::map<const Option*, nlohmann::json> objects;
   auto next = arguments.begin();
   while (next != arguments.end() && *next != "--") {
     const std::string& argument = *next++;
@@ -85,7 +83,7 @@ Respelled respell(const Words& arguments, const std::vector<Option>& options) {
   }
   for (const auto& [option, object] : objects) {
     result.arguments.push_back(option->flag() + '=' +
-                               object.dump(-1, ' ', false, Json::error_handler_t::replace));
+                               object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   }
   result.arguments.insert(result.arguments.end(), next, arguments.end());
   return result;

@@ -8,3 +8,4 @@ quire_library(text
     jinja/sequence_filters.cpp jinja/strings.cpp jinja/value.cpp
   PUBLIC quire_base
   PRIVATE deps::pcre2 deps::sentencepiece deps::utf8proc)
+quire_unite(quire_text)

@@ -26,20 +26,20 @@ Value text_value(const std::string& text) {
   return Value::string(text);
 }
 
-Value to_value(const ordered_json& json) {
-  if (json.is_string()) return text_value(json.get_ref<const std::string&>());
-  if (json.is_boolean()) return Value::boolean(json.get<bool>());
-  if (json.is_number_unsigned()) return Value::integer(json.get<std::uint64_t>());
-  if (json.is_number_integer()) return Value::integer(json.get<std::int64_t>());
-  if (json.is_number()) return Value::real(json.get<double>());
-  if (json.is_array()) {
+Value to_value(const ordered_json& node) {
+  if (node.is_string()) return text_value(node.get_ref<const std::string&>());
+  if (node.is_boolean()) return Value::boolean(node.get<bool>());
+  if (node.is_number_unsigned()) return Value::integer(node.get<std::uint64_t>());
+  if (node.is_number_integer()) return Value::integer(node.get<std::int64_t>());
+  if (node.is_number()) return Value::real(node.get<double>());
+  if (node.is_array()) {
     jinja::Items items;
-    for (const ordered_json& item : json) items.push_back(to_value(item));
+    for (const ordered_json& item : node) items.push_back(to_value(item));
     return Value::sequence(std::move(items));
   }
-  if (!json.is_object()) return Value::none();
+  if (!node.is_object()) return Value::none();
   jinja::Entries entries;
-  for (const auto& [key, value] : json.items()) entries.emplace_back(text_value(key), to_value(value));
+  for (const auto& [key, value] : node.items()) entries.emplace_back(text_value(key), to_value(value));
   return Value::dict(std::move(entries));
 }
 

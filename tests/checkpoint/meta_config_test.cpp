@@ -9,7 +9,7 @@ namespace {
 
 const std::string kSevenB = R"("dim": 4096, "multiple_of": 256, "n_heads": 32, "n_layers": 32)";
 
-ModelConfig read(const std::string& settings) {
+ModelConfig read_meta(const std::string& settings) {
   const TempFolder folder;
   folder.write("params.json", '{' + settings + '}');
   return read_model_config(folder.path());
@@ -26,36 +26,36 @@ TEST(MetaConfig, GivesTheShapesOfTheConvertedModels) {
                     c.max_positions, c.rms_norm_epsilon, c.rope_frequencies, c.end_tokens, c.tied_embeddings);
   };
   for (const auto& [name, settings] : published) {
-    const ModelConfig config = read(settings + R"(, "norm_eps": 1e-05, "vocab_size": -1)");
+    const ModelConfig config = read_meta(settings + R"(, "norm_eps": 1e-05, "vocab_size": -1)");
     EXPECT_EQ(shape(config), shape(read_model_config(std::string(QUIRE_SOURCE_DIR "/models/") + name)));
     EXPECT_TRUE(config.interleaved_rope);
   }
 }
 
 TEST(MetaConfig, CodeLlamaHasALongerContext) {
-  const ModelConfig config = read(kSevenB + R"(, "rope_theta": 1000000)");
+  const ModelConfig config = read_meta(kSevenB + R"(, "rope_theta": 1000000)");
   EXPECT_EQ(config.max_positions, 16384);
   EXPECT_FLOAT_EQ(config.rope_frequencies[32], 1e-3);
-  EXPECT_EQ(read(kSevenB + R"(, "max_seq_len": 100)").max_positions, 100);
+  EXPECT_EQ(read_meta(kSevenB + R"(, "max_seq_len": 100)").max_positions, 100);
 }
 
 TEST(MetaConfig, RefusesOtherModelsInTheSameFiles) {
   const auto llama3 = fails_with("Llama 3", "Hugging Face form");
-  EXPECT_THAT([] { read(kSevenB + R"(, "use_scaled_rope": true)"); }, llama3);
-  EXPECT_THAT([] { read(kSevenB + R"(, "vocab_size": 128256)"); }, llama3);
-  EXPECT_THAT([] { read(kSevenB + R"(, "sliding_window": 4096)"); },
+  EXPECT_THAT([] { read_meta(kSevenB + R"(, "use_scaled_rope": true)"); }, llama3);
+  EXPECT_THAT([] { read_meta(kSevenB + R"(, "vocab_size": 128256)"); }, llama3);
+  EXPECT_THAT([] { read_meta(kSevenB + R"(, "sliding_window": 4096)"); },
               fails_with("params.json", "sliding_window", "Hugging Face form"));
 }
 
 TEST(MetaConfig, NamesASettingThatCannotBe) {
-  EXPECT_THAT([] { read(""); }, fails_with("params.json: dim is missing"));
+  EXPECT_THAT([] { read_meta(""); }, fails_with("params.json: dim is missing"));
   const std::pair<std::string, std::string> faults[] = {{"n_kv_heads", "5"},
                                                         {"vocab_size", "-2"},
                                                         {"ffn_dim_multiplier", "1e20"},
                                                         {"n_heads", "3"},
                                                         {"n_heads", "1"}};
   for (const auto& fault : faults) {
-    EXPECT_THAT([&] { read(kSevenB + ", \"" + fault.first + "\": " + fault.second); },
+    EXPECT_THAT([&] { read_meta(kSevenB + ", \"" + fault.first + "\": " + fault.second); },
                 fails_with("params.json: " + fault.first));
   }
 }

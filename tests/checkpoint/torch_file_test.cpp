@@ -58,7 +58,7 @@ std::string zipped(const Members& files, int method = ZIP_CM_STORE) {
 }
 
 // Each call overwrites the file of the last, which is much quicker than making a new one.
-std::unique_ptr<Weights> open_bytes(const std::string& bytes) {
+std::unique_ptr<Weights> open_torch_bytes(const std::string& bytes) {
   static const TempFolder folder;
   static const Descriptor file(folder.path() / "pytorch_model.bin", O_WRONLY | O_CREAT);
   file.check(lseek(file.number(), 0, SEEK_SET) == 0 && ftruncate(file.number(), bytes.size()) == 0);
@@ -67,14 +67,14 @@ std::unique_ptr<Weights> open_bytes(const std::string& bytes) {
 }
 
 std::vector<float> values(const std::string& file, int rows, int columns) {
-  const Tensor matrix = open_bytes(file)->matrix("a", rows, columns);
+  const Tensor matrix = open_torch_bytes(file)->matrix("a", rows, columns);
   std::vector<float> all(rows * columns);
   for (std::size_t i = 0; i < all.size(); ++i) all[i] = load_element(matrix.type, matrix.data.get(), i);
   return all;
 }
 
 void expect_refusal(const std::string& file, const std::string& cause) {
-  EXPECT_THAT([&] { open_bytes(file); }, fails_with("pytorch_model.bin: ", cause));
+  EXPECT_THAT([&] { open_torch_bytes(file); }, fails_with("pytorch_model.bin: ", cause));
 }
 
 const std::string kSound = dictionary(tensor(0, {2, 3}, {3, 1}));

@@ -13,7 +13,7 @@
 namespace quire::jinja {
 namespace {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
+constexpr std::size_t kNotFound = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kNameBytes = "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
@@ -56,18 +56,18 @@ class Lexer {
   }
 
   bool is_one_of(std::size_t at, std::string_view bytes) const {
-    return at < rest_.size() && bytes.find(rest_[at]) != kNowhere;
+    return at < rest_.size() && bytes.find(rest_[at]) != kNotFound;
   }
 
   void skip_space() { take(rest_.size() - trim_start(rest_, is_space).size()); }
 
   void text_before_tag() {
     std::size_t at = rest_.find('{');
-    while (at != kNowhere && !is_one_of(at + 1, "{%#")) at = rest_.find('{', at + 1);
+    while (at != kNotFound && !is_one_of(at + 1, "{%#")) at = rest_.find('{', at + 1);
     std::string_view text = rest_.substr(0, at);
-    if (at != kNowhere && is_one_of(at + 2, "-")) {
+    if (at != kNotFound && is_one_of(at + 2, "-")) {
       text = trim_end(text, is_space);
-    } else if (at != kNowhere && !is_one_of(at + 1, "{") && !is_one_of(at + 2, "+")) {
+    } else if (at != kNotFound && !is_one_of(at + 1, "{") && !is_one_of(at + 2, "+")) {
       // Only indentation goes: white space from the start of a line up to the tag.
       const std::size_t indent = text.rfind('\n') + 1;
       const std::size_t place = source_.size() - rest_.size();
@@ -92,7 +92,7 @@ class Lexer {
 
   void comment() {
     const std::size_t end = rest_.find("#}");
-    if (end == kNowhere) fail("a comment is not closed");
+    if (end == kNotFound) fail("a comment is not closed");
     take(end > 0 && is_one_of(end - 1, "+-") ? end - 1 : end);
     accept_close("#}", true);
   }
@@ -140,7 +140,7 @@ class Lexer {
     const auto after_digits = [&](std::size_t at) { return rest_.find_first_not_of("0123456789_", at); };
     const std::size_t whole = after_digits(0);
     std::size_t end = whole;
-    if (whole != kNowhere && lexemes_.back().text != ".") {  // In `a.0.1`, both are indexes.
+    if (whole != kNotFound && lexemes_.back().text != ".") {  // In `a.0.1`, both are indexes.
       if (is_one_of(end, ".") && is_one_of(end + 1, kDigits)) end = after_digits(end + 1);
       if (is_one_of(end, "eE")) {
         const std::size_t exponent = end + 1 + is_one_of(end + 1, "+-");
