@@ -9,20 +9,22 @@ sys.path.insert(0, str(QUIRE.with_name("python")))  # The build's quire_attentio
 
 
 @functools.cache
-def has_gpu():
+def count_gpus():
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return False
+        return 0
     devices = ctypes.c_int()
-    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(devices)) == 0 and devices.value > 0
+    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(devices)) else devices.value
 
 
 def pytest_runtest_setup(item):
-    if not item.get_closest_marker("cuda"):
+    if not item.get_closest_marker("cuda") and not item.get_closest_marker("multi_gpu"):
         return
-    if not has_gpu():
+    if count_gpus() == 0:
         pytest.skip("no NVIDIA GPU is visible, so CUDA is not tested")
+    if count_gpus() == 1 and item.get_closest_marker("multi_gpu"):
+        pytest.skip("only one GPU is visible, so tensor parallelism is not tested")
     if not QUIRE.with_name("libquire_cuda.so").exists():
         pytest.skip("this build has no CUDA backend")
 

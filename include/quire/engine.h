@@ -61,6 +61,10 @@ struct EngineOptions {
   // Tokens from this id on are never drawn: many models pad their vocabulary beyond their tokenizer's.
   // It is raised to cover the model's end tokens.
   std::optional<int> tokenizer_vocab_size;
+
+  // The GPUs that share the model. Memory options are then for each. If one of several fails and another
+  // cannot be stopped, the engine ends the process.
+  int tensor_parallel_size = 1;
 };
 
 // Applied in this order: bias, penalties, temperature, min_p, top_k, top_p.

@@ -25,7 +25,8 @@ template <typename T>
 __global__ void embed_rows(const T* table, const std::int32_t* tokens, int stride, float* out) {
   const int column = pack_index() * 4;
   if (column >= stride) return;
-  const auto in = Pack<T, 4>::load(table + std::int64_t{tokens[block_row()]} * stride + column);
+  const std::int64_t token = tokens[block_row()];
+  const auto in = token < 0 ? Pack<T, 4>{} : Pack<T, 4>::load(table + token * stride + column);
   Pack<float, 4>{in[0], in[1], in[2], in[3]}.store(out + block_row() * stride + column);
 }
 
@@ -104,6 +105,23 @@ __global__ void copy_rows(const uint4* in, const std::int32_t* rows, int packs, 
   out[block_row() * packs + pack_index()] = in[std::int64_t{rows[block_row()]} * packs + pack_index()];
 }
 
+__global__ void sum_ranks(float* __restrict__ own, const float* __restrict__ others, std::int64_t count,
+                          int rank, int ranks) {
+  const std::int64_t index = (std::int64_t{blockIdx.x} * kThreads + threadIdx.x) * 4;
+  if (index >= count) return;
+  const auto load = [&](int from) {
+    return Pack<float, 4>::load((from == rank ? own : others + (from > rank ? from - 1 : from) * count) +
+                                index);
+  };
+  auto sum = load(0);
+#pragma unroll 4
+  for (int from = 1; from < ranks; ++from) {
+    const auto added = load(from);
+    for (int i = 0; i < 4; ++i) sum.set(i, sum[i] + added[i]);
+  }
+  sum.store(own + index);
+}
+
 template <typename From, typename T>
 __global__ void round_rows(const From* in, int columns, T* out) {
   const int column = pack_index() * kRowUnit;
@@ -162,6 +180,12 @@ cudaError_t gather_rows(const void* in, std::span<const std::int32_t> rows, int 
   const int packs = row_bytes / static_cast<int>(sizeof(uint4));
   return launch(copy_rows, pack_grid(rows.size(), packs, stream), static_cast<const uint4*>(in), rows.data(),
                 packs, static_cast<uint4*>(out));
+}
+
+cudaError_t sum_in_rank_order(std::span<float> own, const float* others, int rank, int ranks,
+                              cudaStream_t stream) {
+  const dim3 grid(ceil_div(static_cast<int>(own.size() / 4), kThreads));
+  return launch(sum_ranks, {grid, kThreads, stream}, own.data(), others, std::ssize(own), rank, ranks);
 }
 
 cudaError_t convert_rows(ElementType in_type, const void* in, int rows, int columns, ElementType type,

@@ -15,7 +15,7 @@
 
 namespace quire::cuda {
 
-// out[i] = table[tokens[i]].
+// out[i] = table[tokens[i]], or zeros for a negative token.
 [[nodiscard]] cudaError_t embed(ElementType type, const void* table, std::span<const std::int32_t> tokens,
                                 int columns, float* out, cudaStream_t stream);
 
@@ -40,6 +40,11 @@ namespace quire::cuda {
 // out[i] = in[rows[i]]. `row_bytes` is a multiple of 16, and the two do not overlap.
 [[nodiscard]] cudaError_t gather_rows(const void* in, std::span<const std::int32_t> rows, int row_bytes,
                                       void* out, cudaStream_t stream);
+
+// Adds `ranks` arrays in FP32, one after another from the first. The one at place `rank` is `own`, which gets
+// the sums, and the rest lie end to end in `others`. They are a whole number of 16-byte packs.
+[[nodiscard]] cudaError_t sum_in_rank_order(std::span<float> own, const float* others, int rank, int ranks,
+                                            cudaStream_t stream);
 
 // Rounds `in`, whose rows are not padded, to `type`.
 [[nodiscard]] cudaError_t convert_rows(ElementType in_type, const void* in, int rows, int columns,

@@ -54,13 +54,19 @@ __global__ void unpack_rows(WeightFormat format, const std::byte* table, const s
                             int stride, float* out) {
   const int column = blockIdx.y * kThreads + threadIdx.x;
   if (column >= stride) return;
-  const GroupPlace place = group_place(format, stride, tokens[blockIdx.x], column / kGroupSize);
+  float& element = out[std::int64_t{blockIdx.x} * stride + column];
+  const int token = tokens[blockIdx.x];
+  if (token < 0) {
+    element = 0;
+    return;
+  }
+  const GroupPlace place = group_place(format, stride, token, column / kGroupSize);
   const int bit = code_bit(format, column % kGroupSize);
   const std::uint32_t word = reinterpret_cast<const std::uint32_t*>(table + place.codes)[bit / 32];
   const int spare_bits = 32 - bits_of(format);
   const int code = static_cast<int>(word << (spare_bits - bit % 32)) >> spare_bits;
   const float scale = *reinterpret_cast<const __nv_bfloat16*>(table + place.scale);
-  out[std::int64_t{blockIdx.x} * stride + column] = static_cast<float>(code) * scale;
+  element = static_cast<float>(code) * scale;
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ struct RowsToQuantize {
 [[nodiscard]] cudaError_t quantize_rows(const RowsToQuantize& in, WeightFormat format, void* weight,
                                         cudaStream_t stream);
 
-// out[i] = table[tokens[i]], in rows of padded(columns).
+// out[i] = table[tokens[i]], or zeros for a negative token, in rows of padded(columns).
 [[nodiscard]] cudaError_t embed_quantized(WeightFormat format, const void* table,
                                           std::span<const std::int32_t> tokens, int columns, float* out,
                                           cudaStream_t stream);

@@ -30,6 +30,15 @@ enum class BufferRole {
   kUpdate,    // From linear to add_rms_norm.
 };
 
+// What ranks divide a weight by: see partition.h. One device holds all of any weight.
+enum class Cut {
+  kNone,        // Every rank holds it whole.
+  kVocabulary,  // Its outputs.
+  kQkv,         // Its outputs by head, or a vector's columns likewise. A vector may end after the keys.
+  kHeads,       // Its inputs, which are kAttended.
+  kMlp,         // Its inputs, which are kGated.
+};
+
 // All that a backend needs to size its scratch memory before any weight is loaded.
 struct BackendSpec {
   // Of the KV cache, and the least of activations. Never float32 on CUDA, where weights take it too.
@@ -52,6 +61,7 @@ struct BackendSpec {
   bool enforce_eager = false;
   std::vector<int> windows;         // Empty, or one for each layer. Those that are not 0 are equal.
   std::vector<float> alibi_slopes;  // Empty, or one for each query head.
+  int ranks = 1;                    // The GPUs that share the model. Its Partition must allow so many.
 
   int window(int layer) const { return windows.empty() ? 0 : windows[layer]; }
 
@@ -71,7 +81,7 @@ class Weight {
 // Vectors with a value for each column of a buffer. Only a bias for kQkv may have the last two.
 struct Bias {
   int columns = 0;
-  std::unique_ptr<Weight> values, centre, gain;
+  std::shared_ptr<const Weight> values, centre, gain;
 };
 
 // Activations of up to max_step_rows rows. An operation gives its output as many rows as its input.
@@ -93,17 +103,19 @@ class Backend {
   // Loading, in this order: weights and buffers, the step, then the cache.
 
   // `parts` are [outputs][inputs] of one type, and are stacked. Serves linear, embed and sample.
-  virtual std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format) = 0;
+  virtual std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format,
+                                              Cut cut) = 0;
   virtual std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up,
                                                     WeightFormat format) = 0;
-  virtual std::unique_ptr<Weight> load_vector(const Tensor& vector) = 0;
+  virtual std::unique_ptr<Weight> load_vector(const Tensor& vector, Cut cut) = 0;
   virtual std::unique_ptr<Buffer> allocate(BufferRole role) = 0;
 
   // `operations` is what every step does: the same calls from embed to the last norm, whatever the batch. A
   // backend may call it for each step, or record the calls and replay them. They are made nowhere else.
   virtual void define_step(std::function<void()> operations) = 0;
 
-  // The bytes of one page over all layers, and the size for the cache if the user names none.
+  // The bytes of one page over all layers, and the size for the cache if the user names none. Both are for
+  // one device.
   virtual std::int64_t page_bytes() const = 0;
   virtual std::int64_t default_cache_bytes() const = 0;
 
@@ -127,6 +139,10 @@ class Backend {
 
   // residual = the rows of `table` for the batch's tokens.
   virtual void embed(const Weight& table, Buffer& residual) = 0;
+
+  // Several ranks each have a share of the sums after embed, and after linear with a matrix whose inputs are
+  // cut. This gives all of them the totals. On one device there is nothing to do.
+  virtual void reduce(Buffer& /*buffer*/) {}
 
   // residual += update, unless that is null; normed = RMSNorm(residual) * gain.
   virtual void add_rms_norm(Buffer& residual, const Buffer* update, const Weight& gain, float epsilon,

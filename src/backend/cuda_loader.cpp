@@ -89,9 +89,9 @@ std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec) {
   return std::unique_ptr<Backend>(entry<decltype(quire_new_cuda_backend)>("quire_new_cuda_backend")(spec));
 }
 
-GpuMemory gpu_memory() {
+GpuMemory gpu_memory(int ranks) {
   GpuMemory memory;
-  entry<decltype(quire_measure_gpu)>("quire_measure_gpu")(memory.free_bytes, memory.total_bytes);
+  entry<decltype(quire_measure_gpus)>("quire_measure_gpus")(ranks, memory);
   return memory;
 }
 

@@ -11,13 +11,16 @@ namespace quire {
 // Whether the machine shows an NVIDIA device to this process, even if CUDA cannot start on it.
 bool has_nvidia_device();
 
+// The least of the GPUs that were measured.
 struct GpuMemory {
   std::int64_t free_bytes = 0;
   std::int64_t total_bytes = 0;
+  int visible_gpus = 1;
 };
 
-// Each fails with the cause: not built, libraries missing, no driver, a driver or a GPU that is too old.
+// Each fails with the cause: not built, libraries missing, no driver, a driver or a GPU that is too old, or
+// fewer GPUs than ranks.
 std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec);
-GpuMemory gpu_memory();
+GpuMemory gpu_memory(int ranks);
 
 }  // namespace quire

@@ -35,8 +35,8 @@ class Profiler::TimedBackend final : public CpuBackendWrapper {
   const BackendSpec& spec() const override { return inner_->spec(); }
   std::string description() const override { return inner_->description(); }
 
-  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format) override {
-    auto matrix = inner_->load_matrix(parts, format);
+  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format, Cut cut) override {
+    auto matrix = inner_->load_matrix(parts, format, cut);
     row_costs_[matrix.get()] = cost_of(parts, format);
     return matrix;
   }
@@ -48,7 +48,9 @@ class Profiler::TimedBackend final : public CpuBackendWrapper {
     return matrix;
   }
 
-  std::unique_ptr<Weight> load_vector(const Tensor& vector) override { return inner_->load_vector(vector); }
+  std::unique_ptr<Weight> load_vector(const Tensor& vector, Cut cut) override {
+    return inner_->load_vector(vector, cut);
+  }
 
   std::unique_ptr<Buffer> allocate(BufferRole role) override {
     auto buffer = inner_->allocate(role);

@@ -17,7 +17,23 @@ struct Tensor {
   int rows = 0;
   int columns = 0;
   std::shared_ptr<const std::byte> data;
+  int gap = 0;  // Elements between one row and the next. Only columns_of leaves any, for a GPU to load.
+
+  std::size_t row_bytes() const { return std::size_t{1} * columns * bytes_of(type); }
+  const std::byte* row(int index) const {
+    return data.get() + std::size_t{1} * index * (columns + gap) * bytes_of(type);
+  }
 };
+
+// Views, which share the matrix's memory.
+inline Tensor rows_of(const Tensor& matrix, int first, int count) {
+  return {matrix.type, count, matrix.columns, {matrix.data, matrix.row(first)}, matrix.gap};
+}
+
+inline Tensor columns_of(const Tensor& matrix, int first, int count) {
+  const std::byte* const start = matrix.row(0) + first * bytes_of(matrix.type);
+  return {matrix.type, matrix.rows, count, {matrix.data, start}, matrix.gap + matrix.columns - count};
+}
 
 // Named tensors. A missing or mis-shaped one fails with the file, the tensor and the cause.
 class Weights {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backend/partition.h"
 #include "base/error.h"
 #include "cli/vllm_flags.h"
 #include "engine/limits.h"
@@ -16,12 +17,6 @@ constexpr int kMaxShards = 1'000'000;
 constexpr int kMaxQueuedRequests = 1 << 15;
 constexpr double kMaxSeconds = 86400;
 constexpr std::int64_t kMaxSeed = std::numeric_limits<std::int64_t>::max();
-
-Binding one_device() {
-  return {"N", "1", [](const std::string& count) {
-            if (count != "1") fail("1: Quire runs on one device");
-          }};
-}
 
 Binding shard(Shard& field) {
   return {"K/N", "", [&field](std::string_view text) {
@@ -103,8 +98,8 @@ std::vector<Option> bind_options(Options& target) {
       {"speculative_config", all, speculative_config(engine, notes),
        "Those two in vLLM's form: an object of num_speculative_tokens, and a model or the method ngram.",
        0, {"-sc"}},
-      {"tensor_parallel_size", all, one_device(), "The devices that share the model. Only 1 is possible.",
-       0, {"-tp", "--tensor-parallel"}},
+      {"tensor_parallel_size", all, number(engine.tensor_parallel_size, 1, kMaxRanks),
+       "The GPUs that share the model. Memory options are then for each.", 0, {"-tp", "--tensor-parallel"}},
       {"threads", all, number(engine.threads, 1, kMaxThreads),
        "CPU threads. Default: chosen for the machine."},
       {"max_model_len", all, token_count(engine.max_model_len, kMaxTokens),

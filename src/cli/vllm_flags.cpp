@@ -32,7 +32,7 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"distributed_executor_backend= disable_custom_all_reduce enable_expert_parallel,-ep "
      "max_parallel_loading_workers= api_server_count,-asc= disable_frontend_multiprocessing "
      "tokenizer_pool_size= safetensors_load_strategy=", "*",
-     "Quire is one process with one device"},
+     "Quire is one process, with a thread for each GPU"},
     {"uvicorn_log_level= log_level= disable_uvicorn_access_log disable_access_log_for_endpoints= "
      "disable_log_requests enable_log_requests enable_log_outputs max_log_len= disable_log_stats "
      "log_error_stack use_tqdm_on_load", "*",
@@ -52,7 +52,8 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
      "Quire reads the checkpoint's config.json, tokenizer and chat template"},
     {"chat_template_content_format=", "auto string", "a template gets each message's content as a string"},
     {"runner= task= convert=", "auto generate none", "Quire only generates text"},
-    {"pipeline_parallel_size,-pp= data_parallel_size,-dp= nnodes=", "1", "Quire runs on one device"},
+    {"pipeline_parallel_size,-pp= data_parallel_size,-dp= nnodes=", "1",
+     "Quire splits a model only by --tensor-parallel-size"},
     {"spec_method=", "ngram draft_model", "guesses come from --draft-model, or else from the text"},
     {"scheduling_policy=", "fcfs", "requests have no priorities"},
     {"response_role=", "assistant", "answers have the role assistant"},

@@ -53,7 +53,9 @@ struct Checkpoint {
       : config(read_model_config(folder)),
         weights(dummy ? dummy_weights(config.declared_type) : open_weights(folder)) {}
 
-  std::int64_t bytes(WeightFormat format) const { return weight_bytes(config, weights->main_type(), format); }
+  std::int64_t bytes(WeightFormat format, int ranks) const {
+    return weight_bytes(config, weights->main_type(), format, ranks);
+  }
 };
 
 void check_range(const char* flag, std::optional<int> value, int most) {
@@ -62,6 +64,7 @@ void check_range(const char* flag, std::optional<int> value, int most) {
 
 void check_options(const EngineOptions& options) {
   check_range("--threads", options.threads, kMaxThreads);
+  check_range("--tensor-parallel-size", options.tensor_parallel_size, kMaxRanks);
   check_range("--max-num-seqs", options.max_num_seqs, kMaxRunningSequences);
   check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMaxStepTokens);
   if (const int drafts = options.num_speculative_tokens; drafts < 0 || drafts > kMaxSpeculativeTokens) {
@@ -124,7 +127,8 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
           .deterministic = options.deterministic,
           .enforce_eager = options.enforce_eager,
           .windows = config.windows,
-          .alibi_slopes = config.alibi_slopes};
+          .alibi_slopes = config.alibi_slopes,
+          .ranks = ranks_for(config, options.tensor_parallel_size)};
 }
 
 Profiler* claim_profiler(bool on_cuda) {
@@ -233,7 +237,8 @@ void load_draft_model(EngineOptions options, const Checkpoint& draft, const Chec
   model.draft.backend = on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec, model.backend.get());
   model.draft.executor = std::make_unique<Llama>(draft.config, *draft.weights, format, *model.draft.backend);
 
-  const double size = static_cast<double>(draft.bytes(format)) / static_cast<double>(target.bytes(format));
+  const double size = static_cast<double>(draft.bytes(format, spec.ranks)) /
+                      static_cast<double>(target.bytes(format, model.spec.ranks));
   if (size > kDearestDraftStep) {
     spdlog::warn("The draft model is {:.0f}% of the model's size, so it may well slow it down", 100 * size);
   }
@@ -256,6 +261,7 @@ LoadedModel load_model(const EngineOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   const Checkpoint target(folder, dummy);
   const auto& [config, weights] = target;
+  check_ranks(options, config);
   if (draft) check_draft_vocabulary(options, draft->config, config);
 
   LoadedModel model{.spec = choose_spec(options, config, *weights, on_cuda),
@@ -290,9 +296,10 @@ LoadedModel load_model(const EngineOptions& options) {
                std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
                model.backend->description(), on_cuda ? "" : fmt::format(" with {} thread(s)", spec.threads),
                config.name, precision_text(spec, format));
-  spdlog::info("Context {} tokens; KV cache {} for {} tokens; up to {} sequences and {} tokens a step",
+  spdlog::info("Context {} tokens; KV cache {}{} for {} tokens; up to {} sequences and {} tokens a step",
                model.info.max_model_len, size_text(model.pages * model.page_bytes()),
-               model.pages * spec.attention.page_tokens, spec.max_step_slices, spec.max_step_rows);
+               spec.ranks > 1 ? " on each GPU" : "", model.pages * spec.attention.page_tokens,
+               spec.max_step_slices, spec.max_step_rows);
   if (model.most_drafts > 0) {
     spdlog::info("Speculating up to {} tokens ahead, {}", model.most_drafts,
                  draft ? "with the draft model" : "by lookup");

@@ -27,7 +27,7 @@ struct LoadedModel {
     std::unique_ptr<Llama> executor;
   } draft;  // Null without a draft model.
 
-  // Of both models' caches.
+  // Of both models' caches, on the first device.
   std::int64_t page_bytes() const {
     return backend->page_bytes() + (draft.backend ? draft.backend->page_bytes() : 0);
   }

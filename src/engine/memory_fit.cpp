@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "backend/cuda_loader.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/size_text.h"
@@ -21,14 +20,17 @@ constexpr double kComfortableShare = 0.95;
 
 bool fits_well(std::int64_t bytes, std::int64_t room) { return bytes <= kComfortableShare * room; }
 
+// On the fullest device.
 class Demand {
  public:
-  Demand(std::span<const ModelToFit> models, bool on_cuda) : models_(models), on_cuda_(on_cuda) {}
+  Demand(std::span<const ModelToFit> models, bool on_cuda, int gpus = 1)
+      : models_(models), on_cuda_(on_cuda), gpus_(gpus) {}
 
   std::int64_t bytes(WeightFormat format) const {
     std::int64_t total = 0;
     for (const auto& [config, type] : models_) {
-      total += weight_bytes(*config, on_cuda_ ? ElementType::kBFloat16 : type, format);
+      total +=
+          weight_bytes(*config, on_cuda_ ? ElementType::kBFloat16 : type, format, ranks_for(*config, gpus_));
     }
     return total;
   }
@@ -50,6 +52,7 @@ class Demand {
  private:
   std::span<const ModelToFit> models_;
   bool on_cuda_;
+  int gpus_;
 };
 
 // The system hands out memory that it does not have, and kills the process only once that is used.
@@ -66,33 +69,64 @@ void check_host(const EngineOptions& options, const Demand& demand) {
   }
 }
 
-// A cache of a given size is not bound by --gpu-memory-utilization.
-void check_gpu(const EngineOptions& options, const Demand& demand) {
-  const std::int64_t weights = demand.bytes(format_of(options.quantization));
-  const auto [free, total] = gpu_memory();
-  const auto share = static_cast<std::int64_t>(options.gpu_memory_utilization * total);
-  const std::int64_t room = options.kv_cache_memory_bytes ? free : std::min(free, share);
-  if (weights <= room) return;
-
-  std::vector<std::string> flags = demand.quantizations_that_fit(room);
-  if (fits_well(weights, free)) flags.emplace_back("a larger --gpu-memory-utilization");
-  if (flags.empty() && fits_well(weights, available_memory_bytes())) flags.emplace_back("--device cpu");
-  const std::string limit =
-      room < free ? fmt::format("--gpu-memory-utilization {} allows only", options.gpu_memory_utilization)
-                  : "what is free is only";
-  fail("{}: the weights take {}, but {} {} of the GPU's {}; {}", options.model, size_text(weights), limit,
-       size_text(room), size_text(total), demand.advice(flags));
-}
-
 }  // namespace
 
 bool runs_on_cuda(const EngineOptions& options) {
   return options.device == Device::kCuda || (options.device == Device::kAuto && has_nvidia_device());
 }
 
+void check_ranks(const EngineOptions& options, const ModelConfig& model) {
+  const int ranks = options.tensor_parallel_size;
+  if (ranks == 1) return;
+  const std::vector<int> allowed = partition_of(model).allowed_ranks();
+  if (std::ranges::count(allowed, ranks) == 0) {
+    fail(
+        "--tensor-parallel-size is {}, but a model of {} query heads, {} KV heads and {} MLP columns allows "
+        "only {}",
+        ranks, model.query_heads, model.kv_heads, model.mlp_size, fmt::join(allowed, ", "));
+  }
+  if (!runs_on_cuda(options)) {
+    fail("--tensor-parallel-size is {}, but must be 1 on the CPU, where --threads shares the work", ranks);
+  }
+}
+
+int ranks_for(const ModelConfig& model, int gpus) { return partition_of(model).allowed_ranks(gpus).back(); }
+
+// A cache of a given size is not bound by --gpu-memory-utilization.
+void check_gpu_fit(const EngineOptions& options, std::span<const ModelToFit> models,
+                   const GpuMemory& memory) {
+  const WeightFormat format = format_of(options.quantization);
+  const auto bytes_with = [&](int gpus) { return Demand(models, true, gpus).bytes(format); };
+  const int ranks = options.tensor_parallel_size;
+  const std::int64_t weights = bytes_with(ranks);
+  const auto [free, total, visible_gpus] = memory;
+  const auto share = static_cast<std::int64_t>(options.gpu_memory_utilization * total);
+  const std::int64_t room = options.kv_cache_memory_bytes ? free : std::min(free, share);
+  if (weights <= room) return;
+
+  const Demand demand(models, true, ranks);
+  std::vector<std::string> flags = demand.quantizations_that_fit(room);
+  for (const int gpus :
+       partition_of(*models.front().config).allowed_ranks(std::min(visible_gpus, kMaxRanks))) {
+    if (!fits_well(bytes_with(gpus), room)) continue;
+    flags.insert(flags.begin(),
+                 fmt::format("--tensor-parallel-size {} ({})", gpus, size_text(bytes_with(gpus))));
+    break;
+  }
+  if (fits_well(weights, free)) flags.emplace_back("a larger --gpu-memory-utilization");
+  if (flags.empty() && ranks == 1 && fits_well(weights, available_memory_bytes())) {
+    flags.emplace_back("--device cpu");
+  }
+  const std::string limit =
+      room < free ? fmt::format("--gpu-memory-utilization {} allows only", options.gpu_memory_utilization)
+                  : "what is free is only";
+  fail("{}: the weights take {}{}, but {} {} of the GPU's {}; {}", options.model, size_text(weights),
+       ranks > 1 ? " on each GPU" : "", limit, size_text(room), size_text(total), demand.advice(flags));
+}
+
 void check_memory_fit(const EngineOptions& options, std::span<const ModelToFit> models) {
-  const bool on_cuda = runs_on_cuda(options);
-  (on_cuda ? check_gpu : check_host)(options, Demand(models, on_cuda));
+  if (runs_on_cuda(options)) return check_gpu_fit(options, models, gpu_memory(options.tensor_parallel_size));
+  check_host(options, Demand(models, false));
 }
 
 }  // namespace quire

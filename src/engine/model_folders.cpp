@@ -6,11 +6,13 @@
 #include "engine/memory_fit.h"
 
 namespace quire {
+namespace {
 
-std::filesystem::path locate_model(const EngineOptions& options, const FolderCheck& check) {
+std::filesystem::path locate(const EngineOptions& options, bool is_draft, const FolderCheck& check) {
   const auto check_with_fit = [&](const std::filesystem::path& folder) {
-    // A config may be silent or wrong about the weights' type, so this takes the smallest.
     const ModelConfig config = read_model_config(folder);
+    if (!is_draft) check_ranks(options, config);
+    // A config may be silent or wrong about the weights' type, so this takes the smallest.
     check_memory_fit(options, std::array{ModelToFit{&config, ElementType::kBFloat16}});
     if (check) check(folder);
   };
@@ -20,11 +22,17 @@ std::filesystem::path locate_model(const EngineOptions& options, const FolderChe
                             .check = check_with_fit});
 }
 
+}  // namespace
+
+std::filesystem::path locate_model(const EngineOptions& options, const FolderCheck& check) {
+  return locate(options, /*is_draft=*/false, check);
+}
+
 std::filesystem::path locate_draft_model(const EngineOptions& options) {
   EngineOptions draft = options;
   draft.model = options.draft_model;
   draft.revision = EngineOptions().revision;
-  return locate_model(draft);
+  return locate(draft, /*is_draft=*/true, {});
 }
 
 }  // namespace quire

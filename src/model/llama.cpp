@@ -8,10 +8,11 @@
 namespace quire {
 namespace {
 
-std::unique_ptr<Weight> load_values(Backend& backend, std::span<const float> values) {
+std::unique_ptr<Weight> load_values(Backend& backend, std::span<const float> values, Cut cut = Cut::kNone) {
   return backend.load_vector({.rows = 1,
                               .columns = static_cast<int>(values.size()),
-                              .data = {std::shared_ptr<void>(), std::as_bytes(values).data()}});
+                              .data = {std::shared_ptr<void>(), std::as_bytes(values).data()}},
+                             cut);
 }
 
 }  // namespace
@@ -29,7 +30,7 @@ Llama::Llama(const ModelConfig& config, Weights& weights, WeightFormat format, B
   for (int index = 0; index < config.layers; ++index) {
     layers_.push_back(load_layer(config, LayerTensors(config, weights, index), format));
   }
-  final_norm_ = backend.load_vector(weights.vector("model.norm.weight", config.hidden_size));
+  final_norm_ = backend.load_vector(weights.vector("model.norm.weight", config.hidden_size), Cut::kNone);
   backend.define_step([this] { run_operations(); });
 }
 
@@ -39,7 +40,7 @@ void Llama::load_vocabulary(const ModelConfig& config, Weights& weights, WeightF
     return weights.matrix(name, config.vocab_size, config.hidden_size);
   };
   const auto load = [&](const Tensor& matrix) {
-    return backend_->load_matrix(with_rows(matrix, spec.vocab_size), format);
+    return backend_->load_matrix(with_rows(matrix, spec.vocab_size), format, Cut::kVocabulary);
   };
   // As in transformers, tying only stands in for whichever of the two the checkpoint lacks.
   const std::string embedding = "model.embed_tokens.weight";
@@ -65,33 +66,34 @@ Llama::Layer Llama::load_layer(const ModelConfig& config, const LayerTensors& te
 
   Layer layer;
   layer.attention_norm = load_values(backend, attention_norm);
-  layer.qkv = backend.load_matrix(qkv, format);
+  layer.qkv = backend.load_matrix(qkv, format, Cut::kQkv);
   if (config.qkv_bias) {
     const std::vector<float> bias = tensors.qkv_bias();
-    layer.qkv_bias = {static_cast<int>(bias.size()), load_values(backend, bias)};
+    layer.qkv_bias = {static_cast<int>(bias.size()), load_values(backend, bias, Cut::kQkv)};
     if (int8_cache && !config.head_norm) {
       const KeyBalance balance = balance_keys(config, qkv[1], attention_norm, bias);
-      layer.qkv_bias->centre = load_values(backend, balance.centre);
-      layer.qkv_bias->gain = load_values(backend, balance.gain);
+      layer.qkv_bias->centre = load_values(backend, balance.centre, Cut::kQkv);
+      layer.qkv_bias->gain = load_values(backend, balance.gain, Cut::kQkv);
     }
   }
   if (config.head_norm) {
     std::vector<float> gains = tensors.head_norm();
     if (int8_cache) balance_head_norm(config, gains);
-    layer.head_norm = load_values(backend, gains);
+    layer.head_norm = load_values(backend, gains, Cut::kQkv);
   }
-  layer.attention_out = backend.load_matrix(std::array{tensors.attention_out()}, format);
+  layer.attention_out = backend.load_matrix(std::array{tensors.attention_out()}, format, Cut::kHeads);
   if (config.output_bias) layer.out_bias = {config.hidden_size, load_values(backend, tensors.output_bias())};
   layer.mlp_norm = load_values(backend, tensors.mlp_norm());
   const auto [gate, up] = tensors.gate_and_up();
   layer.gate_and_up = backend.load_gated_matrix(gate, up, format);
-  layer.down = backend.load_matrix(std::array{tensors.down()}, format);
+  layer.down = backend.load_matrix(std::array{tensors.down()}, format, Cut::kMlp);
   return layer;
 }
 
 void Llama::run_operations() {
   Backend& backend = *backend_;
   backend.embed(*embedding_, *residual_);
+  backend.reduce(*residual_);
   for (int index = 0; index < std::ssize(layers_); ++index) {
     const Layer& layer = layers_[index];
     backend.add_rms_norm(*residual_, index > 0 ? update_.get() : nullptr, *layer.attention_norm, epsilon_,
@@ -105,10 +107,12 @@ void Llama::run_operations() {
       backend.keep_output_rows(*residual_);
     }
     backend.linear(*attended_, *layer.attention_out, *update_);
+    backend.reduce(*update_);
     if (layer.out_bias) backend.add_bias(*update_, *layer.out_bias);
     backend.add_rms_norm(*residual_, update_.get(), *layer.mlp_norm, epsilon_, *normed_);
     backend.gated_linear(*normed_, *layer.gate_and_up, *gated_);
     backend.linear(*gated_, *layer.down, *update_);
+    backend.reduce(*update_);
   }
   backend.add_rms_norm(*residual_, update_.get(), *final_norm_, epsilon_, *normed_);
 }
@@ -133,10 +137,16 @@ std::int64_t matrix_bytes(std::int64_t weights, ElementType type, WeightFormat f
   return weights / kGroupSize * (kGroupSize * bits_of(format) / 8 + bytes_of(ElementType::kBFloat16));
 }
 
-std::int64_t weight_bytes(const ModelConfig& config, ElementType type, WeightFormat format) {
-  const std::int64_t attention = 2 * (config.query_heads + config.kv_heads) * config.head_dim;
-  const std::int64_t vocabulary = config.vocab_size * (config.tied_embeddings ? 1 : 2);
-  return matrix_bytes(config.layers * (attention + 3 * config.mlp_size) * config.hidden_size, type, format) +
+Partition partition_of(const ModelConfig& config) {
+  return {config.query_heads, config.kv_heads, config.mlp_size, config.vocab_size};
+}
+
+std::int64_t weight_bytes(const ModelConfig& config, ElementType type, WeightFormat format, int ranks) {
+  const RankPart part = partition_of(config).part(0, ranks);
+  const std::int64_t attention = 2 * (part.query_heads.count + part.kv_heads.count) * config.head_dim;
+  const std::int64_t layer = attention + 3 * part.mlp_columns.count;
+  const std::int64_t vocabulary = part.vocabulary.count * (config.tied_embeddings ? 1 : 2);
+  return matrix_bytes(config.layers * layer * config.hidden_size, type, format) +
          matrix_bytes(vocabulary * config.hidden_size, type, vocabulary_format(format));
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/partition.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
 #include "model/tensors.h"
@@ -52,9 +53,12 @@ class Llama {
 WeightFormat format_of(Quantization quantization);
 WeightFormat vocabulary_format(WeightFormat format);
 
-// The memory that one matrix takes, and that all of them take, from a checkpoint of `type`.
+Partition partition_of(const ModelConfig& config);
+
+// The memory that one matrix takes, and that all of them take on the fullest of `ranks` devices, from a
+// checkpoint of `type`.
 std::int64_t matrix_bytes(std::int64_t weights, ElementType type, WeightFormat format);
-std::int64_t weight_bytes(const ModelConfig& config, ElementType type, WeightFormat format);
+std::int64_t weight_bytes(const ModelConfig& config, ElementType type, WeightFormat format, int ranks = 1);
 
 // The cosines and sines of RoPE for positions below `positions`, laid out as in kernels/attention.h.
 std::vector<float> rope_table(const ModelConfig& config, int positions);

@@ -10,20 +10,12 @@
 namespace quire {
 namespace {
 
-std::size_t row_bytes(const Tensor& matrix) {
-  return std::size_t{1} * matrix.columns * bytes_of(matrix.type);
-}
-
-Tensor rows_of(const Tensor& matrix, int first, int count) {
-  return {matrix.type, count, matrix.columns, {matrix.data, matrix.data.get() + first * row_bytes(matrix)}};
-}
-
 // A matrix that starts as zeros, and is given to fill_row(row, its bytes).
 template <typename FillRow>
 Tensor make_matrix(ElementType type, int rows, int columns, const FillRow& fill_row) {
   Tensor matrix{type, rows, columns};
-  const auto memory = std::make_shared<std::byte[]>(rows * row_bytes(matrix));
-  for (int row = 0; row < rows; ++row) fill_row(row, memory.get() + row * row_bytes(matrix));
+  const auto memory = std::make_shared<std::byte[]>(rows * matrix.row_bytes());
+  for (int row = 0; row < rows; ++row) fill_row(row, memory.get() + row * matrix.row_bytes());
   matrix.data = {memory, memory.get()};
   return matrix;
 }
@@ -37,7 +29,7 @@ int interleaved_place(int channel, int head_dim) {
 
 Tensor deinterleaved(const Tensor& heads, int head_dim) {
   return make_matrix(heads.type, heads.rows, heads.columns, [&](int row, std::byte* to) {
-    std::memcpy(to, heads.data.get() + interleaved_place(row, head_dim) * row_bytes(heads), row_bytes(heads));
+    std::memcpy(to, heads.row(interleaved_place(row, head_dim)), heads.row_bytes());
   });
 }
 
@@ -155,7 +147,7 @@ Tensor with_unit_rows(const Tensor& matrix, ElementType type) {
   return make_matrix(type, matrix.rows, matrix.columns, [&](int row, std::byte* to) {
     double squares = 0;
     for (int i = 0; i < matrix.columns; ++i) {
-      values[i] = load_element(matrix.type, matrix.data.get() + row * row_bytes(matrix), i);
+      values[i] = load_element(matrix.type, matrix.row(row), i);
       squares += double{values[i]} * values[i];
     }
     const auto length = static_cast<float>(std::max(std::sqrt(squares), kLeastLength));

@@ -172,7 +172,7 @@ TEST(CommandLine, CorsListsAreJsonOrWords) {
 
 TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
   const std::map<std::string, std::string> causes = {
-      {"m -tp 2", R"(--tensor-parallel-size is "2", but must be 1: Quire runs on one device)"},
+      {"m -tp 17", R"(--tensor-parallel-size is "17", but must be)"},
       {"m --data-parallel-size 2", "must be 1"},
       {"m --enable-lora", "--enable-lora is not supported: Quire has no LoRA adapters"},
       {"m --lora-modules a=x b=y", "LoRA"},

@@ -31,7 +31,7 @@ class Rig {
         timer_(static_cast<cuda::StreamBackend&>(*backend_).stream(), setup.rounds),
         vocabulary_(matrix("vocabulary", model_.vocab_size, model_.hidden_size,
                            vocabulary_format(format_of(setup.engine.quantization)))),
-        gain_(backend_->load_vector(dummy_weights(kType)->vector("gain", model_.hidden_size))),
+        gain_(backend_->load_vector(dummy_weights(kType)->vector("gain", model_.hidden_size), Cut::kNone)),
         residual_(backend_->allocate(BufferRole::kResidual)),
         normed_(backend_->allocate(BufferRole::kNormed)) {
     for (const Step& step : setup.steps) {
@@ -47,7 +47,7 @@ class Rig {
 
   std::unique_ptr<Weight> matrix(const char* name, int outputs, int inputs,
                                  WeightFormat format = WeightFormat::kPlain) const {
-    return backend_->load_matrix(std::array{random_matrix(name, outputs, inputs)}, format);
+    return backend_->load_matrix(std::array{random_matrix(name, outputs, inputs)}, format, Cut::kNone);
   }
 
   void finish_loading() {
@@ -201,8 +201,8 @@ void time_layer(const Setup& setup) {
     Copies copies(
         setup.copies_of(matrix_bytes(std::int64_t{gated ? 2 : 1} * outputs * inputs, kType, format)));
     for (auto& copy : copies) {
-      copy =
-          gated ? backend.load_gated_matrix(gate, tensor, format) : backend.load_matrix({&tensor, 1}, format);
+      copy = gated ? backend.load_gated_matrix(gate, tensor, format)
+                   : backend.load_matrix({&tensor, 1}, format, Cut::kNone);
     }
     return copies;
   };

@@ -72,7 +72,7 @@ class CpuBackend final : public Backend {
 
   std::string description() const override { return fmt::format("CPU ({})", cpu::instruction_set()); }
 
-  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format) override {
+  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format, Cut) override {
     return pack(parts, format, false);
   }
 
@@ -81,7 +81,7 @@ class CpuBackend final : public Backend {
     return pack(std::array{gate, up}, format, true);
   }
 
-  std::unique_ptr<Weight> load_vector(const Tensor& vector) override {
+  std::unique_ptr<Weight> load_vector(const Tensor& vector, Cut) override {
     auto weight = std::make_unique<CpuVector>();
     weight->values = allocate_rows(1, vector.columns).data;
     for (int i = 0; i < vector.columns; ++i)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/cuda/backends.h"
 #include "backend/cuda/entry.h"
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/product.h"
@@ -58,9 +59,11 @@ std::int64_t scratch_bytes(const BackendSpec& spec) {
   const std::int64_t rows = spec.max_step_rows;
   const int half = bytes_of(spec.precision);
   const int full = bytes_of(ElementType::kFloat32);
+  const std::int64_t shares = spec.ranks > 1 ? Peers::sum_scratch_floats(rows * padded(spec.hidden_size)) : 0;
   return std::max({partials_for(spec) * partial_bytes(spec),            // attend
                    rows * padded(spec.hidden_size) * full,              // keep_output_rows
                    rows * padded(spec.attention.out_columns()) * half,  // keep_output_rows
+                   shares * full,                                       // reduce
                    2 * logit_floats(spec) * full});                     // sample
 }
 
@@ -75,20 +78,23 @@ AttentionRecipe choose_recipe(const BackendSpec& spec, const DeviceInfo& device)
 
 class CudaBackend final : public StreamBackend {
  public:
-  explicit CudaBackend(const BackendSpec& spec)
+  CudaBackend(const BackendSpec& spec, std::unique_ptr<Peers> peers)
       : spec_(spec),
-        device_(open_device()),
+        rank_(peers ? peers->rank() : 0),
+        device_(open_device(rank_)),
         recipe_(choose_recipe(spec, device_)),
         free_bytes_at_start_(memory_info().free_bytes),
         stream_(make_stream()),
         products_(make_products(spec, device_, stream())),
         uploader_(std::make_unique<WeightUploader>(spec.precision, spec.threads, stream())),
-        inputs_(spec, {partials_for(spec), device_.multiprocessors}, stream()),
+        inputs_(spec, vocabulary_part(spec.vocab_size, rank_, spec.ranks),
+                {partials_for(spec), device_.multiprocessors}, stream()),
         masks_(logit_rows(spec), spec.vocab_size, stream()),
         scratch_(allocate_device(scratch_bytes(spec), "scratch memory (see --max-num-batched-tokens)")),
         device_results_(allocate_device(result_bytes(spec), "a step's results")),
         host_results_(allocate_pinned(result_bytes(spec))),
-        results_(spec.max_step_rows) {}
+        results_(spec.max_step_rows),
+        peers_(std::move(peers)) {}
 
   const BackendSpec& spec() const override { return spec_; }
 
@@ -97,7 +103,7 @@ class CudaBackend final : public StreamBackend {
                        recipe_ == AttentionRecipe::kWgmma ? "wgmma" : "mma", products_->description());
   }
 
-  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format) override {
+  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format, Cut) override {
     return with_products(uploader_->matrix(parts, format));
   }
 
@@ -106,7 +112,9 @@ class CudaBackend final : public StreamBackend {
     return with_products(uploader_->gated_matrix(gate, up, format));
   }
 
-  std::unique_ptr<Weight> load_vector(const Tensor& vector) override { return uploader_->vector(vector); }
+  std::unique_ptr<Weight> load_vector(const Tensor& vector, Cut) override {
+    return uploader_->vector(vector);
+  }
 
   std::unique_ptr<Buffer> allocate(BufferRole role) override {
     auto buffer = std::make_unique<DeviceBuffer>();
@@ -176,16 +184,21 @@ class CudaBackend final : public StreamBackend {
     inputs_.send();
     if (has_graph) {
       check(cudaGraphLaunch(bucket->second.get(), stream()), "launch a step's graph");
+      if (peers_) peers_->await_launches();
     } else {
       operations_();
     }
   }
 
   std::span<const SampleResult> finish_step() override {
+    if (rank_ > 0) {
+      await_step();
+      return {};
+    }
     check(cudaMemcpyAsync(host_results_.get(), device_results_.get(),
                           inputs_.result_entries() * sizeof(ResultEntry), cudaMemcpyDeviceToHost, stream()),
           "fetch a step's results");
-    check(cudaStreamSynchronize(stream()), "run a step");
+    await_step();
     const auto results = std::span(results_).first(batch_->samples.size());
     unpack_results(batch_->samples, spec_.vocab_size, as<ResultEntry>(host_results_), results);
     return results;
@@ -200,6 +213,12 @@ class CudaBackend final : public StreamBackend {
               ? cuda::embed(spec_.precision, weight.memory.get(), tokens, weight.columns, out, stream())
               : embed_quantized(weight.format, weight.memory.get(), tokens, weight.columns, out, stream()),
           "embed the tokens");
+  }
+
+  void reduce(Buffer& buffer) override {
+    if (!peers_) return;
+    const std::size_t floats = std::size_t{1} * own(buffer).rows * own(buffer).row_bytes / sizeof(float);
+    peers_->sum({as<float>(own(buffer).memory), floats}, as<float>(scratch_), stream());
   }
 
   void add_rms_norm(Buffer& residual, const Buffer* update, const Weight& gain, float epsilon,
@@ -270,14 +289,18 @@ class CudaBackend final : public StreamBackend {
     const DeviceBuffer& in = own(normed);
     const StepInputs::Arrays& step = inputs_.arrays();
     const int samples = static_cast<int>(step.samples.size());
-    for (int first = 0; first < samples;) {
-      const int rows = inputs_.prepare_samples(first, std::min(logit_rows(spec_), samples - first));
+    auto* const logits = as<float>(scratch_);
+    float* const spare = logits + logit_floats(spec_);
+    for (int first = 0, rows = 0; first < samples; first += rows) {
+      rows = inputs_.prepare_samples(first, std::min(logit_rows(spec_), samples - first));
       products_->multiply(in.memory.get() + std::int64_t{first} * in.row_bytes, rows, own(head),
-                          ElementType::kFloat32, scratch_.get());
+                          ElementType::kFloat32, peers_ ? spare : logits);
+      if (peers_) peers_->gather_logits(spare, rows, spec_.vocab_size, logits, stream());
+      if (rank_ > 0) continue;
       const int first_mask = masks_.send(*batch_, first, rows);
       const SamplingOperands operands{.rows = step.samples.subspan(first, rows),
-                                      .logits = as<float>(scratch_),
-                                      .adjusted = as<float>(scratch_) + logit_floats(spec_),
+                                      .logits = logits,
+                                      .adjusted = spare,
                                       .vocab_size = spec_.vocab_size,
                                       .adjustments = step.adjustments,
                                       .first_adjustment = step.first_adjustment,
@@ -286,13 +309,17 @@ class CudaBackend final : public StreamBackend {
                                       .first_entries = step.first_entries.data() + first,
                                       .results = as<ResultEntry>(device_results_)};
       check(cuda::sample(operands, stream()), "sample");
-      first += rows;
     }
   }
 
   cudaStream_t stream() const override { return stream_.get(); }
 
  private:
+  void await_step() {
+    if (peers_) return peers_->await_stream(stream());
+    check(cudaStreamSynchronize(stream()), "run a step");
+  }
+
   int graph_rows() const { return std::min(spec_.max_step_slices, kMaxGraphRows); }
 
   // A decode step of `rows` rows. It is recorded with only padding, whose launches are those of any other.
@@ -327,6 +354,7 @@ class CudaBackend final : public StreamBackend {
   }
 
   BackendSpec spec_;
+  int rank_;
   DeviceInfo device_;
   AttentionRecipe recipe_;
   std::int64_t free_bytes_at_start_;
@@ -344,20 +372,39 @@ class CudaBackend final : public StreamBackend {
   DeviceMemory cache_;  // [layer][page], each as in kernels/cuda/attention.h.
   int cache_pages_ = 0;
   std::function<void()> operations_;
+  // Null on one GPU. It stands here to be destroyed after the graphs, and before any memory.
+  std::unique_ptr<Peers> peers_;
   std::map<int, ReadyGraph> graphs_;  // By rows.
   const Batch* batch_ = nullptr;
 };
 
 }  // namespace
+
+std::unique_ptr<Backend> make_gpu_backend(const BackendSpec& spec, std::unique_ptr<Peers> peers) {
+  return std::make_unique<CudaBackend>(spec, std::move(peers));
+}
+
 }  // namespace quire::cuda
 
 quire::Backend* quire_new_cuda_backend(const quire::BackendSpec& spec) {
-  return new quire::cuda::CudaBackend(spec);
+  using namespace quire::cuda;
+  return (spec.ranks > 1 ? make_parallel_backend(spec) : make_gpu_backend(spec)).release();
 }
 
-void quire_measure_gpu(std::int64_t& free_bytes, std::int64_t& total_bytes) {
-  quire::cuda::open_device();
-  const quire::cuda::MemoryInfo memory = quire::cuda::memory_info();
-  free_bytes = memory.free_bytes;
-  total_bytes = memory.total_bytes;
+void quire_measure_gpus(int ranks, quire::GpuMemory& least) {
+  using namespace quire::cuda;
+  least = {INT64_MAX, INT64_MAX, count_devices()};
+  if (ranks > 1) {
+    if (ranks > least.visible_gpus) {
+      quire::fail("--tensor-parallel-size is {}, but CUDA shows only {} GPU(s): see CUDA_VISIBLE_DEVICES",
+                  ranks, least.visible_gpus);
+    }
+    nccl();
+  }
+  for (int rank = ranks - 1; rank >= 0; --rank) {  // The first GPU stays this thread's.
+    open_device(rank);
+    const auto [free, total] = memory_info();
+    least.free_bytes = std::min(least.free_bytes, free);
+    least.total_bytes = std::min(least.total_bytes, total);
+  }
 }

@@ -9,7 +9,7 @@ void check(cudaError_t status, std::string_view action) {
   if (status != cudaSuccess) fail("CUDA failed to {}: {}", action, cudaGetErrorString(status));
 }
 
-DeviceInfo open_device() {
+int count_devices() {
   // Later calls give one error for no driver and for an old one. Any driver of our major version will do.
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "find the driver");
@@ -21,14 +21,18 @@ DeviceInfo open_device() {
   }
   int devices = 0;
   check(cudaGetDeviceCount(&devices), "find a GPU");
+  return devices;
+}
 
+DeviceInfo open_device(int index) {
+  count_devices();  // For its messages.
   cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, 0), "describe the GPU");
+  check(cudaGetDeviceProperties(&properties, index), "describe the GPU");
   const std::string name = fmt::format("{}, sm{}{}", properties.name, properties.major, properties.minor);
   if (properties.major < 8) {
     fail("the GPU ({}) is too old: CUDA needs sm80 (Ampere) or later; use --device cpu", name);
   }
-  check(cudaSetDevice(0), "start on the GPU");
+  check(cudaSetDevice(index), "start on the GPU");
   return {name, properties.major == 9, properties.multiProcessorCount,
           static_cast<int>(properties.sharedMemPerBlockOptin)};
 }

@@ -21,8 +21,11 @@ struct DeviceInfo {
   int max_shared_bytes = 0;  // Of one block.
 };
 
-// Starts CUDA on the first visible GPU. Fails if there is no driver or no GPU, or if either is too old.
-DeviceInfo open_device();
+// The visible ones. Fails if there is no driver or no GPU, or if the driver is too old.
+int count_devices();
+
+// Starts CUDA on a visible GPU, which becomes the calling thread's. Fails also if that is too old.
+DeviceInfo open_device(int index = 0);
 
 struct MemoryInfo {
   std::int64_t free_bytes = 0;

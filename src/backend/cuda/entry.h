@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/cuda_loader.h"
 
 struct CUstream_st;  // What a cudaStream_t points to. The loader is built without CUDA's headers.
 
@@ -16,9 +17,8 @@ class StreamBackend : public Backend {
 
 // All that libquire_cuda.so exports. Failures are exceptions.
 
-// The caller owns the result, which is a StreamBackend.
+// The caller owns the result, which for one rank is a StreamBackend.
 extern "C" [[gnu::visibility("default")]] quire::Backend* quire_new_cuda_backend(
     const quire::BackendSpec& spec);
 
-extern "C" [[gnu::visibility("default")]] void quire_measure_gpu(std::int64_t& free_bytes,
-                                                                 std::int64_t& total_bytes);
+extern "C" [[gnu::visibility("default")]] void quire_measure_gpus(int ranks, quire::GpuMemory& least);

@@ -30,10 +30,12 @@ std::size_t bytes_before_window(const BackendSpec& spec, const AttentionResource
 
 }  // namespace
 
-StepInputs::StepInputs(const BackendSpec& spec, const AttentionResources& resources, cudaStream_t stream)
+StepInputs::StepInputs(const BackendSpec& spec, Range own_tokens, const AttentionResources& resources,
+                       cudaStream_t stream)
     : shape_(spec.attention),
       resources_(resources),
       vocab_size_(spec.vocab_size),
+      own_tokens_(own_tokens),
       stream_(stream),
       kinds_(kinds_of(spec, resources)),
       window_size_(kWindowVocabularies * spec.vocab_size),
@@ -82,7 +84,9 @@ bool StepInputs::can_pad(const Batch& batch) const {
 void StepInputs::pack(const Batch& batch, int padded_rows) {
   batch_ = &batch;
   used_bytes_ = 0;
-  arrays_.tokens = on_device(append<std::int32_t>(batch.tokens, padded_rows));
+  const auto tokens = append<std::int32_t>(batch.tokens, padded_rows);
+  for (std::int32_t& token : tokens) token = own_tokens_.contains(token) ? token - own_tokens_.first : -1;
+  arrays_.tokens = on_device(tokens);
   arrays_.output_rows = on_device(append<std::int32_t>(batch.output_rows, padded_rows));
   pack_attention(batch, padded_rows);
 

@@ -10,6 +10,7 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/device.h"
+#include "backend/partition.h"
 #include "kernels/cuda/attention.h"
 
 namespace quire::cuda {
@@ -18,7 +19,7 @@ class StepInputs {
  public:
   // Spans of device memory.
   struct Arrays {
-    std::span<const std::int32_t> tokens;
+    std::span<const std::int32_t> tokens;  // As rows of this GPU's embedding, or -1 if another has them.
     std::span<const std::int32_t> output_rows;
     std::span<const SampleRow> samples;
     std::span<const std::int32_t> first_entries;  // Of each sample's result.
@@ -29,7 +30,8 @@ class StepInputs {
     int first_adjustment = 0;
   };
 
-  StepInputs(const BackendSpec& spec, const AttentionResources& resources, cudaStream_t stream);
+  StepInputs(const BackendSpec& spec, Range own_tokens, const AttentionResources& resources,
+             cudaStream_t stream);
 
   // Whether every slice is narrow, and every row is sampled.
   bool can_pad(const Batch& batch) const;
@@ -80,6 +82,7 @@ class StepInputs {
   AttentionShape shape_;
   AttentionResources resources_;
   int vocab_size_;
+  Range own_tokens_;
   cudaStream_t stream_;
   std::vector<LayerKind> kinds_;
   std::size_t window_size_;

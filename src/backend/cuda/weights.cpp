@@ -20,13 +20,16 @@ constexpr std::string_view kAction = "copy a weight";
 constexpr std::size_t kThreadBytes = 2 << 20;
 
 // One core that reads a mapped file is several times slower than PCIe.
-void copy_in_parallel(std::span<const std::byte> from, std::byte* to, int threads) {
-  const std::size_t share = std::max(kThreadBytes, from.size() / threads + 1);
-  const auto copy = [&](std::size_t first) {
-    std::memcpy(to + first, &from[first], std::min(share, from.size() - first));
+void copy_in_parallel(const Tensor& from, std::byte* to, int threads) {
+  const std::size_t row_bytes = from.row_bytes();
+  const int share = std::max(static_cast<int>(kThreadBytes / row_bytes), ceil_div(from.rows, threads));
+  const auto copy = [&](int first) {
+    for (int row = first; row < std::min(first + share, from.rows); ++row) {
+      std::memcpy(to + row * row_bytes, from.row(row), row_bytes);
+    }
   };
   std::vector<std::jthread> helpers;
-  for (std::size_t first = share; first < from.size(); first += share) helpers.emplace_back(copy, first);
+  for (int first = share; first < from.rows; first += share) helpers.emplace_back(copy, first);
   copy(0);
 }
 
@@ -82,7 +85,8 @@ std::unique_ptr<DeviceWeight> WeightUploader::vector(const Tensor& tensor) {
   weight->rows = 1;
   weight->columns = padded(tensor.columns);
   weight->memory = allocate_device(std::ssize(bytes), kPurpose);
-  send(bytes, weight->memory.get());
+  send({.rows = 1, .columns = weight->columns, .data = {std::shared_ptr<void>(), bytes.data()}},
+       weight->memory.get());
   return weight;
 }
 
@@ -99,35 +103,36 @@ std::unique_ptr<DeviceWeight> WeightUploader::zero_matrix(int rows, int columns,
   return weight;
 }
 
-void WeightUploader::send(std::span<const std::byte> bytes, std::byte* to) {
+void WeightUploader::send(const Tensor& rows, std::byte* to) {
   const Slot& slot = slots_[next_slot_++ % slots_.size()];
   check(cudaEventSynchronize(slot.copied.get()), kAction);
-  copy_in_parallel(bytes, slot.memory.get(), threads_);
-  check(cudaMemcpyAsync(to, slot.memory.get(), bytes.size(), cudaMemcpyHostToDevice, stream_), kAction);
+  copy_in_parallel(rows, slot.memory.get(), threads_);
+  check(cudaMemcpyAsync(to, slot.memory.get(), rows.rows * rows.row_bytes(), cudaMemcpyHostToDevice, stream_),
+        kAction);
   check(cudaEventRecord(slot.copied.get(), stream_), kAction);
 }
 
 void WeightUploader::send_rows(const Tensor& tensor, const DeviceWeight& weight, int first_row,
                                int row_step) {
-  const std::int64_t from_row_bytes = std::int64_t{tensor.columns} * bytes_of(tensor.type);
+  const std::int64_t from_row_bytes = tensor.row_bytes();
   const std::int64_t plain_row_bytes = std::int64_t{weight.columns} * bytes_of(type_);
   const int buffer_rows = static_cast<int>(buffer_bytes_ / from_row_bytes);
   for (int first = 0; first < tensor.rows; first += buffer_rows) {
     const int rows = std::min(buffer_rows, tensor.rows - first);
-    const std::span bytes(tensor.data.get() + first * from_row_bytes, rows * from_row_bytes);
+    const Tensor piece = rows_of(tensor, first, rows);
     const int to_row = first_row + first * row_step;
     if (weight.format != WeightFormat::kPlain) {
-      send(bytes, unconverted_.get());
+      send(piece, unconverted_.get());
       check(quantize_rows({tensor.type, unconverted_.get(), rows, tensor.columns, to_row, row_step},
                           weight.format, weight.memory.get(), stream_),
             "quantize a weight");
     } else if (tensor.type != type_ || from_row_bytes != plain_row_bytes) {
-      send(bytes, unconverted_.get());
+      send(piece, unconverted_.get());
       check(convert_rows(tensor.type, unconverted_.get(), rows, tensor.columns, type_,
                          weight.memory.get() + to_row * plain_row_bytes, stream_),
             kAction);
     } else {
-      send(bytes, weight.memory.get() + to_row * plain_row_bytes);
+      send(piece, weight.memory.get() + to_row * plain_row_bytes);
     }
   }
 }

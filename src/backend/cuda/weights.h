@@ -44,7 +44,7 @@ class WeightUploader {
   };
 
   std::unique_ptr<DeviceWeight> zero_matrix(int rows, int columns, WeightFormat format);
-  void send(std::span<const std::byte> bytes, std::byte* to);
+  void send(const Tensor& rows, std::byte* to);  // Without their gaps.
   // Row i of the tensor becomes row first_row + i * row_step of the weight. A plain one's step is 1.
   void send_rows(const Tensor& tensor, const DeviceWeight& weight, int first_row, int row_step = 1);
 

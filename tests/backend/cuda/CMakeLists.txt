@@ -3,3 +3,11 @@ quire_test(cuda_module
   LIBRARIES quire_cuda_products quire_cuda_loader quire_kernels_reference)
 # Some of these tests take all of the GPU's memory.
 set_tests_properties(cuda_module PROPERTIES LABELS cuda RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+
+quire_test(parallel
+  SOURCES parallel_test.cpp
+  LIBRARIES quire_engine quire_model quire_sampling quire_cuda_ranks quire_kernels_reference)
+set_property(TEST parallel APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-*OnGpus*)
+add_test(NAME parallel_gpus COMMAND parallel_test --gtest_filter=*OnGpus*)
+set_tests_properties(parallel_gpus PROPERTIES
+  LABELS multi_gpu RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "\\[  PASSED  \\] 0 tests")

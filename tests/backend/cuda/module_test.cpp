@@ -80,9 +80,9 @@ TEST_F(CudaModule, SamplesMoreRowsMasksAndAdjustmentsThanItHoldsAtOnce) {
   const auto backend = make_cuda_backend(kSpec);
   const Floats table_values = random_floats(kSpec.vocab_size * kSpec.hidden_size, 1, kSpec.precision, 0.3f);
   const Floats gain_values(kSpec.hidden_size, 1);
-  const auto table =
-      backend->load_matrix(std::array{tensor_of(table_values, kSpec.hidden_size)}, WeightFormat::kPlain);
-  const auto gain = backend->load_vector(tensor_of(gain_values, kSpec.hidden_size));
+  const auto table = backend->load_matrix(std::array{tensor_of(table_values, kSpec.hidden_size)},
+                                          WeightFormat::kPlain, Cut::kVocabulary);
+  const auto gain = backend->load_vector(tensor_of(gain_values, kSpec.hidden_size), Cut::kNone);
   const auto residual = backend->allocate(BufferRole::kResidual);
   const auto normed = backend->allocate(BufferRole::kNormed);
   backend->define_step([&] {

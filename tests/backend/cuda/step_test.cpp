@@ -24,10 +24,11 @@ class Rig {
   explicit Rig(bool enforce_eager, BackendSpec spec = kSpec) {
     spec.enforce_eager = enforce_eager;
     backend_ = make_cuda_backend(spec);
-    table_ = backend_->load_matrix(std::array{random_tensor(kSpec.vocab_size)}, WeightFormat::kPlain);
-    qkv_weight_ =
-        backend_->load_matrix(std::array{random_tensor(spec.attention.qkv_columns())}, WeightFormat::kPlain);
-    gain_ = backend_->load_vector(random_tensor(1));
+    table_ = backend_->load_matrix(std::array{random_tensor(kSpec.vocab_size)}, WeightFormat::kPlain,
+                                   Cut::kVocabulary);
+    qkv_weight_ = backend_->load_matrix(std::array{random_tensor(spec.attention.qkv_columns())},
+                                        WeightFormat::kPlain, Cut::kQkv);
+    gain_ = backend_->load_vector(random_tensor(1), Cut::kNone);
     residual_ = backend_->allocate(BufferRole::kResidual);
     normed_ = backend_->allocate(BufferRole::kNormed);
     qkv_ = backend_->allocate(BufferRole::kQkv);

@@ -17,7 +17,9 @@ bool has_zero_padding(const DeviceRows& rows) { return rows.padding() == Floats(
 
 Floats pick_rows(const Floats& values, int columns, const std::vector<std::int32_t>& rows) {
   Floats picked;
-  for (const int row : rows) std::copy_n(&values[row * columns], columns, std::back_inserter(picked));
+  for (const int row : rows) {
+    for (int i = 0; i < columns; ++i) picked.push_back(row < 0 ? 0 : values[row * columns + i]);
+  }
   return picked;
 }
 
@@ -36,13 +38,16 @@ TEST_F(CudaLayers, EmbedAndGatherCopyTheChosenRows) {
     const Floats values = random_floats(kRows * columns, 1, type);
     const std::vector<std::int32_t> chosen = {2, 0, 2, 1};
     const DeviceRows table(type, values, columns);
+    const std::vector<std::int32_t> tokens = {2, -1, 0, 2};
     const DeviceArray rows(chosen);
+    const DeviceArray device_tokens(tokens);
     const DeviceRows embedded(kFloat32, chosen.size(), columns);
     const DeviceRows gathered(type, chosen.size(), columns);
-    ASSERT_EQ(embed(type, table.data(), rows.span(), columns, embedded.floats(), nullptr), cudaSuccess);
+    ASSERT_EQ(embed(type, table.data(), device_tokens.span(), columns, embedded.floats(), nullptr),
+              cudaSuccess);
     ASSERT_EQ(gather_rows(table.data(), rows.span(), padded(columns) * 2, gathered.data(), nullptr),
               cudaSuccess);
-    EXPECT_EQ(embedded.values(), pick_rows(values, columns, chosen));
+    EXPECT_EQ(embedded.values(), pick_rows(values, columns, tokens));
     EXPECT_EQ(gathered.values(), pick_rows(values, columns, chosen));
     EXPECT_TRUE(has_zero_padding(embedded) && has_zero_padding(gathered));
   });
@@ -127,7 +132,7 @@ TEST_F(CudaLayers, AddBiasMatchesItsTwin) {
 
 TEST_F(CudaLayers, QuantizedRowsComeBackAsTheHostQuantizesThem) {
   constexpr int kTableRows = 11;
-  const std::vector<std::int32_t> chosen = {10, 0, 7, 8, 1, 2, 10};
+  const std::vector<std::int32_t> chosen = {10, 0, 7, -1, 8, 1, 2, 10};
   for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
     for (const auto& [from, columns] :
          {std::pair(kFloat32, 5), {ElementType::kBFloat16, 161}, {ElementType::kFloat16, 64}}) {
