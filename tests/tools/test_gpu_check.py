@@ -24,7 +24,7 @@ def stages_with_gpu_bench(runner, folder, script):
     program = folder / "gpu_bench"
     program.write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
-    return Stages(small_plan(), runner, folder, folder, hopper=True)
+    return Stages(small_plan(), runner, folder, folder, hopper=True, gpus=2)
 
 
 def test_a_job_that_fails_or_hangs_loses_no_other(runner, tmp_path):
@@ -65,19 +65,21 @@ def test_results_before_a_crash_are_kept(runner, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("option", "digests", "variant", "failures"),
+    ("option", "digests", "variants", "failures"),
     [
-        ("cublaslt", (7, 8), "cublaslt", 1),
-        ("int4", (7, 8), "int4", 1),
-        ("enforce_eager", (8, 8), "eager", 1),
-        ("deterministic", (7, 8), "free", 0),
+        ("cublaslt", (7, 8), ["cublaslt"], 1),
+        ("int4", (7, 8), ["int4"], 1),
+        ("enforce_eager", (8, 8), ["eager", "2-gpus-eager"], 2),
+        ("deterministic", (7, 8), ["free"], 0),
+        ("tensor_parallel_size", (8, 8), [], 0),
+        ("tensor_parallel_size", (7, 8), ["2-gpus", "2-gpus-eager"], 2),
     ],
 )
-def test_a_changed_bit_fails_unless_determinism_is_off(runner, tmp_path, option, digests, variant, failures):
+def test_a_changed_bit_fails_unless_determinism_is_off(runner, tmp_path, option, digests, variants, failures):
     script = f"grep -q {option} $2 && set -- {digests[0]} {digests[1]} || set -- 7 7"
     stages = stages_with_gpu_bench(runner, tmp_path, script + "\nprintf 'result s digest %s\\n' $@")
     stages.identity()
-    assert [name for name, verdict in stages.results.identity.items() if verdict != "identical"] == [variant]
+    assert [name for name, verdict in stages.results.identity.items() if verdict != "identical"] == variants
     assert sum(bool(outcome.problem) for outcome in runner.outcomes) == failures
 
 

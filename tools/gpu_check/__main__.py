@@ -32,23 +32,24 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def find_gpu() -> tuple[str, str]:
-    """The name and the compute capability, such as "90", of the GPU that Quire will take."""
+def find_gpu() -> tuple[str, str, int]:
+    """The name and the compute capability, such as "90", of the first GPU, and the number of GPUs."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         sys.exit("gpu-check: no NVIDIA driver is installed")
-    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    count, device, major, minor = (ctypes.c_int() for _ in range(4))
     name = ctypes.create_string_buffer(256)
     if status := (
         driver.cuInit(0)
+        or driver.cuDeviceGetCount(ctypes.byref(count))
         or driver.cuDeviceGet(ctypes.byref(device), 0)
         or driver.cuDeviceGetName(name, len(name), device)
         or driver.cuDeviceGetAttribute(ctypes.byref(major), 75, device)  # COMPUTE_CAPABILITY_MAJOR
         or driver.cuDeviceGetAttribute(ctypes.byref(minor), 76, device)  # COMPUTE_CAPABILITY_MINOR
     ):
         sys.exit(f"gpu-check: the NVIDIA driver finds no GPU (error {status})")
-    return name.value.decode(), f"{major.value}{minor.value}"
+    return name.value.decode(), f"{major.value}{minor.value}", count.value
 
 
 def run_stages(stages: Stages, wanted: list[str]) -> None:
@@ -66,7 +67,7 @@ def main() -> int:
         pack()
         return 0
 
-    gpu, capability = find_gpu()
+    gpu, capability, gpus = find_gpu()
     plan = small_plan() if arguments.small else full_plan()
     folder = arguments.build_dir.resolve()
     output = arguments.output or folder
@@ -74,7 +75,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (output / "log.txt").open("w") as log, tempfile.TemporaryDirectory() as scratch:
         runner = Runner(start + 60 * arguments.minutes - RESERVE_SECONDS, log)
-        stages = Stages(plan, runner, folder, Path(scratch), hopper=capability == "90")
+        stages = Stages(plan, runner, folder, Path(scratch), hopper=capability == "90", gpus=gpus)
         try:
             if build(runner, folder, capability):
                 run_stages(stages, arguments.only)

@@ -27,10 +27,17 @@ VARIANTS: dict[str, Options] = {
     **QUANTIZED,
     "int8-cache": {"kv_cache_dtype": "int8"},
 }
+PARALLEL: dict[str, Options] = {
+    "2-gpus": {"tensor_parallel_size": 2},
+    "2-gpus-eager": {"tensor_parallel_size": 2, "enforce_eager": True},
+}
+WITH_GRAPHS = {"eager": "default", "2-gpus-eager": "2-gpus"}  # These give the same bits.
 
 
 def kernels_of(options: Options) -> str:
     """Names the kernels that the options choose."""
+    if options.get("tensor_parallel_size"):
+        return "nccl"
     names = ("wgmma", "cublaslt", "free", *QUANTIZED, "int8-cache")
     return next((name for name in names if options == VARIANTS[name]), "default")
 

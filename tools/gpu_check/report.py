@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from .plan import PRODUCTS, QUANTIZED, RECIPES, VARIANTS, WEIGHT_BYTES, Load, Model, Plan, Step
+from .plan import PARALLEL, PRODUCTS, QUANTIZED, RECIPES, VARIANTS, WEIGHT_BYTES, Load, Model, Plan, Step
 from .runner import Runner
 from .stages import Results
 
@@ -159,11 +159,11 @@ class Report:
 
     def identity(self) -> str:
         sizes = ", ".join(str(step.sequences) for step in self.plan.crowds)
-        title = f"One answer's bits in batches of {sizes}. Eager must match default; free may differ."
+        title = f"One answer's bits in batches of {sizes}. Eager must match graphs; free may differ."
         return table(
             title,
             ["tokens and logprobs"],
-            ([name, self.results.identity.get(name, "-")] for name in VARIANTS),
+            ([name, self.results.identity.get(name, "-")] for name in VARIANTS | PARALLEL),
         )
 
 

@@ -8,7 +8,20 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from .plan import PRODUCTS, QUANTIZED, RECIPES, VARIANTS, Load, Model, Options, Plan, Step, kernels_of
+from .plan import (
+    PARALLEL,
+    PRODUCTS,
+    QUANTIZED,
+    RECIPES,
+    VARIANTS,
+    WITH_GRAPHS,
+    Load,
+    Model,
+    Options,
+    Plan,
+    Step,
+    kernels_of,
+)
 from .runner import ROOT, Job, Outcome, Runner
 from .testing import run_tests
 
@@ -36,6 +49,7 @@ class Stages:
     build: Path
     scratch: Path
     hopper: bool
+    gpus: int = 1
     results: Results = dataclasses.field(default_factory=Results)
 
     def tests(self) -> None:
@@ -45,19 +59,22 @@ class Stages:
         gqa, crowds = self.plan.gqa, self.plan.crowds
         model = Model(gqa.name, {**gqa.config, "num_hidden_layers": min(gqa.layers, IDENTITY_LAYERS)})
         cache_bytes = 2 * model.layers * model.kv_bytes(crowds[-1]) + (1 << 20)
+
+        def job(name: str, options: Options) -> Job:
+            options = {**options, "kv_cache_memory_bytes": cache_bytes}
+            return self._gpu_bench("identity", name, model, options, crowds)
+
         variants = self._usable(VARIANTS)
-        jobs = [
-            self._gpu_bench(
-                "identity", name, model, {**options, "kv_cache_memory_bytes": cache_bytes}, crowds
-            )
-            for name, options in variants.items()
-        ]
-        digests = {}
-        for name, outcome in zip(variants, self.runner.run_together(jobs), strict=True):
+        jobs = [job(name, options) for name, options in variants.items()]
+        outcomes = dict(zip(variants, self.runner.run_together(jobs), strict=True))
+        if self.gpus > 1:  # One at a time, or each rank would wait for the others' turns on their GPUs.
+            outcomes |= {name: self.runner.run(job(name, options)) for name, options in PARALLEL.items()}
+        digests: dict[str, list[str]] = {}
+        for name, outcome in outcomes.items():
             digests[name] = re.findall(r"^result \S+ digest (\S+)$", outcome.output, re.M)
             if len(digests[name]) < len(crowds):
                 continue
-            alone = digests["default" if name == "eager" and digests["default"] else name][0]
+            alone = (digests[WITH_GRAPHS.get(name, name)] or digests[name])[0]
             odd = [
                 str(c.sequences) for c, digest in zip(crowds, digests[name], strict=True) if digest != alone
             ]
