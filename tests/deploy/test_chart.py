@@ -113,7 +113,13 @@ def test_gpus_and_arguments_reach_the_container(name):
         "limits": {"cpu": 4, "memory": "8Gi", "nvidia.com/gpu": 2},
         "requests": {"memory": "8Gi"},
     }
-    assert container["args"][-5:] == ["--device=cuda", *map(str, POD_VALUES["args"])]
+    assert container["args"][-6:] == [
+        "--device=cuda",
+        "--tensor-parallel-size=2",
+        *map(str, POD_VALUES["args"]),
+    ]
+    assert {"name": "nccl", "mountPath": "/dev/shm"} in container["volumeMounts"]
+    assert "nccl" in [volume["name"] for volume in pod_of(name)["spec"]["volumes"]]
 
 
 def test_the_grace_period_outlasts_the_delay_and_the_drain():

@@ -7,7 +7,7 @@ model: ""
 # Further flags, such as [--max-model-len, 4096]. They come last, so they win.
 args: []
 
-# NVIDIA GPUs for each pod. With 0, the model runs on the CPU.
+# NVIDIA GPUs for each pod. Several share the model, and with 0 it runs on the CPU.
 gpus: 0
 # On the CPU, Quire fits its threads and its KV cache to these limits.
 resources:

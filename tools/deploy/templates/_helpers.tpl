@@ -45,6 +45,10 @@ tolerations:
 volumes:
   - name: cache
     {{- .Values.cacheVolume | default (dict "emptyDir" dict) | toYaml | nindent 4 }}
+  {{- if gt (int .Values.gpus) 1 }}
+  {{- /* NCCL needs more shared memory than a container's 64 MiB. */}}
+  - {name: nccl, emptyDir: {medium: Memory, sizeLimit: 1Gi}}
+  {{- end }}
   {{- range .Values.volumes }}
   - {{ toJson . }}
   {{- end }}
@@ -65,6 +69,9 @@ securityContext:
 terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
   - {name: cache, mountPath: /cache}
+  {{- if gt (int .Values.gpus) 1 }}
+  - {name: nccl, mountPath: /dev/shm}
+  {{- end }}
   {{- range .Values.volumeMounts }}
   - {{ toJson . }}
   {{- end }}
@@ -84,6 +91,9 @@ volumeMounts:
 {{- /* Naming the device makes a pod fail that did not get its GPU, where auto would take the CPU. */}}
 {{- define "quire.lastArgs" -}}
 - --device={{ if .Values.gpus }}cuda{{ else }}cpu{{ end }}
+{{- if gt (int .Values.gpus) 1 }}
+- --tensor-parallel-size={{ .Values.gpus }}
+{{- end }}
 {{- range .Values.args }}
 {{- /* Helm would print a large number with an exponent. */}}
 - {{ kindIs "string" . | ternary . (toJson .) | quote }}
