@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <stdexcept>
 
 namespace quire {
 
@@ -10,7 +11,7 @@ void Generation::Channel::send(std::span<Update> news) {
   std::ranges::move(news, std::back_inserter(updates));
 }
 
-void Generation::Channel::fail(const std::exception_ptr& cause) {
+void Generation::Channel::fail(const std::string& cause) {
   {
     const std::scoped_lock lock(mutex);
     error = cause;
@@ -42,7 +43,7 @@ std::vector<Update> Generation::next(std::chrono::milliseconds timeout) {
   // A day at most, since adding a larger time to the clock's can overflow.
   channel_->changed.wait_for(lock, std::min<std::chrono::milliseconds>(timeout, std::chrono::days(1)),
                              [&] { return !channel_->updates.empty() || channel_->error; });
-  if (channel_->updates.empty() && channel_->error) std::rethrow_exception(channel_->error);
+  if (channel_->updates.empty() && channel_->error) throw std::runtime_error(*channel_->error);
 
   // Moved out one by one, so that the channel keeps its capacity and the engine need not allocate.
   std::vector<Update> news;

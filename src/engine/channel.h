@@ -2,10 +2,11 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <exception>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "quire/engine.h"
@@ -21,7 +22,7 @@ struct Generation::Channel {
 
   // Moves `news` in. It is for the sender to notify `changed`.
   void send(std::span<Update> news);
-  void fail(const std::exception_ptr& cause);
+  void fail(const std::string& cause);
 
   // Returns whether the choice was open.
   bool close(int choice);
@@ -29,7 +30,7 @@ struct Generation::Channel {
   std::mutex mutex;
   std::condition_variable changed;
   std::vector<Update> updates;
-  std::exception_ptr error;
+  std::optional<std::string> error;  // Not an exception_ptr, whose count ThreadSanitizer cannot see.
 
   // Written by the caller alone. A choice is closed when it is cancelled or its end has been read.
   std::vector<std::atomic<bool>> closed;

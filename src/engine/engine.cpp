@@ -54,7 +54,7 @@ class Engine::Impl {
     }
     {
       const std::scoped_lock lock(mutex_);
-      if (failure_) std::rethrow_exception(failure_);
+      if (failure_) throw std::runtime_error(*failure_);
       inbox_.splice(inbox_.end(), choices);
     }
     arrived_.notify_one();
@@ -77,11 +77,10 @@ class Engine::Impl {
   void run(const std::stop_token& stop) {
     try {
       while (wait_for_work(stop)) step();
-      fail_all(std::make_exception_ptr(std::runtime_error("the engine has shut down")));
+      fail_all("the engine has shut down");
     } catch (const std::exception& error) {
       spdlog::error("The engine has failed: {}", error.what());
-      fail_all(std::make_exception_ptr(
-          std::runtime_error(fmt::format("the engine has failed: {}", error.what()))));
+      fail_all(fmt::format("the engine has failed: {}", error.what()));
     }
   }
 
@@ -158,7 +157,7 @@ class Engine::Impl {
       std::shared_ptr<Generation::Channel> channel = choice->channel();
       channel->send(unsent.first(updates));
       unsent = unsent.subspan(updates);
-      if (choice->failure()) channel->fail(std::make_exception_ptr(std::runtime_error(choice->failure())));
+      if (choice->failure()) channel->fail(choice->failure());
       if (choice->finished()) choices_.erase(choice->place);
       if (to_wake_.empty() || to_wake_.back() != channel) to_wake_.push_back(std::move(channel));
     }
@@ -188,7 +187,7 @@ class Engine::Impl {
     published_stats_ = stats;
   }
 
-  void fail_all(const std::exception_ptr& cause) {
+  void fail_all(const std::string& cause) {
     const std::scoped_lock lock(mutex_);
     failure_ = cause;
     step_start_.reset();
@@ -218,7 +217,7 @@ class Engine::Impl {
   std::list<Choice> inbox_;
   EngineStats published_stats_;
   std::optional<Clock::time_point> step_start_;  // The engine's thread, its one writer, reads it unlocked.
-  std::exception_ptr failure_;
+  std::optional<std::string> failure_;
 
   std::jthread thread_;  // Last, so that it starts after the rest and stops before it.
 };
