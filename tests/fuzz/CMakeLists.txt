@@ -2,6 +2,7 @@ add_library(fuzz_targets OBJECT calls.cpp configs.cpp harness.cpp requests.cpp t
 set(libraries quire_cli quire_api quire_engine quire_sampling quire_checkpoint quire_text)
 if(CMAKE_CXX_FLAGS MATCHES fuzzer)
   # As mere files they do not bring in the kernels, which are slow to compile and never called.
+  # That needs QUIRE_UNITY off, so that the linker can leave out each source that calls them.
   list(TRANSFORM libraries REPLACE .+ $<TARGET_FILE:\\0>)
   list(APPEND libraries quire_base deps::pcre2 deps::sentencepiece deps::utf8proc deps::zip)
   target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/src/server/cors.cpp)  # All that options need of the server.
