@@ -97,7 +97,7 @@ void ReplySize::add(const Delta& delta) {
   if (text_bytes_ <= kMaxReplyTextBytes && logprobs_ <= kMaxReplyLogprobs) return;
   throw InvalidRequest("stream",
                        fmt::format("The reply has grown past the limit of {} MiB of text or {} logprobs: "
-                                   "set 'stream', or split the request.",
+                                   "split the request, or over HTTP set 'stream'.",
                                    kMaxReplyTextBytes >> 20, kMaxReplyLogprobs));
 }
 

@@ -40,7 +40,7 @@ Run::~Run() { metrics_->aborted(static_cast<int>(std::count(finished_.begin(), f
 std::vector<Delta> Run::next(std::chrono::milliseconds timeout) {
   if (backlog_.empty()) std::ranges::move(generation_.next(timeout), std::back_inserter(backlog_));
   std::vector<Delta> deltas;
-  while (!backlog_.empty() && !(job_.stream && deltas.size() == kMostStreamedAtOnce)) {
+  while (!backlog_.empty() && (!job_.stream || deltas.size() < kMostStreamedAtOnce)) {
     Update update = std::move(backlog_.front());
     backlog_.pop_front();
     if (finished_[update.choice]) continue;  // The engine ran past a stop string.

@@ -155,6 +155,7 @@ def test_a_typo_is_refused_in_every_group_of_values():
         ({"image": ""}, "image is required"),
         ({"model": ""}, "model is required"),
         ({"gpus": -1}, "/gpus"),
+        ({"gpus": 4}, "at least gpus + 2"),
         ({"batch": {"enabled": True}}, "batch.volume is required"),
         ({"autoscaling": {"enabled": True, "minReplicas": 5}}, "minReplicas is above"),
         ({"inferencePool": {"enabled": True}}, "endpointPicker.name is required"),

@@ -221,7 +221,8 @@ TEST(Scheduler, APromptBesideDecodesGetsOnlyAChunk) {
 
 TEST(Scheduler, ARequestWithManySequencesTakesTurns) {
   Simulation simulation(100, {8, 1});
-  const int large = 0, small = 0;
+  const int large = 0;
+  const int small = 0;
   for (int i = 0; i < 100; ++i) simulation.add({1}, 1, false, &large);
   const Job& later = simulation.add({2}, 9, false, &small);
   int steps_before = 0;
@@ -254,7 +255,9 @@ TEST(Scheduler, AShortRequestPassesAnyNumberThatWaitForALongPrefix) {
 TEST(Scheduler, NoStreamOfLaterRequestsKeepsOneWaitingForEver) {
   int passed = 0;
   EXPECT_TRUE(rc::check([&] {
-    constexpr int kPages = 12, kLongestAnswer = 6, kOlder = 3;
+    constexpr int kPages = 12;
+    constexpr int kLongestAnswer = 6;
+    constexpr int kOlder = 3;
     Simulation simulation(kPages, {64, any(2, 16)}, /*prefix_caching=*/false);
     const auto add_short = [&] { simulation.add(std::vector<Token>(any(1, 12)), any(1, kLongestAnswer)); };
     for (int i = 0; i < kOlder; ++i) add_short();
@@ -273,7 +276,8 @@ TEST(Scheduler, NoStreamOfLaterRequestsKeepsOneWaitingForEver) {
 }
 
 TEST(SlowLane, SlowMasksGetTheirShareOfTimeInTurnAndAllOfItWhenAlone) {
-  constexpr double kStepSeconds = 0.01, kMaskSeconds = 0.1;
+  constexpr double kStepSeconds = 0.01;
+  constexpr double kMaskSeconds = 0.1;
   constexpr int kSteps = 800;
   SlowLane lane;
   std::array<Sequence, 2> slow;

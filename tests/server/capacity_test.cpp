@@ -85,7 +85,9 @@ struct Connection {
 
 TEST(OpenSockets, BeyondTheLimitTheLongestIdleIsEndedAndNeverABusyOne) {
   OpenSockets sockets(3);
-  Connection busy(sockets), used_again(sockets), idle(sockets);
+  Connection busy(sockets);
+  Connection used_again(sockets);
+  const Connection idle(sockets);
   busy.entry.mark_busy();
   used_again.entry.mark_idle();
   const Connection newest(sockets);

@@ -292,12 +292,13 @@ class CudaBackend final : public StreamBackend {
     auto* const logits = as<float>(scratch_);
     float* const spare = logits + logit_floats(spec_);
     for (int first = 0, rows = 0; first < samples; first += rows) {
+      if (peers_ && first > 0) await_step();  // The next two may wait too, but heed no other rank's failure.
       rows = inputs_.prepare_samples(first, std::min(logit_rows(spec_), samples - first));
+      const int first_mask = rank_ == 0 ? masks_.send(*batch_, first, rows) : 0;
       products_->multiply(in.memory.get() + std::int64_t{first} * in.row_bytes, rows, own(head),
                           ElementType::kFloat32, peers_ ? spare : logits);
       if (peers_) peers_->gather_logits(spare, rows, spec_.vocab_size, logits, stream());
       if (rank_ > 0) continue;
-      const int first_mask = masks_.send(*batch_, first, rows);
       const SamplingOperands operands{.rows = step.samples.subspan(first, rows),
                                       .logits = logits,
                                       .adjusted = spare,

@@ -48,7 +48,10 @@ void RankThreads::run_task(const Task& task) {
   started_.notify_all();
   const auto first_busy = [&] { return static_cast<int>(std::ranges::find(busy_, true) - busy_.begin()); };
   const auto is_done = [&] { return first_busy() == ranks(); };
-  if (!finished_.wait_for(lock, limits_.task, is_done)) {
+  // In slices, so that a time for which the process was stopped, as by Ctrl-Z, counts for little.
+  constexpr int kSlices = 10;
+  for (int slice = 0; slice < kSlices; ++slice) finished_.wait_for(lock, limits_.task / kSlices, is_done);
+  if (!is_done()) {
     fail_all(first_busy(), fmt::format("no answer after {} s, from it or from a GPU that it waits for",
                                        seconds_of(limits_.task)));
     finished_.wait(lock, is_done);

@@ -47,7 +47,7 @@ volumes:
     {{- .Values.cacheVolume | default (dict "emptyDir" dict) | toYaml | nindent 4 }}
   {{- if gt (int .Values.gpus) 1 }}
   {{- /* NCCL needs more shared memory than a container's 64 MiB. */}}
-  - {name: nccl, emptyDir: {medium: Memory, sizeLimit: 1Gi}}
+  - {name: nccl, emptyDir: {medium: Memory}}
   {{- end }}
   {{- range .Values.volumes }}
   - {{ toJson . }}
@@ -57,6 +57,10 @@ volumes:
 {{- define "quire.container" -}}
 {{- $resources := deepCopy (.Values.resources | default dict) }}
 {{- if .Values.gpus }}
+{{- $cpus := dig "limits" "cpu" 0 $resources | float64 }}
+{{- if and (gt (int .Values.gpus) 1) (gt $cpus 0.0) (lt $cpus (addf .Values.gpus 2)) }}
+{{- fail "resources.limits.cpu must be at least gpus + 2: each GPU keeps a core busy" }}
+{{- end }}
 {{- $resources = merge (dict "limits" (dict "nvidia.com/gpu" .Values.gpus)) $resources }}
 {{- end -}}
 name: quire
