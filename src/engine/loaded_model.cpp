@@ -267,7 +267,8 @@ LoadedModel load_model(const EngineOptions& options) {
   LoadedModel model{.spec = choose_spec(options, config, *weights, on_cuda),
                     .window = window_of(config),
                     .drawable_tokens = drawable_tokens(options, config),
-                    .chunk_beside_decodes = (on_cuda ? kCudaSteps : kCpuSteps).chunk_beside_decodes,
+                    .chunk_beside_decodes = options.max_num_batched_tokens.value_or(
+                        (on_cuda ? kCudaSteps : kCpuSteps).chunk_beside_decodes),
                     .most_drafts = options.num_speculative_tokens,
                     .step_costs = {.free_rows = on_cuda ? kCudaFreeRows : kCpuFreeRows}};
   const BackendSpec& spec = model.spec;

@@ -40,8 +40,9 @@ std::span<const Slice> Scheduler::plan() {
   for (Sequence* sequence : running_) {
     if (sequence->pending() > 1) slices_.push_back({sequence, 0});
   }
-  share_among_prompts(std::span(slices_).subspan(decodes), limits_.step_tokens - decodes,
-                      decodes > 0 ? limits_.chunk_beside_decodes : limits_.step_tokens);
+  const int left = limits_.step_tokens - decodes;
+  share_among_prompts(std::span(slices_).subspan(decodes),
+                      decodes > 0 ? std::min(left, limits_.chunk_beside_decodes) : left);
   std::erase_if(slices_, [](const Slice& slice) { return slice.tokens == 0; });
   add_drafts(std::span(slices_).first(decodes));
   return slices_;
@@ -139,11 +140,11 @@ int Scheduler::pages_of_later_arrivals(const Sequence& sequence) const {
 }
 
 // `prompts` are oldest first, and have no tokens yet.
-void Scheduler::share_among_prompts(std::span<Slice> prompts, int budget, int chunk) {
+void Scheduler::share_among_prompts(std::span<Slice> prompts, int budget) {
   if (prompts.empty()) return;
   const auto unserved = [](const Slice& slice) { return slice.sequence->pending() - slice.tokens; };
   const auto serve = [&](Slice& slice, int most) {
-    const int tokens = std::min({unserved(slice), most, chunk - slice.tokens});
+    const int tokens = std::min(unserved(slice), most);
     slice.tokens += tokens;
     budget -= tokens;
   };

@@ -23,7 +23,7 @@ struct Slice {
 struct SchedulerLimits {
   int step_tokens = 0;
   int running_sequences = 0;  // At most step_tokens.
-  // Of one prompt in a step that has decodes, each of which waits for the whole step.
+  // Tokens of all prompts in a step that has decodes, each of which waits for the whole step.
   int chunk_beside_decodes = std::numeric_limits<int>::max();
 };
 
@@ -80,7 +80,7 @@ class Scheduler {
   void admit();
   void start(int place_in_queue, int cached_tokens);
   int pages_of_later_arrivals(const Sequence& sequence) const;
-  static void share_among_prompts(std::span<Slice> prompts, int budget, int chunk);
+  static void share_among_prompts(std::span<Slice> prompts, int budget);
   void add_drafts(std::span<Slice> decodes);
 
   BlockManager* blocks_;

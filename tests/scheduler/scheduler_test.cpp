@@ -211,12 +211,13 @@ TEST(Scheduler, DecodesGoFirstThenHalfToTheOldestPromptThenTheShortest) {
   EXPECT_EQ(simulation.step(), wanted);
 }
 
-TEST(Scheduler, APromptBesideDecodesGetsOnlyAChunk) {
+TEST(Scheduler, PromptsBesideDecodesShareOneChunk) {
   Simulation simulation(100, {.step_tokens = 20, .running_sequences = 8, .chunk_beside_decodes = 6});
   const Job& prompt = simulation.add(std::vector<Token>(90, 2), 9);
   EXPECT_EQ(simulation.step().at(&prompt), 20);
   const Job& decode = simulation.add({1}, 9);
-  EXPECT_EQ(simulation.step(), (std::map<const Sequence*, int>{{&decode, 1}, {&prompt, 6}}));
+  const Job& newer = simulation.add(std::vector<Token>(50, 3), 9);
+  EXPECT_EQ(simulation.step(), (std::map<const Sequence*, int>{{&decode, 1}, {&prompt, 3}, {&newer, 3}}));
 }
 
 TEST(Scheduler, ARequestWithManySequencesTakesTurns) {
