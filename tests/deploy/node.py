@@ -6,34 +6,19 @@ address of its own. Security contexts and resource limits have no effect.
 
 import contextlib
 import itertools
-import json
 import re
-import socket
 import subprocess
-import time
 
 import httpx
 from chart import render
-from program import TINY_CONFIG, tiny_model
-from serving import QUIRE
+from cpu_bench.server import free_port
+from program import tiny_model
+from serving import QUIRE, wait_until
 
 TIMEOUT_SECONDS = 60
 CONTEXT = 65536  # Tokens: all that the tiny model's KV cache holds.
 ONE_AT_A_TIME = ["--max-num-seqs", 1]
 ENDLESS = {"prompt": "x", "max_tokens": CONTEXT - 1, "stream": True}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.03)
-    return result
 
 
 class Node(contextlib.ExitStack):
@@ -68,8 +53,7 @@ class Node(contextlib.ExitStack):
 
     def render(self, args=(), env=None, server=None, **values):
         """The chart for a tiny model, which is mounted unless `model` names another."""
-        folder, *tiny_args = tiny_model(self.claim("models") / "tiny")
-        (folder / "config.json").write_text(json.dumps(TINY_CONFIG | {"max_position_embeddings": CONTEXT}))
+        _, *tiny_args = tiny_model(self.claim("models") / "tiny", max_position_embeddings=CONTEXT)
         env = [{"name": name, "value": value} for name, value in (env or {"HF_HUB_OFFLINE": "1"}).items()]
         tiny = {
             "model": "/models/tiny",

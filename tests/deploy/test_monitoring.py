@@ -7,7 +7,9 @@ import time
 
 import pytest
 from chart import CHART, PROGRAMS
-from node import CONTEXT, Node, free_port, wait_until
+from cpu_bench.server import free_port
+from node import CONTEXT, Node
+from serving import wait_until
 
 DASHBOARD = json.loads((CHART / "dashboard.json").read_text())
 VARIABLES = {"$__rate_interval": "1m", "$namespace": "default", "$model": "tiny"}

@@ -9,8 +9,9 @@ import threading
 import httpx
 from chart import PROGRAMS
 from mock_hub import MODEL, MockHub
-from node import TIMEOUT_SECONDS, wait_until
+from node import TIMEOUT_SECONDS
 from program import TINY_CONFIG, quire, tiny_model
+from serving import wait_until
 
 REQUEST = {"prompt": "Hi", "max_tokens": 2}
 

@@ -9,7 +9,9 @@ import time
 
 import httpx
 from chart import PROGRAMS
-from node import ONE_AT_A_TIME, TIMEOUT_SECONDS, free_port, wait_until
+from cpu_bench.server import free_port
+from node import ONE_AT_A_TIME, TIMEOUT_SECONDS
+from serving import wait_until
 
 REQUEST = {"prompt": "Hi", "max_tokens": 8, "seed": 1}
 REQUEST_INTERVAL_SECONDS = 0.04

@@ -20,12 +20,18 @@ TINY_CONFIG = {
 }
 
 
-def tiny_model(folder):
+def tiny_model(folder, **config):
     """The arguments for random weights with no end token, whose tokens are bytes."""
     folder.mkdir()
-    (folder / "config.json").write_text(json.dumps(TINY_CONFIG))
+    (folder / "config.json").write_text(json.dumps(TINY_CONFIG | config))
     (folder / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }};{% endfor %}")
     return [folder, "--load-format", "dummy", *SMALL_MACHINE]
+
+
+def cuda_fault_env(trigger):
+    """With it, CUDA fails once the file `trigger` exists. See cuda_fault.cpp."""
+    library = QUIRE.parent / "tests/e2e/libcuda_fault.so"
+    return {"LD_PRELOAD": f"{library}:{os.environ.get('LD_PRELOAD', '')}", "CUDA_FAULT_TRIGGER": str(trigger)}
 
 
 def command(*arguments):

@@ -6,8 +6,8 @@ import os
 import subprocess
 
 import pytest
-from program import TINY_CONFIG, command, tiny_model
-from serving import QUIRE, serve, wait_until
+from program import command, cuda_fault_env, tiny_model
+from serving import TIMEOUT_SECONDS, serve, wait_until
 
 pytestmark = pytest.mark.cuda
 
@@ -17,9 +17,7 @@ ENDLESS = 60_000  # Tokens of an answer that is still open when the fault comes.
 
 @pytest.fixture
 def model(tmp_path):
-    arguments = tiny_model(tmp_path / "model")
-    config = {**TINY_CONFIG, "max_position_embeddings": 65536}
-    (tmp_path / "model/config.json").write_text(json.dumps(config))
+    arguments = tiny_model(tmp_path / "model", max_position_embeddings=65536)
     return [*arguments, "--device", "cuda", "--dtype", "bfloat16", "--max-num-seqs", 32]
 
 
@@ -31,8 +29,7 @@ def trigger(tmp_path):
 
 @pytest.fixture
 def env(trigger):
-    library = QUIRE.parent / "tests/e2e/libcuda_fault.so"
-    return {"LD_PRELOAD": f"{library}:{os.environ.get('LD_PRELOAD', '')}", "CUDA_FAULT_TRIGGER": str(trigger)}
+    return cuda_fault_env(trigger)
 
 
 @pytest.fixture
@@ -50,7 +47,8 @@ def fail_when(tmp_path, trigger, env):
                 process.stdin.write(stdin)
                 process.stdin.flush()  # It stays open: the program must not wait for more.
                 wait_until(
-                    lambda: process.poll() is not None or ready(stdout.read_bytes(), stderr.read_text())
+                    lambda: process.poll() is not None or ready(stdout.read_bytes(), stderr.read_text()),
+                    TIMEOUT_SECONDS,
                 )
                 assert process.poll() is None, stderr.read_text()
                 trigger.touch()
@@ -74,7 +72,7 @@ def test_serve_tells_every_open_request_and_exits(model, trigger, env):
 
         replies = pool.map(ask, streamed)
         try:
-            wait_until(lambda: server.metric("vllm:num_requests_running") == len(streamed))
+            wait_until(lambda: server.metric("vllm:num_requests_running") == len(streamed), TIMEOUT_SECONDS)
         finally:
             trigger.touch()
         for stream, reply in zip(streamed, replies, strict=True):

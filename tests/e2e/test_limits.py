@@ -28,9 +28,7 @@ TEMPLATE = """
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits") / "model"
-    arguments = tiny_model(folder)
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps({**config, "max_position_embeddings": CONTEXT}))
+    arguments = tiny_model(folder, max_position_embeddings=CONTEXT)
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     return arguments
 

@@ -5,7 +5,7 @@ import json
 import jsonschema
 import openapi_spec_validator
 import pytest
-from program import TINY_CONFIG, quire, tiny_model
+from program import quire, tiny_model
 from serving import serve
 
 JSON = "application/json"
@@ -47,9 +47,8 @@ VARIANTS = {
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    model = tiny_model(tmp_path_factory.mktemp("openapi") / "model")
+    model = tiny_model(tmp_path_factory.mktemp("openapi") / "model", max_position_embeddings=2048)
     (model[0] / "chat_template.jinja").write_text(TEMPLATE)
-    (model[0] / "config.json").write_text(json.dumps({**TINY_CONFIG, "max_position_embeddings": 2048}))
     parsers = ["--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"]
     with serve(*model, *parsers, "--served-model-name", "tiny", "--api-key", "k") as running:
         running.http.headers["x-api-key"] = "k"

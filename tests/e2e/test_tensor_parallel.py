@@ -1,21 +1,18 @@
 """The program on two GPUs. Results are checked in tests/backend/cuda/parallel_test.cpp."""
 
-import json
 import os
 from pathlib import Path
 
 import pytest
-from program import TINY_CONFIG, failure, tiny_model
-from serving import QUIRE, serve
+from program import cuda_fault_env, failure, tiny_model
+from serving import serve
 
 pytestmark = pytest.mark.multi_gpu
 
 
 @pytest.fixture
 def model(tmp_path):
-    arguments = tiny_model(tmp_path / "model")
-    config = {**TINY_CONFIG, "max_position_embeddings": 65536}
-    (tmp_path / "model/config.json").write_text(json.dumps(config))
+    arguments = tiny_model(tmp_path / "model", max_position_embeddings=65536)
     return [*arguments, "--device", "cuda", "--dtype", "bfloat16", "--max-num-seqs", 2]
 
 
@@ -35,11 +32,7 @@ def test_too_few_gpus_are_refused(model):
 
 @pytest.mark.parametrize("gpu", [0, 1])
 def test_a_failed_gpu_ends_the_requests_and_the_server(model, tmp_path, gpu):
-    env = {
-        "LD_PRELOAD": f"{QUIRE.parent / 'tests/e2e/libcuda_fault.so'}:{os.environ.get('LD_PRELOAD', '')}",
-        "CUDA_FAULT_TRIGGER": str(tmp_path / "fault"),
-        "CUDA_FAULT_GPU": str(gpu),
-    }
+    env = cuda_fault_env(tmp_path / "fault") | {"CUDA_FAULT_GPU": str(gpu)}
     body = {"prompt": "a", "max_tokens": 60_000, "temperature": 0, "stream": True}
     with serve(*model, "-tp", 2, env=env, status=1) as server:
         with server.http.stream("POST", "/v1/completions", json=body) as reply:

@@ -57,7 +57,11 @@ class Server:
 
     def peak_memory_bytes(self) -> int:
         """The most that has been resident since the launch, mapped files included."""
-        found = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{self.process.pid}/status").read_text())
+        return self.memory_bytes("VmHWM")
+
+    def memory_bytes(self, field: str) -> int:
+        """By its name in proc_pid_status(5)."""
+        found = re.search(rf"{field}:\s+(\d+) kB", Path(f"/proc/{self.process.pid}/status").read_text())
         if not found:
             raise Failure(f"exited with status {self.process.wait()}")
         return 1024 * int(found[1])

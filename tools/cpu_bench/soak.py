@@ -11,7 +11,6 @@ import re
 import shlex
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
 from .command import ROOT, Failure, existing_file, flags, markdown_table, positive, progress, run_tool
@@ -103,10 +102,6 @@ def metric(server: Server, name: str) -> float:
     return float(re.findall(rf"^vllm:{name}{{.*}} (\S+)$", text, re.M)[0])
 
 
-def resident_mib(server: Server) -> int:
-    return int(re.findall(r"VmRSS:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[0]) >> 10
-
-
 def check_idle(server: Server) -> None:
     deadline = time.monotonic() + 30
     for name in ("num_requests_waiting", "num_requests_running", "kv_cache_usage_perc"):
@@ -124,10 +119,11 @@ def soak(server: Server, clients: int, seconds: int) -> None:
 
     def client(seed: int) -> collections.Counter[str]:
         chance, outcomes = random.Random(seed), collections.Counter[str]()
-        with contextlib.ExitStack() as stack:
-            stack.callback(done.set)  # One's failure ends all.
+        try:
             while not done.is_set():
                 outcomes[visit(server, chance.choice(asked), chance)] += 1
+        finally:
+            done.set()  # One's failure ends all.
         return outcomes
 
     sizes: list[int] = []
@@ -135,7 +131,7 @@ def soak(server: Server, clients: int, seconds: int) -> None:
         stack.callback(done.set)
         results = pool.map(client, range(clients))
         while len(sizes) < SAMPLES and not done.wait(seconds / SAMPLES):
-            sizes.append(resident_mib(server))
+            sizes.append(server.memory_bytes("VmRSS") >> 20)
             progress(f"{len(sizes)} of {SAMPLES}: {sizes[-1]} MiB resident")
     outcomes = sum(results, collections.Counter[str]())
     check_idle(server)
