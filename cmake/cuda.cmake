@@ -28,10 +28,11 @@ find_package(CUDAToolkit 13 REQUIRED)
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
-# By default, one PTX gives the machine code for Ampere, Ada and Hopper, and the driver compiles it for
-# anything newer. With a list of architectures, CMake has nvcc's slow front end run once for each.
+# By default there is machine code for Ampere, Ada and Hopper, and the driver compiles Hopper's PTX for anything
+# newer. Hopper needs a PTX of its own, as compute_80 has no programmatic dependent launch.
 set(CMAKE_CUDA_ARCHITECTURES OFF CACHE STRING "The GPU architectures to compile for, or OFF for the default")
-set(default_code "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:CUDA_ARCHITECTURES>>>:--generate-code=arch=compute_80,code=[compute_80,sm_80,sm_90]>")
+set(default_code "--generate-code=arch=compute_80,code=[compute_80,sm_80];--generate-code=arch=compute_90,code=[compute_90,sm_90]")
+set(default_code "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:CUDA_ARCHITECTURES>>>:${default_code}>")
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)

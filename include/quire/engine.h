@@ -65,6 +65,9 @@ struct EngineOptions {
   // The GPUs that share the model. Memory options are then for each. If one of several fails and another
   // cannot be stopped, the engine ends the process.
   int tensor_parallel_size = 1;
+
+  // How long a start on CUDA may spend timing kernels that give the same bits. 0 takes the portable ones.
+  double kernel_tuning_seconds = 4;
 };
 
 // Applied in this order: bias, penalties, temperature, min_p, top_k, top_p.

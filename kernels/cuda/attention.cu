@@ -77,7 +77,8 @@ cudaError_t attend_items(const AttentionOperands& operands, const DeviceAttentio
 
 }  // namespace
 
-cudaError_t attend(const AttentionOperands& operands, const DeviceAttentionPlan& plan, cudaStream_t stream) {
+cudaError_t attend(const AttentionOperands& operands, const DeviceAttentionPlan& plan, Queue queue) {
+  cudaStream_t stream = queue.stream;
   return with_half_type(operands.type, [&]<typename T>(T) {
     const bool whole_loads = operands.shape.head_dim / 2 % kRowUnit == 0;
     const auto append = whole_loads ? launch_append<T, kRowUnit> : launch_append<T, 1>;

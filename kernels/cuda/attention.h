@@ -15,6 +15,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/cuda/attention_plan.h"
+#include "kernels/cuda/queue.h"
 #include "kernels/cuda/sizes.h"
 #include "kernels/element.h"
 
@@ -65,6 +66,6 @@ struct DeviceAttentionPlan {
 };
 
 [[nodiscard]] cudaError_t attend(const AttentionOperands& operands, const DeviceAttentionPlan& plan,
-                                 cudaStream_t stream);
+                                 Queue queue);
 
 }  // namespace quire::cuda

@@ -7,9 +7,6 @@
 
 namespace quire::cuda {
 
-// Shows the compiler that a whole warp has one value, which can then leave the threads' own registers.
-__device__ inline int uniform(int value) { return __shfl_sync(kWholeWarp, value, 0); }
-
 // What a packed row stands for. Rows past the item's end repeat its last, and are not stored.
 struct Query {
   __device__ Query(const AttentionShape& shape, const AttentionItem& item, int kv_head, int packed_row) {

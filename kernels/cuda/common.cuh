@@ -1,10 +1,11 @@
-// What all the kernels share: element types, launches, wide loads and reductions in a fixed order.
+// What all the kernels share: element types, wide loads and reductions in a fixed order.
 #pragma once
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include "kernels/cuda/launch.cuh"
 #include "kernels/element.h"
 
 namespace quire::cuda {
@@ -18,29 +19,8 @@ auto with_half_type(ElementType type, Function function) {
   return type == ElementType::kBFloat16 ? function(__nv_bfloat16{}) : function(__half{});
 }
 
-struct LaunchShape {
-  dim3 grid;
-  int threads = 0;
-  cudaStream_t stream = nullptr;
-  int shared_bytes = 0;
-  int most_shared_bytes = shared_bytes;  // In any launch of the kernel.
-};
-
-// An empty grid does nothing.
-template <typename... Parameters, typename... Arguments>
-cudaError_t launch(void (*kernel)(Parameters...), const LaunchShape& shape, Arguments... arguments) {
-  if (shape.grid.x == 0) return cudaSuccess;
-  if (shape.shared_bytes > 0) {
-    const cudaError_t status =
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.most_shared_bytes);
-    if (status != cudaSuccess) return status;
-  }
-  const cudaLaunchConfig_t config{.gridDim = shape.grid,
-                                  .blockDim = dim3(shape.threads),
-                                  .dynamicSmemBytes = static_cast<std::size_t>(shape.shared_bytes),
-                                  .stream = shape.stream};
-  return cudaLaunchKernelEx(&config, kernel, arguments...);
-}
+// Shows the compiler that a whole warp has one value, which can then leave the threads' own registers.
+__device__ inline int uniform(int value) { return __shfl_sync(kWholeWarp, value, 0); }
 
 // Neighbouring elements that are loaded and stored together, up to 16 bytes at a time.
 template <typename T, int kCount>

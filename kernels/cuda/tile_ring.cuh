@@ -8,6 +8,7 @@
 #include "kernels/cuda/append.cuh"
 #include "kernels/cuda/attention_recipe.cuh"
 #include "kernels/cuda/ptx_sm90.cuh"
+#include "kernels/cuda/tensor_map.h"
 
 namespace quire::cuda {
 
@@ -40,29 +41,17 @@ struct PanelTile {
 // same rows, but its last n are outside the tensor and arrive as zeros. That keeps unwritten values out.
 template <typename Tile>
 cudaError_t map_cache(const AttentionOperands& operands, CUtensorMap& map) {
-  static const auto encode = [] {
-    void* function = nullptr;  // Stays null if the look-up fails.
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-  }();
-  if (!encode) return cudaErrorSymbolNotFound;
-
   const AttentionShape& shape = operands.shape;
   const cuuint32_t box_keys = Tile::box_keys(shape);
   const cuuint64_t row_bytes = padded(shape.head_dim) * 2;
   const cuuint64_t page_bytes = page_elements(shape) * 2;
   constexpr cuuint64_t kAnyPage = 1 << 30;
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(shape.head_dim), box_keys, page_bytes / row_bytes,
-                              kAnyPage};
-  const cuuint64_t strides[] = {row_bytes, row_bytes, page_bytes};
-  const cuuint32_t box[] = {Tile::kPanelColumns, box_keys, 1, 1};
-  const cuuint32_t every_element[] = {1, 1, 1, 1};
-  const CUresult result =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, std::size(sizes), operands.cache, sizes, strides, box,
-             every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             Tile::kRowBytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+  const TensorLayout<4> layout{
+      .sizes = {static_cast<cuuint64_t>(shape.head_dim), box_keys, page_bytes / row_bytes, kAnyPage},
+      .strides = {row_bytes, row_bytes, page_bytes},
+      .box = {Tile::kPanelColumns, box_keys, 1, 1},
+      .swizzle = Tile::kRowBytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B};
+  return map_tensor(operands.cache, layout, map);
 }
 
 // A warp's place in the ring. Every warp visits every stage in order, and calls each function as a whole.

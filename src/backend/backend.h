@@ -59,6 +59,7 @@ struct BackendSpec {
   AttentionBackend attention_backend = AttentionBackend::kAuto;
   bool deterministic = true;
   bool enforce_eager = false;
+  double kernel_tuning_seconds = 0;
   std::vector<int> windows;         // Empty, or one for each layer. Those that are not 0 are equal.
   std::vector<float> alibi_slopes;  // Empty, or one for each query head.
   int ranks = 1;                    // The GPUs that share the model. Its Partition must allow so many.
@@ -112,7 +113,8 @@ class Backend {
 
   // `operations` is what every step does: the same calls from embed to the last norm, whatever the batch. A
   // backend may call it for each step, or record the calls and replay them. They are made nowhere else.
-  virtual void define_step(std::function<void()> operations) = 0;
+  // They leave the output rows in `normed`, for the LM head.
+  virtual void define_step(std::function<void()> operations, const Buffer& normed, const Weight& head) = 0;
 
   // The bytes of one page over all layers, and the size for the cache if the user names none. Both are for
   // one device.
@@ -128,9 +130,9 @@ class Backend {
   // Runs the operations. But for its masks, `batch` stays unchanged until finish_step returns.
   virtual void start_step(const Batch& batch) = 0;
 
-  // Multiplies the output rows by `head` and samples each as the batch says. Logits are made for a
+  // Multiplies the output rows by the LM head and samples each as the batch says. Logits are made for a
   // bounded number of rows at a time.
-  virtual void sample(const Buffer& normed, const Weight& head) = 0;
+  virtual void sample() = 0;
 
   // One result for each output row, valid until the next step starts.
   virtual std::span<const SampleResult> finish_step() = 0;

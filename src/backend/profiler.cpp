@@ -58,7 +58,11 @@ class Profiler::TimedBackend final : public CpuBackendWrapper {
     return buffer;
   }
 
-  void define_step(std::function<void()> operations) override { inner_->define_step(std::move(operations)); }
+  void define_step(std::function<void()> operations, const Buffer& normed, const Weight& head) override {
+    head_ = &head;
+    inner_->define_step(std::move(operations), normed, head);
+  }
+
   std::int64_t page_bytes() const override { return inner_->page_bytes(); }
   std::int64_t default_cache_bytes() const override { return inner_->default_cache_bytes(); }
   void allocate_cache(int pages, std::span<const float> rope) override {
@@ -113,8 +117,8 @@ class Profiler::TimedBackend final : public CpuBackendWrapper {
     inner_->keep_output_rows(buffer);
   }
 
-  void sample(const Buffer& normed, const Weight& head) override {
-    timed_product(Kernel::kHead, head, [&] { inner_->sample(normed, head); });
+  void sample() override {
+    timed_product(Kernel::kHead, *head_, [&] { inner_->sample(); });
     step_[Kernel::kHead].time -= step_[Kernel::kSampling].time;
   }
 
@@ -174,6 +178,7 @@ class Profiler::TimedBackend final : public CpuBackendWrapper {
   const std::unique_ptr<Backend> inner_;
   std::unordered_map<const Weight*, Cost> row_costs_;
   std::unordered_map<const Buffer*, BufferRole> roles_;
+  const Weight* head_ = nullptr;
 
   const Batch* batch_ = nullptr;
   std::size_t rows_ = 0;  // Of the activations, at this point of the step.

@@ -128,6 +128,8 @@ std::vector<Option> bind_options(Options& target) {
        "Give the same answer under any load. Without it, CUDA takes cuBLASLt's best product for each batch."},
       {"enforce_eager", all, toggle(engine.enforce_eager),
        "Launch CUDA kernels one by one, without graphs."},
+      {"kernel_tuning_seconds", all, number(engine.kernel_tuning_seconds, 0.0, kMaxTuningSeconds),
+       "How long a start on CUDA may time kernels. It changes no result, and 0 takes the portable kernels."},
       {"tokenizer", with_text, text(target.service.tokenizer, "MODEL"),
        "Take the tokenizer and chat template from this model instead."},
       {"tokenizer_revision", with_text, text(target.service.tokenizer_revision, "REV"),

@@ -78,6 +78,9 @@ void check_options(const EngineOptions& options) {
   if (const double share = options.gpu_memory_utilization; !(share > 0) || share > 1) {
     fail("--gpu-memory-utilization must be above 0 and at most 1, but is {}", share);
   }
+  if (const double seconds = options.kernel_tuning_seconds; !(seconds >= 0) || seconds > kMaxTuningSeconds) {
+    fail("--kernel-tuning-seconds must be from 0 to {}, but is {}", kMaxTuningSeconds, seconds);
+  }
 }
 
 ElementType choose_precision(DType dtype, ElementType checkpoint_type, bool on_cuda) {
@@ -126,6 +129,7 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
           .attention_backend = options.attention_backend,
           .deterministic = options.deterministic,
           .enforce_eager = options.enforce_eager,
+          .kernel_tuning_seconds = options.kernel_tuning_seconds,
           .windows = config.windows,
           .alibi_slopes = config.alibi_slopes,
           .ranks = ranks_for(config, options.tensor_parallel_size)};

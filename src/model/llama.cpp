@@ -31,7 +31,7 @@ Llama::Llama(const ModelConfig& config, Weights& weights, WeightFormat format, B
     layers_.push_back(load_layer(config, LayerTensors(config, weights, index), format));
   }
   final_norm_ = backend.load_vector(weights.vector("model.norm.weight", config.hidden_size), Cut::kNone);
-  backend.define_step([this] { run_operations(); });
+  backend.define_step([this] { run_operations(); }, *normed_, head_ ? *head_ : *embedding_);
 }
 
 void Llama::load_vocabulary(const ModelConfig& config, Weights& weights, WeightFormat format) {
@@ -118,7 +118,7 @@ void Llama::run_operations() {
 }
 
 std::span<const SampleResult> Llama::sample() {
-  backend_->sample(*normed_, head_ ? *head_ : *embedding_);
+  backend_->sample();
   return backend_->finish_step();
 }
 

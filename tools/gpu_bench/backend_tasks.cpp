@@ -51,11 +51,13 @@ class Rig {
   }
 
   void finish_loading() {
-    backend_->define_step([this] {
-      backend_->embed(*vocabulary_, *residual_);
-      norm(nullptr);
-      operations_();
-    });
+    backend_->define_step(
+        [this] {
+          backend_->embed(*vocabulary_, *residual_);
+          norm(nullptr);
+          operations_();
+        },
+        *normed_, *vocabulary_);
     backend_->allocate_cache(static_cast<int>(page_ids_.size()), rope_table(model_, spec_.max_context));
   }
 
@@ -86,7 +88,7 @@ class Rig {
     norm(nullptr);
   }
 
-  void sample() const { backend_->sample(*normed_, *vocabulary_); }
+  void sample() const { backend_->sample(); }
 
  private:
   static int pages_of(int tokens) { return ceil_div(tokens, kPageTokens); }

@@ -108,7 +108,11 @@ class CpuBackend final : public Backend {
     rope_.assign(rope.begin(), rope.end());
   }
 
-  void define_step(std::function<void()> operations) override { operations_ = std::move(operations); }
+  void define_step(std::function<void()> operations, const Buffer& normed, const Weight& head) override {
+    operations_ = std::move(operations);
+    normed_ = &normed;
+    head_ = &head;
+  }
 
   void start_step(const Batch& batch) override {
     batch_ = &batch;
@@ -193,11 +197,11 @@ class CpuBackend final : public Backend {
     }
   }
 
-  void sample(const Buffer& normed, const Weight& head) override {
-    const cpu::Rows& in = rows_of(normed);
+  void sample() override {
+    const cpu::Rows& in = rows_of(*normed_);
     for (int first = 0; first < in.count; first += kLogitRows) {
       const int count = std::min(kLogitRows, in.count - first);
-      multiply(in.slice(first, count), head, logits_);
+      multiply(in.slice(first, count), *head_, logits_);
       const auto start = std::chrono::steady_clock::now();
       pool_.for_each(count, [&](int row, int thread) {
         results_[first + row] =
@@ -267,6 +271,8 @@ class CpuBackend final : public Backend {
   std::vector<float> rope_;
 
   std::function<void()> operations_;
+  const Buffer* normed_ = nullptr;
+  const Weight* head_ = nullptr;
   const Batch* batch_ = nullptr;
   std::map<int, cpu::AttentionPlan> attention_plans_;  // By window.
   std::byte* rounded_ = nullptr;                       // Scratch for a product.

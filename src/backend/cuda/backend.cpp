@@ -5,8 +5,8 @@
 
 #include "backend/cuda/backends.h"
 #include "backend/cuda/entry.h"
+#include "backend/cuda/gemms.h"
 #include "backend/cuda/graphs.h"
-#include "backend/cuda/product.h"
 #include "backend/cuda/step_inputs.h"
 #include "backend/cuda/step_masks.h"
 #include "backend/cuda/weights.h"
@@ -85,7 +85,7 @@ class CudaBackend final : public StreamBackend {
         recipe_(choose_recipe(spec, device_)),
         free_bytes_at_start_(memory_info().free_bytes),
         stream_(make_stream()),
-        products_(make_products(spec, device_, stream())),
+        gemms_(make_gemms(spec, device_, stream())),
         uploader_(std::make_unique<WeightUploader>(spec.precision, spec.threads, stream())),
         inputs_(spec, vocabulary_part(spec.vocab_size, rank_, spec.ranks),
                 {partials_for(spec), device_.multiprocessors}, stream()),
@@ -100,16 +100,16 @@ class CudaBackend final : public StreamBackend {
 
   std::string description() const override {
     return fmt::format("CUDA ({}, {} attention, {})", device_.name,
-                       recipe_ == AttentionRecipe::kWgmma ? "wgmma" : "mma", products_->description());
+                       recipe_ == AttentionRecipe::kWgmma ? "wgmma" : "mma", gemms_->description());
   }
 
   std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format, Cut) override {
-    return with_products(uploader_->matrix(parts, format));
+    return with_gemms(uploader_->matrix(parts, format));
   }
 
   std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up,
                                             WeightFormat format) override {
-    return with_products(uploader_->gated_matrix(gate, up, format));
+    return with_gemms(uploader_->gated_matrix(gate, up, format));
   }
 
   std::unique_ptr<Weight> load_vector(const Tensor& vector, Cut) override {
@@ -129,8 +129,10 @@ class CudaBackend final : public StreamBackend {
 
   // Nothing recorded here can run, as there is no cache yet. It makes the driver and cuBLAS take the memory
   // that graphs and kernels need, before the cache is sized from what is left.
-  void define_step(std::function<void()> operations) override {
+  void define_step(std::function<void()> operations, const Buffer& normed, const Weight& head) override {
     operations_ = std::move(operations);
+    normed_ = &own(normed);
+    head_ = &own(head);
     if (spec_.enforce_eager) return;
     for (int rows = spec_.max_step_rows; rows > graph_rows(); rows /= 2) record_step(rows);
     record_graphs();
@@ -233,8 +235,7 @@ class CudaBackend final : public StreamBackend {
 
   void linear(const Buffer& in, const Weight& matrix, Buffer& out) override {
     own(out).rows = own(in).rows;
-    products_->multiply(own(in).memory.get(), own(in).rows, own(matrix), own(out).type,
-                        own(out).memory.get());
+    gemms_->multiply(own(in).memory.get(), own(in).rows, own(matrix), own(out).type, own(out).memory.get());
   }
 
   void add_bias(Buffer& buffer, const Bias& bias) override {
@@ -254,7 +255,7 @@ class CudaBackend final : public StreamBackend {
 
   void gated_linear(const Buffer& in, const Weight& gate_and_up, Buffer& out) override {
     own(out).rows = own(in).rows;
-    products_->multiply_gated(own(in).memory.get(), own(in).rows, own(gate_and_up), own(out).memory.get());
+    gemms_->multiply_gated(own(in).memory.get(), own(in).rows, own(gate_and_up), own(out).memory.get());
   }
 
   void attend(int layer, Buffer& qkv, Buffer& out) override {
@@ -285,8 +286,8 @@ class CudaBackend final : public StreamBackend {
           "gather rows");
   }
 
-  void sample(const Buffer& normed, const Weight& head) override {
-    const DeviceBuffer& in = own(normed);
+  void sample() override {
+    const DeviceBuffer& in = *normed_;
     const StepInputs::Arrays& step = inputs_.arrays();
     const int samples = static_cast<int>(step.samples.size());
     auto* const logits = as<float>(scratch_);
@@ -295,8 +296,8 @@ class CudaBackend final : public StreamBackend {
       if (peers_ && first > 0) await_step();  // The next two may wait too, but heed no other rank's failure.
       rows = inputs_.prepare_samples(first, std::min(logit_rows(spec_), samples - first));
       const int first_mask = rank_ == 0 ? masks_.send(*batch_, first, rows) : 0;
-      products_->multiply(in.memory.get() + std::int64_t{first} * in.row_bytes, rows, own(head),
-                          ElementType::kFloat32, peers_ ? spare : logits);
+      gemms_->multiply(in.memory.get() + std::int64_t{first} * in.row_bytes, rows, *head_,
+                       ElementType::kFloat32, peers_ ? spare : logits);
       if (peers_) peers_->gather_logits(spare, rows, spec_.vocab_size, logits, stream());
       if (rank_ > 0) continue;
       const SamplingOperands operands{.rows = step.samples.subspan(first, rows),
@@ -349,8 +350,8 @@ class CudaBackend final : public StreamBackend {
     return memory;
   }
 
-  std::unique_ptr<Weight> with_products(std::unique_ptr<DeviceWeight> weight) {
-    products_->prepare(*weight);
+  std::unique_ptr<Weight> with_gemms(std::unique_ptr<DeviceWeight> weight) {
+    gemms_->prepare(*weight);
     return weight;
   }
 
@@ -360,7 +361,7 @@ class CudaBackend final : public StreamBackend {
   AttentionRecipe recipe_;
   std::int64_t free_bytes_at_start_;
   Stream stream_;
-  std::unique_ptr<Products> products_;
+  std::unique_ptr<Gemms> gemms_;
   std::unique_ptr<WeightUploader> uploader_;  // Until the cache is allocated.
   StepInputs inputs_;
   StepMasks masks_;
@@ -373,6 +374,8 @@ class CudaBackend final : public StreamBackend {
   DeviceMemory cache_;  // [layer][page], each as in kernels/cuda/attention.h.
   int cache_pages_ = 0;
   std::function<void()> operations_;
+  const DeviceBuffer* normed_ = nullptr;
+  const DeviceWeight* head_ = nullptr;
   // Null on one GPU. It stands here to be destroyed after the graphs, and before any memory.
   std::unique_ptr<Peers> peers_;
   std::map<int, ReadyGraph> graphs_;  // By rows.

@@ -151,12 +151,13 @@ class ParallelBackend final : public Backend {
     return buffer;
   }
 
-  void define_step(std::function<void()> operations) override {
+  void define_step(std::function<void()> operations, const Buffer& normed, const Weight& head) override {
     operations();
     threads_.run([&](int rank) {
-      ranks_[rank]->define_step([this, rank] {
+      const auto replay = [this, rank] {
         for (const Operation& operation : step_) operation(*ranks_[rank], rank);
-      });
+      };
+      ranks_[rank]->define_step(replay, on(rank, normed), on(rank, head));
     });
   }
 
@@ -177,8 +178,8 @@ class ParallelBackend final : public Backend {
     threads_.run([&](int rank) { ranks_[rank]->start_step(batch); });
   }
 
-  void sample(const Buffer& normed, const Weight& head) override {
-    threads_.run([&](int rank) { ranks_[rank]->sample(on(rank, normed), on(rank, head)); });
+  void sample() override {
+    threads_.run([&](int rank) { ranks_[rank]->sample(); });
   }
 
   std::span<const SampleResult> finish_step() override {

@@ -9,7 +9,7 @@
 
 namespace quire::cuda {
 
-// A vector is one row of floats. A matrix is laid out as in kernels/cuda/product.h.
+// A vector is one row of floats. A matrix is laid out as in kernels/cuda/gemm.h.
 struct DeviceWeight final : Weight {
   WeightFormat format = WeightFormat::kPlain;
   int rows = 0;  // Padding included, as in `columns`.

@@ -85,10 +85,12 @@ TEST_F(CudaModule, SamplesMoreRowsMasksAndAdjustmentsThanItHoldsAtOnce) {
   const auto gain = backend->load_vector(tensor_of(gain_values, kSpec.hidden_size), Cut::kNone);
   const auto residual = backend->allocate(BufferRole::kResidual);
   const auto normed = backend->allocate(BufferRole::kNormed);
-  backend->define_step([&] {
-    backend->embed(*table, *residual);
-    backend->add_rms_norm(*residual, nullptr, *gain, 0, *normed);
-  });
+  backend->define_step(
+      [&] {
+        backend->embed(*table, *residual);
+        backend->add_rms_norm(*residual, nullptr, *gain, 0, *normed);
+      },
+      *normed, *table);
   backend->allocate_cache(3, Floats(kSpec.max_context * kSpec.attention.head_dim));
 
   // Every third row has a mask, and 40 of the last rows have adjustments. Both ban all tokens but one.
@@ -117,7 +119,7 @@ TEST_F(CudaModule, SamplesMoreRowsMasksAndAdjustmentsThanItHoldsAtOnce) {
     const int token = allowed_token(row);
     batch.masks.end()[token / kMaskWordTokens - mask_words(kSpec.vocab_size)] = mask_bit(token);
   }
-  backend->sample(*normed, *table);
+  backend->sample();
   const std::span<const SampleResult> results = backend->finish_step();
 
   const Floats logits =

@@ -33,7 +33,7 @@ class Rig {
     normed_ = backend_->allocate(BufferRole::kNormed);
     qkv_ = backend_->allocate(BufferRole::kQkv);
     attended_ = backend_->allocate(BufferRole::kAttended);
-    backend_->define_step([this] { run_operations(); });
+    backend_->define_step([this] { run_operations(); }, *attended_, *table_);
     pages_ = static_cast<int>(backend_->default_cache_bytes() / backend_->page_bytes());
     backend_->allocate_cache(pages_, Floats(spec.max_context * spec.attention.head_dim, 0.7f));
     operation_runs_ = 0;
@@ -63,7 +63,7 @@ class Rig {
       }
     }
     backend_->start_step(batch);
-    backend_->sample(*attended_, *table_);
+    backend_->sample();
     Floats logprobs;
     for (const SampleResult& result : backend_->finish_step()) {
       if (adjustments > 0) {

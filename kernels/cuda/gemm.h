@@ -15,7 +15,7 @@
 
 namespace quire::cuda {
 
-enum class ProductOutput {
+enum class GemmOutput {
   kFloat32,
   kRounded,  // To the inputs' type.
   // out [rows][outputs / 2] is silu(gate) * up, rounded. A plain weight is [gate | up]. In a quantized one
@@ -23,9 +23,9 @@ enum class ProductOutput {
   kGated,
 };
 
-struct ProductOperands {
+struct GemmOperands {
   ElementType type = ElementType::kBFloat16;  // Of `in` and a plain weight: a 16-bit one.
-  ProductOutput output = ProductOutput::kFloat32;
+  GemmOutput output = GemmOutput::kFloat32;
   int rows = 0;
   int outputs = 0;
   int inputs = 0;
@@ -34,7 +34,7 @@ struct ProductOperands {
   void* out = nullptr;
 };
 
-// `tile` is an index into kProductTiles (product_tiles.h), and says which format the weight has.
-[[nodiscard]] cudaError_t multiply(const ProductOperands& operands, int tile, cudaStream_t stream);
+// `tile` is an index into kGemmTiles (gemm_tiles.h), and says which format the weight has.
+[[nodiscard]] cudaError_t multiply(const GemmOperands& operands, int tile, cudaStream_t stream);
 
 }  // namespace quire::cuda

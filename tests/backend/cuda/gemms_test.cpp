@@ -1,10 +1,11 @@
 // Weights on their way to the device, and each way to multiply by them.
+#include "backend/cuda/gemms.h"
+
 #include <gmock/gmock.h>
 
 #include <array>
 
 #include "backend/cuda/graphs.h"
-#include "backend/cuda/product.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/fails_with.h"
 
@@ -73,7 +74,7 @@ TEST_F(CudaWeights, AreCopiedWholeBySeveralThreads) {
 }
 
 TEST_F(CudaWeights, ThatAreQuantizedAreRefusedByCublas) {
-  const auto products = make_products(
+  const auto products = make_gemms(
       {.precision = kType, .mlp_size = 1, .max_step_rows = 1, .matmul_backend = MatmulBackend::kCublasLt},
       open_device(), nullptr);
   const auto weight = WeightUploader(kType, 1, nullptr, 300)
@@ -90,10 +91,10 @@ struct Mode {
 
 void PrintTo(const Mode& mode, std::ostream* out) { *out << mode.description; }
 
-class CudaProducts : public GpuTest, public testing::WithParamInterface<Mode> {};
+class CudaGemms : public GpuTest, public testing::WithParamInterface<Mode> {};
 
 INSTANTIATE_TEST_SUITE_P(
-    EachMode, CudaProducts,
+    EachMode, CudaGemms,
     testing::Values(Mode{MatmulBackend::kAuto, true, "Quire's products"},
                     Mode{MatmulBackend::kQuire, false, "Quire's products"},
                     Mode{MatmulBackend::kAuto, true, "Quire's products", WeightFormat::kInt8},
@@ -110,19 +111,19 @@ void run_as_graph(cudaStream_t stream, Body body) {
   check(cudaStreamSynchronize(stream), "run a graph");
 }
 
-TEST_P(CudaProducts, MatchTheReferenceInAGraphAndKeepTheirPromise) {
+TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   constexpr int kRows = 70;
   constexpr int kOutputs = 43;
   constexpr int kInputs = 515;
   const WeightFormat format = GetParam().format;
   const Stream stream = make_stream();
-  const auto products = make_products({.precision = kType,
-                                       .quantized_weights = format != WeightFormat::kPlain,
-                                       .mlp_size = kOutputs,
-                                       .max_step_rows = kRows,
-                                       .matmul_backend = GetParam().backend,
-                                       .deterministic = GetParam().deterministic},
-                                      open_device(), stream.get());
+  const auto products = make_gemms({.precision = kType,
+                                    .quantized_weights = format != WeightFormat::kPlain,
+                                    .mlp_size = kOutputs,
+                                    .max_step_rows = kRows,
+                                    .matmul_backend = GetParam().backend,
+                                    .deterministic = GetParam().deterministic},
+                                   open_device(), stream.get());
   ASSERT_THAT(products->description(), testing::StartsWith(GetParam().description));
 
   const Floats in_values = random_floats(kRows * kInputs, 1, kType);

@@ -1,5 +1,5 @@
 // cuBLAS is column-major, so it is asked for transpose(out) = weight * transpose(in).
-#include "backend/cuda/blas_product.h"
+#include "backend/cuda/blas_gemm.h"
 
 #include <algorithm>
 #include <array>
@@ -62,8 +62,8 @@ Blas make_blas() {
   return Blas(handle);
 }
 
-BlasProduct::BlasProduct(cublasLtHandle_t blas, const BlasShape& shape, BlasChoice choice,
-                         std::span<std::byte> workspace)
+BlasGemm::BlasGemm(cublasLtHandle_t blas, const BlasShape& shape, BlasChoice choice,
+                   std::span<std::byte> workspace)
     : blas_(blas),
       shape_(shape),
       workspace_(workspace),
@@ -80,7 +80,7 @@ BlasProduct::BlasProduct(cublasLtHandle_t blas, const BlasShape& shape, BlasChoi
   if (choice == BlasChoice::kPinned) pinned_ = pin_algorithm();
 }
 
-void BlasProduct::run(const void* in, int rows, const void* weight, void* out, cudaStream_t stream) {
+void BlasGemm::run(const void* in, int rows, const void* weight, void* out, cudaStream_t stream) {
   if (rows == 0) return;
   const cublasLtMatmulAlgo_t& algorithm = pinned_ ? *pinned_ : favourite_for(rows);
   set_rows(rows);
@@ -92,14 +92,14 @@ void BlasProduct::run(const void* in, int rows, const void* weight, void* out, c
       "multiply");
 }
 
-BlasProduct::Layout BlasProduct::make_layout(ElementType type, int lines, int line_length) {
+BlasGemm::Layout BlasGemm::make_layout(ElementType type, int lines, int line_length) {
   cublasLtMatrixLayout_t layout = nullptr;
   check_blas(cublasLtMatrixLayoutCreate(&layout, blas_type(type), line_length, lines, line_length),
              "describe a matrix");
   return Layout(layout);
 }
 
-void BlasProduct::set_rows(int rows) {
+void BlasGemm::set_rows(int rows) {
   const std::uint64_t lines = rows;
   for (auto* layout : {in_.get(), out_.get()}) {
     check_blas(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_COLS, &lines, sizeof lines),
@@ -107,7 +107,7 @@ void BlasProduct::set_rows(int rows) {
   }
 }
 
-std::vector<cublasLtMatmulHeuristicResult_t> BlasProduct::rank_algorithms(int rows, BlasChoice choice) {
+std::vector<cublasLtMatmulHeuristicResult_t> BlasGemm::rank_algorithms(int rows, BlasChoice choice) {
   set_rows(rows);
   std::vector<cublasLtMatmulHeuristicResult_t> candidates(choice == BlasChoice::kPinned ? 32 : 1);
   int count = 0;
@@ -120,7 +120,7 @@ std::vector<cublasLtMatmulHeuristicResult_t> BlasProduct::rank_algorithms(int ro
 }
 
 // An algorithm may need aligned or few rows. These counts try one, many and each alignment.
-bool BlasProduct::serves_all_rows(const cublasLtMatmulAlgo_t& algorithm) {
+bool BlasGemm::serves_all_rows(const cublasLtMatmulAlgo_t& algorithm) {
   return std::ranges::all_of(std::array{1, 2, 3, 4, 8, 16, 17, 255, 4097}, [&](int rows) {
     set_rows(rows);
     cublasLtMatmulHeuristicResult_t result{};
@@ -130,7 +130,7 @@ bool BlasProduct::serves_all_rows(const cublasLtMatmulAlgo_t& algorithm) {
   });
 }
 
-cublasLtMatmulAlgo_t BlasProduct::pin_algorithm() {
+cublasLtMatmulAlgo_t BlasGemm::pin_algorithm() {
   for (const auto& candidate : rank_algorithms(kTypicalRows, BlasChoice::kPinned)) {
     if (!splits_sums(candidate.algo) && serves_all_rows(candidate.algo)) return candidate.algo;
   }
@@ -138,7 +138,7 @@ cublasLtMatmulAlgo_t BlasProduct::pin_algorithm() {
        shape_.outputs, shape_.inputs, name_of(shape_.in_type));
 }
 
-const cublasLtMatmulAlgo_t& BlasProduct::favourite_for(int rows) {
+const cublasLtMatmulAlgo_t& BlasGemm::favourite_for(int rows) {
   if (const auto known = favourites_.find(rows); known != favourites_.end()) return known->second;
   const auto candidates = rank_algorithms(rows, BlasChoice::kFree);
   if (candidates.empty()) {

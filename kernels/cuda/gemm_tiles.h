@@ -8,7 +8,7 @@
 namespace quire::cuda {
 
 // A block makes rows x outputs sums. Its operands arrive in stages of `inputs` columns.
-struct ProductTile {
+struct GemmTile {
   int rows;
   int outputs;
   int inputs;
@@ -30,7 +30,7 @@ struct ProductTile {
 // rate a link of a chain has 77 cycles, which is about twice the latency of mma.sync.
 // Widths of 48, 96 and 192 divide 6,144 and 12,288 outputs evenly among the multiprocessors.
 // All but the last two fit the 99 KiB that sm86 and sm89 allow a block.
-inline constexpr std::array<ProductTile, 11> kPlainTiles{{
+inline constexpr std::array<GemmTile, 11> kPlainTiles{{
     {.rows = 16, .outputs = 32, .inputs = 128, .stages = 6, .warps_down = 1, .warps_across = 4},
     {.rows = 32, .outputs = 32, .inputs = 128, .stages = 6, .warps_down = 2, .warps_across = 2},
     {.rows = 64, .outputs = 32, .inputs = 128, .stages = 4, .warps_down = 2, .warps_across = 2},
@@ -47,7 +47,7 @@ inline constexpr std::array<ProductTile, 11> kPlainTiles{{
 // For each quantized format. A stage has 32 bricks, so the narrowest keep 22 KiB of int4 in flight. With 16
 // rows, shared memory takes longer to supply `in` than an H100's memory to supply int4, so there is one of 8.
 // A group's operands and sums take the registers that a wider tile would need. All fit in 99 KiB.
-inline constexpr std::array<ProductTile, 6> kQuantizedTiles{{
+inline constexpr std::array<GemmTile, 6> kQuantizedTiles{{
     {.rows = 8, .outputs = 32, .inputs = 256, .stages = 6, .warps_down = 1, .warps_across = 4},
     {.rows = 16, .outputs = 32, .inputs = 256, .stages = 6, .warps_down = 1, .warps_across = 4},
     {.rows = 16, .outputs = 64, .inputs = 128, .stages = 6, .warps_down = 1, .warps_across = 4},
@@ -56,12 +56,12 @@ inline constexpr std::array<ProductTile, 6> kQuantizedTiles{{
     {.rows = 128, .outputs = 128, .inputs = 64, .stages = 4, .warps_down = 2, .warps_across = 4},
 }};
 
-inline constexpr auto kProductTiles = [] {
-  std::array<ProductTile, kPlainTiles.size() + 2 * kQuantizedTiles.size()> tiles{};
+inline constexpr auto kGemmTiles = [] {
+  std::array<GemmTile, kPlainTiles.size() + 2 * kQuantizedTiles.size()> tiles{};
   std::size_t count = 0;
-  for (const ProductTile& tile : kPlainTiles) tiles[count++] = tile;
+  for (const GemmTile& tile : kPlainTiles) tiles[count++] = tile;
   for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
-    for (ProductTile tile : kQuantizedTiles) {
+    for (GemmTile tile : kQuantizedTiles) {
       tile.format = format;
       tiles[count++] = tile;
     }
@@ -69,8 +69,7 @@ inline constexpr auto kProductTiles = [] {
   return tiles;
 }();
 
-// An index into kProductTiles. `max_shared_bytes` is the most that the GPU allows a block.
-int choose_product_tile(WeightFormat format, int rows, int outputs, int multiprocessors,
-                        int max_shared_bytes);
+// An index into kGemmTiles. `max_shared_bytes` is the most that the GPU allows a block.
+int choose_gemm_tile(WeightFormat format, int rows, int outputs, int multiprocessors, int max_shared_bytes);
 
 }  // namespace quire::cuda

@@ -33,11 +33,10 @@ enum class BlasChoice {
 };
 
 // out [rows][outputs] = in [rows][inputs] * transpose(weight [outputs][inputs]).
-class BlasProduct {
+class BlasGemm {
  public:
   // `workspace` is on the device, and is empty for kPinned.
-  BlasProduct(cublasLtHandle_t blas, const BlasShape& shape, BlasChoice choice,
-              std::span<std::byte> workspace);
+  BlasGemm(cublasLtHandle_t blas, const BlasShape& shape, BlasChoice choice, std::span<std::byte> workspace);
 
   void run(const void* in, int rows, const void* weight, void* out, cudaStream_t stream);
 

@@ -1,12 +1,12 @@
-#include "backend/cuda/product.h"
+#include "backend/cuda/gemms.h"
 
 #include <map>
 
-#include "backend/cuda/blas_product.h"
+#include "backend/cuda/blas_gemm.h"
 #include "base/error.h"
+#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/gemm_tiles.h"
 #include "kernels/cuda/layers.h"
-#include "kernels/cuda/product.h"
-#include "kernels/cuda/product_tiles.h"
 #include "kernels/cuda/sizes.h"
 
 namespace quire::cuda {
@@ -15,9 +15,9 @@ namespace {
 // As much as PyTorch gives cuBLAS on Hopper and Blackwell.
 constexpr std::int64_t kWorkspaceBytes = 32 << 20;
 
-class QuireProducts final : public Products {
+class QuireGemms final : public Gemms {
  public:
-  QuireProducts(ElementType type, DeviceInfo device, cudaStream_t stream)
+  QuireGemms(ElementType type, DeviceInfo device, cudaStream_t stream)
       : type_(type), device_(std::move(device)), stream_(stream) {}
 
   std::string description() const override { return "Quire's products"; }
@@ -26,25 +26,25 @@ class QuireProducts final : public Products {
 
   void multiply(const void* in, int rows, const DeviceWeight& weight, ElementType out_type,
                 void* out) override {
-    run(in, rows, weight, out_type == type_ ? ProductOutput::kRounded : ProductOutput::kFloat32, out);
+    run(in, rows, weight, out_type == type_ ? GemmOutput::kRounded : GemmOutput::kFloat32, out);
   }
 
   void multiply_gated(const void* in, int rows, const DeviceWeight& gate_and_up, void* out) override {
-    run(in, rows, gate_and_up, ProductOutput::kGated, out);
+    run(in, rows, gate_and_up, GemmOutput::kGated, out);
   }
 
  private:
-  void run(const void* in, int rows, const DeviceWeight& weight, ProductOutput output, void* out) const {
-    const ProductOperands operands{.type = type_,
-                                   .output = output,
-                                   .rows = rows,
-                                   .outputs = weight.rows,
-                                   .inputs = weight.columns,
-                                   .in = in,
-                                   .weight = weight.memory.get(),
-                                   .out = out};
-    const int tile = choose_product_tile(weight.format, rows, weight.rows, device_.multiprocessors,
-                                         device_.max_shared_bytes);
+  void run(const void* in, int rows, const DeviceWeight& weight, GemmOutput output, void* out) const {
+    const GemmOperands operands{.type = type_,
+                                .output = output,
+                                .rows = rows,
+                                .outputs = weight.rows,
+                                .inputs = weight.columns,
+                                .in = in,
+                                .weight = weight.memory.get(),
+                                .out = out};
+    const int tile =
+        choose_gemm_tile(weight.format, rows, weight.rows, device_.multiprocessors, device_.max_shared_bytes);
     check(cuda::multiply(operands, tile, stream_), "multiply");
   }
 
@@ -53,9 +53,9 @@ class QuireProducts final : public Products {
   cudaStream_t stream_;
 };
 
-class BlasProducts final : public Products {
+class BlasGemms final : public Gemms {
  public:
-  BlasProducts(const BackendSpec& spec, cudaStream_t stream)
+  BlasGemms(const BackendSpec& spec, cudaStream_t stream)
       : type_(spec.precision),
         choice_(spec.deterministic ? BlasChoice::kPinned : BlasChoice::kFree),
         stream_(stream),
@@ -80,13 +80,13 @@ class BlasProducts final : public Products {
     const std::span<std::byte> workspace(workspace_.get(), workspace_ ? kWorkspaceBytes : 0);
     for (const ElementType out_type : {type_, ElementType::kFloat32}) {
       const BlasShape shape{weight.rows, weight.columns, type_, out_type};
-      products_.try_emplace(shape, blas_.get(), shape, choice_, workspace);
+      gemms_.try_emplace(shape, blas_.get(), shape, choice_, workspace);
     }
   }
 
   void multiply(const void* in, int rows, const DeviceWeight& weight, ElementType out_type,
                 void* out) override {
-    products_.at({weight.rows, weight.columns, type_, out_type})
+    gemms_.at({weight.rows, weight.columns, type_, out_type})
         .run(in, rows, weight.memory.get(), out, stream_);
   }
 
@@ -102,18 +102,17 @@ class BlasProducts final : public Products {
   Blas blas_;
   DeviceMemory gate_and_up_;
   DeviceMemory workspace_;
-  std::map<BlasShape, BlasProduct> products_;
+  std::map<BlasShape, BlasGemm> gemms_;
 };
 
 }  // namespace
 
-std::unique_ptr<Products> make_products(const BackendSpec& spec, const DeviceInfo& device,
-                                        cudaStream_t stream) {
+std::unique_ptr<Gemms> make_gemms(const BackendSpec& spec, const DeviceInfo& device, cudaStream_t stream) {
   const bool own =
       spec.matmul_backend == MatmulBackend::kQuire ||
       (spec.matmul_backend == MatmulBackend::kAuto && (spec.deterministic || spec.quantized_weights));
-  if (own) return std::make_unique<QuireProducts>(spec.precision, device, stream);
-  return std::make_unique<BlasProducts>(spec, stream);
+  if (own) return std::make_unique<QuireGemms>(spec.precision, device, stream);
+  return std::make_unique<BlasGemms>(spec, stream);
 }
 
 }  // namespace quire::cuda

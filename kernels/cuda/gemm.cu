@@ -1,6 +1,6 @@
 // One kernel template serves every tile and format. In each mma.sync, `in` is the 16 x 16 operand and the
 // weight the 16 x 8 one, so a lane's two sums are neighbours in a row of the result.
-#include "kernels/cuda/product_stages.cuh"
+#include "kernels/cuda/gemm_stages.cuh"
 
 namespace quire::cuda {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 constexpr int kBandTiles = 16;
 
 template <typename B>
-__device__ Corner block_corner(const ProductOperands& operands) {
+__device__ Corner block_corner(const GemmOperands& operands) {
   const int band_blocks = kBandTiles * ceil_div(operands.outputs, B::kTile.outputs);
   const int first = blockIdx.x / band_blocks * kBandTiles;
   const int height = min(kBandTiles, ceil_div(operands.rows, B::kTile.rows) - first);
@@ -129,7 +129,7 @@ struct Sums {
 
   // Stores finish(run) for each run of neighbouring sums, where every kSums of them make one element.
   template <typename Out, int kSums, typename Finish>
-  __device__ void store(const ProductOperands& operands, Corner corner, Finish finish) const {
+  __device__ void store(const GemmOperands& operands, Corner corner, Finish finish) const {
     constexpr int kRun = 2 * B::kBundle;
     const int first_row = corner.row + B::warp_row() + B::lane() / 4;
     const int first_output = corner.output + B::warp_output() + B::lane() % 4 * kRun;
@@ -155,7 +155,7 @@ struct Sums {
 // While a warp multiplies one step's fragments, it loads the next step's, so the one barrier of a stage comes
 // before its last step. After it, the stage is free to be filled again.
 template <typename T, typename B>
-__global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const ProductOperands operands) {
+__global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const GemmOperands operands) {
   extern __shared__ __align__(128) std::byte stages[];
   constexpr int kStages = B::kTile.stages;
   const auto shared = static_cast<std::uint32_t>(__cvta_generic_to_shared(stages));
@@ -191,9 +191,9 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const ProductOpe
   wait_for_copies<0>();  // The last ones only write zeros, but must not outlive the block.
 
   const auto as_it_is = [](const float* sum) { return *sum; };
-  if (operands.output == ProductOutput::kFloat32) {
+  if (operands.output == GemmOutput::kFloat32) {
     sums.template store<float, 1>(operands, corner, as_it_is);
-  } else if (operands.output == ProductOutput::kRounded) {
+  } else if (operands.output == GemmOutput::kRounded) {
     sums.template store<T, 1>(operands, corner, as_it_is);
   } else {
     sums.template store<T, 2>(operands, corner,
@@ -202,8 +202,8 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const ProductOpe
 }
 
 template <typename T, int kIndex = 0>
-cudaError_t launch_tile(const ProductOperands& operands, int index, cudaStream_t stream) {
-  if constexpr (kIndex == kProductTiles.size()) {
+cudaError_t launch_tile(const GemmOperands& operands, int index, cudaStream_t stream) {
+  if constexpr (kIndex == kGemmTiles.size()) {
     return cudaErrorInvalidValue;
   } else {
     if (index != kIndex) return launch_tile<T, kIndex + 1>(operands, index, stream);
@@ -215,7 +215,7 @@ cudaError_t launch_tile(const ProductOperands& operands, int index, cudaStream_t
 
 }  // namespace
 
-cudaError_t multiply(const ProductOperands& operands, int tile, cudaStream_t stream) {
+cudaError_t multiply(const GemmOperands& operands, int tile, cudaStream_t stream) {
   return with_half_type(operands.type, [&]<typename T>(T) { return launch_tile<T>(operands, tile, stream); });
 }
 

@@ -4,8 +4,8 @@
 
 #include <bit>
 
-#include "kernels/cuda/product.h"
-#include "kernels/cuda/product_tiles.h"
+#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/gemm_tiles.h"
 #include "kernels/cuda/ptx.cuh"
 
 namespace quire::cuda {
@@ -17,7 +17,7 @@ inline constexpr int kMmaInputs = 16;
 
 template <int kIndex>
 struct Block {
-  static constexpr ProductTile kTile = kProductTiles[kIndex];
+  static constexpr GemmTile kTile = kGemmTiles[kIndex];
   static constexpr WeightFormat kFormat = kTile.format;
   static constexpr bool kPlain = kFormat == WeightFormat::kPlain;
   static constexpr int kThreads = kTile.warps_down * kTile.warps_across * kWarpThreads;
@@ -63,11 +63,11 @@ struct Corner {
 template <typename B>
 class RowCopier {
  public:
-  __device__ RowCopier(const ProductOperands& operands, Corner corner, std::uint32_t shared) {
+  __device__ RowCopier(const GemmOperands& operands, Corner corner, std::uint32_t shared) {
     const int row = threadIdx.x / kRowChunks;
     const int chunk = threadIdx.x % kRowChunks;
     const int output = corner.output + B::output_at(row);
-    const bool gated = operands.output == ProductOutput::kGated;
+    const bool gated = operands.output == GemmOutput::kGated;
     const std::int64_t weight_row = gated ? output % 2 * (operands.outputs / 2) + output / 2 : output;
     to_ = shared + B::place(row, chunk);
     in_stride_ = operands.inputs * 2;
@@ -130,7 +130,7 @@ class RowCopier {
 template <typename B>
 class BrickCopier {
  public:
-  __device__ BrickCopier(const ProductOperands& operands, Corner corner, std::uint32_t shared)
+  __device__ BrickCopier(const GemmOperands& operands, Corner corner, std::uint32_t shared)
       : rows_(operands, corner, shared), to_(shared + B::kWeightOffset + threadIdx.x * kChunkBytes) {
     const int stride = panel_bytes(B::kFormat, operands.inputs);
     weight_ =

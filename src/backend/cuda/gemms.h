@@ -12,9 +12,9 @@ namespace quire::cuda {
 
 // `in` [rows][weight.columns] and a plain weight have the spec's precision. A product allocates no device
 // memory and never waits for its stream, so a graph can capture it. With no rows it does nothing.
-class Products {
+class Gemms {
  public:
-  virtual ~Products() = default;
+  virtual ~Gemms() = default;
 
   // What decides the bits of a result.
   virtual std::string description() const = 0;
@@ -38,7 +38,6 @@ class Products {
 //   kCublasLt        pinned cuBLASLt    free cuBLASLt
 //
 // With quantized weights, kAuto is always Quire's kernels, and kCublasLt fails in prepare().
-std::unique_ptr<Products> make_products(const BackendSpec& spec, const DeviceInfo& device,
-                                        cudaStream_t stream);
+std::unique_ptr<Gemms> make_gemms(const BackendSpec& spec, const DeviceInfo& device, cudaStream_t stream);
 
 }  // namespace quire::cuda

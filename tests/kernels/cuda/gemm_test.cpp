@@ -1,9 +1,9 @@
-#include "kernels/cuda/product.h"
+#include "kernels/cuda/gemm.h"
 
 #include <algorithm>
 #include <set>
 
-#include "kernels/cuda/product_tiles.h"
+#include "kernels/cuda/gemm_tiles.h"
 #include "kernels/cuda/quantized.h"
 #include "tests/kernels/cuda/on_device.h"
 
@@ -12,16 +12,15 @@ namespace {
 
 constexpr WeightFormat kFormats[] = {WeightFormat::kPlain, WeightFormat::kInt8, WeightFormat::kInt4};
 
-class CudaProduct : public GpuTest, public testing::WithParamInterface<WeightFormat> {};
-INSTANTIATE_TEST_SUITE_P(EachFormat, CudaProduct, testing::ValuesIn(kFormats));
+class CudaGemm : public GpuTest, public testing::WithParamInterface<WeightFormat> {};
+INSTANTIATE_TEST_SUITE_P(EachFormat, CudaGemm, testing::ValuesIn(kFormats));
 
-constexpr ProductOutput kOutputs[] = {ProductOutput::kFloat32, ProductOutput::kRounded,
-                                      ProductOutput::kGated};
+constexpr GemmOutput kOutputs[] = {GemmOutput::kFloat32, GemmOutput::kRounded, GemmOutput::kGated};
 
 // Random operands. `outputs` is a multiple of kRowUnit; a gated weight has twice as many rows.
 class Problem {
  public:
-  Problem(WeightFormat format, ElementType type, ProductOutput output, int rows, int outputs, int inputs,
+  Problem(WeightFormat format, ElementType type, GemmOutput output, int rows, int outputs, int inputs,
           float weight_size = 1)
       : format_(format),
         type_(type),
@@ -46,8 +45,7 @@ class Problem {
   }
 
   int first_tile() const {
-    return static_cast<int>(std::ranges::find(kProductTiles, format_, &ProductTile::format) -
-                            kProductTiles.begin());
+    return static_cast<int>(std::ranges::find(kGemmTiles, format_, &GemmTile::format) - kGemmTiles.begin());
   }
 
   Floats expected() const {
@@ -55,24 +53,22 @@ class Problem {
       const std::size_t size = outputs_ * inputs_;
       return reference::linear(in_values_, std::span(weight_values_).subspan(index * size, size), inputs_);
     };
-    return output_ == ProductOutput::kGated ? reference::swiglu(part(0), part(1)) : part(0);
+    return output_ == GemmOutput::kGated ? reference::swiglu(part(0), part(1)) : part(0);
   }
 
-  float rounding() const { return output_ == ProductOutput::kFloat32 ? 0 : rounding_of(type_); }
+  float rounding() const { return output_ == GemmOutput::kFloat32 ? 0 : rounding_of(type_); }
 
   // Also checks that the row after the last is left alone.
   Floats run(int tile, int first_row, int rows) const {
-    const DeviceRows out(output_ == ProductOutput::kFloat32 ? ElementType::kFloat32 : type_, rows + 1,
-                         outputs_);
-    const ProductOperands operands{
-        .type = type_,
-        .output = output_,
-        .rows = rows,
-        .outputs = weight_rows(),
-        .inputs = padded(inputs_),
-        .in = static_cast<std::byte*>(in_.data()) + first_row * padded(inputs_) * 2,
-        .weight = format_ == WeightFormat::kPlain ? weight_.data() : bricks_.data(),
-        .out = out.data()};
+    const DeviceRows out(output_ == GemmOutput::kFloat32 ? ElementType::kFloat32 : type_, rows + 1, outputs_);
+    const GemmOperands operands{.type = type_,
+                                .output = output_,
+                                .rows = rows,
+                                .outputs = weight_rows(),
+                                .inputs = padded(inputs_),
+                                .in = static_cast<std::byte*>(in_.data()) + first_row * padded(inputs_) * 2,
+                                .weight = format_ == WeightFormat::kPlain ? weight_.data() : bricks_.data(),
+                                .out = out.data()};
     EXPECT_EQ(multiply(operands, tile, nullptr), cudaSuccess);
     Floats values = out.values();
     EXPECT_TRUE(std::all_of(values.end() - outputs_, values.end(), [](float x) { return std::isnan(x); }));
@@ -81,12 +77,12 @@ class Problem {
   }
 
  private:
-  int weight_rows() const { return output_ == ProductOutput::kGated ? 2 * outputs_ : outputs_; }
+  int weight_rows() const { return output_ == GemmOutput::kGated ? 2 * outputs_ : outputs_; }
   ElementType weight_type() const { return format_ == WeightFormat::kPlain ? type_ : ElementType::kFloat32; }
 
   WeightFormat format_;
   ElementType type_;
-  ProductOutput output_;
+  GemmOutput output_;
   int outputs_;
   int inputs_;
   Floats in_values_;
@@ -99,47 +95,46 @@ class Problem {
 template <typename Body>
 void for_each_tile(Body body) {
   const int max_shared_bytes = open_device().max_shared_bytes;
-  for (int tile = 0; tile < std::ssize(kProductTiles); ++tile) {
+  for (int tile = 0; tile < std::ssize(kGemmTiles); ++tile) {
     SCOPED_TRACE(testing::Message() << "tile " << tile);
-    const ProductTile& shape = kProductTiles[tile];
-    if (shape.format == CudaProduct::GetParam() && shape.shared_bytes() <= max_shared_bytes) body(tile);
+    const GemmTile& shape = kGemmTiles[tile];
+    if (shape.format == CudaGemm::GetParam() && shape.shared_bytes() <= max_shared_bytes) body(tile);
   }
 }
 
-void expect_each_tile_to_match(ElementType type, ProductOutput output, int rows, int outputs, int inputs) {
+void expect_each_tile_to_match(ElementType type, GemmOutput output, int rows, int outputs, int inputs) {
   SCOPED_TRACE(testing::Message() << name_of(type) << ", output " << static_cast<int>(output) << ", " << rows
                                   << " x " << outputs << " x " << inputs);
-  const Problem problem(CudaProduct::GetParam(), type, output, rows, outputs, inputs);
+  const Problem problem(CudaGemm::GetParam(), type, output, rows, outputs, inputs);
   const Floats first = problem.run(problem.first_tile(), 0, rows);
   EXPECT_TRUE(are_close(first, problem.expected(), problem.rounding(), 1e-4f));
   for_each_tile([&](int tile) { EXPECT_TRUE(problem.run(tile, 0, rows) == first); });
 }
 
-TEST_P(CudaProduct, MatchesItsTwinWithTheSameBitsInEveryTile) {
+TEST_P(CudaGemm, MatchesItsTwinWithTheSameBitsInEveryTile) {
   for (const ElementType type : kHalfTypes) {
-    for (const ProductOutput output : kOutputs) {
+    for (const GemmOutput output : kOutputs) {
       expect_each_tile_to_match(type, output, 1, 8, 5);
       expect_each_tile_to_match(type, output, 37, 72, 133);
     }
   }
 }
 
-TEST_P(CudaProduct, CoversMoreThanOneOfTheLargestTileInBothDirections) {
-  for (const ProductOutput output : kOutputs) {
+TEST_P(CudaGemm, CoversMoreThanOneOfTheLargestTileInBothDirections) {
+  for (const GemmOutput output : kOutputs) {
     expect_each_tile_to_match(ElementType::kFloat16, output, 131, 264, 24);
   }
 }
 
-TEST_P(CudaProduct, CoversMoreThanOneBandOfTiles) {
-  expect_each_tile_to_match(ElementType::kBFloat16, ProductOutput::kFloat32, 16 * 32 + 35, 72, 8);
+TEST_P(CudaGemm, CoversMoreThanOneBandOfTiles) {
+  expect_each_tile_to_match(ElementType::kBFloat16, GemmOutput::kFloat32, 16 * 32 + 35, 72, 8);
 }
 
 // The inputs go round the deepest ring of stages more than once, and end inside a step.
-TEST_P(CudaProduct, GivesARowTheSameBitsInAnyBatch) {
+TEST_P(CudaGemm, GivesARowTheSameBitsInAnyBatch) {
   constexpr int kRows = 70;
   constexpr int kOutputCount = 40;
-  const Problem problem(GetParam(), ElementType::kBFloat16, ProductOutput::kFloat32, kRows, kOutputCount,
-                        1699);
+  const Problem problem(GetParam(), ElementType::kBFloat16, GemmOutput::kFloat32, kRows, kOutputCount, 1699);
   const Floats whole = problem.run(problem.first_tile(), 0, kRows);
   EXPECT_TRUE(are_close(whole, problem.expected(), 0, 1e-4f));
   for_each_tile([&](int tile) {
@@ -150,12 +145,11 @@ TEST_P(CudaProduct, GivesARowTheSameBitsInAnyBatch) {
   });
 }
 
-using CudaQuantizedProduct = GpuTest;
+using CudaQuantizedGemm = GpuTest;
 
-TEST_F(CudaQuantizedProduct, AppliesScalesThatFloat16CannotHold) {
+TEST_F(CudaQuantizedGemm, AppliesScalesThatFloat16CannotHold) {
   for (const float size : {1e-9f, 1e9f}) {
-    const Problem problem(WeightFormat::kInt8, ElementType::kFloat16, ProductOutput::kFloat32, 2, 8, 64,
-                          size);
+    const Problem problem(WeightFormat::kInt8, ElementType::kFloat16, GemmOutput::kFloat32, 2, 8, 64, size);
     EXPECT_TRUE(are_close(problem.run(problem.first_tile(), 0, 2), problem.expected(), 0, 1e-5f * size));
   }
 }
@@ -165,14 +159,14 @@ constexpr int kH100SharedBytes = 227 << 10;
 // Of Llama-2-7B and Llama-3-8B.
 constexpr int kLayerOutputs[] = {4096, 6144, 12288, 22016, 28672, 32000, 128256};
 
-TEST(ProductTiles, KeepAnH100BusyAndReadTheWeightsOnceUpTo64Rows) {
+TEST(GemmTiles, KeepAnH100BusyAndReadTheWeightsOnceUpTo64Rows) {
   std::set<int> used;
   for (const int outputs : kLayerOutputs) {
     for (const int rows : {1, 8, 16, 32, 64, 128, 256, 512, 8192}) {
       SCOPED_TRACE(testing::Message() << rows << " x " << outputs);
       const int index =
-          choose_product_tile(WeightFormat::kPlain, rows, outputs, kH100Multiprocessors, kH100SharedBytes);
-      const ProductTile& tile = kProductTiles.at(index);
+          choose_gemm_tile(WeightFormat::kPlain, rows, outputs, kH100Multiprocessors, kH100SharedBytes);
+      const GemmTile& tile = kGemmTiles.at(index);
       used.insert(index);
       EXPECT_GE(ceil_div(rows, tile.rows) * ceil_div(outputs, tile.outputs),
                 rows <= 16 || rows == 64 ? 128 : 96);
@@ -182,13 +176,13 @@ TEST(ProductTiles, KeepAnH100BusyAndReadTheWeightsOnceUpTo64Rows) {
   EXPECT_EQ(used.size(), kPlainTiles.size());
 }
 
-TEST(ProductTiles, OfAQuantizedFormatAllHaveAUseAndKeepAnH100Busy) {
+TEST(GemmTiles, OfAQuantizedFormatAllHaveAUseAndKeepAnH100Busy) {
   std::set<int> used;
   for (const int outputs : kLayerOutputs) {
     for (const int rows : {1, 16, 32, 64, 128, 512, 8192}) {
       const int index =
-          choose_product_tile(WeightFormat::kInt4, rows, outputs, kH100Multiprocessors, kH100SharedBytes);
-      const ProductTile& tile = kProductTiles.at(index);
+          choose_gemm_tile(WeightFormat::kInt4, rows, outputs, kH100Multiprocessors, kH100SharedBytes);
+      const GemmTile& tile = kGemmTiles.at(index);
       used.insert(index);
       EXPECT_EQ(tile.format, WeightFormat::kInt4);
       EXPECT_GE(ceil_div(rows, tile.rows) * ceil_div(outputs, tile.outputs), 96) << rows << " x " << outputs;
@@ -197,10 +191,10 @@ TEST(ProductTiles, OfAQuantizedFormatAllHaveAUseAndKeepAnH100Busy) {
   EXPECT_EQ(used.size(), kQuantizedTiles.size());
 }
 
-TEST(ProductTiles, FitTheSharedMemoryOfAda) {
+TEST(GemmTiles, FitTheSharedMemoryOfAda) {
   constexpr int kSharedBytes = 99 << 10;
   for (const WeightFormat format : kFormats) {
-    const ProductTile& tile = kProductTiles.at(choose_product_tile(format, 8192, 4096, 128, kSharedBytes));
+    const GemmTile& tile = kGemmTiles.at(choose_gemm_tile(format, 8192, 4096, 128, kSharedBytes));
     EXPECT_LE(tile.shared_bytes(), kSharedBytes);
     EXPECT_EQ(tile.rows * tile.outputs, 128 * 128);
   }
