@@ -103,7 +103,7 @@ cudaError_t launch_general(const OperatorSource& source, const AttentionItem* it
   return launch(attend_general,
                 {.grid = grid,
                  .threads = GeneralBlock::kThreads,
-                 .stream = stream,
+                 .queue = stream,
                  .shared_bytes = GeneralBlock::shared_bytes(head_dim),
                  .most_shared_bytes = GeneralBlock::shared_bytes(op::kMaxDenseHeadSize)},
                 source, items, tokens);
