@@ -96,8 +96,12 @@ __device__ void append_codes(const AttentionOperands& operands, const RowPlace& 
 template <typename T, int kCount>
 __global__ void __launch_bounds__(kAppendThreads)
     rotate_and_append(const AttentionOperands operands, const RowPlace* places) {
-  const RowPlace place = places[blockIdx.x];
-  if (place.page == RowPlace::kPadding) return;
+  let_next_kernel_start();
+  const RowPlace place = load_ahead(places + blockIdx.x);
+  const bool has_work = place.page != RowPlace::kPadding;
+  if (leaves_at_once(has_work)) return;
+  wait_for_previous_kernel();
+  if (!has_work) return;
   append_elements<T, kCount>(operands, place, operands.shape.query_heads + 2 * operands.shape.kv_heads);
 }
 
@@ -105,8 +109,12 @@ __global__ void __launch_bounds__(kAppendThreads)
 template <typename T, int kCount>
 __global__ void __launch_bounds__(kAppendThreads)
     rotate_and_quantize(const AttentionOperands operands, const RowPlace* places, int query_blocks) {
-  const RowPlace place = places[blockIdx.x];
-  if (place.page == RowPlace::kPadding) return;
+  let_next_kernel_start();
+  const RowPlace place = load_ahead(places + blockIdx.x);
+  const bool has_work = place.page != RowPlace::kPadding;
+  if (leaves_at_once(has_work)) return;
+  wait_for_previous_kernel();
+  if (!has_work) return;
   const int head = (static_cast<int>(blockIdx.y) - query_blocks) * kAppendWarps +
                    static_cast<int>(threadIdx.x) / kWarpThreads;
   if (head < 0) {
@@ -117,17 +125,16 @@ __global__ void __launch_bounds__(kAppendThreads)
 }
 
 template <typename T, int kCount>
-cudaError_t launch_append(const AttentionOperands& operands, std::span<const RowPlace> places,
-                          cudaStream_t stream) {
+cudaError_t launch_append(const AttentionOperands& operands, std::span<const RowPlace> places, Queue queue) {
   const AttentionShape& shape = operands.shape;
   const auto blocks_for = [](int columns) { return ceil_div(columns / 2 / kCount, kAppendThreads); };
   if (!operands.int8_cache) {
     const dim3 grid(places.size(), blocks_for(shape.qkv_columns()));
-    return launch(rotate_and_append<T, kCount>, {grid, kAppendThreads, stream}, operands, places.data());
+    return launch(rotate_and_append<T, kCount>, {grid, kAppendThreads, queue}, operands, places.data());
   }
   const int query_blocks = blocks_for(shape.out_columns());
   const dim3 grid(places.size(), query_blocks + ceil_div(2 * shape.kv_heads, kAppendWarps));
-  return launch(rotate_and_quantize<T, kCount>, {grid, kAppendThreads, stream}, operands, places.data(),
+  return launch(rotate_and_quantize<T, kCount>, {grid, kAppendThreads, queue}, operands, places.data(),
                 query_blocks);
 }
 

@@ -36,7 +36,10 @@ constexpr int kMergeThreads = 256;
 // The grid is (merge, the row's threads), and a thread takes two columns.
 template <typename T>
 __global__ void merge_partials(const AttentionOperands operands, const AttentionMerge* merges) {
-  const AttentionMerge row = merges[blockIdx.x];
+  let_next_kernel_start();
+  const AttentionMerge row = load_ahead(merges + blockIdx.x);
+  if (leaves_at_once(row.splits > 0)) return;
+  wait_for_previous_kernel();
   const int index = (blockIdx.y * kMergeThreads + threadIdx.x) * 2;
   if (row.splits == 0 || index >= operands.shape.out_columns()) return;
   const int head = index / operands.shape.head_dim;
@@ -49,44 +52,42 @@ __global__ void merge_partials(const AttentionOperands operands, const Attention
 
 template <typename T, int kDim, bool kInt8 = false>
 cudaError_t launch_both_kinds(const AttentionOperands& operands, const DeviceAttentionPlan& plan,
-                              cudaStream_t stream) {
+                              Queue queue) {
   const EngineSource source{operands, Scoring(operands), plan.page_ids.data()};
-  const cudaError_t status = launch_items<T, WideBlock<kDim>, kInt8>(source, plan.wide, stream);
+  const cudaError_t status = launch_items<T, WideBlock<kDim>, kInt8>(source, plan.wide, queue);
   if (status != cudaSuccess) return status;
-  return launch_items<T, NarrowBlock<kDim>, kInt8>(source, plan.narrow, stream);
+  return launch_items<T, NarrowBlock<kDim>, kInt8>(source, plan.narrow, queue);
 }
 
 template <typename T>
-cudaError_t attend_items(const AttentionOperands& operands, const DeviceAttentionPlan& plan,
-                         cudaStream_t stream) {
+cudaError_t attend_items(const AttentionOperands& operands, const DeviceAttentionPlan& plan, Queue queue) {
   if (operands.recipe == AttentionRecipe::kWgmma) {
-    return operands.int8_cache ? cudaErrorNotSupported : attend_items_by_wgmma(operands, plan, stream);
+    return operands.int8_cache ? cudaErrorNotSupported : attend_items_by_wgmma(operands, plan, queue);
   }
   const int head_dim = operands.shape.head_dim;
   if (operands.int8_cache) {
-    if (head_dim <= 64) return launch_both_kinds<T, 64, true>(operands, plan, stream);
-    if (head_dim <= 128) return launch_both_kinds<T, 128, true>(operands, plan, stream);
-    return launch_both_kinds<T, kMaxHeadDim, true>(operands, plan, stream);
+    if (head_dim <= 64) return launch_both_kinds<T, 64, true>(operands, plan, queue);
+    if (head_dim <= 128) return launch_both_kinds<T, 128, true>(operands, plan, queue);
+    return launch_both_kinds<T, kMaxHeadDim, true>(operands, plan, queue);
   }
-  if (head_dim <= 64) return launch_both_kinds<T, 64>(operands, plan, stream);
-  if (head_dim <= 80) return launch_both_kinds<T, 80>(operands, plan, stream);
-  if (head_dim <= 96) return launch_both_kinds<T, 96>(operands, plan, stream);
-  if (head_dim <= 128) return launch_both_kinds<T, 128>(operands, plan, stream);
-  return launch_both_kinds<T, kMaxHeadDim>(operands, plan, stream);
+  if (head_dim <= 64) return launch_both_kinds<T, 64>(operands, plan, queue);
+  if (head_dim <= 80) return launch_both_kinds<T, 80>(operands, plan, queue);
+  if (head_dim <= 96) return launch_both_kinds<T, 96>(operands, plan, queue);
+  if (head_dim <= 128) return launch_both_kinds<T, 128>(operands, plan, queue);
+  return launch_both_kinds<T, kMaxHeadDim>(operands, plan, queue);
 }
 
 }  // namespace
 
 cudaError_t attend(const AttentionOperands& operands, const DeviceAttentionPlan& plan, Queue queue) {
-  cudaStream_t stream = queue.stream;
   return with_half_type(operands.type, [&]<typename T>(T) {
     const bool whole_loads = operands.shape.head_dim / 2 % kRowUnit == 0;
     const auto append = whole_loads ? launch_append<T, kRowUnit> : launch_append<T, 1>;
-    cudaError_t status = append(operands, plan.places, stream);
-    if (status == cudaSuccess) status = attend_items<T>(operands, plan, stream);
+    cudaError_t status = append(operands, plan.places, queue);
+    if (status == cudaSuccess) status = attend_items<T>(operands, plan, queue);
     if (status != cudaSuccess) return status;
     const dim3 grid(plan.merges.size(), ceil_div(operands.shape.out_columns() / 2, kMergeThreads));
-    return launch(merge_partials<T>, {grid, kMergeThreads, stream}, operands, plan.merges.data());
+    return launch(merge_partials<T>, {grid, kMergeThreads, queue}, operands, plan.merges.data());
   });
 }
 

@@ -4,7 +4,8 @@
 //           padded too (see sizes.h). Padding is neither read nor written.
 //           In an int8 cache, [slot][padded_codes(head_dim)] codes are followed by [slot] scales.
 // Races     One launch rotates Q in place and appends, with one writer for each slot. The launches after
-//           it only read the cache.
+//           it only read the cache. Each may overlap the kernel ahead of it, so the plan must come from the
+//           host.
 // Promises  No allocation, and no wait for the device.
 #pragma once
 

@@ -112,6 +112,8 @@ __device__ void attend_item(const Source& source, const AttentionItem& item) {
 template <typename T, typename Block, bool kInt8, typename Source>
 __global__ void __launch_bounds__(Block::kThreads)
     attend_wide(const __grid_constant__ Source source, const AttentionItem* items) {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   if (items[blockIdx.y].end_key > 0) attend_item<T, Block, kInt8>(source, items[blockIdx.y]);
 }
 
@@ -119,6 +121,9 @@ __global__ void __launch_bounds__(Block::kThreads)
 template <typename T, typename Block, bool kInt8, typename Source>
 __global__ void __launch_bounds__(Block::kThreads, kInt8 || Source::kHasMask ? 2 : 0)
     attend_narrow(const __grid_constant__ Source source, const AttentionItem* items) {
+  let_next_kernel_start();
+  if (leaves_at_once(load_ahead(&items[blockIdx.y].end_key) > 0)) return;
+  wait_for_previous_kernel();
   for (int index = blockIdx.y; items[index].end_key > 0;) {
     attend_item<T, Block, kInt8>(source, items[index]);
     index = items[index].next;
@@ -129,7 +134,7 @@ __global__ void __launch_bounds__(Block::kThreads, kInt8 || Source::kHasMask ? 2
 
 // `items` are the wide ones, or the first of each lane. Only lanes of one item may outnumber a grid's height.
 template <typename T, typename Block, bool kInt8, typename Source>
-cudaError_t launch_items(const Source& source, std::span<const AttentionItem> items, cudaStream_t stream) {
+cudaError_t launch_items(const Source& source, std::span<const AttentionItem> items, Queue queue) {
   constexpr std::size_t kMaxGridHeight = 65535;
   constexpr int kSharedBytes = TilesOf<T, Block, kInt8, Source>::kSharedBytes;
   static_assert(kSharedBytes <= 99 << 10, "the most that sm86 gives a block");
@@ -143,7 +148,7 @@ cudaError_t launch_items(const Source& source, std::span<const AttentionItem> it
   cudaError_t status = cudaSuccess;
   for (std::size_t first = 0; first < items.size() && status == cudaSuccess; first += kMaxGridHeight) {
     const dim3 grid(source.shape.kv_heads, std::min(items.size() - first, kMaxGridHeight));
-    status = launch(kernel, {grid, Block::kThreads, stream, kSharedBytes}, source, &items[first]);
+    status = launch(kernel, {grid, Block::kThreads, queue, kSharedBytes}, source, &items[first]);
   }
   return status;
 }

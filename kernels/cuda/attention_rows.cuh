@@ -7,6 +7,10 @@
 
 namespace quire::cuda {
 
+// A block with no work leaves before it waits for the kernel ahead, so that the next kernel can have its
+// multiprocessor. But the first stays, since some block must wait (see launch.cuh).
+__device__ inline bool leaves_at_once(bool has_work) { return !has_work && blockIdx.x + blockIdx.y > 0; }
+
 // What a packed row stands for. Rows past the item's end repeat its last, and are not stored.
 struct Query {
   __device__ Query(const AttentionShape& shape, const AttentionItem& item, int kv_head, int packed_row) {

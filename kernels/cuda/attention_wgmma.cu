@@ -64,7 +64,7 @@ class Task {
         item_ = plan.narrow.data() + (number_ / kv_heads - wide);
         kv_head_ = number_ % kv_heads;
       }
-      if (uniform(item_->end_key) > 0) return;
+      if (uniform(load_ahead(&item_->end_key)) > 0) return;
     }
     item_ = nullptr;
   }
@@ -294,7 +294,10 @@ __global__ void __launch_bounds__(kThreads, 1)
                  const __grid_constant__ AttentionOperands operands,
                  const __grid_constant__ DeviceAttentionPlan plan, const __grid_constant__ Scoring scoring) {
   extern __shared__ unsigned char shared[];
+  let_next_kernel_start();
+  if (leaves_at_once(Task(plan, operands.shape.kv_heads).exists())) return;
   const typename Block::Ring ring(shared);
+  wait_for_previous_kernel();
   const int warp = uniform(threadIdx.x / kWarpThreads);
   if (warp < kWarpgroupWarps) {
     give_up_registers<kProducerRegisters>();
@@ -306,8 +309,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 template <typename T, int kDim>
-cudaError_t launch_tasks(const AttentionOperands& operands, const DeviceAttentionPlan& plan,
-                         cudaStream_t stream) {
+cudaError_t launch_tasks(const AttentionOperands& operands, const DeviceAttentionPlan& plan, Queue queue) {
   using Block = BlockShape<kDim>;
   CUtensorMap cache;
   int device = 0;
@@ -319,20 +321,20 @@ cudaError_t launch_tasks(const AttentionOperands& operands, const DeviceAttentio
   if (status != cudaSuccess) return status;
   const int tasks = (plan.wide.size() + plan.narrow.size()) * operands.shape.kv_heads;
   return launch(attend_tasks<T, Block>,
-                {dim3(std::min(tasks, multiprocessors)), kThreads, stream, Block::Ring::kSharedBytes}, cache,
+                {dim3(std::min(tasks, multiprocessors)), kThreads, queue, Block::Ring::kSharedBytes}, cache,
                 operands, plan, Scoring(operands));
 }
 
 }  // namespace
 
 cudaError_t attend_items_by_wgmma(const AttentionOperands& operands, const DeviceAttentionPlan& plan,
-                                  cudaStream_t stream) {
+                                  Queue queue) {
   return with_half_type(operands.type, [&]<typename T>(T) {
     const int head_dim = operands.shape.head_dim;
-    if (head_dim <= 64) return launch_tasks<T, 64>(operands, plan, stream);
-    if (head_dim <= 96) return launch_tasks<T, 96>(operands, plan, stream);
-    if (head_dim <= 128) return launch_tasks<T, 128>(operands, plan, stream);
-    return launch_tasks<T, kMaxHeadDim>(operands, plan, stream);
+    if (head_dim <= 64) return launch_tasks<T, 64>(operands, plan, queue);
+    if (head_dim <= 96) return launch_tasks<T, 96>(operands, plan, queue);
+    if (head_dim <= 128) return launch_tasks<T, 128>(operands, plan, queue);
+    return launch_tasks<T, kMaxHeadDim>(operands, plan, queue);
   });
 }
 

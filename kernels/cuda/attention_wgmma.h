@@ -6,6 +6,6 @@ namespace quire::cuda {
 
 // The part of attend() between the append and the merge, for AttentionRecipe::kWgmma.
 [[nodiscard]] cudaError_t attend_items_by_wgmma(const AttentionOperands& operands,
-                                                const DeviceAttentionPlan& plan, cudaStream_t stream);
+                                                const DeviceAttentionPlan& plan, Queue queue);
 
 }  // namespace quire::cuda
