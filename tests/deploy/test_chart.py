@@ -122,6 +122,24 @@ def test_gpus_and_arguments_reach_the_container(name):
     assert "nccl" in [volume["name"] for volume in pod_of(name)["spec"]["volumes"]]
 
 
+@pytest.mark.parametrize("name", ["defaults", "batch"])
+def test_every_cache_is_on_the_writable_volume(name):
+    (container,) = pod_of(name)["spec"]["containers"]
+    env = {variable["name"]: variable.get("value") for variable in container["env"]}
+    assert {"name": "cache", "mountPath": "/cache"} in container["volumeMounts"]
+    assert [env["HF_HOME"], env["XDG_CACHE_HOME"], env["CUDA_CACHE_PATH"]] == [
+        "/cache",
+        "/cache",
+        "/cache/cuda",
+    ]
+
+
+def test_a_cache_that_the_user_moves_is_named_once():
+    moved = {"name": "CUDA_CACHE_PATH", "value": "/elsewhere"}
+    (container,) = render(env=[moved])["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert [variable for variable in container["env"] if variable["name"] == moved["name"]] == [moved]
+
+
 def test_the_grace_period_outlasts_the_delay_and_the_drain():
     spec = pod_of("defaults")["spec"]
     (container,) = spec["containers"]

@@ -15,8 +15,8 @@ resources:
     cpu: 4
     memory: 8Gi
 
-# Where downloads go: any volume source, such as {persistentVolumeClaim: {claimName: models}}.
-# Without one, each new pod downloads the model again.
+# Where downloads, the GPU's tuning record and the CUDA driver's cache go: any volume source, such as
+# {persistentVolumeClaim: {claimName: models}}. Without one, each new pod downloads the model and tunes again.
 cacheVolume: {}
 
 # Existing Secrets, each used if it has a name.

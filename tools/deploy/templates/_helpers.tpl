@@ -82,7 +82,14 @@ volumeMounts:
 {{- end }}
 
 {{- define "quire.env" -}}
-- {name: HF_HOME, value: /cache}
+{{- /* The root file system is read-only. A server-side apply refuses a variable that is named twice. */}}
+{{- $caches := dict "HF_HOME" "/cache" "XDG_CACHE_HOME" "/cache" "CUDA_CACHE_PATH" "/cache/cuda" }}
+{{- range .Values.env }}
+{{- $_ := unset $caches .name }}
+{{- end }}
+{{- range $name, $folder := $caches }}
+- {name: {{ $name }}, value: {{ $folder }}}
+{{- end }}
 {{- if .Values.secrets.hfToken.name }}
 - name: HF_TOKEN
   valueFrom: {secretKeyRef: {{ toJson .Values.secrets.hfToken }}}
