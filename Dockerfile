@@ -9,8 +9,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
 WORKDIR /opt/quire
 COPY . .
 RUN tools/setup && export PATH=$PWD/.deps/bin:$PATH \
-    && cmake --preset release && cmake --build --preset install \
-    && cmake --install build --prefix /opt/installed --strip
+    && cmake --preset archive && cmake --build --preset archive \
+    && cmake --install build-archive --prefix /opt/installed --strip
 
 FROM nvidia/cuda:13.0.2-runtime-ubuntu24.04 AS cuda
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl \
@@ -18,6 +18,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
     && useradd --uid 10001 --create-home quire && install -d -o quire /home/quire/.cache \
     && ln -s /usr/local/share/quire/configs /home/quire
 COPY --from=build-cuda /opt/installed /usr/local
+# One volume then keeps the models, the tuning record, and what the driver compiles from PTX.
+ENV XDG_CACHE_HOME=/home/quire/.cache CUDA_CACHE_PATH=/home/quire/.cache/cuda
 USER 10001
 WORKDIR /home/quire
 EXPOSE 8000

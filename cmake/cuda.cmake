@@ -28,10 +28,19 @@ find_package(CUDAToolkit 13 REQUIRED)
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
-# By default there is machine code for Ampere, Ada and Hopper, and the driver compiles Hopper's PTX for anything
-# newer. Hopper needs a PTX of its own, as compute_80 has no programmatic dependent launch.
+# By default there is machine code for Ampere, Ada and Hopper, and the driver compiles PTX for anything newer.
+# Code for Hopper and later comes from a PTX of its own, as compute_80 has no programmatic dependent launch. A target
+# that makes no such launch sets the property QUIRE_ONE_PTX, and has nvcc's slow front end run only once.
 set(CMAKE_CUDA_ARCHITECTURES OFF CACHE STRING "The GPU architectures to compile for, or OFF for the default")
-set(default_code "--generate-code=arch=compute_80,code=[compute_80,sm_80];--generate-code=arch=compute_90,code=[compute_90,sm_90]")
+option(QUIRE_BLACKWELL "Add machine code for sm_100 and sm_120 to the default architectures" OFF)
+set(later_code sm_90)
+if(QUIRE_BLACKWELL)
+  string(APPEND later_code ,sm_100,sm_120)
+endif()
+set(from_80 "--generate-code=arch=compute_80,code=[compute_80,sm_80")
+set(from_90 "--generate-code=arch=compute_90,code=[compute_90,${later_code}]")
+set(one_ptx "$<BOOL:$<TARGET_PROPERTY:QUIRE_ONE_PTX>>")
+set(default_code "$<${one_ptx}:${from_80},${later_code}]>$<$<NOT:${one_ptx}>:${from_80}];${from_90}>")
 set(default_code "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:CUDA_ARCHITECTURES>>>:${default_code}>")
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 set(CMAKE_CUDA_STANDARD 20)

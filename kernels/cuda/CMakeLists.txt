@@ -11,3 +11,6 @@ quire_library(kernels_cuda
 
 # The attention library links this alone.
 quire_library(kernels_cuda_operator SOURCES operator.cu PUBLIC CUDA::cudart)
+set_target_properties(quire_kernels_cuda_operator PROPERTIES QUIRE_ONE_PTX ON)
+
+quire_library(kernels_cuda_peak SOURCES peak.cu PUBLIC CUDA::cudart)

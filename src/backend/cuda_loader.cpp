@@ -95,4 +95,14 @@ GpuMemory gpu_memory(int ranks) {
   return memory;
 }
 
+GpuLimits measure_gpu_limits() {
+  GpuLimits limits;
+  entry<decltype(quire_measure_gpu_limits)>("quire_measure_gpu_limits")(limits);
+  return limits;
+}
+
+std::unique_ptr<LapClock> make_event_clock(const Backend& backend) {
+  return std::unique_ptr<LapClock>(entry<decltype(quire_new_event_clock)>("quire_new_event_clock")(backend));
+}
+
 }  // namespace quire

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "backend/backend.h"
+#include "backend/lap_clock.h"
 
 namespace quire {
 
@@ -18,9 +20,20 @@ struct GpuMemory {
   int visible_gpus = 1;
 };
 
+// The most that a GPU can do in a second. A multiply-add is two operations.
+struct GpuLimits {
+  std::string name;
+  double read_bytes = 0;        // From its memory.
+  double float_operations = 0;  // On tensor cores, in bfloat16.
+};
+
 // Each fails with the cause: not built, libraries missing, no driver, a driver or a GPU that is too old, or
 // fewer GPUs than ranks.
 std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec);
 GpuMemory gpu_memory(int ranks);
+GpuLimits measure_gpu_limits();  // Of the first GPU. It takes up to 2 GiB there meanwhile.
+
+// For an eager backend on one GPU, which must outlive it.
+std::unique_ptr<LapClock> make_event_clock(const Backend& backend);
 
 }  // namespace quire

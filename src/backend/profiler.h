@@ -1,4 +1,4 @@
-// Splits the time of a CPU engine's steps by kernel. An engine without a profiler runs none of this.
+// Splits the time of an engine's steps by kernel. An engine without a profiler runs none of this.
 #pragma once
 
 #include <array>
@@ -12,15 +12,15 @@
 namespace quire {
 
 enum class Kernel {
-  kQkvProduct,
-  kOutputProduct,
-  kGateUpProduct,
-  kDownProduct,
+  kQkvGemm,
+  kOutputGemm,
+  kGateUpGemm,
+  kDownGemm,
   kAttention,
   kNorms,
-  kHead,
-  kSampling,
-  kRestOfStep,    // The embedding, biases, planning and the profiler itself.
+  kLmHead,
+  kSampling,      // On CUDA it counts as kLmHead, as the two are queued by one call.
+  kRestOfStep,    // The embedding and biases, and on the CPU planning and the profiler itself.
   kBetweenSteps,  // All that the engine does outside this backend, such as scheduling and drafting.
 };
 
@@ -56,8 +56,8 @@ class Profiler {
   // The profiler that waits for a model on this thread, if one does. It then waits no longer.
   static Profiler* claim();
 
-  // A CPU backend that reports here.
-  std::unique_ptr<Backend> make_backend(const BackendSpec& spec);
+  // A backend that reports here. On CUDA it has one GPU, and its steps take far longer than they report.
+  std::unique_ptr<Backend> make_backend(const BackendSpec& spec, bool on_cuda);
 
   // Adds steps to `profile` from now on. The wait for the first of them does not count.
   void record(Profile& profile, Steps steps);

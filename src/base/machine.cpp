@@ -77,13 +77,17 @@ int usable_cores(const fs::path& root) {
   return std::max(1, static_cast<int>(cores));
 }
 
-std::int64_t available_memory_bytes(const fs::path& root) {
+std::int64_t host_available_memory_bytes(const fs::path& root) {
   const auto kibibytes = read_field(root / "proc/meminfo", "MemAvailable:");
   if (!kibibytes) {
     throw std::runtime_error(
         "/proc/meminfo does not say how much memory is free; give --kv-cache-memory-bytes");
   }
-  std::int64_t available = *kibibytes << 10;
+  return *kibibytes << 10;
+}
+
+std::int64_t available_memory_bytes(const fs::path& root) {
+  std::int64_t available = host_available_memory_bytes(root);
   // Cached files count against a group's limit too, but they give way.
   for (const fs::path& group : control_groups(root, "memory")) {
     for (const auto& [limit_file, used_key] :

@@ -7,6 +7,7 @@
 #include "base/descriptor.h"
 #include "cli/bench_limits.h"
 #include "cli/commands.h"
+#include "engine/memory_fit.h"
 
 namespace quire::cli {
 namespace {
@@ -109,9 +110,14 @@ void check_load(const Options& options, const EngineInfo& info) {
   }
 }
 
-void measure(const Options& options, Samples& prefill, Samples& decode) {
+struct Phases {
+  Samples prefill;
+  Samples decode;
+};
+
+Phases measure(const Options& options, bool profile) {
   std::optional<Profiler> profiler;
-  if (options.profile) profiler.emplace();
+  if (profile) profiler.emplace();
   Engine engine(options.service.engine);
   check_load(options, engine.info());
 
@@ -121,6 +127,8 @@ void measure(const Options& options, Samples& prefill, Samples& decode) {
   };
   run(engine, draw(1, std::min(options.input_len, kWarmUpTokens)), 2);
 
+  Phases phases;
+  auto& [prefill, decode] = phases;
   // A round's second run finds its prompts in the prefix cache, so all its sequences decode together.
   for (int round = 0; round < options.rounds; ++round) {
     const Prompts prompts = draw(options.concurrency, options.input_len);
@@ -132,6 +140,7 @@ void measure(const Options& options, Samples& prefill, Samples& decode) {
   if (engine.stats().preemptions > 0) {
     spdlog::warn("The KV cache did not hold all sequences at once; raise --kv-cache-memory-bytes");
   }
+  return phases;
 }
 
 }  // namespace
@@ -143,15 +152,20 @@ void bench(const Options& options) {
     output.write_all(limits_report(engine));
     return;
   }
+  if (options.profile && engine.tensor_parallel_size > 1) {
+    fail("--profile times one GPU, but --tensor-parallel-size is {}", engine.tensor_parallel_size);
+  }
 
-  Samples prefill;
-  Samples decode;
-  measure(options, prefill, decode);
+  // On a GPU the profiler slows the steps down, so it gets a run of its own.
+  const bool profiles_apart = options.profile && runs_on_cuda(engine);
+  Phases phases = measure(options, options.profile && !profiles_apart);
   output.write_all(fmt::format("{}: {} x {} tokens in, {} out; rounds: {}\n", engine.model,
                                options.concurrency, options.input_len, options.output_len, options.rounds) +
-                   report("prefill", prefill, "time to first token") +
-                   report("decode", decode, "time between tokens"));
-  if (options.profile) output.write_all(profile_report(engine, prefill.profile, decode.profile));
+                   report("prefill", phases.prefill, "time to first token") +
+                   report("decode", phases.decode, "time between tokens"));
+  if (profiles_apart) phases = measure(options, true);
+  if (options.profile)
+    output.write_all(profile_report(engine, phases.prefill.profile, phases.decode.profile));
 }
 
 }  // namespace quire::cli

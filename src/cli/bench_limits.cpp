@@ -3,52 +3,92 @@
 #include <fmt/format.h>
 
 #include "backend/cpu/limits.h"
-#include "base/error.h"
+#include "backend/cuda_loader.h"
 #include "base/machine.h"
 #include "checkpoint/model_config.h"
+#include "engine/memory_fit.h"
 #include "engine/model_folders.h"
 #include "model/llama.h"
 
 namespace quire::cli {
 namespace {
 
-constexpr std::array kKernelNames = {
-    "qkv product", "output product", "gate and up product", "down product", "attention", "norms",
-    "head",        "sampling",       "rest of a step",      "between steps"};
+constexpr std::array kKernelNames = {"QKV GEMM",       "output GEMM",  "gate and up GEMM", "down GEMM",
+                                     "attention",      "norms",        "LM head",          "sampling",
+                                     "rest of a step", "between steps"};
 static_assert(kKernelNames.size() == std::tuple_size_v<decltype(Profile::costs)>);
 
-CpuLimits measure_limits(const EngineOptions& options) {
-  return measure_cpu_limits(options.threads ? *options.threads : usable_cores());
+constexpr const char* kGpuMethod =
+    "The tables are from a second run, timed by device events inside a graph made for each step. So the "
+    "host's\n"
+    "launches are not in them, and nor are the engine's own graphs or any overlap between operations.\n";
+
+// The most that a device can do in a second.
+struct Limits {
+  bool on_cuda = false;
+  double read_bytes = 0;
+  double float_operations = 0;
+  double int8_operations = 0;  // A GPU is given none to do.
+  std::string text;
+  std::string own_fields;  // As lines of a JSON object: those that only this kind of device has.
+};
+
+Limits measure_limits(const EngineOptions& options) {
+  if (runs_on_cuda(options)) {
+    const GpuLimits gpu = measure_gpu_limits();
+    return {.on_cuda = true,
+            .read_bytes = gpu.read_bytes,
+            .float_operations = gpu.float_operations,
+            .text = fmt::format("{}: memory {:.1f} GB/s, tensor cores {:.1f} TFLOP/s", gpu.name,
+                                gpu.read_bytes / 1e9, gpu.float_operations / 1e12),
+            .own_fields = fmt::format(R"("gpu": {:?})", gpu.name)};
+  }
+  const CpuLimits cpu = measure_cpu_limits(options.threads ? *options.threads : usable_cores());
+  return {
+      .read_bytes = cpu.read_bytes,
+      .float_operations = cpu.float_operations,
+      .int8_operations = cpu.int8_operations,
+      .text = fmt::format("{} thread(s) with {}: memory {:.1f} GB/s, floats {:.1f} GOP/s, int8 {:.1f} GOP/s",
+                          cpu.threads, cpu.instruction_set, cpu.read_bytes / 1e9, cpu.float_operations / 1e9,
+                          cpu.int8_operations / 1e9),
+      .own_fields = fmt::format(R"("instruction_set": "{}",
+  "threads": {},
+  "int8_operations_per_second": {:.0f})",
+                                cpu.instruction_set, cpu.threads, cpu.int8_operations)};
 }
 
 double seconds_of(const Cost& cost) { return std::chrono::duration<double>(cost.time).count(); }
 
 std::string profile_line(const char* name, const Cost& cost, const Cost& total, std::int64_t steps,
-                         const CpuLimits& limits) {
+                         const Limits& limits) {
   const double seconds = seconds_of(cost);
   std::string line = fmt::format("  {:<20}{:>10.3f}{:>8.2f}%", name, 1e3 * seconds / steps,
                                  100 * seconds / seconds_of(total));
   if (cost.bytes > 0) {
-    const double arithmetic_seconds =
-        cost.float_operations / limits.float_operations + cost.int8_operations / limits.int8_operations;
-    line += fmt::format("{:>9.1f}{:>9.0f}%{:>9.1f}{:>9.0f}%", cost.bytes / seconds / 1e9,
-                        100 * cost.bytes / seconds / limits.read_bytes,
-                        (cost.float_operations + cost.int8_operations) / seconds / 1e9,
-                        100 * arithmetic_seconds / seconds);
+    double arithmetic_seconds = cost.float_operations / limits.float_operations;
+    if (cost.int8_operations > 0) arithmetic_seconds += cost.int8_operations / limits.int8_operations;
+    line +=
+        fmt::format("{:>9.1f}{:>9.0f}%{:>9.1f}{:>9.0f}%", cost.bytes / seconds / 1e9,
+                    100 * cost.bytes / seconds / limits.read_bytes,
+                    (cost.float_operations + cost.int8_operations) / seconds / (limits.on_cuda ? 1e12 : 1e9),
+                    100 * arithmetic_seconds / seconds);
   }
   return line + '\n';
 }
 
-std::string profile_table(const char* phase, const Profile& profile, const CpuLimits& limits) {
+std::string profile_table(const char* phase, const Profile& profile, const Limits& limits) {
   if (profile.steps == 0) return fmt::format("\n{}: no steps\n", phase);
   Cost total;
   for (const Cost& cost : profile.costs) total += cost;
   std::string table = fmt::format("\n{}: {} step(s) of {:.1f} rows\n", phase, profile.steps,
                                   static_cast<double>(profile.rows) / profile.steps);
   table += fmt::format("  {:<20}{:>10}{:>9}{:>9}{:>10}{:>9}{:>10}\n", "", "ms a step", "of time", "GB/s",
-                       "of limit", "GOP/s", "of limit");
+                       "of limit", limits.on_cuda ? "TFLOP/s" : "GOP/s", "of limit");
   for (std::size_t i = 0; i < kKernelNames.size(); ++i) {
-    table += profile_line(kKernelNames[i], profile.costs[i], total, profile.steps, limits);
+    const auto kernel = static_cast<Kernel>(i);
+    if (limits.on_cuda && kernel == Kernel::kSampling) continue;
+    const char* name = limits.on_cuda && kernel == Kernel::kLmHead ? "LM head and sampling" : kKernelNames[i];
+    table += profile_line(name, profile.costs[i], total, profile.steps, limits);
   }
   return table + profile_line("all", total, total, profile.steps, limits);
 }
@@ -69,23 +109,18 @@ int cache_element_bytes(const EngineOptions& options, ElementType checkpoint_typ
 }  // namespace
 
 std::string profile_report(const EngineOptions& options, const Profile& prefill, const Profile& decode) {
-  const CpuLimits limits = measure_limits(options);
-  return fmt::format(
-             "\nlimits of {} thread(s) with {}: memory {:.1f} GB/s, floats {:.1f} GOP/s, int8 {:.1f} "
-             "GOP/s\n",
-             limits.threads, limits.instruction_set, limits.read_bytes / 1e9, limits.float_operations / 1e9,
-             limits.int8_operations / 1e9) +
+  const Limits limits = measure_limits(options);
+  return fmt::format("\nlimits of {}\n{}", limits.text, limits.on_cuda ? kGpuMethod : "") +
          profile_table("prefill", prefill, limits) + profile_table("decode", decode, limits);
 }
 
 std::string limits_report(const EngineOptions& options) {
-  if (options.device == Device::kCuda)
-    fail("--limits measures the CPU only: run tools/gpu-check for a GPU's");
   const bool dummy = options.load_format == LoadFormat::kDummy;
   const auto folder = locate_model(options);
   const ModelConfig config = read_model_config(folder);
-  const ElementType type = dummy ? config.declared_type : open_weights(folder)->main_type();
-  ModelConfig stepped = config;  // A step reads the head, but only a few rows of a separate embedding.
+  const ElementType stored = dummy ? config.declared_type : open_weights(folder)->main_type();
+  const ElementType type = runs_on_cuda(options) ? ElementType::kBFloat16 : stored;  // As large as float16.
+  ModelConfig stepped = config;  // A step reads the LM head, but only a few rows of a separate embedding.
   stepped.tied_embeddings = true;
   const std::int64_t weights = weight_bytes(stepped, type, WeightFormat::kPlain) / bytes_of(type);
   // After the last layer's attention, only the rows that need logits go on.
@@ -93,14 +128,12 @@ std::string limits_report(const EngineOptions& options) {
       std::int64_t{config.hidden_size} *
       (config.query_heads * config.head_dim + 3 * config.mlp_size + config.vocab_size);
 
-  const CpuLimits limits = measure_limits(options);
+  const Limits limits = measure_limits(options);
   return fmt::format(
       R"({{
-  "instruction_set": "{}",
-  "threads": {},
+  {},
   "read_bytes_per_second": {:.0f},
   "float_operations_per_second": {:.0f},
-  "int8_operations_per_second": {:.0f},
   "weight_bytes": {},
   "step_bytes": {},
   "cache_bytes_per_token": {},
@@ -109,8 +142,8 @@ std::string limits_report(const EngineOptions& options) {
   "attention_operations_per_pair": {}
 }}
 )",
-      limits.instruction_set, limits.threads, limits.read_bytes, limits.float_operations,
-      limits.int8_operations, weight_sizes(config, type), weight_sizes(stepped, type),
+      limits.own_fields, limits.read_bytes, limits.float_operations, weight_sizes(config, type),
+      weight_sizes(stepped, type),
       2 * config.layers * config.kv_heads * config.head_dim * cache_element_bytes(options, type),
       2 * (weights - late_weights), 2 * late_weights,
       4 * config.layers * config.query_heads * config.head_dim);

@@ -211,9 +211,9 @@ std::vector<Option> bind_options(Options& target) {
       {"waiting", {kBench}, number(target.waiting, 0, kMaxSequences),
        "Further prompts that wait during the decode. Needs --concurrency at --max-num-seqs."},
       {"profile", {kBench}, toggle(target.profile),
-       "Split a step's time by kernel, beside the machine's limits. CPU only."},
+       "Split a step's time by kernel, beside the device's measured limits."},
       {"limits", {kBench}, toggle(target.limits),
-       "Only print the CPU's measured limits and the model's sizes, as JSON."},
+       "Only print the device's measured limits and the model's sizes, as JSON."},
   };
   // clang-format on
   for (const VllmFlags& group : vllm_flags()) {

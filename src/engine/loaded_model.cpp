@@ -135,16 +135,8 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
           .ranks = ranks_for(config, options.tensor_parallel_size)};
 }
 
-Profiler* claim_profiler(bool on_cuda) {
-  Profiler* profiler = Profiler::claim();
-  if (profiler && on_cuda) {
-    fail("--profile times CPU kernels only: add --device cpu, or run tools/gpu-check for CUDA's");
-  }
-  return profiler;
-}
-
 std::unique_ptr<Backend> make_backend(const BackendSpec& spec, bool on_cuda, Profiler* profiler) {
-  if (profiler) return profiler->make_backend(spec);
+  if (profiler) return profiler->make_backend(spec, on_cuda);
   return on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec);
 }
 
@@ -257,7 +249,7 @@ void load_draft_model(EngineOptions options, const Checkpoint& draft, const Chec
 LoadedModel load_model(const EngineOptions& options) {
   check_options(options);
   const bool on_cuda = runs_on_cuda(options);
-  Profiler* const profiler = claim_profiler(on_cuda);
+  Profiler* const profiler = Profiler::claim();
   const bool dummy = options.load_format == LoadFormat::kDummy;
   const auto folder = locate_model(options);
   std::optional<Checkpoint> draft;

@@ -5,11 +5,11 @@
 #include <random>
 
 #include "backend/cuda/entry.h"
+#include "backend/cuda/graph_timer.h"
 #include "backend/cuda_loader.h"
 #include "kernels/cuda/sizes.h"
 #include "model/llama.h"
 #include "tools/gpu_bench/tasks.h"
-#include "tools/gpu_bench/timer.h"
 
 namespace quire::bench {
 namespace {
@@ -42,7 +42,7 @@ class Rig {
   }
 
   Backend& backend() const { return *backend_; }
-  const Timer& timer() const { return timer_; }
+  const cuda::GraphTimer& timer() const { return timer_; }
   const Buffer& normed() const { return *normed_; }
 
   std::unique_ptr<Weight> matrix(const char* name, int outputs, int inputs,
@@ -50,11 +50,13 @@ class Rig {
     return backend_->load_matrix(std::array{random_matrix(name, outputs, inputs)}, format, Cut::kNone);
   }
 
-  void finish_loading() {
+  // The backend tunes the GEMMs of `operations`, and may run them in steps of its own.
+  void finish_loading(std::function<void()> operations) {
+    operations_ = std::move(operations);
     backend_->define_step(
         [this] {
           backend_->embed(*vocabulary_, *residual_);
-          norm(nullptr);
+          norm();
           operations_();
         },
         *normed_, *vocabulary_);
@@ -79,18 +81,18 @@ class Rig {
     run_batch(std::move(operations));
   }
 
-  void norm(const Buffer* update) const {
-    backend_->add_rms_norm(*residual_, update, *gain_, model_.rms_norm_epsilon, *normed_);
-  }
-
   void keep_output_rows() const {
     backend_->keep_output_rows(*residual_);
-    norm(nullptr);
+    norm();
   }
 
   void sample() const { backend_->sample(); }
 
  private:
+  void norm() const {
+    backend_->add_rms_norm(*residual_, nullptr, *gain_, model_.rms_norm_epsilon, *normed_);
+  }
+
   static int pages_of(int tokens) { return ceil_div(tokens, kPageTokens); }
 
   // Eager, so that each step calls its operations, which may then be others every time.
@@ -106,7 +108,8 @@ class Rig {
                      .matmul_backend = setup.engine.matmul_backend,
                      .attention_backend = setup.engine.attention_backend,
                      .deterministic = setup.engine.deterministic,
-                     .enforce_eager = true};
+                     .enforce_eager = true,
+                     .kernel_tuning_seconds = setup.engine.kernel_tuning_seconds};
     for (const Step& step : setup.steps) {
       spec.max_context = std::max(spec.max_context, step.context);
       spec.max_step_rows = std::max({spec.max_step_rows, step.rows(), step.context});
@@ -136,7 +139,7 @@ class Rig {
   ModelConfig model_;
   BackendSpec spec_;
   std::unique_ptr<Backend> backend_;
-  Timer timer_;
+  cuda::GraphTimer timer_;
   std::unique_ptr<Weight> vocabulary_, gain_;
   std::unique_ptr<Buffer> residual_, normed_;
   std::mt19937 random_;
@@ -152,6 +155,7 @@ int qkv_columns(const ModelConfig& model) {
 // Each copy of the inputs is a layer of the cache, with a QKV buffer of its own.
 double attention_seconds(Setup setup, const Step& step) {
   setup.steps = {step};
+  setup.engine.kernel_tuning_seconds = 0;  // Its one GEMM is not timed.
   ModelConfig model = setup.model;
   model.vocab_size = std::min(model.vocab_size, 4096);  // It only supplies random rows.
   const int layers = setup.copies_of(std::int64_t{step.sequences} * step.context * 2 * model.kv_heads *
@@ -162,7 +166,7 @@ double attention_seconds(Setup setup, const Step& step) {
   std::vector<std::unique_ptr<Buffer>> qkv(layers);
   for (auto& buffer : qkv) buffer = backend.allocate(BufferRole::kQkv);
   const auto out = backend.allocate(BufferRole::kAttended);
-  rig.finish_loading();
+  rig.finish_loading([&] { rig.keep_output_rows(); });
 
   const auto project = [&] {
     for (const auto& buffer : qkv) backend.linear(rig.normed(), *projection, *buffer);
@@ -190,7 +194,7 @@ void time_attention(const Setup& setup) {
   for (const Step& step : setup.steps) report(step.name, "attention", attention_seconds(setup, step));
 }
 
-void time_layer(const Setup& setup) {
+void time_gemms(const Setup& setup) {
   const ModelConfig& model = setup.model;
   Rig rig(setup, model, 1);
   Backend& backend = rig.backend();
@@ -216,7 +220,15 @@ void time_layer(const Setup& setup) {
   const auto attended = backend.allocate(BufferRole::kAttended);
   const auto gated = backend.allocate(BufferRole::kGated);
   const auto update = backend.allocate(BufferRole::kUpdate);
-  rig.finish_loading();
+  // With all the copies, so that the tuner meets weights that L2 cannot hold, as in a model.
+  rig.finish_loading([&] {
+    for (const auto& weight : to_qkv) backend.linear(rig.normed(), *weight, *qkv);
+    backend.attend(0, *qkv, *attended);
+    for (const auto& weight : to_out) backend.linear(*attended, *weight, *update);
+    for (const auto& weight : gate_up) backend.gated_linear(rig.normed(), *weight, *gated);
+    for (const auto& weight : down) backend.linear(*gated, *weight, *update);
+    rig.keep_output_rows();
+  });
 
   for (const Step& step : setup.steps) {
     const auto time = [&](const char* name, const Copies& copies, auto operation, const Buffer& in,
@@ -231,9 +243,6 @@ void time_layer(const Setup& setup) {
       time("out", to_out, &Backend::linear, *attended, *update);
       time("gate_up", gate_up, &Backend::gated_linear, rig.normed(), *gated);
       time("down", down, &Backend::linear, *gated, *update);
-      // A norm's inputs are not rotated: in a model too, a product has just left them in L2.
-      report(step.name, "norm",
-             rig.timer().per_call(static_cast<int>(to_out.size()), [&](int) { rig.norm(update.get()); }));
       rig.keep_output_rows();
       report(step.name, "head", rig.timer().per_call(1, [&](int) { rig.sample(); }));
     });

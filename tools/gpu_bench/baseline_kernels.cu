@@ -1,8 +1,5 @@
 #include <cuda_bf16.h>
 
-#include <algorithm>
-
-#include "kernels/sampling.h"
 #include "tools/gpu_bench/baseline_kernels.h"
 
 namespace quire::bench {
@@ -15,13 +12,6 @@ constexpr int kThreads = 256;
 struct alignas(16) Scores {
   __nv_bfloat16 values[kScoreUnit];
 };
-
-__global__ void fill_kernel(__nv_bfloat16* array, std::int64_t count, std::uint64_t seed) {
-  constexpr float kWidth = 3.4641f;  // The square root of 12.
-  for (std::int64_t i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads) {
-    array[i] = kWidth * (uniform_noise(seed + i, 0) - 0.5f);
-  }
-}
 
 // In these two, a warp takes a row of `units` Scores.
 __device__ std::int64_t own_row() { return std::int64_t{blockIdx.x} * blockDim.y + threadIdx.y; }
@@ -70,12 +60,6 @@ constexpr dim3 kRowBlock(kWarpSize, kThreads / kWarpSize);
 unsigned blocks_for(int rows) { return (rows + kRowBlock.y - 1) / kRowBlock.y; }
 
 }  // namespace
-
-cudaError_t fill_random(void* array, std::int64_t count, std::uint64_t seed, cudaStream_t stream) {
-  const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(count / kThreads + 1, 4096));
-  fill_kernel<<<blocks, kThreads, 0, stream>>>(static_cast<__nv_bfloat16*>(array), count, mix_bits(seed));
-  return cudaGetLastError();
-}
 
 cudaError_t scale_and_mask(void* scores, int rows, int keys, int tokens, float scale, cudaStream_t stream) {
   mask_kernel<<<blocks_for(rows), kRowBlock, 0, stream>>>(static_cast<Scores*>(scores), rows,

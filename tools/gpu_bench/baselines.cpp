@@ -1,4 +1,4 @@
-// What Quire's kernels are held against: a copy, cuBLAS, and attention in four separate steps.
+// What Quire's kernels are held against: cuBLAS, and attention in four separate steps.
 #include <cublas_v2.h>
 
 #include <algorithm>
@@ -6,10 +6,11 @@
 #include <numeric>
 #include <tuple>
 
+#include "backend/cuda/graph_timer.h"
 #include "base/error.h"
+#include "kernels/cuda/peak.h"
 #include "tools/gpu_bench/baseline_kernels.h"
 #include "tools/gpu_bench/tasks.h"
-#include "tools/gpu_bench/timer.h"
 
 namespace quire::bench {
 namespace {
@@ -25,7 +26,7 @@ void check(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLAS failed: {}", cublasGetStatusString(status));
 }
 
-struct ProductSize {
+struct GemmSize {
   int rows;
   int outputs;
   int inputs;
@@ -43,7 +44,7 @@ class Gpu {
   }
 
   cudaStream_t stream() const { return stream_.get(); }
-  const Timer& timer() const { return timer_; }
+  const cuda::GraphTimer& timer() const { return timer_; }
 
   static DeviceMemory allocate(std::int64_t elements) {
     return cuda::allocate_device(elements * kElementBytes, "a yardstick");
@@ -51,19 +52,19 @@ class Gpu {
 
   DeviceMemory random(std::int64_t elements) {
     DeviceMemory memory = allocate(elements);
-    check(fill_random(memory.get(), elements, ++seed_, stream()), "fill an array");
+    check(cuda::fill_random(memory.get(), elements, ++seed_, stream()), "fill an array");
     return memory;
   }
 
   // out [rows][outputs] = in [rows][inputs] * transpose(matrix [outputs][inputs]).
-  void multiply(ProductSize size, const void* in, const void* matrix, void* out) const {
+  void multiply(GemmSize size, const void* in, const void* matrix, void* out) const {
     check(cublasGemmEx(blas_.get(), CUBLAS_OP_T, CUBLAS_OP_N, size.outputs, size.rows, size.inputs, &kOne,
                        matrix, CUDA_R_16BF, size.inputs, in, CUDA_R_16BF, size.inputs, &kZero, out,
                        CUDA_R_16BF, size.outputs, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
   }
 
   // The same for `count` arrays that lie end to end. With CUBLAS_OP_N, a matrix is [inputs][outputs].
-  void multiply_each(int count, ProductSize size, const void* in, cublasOperation_t operation,
+  void multiply_each(int count, GemmSize size, const void* in, cublasOperation_t operation,
                      const void* matrix, void* out) const {
     const auto [rows, outputs, inputs] = size;
     check(cublasGemmStridedBatchedEx(
@@ -92,7 +93,7 @@ class Gpu {
   cuda::Stream stream_ = cuda::make_stream();
   DeviceMemory workspace_ = cuda::allocate_device(kWorkspaceBytes, "cuBLAS");
   cuda::Owned<cublasHandle_t, cublasDestroy> blas_;
-  Timer timer_;
+  cuda::GraphTimer timer_;
   std::uint64_t seed_ = 0;
 };
 
@@ -159,18 +160,6 @@ class UnfusedAttention {
 
 }  // namespace
 
-void time_copy(const Setup& setup) {
-  Gpu gpu(setup.rounds);
-  const std::int64_t elements = 2 * setup.rotation_bytes + 1024;
-  const std::int64_t bytes = elements * kElementBytes;
-  const DeviceMemory from = gpu.random(elements);
-  const DeviceMemory to = Gpu::allocate(elements);
-  const auto copy = [&] {
-    check(cudaMemcpyAsync(to.get(), from.get(), bytes, cudaMemcpyDeviceToDevice, gpu.stream()), "copy");
-  };
-  report("-", "bandwidth", 2 * static_cast<double>(bytes) / gpu.timer().median(copy));
-}
-
 void time_cublas(const Setup& setup) {
   Gpu gpu(setup.rounds);
   const ModelConfig& model = setup.model;
@@ -186,8 +175,7 @@ void time_cublas(const Setup& setup) {
     const int copies = setup.copies_of(elements * kElementBytes);
     const DeviceMemory weights = gpu.random(copies * elements);
     for (const Step& step : setup.steps) {
-      const ProductSize size{std::string_view(name) == "head" ? step.sequences : step.rows(), outputs,
-                             inputs};
+      const GemmSize size{std::string_view(name) == "head" ? step.sequences : step.rows(), outputs, inputs};
       const DeviceMemory in = gpu.random(std::int64_t{size.rows} * inputs);
       const DeviceMemory out = Gpu::allocate(std::int64_t{size.rows} * outputs);
       report(step.name, name, gpu.timer().per_call(copies, [&](int copy) {

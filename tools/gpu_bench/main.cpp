@@ -12,7 +12,7 @@ namespace quire::bench {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: gpu_bench attention|layer|identity|copy|cublas|unfused CONFIG ROTATION_BYTES STEP...\n"
+    "usage: gpu_bench attention|gemms|identity|cublas|unfused CONFIG ROTATION_BYTES STEP...\n"
     "CONFIG is as for quire bench, and names a model's folder. STEP is SEQUENCESxTOKENSxCONTEXT.";
 constexpr int kMaxCopies = 256;
 
@@ -28,9 +28,11 @@ Step parse_step(const std::string& text) {
 }
 
 void run(const std::vector<std::string>& arguments) {
-  const std::map<std::string, void (*)(const Setup&)> tasks = {
-      {"attention", time_attention}, {"layer", time_layer},   {"identity", digest_answers},
-      {"copy", time_copy},           {"cublas", time_cublas}, {"unfused", time_unfused_attention}};
+  const std::map<std::string, void (*)(const Setup&)> tasks = {{"attention", time_attention},
+                                                               {"gemms", time_gemms},
+                                                               {"identity", digest_answers},
+                                                               {"cublas", time_cublas},
+                                                               {"unfused", time_unfused_attention}};
   if (arguments.size() < 3 || !tasks.contains(arguments[0])) fail("{}", kUsage);
 
   cli::Options options;

@@ -37,12 +37,12 @@ void report(std::string_view step, std::string_view name, double value);
 
 // Quire's kernels in bfloat16, through the Backend. The values are seconds for one call.
 void time_attention(const Setup& setup);  // "attention", with RoPE and the append.
-// "norm", "qkv", "out", "gate_up", "down", and "head" with sampling. Steps must have no cached tokens.
-void time_layer(const Setup& setup);
+// The tuned GEMMs "qkv", "out", "gate_up", "down", and "head" with sampling. Steps must have no cached
+// tokens.
+void time_gemms(const Setup& setup);
 
 // The yardsticks.
-void time_copy(const Setup& setup);               // "bandwidth", in bytes read and written a second.
-void time_cublas(const Setup& setup);             // The products of time_layer, and nothing fused to them.
+void time_cublas(const Setup& setup);             // The GEMMs of time_gemms, and nothing fused to them.
 void time_unfused_attention(const Setup& setup);  // "attention", on K and V that are not paged.
 
 // Answers one prompt of a step's context, amid its other sequences, whose prompts have up to its tokens.

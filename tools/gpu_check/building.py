@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from .programs import GpuTest, Programs
 from .runner import ROOT, Job, Outcome, Runner
 
 DEPS = ROOT / ".deps"
@@ -34,20 +35,33 @@ def pack() -> None:
     print(f"Wrote {PACK.name} ({PACK.stat().st_size / 2**20:.0f} MiB). Copy it with the working tree.")
 
 
-def list_cuda_tests(runner: Runner, folder: Path) -> list[dict[str, Any]]:
-    """As CTest describes them. A test has no "command" until it is built."""
+def list_cuda_tests(runner: Runner, folder: Path) -> list[GpuTest]:
+    """CTest only lists them, so that each can also run under a sanitizer, or on another machine."""
     command = [DEPS / "bin/ctest", "--test-dir", folder, "-L", "cuda", "--show-only=json-v1"]
     listing = runner.run(Job("list the CUDA tests", command, 10))
     tests = [] if listing.problem else json.loads(listing.output[listing.output.index("{") :])["tests"]
     if not tests:
         runner.record(Outcome("CUDA tests", "none was found"))
-    return tests
+
+    def read(test: dict[str, Any]) -> GpuTest:
+        properties = {entry["name"]: entry["value"] for entry in test["properties"]}
+        command = test.get("command", ["a program that was not built"])
+        env = dict(setting.split("=", 1) for setting in properties.get("ENVIRONMENT", []))
+        of_kernels = Path(command[0]).is_relative_to(folder / "tests/kernels")
+        return GpuTest(test["name"], command, env, "hopper" in properties["LABELS"], of_kernels)
+
+    return [read(test) for test in tests]
 
 
-def build(runner: Runner, folder: Path, capability: str) -> bool:
-    """Returns whether there may be programs to run: the build goes on past a file that fails.
+def programs_in(runner: Runner, folder: Path) -> Programs:
+    return Programs(folder / "quire", folder / "gpu_bench", list_cuda_tests(runner, folder), build=folder)
 
-    A new folder is configured for the GPU's own compute capability alone, which halves nvcc's work.
+
+def build(runner: Runner, folder: Path, capability: str | None) -> Programs | None:
+    """The build goes on past a file that fails, so some of the programs may be missing.
+
+    A new folder is configured for the GPU's own compute capability alone, which halves nvcc's work. With
+    none, the programs are for another machine, and get the archive's machine code.
     """
     if PACK.exists() and not (DEPS / "installed.pins").exists():
         DEPS.mkdir(exist_ok=True)
@@ -57,14 +71,12 @@ def build(runner: Runner, folder: Path, capability: str) -> bool:
     env = {"PATH": f"{DEPS / 'bin'}:{os.environ['PATH']}"}
     configure = [DEPS / "bin/cmake", "--preset", "test", "-B", folder, "-DQUIRE_CUDA=ON"]
     if not (folder / "CMakeCache.txt").exists():
-        configure.append(f"-DCMAKE_CUDA_ARCHITECTURES={capability}")
+        configure.append(f"-DCMAKE_CUDA_ARCHITECTURES={capability}" if capability else "-DQUIRE_BLACKWELL=ON")
         # pkg-config's files name the folder that the libraries were packed from.
         configure.append("-DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON")
     if runner.run(Job("configure", configure, 90, env)).problem:
-        return False
-    tests = {
-        re.sub("_(cuda|hopper)$", "", test["name"]) + "_test" for test in list_cuda_tests(runner, folder)
-    }
-    targets = ["quire", "gpu_bench", "cuda_fault", *sorted(tests)]
+        return None
+    tests = {re.sub("_(cuda|hopper)$", "", test.name) + "_test" for test in list_cuda_tests(runner, folder)}
+    targets = ["quire", "gpu_bench", "cuda_fault" if capability else "quire_embed", *sorted(tests)]
     runner.run(Job("build", [DEPS / "bin/ninja", "-C", folder, "-k", 0, *targets], math.inf, env))
-    return True
+    return programs_in(runner, folder)

@@ -1,18 +1,15 @@
 """What is measured, at which sizes, and against which targets."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
-from typing import NamedTuple
-
-from .runner import ROOT
+from typing import Any, NamedTuple
 
 Options = Mapping[str, object]  # As in a config file.
 
-RECIPES: dict[str, Options] = {name: {"attention_backend": name} for name in ("mma", "wgmma")}
-PRODUCTS: dict[str, Options] = {
-    "quire": {"matmul_backend": "quire"},
-    "cublaslt": {"matmul_backend": "cublaslt"},
+ATTENTION: dict[str, Options] = {name: {"attention_backend": name} for name in ("mma", "wgmma")}
+GEMMS: dict[str, Options] = {
+    "tuned": {},
+    "portable": {"kernel_tuning_seconds": 0},
     "free": {"deterministic": False},
 }
 WEIGHT_BYTES = {"int8": 34 / 32, "int4": 18 / 32}  # With a bfloat16 scale for each 32.
@@ -20,9 +17,10 @@ QUANTIZED: dict[str, Options] = {name: {"quantization": name} for name in WEIGHT
 # Each differs from the defaults in one option.
 VARIANTS: dict[str, Options] = {
     "default": {},
-    "free": PRODUCTS["free"],
-    "cublaslt": PRODUCTS["cublaslt"],
-    "wgmma": RECIPES["wgmma"],
+    "free": GEMMS["free"],
+    "portable": GEMMS["portable"],
+    "cublaslt": {"matmul_backend": "cublaslt"},
+    "mma": ATTENTION["mma"],
     "eager": {"enforce_eager": True},
     **QUANTIZED,
     "int8-cache": {"kv_cache_dtype": "int8"},
@@ -31,15 +29,44 @@ PARALLEL: dict[str, Options] = {
     "2-gpus": {"tensor_parallel_size": 2},
     "2-gpus-eager": {"tensor_parallel_size": 2, "enforce_eager": True},
 }
-WITH_GRAPHS = {"eager": "default", "2-gpus-eager": "2-gpus"}  # These give the same bits.
+# Neither tuning nor graphs may change a bit.
+SAME_BITS = {"portable": "default", "cublaslt": "default", "eager": "default", "2-gpus-eager": "2-gpus"}
+
+# The targets, for Llama-3-8B's shape on an H100. Those of prefill attention are with their steps.
+ONE_STREAM_TOKENS_PER_SECOND = 185
+SATURATED_TOKENS_PER_SECOND = 18_000
+GEMM_PERCENT_SLOWER = 5
+DECODE_PERCENT_OF_BANDWIDTH = 95
+
+# As in models/, which the GPU's machine need not have.
+LLAMA = {
+    "model_type": "llama",
+    "hidden_size": 4096,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "tie_word_embeddings": False,
+}
+SHAPES = {
+    "llama-2-7b": {
+        "vocab_size": 32000,
+        "intermediate_size": 11008,
+        "num_key_value_heads": 32,
+        "max_position_embeddings": 4096,
+    },
+    "llama-3-8b": {
+        "vocab_size": 128256,
+        "intermediate_size": 14336,
+        "num_key_value_heads": 8,
+        "max_position_embeddings": 8192,
+    },
+}
 
 
 def kernels_of(options: Options) -> str:
     """Names the kernels that the options choose."""
     if options.get("tensor_parallel_size"):
         return "nccl"
-    names = ("wgmma", "cublaslt", "free", *QUANTIZED, "int8-cache")
-    return next((name for name in names if options == VARIANTS[name]), "default")
+    return next((name for name, known in (ATTENTION | VARIANTS).items() if options == known), "default")
 
 
 class Step(NamedTuple):
@@ -56,23 +83,22 @@ class Step(NamedTuple):
     def rows(self) -> int:
         return self.sequences * self.tokens
 
-    @property
-    def without_past(self) -> "Step":
-        return self._replace(context=self.tokens)
-
 
 @dataclasses.dataclass(frozen=True)
 class Model:
     name: str
-    config: Mapping[str, int] = dataclasses.field(compare=False)  # Its config.json.
+    config: Mapping[str, Any] = dataclasses.field(compare=False)  # Its config.json.
 
     @staticmethod
-    def read(name: str, **changes: int) -> "Model":
-        return Model(name, {**json.loads((ROOT / "models" / name / "config.json").read_text()), **changes})
+    def named(name: str) -> "Model":
+        return Model(name, {**LLAMA, **SHAPES[name], "dtype": "bfloat16"})
+
+    def changed(self, **changes: int) -> "Model":
+        return Model(self.name, {**self.config, **changes})
 
     @property
     def layers(self) -> int:
-        return self.config["num_hidden_layers"]
+        return int(self.config["num_hidden_layers"])
 
     @property
     def heads(self) -> tuple[int, int, int]:
@@ -104,12 +130,16 @@ class Model:
 
 
 class Load(NamedTuple):
-    """A run of quire bench."""
+    """Requests that run at once, in quire bench or through HTTP."""
 
     model: Model
     concurrency: int
     input_len: int
     output_len: int
+
+    def workload(self, rounds: int) -> str:
+        """As tools/compare spells it."""
+        return f"{self.concurrency}x{rounds}:{self.input_len}/{self.output_len}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,39 +149,46 @@ class Plan:
     gqa: Model
     decode: Step  # Of attention, at both models' heads.
     prefills: Mapping[Step, float]  # Likewise, each with its target in TFLOP/s.
-    prompts: Mapping[Step, float]  # Through all of the MHA model's attention, with the target in ms.
-    steps: tuple[Step, ...]  # Of the GQA model, timed operation by operation.
+    gemms: tuple[Step, ...]  # Of the GQA model, with no cached tokens.
     crowds: tuple[Step, ...]  # See digest_answers in gpu_bench.
     stream: tuple[int, int]  # Tokens in and out.
     saturated: Load
     kernel_rounds: int
     bench_rounds: int
     rotation_bytes: int
+    options: Options  # For every run, unless it has its own.
 
-    def attention_steps(self, model: Model) -> list[Step]:
-        own = self.prompts if model == self.mha else self.steps
-        return list(dict.fromkeys([self.decode, *self.prefills, *own]))
+    @property
+    def attention_steps(self) -> list[Step]:
+        return [self.decode, *self.prefills]
+
+    @property
+    def served(self) -> list[Load]:
+        return [self.one_stream(self.gqa), self.saturated]
 
     def one_stream(self, model: Model) -> Load:
         return Load(model, 1, *self.stream)
 
 
 def full_plan() -> Plan:
-    gqa = Model.read("llama-3-8b")
+    gqa = Model.named("llama-3-8b")
     return Plan(
         small=False,
-        mha=Model.read("llama-2-7b"),
+        mha=Model.named("llama-2-7b"),
         gqa=gqa,
         decode=Step(64, 1, 2048),
-        prefills={Step(8, 2048, 2048): 450, Step(2, 8192, 8192): 550},
-        prompts={Step(1, 512, 512): 0.7, Step(1, 2048, 2048): 3.3},
-        steps=(Step(1, 1, 256), *(Step(rows, 1, 192) for rows in (16, 64, 128, 512)), Step(32, 128, 128)),
+        prefills={Step(8, 2048, 2048): 550, Step(2, 8192, 8192): 630},
+        gemms=(
+            *(Step(rows, 1, 1) for rows in (1, 8, 16, 32, 64, 128, 256, 512)),
+            *(Step(rows // 1024, 1024, 1024) for rows in (1024, 2048, 4096, 8192)),
+        ),
         crowds=tuple(Step(sequences, 90, 700) for sequences in (1, 2, 3, 8, 9, 17, 33, 64, 65, 130, 256)),
         stream=(192, 128),  # The mean context is 256.
         saturated=Load(gqa, 512, 128, 128),
         kernel_rounds=9,
         bench_rounds=3,
         rotation_bytes=512 << 20,  # Ten times an H100's L2.
+        options={},
     )
 
 
@@ -164,21 +201,20 @@ def small_plan() -> Plan:
         "num_hidden_layers": 1,
         "num_attention_heads": 2,
         "max_position_embeddings": 128,
-        "eos_token_id": 2,
     }
-    gqa = Model.read("llama-3-8b", **tiny, num_key_value_heads=1)
+    gqa = Model.named("llama-3-8b").changed(**tiny, num_key_value_heads=1)
     return Plan(
         small=True,
-        mha=Model.read("llama-2-7b", **tiny, num_key_value_heads=2),
+        mha=Model.named("llama-2-7b").changed(**tiny, num_key_value_heads=2),
         gqa=gqa,
         decode=Step(2, 1, 16),
-        prefills={Step(2, 16, 16): 450, Step(1, 32, 32): 550},
-        prompts={Step(1, 8, 8): 0.7, Step(1, 32, 32): 3.3},
-        steps=(Step(1, 1, 8), Step(2, 8, 8)),
+        prefills={Step(2, 16, 16): 550, Step(1, 32, 32): 630},
+        gemms=(Step(1, 1, 1), Step(2, 8, 8)),
         crowds=(Step(1, 8, 20), Step(5, 8, 20)),
         stream=(4, 4),
         saturated=Load(gqa, 4, 4, 4),
         kernel_rounds=1,
         bench_rounds=1,
         rotation_bytes=8 << 10,
+        options={"kernel_tuning_seconds": 0.1, "kv_cache_memory_bytes": 1 << 20},
     )

@@ -3,11 +3,26 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from .plan import PARALLEL, PRODUCTS, QUANTIZED, RECIPES, VARIANTS, WEIGHT_BYTES, Load, Model, Plan, Step
+from .plan import (
+    ATTENTION,
+    DECODE_PERCENT_OF_BANDWIDTH,
+    GEMM_PERCENT_SLOWER,
+    GEMMS,
+    ONE_STREAM_TOKENS_PER_SECOND,
+    PARALLEL,
+    QUANTIZED,
+    SATURATED_TOKENS_PER_SECOND,
+    VARIANTS,
+    WEIGHT_BYTES,
+    Load,
+    Model,
+    Plan,
+    Step,
+)
 from .runner import Runner
 from .stages import Results
 
-ATTENTION_SOURCES = [*RECIPES, "unfused", "flash", "cudnn"]
+ATTENTION_SOURCES = [*ATTENTION, "unfused", "flash", "cudnn"]
 SHOWN_FAILURES = 5  # With the end of their output. The log has all.
 
 Row = Sequence[str | float]
@@ -32,43 +47,83 @@ def label_of(step: Step) -> str:
     return f"{'decode' if step.tokens == 1 else 'prefill'} {step.sequences} x {step.context}"
 
 
+def target_row(label: str, wanted: float, measured: float, *, at_most: bool = False) -> Row:
+    met = measured <= wanted if at_most else measured >= wanted
+    verdict = "not measured" if math.isnan(measured) else "met" if met else "MISSED"
+    return [label, f"{'<=' if at_most else '>='} {text_of(wanted)}", measured, verdict]
+
+
 class Report:
-    def __init__(self, plan: Plan, results: Results) -> None:
+    def __init__(self, plan: Plan, results: Results, *, hopper: bool) -> None:
         self.plan = plan
         self.results = results
-        self.bandwidth = results.get("copy", plan.gqa, "-", "bandwidth")
+        self.default_attention = "wgmma" if hopper else "mma"
 
     def text(self) -> str:
-        kernels = [self.products(), self.quantized_products(), self.steps()]
-        return "\n\n".join([*kernels, self.identity(), self.ceilings(), self.attention(), self.engine()])
-
-    def ceilings(self) -> str:
-        model, step = self.plan.gqa, self.plan.steps[-1].without_past
-        rate = 2 * step.rows * model.weights["gate_up"] / self.results.get("cublas", model, step, "gate_up")
-        return (
-            f"Copy bandwidth {text_of(self.bandwidth / 1e9)} GB/s, read and written. "
-            f"cuBLAS {text_of(rate / 1e12)} TFLOP/s on gate_up at {step.rows} rows."
+        """What matters most comes last, where a terminal leaves it in view."""
+        kernels = [self.gemms(), self.quantized_gemms(), self.attention(), *self.results.profiles]
+        return "\n\n".join(
+            [*kernels, self.identity(), self.engine(), self.http(), self.limits(), self.targets()]
         )
+
+    def limits(self) -> str:
+        return (
+            f"The GPU reads {text_of(self.results.bandwidth / 1e9)} GB/s, "
+            f"and cuBLASLt's largest GEMM runs at {text_of(self.results.flops / 1e12)} TFLOP/s."
+        )
+
+    def targets(self) -> str:
+        plan, source = self.plan, self.default_attention
+        one_stream, saturated = (self._served(load, "rate") for load in plan.served)
+        lags = {f"{name} x {step.rows}": self._gemm_lag(step, name) for step, name in self._gemm_cases()}
+        # One that is missing may be the slowest.
+        worst = max(lags, key=lambda case: math.inf if math.isnan(lags[case]) else lags[case])
+        rows = [
+            target_row("One stream through HTTP, tokens/s", ONE_STREAM_TOKENS_PER_SECOND, one_stream),
+            target_row("Saturated through HTTP, output tokens/s", SATURATED_TOKENS_PER_SECOND, saturated),
+            target_row(
+                f"Worst GEMM ({worst}), % slower than free", GEMM_PERCENT_SLOWER, lags[worst], at_most=True
+            ),
+            *(
+                target_row(
+                    f"Attention, {label_of(step)}, TFLOP/s", wanted, self._tflops(source, plan.gqa, step)
+                )
+                for step, wanted in plan.prefills.items()
+            ),
+            target_row(
+                f"Attention, {label_of(plan.decode)}, % of bandwidth",
+                DECODE_PERCENT_OF_BANDWIDTH,
+                self._percent_of_bandwidth(source, plan.gqa),
+            ),
+        ]
+        return table(
+            f"Targets for {plan.gqa.name} on an H100, with the defaults.", ["wanted", "here", ""], rows
+        )
+
+    def http(self) -> str:
+        rows: list[Row] = [
+            [
+                f"{load.concurrency} stream(s), {load.input_len} in and {load.output_len} out",
+                self._served(load, "rate"),
+                1e3 * self._served(load, "ttft"),
+                1e3 * self._served(load, "inter_token"),
+            ]
+            for load in self.plan.served
+        ]
+        head = ["output tokens/s", "TTFT, ms", "inter-token, ms"]
+        return table(f"{self.plan.gqa.name} through HTTP. The latencies are medians.", head, rows)
 
     def attention(self) -> str:
         plan = self.plan
-
-        def seconds(model: Model, step: Step) -> list[float]:
-            return [self.results.get(source, model, step, "attention") for source in ATTENTION_SOURCES]
-
         rows: list[Row] = []
-        for kind, model in [("MHA", plan.mha), ("GQA", plan.gqa)]:
-            floor = model.kv_bytes(plan.decode) / self.bandwidth
-            shares = (100 * floor / time for time in seconds(model, plan.decode))
-            rows.append([f"{kind} {label_of(plan.decode)}, % of copy bandwidth", ">= 90", *shares])
-            for step, target in plan.prefills.items():
-                rates = (model.attention_flops(step) / time / 1e12 for time in seconds(model, step))
-                rows.append([f"{kind} {label_of(step)}, TFLOP/s", f">= {target}, flash", *rates])
-        for step, target in plan.prompts.items():
-            times = (1e3 * plan.mha.layers * time for time in seconds(plan.mha, step))
-            rows.append([f"{plan.mha.name}, all layers, {step.tokens} tokens, ms", f"<= {target}", *times])
+        for kind, model in [("GQA", plan.gqa), ("MHA", plan.mha)]:
+            shares = (self._percent_of_bandwidth(source, model) for source in ATTENTION_SOURCES)
+            rows.append([f"{kind} {label_of(plan.decode)}, % of bandwidth", *shares])
+            for step in plan.prefills:
+                rates = (self._tflops(source, model, step) for source in ATTENTION_SOURCES)
+                rows.append([f"{kind} {label_of(step)}, TFLOP/s", *rates])
         title = "Attention. Only mma and wgmma include paging, RoPE and append. flash and cudnn: PyTorch."
-        return table(title, ["H100 target", *ATTENTION_SOURCES], rows)
+        return table(title, ATTENTION_SOURCES, rows)
 
     def engine(self) -> str:
         plan = self.plan
@@ -91,84 +146,81 @@ class Report:
         ]
         stream = decodes(plan.one_stream(plan.gqa))
         rows: list[Row] = [
-            [f"{plan.mha.name}, one stream, tokens/s", ">= 190", *decodes(plan.one_stream(plan.mha))],
-            [f"{plan.gqa.name}, one stream, tokens/s", ">= 170", *stream],
-            ["  slower than free, %", "< 10", *costs(stream)],
-            [f"{plan.gqa.name}, {load.concurrency} streams, output tokens/s", ">= 17,000", *saturated],
-            ["  slower than free, %", "< 10", *costs(saturated)],
-            ["  its prefill alone, tokens/s", "", *(prefill for prefill, _ in rates(load))],
-            ["  its decode alone, tokens/s", "", *decodes(load)],
+            [f"{plan.mha.name}, one stream, tokens/s", *decodes(plan.one_stream(plan.mha))],
+            [f"{plan.gqa.name}, one stream, tokens/s", *stream],
+            ["  slower than free, %", *costs(stream)],
+            [f"{plan.gqa.name}, {load.concurrency} streams, output tokens/s", *saturated],
+            ["  slower than free, %", *costs(saturated)],
+            ["  its prefill alone, tokens/s", *(prefill for prefill, _ in rates(load))],
+            ["  its decode alone, tokens/s", *decodes(load)],
         ]
-        title = "End to end, by quire bench. Each column changes one option; free is --no-deterministic."
-        return table(title, ["H100 target", *VARIANTS], rows)
+        title = "The engine, by quire bench. Each column changes one option; free is --no-deterministic."
+        return table(title, list(VARIANTS), rows)
 
-    def products(self) -> str:
-        model = self.plan.gqa
-        sources = [*PRODUCTS, "cublas"]
+    def gemms(self) -> str:
+        model, results = self.plan.gqa, self.results
+        sizes = {**model.weights, "head": model.config["vocab_size"] * model.config["hidden_size"]}
+        sources = [*GEMMS, "cublas"]
         rows: list[Row] = []
-        for step in (step.without_past for step in self.plan.steps):
-            for name, elements in model.weights.items():
-                times = [self.results.get(source, model, step, name) for source in sources]
-                rates = [
-                    100 * 2 * elements / times[0] / self.bandwidth,
-                    2 * elements * step.rows / times[0] / 1e12,
-                ]
-                rows.append([f"{name} x {step.rows}", *(1e6 * time for time in times), *rates])
-        title = f"Products of {model.name} by rows, in microseconds. gate_up includes SwiGLU, but for cublas."
-        return table(title, [*sources, "quire, % of copy", "quire, TFLOP/s"], rows)
+        for step, name in self._gemm_cases():
+            times = (1e6 * results.get(source, model, step, name) for source in sources)
+            tuned = results.get("tuned", model, step, name)
+            shares = [
+                100 * 2 * sizes[name] / tuned / results.bandwidth,
+                2 * sizes[name] * step.rows / tuned / 1e12,
+            ]
+            rows.append([f"{name} x {step.rows}", *times, self._gemm_lag(step, name), *shares])
+        title = (
+            f"GEMMs of {model.name} by rows, in microseconds. "
+            "But for cublas, gate_up includes SwiGLU, and the LM head sampling."
+        )
+        return table(title, [*sources, "tuned: % slower than free", "% of bandwidth", "TFLOP/s"], rows)
 
-    def quantized_products(self) -> str:
+    def quantized_gemms(self) -> str:
         model = self.plan.gqa
         rows: list[Row] = []
-        for step in (step.without_past for step in self.plan.steps):
-            plain = sum(self.results.get("quire", model, step, name) for name in model.weights)
+        for step in self.plan.gemms:
+            plain = sum(self.results.get("tuned", model, step, name) for name in model.weights)
             cells: list[float] = []
             for source, size in WEIGHT_BYTES.items():
                 time = sum(self.results.get(source, model, step, name) for name in model.weights)
-                floor = size * sum(model.weights.values()) / self.bandwidth
+                floor = size * sum(model.weights.values()) / self.results.bandwidth
                 cells += [1e6 * time, plain / time, 100 * floor / time]
             rows.append([f"layer x {step.rows}", *cells])
-        head = [column for name in QUANTIZED for column in (name, "speed-up", "% of copy")]
-        return table("A layer's products with quantized weights, in microseconds, against quire.", head, rows)
-
-    def steps(self) -> str:
-        model = self.plan.gqa
-
-        def in_layers(source: str, step: Step, *operations: str) -> float:
-            return (
-                1e3 * model.layers * sum(self.results.get(source, model, step, name) for name in operations)
-            )
-
-        rows: list[Row] = []
-        for step in self.plan.steps:
-            rest = step.without_past
-            parts = [
-                in_layers("quire", rest, *model.weights),
-                in_layers("mma", step, "attention"),
-                in_layers("quire", rest, "norm", "norm"),
-                1e3 * self.results.get("quire", model, rest, "head"),
-            ]
-            others = [
-                in_layers("wgmma", step, "attention"),
-                1e3 * self.results.get("cublas", model, rest, "head"),
-            ]
-            rows.append([label_of(step), *parts, sum(parts), *others])
-        title = f"Where a step of {model.name} goes by default, in ms, from operations timed alone."
-        head = ["products", "attention", "norms", "head, sampling", "sum", "(wgmma)", "(cublas head)"]
-        return table(title, head, rows)
+        head = [column for name in QUANTIZED for column in (name, "speed-up", "% of bandwidth")]
+        return table("A layer's GEMMs with quantized weights, in microseconds, against tuned.", head, rows)
 
     def identity(self) -> str:
         sizes = ", ".join(str(step.sequences) for step in self.plan.crowds)
-        title = f"One answer's bits in batches of {sizes}. Eager must match graphs; free may differ."
+        title = f"One answer's bits in batches of {sizes}. Only free may differ."
         return table(
             title,
             ["tokens and logprobs"],
             ([name, self.results.identity.get(name, "-")] for name in VARIANTS | PARALLEL),
         )
 
+    def _gemm_cases(self) -> list[tuple[Step, str]]:
+        """The LM head takes a row for each sequence, so only decodes give it the step's rows."""
+        names = list(self.plan.gqa.weights)
+        return [(step, name) for step in self.plan.gemms for name in names + ["head"] * (step.tokens == 1)]
+
+    def _gemm_lag(self, step: Step, name: str) -> float:
+        tuned, free = (self.results.get(source, self.plan.gqa, step, name) for source in ("tuned", "free"))
+        return 100 * (tuned / free - 1)
+
+    def _served(self, load: Load, figure: str) -> float:
+        return self.results.get("http", load.model, load.workload(self.plan.bench_rounds), figure)
+
+    def _tflops(self, source: str, model: Model, step: Step) -> float:
+        return model.attention_flops(step) / self.results.get(source, model, step, "attention") / 1e12
+
+    def _percent_of_bandwidth(self, source: str, model: Model) -> float:
+        floor = model.kv_bytes(self.plan.decode) / self.results.bandwidth
+        return 100 * floor / self.results.get(source, model, self.plan.decode, "attention")
+
 
 def summary(runner: Runner) -> str:
-    failures = [outcome for outcome in runner.outcomes if outcome.problem]
+    failures = runner.failures
     lines = list(runner.notes)
     for index, failure in enumerate(failures):
         lines.append(f"FAILED {failure.name}: {failure.problem}")

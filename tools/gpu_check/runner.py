@@ -13,7 +13,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-ROOT = Path(__file__).resolve().parents[2]
+TOOLS = Path(__file__).resolve().parents[1]
+ROOT = TOOLS.parent  # A source tree, unless the programs were built elsewhere.
 MAX_HANGS = 2  # Of one set of kernels, which must not use up the time of the others.
 
 
@@ -50,6 +51,10 @@ class Runner:
         self._deadline = deadline
         self._log = log
         self._hangs = collections.Counter[str]()
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.problem]
 
     def run(self, job: Job) -> Outcome:
         return self.run_together([job])[0]

@@ -3,18 +3,22 @@
 import dataclasses
 import importlib.util
 import json
+import math
 import re
 import sys
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from cpu_bench.load import TOKEN_IDS
+
 from .plan import (
+    ATTENTION,
+    GEMMS,
     PARALLEL,
-    PRODUCTS,
     QUANTIZED,
-    RECIPES,
+    SAME_BITS,
     VARIANTS,
-    WITH_GRAPHS,
     Load,
     Model,
     Options,
@@ -22,10 +26,12 @@ from .plan import (
     Step,
     kernels_of,
 )
-from .runner import ROOT, Job, Outcome, Runner
+from .programs import Programs
+from .runner import ROOT, TOOLS, Job, Outcome, Runner
 from .testing import run_tests
 
-GPU_BENCH_SECONDS = 45
+GPU_BENCH_SECONDS = 60
+ENGINE_SECONDS = 90
 IDENTITY_LAYERS = 2  # All layers have one shape, and more would only take longer to load.
 
 
@@ -36,35 +42,42 @@ class Results:
     # Tokens a second in prefill and in decode, by variant.
     rates: dict[tuple[str, Load], tuple[float, float]] = dataclasses.field(default_factory=dict)
     identity: dict[str, str] = dataclasses.field(default_factory=dict)  # A verdict for each variant.
+    bandwidth: float = math.nan  # Bytes a second.
+    flops: float = math.nan
+    profiles: list[str] = dataclasses.field(default_factory=list)  # As quire bench prints them.
 
     def get(self, source: str, model: Model, step: Step | str, operation: str) -> float:
         """NaN if it was not measured, which carries through the arithmetic of a table."""
-        return self.values.get((source, model.name, str(step), operation), float("nan"))
+        return self.values.get((source, model.name, str(step), operation), math.nan)
 
 
 @dataclasses.dataclass
 class Stages:
     plan: Plan
     runner: Runner
-    build: Path
+    programs: Programs
     scratch: Path
     hopper: bool
     gpus: int = 1
     results: Results = dataclasses.field(default_factory=Results)
 
     def tests(self) -> None:
-        run_tests(self.runner, self.build, hopper=self.hopper, small=self.plan.small)
+        run_tests(self.runner, self.programs, hopper=self.hopper, small=self.plan.small)
 
     def identity(self) -> None:
         gqa, crowds = self.plan.gqa, self.plan.crowds
-        model = Model(gqa.name, {**gqa.config, "num_hidden_layers": min(gqa.layers, IDENTITY_LAYERS)})
+        model = gqa.changed(num_hidden_layers=min(gqa.layers, IDENTITY_LAYERS))
         cache_bytes = 2 * model.layers * model.kv_bytes(crowds[-1]) + (1 << 20)
 
         def job(name: str, options: Options) -> Job:
-            options = {**options, "kv_cache_memory_bytes": cache_bytes}
-            return self._gpu_bench("identity", name, model, options, crowds)
+            made = self._gpu_bench(
+                "identity", name, model, {**options, "kv_cache_memory_bytes": cache_bytes}, crowds
+            )
+            # These share the GPU, so what they tune must not reach the runs that are timed.
+            env = {**made.env, "XDG_CACHE_HOME": str(self.scratch / f"cache-{name}")}
+            return dataclasses.replace(made, env=env, kernels=kernels_of(options))
 
-        variants = self._usable(VARIANTS)
+        variants = self._variants()
         jobs = [job(name, options) for name, options in variants.items()]
         outcomes = dict(zip(variants, self.runner.run_together(jobs), strict=True))
         if self.gpus > 1:  # One at a time, or each rank would wait for the others' turns on their GPUs.
@@ -74,7 +87,7 @@ class Stages:
             digests[name] = re.findall(r"^result \S+ digest (\S+)$", outcome.output, re.M)
             if len(digests[name]) < len(crowds):
                 continue
-            alone = (digests[WITH_GRAPHS.get(name, name)] or digests[name])[0]
+            alone = (digests[SAME_BITS.get(name, name)] or digests[name])[0]
             odd = [
                 str(c.sequences) for c, digest in zip(crowds, digests[name], strict=True) if digest != alone
             ]
@@ -84,17 +97,49 @@ class Stages:
                     Outcome(outcome.name, f"the answer differs in batches of {', '.join(odd)}")
                 )
 
+    def limits(self) -> None:
+        command = [self.programs.quire, "bench", "--limits", "--config", self._config(self.plan.gqa, {})]
+        output = self.runner.run(Job("the GPU's limits", command, GPU_BENCH_SECONDS)).output
+        if found := re.search(r"^{$.*^}$", output, re.M | re.S):
+            limits = json.loads(found[0])
+            self.results.bandwidth = limits["read_bytes_per_second"]
+            self.results.flops = limits["float_operations_per_second"]
+
+    def http(self) -> None:
+        plan = self.plan
+        model = plan.gqa.changed(vocab_size=max(plan.gqa.config["vocab_size"], TOKEN_IDS.stop))
+        config = self._config(model, {"max_num_seqs": plan.saturated.concurrency})
+        workloads = [load.workload(plan.bench_rounds) for load in plan.served]
+        command = [sys.executable, "-m", "gpu_check.serving", self.programs.quire, config, *workloads]
+        env = {**self._cache_env(), "PYTHONPATH": str(TOOLS)}
+        output = self.runner.run(
+            Job("serve through HTTP", command, 2 * ENGINE_SECONDS, env, "default")
+        ).output
+        self._read_results("http", model, output)
+
     def kernels(self) -> None:
         plan = self.plan
-        products = [step.without_past for step in plan.steps]
-        self._measure("copy", "copy", plan.gqa, {}, [])
-        self._measure("cublas", "cublas", plan.gqa, {}, products)
-        for name, options in (PRODUCTS | QUANTIZED).items():
-            self._measure("layer", name, plan.gqa, options, products)
-        for model in (plan.mha, plan.gqa):
-            for name, options in self._usable(RECIPES).items():
-                self._measure("attention", name, model, options, plan.attention_steps(model))
-            self._measure("unfused", "unfused", model, {}, plan.attention_steps(model))
+        for name, options in GEMMS.items():
+            self._measure("gemms", name, plan.gqa, options, plan.gemms)
+        for model in (plan.gqa, plan.mha):
+            for name, options in ATTENTION.items():
+                if self.hopper or name != "wgmma":
+                    self._measure("attention", name, model, options, plan.attention_steps)
+            self._measure("unfused", "unfused", model, {}, plan.attention_steps)
+        self._measure("cublas", "cublas", plan.gqa, {}, plan.gemms)
+        for name, options in QUANTIZED.items():
+            self._measure("gemms", name, plan.gqa, options, plan.gemms)
+
+    def profile(self) -> None:
+        for load in self.plan.served:
+            job = self._bench_job("default", load, {"profile": True, "rounds": 1})
+            outcome = self.runner.run(
+                dataclasses.replace(job, name=f"profile of {load.concurrency} stream(s)")
+            )
+            if found := re.search(r"^prefill: .*^  all [^\n]*", outcome.output, re.M | re.S):
+                self.results.profiles.append(f"Profile of {load.concurrency} stream(s).\n{found[0]}")
+            elif not outcome.problem:
+                self.runner.record(Outcome(outcome.name, "it printed no tables"))
 
     def pytorch(self) -> None:
         plan = self.plan
@@ -103,9 +148,7 @@ class Stages:
             self.runner.notes.append("PyTorch is not installed, so its attention was not measured.")
             return
         cases = [
-            (model.name, model.heads, step)
-            for model in (plan.mha, plan.gqa)
-            for step in plan.attention_steps(model)
+            (model.name, model.heads, step) for model in (plan.mha, plan.gqa) for step in plan.attention_steps
         ]
         device = "cpu" if plan.small else "cuda"
         script = Path(__file__).with_name("torch_attention.py")
@@ -118,41 +161,48 @@ class Stages:
     def engine(self) -> None:
         """The runs that matter most come first, in case time runs out."""
         plan = self.plan
-        for name in self._usable(VARIANTS):
+        for name in self._variants():
             self._bench(name, plan.one_stream(plan.gqa))
             # Launches and reading weights are little of so large a step.
             if name not in ("eager", *QUANTIZED):
                 self._bench(name, plan.saturated)
-            if name in ("default", "free"):
-                self._bench(name, plan.one_stream(plan.mha))
+        self._bench("default", plan.one_stream(plan.mha))
 
-    def _usable(self, variants: dict[str, Options]) -> dict[str, Options]:
-        return {name: options for name, options in variants.items() if self.hopper or name != "wgmma"}
+    def _variants(self) -> dict[str, Options]:
+        """On other GPUs than Hopper, mma is the default."""
+        return {name: options for name, options in VARIANTS.items() if self.hopper or name != "mma"}
+
+    def _cache_env(self) -> dict[str, str]:
+        """The runs share a tuning record, which starts empty."""
+        return {"XDG_CACHE_HOME": str(self.scratch / "cache")}
 
     def _config(self, model: Model, options: Options) -> Path:
-        folder = self.scratch / str(len(list(self.scratch.iterdir())))
-        folder.mkdir()
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
         (folder / "config.json").write_text(json.dumps(model.config))
         common = {"model": str(folder), "load_format": "dummy", "device": "cuda", "dtype": "bfloat16"}
-        (folder / "quire.json").write_text(json.dumps({**common, **options}))
+        (folder / "quire.json").write_text(json.dumps({**common, **self.plan.options, **options}))
         return folder / "quire.json"
 
     def _gpu_bench(
         self, task: str, source: str, model: Model, options: Options, steps: Iterable[Step]
     ) -> Job:
         config = self._config(model, {**options, "rounds": self.plan.kernel_rounds})
-        command = [self.build / "gpu_bench", task, config, self.plan.rotation_bytes, *steps]
+        command = [self.programs.gpu_bench, task, config, self.plan.rotation_bytes, *steps]
+        env = {**self.programs.env, **self._cache_env()}
         if source == task:  # A yardstick.
-            return Job(f"{task} at {model.name}'s shape", command, GPU_BENCH_SECONDS)
+            return Job(f"{task} at {model.name}'s shape", command, GPU_BENCH_SECONDS, env)
         name = f"{task} at {model.name}'s shape, {source}"
-        return Job(name, command, GPU_BENCH_SECONDS, kernels=kernels_of(options))
+        return Job(name, command, GPU_BENCH_SECONDS, env, kernels_of(options))
 
     def _measure(self, task: str, source: str, model: Model, options: Options, steps: Iterable[Step]) -> None:
         output = self.runner.run(self._gpu_bench(task, source, model, options, steps)).output
+        self._read_results(source, model, output)
+
+    def _read_results(self, source: str, model: Model, output: str) -> None:
         for step, operation, value in re.findall(r"^result (\S+) (\S+) (\S+)$", output, re.M):
             self.results.values[source, model.name, step, operation] = float(value)
 
-    def _bench(self, variant: str, load: Load) -> None:
+    def _bench_job(self, variant: str, load: Load, further: Options) -> Job:
         model, concurrency, input_len, output_len = load
         # Twice the need, and whole pages, so that no prompt of a round is evicted before its decode.
         tokens = Step(concurrency, 1, max(128, 2 * (input_len + output_len)))
@@ -164,11 +214,15 @@ class Stages:
             "rounds": self.plan.bench_rounds,
             "max_num_seqs": concurrency if concurrency > 256 else None,
             "kv_cache_memory_bytes": model.layers * model.kv_bytes(tokens),
+            **further,
         }
         name = f"bench {model.name} x {concurrency}, {variant}"
-        command = [self.build / "quire", "bench", "--config", self._config(model, options)]
-        outcome = self.runner.run(Job(name, command, 60, kernels=kernels_of(VARIANTS[variant])))
+        command = [self.programs.quire, "bench", "--config", self._config(model, options)]
+        return Job(name, command, ENGINE_SECONDS, self._cache_env(), kernels_of(VARIANTS[variant]))
+
+    def _bench(self, variant: str, load: Load) -> None:
+        outcome = self.runner.run(self._bench_job(variant, load, {}))
         if found := re.search(r"^prefill +(\S+) tokens/s.*\ndecode +(\S+) tokens/s", outcome.output, re.M):
             self.results.rates[variant, load] = float(found[1]), float(found[2])
         elif not outcome.problem:
-            self.runner.record(Outcome(name, "it printed no rates"))
+            self.runner.record(Outcome(outcome.name, "it printed no rates"))

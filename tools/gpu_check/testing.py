@@ -1,13 +1,12 @@
-"""Runs the CUDA tests. CTest only lists them, so that each can also run under a sanitizer."""
+"""Runs the CUDA tests."""
 
 import importlib.util
 import re
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
 
-from .building import list_cuda_tests
+from .programs import GpuTest, Programs
 from .runner import ROOT, Job, Outcome, Runner
 
 GTEST_SECONDS = 60
@@ -16,33 +15,34 @@ SANITIZERS = ("memcheck", "racecheck", "synccheck")
 REHEARSED = {"cuda_kernels": "*Norm*", "cuda_module": "*Memory*"}  # A simulator takes minutes over them all.
 
 
-def run_tests(runner: Runner, build: Path, *, hopper: bool, small: bool) -> None:
-    tests = list_cuda_tests(runner, build)
-    jobs = [gtest_job(test, small) for test in tests if not small or test["name"] in REHEARSED]
+def run_tests(runner: Runner, programs: Programs, *, hopper: bool, small: bool) -> None:
+    tests = [test for test in programs.tests if not small or test.name in REHEARSED]
     if not hopper:
-        jobs = [job for job in jobs if job.kernels != "wgmma"]
+        tests = [test for test in tests if not test.needs_hopper]
         runner.notes.append("The GPU is not a Hopper, so wgmma was left out.")
+    jobs = [gtest_job(test, programs, small) for test in tests]
     for job in jobs:  # One at a time, since some measure the GPU's free memory.
         outcome = runner.run(job)
         if not outcome.problem and re.search(r"\[  SKIPPED \]|\[  PASSED  \] 0 ", outcome.output):
             runner.record(Outcome(job.name, "it skipped tests, or has none", outcome.output))
 
-    of_kernels = [job for job in jobs if Path(str(job.command[0])).is_relative_to(build / "tests/kernels")]
-    runner.run_together([*sanitizer_jobs(runner, of_kernels, small), *pytest_jobs(runner, build, small)])
+    of_kernels = [job for test, job in zip(tests, jobs, strict=True) if test.of_kernels]
+    has_toolkit = programs.build is not None and not small
+    in_python = pytest_jobs(runner, programs.build, small)
+    runner.run_together([*sanitizer_jobs(runner, of_kernels, required=has_toolkit), *in_python])
 
 
-def gtest_job(test: dict[str, Any], small: bool) -> Job:
-    properties = {entry["name"]: entry["value"] for entry in test["properties"]}
-    env = dict(setting.split("=", 1) for setting in properties.get("ENVIRONMENT", []))
-    command = test.get("command", ["a program that was not built"])
-    sample = [f"--gtest_filter={REHEARSED[test['name']]}"] if small else []
-    kernels = "wgmma" if "hopper" in properties["LABELS"] else "default"
-    return Job(f"test {test['name']}", [*command, *sample], GTEST_SECONDS, env, kernels)
+def gtest_job(test: GpuTest, programs: Programs, small: bool) -> Job:
+    sample = [f"--gtest_filter={REHEARSED[test.name]}"] if small else []
+    kernels = "wgmma" if test.needs_hopper else "default"
+    return Job(
+        f"test {test.name}", [*test.command, *sample], GTEST_SECONDS, {**programs.env, **test.env}, kernels
+    )
 
 
-def sanitizer_jobs(runner: Runner, tests: list[Job], small: bool) -> list[Job]:
+def sanitizer_jobs(runner: Runner, tests: list[Job], *, required: bool) -> list[Job]:
     program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
-    if small and not program:
+    if not program and not required:
         runner.notes.append("compute-sanitizer is not installed, and did not run.")
         return []
     if not program or not tests:
@@ -64,7 +64,10 @@ def sanitizer_jobs(runner: Runner, tests: list[Job], small: bool) -> list[Job]:
     ]
 
 
-def pytest_jobs(runner: Runner, build: Path, small: bool) -> list[Job]:
+def pytest_jobs(runner: Runner, build: Path | None, small: bool) -> list[Job]:
+    if not build:
+        runner.notes.append("The Python tests need the source tree, and did not run.")
+        return []
     python = ROOT / ".deps-test/bin/python"
     if not python.exists():
         python = Path(sys.executable)

@@ -6,7 +6,8 @@ if(NOT QUIRE_CUDA)
   return()
 endif()
 
-quire_library(cuda_device SOURCES device.cpp graphs.cpp PUBLIC CUDA::cudart PRIVATE fmt::fmt)
+quire_library(cuda_device SOURCES device.cpp graphs.cpp graph_timer.cpp unified_memory.cpp
+  PUBLIC CUDA::cudart PRIVATE quire_base)
 quire_library(cuda_gemms SOURCES blas_gemm.cpp gemms.cpp weights.cpp
   PUBLIC quire_cuda_device PRIVATE quire_kernels quire_kernels_cuda CUDA::cublasLt fmt::fmt)
 quire_library(cuda_ranks SOURCES peers.cpp rank_threads.cpp
@@ -15,6 +16,8 @@ quire_library(cuda_ranks SOURCES peers.cpp rank_threads.cpp
 add_library(quire_cuda MODULE backend.cpp parallel_backend.cpp step_inputs.cpp step_masks.cpp)
 target_link_libraries(quire_cuda
   PRIVATE quire_cuda_gemms quire_cuda_ranks quire_kernels quire_kernels_cuda fmt::fmt)
+target_sources(quire_cuda PRIVATE event_clock.cpp limits.cpp)
+target_link_libraries(quire_cuda PRIVATE quire_kernels_cuda_peak CUDA::cublasLt)
 target_link_options(quire_cuda PRIVATE LINKER:--no-undefined)
 set_target_properties(quire_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

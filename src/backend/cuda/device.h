@@ -11,7 +11,8 @@
 
 namespace quire::cuda {
 
-// Fails with "CUDA failed to ACTION: cause".
+// Fails with "CUDA failed to ACTION: cause", and with the remedy if the build has no code that the GPU can
+// run.
 void check(cudaError_t status, std::string_view action);
 
 struct DeviceInfo {
@@ -32,6 +33,10 @@ struct MemoryInfo {
   std::int64_t total_bytes = 0;
 };
 
+// Whether the calling thread's GPU is an integrated one, such as GB10.
+bool shares_host_memory();
+
+// Of the calling thread's GPU. What is free on an integrated one is as UnifiedMemory says.
 MemoryInfo memory_info();
 
 // Calls a C function that destroys a handle, and drops its status, as nothing could be done about it.

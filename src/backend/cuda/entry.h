@@ -22,3 +22,9 @@ extern "C" [[gnu::visibility("default")]] quire::Backend* quire_new_cuda_backend
     const quire::BackendSpec& spec);
 
 extern "C" [[gnu::visibility("default")]] void quire_measure_gpus(int ranks, quire::GpuMemory& least);
+
+extern "C" [[gnu::visibility("default")]] void quire_measure_gpu_limits(quire::GpuLimits& limits);
+
+// `backend` is a StreamBackend. The caller owns the result.
+extern "C" [[gnu::visibility("default")]] quire::LapClock* quire_new_event_clock(
+    const quire::Backend& backend);

@@ -11,3 +11,5 @@ set_property(TEST parallel APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-*OnGpus*)
 add_test(NAME parallel_gpus COMMAND parallel_test --gtest_filter=*OnGpus*)
 set_tests_properties(parallel_gpus PROPERTIES
   LABELS multi_gpu RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "\\[  PASSED  \\] 0 tests")
+
+quire_test(unified_memory SOURCES unified_memory_test.cpp LIBRARIES quire_cuda_device)

@@ -6,4 +6,8 @@ set_tests_properties(cuda_kernels PROPERTIES LABELS cuda SKIP_REGULAR_EXPRESSION
 set_property(TEST cuda_kernels APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Hopper/*)
 quire_hopper_test(cuda_kernels)
 
+quire_test(cuda_peak SOURCES peak_test.cpp
+  LIBRARIES quire_cuda_device quire_cuda_loader quire_kernels_cuda_peak quire_kernels_reference)
+set_tests_properties(cuda_peak PROPERTIES LABELS cuda SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+
 quire_test(cuda_plan SOURCES attention_plan_test.cpp LIBRARIES quire_kernels_cuda)

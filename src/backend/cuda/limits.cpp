@@ -1,0 +1,106 @@
+// The most that a GPU can read and multiply in a second.
+#include <cublasLt.h>
+
+#include <algorithm>
+
+#include "backend/cuda/entry.h"
+#include "backend/cuda/graph_timer.h"
+#include "base/error.h"
+#include "kernels/cuda/peak.h"
+
+namespace quire::cuda {
+namespace {
+
+constexpr int kRounds = 5;
+constexpr std::int64_t kMostReadBytes = std::int64_t{2} << 30;  // Forty times an H100's L2.
+constexpr std::int64_t kLeastGemmSize = 128;
+constexpr std::int64_t kMostGemmSize = 8192;
+constexpr std::int64_t kGemmWorkspaceBytes = 32 << 20;  // What cuBLAS's manual recommends for Hopper.
+constexpr double kLongRunSeconds = 0.02;
+constexpr std::string_view kPurpose = "measuring the GPU's limits";
+
+struct Trial {
+  double work = 0;
+  double seconds = 0;
+};
+
+// The rate at the largest size, where caches and launches matter least. A slow device stops at a smaller one.
+template <typename TryAt>
+double rate_up_to(std::int64_t size, std::int64_t most, const TryAt& try_at) {
+  Trial trial = try_at(size);
+  while (2 * size <= most && trial.seconds < kLongRunSeconds) trial = try_at(size *= 2);
+  return trial.work / trial.seconds;
+}
+
+DeviceMemory random_array(std::int64_t bytes, std::uint64_t seed, cudaStream_t stream) {
+  DeviceMemory array = allocate_device(bytes, kPurpose);
+  check(fill_random(array.get(), bytes / bytes_of(ElementType::kBFloat16), seed, stream), "fill an array");
+  return array;
+}
+
+Trial try_reading(std::int64_t bytes, cudaStream_t stream) {
+  const DeviceMemory memory = random_array(bytes, 0, stream);
+  const DeviceMemory digests = allocate_device(bytes / kReadBlockBytes * sizeof(std::uint32_t), kPurpose);
+  const auto read = [&](int) {
+    check(read_memory(memory.get(), bytes, as<std::uint32_t>(digests), stream), "read memory");
+  };
+  return {static_cast<double>(bytes), GraphTimer(stream, kRounds).per_call(1, read)};
+}
+
+void check_gemm(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail("cuBLAS failed in {}: {}", kPurpose, cublasLtGetStatusString(status));
+}
+
+// cuBLASLt has each generation's fastest instruction. A loop of our own would understate all but Ampere.
+class SquareGemm {
+ public:
+  explicit SquareGemm(cudaStream_t stream) : stream_(stream) {
+    cublasLtHandle_t blas = nullptr;
+    check_gemm(cublasLtCreate(&blas));
+    blas_.reset(blas);
+    cublasLtMatmulDesc_t operation = nullptr;
+    check_gemm(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    operation_.reset(operation);
+    const std::int32_t transpose = CUBLAS_OP_T;
+    check_gemm(
+        cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose));
+  }
+
+  Trial operator()(std::int64_t size) const {
+    cublasLtMatrixLayout_t layout = nullptr;
+    check_gemm(cublasLtMatrixLayoutCreate(&layout, CUDA_R_16BF, size, size, size));
+    const Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy> owner(layout);
+    const std::int64_t bytes = size * size * bytes_of(ElementType::kBFloat16);
+    const DeviceMemory weight = random_array(bytes, 1, stream_);
+    const DeviceMemory in = random_array(bytes, 2, stream_);
+    const DeviceMemory out = allocate_device(bytes, kPurpose);
+    const float one = 1;
+    const float zero = 0;
+    const auto multiply = [&](int) {
+      check_gemm(cublasLtMatmul(blas_.get(), operation_.get(), &one, weight.get(), layout, in.get(), layout,
+                                &zero, out.get(), layout, out.get(), layout, /*algo=*/nullptr,
+                                workspace_.get(), kGemmWorkspaceBytes, stream_));
+    };
+    return {2.0 * size * size * size, GraphTimer(stream_, kRounds).per_call(1, multiply)};
+  }
+
+ private:
+  cudaStream_t stream_;
+  DeviceMemory workspace_ = allocate_device(kGemmWorkspaceBytes, kPurpose);
+  Owned<cublasLtHandle_t, cublasLtDestroy> blas_;
+  Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation_;
+};
+
+}  // namespace
+}  // namespace quire::cuda
+
+void quire_measure_gpu_limits(quire::GpuLimits& limits) {
+  using namespace quire::cuda;
+  limits.name = open_device().name;
+  const Stream stream = make_stream();
+  // The GEMMs come first, and raise the clocks.
+  limits.float_operations = rate_up_to(kLeastGemmSize, kMostGemmSize, SquareGemm(stream.get()));
+  limits.read_bytes = rate_up_to(kReadBlockBytes, std::min(kMostReadBytes, memory_info().free_bytes / 2),
+                                 [&](std::int64_t bytes) { return try_reading(bytes, stream.get()); });
+}
