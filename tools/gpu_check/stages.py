@@ -62,7 +62,8 @@ class Stages:
     results: Results = dataclasses.field(default_factory=Results)
 
     def tests(self) -> None:
-        run_tests(self.runner, self.programs, hopper=self.hopper, small=self.plan.small)
+        programs = dataclasses.replace(self.programs, env={**self.programs.env, **self._cache_env("tests")})
+        run_tests(self.runner, programs, hopper=self.hopper, small=self.plan.small)
 
     def identity(self) -> None:
         gqa, crowds = self.plan.gqa, self.plan.crowds
@@ -74,7 +75,7 @@ class Stages:
                 "identity", name, model, {**options, "kv_cache_memory_bytes": cache_bytes}, crowds
             )
             # These share the GPU, so what they tune must not reach the runs that are timed.
-            env = {**made.env, "XDG_CACHE_HOME": str(self.scratch / f"cache-{name}")}
+            env = {**made.env, **self._cache_env(name)}
             return dataclasses.replace(made, env=env, kernels=kernels_of(options))
 
         variants = self._variants()
@@ -172,9 +173,9 @@ class Stages:
         """On other GPUs than Hopper, mma is the default."""
         return {name: options for name, options in VARIANTS.items() if self.hopper or name != "mma"}
 
-    def _cache_env(self) -> dict[str, str]:
-        """The runs share a tuning record, which starts empty."""
-        return {"XDG_CACHE_HOME": str(self.scratch / "cache")}
+    def _cache_env(self, group: str = "timed") -> dict[str, str]:
+        """The runs of a group share a tuning record, which starts empty."""
+        return {"XDG_CACHE_HOME": str(self.scratch / f"cache-{group}")}
 
     def _config(self, model: Model, options: Options) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))

@@ -28,7 +28,7 @@ def run_tests(runner: Runner, programs: Programs, *, hopper: bool, small: bool) 
 
     of_kernels = [job for test, job in zip(tests, jobs, strict=True) if test.of_kernels]
     has_toolkit = programs.build is not None and not small
-    in_python = pytest_jobs(runner, programs.build, small)
+    in_python = pytest_jobs(runner, programs, small)
     runner.run_together([*sanitizer_jobs(runner, of_kernels, required=has_toolkit), *in_python])
 
 
@@ -64,8 +64,8 @@ def sanitizer_jobs(runner: Runner, tests: list[Job], *, required: bool) -> list[
     ]
 
 
-def pytest_jobs(runner: Runner, build: Path | None, small: bool) -> list[Job]:
-    if not build:
+def pytest_jobs(runner: Runner, programs: Programs, small: bool) -> list[Job]:
+    if not programs.build:
         runner.notes.append("The Python tests need the source tree, and did not run.")
         return []
     python = ROOT / ".deps-test/bin/python"
@@ -88,4 +88,4 @@ def pytest_jobs(runner: Runner, build: Path | None, small: bool) -> list[Job]:
         "test_bench" if small else "not trained_model",
         *files,
     ]
-    return [Job("pytest", command, SLOW_SECONDS, {"QUIRE_BUILD_DIR": str(build)})]
+    return [Job("pytest", command, SLOW_SECONDS, {**programs.env, "QUIRE_BUILD_DIR": str(programs.build)})]
