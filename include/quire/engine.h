@@ -79,14 +79,15 @@ struct SamplingParams {
   float temperature = 1;              // 0 takes the likeliest token.
   float min_p = 0;                    // From 0 to 1.
   int top_k = 0;                      // 0 or -1 keeps all.
-  float top_p = 1;                    // Above 0, up to 1.
+  float top_p = 1;                    // From 0, which takes the likeliest token, to 1.
   std::optional<std::uint64_t> seed;
 };
 
 class Grammar;  // Quire's own front ends compile these.
 
-// Makes `n` choices for each prompt. Choice `prompt * n + sample` depends only on its prompt, the
-// sampling parameters and `sample`.
+// Makes `n` choices for each prompt. With `sampling.seed`, choice `prompt * n + sample` depends only on its
+// prompt, the sampling parameters and `sample`. Without it all choices are independent, even of equal
+// prompts.
 struct Request {
   std::vector<std::vector<Token>> prompts;
   int n = 1;
@@ -99,6 +100,8 @@ struct Request {
   bool prompt_logprobs = false;  // Report them for the prompt too. Needs `logprobs`.
   std::string cache_salt;        // Requests with different salts share no cached prefix.
   std::shared_ptr<const Grammar> grammar;  // What the output must follow, if anything.
+  // Without `sampling.seed`, this makes the request as a whole repeatable. Its choices stay independent.
+  std::optional<std::uint64_t> default_seed;
 };
 
 class QUIRE_EXPORT InvalidRequest : public std::invalid_argument {

@@ -56,6 +56,7 @@ SamplingParams read_sampling(const Field& body, SamplingParams sampling) {
   body["top_k"].read_into(sampling.top_k);
   body["top_p"].read_into(sampling.top_p);
   sampling.seed = body["seed"].optional<std::uint64_t>();
+  if (sampling.seed == static_cast<std::uint64_t>(-1)) sampling.seed.reset();  // As in vLLM and llama.cpp.
   return sampling;
 }
 

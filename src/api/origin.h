@@ -1,7 +1,9 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -18,7 +20,8 @@ struct Origin {
   std::string id = random_id("");  // The reply's id ends with it.
   std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
   std::string tenant;  // Requests of different tenants share no cached prefix. All have the same length.
-  CheckWanted check_wanted = [] {};  // Only called until Service::post returns.
+  CheckWanted check_wanted = [] {};           // Only called until Service::post returns.
+  std::optional<std::uint64_t> default_seed;  // As in Request.
 };
 
 }  // namespace quire::api

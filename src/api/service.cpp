@@ -137,6 +137,7 @@ template <auto read_job, auto make_format>
 std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Origin& origin) {
   Job job = read_job(body, model.prompter, model.defaults.sampling);
   job.origin = origin;
+  job.request.default_seed = origin.default_seed;
   job.request.cache_salt.insert(0, origin.tenant);
   model.defaults.limit_length(job.request, model.engine.info().max_model_len);
   if (job.context_may_end_it) drop_unreachable_limit(job.request, model.engine.info().max_model_len);

@@ -32,7 +32,7 @@ Choice::Choice(std::shared_ptr<Job> job, int index, int max_model_len, int drawa
       prompt_tokens_(static_cast<int>(tokens.size())),
       max_length_(job_->request.max_tokens ? prompt_tokens_ + *job_->request.max_tokens : max_model_len),
       drawable_tokens_(drawable_tokens),
-      sampler_(job_->request.sampling, tokens, index % job_->request.n) {
+      sampler_(job_->request.sampling, tokens, job_->sample_of(index)) {
   first_wanted = job_->request.prompt_logprobs ? 0 : prompt_tokens_ - 1;
 }
 

@@ -69,10 +69,12 @@ void check_request(const Request& request, const EngineInfo& engine) {
 
 Job::Job(Request accepted, const EngineInfo& engine, Generation::Channel::Flag cancellations)
     : request(std::move(accepted)),
+      has_own_seed(request.sampling.seed.has_value()),
       end_tokens(request.stop_token_ids),
       vocab_size(engine.vocab_size),
       salt(Sha256().add(request.cache_salt).finish()),
       channel(checked_choices(request, engine), std::move(cancellations)) {
+  if (!has_own_seed) request.sampling.seed = request.default_seed;
   if (!request.sampling.seed) {
     std::random_device entropy;
     request.sampling.seed = std::uniform_int_distribution<std::uint64_t>()(entropy);

@@ -19,7 +19,11 @@ struct Job {
   // Throws as check_request does.
   Job(Request accepted, const EngineInfo& engine, Generation::Channel::Flag cancellations);
 
-  Request request;                // With a seed.
+  // Choices with the same number get the same Gumbel noise.
+  int sample_of(int choice) const { return has_own_seed ? choice % request.n : choice; }
+
+  Request request;  // With a seed.
+  bool has_own_seed;
   std::vector<Token> end_tokens;  // Those that end a choice, ascending.
   int vocab_size;
   Digest salt;

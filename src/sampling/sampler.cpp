@@ -25,7 +25,7 @@ void require(bool holds, const char* field, const char* range, float value) {
 void check_sampling(const SamplingParams& params, int vocab_size) {
   require(params.temperature >= 0 && std::isfinite(params.temperature), "temperature", "0 or more",
           params.temperature);
-  require(params.top_p > 0 && params.top_p <= 1, "top_p", "above 0 and at most 1", params.top_p);
+  require(params.top_p >= 0 && params.top_p <= 1, "top_p", "from 0 to 1", params.top_p);
   require(params.min_p >= 0 && params.min_p <= 1, "min_p", "from 0 to 1", params.min_p);
   require(params.top_k >= -1, "top_k", "-1 or more", static_cast<float>(params.top_k));
   require(params.repetition_penalty >= 0.001f && params.repetition_penalty <= 1000, "repetition_penalty",
@@ -75,12 +75,13 @@ SampleRow Sampler::prepare(int position, std::span<const Token> banned,
     const bool is_first = &*std::ranges::find(drafts, token) == &token;
     if (is_first && !std::ranges::binary_search(entries_, token, {}, &Entry::token)) adjust({.token = token});
   }
+  const bool keeps_only_the_top = params_->top_p == 0;  // The kernels' filter would keep nothing.
   return {.first_adjustment = first,
           .adjustments = static_cast<int>(adjustments.size()) - first,
-          .temperature = params_->temperature,
+          .temperature = keeps_only_the_top ? 0 : params_->temperature,
           .min_p = params_->min_p,
           .top_k = std::max(params_->top_k, 0),
-          .top_p = params_->top_p,
+          .top_p = keeps_only_the_top ? 1 : params_->top_p,
           .noise_key = combine(choice_key_, position)};
 }
 

@@ -16,7 +16,7 @@ void check_token(Token token, int vocab_size, const char* field);
 // One choice's sampling state: turns its parameters and the tokens so far into a row for the kernels.
 class Sampler {
  public:
-  // `params` has a seed, and outlives the sampler. `sample` tells apart the choices of one prompt.
+  // `params` has a seed, and outlives the sampler. `sample` tells apart the choices that share it.
   Sampler(const SamplingParams& params, std::span<const Token> prompt, int sample);
 
   // The row that draws the token for `position`, with its adjustments appended to the step's.

@@ -184,7 +184,7 @@ def test_generation_config_supplies_defaults_to_the_commands(tmp_path):
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
-        ({"top_p": 0}, "top_p must be above 0"),
+        ({"top_p": 2}, "top_p must be from 0 to 1"),
         ({"temperature": "hot"}, "'temperature' must be a number"),
         ({"max_new_tokens": 0}, "'max_new_tokens' must be 1 or more"),
     ],

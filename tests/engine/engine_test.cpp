@@ -1,6 +1,7 @@
 #include <atomic>
 #include <cmath>
 #include <functional>
+#include <set>
 #include <thread>
 
 #include "base/machine.h"
@@ -27,6 +28,30 @@ TEST_F(Requests, EndAtAnEndTokenUnlessItIsIgnoredOrTooEarly) {
   EXPECT_EQ(generate(engine, request).finish, FinishReason::kLength);
   request.stop_token_ids = {kTinyEndToken};
   EXPECT_EQ(generate(engine, request).tokens, late.tokens);
+}
+
+TEST_F(Requests, SampleEqualPromptsIndependentlyUnlessTheyHaveASeed) {
+  request = {.prompts = {{5}, {5}, {5}}, .n = 2, .max_tokens = 12, .ignore_eos = true};
+  const auto outputs = [&] {
+    std::set<std::vector<Token>> distinct;
+    for (const Answer& answer : collect(engine.submit(request))) distinct.insert(answer.tokens);
+    return distinct;
+  };
+  EXPECT_EQ(outputs().size(), 6U);
+  EXPECT_NE(outputs(), outputs());
+  request.default_seed = 3;
+  const auto by_default = outputs();
+  EXPECT_EQ(by_default.size(), 6U);
+  EXPECT_EQ(outputs(), by_default);
+  request.sampling.seed = 3;
+  request.default_seed = 4;
+  EXPECT_THAT(outputs(), testing::AllOf(testing::SizeIs(2), testing::IsSubsetOf(by_default)));
+}
+
+TEST_F(Requests, AreGreedyWithATopPOfZero) {
+  const Answer greedy = generate(engine, request);
+  request.sampling = {.temperature = 2, .top_p = 0};
+  EXPECT_EQ(generate(engine, request).tokens, greedy.tokens);
 }
 
 TEST_F(Requests, WithoutMaxTokensFillTheContext) {
@@ -86,7 +111,7 @@ TEST_F(Requests, AreRefusedByTheFieldAtFault) {
       {"stop_token_ids", [](Request& r) { r.stop_token_ids = {-1}; }},
       {"logit_bias", [](Request& r) { r.sampling.logit_bias = {{1, 101}}; }},
       {"temperature", [](Request& r) { r.sampling.temperature = NAN; }},
-      {"top_p", [](Request& r) { r.sampling.top_p = 0; }},
+      {"top_p", [](Request& r) { r.sampling.top_p = -0.1f; }},
       {"repetition_penalty", [](Request& r) { r.sampling.repetition_penalty = 0; }}};
   for (const auto& [field, spoil] : faults) {
     Request bad = request;
