@@ -14,7 +14,6 @@ void answer(const std::string& question) {
   request.prompts = {codec.encode_chat({{.role = "user", .content = question}})};
   request.sampling.temperature = 0;
   request.max_tokens = 200;
-  if (const auto end = codec.end_token()) request.stop_token_ids = {*end};
 
   quire::Generation generation = engine.submit(request);
   const auto decode = codec.decoder();

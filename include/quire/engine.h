@@ -59,7 +59,7 @@ struct EngineOptions {
   std::string draft_model;  // A model that guesses them. Without one, they are looked up in the text so far.
 
   // Tokens from this id on are never drawn: many models pad their vocabulary beyond their tokenizer's.
-  // It is raised to cover the model's end tokens.
+  // Unset, it is the size of the model's tokenizer. It is raised to cover the model's end tokens.
   std::optional<int> tokenizer_vocab_size;
 
   // The GPUs that share the model. Memory options are then for each. If one of several fails and another
@@ -68,6 +68,11 @@ struct EngineOptions {
 
   // How long a start on CUDA may spend timing kernels that give the same bits. 0 takes the portable ones.
   double kernel_tuning_seconds = 4;
+
+  // These join the end tokens of the model's config, which often lack the one that ends a chat's turn. Unset,
+  // it is the tokenizer's EOS. Set it, even to none, to bring your own tokenizer: the model's is then not
+  // read.
+  std::optional<std::vector<Token>> end_of_turn_tokens;
 };
 
 // Applied in this order: bias, penalties, temperature, min_p, top_k, top_p.
@@ -238,7 +243,7 @@ class TextCodec {
   // characters only, and none for a special token. It may outlive the codec.
   QUIRE_EXPORT std::function<std::string(Token)> decoder() const;
 
-  // For Request::stop_token_ids: some models end a turn with it, yet do not list it as an end token.
+  // The tokenizer's EOS, which is among the engine's end tokens.
   QUIRE_EXPORT std::optional<Token> end_token() const;
 
  private:

@@ -12,14 +12,6 @@ constexpr std::size_t kMostStreamedAtOnce = 256;
 
 constexpr std::size_t kQueuedChoiceBytes = 1024;  // Beside its copy of the prompt.
 
-Generation submit(const Job& job, Engine& engine, const Tokenizer& tokenizer) {
-  Request request = job.request;
-  // Many a chat model's config.json lacks the token that ends its turn.
-  const std::optional<Token> end = tokenizer.end_token();
-  if (end && *end < engine.info().vocab_size && !request.ignore_eos) request.stop_token_ids.push_back(*end);
-  return engine.submit(std::move(request));
-}
-
 }  // namespace
 
 Run::Run(Job job, Engine& engine, const Tokenizer& tokenizer, Metrics& metrics)
@@ -27,7 +19,7 @@ Run::Run(Job job, Engine& engine, const Tokenizer& tokenizer, Metrics& metrics)
       tokenizer_(&tokenizer),
       metrics_(&metrics),
       stops_(job_.stops, job_.include_stop),
-      generation_(submit(job_, engine, tokenizer)),
+      generation_(engine.submit(job_.request)),
       finished_(job_.request.prompts.size() * job_.request.n) {
   for (const std::vector<Token>& prompt : job_.request.prompts) {
     account_.usage.prompt_tokens += std::ssize(prompt);

@@ -79,12 +79,11 @@ std::filesystem::path locate(const ServiceOptions& options) {
   });
 }
 
-// Names the models by their folders, so that the engine does not ask the hub again, and says which ids have a
-// token.
+// Names the models by their folders, so that the engine does not ask the hub again, or read a tokenizer.
 EngineOptions completed(EngineOptions options, const std::filesystem::path& folder,
                         const Tokenizer& tokenizer) {
   options.model = folder;
-  options.tokenizer_vocab_size = tokenizer.vocab_size();
+  adopt_tokenizer(tokenizer, options);
   if (options.draft_model.empty()) return options;
   options.draft_model = locate_draft_model(options);
   if (has_tokenizer(folder) && has_tokenizer(options.draft_model)) {

@@ -118,7 +118,9 @@ struct Phases {
 Phases measure(const Options& options, bool profile) {
   std::optional<Profiler> profiler;
   if (profile) profiler.emplace();
-  Engine engine(options.service.engine);
+  EngineOptions without_tokenizer = options.service.engine;
+  without_tokenizer.end_of_turn_tokens.emplace();
+  Engine engine(without_tokenizer);
   check_load(options, engine.info());
 
   std::mt19937 random(0);

@@ -1,7 +1,7 @@
 quire_library(engine
   SOURCES channel.cpp choice.cpp drafter.cpp engine.cpp job.cpp loaded_model.cpp memory_fit.cpp
           model_folders.cpp waker.cpp
-  PRIVATE quire_model quire_sampling quire_scheduler)
+  PRIVATE quire_model quire_sampling quire_scheduler quire_text)
 
 # The fingerprint must change whenever a result can, so it covers the sources that decide the arithmetic.
 set(folders kernels src/backend src/model src/sampling)

@@ -7,6 +7,7 @@
 #include <array>
 #include <bit>
 #include <chrono>
+#include <set>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda_loader.h"
@@ -20,6 +21,7 @@
 #include "engine/limits.h"
 #include "engine/memory_fit.h"
 #include "engine/model_folders.h"
+#include "text/tokenizer.h"
 
 namespace quire {
 namespace {
@@ -206,10 +208,28 @@ int window_of(const ModelConfig& config) {
   return config.windows.empty() ? 0 : std::ranges::min(config.windows);
 }
 
+void read_tokenizer(const std::filesystem::path& folder, EngineOptions& options) {
+  if (options.end_of_turn_tokens || !has_tokenizer(folder)) return;
+  try {
+    adopt_tokenizer(*load_tokenizer(folder), options);
+  } catch (const std::runtime_error& error) {
+    fail("{}; with a tokenizer of your own, set end_of_turn_tokens and tokenizer_vocab_size", error.what());
+  }
+}
+
+// A tokenizer may have tokens that the model has no row for.
+std::vector<Token> end_tokens_of(const EngineOptions& options, const ModelConfig& config) {
+  std::set<Token> tokens(config.end_tokens.begin(), config.end_tokens.end());
+  for (const Token token : options.end_of_turn_tokens.value_or(std::vector<Token>())) {
+    if (token >= 0 && token < config.vocab_size) tokens.insert(token);
+  }
+  return {tokens.begin(), tokens.end()};
+}
+
 // An end token is no padding, even if the tokenizer has come without its added tokens.
 int drawable_tokens(const EngineOptions& options, const ModelConfig& config) {
   int tokens = options.tokenizer_vocab_size.value_or(config.vocab_size);
-  for (const Token end : config.end_tokens) tokens = std::max(tokens, end + 1);
+  for (const Token end : end_tokens_of(options, config)) tokens = std::max(tokens, end + 1);
   return std::min(tokens, config.vocab_size);
 }
 
@@ -246,12 +266,13 @@ void load_draft_model(EngineOptions options, const Checkpoint& draft, const Chec
 
 }  // namespace
 
-LoadedModel load_model(const EngineOptions& options) {
+LoadedModel load_model(EngineOptions options) {
   check_options(options);
   const bool on_cuda = runs_on_cuda(options);
   Profiler* const profiler = Profiler::claim();
   const bool dummy = options.load_format == LoadFormat::kDummy;
   const auto folder = locate_model(options);
+  read_tokenizer(folder, options);
   std::optional<Checkpoint> draft;
   if (!options.draft_model.empty()) draft.emplace(locate_draft_model(options), dummy);
   const auto start = std::chrono::steady_clock::now();
@@ -280,7 +301,7 @@ LoadedModel load_model(const EngineOptions& options) {
   model.info = {.vocab_size = config.vocab_size,
                 .max_model_len = choose_context(options, model),
                 .max_num_seqs = spec.max_step_slices,
-                .end_tokens = config.end_tokens,
+                .end_tokens = end_tokens_of(options, config),
                 .fingerprint = fingerprint_of(model, config, *weights, format)};
   model.info.block_size = spec.attention.page_tokens;
   model.info.kv_cache_pages = model.pages;

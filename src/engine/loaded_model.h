@@ -34,6 +34,6 @@ struct LoadedModel {
 };
 
 // Logs what it chose. Fails, naming the option, if one is out of range or does not fit.
-LoadedModel load_model(const EngineOptions& options);
+LoadedModel load_model(EngineOptions options);
 
 }  // namespace quire

@@ -4,6 +4,7 @@
 
 #include "checkpoint/model_config.h"
 #include "engine/memory_fit.h"
+#include "text/tokenizer.h"
 
 namespace quire {
 namespace {
@@ -33,6 +34,12 @@ std::filesystem::path locate_draft_model(const EngineOptions& options) {
   draft.model = options.draft_model;
   draft.revision = EngineOptions().revision;
   return locate(draft, /*is_draft=*/true, {});
+}
+
+void adopt_tokenizer(const Tokenizer& tokenizer, EngineOptions& options) {
+  if (!options.tokenizer_vocab_size) options.tokenizer_vocab_size = tokenizer.vocab_size();
+  options.end_of_turn_tokens.emplace();
+  if (const std::optional<Token> end = tokenizer.end_token()) options.end_of_turn_tokens->push_back(*end);
 }
 
 }  // namespace quire

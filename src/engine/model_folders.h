@@ -14,4 +14,9 @@ std::filesystem::path locate_model(const EngineOptions& options, const FolderChe
 
 std::filesystem::path locate_draft_model(const EngineOptions& options);
 
+class Tokenizer;
+
+// Fills in what the engine needs to know of a tokenizer: which ids are padding, and which one ends a turn.
+void adopt_tokenizer(const Tokenizer& tokenizer, EngineOptions& options);
+
 }  // namespace quire

@@ -200,6 +200,31 @@ TEST(Engine, NeverDrawsPaddingOfWhichADraftModelMayHaveMoreOrLess) {
   }
 }
 
+TEST(Engine, LearnsThePaddingAndTheEndOfATurnFromTheTokenizer) {
+  const TempFolder folder;
+  EngineOptions options = tiny_options();
+  std::filesystem::copy(options.model, folder.path());
+  options.model = folder.path();
+  folder.write("tokenizer_config.json", R"({"eos_token": "<end>"})");
+  folder.write("tokenizer.json", R"({"decoder": {"type": "ByteLevel"},
+    "model": {"type": "BPE", "merges": [], "vocab": {"a": 0, "b": 1, "c": 2, "<end>": 3}}})");
+  const auto favouring = [&](std::map<Token, float> biases) {
+    Engine engine(options);
+    const SamplingParams sampling{.logit_bias = std::move(biases), .temperature = 0};
+    return generate(engine, {.prompts = {{0}}, .sampling = sampling, .max_tokens = 2}).tokens;
+  };
+  EXPECT_EQ(favouring({{4, 100}, {3, 50}}), std::vector{3});
+  options.tokenizer_vocab_size = 5;
+  EXPECT_EQ(favouring({{4, 100}}), (std::vector{4, 4}));
+  EXPECT_EQ(favouring({{3, 100}}), std::vector{3});
+
+  folder.write("tokenizer.json", R"({"model": {"type": "Unigram"}})");
+  EXPECT_THAT([&] { Engine{options}; }, fails_with("Unigram", "set end_of_turn_tokens"));
+  options.end_of_turn_tokens = std::vector{9, kTinyVocab};
+  EXPECT_EQ(favouring({{9, 100}}), std::vector{9});
+  EXPECT_EQ(Engine(options).info().end_tokens, (std::vector{kTinyEndToken, 9}));
+}
+
 TEST(Engine, ADraftModelSharesTheCachesBytesAndBacksOffWhenItIsWrong) {
   const TempFolder draft;
   draft.write("config.json", R"({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 200,
