@@ -16,39 +16,6 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view kQwen2Pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|)"
-    R"(\s+(?!\S)|\s+)";
-
-// Gives the settings the steps that transformers' class has built in. A class that is of another kind
-// than the file (some byte-level checkpoints name Llama's) could only garble the text, and is ignored.
-void apply_class(const TokenizerConfig& config, json& settings) {
-  const bool is_llama = config.tokenizer_class == TokenizerClass::kLlama;
-  const bool is_byte_level = parse_decoder(settings["decoder"]).is_byte_level;
-  if (config.tokenizer_class == TokenizerClass::kGeneric || is_llama == is_byte_level) return;
-
-  settings["model"] = {{"byte_fallback", is_llama}};
-  settings["normalizer"] = nullptr;
-  const bool adds_space = config.add_prefix_space.value_or(is_llama);
-  json byte_level = {{"type", "ByteLevel"}, {"add_prefix_space", adds_space}};
-  if (is_llama) {
-    const char* scheme = config.legacy ? "always" : "first";
-    const json metaspace = {{"type", "Metaspace"},
-                            {"replacement", "▁"},
-                            {"prepend_scheme", adds_space ? scheme : "never"},
-                            {"split", false}};
-    settings["pre_tokenizer"] = metaspace;
-    settings["decoder"] = {{"type", "Sequence"}, {"decoders", {metaspace, {{"type", "ByteFallback"}}}}};
-  } else if (config.tokenizer_class == TokenizerClass::kQwen2) {
-    const json split = {{"type", "Split"}, {"pattern", {{"Regex", kQwen2Pattern}}}, {"behavior", "Isolated"}};
-    byte_level["use_regex"] = false;
-    settings["normalizer"] = {{"type", "NFC"}};
-    settings["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", {split, byte_level}}};
-  } else {
-    settings["pre_tokenizer"] = byte_level;
-  }
-}
-
 void require_plain_bpe(const json& model) {
   // Old files leave the type out. Of those, only BPE has a dropout.
   const std::string type =
@@ -101,6 +68,8 @@ class JsonTokenizer final : public TableTokenizer {
     std::vector<AddedToken> normalized;
     for (AddedToken& token : all_added_tokens(own, config, vocab_size(), find)) {
       if (end != config.named_tokens.end() && end->second.content == token.content) end_token_ = token.id;
+      // Early conversions of Llama mark "</s>" as normalized, which would find it only after a space.
+      if (token.special && normalize_(token.content) != token.content) token.normalized = false;
       if (token.normalized) token.content = normalize_(token.content);
       const std::string& name = token.content;
       // An added token is written as text, not in the byte alphabet.
@@ -139,7 +108,6 @@ std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file
     BpeTables tables = parse_tokenizer_file(text, settings);
     require_plain_bpe(settings["model"]);
     if (tables.names.empty()) fail("the model has no vocabulary");
-    apply_class(config, settings);
     tokenizer = std::make_unique<JsonTokenizer>(settings, std::move(tables), config);
   });
   return tokenizer;

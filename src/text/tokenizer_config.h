@@ -12,8 +12,7 @@
 
 namespace quire {
 
-// The class that transformers' AutoTokenizer picks. Each of the named ones takes the vocabulary, the
-// merges and the post-processor from tokenizer.json, and replaces the other steps with its own.
+// The class that transformers' AutoTokenizer picks. It gives the special tokens that no file names.
 enum class TokenizerClass { kGeneric, kGpt2, kLlama, kQwen2 };
 
 // What the files beside a tokenizer say: tokenizer_config.json, the older special_tokens_map.json and
@@ -22,7 +21,7 @@ struct TokenizerConfig {
   TokenizerClass tokenizer_class = TokenizerClass::kGeneric;
   std::optional<bool> add_bos_token, add_eos_token, add_prefix_space;
   bool names_llama_class = false;  // Even if the model's type overrules that.
-  bool legacy = false;             // Llama's class then puts a space after each added token too.
+  bool legacy = false;  // With tokenizer.model, that class then puts a space after each added token too.
 
   std::vector<AddedToken> added_tokens;            // These have ids.
   std::map<std::string, AddedToken> named_tokens;  // "bos_token" and the like.

@@ -1,10 +1,9 @@
-"""Ids and decoded text against transformers and sentencepiece, on seeded awkward text."""
+"""Ids and decoded text against tokenizers, transformers and sentencepiece, on seeded awkward text."""
 
 import io
 import json
 import random
 import re
-import shutil
 
 import pytest
 import sentencepiece
@@ -128,16 +127,6 @@ STYLES = {
         for scheme in ("always", "first", "never")
         for split in (False, True)
     },
-    "llama class": llama2(config=LLAMA_CLASS),
-    "llama class, legacy": llama2(config={"tokenizer_class": "LlamaTokenizerFast", "legacy": True}),
-    "llama class, no prefix": llama2(config={**LLAMA_CLASS, "add_prefix_space": False}),
-    "llama class, flags off": llama2(config={**LLAMA_CLASS, "add_bos_token": False, "add_eos_token": False}),
-    "llama class, flags on": llama2(config={**LLAMA_CLASS, "add_bos_token": True}, framed=False),
-    "llama class on mistral": llama2(config=LLAMA_CLASS, model_type="mistral"),
-    "llama class on ministral": llama2(config=LLAMA_CLASS, model_type="ministral"),
-    "gpt2 class": byte_level(pre.Digits(True), use_regex=True, config={"tokenizer_class": "GPT2Tokenizer"}),
-    "qwen2 class": byte_level(use_regex=True, config={"tokenizer_class": "Qwen2Tokenizer"}),
-    "qwen2 model": byte_level(use_regex=True, config=LLAMA_CLASS, model_type="qwen2"),
     "tokens from the config": byte_level(
         config={
             "eos_token": {
@@ -150,6 +139,17 @@ STYLES = {
             "added_tokens_decoder": {"1": {"content": "<s>", "lstrip": True, "special": True}},
         }
     ),
+}
+# transformers would replace the steps of these with its class's own.
+NAMING_A_CLASS = {
+    "llama": llama2(config=LLAMA_CLASS),
+    "llama, legacy": llama2(pre.Metaspace(prepend_scheme="first"), config={**LLAMA_CLASS, "legacy": True}),
+    "llama, never a prefix": llama2(pre.Metaspace(prepend_scheme="never"), config=LLAMA_CLASS),
+    "llama, flags off": llama2(config={**LLAMA_CLASS, "add_bos_token": False, "add_prefix_space": False}),
+    "llama, flags on": llama2(config={**LLAMA_CLASS, "add_bos_token": True}, framed=False),
+    "gpt2": byte_level(pre.Digits(True), use_regex=True, config={"tokenizer_class": "GPT2Tokenizer"}),
+    "qwen2": byte_level(use_regex=True, config={"tokenizer_class": "Qwen2Tokenizer"}),
+    "qwen2 model": byte_level(normalizer=normalizers.NFKC(), config=LLAMA_CLASS, model_type="qwen2"),
 }
 
 
@@ -173,24 +173,39 @@ def assert_matches_transformers(driver, folder, texts, decodes=True):
             assert result["plain_text"] == reference.decode(ids, skip_special_tokens=True), ascii(text[:200])
 
 
+def assert_matches_tokenizers(driver, folder):
+    reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    for text, result in zip(TEXTS, driver(folder, texts=TEXTS)["results"], strict=True):
+        ids = reference.encode(text, add_special_tokens=False).ids
+        assert result["ids"] == ids, ascii(text)
+        assert result["framed"] == without_doubled_bos(reference.encode(text).ids, ids), ascii(text)
+        assert result["text"] == reference.decode(ids, skip_special_tokens=False), ascii(text)
+
+
 @pytest.mark.parametrize("style", STYLES)
 def test_trained_tokenizer(driver, tmp_path, style):
     train(tmp_path, **STYLES[style])
     assert_matches_transformers(driver, tmp_path, TEXTS)
 
 
+@pytest.mark.parametrize("style", NAMING_A_CLASS)
+def test_a_class_does_not_replace_the_steps_of_the_file(driver, tmp_path, style):
+    train(tmp_path, **NAMING_A_CLASS[style])
+    assert_matches_tokenizers(driver, tmp_path)
+
+
 def test_default_model(driver, default_tokenizer_folder):
-    assert_matches_transformers(driver, default_tokenizer_folder, TEXTS)
+    assert_matches_tokenizers(driver, default_tokenizer_folder)
 
 
-def test_default_model_with_the_steps_of_its_file(driver, default_tokenizer_folder, tmp_path):
-    shutil.copy(default_tokenizer_folder / "tokenizer.json", tmp_path)
-    reference = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-    results = driver(tmp_path, texts=TEXTS)["results"]
-    assert [result["ids"] for result in results] == [reference.encode(text).ids for text in TEXTS]
+def test_a_special_token_that_is_marked_as_normalized_is_found_without_a_space(driver, tmp_path):
+    marked = {"2": {"content": "</s>", "special": True, "normalized": True}}
+    train(tmp_path, **llama2(config={**LLAMA_CLASS, "added_tokens_decoder": marked}))
+    plain, ended = driver(tmp_path, texts=["Hello", "Hello</s>"])["results"]
+    assert ended["ids"] == [*plain["ids"], 2] and ended["text"] == "Hello</s>"
 
 
-@pytest.mark.parametrize("style", ["llama3", "llama class", "qwen2 class"])
+@pytest.mark.parametrize("style", ["llama3", "metaspace first False", "NFC"])
 def test_long_words(driver, tmp_path, style):
     train(tmp_path, **STYLES[style])
     texts = [unit * 5000 + "x" for unit in ("a", " ", "\n ", "1", "漢", "\u0307\u0323")]
@@ -266,5 +281,5 @@ def test_llamas_class_adds_no_space_that_the_model_was_trained_without(driver, t
 
 def test_tokenizer_json_wins(driver, tmp_path):
     train_sentencepiece(tmp_path, model_type="bpe")
-    train(tmp_path, **STYLES["llama class"])
+    train(tmp_path, **STYLES["llama2"])
     assert_matches_transformers(driver, tmp_path, TEXTS[:50])
