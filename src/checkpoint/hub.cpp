@@ -29,6 +29,7 @@ namespace fs = std::filesystem;
 constexpr const char* kConfig = "config.json";
 // Each is either fetched or marked as absent. Of the named chat templates, only that for tools is ever used.
 constexpr std::array kSmallFiles = {kConfig,
+                                    kAdapterConfig,
                                     "generation_config.json",
                                     "tokenizer.json",
                                     "tokenizer.model",
@@ -145,6 +146,8 @@ class HubModel {
       for (const char* name : {kConfig, kMetaConfig}) {
         if (auto config = hub_.find(source_.revision, name)) return *config;
       }
+      if (hub_.find(source_.revision, kAdapterConfig))
+        fail("the hub has a PEFT adapter there, which is not supported");
       fail("the hub has no such model with a {} at revision {}", kConfig, source_.revision);
     } catch (const std::runtime_error& error) {
       fail("{}: no such folder, and {}", source_.model, error.what());

@@ -17,7 +17,8 @@ constexpr int kLlama3Vocabulary = 128256;
 constexpr Token kEndToken = 2;
 constexpr float kLlama2Theta = 10000;
 
-// params.json seldom gives the context. Llama 1 had half of this, but some of Llama 2's files equal its own.
+// params.json seldom gives the context.
+constexpr int kLlama1Context = 2048;
 constexpr int kLlama2Context = 4096;
 constexpr int kCodeLlamaContext = 16384;
 
@@ -66,6 +67,14 @@ int vocab_size(const fs::path& folder, const Settings& file) {
   return is_present(folder / kMetaFirstPart) ? describe_meta_parts(folder).vocab_size : kLlama2Vocabulary;
 }
 
+// Its 65B has the epsilon of Llama 2, but no grouped heads. The file of its 7B equals that of Llama 2 7B
+// Chat.
+bool could_be_llama1(const ModelConfig& config) {
+  constexpr int kWidthOf65B = 8192;
+  return config.kv_heads == config.query_heads &&
+         (config.rms_norm_epsilon == 1e-6f || config.hidden_size == kWidthOf65B);
+}
+
 }  // namespace
 
 ModelConfig read_meta_config(const fs::path& folder) {
@@ -94,6 +103,8 @@ ModelConfig read_meta_config(const fs::path& folder) {
   const bool is_code_llama = file.positive("rope_theta", kLlama2Theta) > kLlama2Theta;
   config.max_positions =
       file.count("max_seq_len", is_code_llama ? kCodeLlamaContext : kLlama2Context, kMaxPositions);
+  if (file["max_seq_len"].is_null() && !is_code_llama && could_be_llama1(config))
+    config.sure_positions = kLlama1Context;
   config.interleaved_rope = true;
   read_rope(file, config);
   return config;

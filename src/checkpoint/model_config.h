@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/element.h"
@@ -27,6 +29,8 @@ struct ModelConfig {
   int kv_heads = 0;
   int head_dim = 0;
   int max_positions = 0;
+  std::optional<int>
+      sure_positions;  // Fewer, if the files could also be those of a model with a shorter context.
   float rms_norm_epsilon = 0;
 
   std::vector<float>
@@ -46,6 +50,10 @@ struct ModelConfig {
 
   ElementType declared_type = ElementType::kFloat32;  // What config.json says; weight files know better.
   std::vector<Token> end_tokens;
+
+  // How the names end of tensors that a checkpoint may hold besides, as they have no part in its logits.
+  // A value head is what reinforcement learning leaves beside the LM head.
+  std::vector<std::string_view> harmless_tensors{"v_head.summary.weight", "v_head.summary.bias"};
 
   float rope_magnitude_of(std::size_t pair) const { return rope_frequencies[pair] == 0 ? 1 : rope_magnitude; }
 };

@@ -94,6 +94,9 @@ int turned_pairs(const Settings& file, const Settings& rope, const ModelConfig& 
 }  // namespace
 
 void read_rope(const Settings& file, ModelConfig& config) {
+  // Older code saved these tables, which follow from the config.
+  config.harmless_tensors.insert(config.harmless_tensors.end(),
+                                 {"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"});
   const Settings rope = file.section(file["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling");
   for (const char* kind : {"full_attention", "sliding_attention"}) {
     rope.require(kind, nullptr, "only one RoPE for all layers is supported");

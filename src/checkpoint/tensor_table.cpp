@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "base/sha256.h"
@@ -69,16 +68,18 @@ ElementType TensorTable::main_type() const {
 }
 
 std::vector<std::string> TensorTable::unread() const {
-  std::set<std::pair<const Descriptor*, std::uint64_t>> read;
+  std::map<std::pair<const Descriptor*, std::uint64_t>, const Entry*> read;
   const auto place = [](const Entry& entry) {
     return std::pair(entry.parts[0].file.get(), entry.parts[0].offset);
   };
   for (const auto& [name, entry] : entries_) {
-    if (entry.checksum.valid()) read.insert(place(entry));
+    if (entry.checksum.valid()) read[place(entry)] = &entry;
   }
   std::vector<std::string> names;
   for (const auto& [name, entry] : entries_) {
-    if (!read.contains(place(entry))) names.push_back(name);
+    const auto twin = read.find(place(entry));
+    const bool is_alias = twin != read.end() && twin->second->parts == entry.parts;
+    if (!entry.checksum.valid() && !is_alias) names.push_back(name);
   }
   return names;
 }

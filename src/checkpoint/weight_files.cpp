@@ -82,6 +82,17 @@ std::set<std::string> listed_weight_files(const fs::path& listing) {
   return {parts.begin(), parts.end()};
 }
 
+void refuse_adapter(const fs::path& folder) {
+  for (const char* name : {kAdapterConfig, "adapter_model.safetensors", "adapter_model.bin"}) {
+    if (!is_present(folder / name)) continue;
+    fail(
+        "{}: PEFT adapters are not supported; merge it into its base model with merge_and_unload() and save "
+        "that "
+        "in a folder of its own, or move the adapter's files away to run the weights as they are",
+        (folder / name).string());
+  }
+}
+
 std::unique_ptr<Weights> open_weights(const fs::path& folder) {
   const fs::path listing = choose_listing(folder);
   if (is_meta_folder(folder)) return open_meta_weights(folder);

@@ -20,4 +20,9 @@ std::optional<std::filesystem::path> find_complete_listing(const std::filesystem
 // The files that hold the tensors. Each is a plain name in the listing's folder.
 std::set<std::string> listed_weight_files(const std::filesystem::path& listing);
 
+inline constexpr const char* kAdapterConfig = "adapter_config.json";
+
+// Fails if the folder holds a PEFT adapter. transformers would apply it, and Quire would run the base model.
+void refuse_adapter(const std::filesystem::path& folder);
+
 }  // namespace quire

@@ -48,15 +48,31 @@ constexpr double kDearestDraftStep = 0.5;
 constexpr int kDefaultModelDrafts = 8;
 
 struct Checkpoint {
+  std::filesystem::path folder;
   ModelConfig config;
   std::unique_ptr<Weights> weights;
 
-  Checkpoint(const std::filesystem::path& folder, bool dummy)
-      : config(read_model_config(folder)),
+  Checkpoint(const std::filesystem::path& path, bool dummy)
+      : folder(path),
+        config(read_model_config(folder)),
         weights(dummy ? dummy_weights(config.declared_type) : open_weights(folder)) {}
 
   std::int64_t bytes(WeightFormat format, int ranks) const {
     return weight_bytes(config, weights->main_type(), format, ranks);
+  }
+
+  // A tensor that is left over means that the config describes another model than the weights are for.
+  std::unique_ptr<Llama> load(WeightFormat format, Backend& backend) const {
+    auto executor = std::make_unique<Llama>(config, *weights, format, backend);
+    std::vector<std::string> names = weights->unread();
+    std::erase_if(names, [&](const std::string& name) {
+      return std::ranges::any_of(config.harmless_tensors, [&](auto end) { return name.ends_with(end); });
+    });
+    if (names.empty()) return executor;
+    fail(
+        "{}: the {} that its config describes has no place for {} of the checkpoint's tensors, such as {:?}; "
+        "correct the config, or remove tensors that are no part of the model",
+        folder.string(), config.name, names.size(), names.front().substr(0, 200));
   }
 };
 
@@ -122,7 +138,7 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
           .hidden_size = config.hidden_size,
           .mlp_size = config.mlp_size,
           .vocab_size = config.vocab_size,
-          .max_context = options.max_model_len.value_or(config.max_positions),
+          .max_context = options.max_model_len.value_or(config.sure_positions.value_or(config.max_positions)),
           .max_step_rows = step_tokens,
           .max_step_slices = std::min(sequences, step_tokens),
           .threads = options.threads ? *options.threads : usable_cores(),
@@ -140,16 +156,6 @@ BackendSpec choose_spec(const EngineOptions& options, const ModelConfig& config,
 std::unique_ptr<Backend> make_backend(const BackendSpec& spec, bool on_cuda, Profiler* profiler) {
   if (profiler) return profiler->make_backend(spec, on_cuda);
   return on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec);
-}
-
-// Leftover tensors usually mean that config.json describes another model than the weights are for.
-void warn_of_unread(const Weights& weights) {
-  std::vector<std::string> names = weights.unread();
-  std::erase_if(names, [](const std::string& name) { return name.ends_with("rotary_emb.inv_freq"); });
-  if (names.empty()) return;
-  spdlog::warn(
-      "The output may be wrong: config.json has no place for {} of the checkpoint's tensors, such as {:?}",
-      names.size(), names.front().substr(0, 200));
 }
 
 // A draft model's cache comes on top of the CPU's modest default, and out of what is left on a GPU.
@@ -251,7 +257,7 @@ void load_draft_model(EngineOptions options, const Checkpoint& draft, const Chec
   spec.vocab_size = model.spec.vocab_size;
   const WeightFormat format = format_of(options.quantization);
   model.draft.backend = on_cuda ? make_cuda_backend(spec) : make_cpu_backend(spec, model.backend.get());
-  model.draft.executor = std::make_unique<Llama>(draft.config, *draft.weights, format, *model.draft.backend);
+  model.draft.executor = draft.load(format, *model.draft.backend);
 
   const double size = static_cast<double>(draft.bytes(format, spec.ranks)) /
                       static_cast<double>(target.bytes(format, model.spec.ranks));
@@ -277,11 +283,12 @@ LoadedModel load_model(EngineOptions options) {
   if (!options.draft_model.empty()) draft.emplace(locate_draft_model(options), dummy);
   const auto start = std::chrono::steady_clock::now();
   const Checkpoint target(folder, dummy);
-  const auto& [config, weights] = target;
+  const ModelConfig& config = target.config;
+  const Weights& weights = *target.weights;
   check_ranks(options, config);
   if (draft) check_draft_vocabulary(options, draft->config, config);
 
-  LoadedModel model{.spec = choose_spec(options, config, *weights, on_cuda),
+  LoadedModel model{.spec = choose_spec(options, config, weights, on_cuda),
                     .window = window_of(config),
                     .drawable_tokens = drawable_tokens(options, config),
                     .chunk_beside_decodes = options.max_num_batched_tokens.value_or(
@@ -290,19 +297,18 @@ LoadedModel load_model(EngineOptions options) {
                     .step_costs = {.free_rows = on_cuda ? kCudaFreeRows : kCpuFreeRows}};
   const BackendSpec& spec = model.spec;
   const WeightFormat format = format_of(options.quantization);
-  std::vector<ModelToFit> models{{&config, weights->main_type()}};
+  std::vector<ModelToFit> models{{&config, weights.main_type()}};
   if (draft) models.push_back({&draft->config, draft->weights->main_type()});
   check_memory_fit(options, models);
   model.backend = make_backend(spec, on_cuda, profiler);
-  model.executor = std::make_unique<Llama>(config, *weights, format, *model.backend);
-  warn_of_unread(*weights);
+  model.executor = target.load(format, *model.backend);
   if (draft) load_draft_model(options, *draft, target, on_cuda, model);
   model.pages = choose_pages(options, model, on_cuda);
   model.info = {.vocab_size = config.vocab_size,
                 .max_model_len = choose_context(options, model),
                 .max_num_seqs = spec.max_step_slices,
                 .end_tokens = end_tokens_of(options, config),
-                .fingerprint = fingerprint_of(model, config, *weights, format)};
+                .fingerprint = fingerprint_of(model, config, weights, format)};
   model.info.block_size = spec.attention.page_tokens;
   model.info.kv_cache_pages = model.pages;
   const int cache_pages = model.pages + (model.window > 0 ? 1 : 0);
@@ -318,6 +324,10 @@ LoadedModel load_model(EngineOptions options) {
                model.info.max_model_len, size_text(model.pages * model.page_bytes()),
                spec.ranks > 1 ? " on each GPU" : "", model.pages * spec.attention.page_tokens,
                spec.max_step_slices, spec.max_step_rows);
+  if (config.sure_positions && !options.max_model_len) {
+    spdlog::info("These files may be Llama 1's; if they are Llama 2's, give --max-model-len {}",
+                 config.max_positions);
+  }
   if (model.most_drafts > 0) {
     spdlog::info("Speculating up to {} tokens ahead, {}", model.most_drafts,
                  draft ? "with the draft model" : "by lookup");

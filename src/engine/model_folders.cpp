@@ -3,6 +3,7 @@
 #include <array>
 
 #include "checkpoint/model_config.h"
+#include "checkpoint/weight_files.h"
 #include "engine/memory_fit.h"
 #include "text/tokenizer.h"
 
@@ -10,17 +11,21 @@ namespace quire {
 namespace {
 
 std::filesystem::path locate(const EngineOptions& options, bool is_draft, const FolderCheck& check) {
-  const auto check_with_fit = [&](const std::filesystem::path& folder) {
-    const ModelConfig config = read_model_config(folder);
+  const auto check_with_fit = [&](const std::filesystem::path& small_files) {
+    refuse_adapter(small_files);
+    const ModelConfig config = read_model_config(small_files);
     if (!is_draft) check_ranks(options, config);
     // A config may be silent or wrong about the weights' type, so this takes the smallest.
     check_memory_fit(options, std::array{ModelToFit{&config, ElementType::kBFloat16}});
-    if (check) check(folder);
+    if (check) check(small_files);
   };
-  return locate_checkpoint({.model = options.model,
-                            .revision = options.revision,
-                            .with_weights = options.load_format != LoadFormat::kDummy,
-                            .check = check_with_fit});
+  const bool with_weights = options.load_format != LoadFormat::kDummy;
+  std::filesystem::path folder = locate_checkpoint({.model = options.model,
+                                                    .revision = options.revision,
+                                                    .with_weights = with_weights,
+                                                    .check = check_with_fit});
+  if (with_weights) refuse_adapter(folder);
+  return folder;
 }
 
 }  // namespace

@@ -39,6 +39,17 @@ TEST(MetaConfig, CodeLlamaHasALongerContext) {
   EXPECT_EQ(read_meta(kSevenB + R"(, "max_seq_len": 100)").max_positions, 100);
 }
 
+TEST(MetaConfig, WhatMayBeLlama1IsSureOfItsContextAlone) {
+  const ModelConfig config = read_meta(kSevenB + R"(, "norm_eps": 1e-06)");
+  EXPECT_EQ(config.sure_positions, 2048);
+  EXPECT_EQ(config.max_positions, 4096);
+  const std::string wide = R"("dim": 8192, "n_heads": 64, "n_layers": 80, "norm_eps": 1e-05)";
+  EXPECT_EQ(read_meta(wide).sure_positions, 2048);
+  EXPECT_FALSE(read_meta(wide + R"(, "n_kv_heads": 8)").sure_positions);
+  EXPECT_FALSE(read_meta(kSevenB + R"(, "norm_eps": 1e-05)").sure_positions);
+  EXPECT_FALSE(read_meta(kSevenB + R"(, "norm_eps": 1e-06, "max_seq_len": 4096)").sure_positions);
+}
+
 TEST(MetaConfig, RefusesOtherModelsInTheSameFiles) {
   const auto llama3 = fails_with("Llama 3", "Hugging Face form");
   EXPECT_THAT([] { read_meta(kSevenB + R"(, "use_scaled_rope": true)"); }, llama3);

@@ -1,6 +1,7 @@
 """What a user is told about a checkpoint that is not what it seems."""
 
 import json
+import re
 
 import pytest
 from checkpoints import edit_config, editing_tensors, save_random_llama
@@ -10,12 +11,28 @@ from serving import serve
 GENERATE = ["generate", *SMALL_MACHINE, "--prompt", "a", "--max-tokens", 1]
 
 
-def test_tensors_that_the_config_has_no_place_for_get_a_warning(tmp_path):
-    with editing_tensors(save_random_llama(tmp_path)) as tensors:
-        tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = tensors["model.norm.weight"].clone()
-    assert "warning" not in quire(*GENERATE, tmp_path).stderr
-    edit_config(tmp_path, num_hidden_layers=1)
-    assert "no place for 9 of the checkpoint's tensors" in quire(*GENERATE, tmp_path).stderr
+def test_tensors_that_the_config_has_no_place_for_are_refused(tmp_path):
+    model, other = (save_random_llama(tmp_path / name) for name in ("model", "other"))
+    with editing_tensors(model) as tensors:
+        for name in ("model.layers.0.self_attn.rotary_emb.inv_freq", "v_head.summary.weight"):
+            tensors[name] = tensors["model.norm.weight"].clone()
+    assert "warning" not in quire(*GENERATE, model).stderr
+
+    with editing_tensors(other) as tensors:
+        tensors["model.layers.1.self_attn.q_proj.bias"] = tensors["model.norm.weight"].clone()
+    for arguments in ([other], [model, "--draft-model", other]):
+        assert re.search(r"other: .* no place for 1 of .*q_proj\.bias", failure(*GENERATE, *arguments))
+    edit_config(model, num_hidden_layers=1)
+    assert "no place for 9 of the checkpoint's tensors" in failure(*GENERATE, model)
+
+
+@pytest.mark.parametrize("name", ["adapter_config.json", "adapter_model.safetensors"])
+def test_an_adapter_is_refused_with_or_without_its_base(tmp_path, name):
+    model, tuned = (save_random_llama(tmp_path / folder) for folder in ("model", "tuned"))
+    for folder in (tuned, tmp_path):
+        (folder / name).write_text("{}")
+    for arguments in ([tuned], [tmp_path], [model, "--draft-model", tuned]):
+        assert f"{name}: PEFT adapters are not supported" in failure(*GENERATE, *arguments)
 
 
 @pytest.mark.parametrize("name", ["generation_config.json", "model.safetensors", "tokenizer_config.json"])

@@ -99,6 +99,14 @@ def test_fetches_the_files_of_any_tokenizer(hub):
         assert python_download(hub, name, local_files_only=True).read_text() == name
 
 
+def test_an_adapter_is_refused_before_any_weights_are_fetched(hub):
+    hub.files["adapter_config.json"] = b"{}"
+    assert "PEFT adapters are not supported" in failure(*BENCH, MODEL)
+    assert "model.safetensors" not in hub.downloads
+    del hub.files["config.json"], hub.files["params.json"]
+    assert "has a PEFT adapter there" in failure(*BENCH, MODEL)
+
+
 def test_a_cached_model_needs_no_network(hub):
     assert "HF_HUB_OFFLINE" in failure(*BENCH, MODEL, env={"HF_HUB_OFFLINE": "True"})
     assert hub.requests == 0

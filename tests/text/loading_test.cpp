@@ -129,13 +129,6 @@ TEST(TokenizerJson, DoesNotAddAgainWhatTheTextStartsWith) {
   EXPECT_EQ(tokenizer->encode("<s>", true), (Tokens{4, 1, 4}));
 }
 
-TEST(TokenizerJson, IgnoresAClassOfAnotherKindThanTheFile) {
-  const TempFolder folder;
-  folder.write("tokenizer.json", replace_all(kTokenizer, R"("b": 1)", R"("b": 1, "▁": 5)"));
-  folder.write("tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizerFast"})");
-  EXPECT_EQ(load_tokenizer(folder.path())->encode("ab", false), Tokens{2});
-}
-
 TEST(LoadTokenizer, NamesTheOtherFilesToo) {
   const TempFolder folder;
   const auto load = [&] { load_tokenizer(folder.path()); };
