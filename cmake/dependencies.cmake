@@ -27,6 +27,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp REQUIRED)
 find_package(spdlog REQUIRED)
+find_package(ZLIB REQUIRED)
 
 # Defines deps::NAME for a library whose own CMake package is missing or unfit: cpp-httplib's forces
 # OpenSSL and zstd on, and sentencepiece's holds an absolute path.

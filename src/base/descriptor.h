@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -36,6 +37,12 @@ class Descriptor {
   // Fails with the path and errno unless a system call on this file succeeded.
   void check(bool succeeded) const {
     if (!succeeded) fail("{}: {}", path_.string(), std::strerror(errno));
+  }
+
+  struct stat status() const {
+    struct stat result = {};
+    check(fstat(number_, &result) == 0);
+    return result;
   }
 
   void write_all(std::string_view bytes) const {

@@ -20,13 +20,7 @@ namespace fs = std::filesystem;
 constexpr std::size_t kSha1Digits = 40;
 constexpr std::size_t kSha256Digits = 64;
 
-struct stat status_of(const Descriptor& file) {
-  struct stat status{};
-  file.check(fstat(file.number(), &status) == 0);
-  return status;
-}
-
-std::int64_t size_of(const Descriptor& file) { return status_of(file).st_size; }
+std::int64_t size_of(const Descriptor& file) { return file.status().st_size; }
 
 std::string hex_digest(const EVP_MD* algorithm, std::string_view prefix, const Descriptor& file) {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
@@ -97,7 +91,7 @@ FileLock::FileLock(const fs::path& path, const std::string& what) {
     if (errno == ENOSYS || errno == ENOLCK) return;  // The file system has no locks.
     spdlog::info("Waiting for another process that is downloading {}", what);
     file.check(flock(file.number(), LOCK_EX) == 0);
-  } while (status_of(*file_).st_nlink == 0);  // Some versions of Python's filelock delete it as they let go.
+  } while (file_->status().st_nlink == 0);  // Some versions of Python's filelock delete it as they let go.
 }
 
 void download_blob(const HubClient& hub, const RemoteFile& remote, const fs::path& blob) {

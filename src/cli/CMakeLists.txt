@@ -1,9 +1,10 @@
 # Options and file formats are a library, so that they can be tested alone.
 quire_library(cli
   SOURCES batch_input.cpp batch_output.cpp batch_resume.cpp batch_row.cpp bindings.cpp command_line.cpp
-    config_file.cpp json_options.cpp options.cpp prompt.cpp row_reader.cpp spelling.cpp vllm_flags.cpp
+    config_file.cpp json_options.cpp options.cpp prompt.cpp spelling.cpp vllm_flags.cpp
+    batch_table.cpp binary_formats.cpp byte_reader.cpp csv.cpp gzip.cpp line_reader.cpp
   PUBLIC quire_api quire_base
-  PRIVATE quire_server quire_text CLI11::CLI11)
+  PRIVATE quire_server quire_text CLI11::CLI11 ZLIB::ZLIB)
 set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
 quire_unite(quire_cli)
 

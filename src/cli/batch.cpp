@@ -1,7 +1,9 @@
 #include <spdlog/spdlog.h>
 
 #include <csignal>
+#include <exception>
 #include <list>
+#include <utility>
 
 #include "base/progress.h"
 #include "cli/batch_input.h"
@@ -41,7 +43,7 @@ std::optional<std::int64_t> count_rows_left(const BatchInput& input, Shard shard
 class Job {
  public:
   Job(const Options& options, api::Service& service, BatchInput& input, BatchOutput& output,
-      const EarlierAnswers& earlier, Json settings)
+      const EarlierAnswers& earlier, Json settings, std::optional<std::int64_t> rows_left)
       : service_(service),
         input_(input),
         output_(output),
@@ -49,25 +51,31 @@ class Job {
         settings_(std::move(settings)),
         parser_(options, input.format(),
                 [&](const std::string& prompt) { return body_for_prompt(service, prompt, options); }),
-        progress_("Answering", Progress::Unit::kRows, count_rows_left(input, options.shard, earlier)) {}
+        progress_("Answering", Progress::Unit::kRows, rows_left) {}
 
   Totals run() {
     const server::StopSignal stop_signal;
     const int most_open = kOpenRowsPerSequence * service_.engine().info().max_num_seqs;
-    while (!input_.ended() || !open_.empty()) {
+    while (is_reading() || !open_.empty() || unterminated_) {
       // Bad and skipped rows open nothing, so a long run of them must not keep finished answers waiting.
       int started = 0;
       for (; started < most_open && std::ssize(open_) < most_open; ++started) {
-        const std::optional<Row> row = input_.next();
+        std::optional<Row> row = next_row();
         if (!row) break;
-        // Ctrl-C also ends whatever feeds a pipe, perhaps in the middle of this row.
-        if (input_.ended()) heed_signals(0ms);
-        if (earlier_.lacks(row->number)) start(*row);
+        if (!earlier_.lacks(row->number)) continue;
+        if (row->may_be_cut) {
+          unterminated_ = std::move(row);
+        } else {
+          start(*row);
+        }
       }
+      if (unterminated_ && open_.empty()) start_unterminated();
       const std::size_t finished = collect_finished();
       heed_signals(started == 0 && finished == 0 ? kPollInterval : 0ms);
     }
-    output_.sync();
+    output_.finish();
+    if (input_failure_) std::rethrow_exception(input_failure_);
+    input_.check_unchanged();
     if (totals_.put_off > 0) fail("{} row(s) got no line, for lack of memory or threads", totals_.put_off);
     return totals_;
   }
@@ -78,6 +86,33 @@ class Job {
     std::unique_ptr<api::Reply> reply;
   };
 
+  bool is_reading() const { return !input_failure_ && !input_.ended(); }
+
+  // The rows before a fault in the input are still answered.
+  std::optional<Row> next_row() {
+    if (!is_reading()) return std::nullopt;
+    try {
+      std::optional<Row> row = input_.next();
+      if (row && row->cells && !std::exchange(has_described_table_, true))
+        spdlog::info("{}", input_.table().description());
+      return row;
+    } catch (const std::runtime_error&) {
+      input_failure_ = std::current_exception();
+      return std::nullopt;
+    }
+  }
+
+  // It runs alone, so that its line is the output's last, which a resumed job can take back.
+  void start_unterminated() {
+    heed_signals(0ms);  // Ctrl-C also ends whatever feeds a pipe.
+    if (output_.is_resumable()) {
+      spdlog::info(
+          "Row {} has no line break. If it was cut short, --resume with the whole input answers it again",
+          unterminated_->number);
+    }
+    start(*std::exchange(unterminated_, {}));
+  }
+
   void heed_signals(std::chrono::milliseconds timeout) {
     if (!server::StopSignal::wait_for(timeout)) return;
     output_.sync();
@@ -87,7 +122,7 @@ class Job {
   void start(const Row& row) {
     RowLabel label = label_of(row);
     bool is_at_other_rows = false;  // Then a failure is the job's, and not this row's.
-    const api::Origin origin{.check_wanted = [&] {
+    api::Origin origin{.check_wanted = [&] {
       is_at_other_rows = true;
       collect_finished();
       heed_signals(0ms);
@@ -95,6 +130,7 @@ class Job {
     }};
     try {
       const RowRequest request = parser_.parse(row, label.custom_id);
+      origin.default_seed = request.default_seed;
       open_.push_back({label, service_.post(request.path, request.body, origin)});
     } catch (const std::exception& error) {
       if (is_at_other_rows) throw;
@@ -151,6 +187,9 @@ class Job {
   RowParser parser_;
   Progress progress_;
   std::list<OpenRow> open_;
+  std::optional<Row> unterminated_;
+  std::exception_ptr input_failure_;
+  bool has_described_table_ = false;
   Totals totals_;
 };
 
@@ -161,12 +200,22 @@ BatchOutput::Existing choose_existing(const Options& options) {
   return kResume;
 }
 
-void report(const Totals& totals, const EarlierAnswers& earlier, Shard shard, double seconds) {
+// Rows must keep their numbers, so a job that began by reading lines goes on so.
+void keep_format(const Options& options, const EarlierAnswers& earlier, BatchInput& input) {
+  const bool is_detected = options.input_format == InputFormat::kAuto && !options.prompt_column;
+  if (!is_detected || input.format() != InputFormat::kTable || !earlier.are_of_lines()) return;
+  spdlog::warn(
+      "{} looks like a table, but this job began with each line as a prompt; --overwrite starts again",
+      input.file().path().string());
+  input.read_as_text();
+}
+
+void report(const Totals& totals, const EarlierAnswers& earlier, double seconds) {
   spdlog::info("{} answered and {} failed in {:.1f} s: {} prompt tokens, {} output tokens ({:.1f} a second)",
                totals.answered, totals.failed, seconds, totals.prompt_tokens, totals.completion_tokens,
                totals.completion_tokens / seconds);
-  // A resumed job ends as an unbroken one would. One shard's rows say nothing of the whole.
-  if (shard.count == 1 && totals.failed + earlier.failed() > 0 && totals.answered + earlier.answered() == 0) {
+  // A resumed job ends as an unbroken one would.
+  if (totals.failed + earlier.failed() > 0 && totals.answered + earlier.answered() == 0) {
     if (earlier.failed() > 0) fail("every row failed; the output has the errors");
     fail("every row failed; the first was {}", totals.first_error);
   }
@@ -178,15 +227,18 @@ void report(const Totals& totals, const EarlierAnswers& earlier, Shard shard, do
 void batch(const Options& options) {
   if (!options.input || !options.output) fail("batch needs -i INPUT and -o OUTPUT");
   const BatchOutput::Existing existing = choose_existing(options);
-  std::signal(SIGXFSZ, SIG_IGN);  // A limit on a file's size is then a failed write, like a full disk.
+  // A limit on a file's size and a pipe that nobody reads are then failed writes, which the log can bear.
+  for (const int number : {SIGXFSZ, SIGPIPE}) std::signal(number, SIG_IGN);
 
   // A mistake in either file shows before the model is loaded, and no byte changes until all is checked.
-  BatchInput input(*options.input, options.input_format);
+  BatchInput input(*options.input, options.input_format, options.prompt_column);
   BatchOutput output(*options.output, existing, input.file());
-  const EarlierAnswers earlier = existing == BatchOutput::Existing::kResume
-                                     ? EarlierAnswers(*options.output, options.shard)
-                                     : EarlierAnswers(options.shard);
+  EarlierAnswers earlier = existing == BatchOutput::Existing::kResume
+                               ? EarlierAnswers(*options.output, options.shard)
+                               : EarlierAnswers(options.shard);
+  keep_format(options, earlier, input);
   earlier.check_input(input);
+  const std::optional<std::int64_t> rows_left = count_rows_left(input, options.shard, earlier);
   api::Service service(options.service);
   const Json settings = settings_of(service, options, input.format());
   earlier.check_settings(settings, options.force_resume);
@@ -198,13 +250,12 @@ void batch(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
   Totals totals;
   try {
-    totals = Job(options, service, input, output, earlier, settings).run();
+    totals = Job(options, service, input, output, earlier, settings, rows_left).run();
   } catch (const std::runtime_error& error) {
     if (!output.is_resumable()) throw;
-    fail("{}; the answers so far are kept, and --resume goes on from them", error.what());
+    fail("{}; --resume goes on from the answers that the output has", error.what());
   }
-  report(totals, earlier, options.shard,
-         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  report(totals, earlier, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
 }
 
 }  // namespace quire::cli

@@ -6,6 +6,7 @@
 
 #include "api/service.h"
 #include "base/descriptor.h"
+#include "base/sha256.h"
 
 namespace quire::cli {
 
@@ -28,16 +29,24 @@ class BatchOutput {
   void start(std::int64_t kept_bytes);
   void write(const api::Json& line);
 
-  // These put the lines on the disk. Some file systems report only then that it is full.
+  // These put the lines on the disk. Some file systems report only then that it is full. They fail if
+  // something else has removed the file or changed its length.
   void sync();
   void sync_if_due();
 
+  // Syncs, and fails unless the file at the path holds exactly what was kept and written.
+  void finish();
+
  private:
   void append(std::string_view bytes);
+  void check_length() const;
+  [[noreturn]] void refuse_change() const;
 
   Descriptor file_;
   bool owns_file_ = false;  // A regular file that was named, not a pipe, a device or standard output.
-  std::int64_t bytes_ = 0;
+  bool is_locked_ = false;
+  std::int64_t bytes_ = 0;  // That the file should hold.
+  Sha256 content_;          // Of those.
   std::int64_t synced_bytes_ = 0;
   std::chrono::steady_clock::time_point synced_at_;
 };

@@ -46,14 +46,18 @@ EarlierAnswers::EarlierAnswers(std::filesystem::path output, Shard shard)
   };
   std::int64_t first_damaged = 0;
   bool has_zeros = false;
-  RowReader reader(path_, kMaxLineBytes);
-  while (const std::optional<Row> line = reader.next(RowReader::Wait::kYes)) {
+  ByteReader bytes(path_);
+  LineReader lines(bytes, LineReader::Content::kAnyBytes, kMaxLineBytes);
+  while (const std::optional<Line> line = lines.next(Wait::kYes)) {
+    if (line->is_blank) continue;
     if (first_damaged > 0) {
       // Only a power loss leaves lines after the damage. They are few, and are answered again.
       if (!has_zeros || file_bytes - line->offset > kMaxUnsyncedBytes) refuse(first_damaged);
       if (!read_output_line(line->text) && !is_remnant(line->text)) refuse(line->number);
     } else if (const std::optional<WrittenLine> written = read_output_line(line->text)) {
       add(*written);
+      last_line_ = *written;
+      last_line_offset_ = line->offset;
     } else {
       has_zeros = line->text.find('\0') != std::string::npos;
       const bool is_ours = is_remnant(line->text) || (line->text.starts_with('\0') && last_row_ > 0);
@@ -69,8 +73,7 @@ void EarlierAnswers::add(const WrittenLine& line) {
     fail("{}: it answers row {}, which is not in shard {}/{}; each shard needs an output of its own",
          path_.string(), line.row_number, shard_.index, shard_.count);
   }
-  const std::int64_t place = shard_.place_of(line.row_number);
-  Mark& mark = marks_[place / kBlockRows][place % kBlockRows];
+  Mark& mark = mark_for(line.row_number);
   if (mark != 0)
     fail("{}: it answers row {} twice, so it is not one job's output", path_.string(), line.row_number);
   mark = mark_of(line.text_digest, line.repeats_id);
@@ -93,15 +96,38 @@ EarlierAnswers::Mark EarlierAnswers::mark_at(std::int64_t row_number) const {
   return block == marks_.end() ? 0 : block->second[place % kBlockRows];
 }
 
-void EarlierAnswers::check_input(BatchInput& input) const {
+EarlierAnswers::Mark& EarlierAnswers::mark_for(std::int64_t row_number) {
+  const std::int64_t place = shard_.place_of(row_number);
+  return marks_[place / kBlockRows][place % kBlockRows];
+}
+
+bool EarlierAnswers::are_of_lines() const {
+  return last_row_ > 0 && std::ranges::none_of(settings_, [](const std::string& settings) {
+           return Json::parse(settings)["input_format"] == name_of(InputFormat::kTable);
+         });
+}
+
+// Returns whether there was one.
+bool EarlierAnswers::drop_answer_to_start_of(const Row& row) {
+  if (row.number != last_line_.row_number || !last_line_.unterminated_bytes) return false;
+  const std::string_view start = std::string_view(row.text).substr(0, *last_line_.unterminated_bytes);
+  if (start.size() == row.text.size() || digest_of(start) != last_line_.text_digest) return false;
+  spdlog::info("Row {} had been cut short, and is answered again", row.number);
+  mark_for(row.number) = 0;
+  --(last_line_.failed ? failed_ : answered_);
+  sound_bytes_ = last_line_offset_;
+  return true;
+}
+
+void EarlierAnswers::check_input(BatchInput& input) {
   const std::string name = input.file().path().string();
   const std::int64_t rows = input.preview(last_row_, [&](const Row& row) {
     if (!shard_.holds(row.number)) return false;
     const Mark mark = mark_at(row.number);
-    if (mark == 0) return true;
-    if (mark == mark_of(digest_of(row), row.repeats_id)) return false;
+    if (mark == 0 || drop_answer_to_start_of(row)) return true;
+    if (mark == mark_of(digest_of(row.text), row.repeats_id)) return false;
     fail("{}: it belongs to another input: row {} of {} {}", path_.string(), row.number, name,
-         mark == mark_of(digest_of(row), !row.repeats_id)
+         mark == mark_of(digest_of(row.text), !row.repeats_id)
              ? "was answered when other rows had other custom_ids, or with another --input-format"
              : "is not the one that it answers");
   });

@@ -19,8 +19,12 @@ class EarlierAnswers {
   // Fails unless each line answers another row of `shard`, but for a damaged end.
   EarlierAnswers(std::filesystem::path output, Shard shard);
 
-  // Fails unless the answered rows are in `input`, with the same numbers and text.
-  void check_input(BatchInput& input) const;
+  // Fails unless the answered rows are in `input`, with the same numbers and text. If the last line
+  // answers only the start of its row, which a pipe had cut short, that line counts as damage from here on.
+  void check_input(BatchInput& input);
+
+  // Whether there are answers, and none is to a table's record.
+  bool are_of_lines() const;
 
   // Fails unless the answers were made with `settings`. With `force` it only warns.
   void check_settings(const api::Json& settings, bool force) const;
@@ -39,7 +43,9 @@ class EarlierAnswers {
 
   static Mark mark_of(std::uint64_t text_digest, bool repeats_id);
   Mark mark_at(std::int64_t row_number) const;
+  Mark& mark_for(std::int64_t row_number);
   void add(const WrittenLine& line);
+  bool drop_answer_to_start_of(const Row& row);
 
   std::filesystem::path path_;
   Shard shard_;
@@ -49,6 +55,8 @@ class EarlierAnswers {
   std::int64_t answered_ = 0;
   std::int64_t failed_ = 0;
   std::int64_t sound_bytes_ = 0;
+  WrittenLine last_line_;
+  std::int64_t last_line_offset_ = 0;
   std::set<std::string> settings_;           // As JSON.
   std::set<std::string> bare_fingerprints_;  // Of answers that have no settings.
 };

@@ -13,6 +13,7 @@ using api::Json;
 
 constexpr std::string_view kIdPrefix = "batch_req_";
 constexpr const char* kRepeatCode = "duplicate_custom_id";
+constexpr const char* kUnterminated = "unterminated_bytes";
 
 // Removes a key, and returns its value or null.
 Json take(Json& object, const char* key) {
@@ -40,10 +41,20 @@ Json read_object(const Row& row, std::string& custom_id) {
   return object;
 }
 
+// With `chat`, a body's prompt becomes a user's message.
+RowRequest without_url(Json body, bool chat) {
+  if (chat && body.contains("prompt") && !body.contains("messages")) {
+    const Json prompt = take(body, "prompt");
+    if (!prompt.is_string()) throw InvalidRequest("prompt", "with --chat, prompt must be one string");
+    body["messages"].push_back(message("user", prompt.get<std::string>()));
+  }
+  return {path_for(body), std::move(body)};
+}
+
 // Takes the request out of OpenAI's {"method", "url", "body"}, if it is in one.
-RowRequest unwrap(Json object) {
+RowRequest unwrap(Json object, bool chat) {
   if (!object.contains("body") && !object.contains("url") && !object.contains("method")) {
-    return {path_for(object), std::move(object)};
+    return without_url(std::move(object), chat);
   }
   if (const Json method = take(object, "method"); !method.is_null() && method != "POST") {
     throw InvalidRequest("method", "method must be POST");
@@ -51,13 +62,19 @@ RowRequest unwrap(Json object) {
   Json body = take(object, "body");
   if (!body.is_object()) throw InvalidRequest("body", "body must be an object");
   const Json url = take(object, "url");
-  if (url.is_null()) return {path_for(body), std::move(body)};
+  if (url.is_null()) return without_url(std::move(body), chat);
   if (url != kChatPath && url != kCompletionsPath && url != kResponsesPath) {
     throw InvalidRequest("url",
                          fmt::format("url must be {}, {} or {}", kChatPath, kCompletionsPath, kResponsesPath),
                          "invalid_url");
   }
   return {url.get<std::string>(), std::move(body)};
+}
+
+// A sum would give the next row's seed to the next job.
+std::optional<std::uint64_t> seed_of_row(std::int64_t job_seed, std::int64_t row_number) {
+  if (job_seed == -1) return std::nullopt;
+  return job_seed == 0 ? row_number : digest_of(fmt::format("{} {}", job_seed, row_number));
 }
 
 std::string id_of(std::int64_t row_number, std::uint64_t text_digest) {
@@ -75,18 +92,22 @@ bool read_id(const std::string& id, WrittenLine& line) {
 
 }  // namespace
 
-std::uint64_t digest_of(const Row& row) {
-  const Digest digest = Sha256().add(row.text).finish();
+std::uint64_t digest_of(std::string_view text) {
+  const Digest digest = Sha256().add(text).finish();
   std::uint64_t start = 0;
   for (std::size_t i = 0; i < sizeof start; ++i) start = start << 8 | digest[i];
   return start;
 }
 
 RowLabel label_of(const Row& row) {
-  return {.id = id_of(row.number, digest_of(row)), .custom_id = std::to_string(row.number)};
+  const bool is_named = row.cells && !row.cells->custom_id.empty();
+  return {.id = id_of(row.number, digest_of(row.text)),
+          .custom_id = is_named ? row.cells->custom_id : std::to_string(row.number),
+          .unterminated_bytes = row.may_be_cut ? std::optional(row.text.size()) : std::nullopt};
 }
 
 std::optional<std::string> custom_id_of(const Row& row) {
+  if (row.cells) return row.cells->fault.empty() ? std::optional(label_of(row).custom_id) : std::nullopt;
   if (row.too_long()) return std::nullopt;
   std::string custom_id = std::to_string(row.number);
   try {
@@ -98,29 +119,37 @@ std::optional<std::string> custom_id_of(const Row& row) {
 }
 
 RowParser::RowParser(Options options, InputFormat format, TextReader read_text)
-    : options_(std::move(options)), format_(format), read_text_(std::move(read_text)) {}
+    : seed_(options.seed.value_or(0)),
+      options_(std::move(options)),
+      format_(format),
+      read_text_(std::move(read_text)) {
+  options_.seed.reset();
+}
+
+Json RowParser::read_body(const Row& row, std::string& custom_id) const {
+  if (format_ == InputFormat::kJsonl) return read_object(row, custom_id);
+  if (!row.cells) return read_text_(row.text);
+  if (!row.cells->fault.empty()) throw InvalidRequest("", row.cells->fault, "invalid_table_row");
+  return read_text_(row.cells->prompt);
+}
 
 RowRequest RowParser::parse(const Row& row, std::string& custom_id) const {
   if (row.too_long()) {
     throw InvalidRequest(
         "", fmt::format("row {} is longer than the limit of {} MiB", row.number, kMaxRowBytes >> 20));
   }
-  Json object = format_ == InputFormat::kText ? read_text_(row.text) : read_object(row, custom_id);
+  Json object = read_body(row, custom_id);
   if (row.repeats_id) {
     throw InvalidRequest(
         "custom_id", fmt::format("row {} repeats the custom_id of an earlier row", row.number), kRepeatCode);
   }
 
-  RowRequest request = unwrap(std::move(object));
+  RowRequest request = unwrap(std::move(object), options_.chat);
+  request.default_seed = seed_of_row(seed_, row.number);
   Json& body = request.body;
   // A line holds a whole answer, which is the same as the streamed one.
   if (body["stream"] == true) body.erase("stream_options");
   if (body["stream"].is_null() || body["stream"] == true) body.erase("stream");
-  if (body["seed"].is_null()) {
-    // The sum is unsigned so that it may wrap.
-    body["seed"] =
-        static_cast<std::int64_t>(static_cast<std::uint64_t>(options_.seed.value_or(0)) + row.number);
-  }
   if (request.path == kResponsesPath && options_.max_tokens && body["max_output_tokens"].is_null()) {
     body["max_output_tokens"] = *options_.max_tokens;
   }
@@ -128,10 +157,14 @@ RowRequest RowParser::parse(const Row& row, std::string& custom_id) const {
   return request;
 }
 
+const char* name_of(InputFormat format) {
+  return format == InputFormat::kTable ? "csv" : format == InputFormat::kText ? "text" : "jsonl";
+}
+
 Json settings_of(const api::Service& service, const Options& options, InputFormat format) {
   Json settings = service.settings();
-  settings["input_format"] = format == InputFormat::kText ? "text" : "jsonl";
-  if (options.chat && format == InputFormat::kText) settings["chat"] = true;
+  settings["input_format"] = name_of(format);
+  if (options.chat) settings["chat"] = true;
   if (options.max_tokens) settings["max_tokens"] = *options.max_tokens;
   if (options.temperature) settings["temperature"] = *options.temperature;
   if (options.seed.value_or(0) != 0) settings["seed"] = *options.seed;
@@ -155,11 +188,13 @@ Json output_line(const RowLabel& label, int status, Json body, const Json& setti
     const Json code = cause.value("code", Json());
     error = {{"code", code.is_string() ? code : cause.at("type")}, {"message", cause.at("message")}};
   }
-  return {{"id", label.id},
-          {"custom_id", label.custom_id},
-          {"response", {{"status_code", status}, {"request_id", label.id}, {"body", std::move(body)}}},
-          {"error", std::move(error)},
-          {"settings", settings}};
+  Json line = {{"id", label.id},
+               {"custom_id", label.custom_id},
+               {"response", {{"status_code", status}, {"request_id", label.id}, {"body", std::move(body)}}},
+               {"error", std::move(error)},
+               {"settings", settings}};
+  if (label.unterminated_bytes) line[kUnterminated] = *label.unterminated_bytes;
+  return line;
 }
 
 std::optional<WrittenLine> read_output_line(std::string_view text) {
@@ -173,6 +208,7 @@ std::optional<WrittenLine> read_output_line(std::string_view text) {
     written.failed = response.at("status_code") != 200;
     written.repeats_id = written.failed && line.at("error").at("code") == kRepeatCode;
     written.fingerprint = response.at("body").value("system_fingerprint", "unknown");
+    if (line.contains(kUnterminated)) written.unterminated_bytes = line[kUnterminated].get<std::size_t>();
     if (const auto settings = line.find("settings"); settings != line.end()) {
       if (!settings->is_object() || !std::ranges::all_of(*settings, &nlohmann::json::is_primitive)) {
         return std::nullopt;

@@ -1,5 +1,7 @@
+#include <fcntl.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -10,6 +12,14 @@
 
 namespace quire::cli {
 namespace {
+
+// The next file to be opened would take a closed stream's number, and the log or the answers would go into
+// it. What takes it instead can be neither read nor written, as /dev/null could.
+void occupy_closed_streams() {
+  for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(number, F_GETFD) < 0) open("/", O_PATH);
+  }
+}
 
 void run(const Invocation& invocation) {
   // Standard output holds results alone.
@@ -45,6 +55,7 @@ void run(const Invocation& invocation) {
 }  // namespace quire::cli
 
 int main(int argc, char** argv) {
+  quire::cli::occupy_closed_streams();
   try {
     if (argc == 1 && argv[0] == quire::api::kGrammarWorkerName) {
       quire::api::run_grammar_worker();

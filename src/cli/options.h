@@ -31,7 +31,7 @@ inline constexpr std::array<CommandInfo, 5> kCommands = {{
     {Command::kBench, "bench", "Measure prefill and decode speed on random prompts"},
 }};
 
-enum class InputFormat { kAuto, kJsonl, kText };
+enum class InputFormat { kAuto, kJsonl, kText, kTable };
 
 // For a prompt given as plain text. The API's own default, 16, is less than a sentence.
 inline constexpr int kPlainPromptMaxTokens = 256;
@@ -53,6 +53,7 @@ struct Options {
   std::optional<std::filesystem::path> input;
   std::optional<std::filesystem::path> output;
   InputFormat input_format = InputFormat::kAuto;
+  std::optional<std::string> prompt_column;
   bool overwrite = false;
   bool resume = false;
   bool force_resume = false;

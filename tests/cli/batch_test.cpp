@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 #include <system_error>
 
 #include "cli/batch_input.h"
@@ -30,7 +31,7 @@ InputFormat detect(const std::string& bytes, const char* name = "in.txt") {
 }
 
 auto is_row(int number, const std::string& text) {
-  return testing::FieldsAre(number, text, testing::_, false);
+  return testing::FieldsAre(number, text, testing::_, false, false);
 }
 
 TEST(BatchInput, HowAFileWasSavedChangesNothing) {
@@ -76,14 +77,112 @@ TEST(BatchInput, TellsRequestsFromPrompts) {
   }
 }
 
+TEST(BatchInput, TellsTablesFromPrompts) {
+  for (const char* table : {"id,prompt\n", "Prompt\na\n", "Week 1\n\nnote\tprompt\n", ",prompt\n",
+                            "id, prompt\n", "id;question\n"}) {
+    EXPECT_EQ(detect(table), InputFormat::kTable) << table;
+  }
+  for (const char* prompts :
+       {"Be clear, prompt, and kind\n", "Id, ego and more\n", "a\nprompt\n", "a,b\n", "PAR1 is a\n"}) {
+    EXPECT_EQ(detect(prompts), InputFormat::kText) << prompts;
+  }
+  EXPECT_EQ(detect("a\n", "IN.CSV"), InputFormat::kTable);
+  EXPECT_EQ(detect("a\n", "in.tsv.gz"), InputFormat::kTable);
+}
+
+TEST(BatchInput, RefusesBinaryFilesByName) {
+  const std::map<std::string, std::string> names = {{"PAR1\x15\x04\x15", "Parquet"},
+                                                    {"PK\x03\x04", "xlsx"},
+                                                    {"\x28\xB5\x2F\xFD", "zstd"},
+                                                    {"ARROW1\0\0"s, "Arrow"},
+                                                    {"a\0,\0b\0"s, "binary"}};
+  for (const auto& refusal : names) {
+    EXPECT_THAT([&] { read_rows(refusal.first); }, fails_with("in: it is ", refusal.second));
+  }
+}
+
+TEST(BatchInput, NoticesAFileThatChangesWhileItIsRead) {
+  const TempFolder folder;
+  const std::string rows = "a\n" + std::string(100'000, 'b') + "\nc\n";
+  const auto read_through = [&](const std::function<void()>& change) {
+    BatchInput input(folder.write("in", rows), InputFormat::kText);
+    input.next();
+    change();
+    int count = 1;
+    for (; input.next(); ++count) EXPECT_LE(count, 3);
+    input.check_unchanged();
+    return count;
+  };
+  const auto replace = [&](const std::string& bytes) {
+    rename(folder.write("new", bytes), folder.path() / "in");
+  };
+  EXPECT_THAT([&] { read_through([&] { resize_file(folder.path() / "in", 90'000); }); },
+              fails_with("cut short"));
+  EXPECT_THAT([&] { read_through([&] { folder.write("in", 'x' + rows); }); }, fails_with("it changed"));
+  EXPECT_THAT([&] { read_through([&] { replace('x' + rows.substr(1)); }); }, fails_with("it changed"));
+  EXPECT_EQ(read_through([&] { replace(rows); }), 3);
+  EXPECT_EQ(read_through([&] { folder.write("in", rows + "d\n"); }), 4);
+  EXPECT_EQ(read_through([&] { remove(folder.path() / "in"); }), 3);
+}
+
+TEST(BatchOutput, NoticesAnyOtherWriter) {
+  const TempFolder folder;
+  const Descriptor input("/dev/null", O_RDONLY);
+  const std::filesystem::path path = folder.path() / "out";
+  const std::vector<std::function<void()>> changes = {[&] { remove(path); }, [&] { resize_file(path, 0); },
+                                                      [&] { folder.write("out", "7\n"); },
+                                                      [&] { rename(folder.write("copy", "1\n"), path); }};
+  for (const auto& change : changes) {
+    BatchOutput output(path, BatchOutput::Existing::kOverwrite, input);
+    output.start(0);
+    output.write(1);
+    change();
+    output.write(2);
+    EXPECT_THAT([&] { output.finish(); }, fails_with("out: another job or program"));
+  }
+
+  BatchOutput late(path, BatchOutput::Existing::kResume, input);
+  folder.write("out", "1\n2\n");
+  EXPECT_THAT([&] { late.start(2); }, fails_with("another job"));
+  EXPECT_EQ(file_size(path), 4);
+}
+
+TEST(BatchRow, NoTwoJobsShareASeed) {
+  const auto seed_of = [](std::int64_t job_seed, int number) {
+    std::string id;
+    return RowParser({.seed = job_seed}, InputFormat::kJsonl, {})
+        .parse({number, R"({"prompt": "a"})"}, id)
+        .default_seed;
+  };
+  std::set<std::optional<std::uint64_t>> seeds;
+  for (int i = 0; i < 400; ++i) seeds.insert(seed_of(i / 20, i % 20 + 1));
+  EXPECT_EQ(seeds.size(), 400);
+  EXPECT_EQ(seed_of(0, 7), 7);
+  EXPECT_EQ(seed_of(1, 7), 0xD5CB7C0A828D5AE6);  // printf '1 7' | sha256sum
+  EXPECT_EQ(seed_of(-1, 7), std::nullopt);
+}
+
+TEST(BatchRow, ChatAppliesToEveryPromptWithoutAUrl) {
+  const auto parse = [](const char* text) {
+    std::string id;
+    return RowParser({.chat = true}, InputFormat::kJsonl, {}).parse({1, text}, id);
+  };
+  for (const char* row : {R"({"prompt": "a", "n": 2})", R"({"body": {"prompt": "a", "n": 2}})"}) {
+    EXPECT_EQ(parse(row).path, kChatPath);
+    EXPECT_EQ(parse(row).body.dump(), R"({"n":2,"messages":[{"role":"user","content":"a"}]})");
+  }
+  EXPECT_EQ(parse(R"({"url": "/v1/completions", "body": {"prompt": "a"}})").body.dump(), R"({"prompt":"a"})");
+  EXPECT_THAT([&] { parse(R"({"prompt": ["a", "b"]})"); }, fails_with("one string"));
+}
+
 TEST(BatchRow, OptionsFillOnlyWhatARowLacks) {
   RowParser parser({.max_tokens = 5, .temperature = 0.5, .seed = 100}, InputFormat::kJsonl, {});
   const auto body = [&](int number, const char* text) {
     std::string id = std::to_string(number);
     return nlohmann::json(parser.parse({number, text}, id).body);
   };
-  EXPECT_EQ(body(3, R"({"prompt": "a", "seed": null, "stream": true, "stream_options": {}})"),
-            R"({"prompt": "a", "seed": 103, "max_tokens": 5, "temperature": 0.5})"_json);
+  EXPECT_EQ(body(3, R"({"prompt": "a", "stream": true, "stream_options": {}})"),
+            R"({"prompt": "a", "max_tokens": 5, "temperature": 0.5})"_json);
   const char* const complete = R"({"messages": [], "seed": 0, "max_completion_tokens": 9, "temperature": 0})";
   EXPECT_EQ(body(4, complete), nlohmann::json::parse(complete));
   EXPECT_EQ(body(5, R"({"url": "/v1/responses", "body": {"input": "a"}})")["max_output_tokens"], 5);
@@ -156,6 +255,23 @@ TEST(EarlierAnswers, KeepsTheWholeLinesBeforeACut) {
       ASSERT_EQ(answers.sound_bytes(), is_sound ? cut + tail.size() : kept) << cut;
     }
   }
+}
+
+TEST(EarlierAnswers, TakesBackOnlyTheAnswerToARowThatWasCutShort) {
+  const std::string first = line_for(1);
+  const auto kept_with = [&](const char* rows, bool may_be_cut) {
+    const RowLabel label = label_of({.number = 2, .text = "bc", .may_be_cut = may_be_cut});
+    EarlierAnswers answers = read_answers(first + output_line(label, 200, {{"a", 1}}, Json::object()).dump());
+    const TempFolder folder;
+    BatchInput input(folder.write("in", rows), InputFormat::kText);
+    answers.check_input(input);
+    EXPECT_EQ(answers.lacks(2), answers.sound_bytes() == std::ssize(first));
+    return answers.answered();
+  };
+  EXPECT_EQ(kept_with("a\nbcd\ne\n", true), 1);
+  EXPECT_EQ(kept_with("a\nbc\ne\n", true), 2);
+  EXPECT_THAT([&] { kept_with("a\nbxd\n", true); }, fails_with("another input"));
+  EXPECT_THAT([&] { kept_with("a\nbcd\n", false); }, fails_with("another input"));
 }
 
 TEST(EarlierAnswers, ALineMayBeLongerThanARow) {

@@ -1,10 +1,16 @@
 """quire batch, from its input to its output."""
 
+import csv
+import gzip
+import io
 import json
+import os
+import random
 import subprocess
 
 import pytest
 from program import SMALL_MACHINE, command, failure, quire, tiny_model
+from serving import TIMEOUT_SECONDS
 
 
 @pytest.fixture
@@ -58,14 +64,89 @@ def test_each_kind_of_row_gets_the_servers_answer(server, tmp_path):
 
 def test_plain_prompts_are_seeded_by_their_row(model):
     flags = [*model, "--max-tokens", 20]
-    plain = choices(batch("\ufeff{a}\r\n\r\n{a}", *flags, "--seed", 10))
-    assert plain == choices(
-        batch(jsonl({"prompt": "{a}", "seed": 11}, {"prompt": "{a}", "seed": 12}), *flags)
-    )
-    assert plain[0] != plain[1]
+    plain = choices(batch("\ufeff{a}\r\n\r\n{a}", *flags))
+    assert plain == choices(batch(jsonl({"prompt": "{a}", "seed": 1}, {"prompt": "{a}", "seed": -1}), *flags))
+    others = choices(batch("{a}\n{a}\n", *flags, "--seed", 1))
+    assert len({choice["text"] for (choice,) in plain + others}) == 4
+    (listed,) = choices(batch(jsonl({"prompt": ["{a}", "{a}"]}), *flags))
+    assert listed[0] == plain[0][0] and listed[1]["text"] not in (listed[0]["text"], plain[1][0]["text"])
 
     as_message = jsonl({"messages": [{"role": "user", "content": "a"}]})
     assert choices(batch("a", *flags, "--chat")) == choices(batch(as_message, *flags))
+    assert choices(batch(jsonl({"prompt": "a"}), *flags, "--chat")) == choices(batch(as_message, *flags))
+
+
+@pytest.mark.parametrize(("name", "dialect"), [("a.csv", "excel"), ("a.tsv.gz", "excel-tab"), ("-", "unix")])
+def test_a_table_gets_the_answers_of_its_prompts(model, tmp_path, name, dialect):
+    chance = random.Random(1)
+    prompts = [
+        "".join(["a", *chance.choices(' ,;\t"\né', k=6)][:: chance.choice([1, -1])]) for _ in range(60)
+    ]
+    records = [(f"q{i % 59}", prompt) for i, prompt in enumerate(prompts)]
+    csv.writer(table := io.StringIO(), dialect).writerows([("id", "question"), *records])
+    data = table.getvalue().encode("utf-8-sig")
+    flags = [*model, "--max-tokens", 4]
+    (tmp_path / name).write_bytes(
+        gzip.compress(data[:99]) + gzip.compress(data[99:]) if "gz" in name else data
+    )
+    source = {"cwd": tmp_path, "stdin": table.getvalue()}
+    lines = parse(
+        quire("batch", *flags, "--prompt-column", "question", "-i", name, "-o", "-", **source).stdout
+    )
+    wanted = batch(jsonl(*({"custom_id": key, "prompt": prompt} for key, prompt in records)), *flags)
+    assert [line["custom_id"] for line in lines] == [key for key, _ in records]
+    assert choices(lines[:-1]) == choices(wanted[:-1]) and lines[-1]["error"]["code"] == "duplicate_custom_id"
+    assert "--prompt-column" in failure("batch", *flags, "-i", name, "-o", "-", **source)
+
+
+def test_gzip_is_read_whole_or_refused(model, tmp_path):
+    source, output = tmp_path / "in.gz", tmp_path / "out"
+    data = gzip.compress(b"a\n" + b"\n" * 300_000 + b"b")
+    source.write_bytes(data)
+    quire("batch", *model, "--max-tokens", 1, "-i", source, "-o", output)
+    answered = output.read_text()
+    assert choices(parse(answered)) == choices(batch("a\nb\n", *model, "--max-tokens", 1))
+    for damaged, cause in [
+        (data[:-1], "cut short"),
+        (data[:-5] + b"xxxxx", "damaged"),
+        (gzip.compress(b"PAR1\x15\x04"), "Parquet"),
+    ]:
+        source.write_bytes(damaged)
+        assert cause in failure("batch", *model, "-i", source, "-o", output, "--overwrite")
+    assert output.read_text() == answered
+
+
+def test_closed_standard_streams_do_no_harm(model, tmp_path):
+    source, output = tmp_path / "in.txt", tmp_path / "out"
+    source.write_text("a\nb\n")
+
+    def status(closed, *files, **streams):
+        arguments = command("batch", *model, "--max-tokens", 1, "--overwrite", *files)
+        closing = {"preexec_fn": lambda: [os.close(number) for number in closed]}
+        return subprocess.run(arguments, **closing, **streams, timeout=TIMEOUT_SECONDS).returncode
+
+    unread, log = os.pipe()
+    os.close(unread)
+    for closed, streams in [([0, 1, 2], {}), ([1, 2], {}), ([], {"stderr": log})]:
+        assert status(closed, "-i", source, "-o", output, **streams) == 0
+        assert len(parse(output.read_text())) == 2
+    assert status([], "-i", source, "-o", "-", stdout=log) == 1
+    os.close(log)
+    for name in ("-", "/dev/stdout"):
+        assert status([1], "-i", source, "-o", name) == 1
+    assert status([0], "-i", "-", "-o", output) == 1
+    assert len(parse(output.read_text())) == 2
+
+
+def test_a_job_whose_output_was_replaced_fails(model, tmp_path):
+    output = tmp_path / "out"
+    arguments = command("batch", *model, "-i", "-", "-o", output, "--input-format", "text")
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as process:
+        process.stderr.readline()  # It logs once it has its output.
+        output.unlink()
+        output.touch()
+        assert b"changed, moved or removed" in process.communicate(b"a\n")[1]
+    assert process.returncode == 1
 
 
 def test_bad_rows_get_error_lines_and_the_rest_go_on(model):

@@ -1,6 +1,7 @@
 """quire batch, broken off and resumed, and cut into shards."""
 
 import json
+import os
 import random
 import re
 import resource
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 from checkpoints import save_byte_tokenizer
 from program import command, failure, quire, tiny_model
+from serving import QUIRE
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -118,6 +120,52 @@ def test_a_job_survives_signals(tmp_path):
             assert process.returncode == 1 and re.search("stopped by a signal.*--resume", log)
     job.run()
     assert job.is_whole()
+
+
+@pytest.mark.parametrize(
+    ("rows", "status"),
+    [
+        ("one\ntwo words\nthree\n", 0),
+        ("id,prompt\na,one\nb,two words\nc,three\n", 0),
+        ("prompt,id\none,a\nb,two words\nthree,c\n", 0),
+        ("prompt,id\none,a\ntwo words,b\nthree,c\n", 1),
+        ('id,prompt\na,one\nb,"two words"\nc,three\n', 1),
+        ('{"prompt": "one"}\n{"prompt": "two words"}\n{"prompt": "three"}\n', 1),
+    ],
+)
+def test_a_row_that_a_dying_pipe_cut_short_is_answered_again(tmp_path, rows, status):
+    job = Job(tmp_path, rows)
+    job.output.unlink()
+    quire(*job.arguments(piped=True), stdin=rows[: rows.index("ords")], status=status)
+    assert len(answers(job.output.read_bytes())) == 2 - status
+    job.run(piped=True)
+    assert job.is_whole()
+
+
+def test_a_table_that_a_job_began_to_read_as_lines_goes_on_so(tmp_path):
+    job = Job(tmp_path, "id,prompt\na,b\n")
+    assert [line["custom_id"] for line in job.answers] == ["a"]
+    job.output.unlink()
+    job.run("--input-format", "text")
+    as_lines = answers(job.output.read_bytes())
+    job.output.write_bytes(job.output.read_bytes()[:-9])
+    assert "looks like a table" in job.run()
+    assert answers(job.output.read_bytes()) == as_lines and len(as_lines) == 2
+
+
+def test_without_locks_a_second_job_repeats_no_row(job):
+    job.output.unlink()
+    env = {
+        **os.environ,
+        "LD_PRELOAD": f"{QUIRE.parent}/tests/cli/libno_locks.so:{os.environ.get('LD_PRELOAD', '')}",
+    }
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    arguments = command(*job.arguments("--input-format", "jsonl", piped=True))
+    with subprocess.Popen(arguments, **pipes, env=env, bufsize=0) as first:
+        first.stderr.readline()  # It logs once it has its output.
+        quire(*job.arguments(), env=env)
+        assert b"another job or program" in first.communicate(job.input.read_bytes())[1]
+    assert first.returncode == 1 and job.is_whole()
 
 
 def test_a_job_survives_a_full_disk(job):
@@ -230,7 +278,7 @@ def test_shards_resume_by_themselves_and_add_up_to_one_run(job):
     job.output.unlink()
     job.run("--shard", "30/31")
     assert job.output.read_bytes() == b""
-    assert "0 answered and 1 failed" in job.run("--shard", "4/31")
+    assert "every row failed" in failure(*job.arguments("--shard", "4/31"))
 
 
 def test_an_output_of_an_earlier_release_is_resumed(tmp_path):
