@@ -75,6 +75,22 @@ def test_results_before_a_crash_are_kept(runner, tmp_path):
     assert all(outcome.problem for outcome in runner.outcomes)
 
 
+def test_a_dropped_fast_path_and_unfinished_tuning_are_noted_once(runner, tmp_path):
+    log = [
+        "[2026-01-01 00:00:00.000] [warning] Not using wgmma",
+        "2026-01-01 00:00:00 warning: Not using wgmma",
+        "2026-01-01 00:00:00 info: Loaded in 1 s",
+        "2026-01-01 00:00:00 info: 3 of 40 are left for the next start",
+        "2026-01-01 00:00:00 warning: Not tuning",
+    ]
+    stages_with_gpu_bench(runner, tmp_path, "\n".join(f"echo '{line}'" for line in log)).kernels()
+    assert [note.removeprefix("gemms at llama-3-8b's shape, tuned: ") for note in runner.notes] == [
+        "Not using wgmma",
+        "tuning ran out of time: 3 of 40 are left for the next start",
+        "Not tuning",
+    ]
+
+
 @pytest.mark.parametrize(
     ("option", "digests", "variants", "failures"),
     [

@@ -33,6 +33,10 @@ from .testing import run_tests
 GPU_BENCH_SECONDS = 60
 ENGINE_SECONDS = 90
 IDENTITY_LAYERS = 2  # All layers have one shape, and more would only take longer to load.
+# In the engine's log: a warning, such as of a fast path that was dropped, or tuning that ran out of time.
+NOTEWORTHY = re.compile(
+    r"^\S+ \S+ (?:\[?warning[]:] (.*)|.* (\d+ of \d+ are left for the next start.*))$", re.M
+)
 
 
 @dataclasses.dataclass
@@ -195,8 +199,17 @@ class Stages:
         name = f"{task} at {model.name}'s shape, {source}"
         return Job(name, command, GPU_BENCH_SECONDS, env, kernels_of(options))
 
+    def _run_timed(self, job: Job) -> Outcome:
+        """Notes what may explain a poor figure, at the first job that shows it."""
+        outcome = self.runner.run(job)
+        for warning, unfinished in NOTEWORTHY.findall(outcome.output):
+            text = warning or f"tuning ran out of time: {unfinished}"
+            if not any(note.endswith(text) for note in self.runner.notes):
+                self.runner.notes.append(f"{job.name}: {text}")
+        return outcome
+
     def _measure(self, task: str, source: str, model: Model, options: Options, steps: Iterable[Step]) -> None:
-        output = self.runner.run(self._gpu_bench(task, source, model, options, steps)).output
+        output = self._run_timed(self._gpu_bench(task, source, model, options, steps)).output
         self._read_results(source, model, output)
 
     def _read_results(self, source: str, model: Model, output: str) -> None:
@@ -222,7 +235,7 @@ class Stages:
         return Job(name, command, ENGINE_SECONDS, self._cache_env(), kernels_of(VARIANTS[variant]))
 
     def _bench(self, variant: str, load: Load) -> None:
-        outcome = self.runner.run(self._bench_job(variant, load, {}))
+        outcome = self._run_timed(self._bench_job(variant, load, {}))
         if found := re.search(r"^prefill +(\S+) tokens/s.*\ndecode +(\S+) tokens/s", outcome.output, re.M):
             self.results.rates[variant, load] = float(found[1]), float(found[2])
         elif not outcome.problem:
