@@ -56,9 +56,8 @@ void require_text(std::string_view head, const std::string& file_name) {
   for (const BinaryFormat& format : kBinaryFormats) {
     if (head.starts_with(format.magic) && (controls > 0 || !format.may_start_text)) refuse(format.name);
   }
-  // A tenth of random bytes are controls.
-  if (head.find('\0') != std::string_view::npos || controls > kBytesToTellText / 32)
-    refuse("binary, or UTF-16");
+  // Text may have a stray zero. A tenth of random bytes are controls.
+  if (std::ranges::count(head, '\0') > 2 || controls > kBytesToTellText / 32) refuse("binary, or UTF-16");
 }
 
 }  // namespace quire::cli

@@ -99,6 +99,7 @@ TEST(BatchInput, RefusesBinaryFilesByName) {
   for (const auto& refusal : names) {
     EXPECT_THAT([&] { read_rows(refusal.first); }, fails_with("in: it is ", refusal.second));
   }
+  EXPECT_THAT(read_rows("a\0b\n"s), ElementsAre(is_row(1, "a\0b"s)));
 }
 
 TEST(BatchInput, NoticesAFileThatChangesWhileItIsRead) {
