@@ -136,8 +136,17 @@ class HubModel {
       }
     } catch (const std::runtime_error& error) {
       commit_ = cached_commit();
+      // Nearly every model has these two, which hold its end tokens and its chat template.
+      require_settled("tokenizer_config.json", error);
+      if (source_.with_weights) require_settled("generation_config.json", error);
       spdlog::warn("Using the cached files of {} without checking for more: {}", source_.model, error.what());
     }
+  }
+
+  void require_settled(const char* name, const std::runtime_error& cause) const {
+    if (is_settled(name) || is_meta_folder(snapshot())) return;
+    fail("{}: the cache lacks its {}, and {}; HF_HUB_OFFLINE=1 runs it with the cached files alone",
+         source_.model, name, cause.what());
   }
 
   // The name may have been meant as a folder, so each way in which this first request fails says so.

@@ -120,13 +120,20 @@ def test_a_cached_model_needs_no_network(hub):
 def test_completes_what_huggingface_hub_cached(hub):
     python_download(hub, "config.json")
     python_download(hub, "model.safetensors")
+    hub.files |= {"tokenizer_config.json": b"{ }", "added_tokens.json": b"{  }"}
+    for name in ("tokenizer_config.json", "generation_config.json"):
+        hub.token = "unknown"
+        assert f"the cache lacks its {name}" in failure(*BENCH, MODEL)
+        quire(*BENCH, MODEL, env={"HF_HUB_OFFLINE": "1"})
+        hub.token = None
+        python_download(hub, name)
     hub.token = "unknown"
     assert "Using the cached files" in quire(*BENCH, MODEL).stderr
 
     hub.token = None
     hub.downloads.clear()
     quire(*BENCH, MODEL)
-    assert hub.downloads == ["generation_config.json"]
+    assert hub.downloads == ["added_tokens.json"]
 
 
 def test_files_of_a_commit_that_the_hub_has_lost_are_not_marked_absent(hub):
