@@ -6,6 +6,6 @@ if(QUIRE_CUDA)
   add_subdirectory(cuda)
 endif()
 
-if(QUIRE_TESTS)
+if(QUIRE_TESTS OR (QUIRE_CUDA AND QUIRE_ENGINE))
   add_subdirectory(reference)
 endif()

@@ -1,11 +1,12 @@
 # Only sm_90a has wgmma, and its code runs on no other GPU. CUDA loads a kernel when it is first launched, so
 # other GPUs never miss it. An accumulator in local memory would make ptxas serialize the products.
-quire_library(kernels_wgmma SOURCES attention_wgmma.cu PRIVATE CUDA::cudart)
+quire_library(kernels_wgmma SOURCES attention_wgmma.cu gemm_wgmma.cu PRIVATE CUDA::cudart)
 set_target_properties(quire_kernels_wgmma PROPERTIES CUDA_ARCHITECTURES 90a)
 target_compile_options(quire_kernels_wgmma PRIVATE -Xptxas=--warn-on-local-memory-usage)
 
 quire_library(kernels_cuda
-  SOURCES attention.cu attention_plan.cpp layers.cu gemm.cu gemm_tiles.cpp quantized.cu sampling.cu
+  SOURCES attention.cu attention_plan.cpp gemm.cu gemm_tiles.cpp gemm_wgmma_tiles.cpp layers.cu probes.cu
+          quantized.cu sampling.cu
   PUBLIC CUDA::cudart
   PRIVATE quire_kernels_wgmma)
 

@@ -160,6 +160,8 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const GemmOperan
   constexpr int kStages = B::kTile.stages;
   const auto shared = static_cast<std::uint32_t>(__cvta_generic_to_shared(stages));
   const Corner corner = block_corner<B>(operands);
+  prefetch_weight_ahead<B>(operands, corner);
+  wait_for_previous_kernel();
 
   std::conditional_t<B::kPlain, RowCopier<B>, BrickCopier<B>> copier(operands, corner, shared);
 #pragma unroll 1
@@ -174,6 +176,8 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const GemmOperan
   int writing = (kStages - 1) * B::kStageBytes;
 #pragma unroll 1
   for (int input = 0; input < operands.inputs; input += B::kTile.inputs) {
+    // After the last copy, so that the next kernel's weights use memory when that would otherwise stand idle.
+    if (input + kStages * B::kTile.inputs >= operands.inputs) let_next_kernel_start();
 #pragma unroll
     for (int step = 0; step < B::kSteps; ++step) {
       const int next = (step + 1) % B::kSteps;
@@ -202,21 +206,21 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const GemmOperan
 }
 
 template <typename T, int kIndex = 0>
-cudaError_t launch_tile(const GemmOperands& operands, int index, cudaStream_t stream) {
+cudaError_t launch_tile(const GemmOperands& operands, int index, Queue queue) {
   if constexpr (kIndex == kGemmTiles.size()) {
     return cudaErrorInvalidValue;
   } else {
-    if (index != kIndex) return launch_tile<T, kIndex + 1>(operands, index, stream);
+    if (index != kIndex) return launch_tile<T, kIndex + 1>(operands, index, queue);
     using B = Block<kIndex>;
     const dim3 grid(ceil_div(operands.rows, B::kTile.rows) * ceil_div(operands.outputs, B::kTile.outputs));
-    return launch(multiply_tile<T, B>, {grid, B::kThreads, stream, B::kTile.shared_bytes()}, operands);
+    return launch(multiply_tile<T, B>, {grid, B::kThreads, queue, B::kTile.shared_bytes()}, operands);
   }
 }
 
 }  // namespace
 
-cudaError_t multiply(const GemmOperands& operands, int tile, cudaStream_t stream) {
-  return with_half_type(operands.type, [&]<typename T>(T) { return launch_tile<T>(operands, tile, stream); });
+cudaError_t multiply(const GemmOperands& operands, int tile, Queue queue) {
+  return with_half_type(operands.type, [&]<typename T>(T) { return launch_tile<T>(operands, tile, queue); });
 }
 
 }  // namespace quire::cuda

@@ -1,4 +1,4 @@
-// Matrix products on tensor cores: out [rows][outputs] = in [rows][inputs] * transpose(weight).
+// The portable GEMM, on tensor cores: out [rows][outputs] = in [rows][inputs] * transpose(weight).
 //
 // Layout    A plain weight is [outputs][inputs], and a quantized one is in bricks (bricks.h). Both sizes are
 //           multiples of kRowUnit, and rows are 16-byte aligned.
@@ -6,12 +6,12 @@
 //           mma.sync m16n8k16, or for a quantized weight, a group's scale times the sum of two over its
 //           codes. No tile splits the chain, so its bits depend on neither the tile nor the other rows. One
 //           launch, no scratch memory, no host sync.
-// Bound by  The weight's bytes for few rows, tensor cores for many. Twins: reference::linear and swiglu.
+// Bound by  The weight's bytes for few rows, tensor cores for many. References: reference::linear and swiglu.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
+#include "kernels/cuda/queue.h"
 #include "kernels/element.h"
+#include "kernels/quantization.h"
 
 namespace quire::cuda {
 
@@ -25,6 +25,7 @@ enum class GemmOutput {
 
 struct GemmOperands {
   ElementType type = ElementType::kBFloat16;  // Of `in` and a plain weight: a 16-bit one.
+  WeightFormat format = WeightFormat::kPlain;
   GemmOutput output = GemmOutput::kFloat32;
   int rows = 0;
   int outputs = 0;
@@ -32,9 +33,17 @@ struct GemmOperands {
   const void* in = nullptr;
   const void* weight = nullptr;
   void* out = nullptr;
+  // So much of the weight is asked into L2 before the wait for the kernel ahead, if the launch overlaps that.
+  int prefetch_bytes = 0;
 };
 
-// `tile` is an index into kGemmTiles (gemm_tiles.h), and says which format the weight has.
-[[nodiscard]] cudaError_t multiply(const GemmOperands& operands, int tile, cudaStream_t stream);
+// Where a block's tile begins.
+struct Corner {
+  int row;
+  int output;
+};
+
+// `tile` is an index into kGemmTiles (gemm_tiles.h), of one for the weight's format.
+[[nodiscard]] cudaError_t multiply(const GemmOperands& operands, int tile, Queue queue);
 
 }  // namespace quire::cuda

@@ -1,4 +1,4 @@
-// How a block of a product is shaped, and how its operands get to shared memory. A stage holds the rows of
+// How a block of a GEMM is shaped, and how its operands get to shared memory. A stage holds the rows of
 // `in`, then those of a plain weight or the bricks of a quantized one. What lies outside them is zero.
 #pragma once
 
@@ -32,7 +32,7 @@ struct Block {
   static constexpr int kAcross = kTile.outputs / kTile.warps_across / kMmaOutputs;
   static constexpr int kBundle = kPlain && kAcross % 2 == 0 ? 2 : 1;
 
-  // The steps that share the copies of a stage. A large tile hides them among its products. A small one is
+  // The steps that share the copies of a stage. A large tile hides them among its arithmetic. A small one is
   // waiting for memory, so it asks at once.
   static constexpr int kCopySteps = kDown * kAcross >= 12 ? kSteps - 1 : 1;
 
@@ -53,13 +53,27 @@ struct Block {
   }
 };
 
-struct Corner {
-  int row;
-  int output;
-};
+// A plain gated weight is read as if its halves were interleaved, gate first.
+__device__ inline std::int64_t weight_row(const GemmOperands& operands, int output) {
+  return operands.output == GemmOutput::kGated ? output % 2 * (operands.outputs / 2) + output / 2 : output;
+}
+
+// Asks the block's share of operands.prefetch_bytes into L2: the start of each of its rows or panels.
+template <typename B>
+__device__ void prefetch_weight_ahead(const GemmOperands& operands, Corner corner) {
+  constexpr int kLineOutputs = B::kPlain ? 1 : kPanelOutputs;
+  const int output = corner.output + threadIdx.x * kLineOutputs;
+  if (operands.prefetch_bytes == 0 || corner.row > 0) return;
+  if (output >= min(operands.outputs, corner.output + B::kTile.outputs)) return;
+  const int line_bytes = B::kPlain ? operands.inputs * 2 : panel_bytes(B::kFormat, operands.inputs);
+  const std::int64_t line = B::kPlain ? weight_row(operands, output) : output / kLineOutputs;
+  const int chunks = operands.prefetch_bytes / kChunkBytes / (operands.outputs / kLineOutputs);
+  prefetch_to_l2(static_cast<const char*>(operands.weight) + line * line_bytes,
+                 min(line_bytes, max(chunks, 1) * kChunkBytes));
+}
 
 // Copies the 16-bit rows: those of `in`, and those of a plain weight. A thread keeps to one chunk of the
-// rows. A gated weight is read as if its halves were interleaved, gate first.
+// rows.
 template <typename B>
 class RowCopier {
  public:
@@ -68,12 +82,11 @@ class RowCopier {
     const int chunk = threadIdx.x % kRowChunks;
     const int output = corner.output + B::output_at(row);
     const bool gated = operands.output == GemmOutput::kGated;
-    const std::int64_t weight_row = gated ? output % 2 * (operands.outputs / 2) + output / 2 : output;
     to_ = shared + B::place(row, chunk);
     in_stride_ = operands.inputs * 2;
     weight_stride_ = gated ? in_stride_ / 2 : in_stride_;
     in_ = static_cast<const char*>(operands.in) + std::int64_t{corner.row + row} * in_stride_;
-    weight_ = static_cast<const char*>(operands.weight) + weight_row * in_stride_;
+    weight_ = static_cast<const char*>(operands.weight) + weight_row(operands, output) * in_stride_;
     rows_left_ = operands.rows - corner.row - row;
     outputs_left_ = operands.outputs - output;
     bytes_left_ = in_stride_;

@@ -7,16 +7,20 @@
 
 namespace quire::cuda {
 
-// The best tile is the one that makes the busiest multiprocessor load the least: even at the largest, loads
-// from L2 take about as long as the arithmetic. A tie goes to the smaller tile, which wastes less on padding.
-// A quantized row counts as a plain one, since unpacking takes the time that loading it saves.
+// The rows that it loads: even at the largest tile, loads from L2 take about as long as the arithmetic. A
+// quantized row counts as a plain one, since unpacking takes the time that loading it saves.
+int estimated_cost(const GemmTile& tile, int rows, int outputs, int multiprocessors) {
+  const int blocks = ceil_div(rows, tile.rows) * ceil_div(outputs, tile.outputs);
+  return ceil_div(blocks, multiprocessors) * (tile.rows + tile.outputs);
+}
+
+// A tie goes to the smaller tile, which wastes less on padding.
 int choose_gemm_tile(WeightFormat format, int rows, int outputs, int multiprocessors, int max_shared_bytes) {
-  const auto rows_loaded = [&](const GemmTile& tile) {
-    if (tile.format != format || tile.shared_bytes() > max_shared_bytes) return INT_MAX;
-    const int blocks = ceil_div(rows, tile.rows) * ceil_div(outputs, tile.outputs);
-    return ceil_div(blocks, multiprocessors) * (tile.rows + tile.outputs);
+  const auto cost = [&](const GemmTile& tile) {
+    return tile.serves(format, max_shared_bytes) ? estimated_cost(tile, rows, outputs, multiprocessors)
+                                                 : INT_MAX;
   };
-  return static_cast<int>(std::ranges::min_element(kGemmTiles, {}, rows_loaded) - kGemmTiles.begin());
+  return static_cast<int>(std::ranges::min_element(kGemmTiles, {}, cost) - kGemmTiles.begin());
 }
 
 }  // namespace quire::cuda

@@ -1,4 +1,4 @@
-// The family of product kernels, and the choice among them. The choice affects speed alone.
+// The tiles of the portable GEMM, and the choice among them. The choice affects speed alone.
 #pragma once
 
 #include <array>
@@ -23,6 +23,9 @@ struct GemmTile {
     return rows * row_bytes() + outputs / kPanelOutputs * panel_bytes(format, inputs);
   }
   constexpr int shared_bytes() const { return stages * stage_bytes(); }
+  constexpr bool serves(WeightFormat weights, int max_shared_bytes) const {
+    return format == weights && shared_bytes() <= max_shared_bytes;
+  }
 };
 
 // Few rows get their parallelism from narrow tiles and many stages, not from splitting the sums. 4,096
@@ -69,7 +72,11 @@ inline constexpr auto kGemmTiles = [] {
   return tiles;
 }();
 
-// An index into kGemmTiles. `max_shared_bytes` is the most that the GPU allows a block.
+// An estimate of the busiest multiprocessor's time.
+int estimated_cost(const GemmTile& tile, int rows, int outputs, int multiprocessors);
+
+// The cheapest by that estimate, as an index into kGemmTiles. `max_shared_bytes` is the most that the GPU
+// allows a block.
 int choose_gemm_tile(WeightFormat format, int rows, int outputs, int multiprocessors, int max_shared_bytes);
 
 }  // namespace quire::cuda

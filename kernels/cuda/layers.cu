@@ -13,8 +13,8 @@ auto with_any_type(ElementType type, Function function) {
 }
 
 // Most kernels here give each thread one pack of a row, in a grid of (row, the row's packs).
-LaunchShape pack_grid(std::size_t rows, int packs, cudaStream_t stream) {
-  return {dim3(rows, ceil_div(packs, kThreads)), kThreads, stream};
+LaunchShape pack_grid(std::size_t rows, int packs, Queue queue) {
+  return {dim3(rows, ceil_div(packs, kThreads)), kThreads, queue};
 }
 
 __device__ int pack_index() { return blockIdx.y * kThreads + threadIdx.x; }
@@ -30,37 +30,90 @@ __global__ void embed_rows(const T* table, const std::int32_t* tokens, int strid
   Pack<float, 4>{in[0], in[1], in[2], in[3]}.store(out + block_row() * stride + column);
 }
 
-// One block for each row. In the second pass a thread reads only what it wrote in the first.
+// One block for each row, whose threads take its packs of four in turn.
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
-    add_and_norm_rows(float* __restrict__ residual, const float* __restrict__ update,
-                      const float* __restrict__ gain, float epsilon, int columns, T* __restrict__ normed) {
-  const int stride = padded(columns);
-  const std::int64_t start = block_row() * stride;
-  float squares = 0;
-#pragma unroll 4
-  for (int column = threadIdx.x * 4; column < stride; column += kThreads * 4) {
-    auto sum = Pack<float, 4>::load(residual + start + column);
-    if (update) {
-      const auto added = Pack<float, 4>::load(update + start + column);
-      for (int i = 0; i < 4; ++i) sum.set(i, sum[i] + added[i]);
-      sum.store(residual + start + column);
-    }
+struct NormRow {
+  using Floats = Pack<float, 4>;
+  static constexpr int kRoundColumns = kThreads * 4;
+
+  __device__ std::int64_t at(int column) const { return block_row() * padded(columns) + column; }
+
+  __device__ Floats load(int column) const {
+    auto sum = Floats::load(residual + at(column));
+    if (!update) return sum;
+    const auto added = Floats::load(update + at(column));
+    for (int i = 0; i < 4; ++i) sum.set(i, sum[i] + added[i]);
+    return sum;
+  }
+
+  __device__ void keep(int column, const Floats& sum, float& squares) const {
+    if (update) sum.store(residual + at(column));
     for (int i = 0; i < 4; ++i) squares = fmaf(sum[i], sum[i], squares);
   }
-  const float scale = 1 / sqrtf(sum_block<kThreads>(squares) / columns + epsilon);
-#pragma unroll 4
-  for (int column = threadIdx.x * 4; column < stride; column += kThreads * 4) {
-    const auto sum = Pack<float, 4>::load(residual + start + column);
-    const auto gains = Pack<float, 4>::load(gain + column);
+
+  __device__ float scale(float squares) const {
+    return 1 / sqrtf(sum_block<kThreads>(squares) / columns + epsilon);
+  }
+
+  __device__ void store(int column, const Floats& sum, float scale, const Floats& gains) const {
     Pack<T, 4> out;
     for (int i = 0; i < 4; ++i) out.set(i, sum[i] * scale * gains[i]);
-    out.store(normed + start + column);
+    out.store(normed + at(column));
   }
+
+  float* residual;
+  const float* update;
+  const float* gain;
+  float epsilon;
+  int columns;
+  T* normed;
+};
+
+// In the second pass a thread reads only what it wrote in the first.
+template <typename T>
+__global__ void __launch_bounds__(kThreads) norm_in_two_passes(const NormRow<T> row) {
+  using Floats = Pack<float, 4>;
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  float squares = 0;
+  for (int column = threadIdx.x * 4; column < padded(row.columns); column += row.kRoundColumns) {
+    row.keep(column, row.load(column), squares);
+  }
+  const float scale = row.scale(squares);
+  for (int column = threadIdx.x * 4; column < padded(row.columns); column += row.kRoundColumns) {
+    row.store(column, Floats::load(row.residual + row.at(column)), scale, Floats::load(row.gain + column));
+  }
+}
+
+// All of the row's loads are in flight at once, and the norm's weights arrive before the wait.
+template <typename T, int kRounds>
+__global__ void __launch_bounds__(kThreads) norm_in_one_pass(const NormRow<T> row) {
+  using Floats = Pack<float, 4>;
+  const auto for_each_pack = [&](auto visit) {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      const int column = round * row.kRoundColumns + threadIdx.x * 4;
+      if (column < padded(row.columns)) visit(round, column);
+    }
+  };
+  Floats gains[kRounds];
+  Floats sums[kRounds];
+  let_next_kernel_start();
+  for_each_pack([&](int round, int column) {
+    gains[round] = load_ahead(reinterpret_cast<const Floats*>(row.gain + column));
+  });
+  wait_for_previous_kernel();
+  for_each_pack([&](int round, int column) { sums[round] = row.load(column); });
+  float squares = 0;
+  for_each_pack([&](int round, int column) { row.keep(column, sums[round], squares); });
+  const float scale = row.scale(squares);
+  for_each_pack([&](int round, int column) { row.store(column, sums[round], scale, gains[round]); });
 }
 
 template <typename T>
 __global__ void bias_rows(T* rows, const BiasOperands bias, const RowPlace* places) {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   const int column = pack_index();
   if (column >= bias.columns) return;
   T& element = rows[block_row() * padded(bias.columns) + column];
@@ -70,6 +123,8 @@ __global__ void bias_rows(T* rows, const BiasOperands bias, const RowPlace* plac
 // One warp for each head. A lane takes two neighbouring elements at a time, as head_dim is even.
 template <typename T>
 __global__ void norm_heads(T* qkv, const AttentionShape shape, const float* gain, float epsilon) {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   const int head = pack_index() / kWarpThreads;
   if (head >= shape.query_heads + shape.kv_heads) return;
   T* const row = qkv + block_row() * padded(shape.qkv_columns());
@@ -88,13 +143,13 @@ __global__ void norm_heads(T* qkv, const AttentionShape shape, const float* gain
   }
 }
 
-template <typename T>
-__global__ void swiglu_rows(const T* gate_and_up, int stride, T* out) {
+template <typename From, typename T>
+__global__ void swiglu_rows(const From* gate_and_up, int stride, T* out) {
   const int column = pack_index() * kRowUnit;
   if (column >= stride) return;
-  const T* in = gate_and_up + block_row() * 2 * stride + column;
-  const auto gate = Pack<T, kRowUnit>::load(in);
-  const auto up = Pack<T, kRowUnit>::load(in + stride);
+  const From* in = gate_and_up + block_row() * 2 * stride + column;
+  const auto gate = Pack<From, kRowUnit>::load(in);
+  const auto up = Pack<From, kRowUnit>::load(in + stride);
   Pack<T, kRowUnit> gated;
   for (int i = 0; i < kRowUnit; ++i) gated.set(i, apply_gate(gate[i], up[i]));
   gated.store(out + block_row() * stride + column);
@@ -145,33 +200,39 @@ cudaError_t embed(ElementType type, const void* table, std::span<const std::int3
 }
 
 cudaError_t add_rms_norm(ElementType type, float* residual, const float* update, const float* gain,
-                         float epsilon, int rows, int columns, void* normed, cudaStream_t stream) {
+                         float epsilon, int rows, int columns, void* normed, NormPasses passes, Queue queue) {
   return with_half_type(type, [&]<typename T>(T) {
-    return launch(add_and_norm_rows<T>, {dim3(rows), kThreads, stream}, residual, update, gain, epsilon,
-                  columns, static_cast<T*>(normed));
+    const int rounds = ceil_div(columns, NormRow<T>::kRoundColumns);
+    auto kernel = norm_in_two_passes<T>;
+    if (passes == NormPasses::kOne && rounds <= 8)
+      kernel = rounds <= 4 ? norm_in_one_pass<T, 4> : norm_in_one_pass<T, 8>;
+    return launch(kernel, {dim3(rows), kThreads, queue},
+                  NormRow<T>{residual, update, gain, epsilon, columns, static_cast<T*>(normed)});
   });
 }
 
 cudaError_t add_bias(ElementType type, void* values, int rows, const BiasOperands& bias,
-                     const RowPlace* places, cudaStream_t stream) {
+                     const RowPlace* places, Queue queue) {
   return with_any_type(type, [&]<typename T>(T) {
-    return launch(bias_rows<T>, pack_grid(rows, bias.columns, stream), static_cast<T*>(values), bias, places);
+    return launch(bias_rows<T>, pack_grid(rows, bias.columns, queue), static_cast<T*>(values), bias, places);
   });
 }
 
 cudaError_t normalize_heads(ElementType type, const AttentionShape& shape, const float* gain, float epsilon,
-                            int rows, void* qkv, cudaStream_t stream) {
+                            int rows, void* qkv, Queue queue) {
   const int lanes = (shape.query_heads + shape.kv_heads) * kWarpThreads;
   return with_half_type(type, [&]<typename T>(T) {
-    return launch(norm_heads<T>, pack_grid(rows, lanes, stream), static_cast<T*>(qkv), shape, gain, epsilon);
+    return launch(norm_heads<T>, pack_grid(rows, lanes, queue), static_cast<T*>(qkv), shape, gain, epsilon);
   });
 }
 
-cudaError_t swiglu(ElementType type, const void* gate_and_up, int rows, int columns, void* out,
-                   cudaStream_t stream) {
-  return with_half_type(type, [&]<typename T>(T) {
-    return launch(swiglu_rows<T>, pack_grid(rows, ceil_div(columns, kRowUnit), stream),
-                  static_cast<const T*>(gate_and_up), padded(columns), static_cast<T*>(out));
+cudaError_t swiglu(ElementType in_type, const void* gate_and_up, int rows, int columns, ElementType type,
+                   void* out, cudaStream_t stream) {
+  return with_any_type(in_type, [&]<typename From>(From) {
+    return with_half_type(type, [&]<typename T>(T) {
+      return launch(swiglu_rows<From, T>, pack_grid(rows, ceil_div(columns, kRowUnit), stream),
+                    static_cast<const From*>(gate_and_up), padded(columns), static_cast<T*>(out));
+    });
   });
 }
 

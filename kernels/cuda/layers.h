@@ -1,4 +1,4 @@
-// The row-by-row kernels around the products. Their twins are in kernels/reference.
+// The row-by-row kernels around the GEMMs. Their references are in kernels/reference.
 //
 // Pointers and spans are on the device. `type` is the 16-bit type behind each void pointer. A row of
 // `columns` elements takes padded(columns); its padding is zero in the inputs and made zero in the outputs.
@@ -11,6 +11,7 @@
 
 #include "kernels/bias.h"
 #include "kernels/cuda/attention_plan.h"
+#include "kernels/cuda/queue.h"
 #include "kernels/element.h"
 
 namespace quire::cuda {
@@ -19,23 +20,27 @@ namespace quire::cuda {
 [[nodiscard]] cudaError_t embed(ElementType type, const void* table, std::span<const std::int32_t> tokens,
                                 int columns, float* out, cudaStream_t stream);
 
+// Both give the same bits. One pass keeps the row in registers, and so serves only up to 8,192 columns: wider
+// rows take two in any case.
+enum class NormPasses { kTwo, kOne };
+
 // residual += update, unless that is null; normed = RMSNorm(residual) * gain.
 [[nodiscard]] cudaError_t add_rms_norm(ElementType type, float* residual, const float* update,
                                        const float* gain, float epsilon, int rows, int columns, void* normed,
-                                       cudaStream_t stream);
+                                       NormPasses passes, Queue queue);
 
 // In place. Here `type` may be float32 too. Only a bias with a centre reads the rows' `places`.
 [[nodiscard]] cudaError_t add_bias(ElementType type, void* values, int rows, const BiasOperands& bias,
-                                   const RowPlace* places, cudaStream_t stream);
+                                   const RowPlace* places, Queue queue);
 
 // In place, each query and key head becomes RMSNorm(head) * gain. `gain` has a value for each of their
 // columns.
 [[nodiscard]] cudaError_t normalize_heads(ElementType type, const AttentionShape& shape, const float* gain,
-                                          float epsilon, int rows, void* qkv, cudaStream_t stream);
+                                          float epsilon, int rows, void* qkv, Queue queue);
 
-// out = silu(gate) * up, from gate_and_up [row][gate | up][padded(columns)].
-[[nodiscard]] cudaError_t swiglu(ElementType type, const void* gate_and_up, int rows, int columns, void* out,
-                                 cudaStream_t stream);
+// out = silu(gate) * up, from gate_and_up [row][gate | up][padded(columns)], whose type may be float32 too.
+[[nodiscard]] cudaError_t swiglu(ElementType in_type, const void* gate_and_up, int rows, int columns,
+                                 ElementType type, void* out, cudaStream_t stream);
 
 // out[i] = in[rows[i]]. `row_bytes` is a multiple of 16, and the two do not overlap.
 [[nodiscard]] cudaError_t gather_rows(const void* in, std::span<const std::int32_t> rows, int row_bytes,

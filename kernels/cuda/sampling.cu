@@ -255,6 +255,7 @@ __device__ int draw(const Logits& logits, Entry offer, Entry best, const SampleR
 }
 
 __global__ void __launch_bounds__(kThreads) sample_rows(const SamplingOperands operands) {
+  wait_for_previous_kernel();
   const SampleRow row = operands.rows[blockIdx.x];
   const std::int64_t start = std::int64_t{blockIdx.x} * padded(operands.vocab_size);
   const Logits logits{operands.logits + start, operands.vocab_size};
@@ -324,8 +325,8 @@ void unpack_results(std::span<const SampleRow> rows, int vocab_size, const Resul
   }
 }
 
-cudaError_t sample(const SamplingOperands& operands, cudaStream_t stream) {
-  return launch(sample_rows, {dim3(operands.rows.size()), kThreads, stream}, operands);
+cudaError_t sample(const SamplingOperands& operands, Queue queue) {
+  return launch(sample_rows, {dim3(operands.rows.size()), kThreads, queue}, operands);
 }
 
 }  // namespace quire::cuda

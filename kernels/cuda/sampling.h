@@ -1,12 +1,11 @@
-// The sampling of kernels/sampling.h, with no sort and no float atomics. Its twin is reference::sample.
+// The sampling of kernels/sampling.h, with no sort and no float atomics. Its reference is reference::sample.
 #pragma once
-
-#include <cuda_runtime_api.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <span>
 
+#include "kernels/cuda/queue.h"
 #include "kernels/sampling.h"
 
 namespace quire::cuda {
@@ -40,6 +39,6 @@ struct SamplingOperands {
   ResultEntry* results = nullptr;
 };
 
-[[nodiscard]] cudaError_t sample(const SamplingOperands& operands, cudaStream_t stream);
+[[nodiscard]] cudaError_t sample(const SamplingOperands& operands, Queue queue);
 
 }  // namespace quire::cuda

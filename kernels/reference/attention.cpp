@@ -59,7 +59,7 @@ Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span
   }
 
   Floats out;
-  for (int token = 0; token < tokens; ++token) {
+  for (int token = options.first_row; token < tokens; ++token) {
     for (int query = 0; query < shape.query_heads; ++query) {
       const int kv = query / shape.group();
       const int first = first_visible_key(token, options.window);

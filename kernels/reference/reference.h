@@ -1,4 +1,5 @@
-// The slow, obvious twin of each kernel: plain float arrays, sums in double. Only tests link these.
+// The slow, obvious version of each kernel: plain float arrays, sums in double. They are for tests, and for
+// the CUDA backend's self-test.
 #pragma once
 
 #include <span>
@@ -34,6 +35,7 @@ struct AttendOptions {
   bool int8_cache = false;  // Then `cache_type` only bounds the values.
   int window = 0;
   std::span<const float> alibi_slopes;
+  int first_row = 0;  // The result leaves out those before it.
 };
 
 // One row, which is at `position`.

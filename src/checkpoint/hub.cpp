@@ -14,6 +14,7 @@
 #include <array>
 
 #include "base/descriptor.h"
+#include "base/environment.h"
 #include "base/files.h"
 #include "checkpoint/blob.h"
 #include "checkpoint/hub_client.h"
@@ -40,20 +41,7 @@ constexpr std::array kSmallFiles = {kConfig,
                                     "chat_template.json",
                                     "additional_chat_templates/tool_use.jinja"};
 
-// An empty variable counts as unset.
-std::string environment(const char* name, const std::string& fallback = {}) {
-  const char* value = std::getenv(name);
-  return value && *value ? value : fallback;
-}
-
-fs::path environment_path(const char* name, const fs::path& fallback) {
-  const std::string path = environment(name, fallback);
-  return path.starts_with("~/") ? environment("HOME") + path.substr(1) : path;
-}
-
-fs::path hub_home() {
-  return environment_path("HF_HOME", environment_path("XDG_CACHE_HOME", "~/.cache") / "huggingface");
-}
+fs::path hub_home() { return environment_path("HF_HOME", cache_home() / "huggingface"); }
 
 bool offline() {
   const std::string value = environment("HF_HUB_OFFLINE");

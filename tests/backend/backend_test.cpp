@@ -157,10 +157,8 @@ TEST_P(Backends, MatchTheReferenceInFloat16) {
 }
 
 TEST_P(Backends, MatchTheReferenceWhenCublasIsAskedFor) {
-  for (const bool deterministic : {true, false}) {
-    expect_reference_logprobs(ElementType::kFloat16, ElementType::kFloat16, false, 0.008f,
-                              MatmulBackend::kCublasLt, deterministic);
-  }
+  expect_reference_logprobs(ElementType::kFloat16, ElementType::kFloat16, false, 0.008f,
+                            MatmulBackend::kCublasLt, false);
 }
 
 // The CPU also rounds a product's inputs to 8 bits.

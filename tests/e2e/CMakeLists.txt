@@ -4,3 +4,7 @@ foreach(shim cuda_fault other_gpu)
   target_compile_definitions(${shim} PRIVATE CUDA_RUNTIME_SONAME="libcudart.so.${CUDAToolkit_VERSION_MAJOR}")
   set_target_properties(${shim} PROPERTIES CXX_VISIBILITY_PRESET default)
 endforeach()
+
+add_library(cuda_plant MODULE cuda_plant.cpp)
+target_link_libraries(cuda_plant PRIVATE quire_kernels_cuda CUDA::cublasLt ${CMAKE_DL_LIBS})
+set_target_properties(cuda_plant PROPERTIES CXX_VISIBILITY_PRESET default)

@@ -4,9 +4,9 @@ import json
 import os
 import subprocess
 
-from serving import QUIRE, TIMEOUT_SECONDS
+from serving import NO_TUNING, QUIRE, TIMEOUT_SECONDS
 
-SMALL_MACHINE = ["--device", "cpu", "--threads", 1, "--kv-cache-memory-bytes", "16M"]
+SMALL_MACHINE = ["--device", "cpu", "--threads", 1, "--kv-cache-memory-bytes", "16M", *NO_TUNING]
 TINY_CONFIG = {
     "model_type": "llama",
     "vocab_size": 256,
@@ -28,10 +28,14 @@ def tiny_model(folder, **config):
     return [folder, "--load-format", "dummy", *SMALL_MACHINE]
 
 
+def preloading(library):
+    """The environment for one of this folder's libraries that stand between the program and CUDA."""
+    return {"LD_PRELOAD": f"{QUIRE.parent}/tests/e2e/lib{library}.so:{os.environ.get('LD_PRELOAD', '')}"}
+
+
 def cuda_fault_env(trigger):
     """With it, CUDA fails once the file `trigger` exists. See cuda_fault.cpp."""
-    library = QUIRE.parent / "tests/e2e/libcuda_fault.so"
-    return {"LD_PRELOAD": f"{library}:{os.environ.get('LD_PRELOAD', '')}", "CUDA_FAULT_TRIGGER": str(trigger)}
+    return preloading("cuda_fault") | {"CUDA_FAULT_TRIGGER": str(trigger)}
 
 
 def command(*arguments):

@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 QUIRE = ROOT / os.environ.get("QUIRE_BUILD_DIR", "build") / "quire"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TIMEOUT_SECONDS = 600  # Long enough to download the default model, or to step a simulated GPU.
+NO_TUNING = ["--kernel-tuning-seconds", "0"]  # A simulated GPU would use up any time that it got.
 
 
 @dataclasses.dataclass
@@ -70,12 +71,12 @@ def wait_for_url(process, log_path):
 
 
 @contextlib.contextmanager
-def serve(*arguments, env=None, status=0, program=QUIRE):
+def serve(*arguments, env=None, status=0, program=QUIRE, tuning=NO_TUNING):
     """Runs `quire serve ARGUMENTS` on a free port, with `env` added to its environment.
 
     On leaving, the server gets SIGTERM and must exit with `status`.
     """
-    command = [program, "serve", *map(str, arguments), "--port", "0"]
+    command = [program, "serve", *tuning, *map(str, arguments), "--port", "0"]
     with tempfile.NamedTemporaryFile() as log:
         log_path = Path(log.name)
         process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})

@@ -5,6 +5,7 @@ import functools
 import pytest
 import torch
 import transformers
+from huggingface_hub.constants import HF_HUB_CACHE
 from checkpoints import (
     edit_config,
     editing_tensors,
@@ -91,11 +92,15 @@ def test_large_key_biases_cost_an_int8_cache_no_more_than_a_bfloat16_one(tmp_pat
     assert int8 < min(bfloat16, 0.1)
 
 
-def test_trained_model_gives_transformers_greedy_tokens(device):
+def test_trained_model_gives_transformers_greedy_tokens(device, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
     network = transformers.AutoModelForCausalLM.from_pretrained(DEFAULT_MODEL, dtype=torch.float32)
     prompt = tokenizer.encode("The capital of Italy is Rome. The capital of France is")
     wanted = network.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)[0, len(prompt) :]
-    with serve("--device", device, "--kv-cache-memory-bytes", "64M") as server:
+    env = {
+        "HF_HUB_CACHE": HF_HUB_CACHE,
+        "XDG_CACHE_HOME": str(tmp_path),
+    }  # For a start that tunes, as by default.
+    with serve("--device", device, "--kv-cache-memory-bytes", "64M", env=env, tuning=[]) as server:
         reply = server.post("/v1/completions", prompt=prompt, max_tokens=6, temperature=0)
     assert reply["choices"][0]["text"] == tokenizer.decode(wanted)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from program import cuda_fault_env, failure, tiny_model
+from program import cuda_fault_env, failure, preloading, tiny_model
 from serving import serve
 
 pytestmark = pytest.mark.multi_gpu
@@ -28,6 +28,22 @@ def test_nccl_is_loaded_only_for_several_gpus(model, gpus):
 def test_too_few_gpus_are_refused(model):
     line = failure("generate", *model, "-tp", 2, "--prompt", "a", env={"CUDA_VISIBLE_DEVICES": "0"})
     assert "--tensor-parallel-size is 2, but CUDA shows only 1 GPU" in line
+
+
+def test_tuning_changes_no_bit_and_leaves_no_gpu_waiting(model, tmp_path):
+    def answer(seconds):
+        arguments = [*model, "-tp", 2, "--max-num-batched-tokens", 8, "--kernel-tuning-seconds", seconds]
+        with serve(*arguments, env={"XDG_CACHE_HOME": str(tmp_path)}) as server:
+            reply = server.post("/v1/completions", prompt="abc", max_tokens=3, logprobs=2, seed=1)
+            assert ("Tuned decodes from 2 rows" in server.log()) == (seconds > 1)
+        return reply["choices"], reply["system_fingerprint"]
+
+    assert answer(0) == answer(0.2) == answer(300)
+
+
+def test_a_deadlock_of_the_graphs_stops_the_start(model):
+    line = failure("serve", *model, "-tp", 2, env=preloading("cuda_plant") | {"PLANT_IDLE_GPU": "1"})
+    assert "did not finish their first graph (--enforce-eager" in line and "no answer after 20 s" in line
 
 
 @pytest.mark.parametrize("gpu", [0, 1])

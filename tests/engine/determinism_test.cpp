@@ -68,24 +68,14 @@ TEST_P(Determinism, WithAndWithoutGraphs) {
   for (std::size_t index = 0; index < wanted.size(); ++index) expect_same(got[index], wanted[index]);
 }
 
-// Only CUDA has a choice of products.
-TEST_P(Determinism, WithPinnedCublasUnderAFingerprintOfItsOwn) {
+// Only CUDA has a choice of GEMMs.
+TEST_P(Determinism, HasOneFingerprintForEveryBatchInvariantGemm) {
   const auto fingerprint = [&] { return Engine(options).info().fingerprint; };
   const std::string own = fingerprint();
   options.matmul_backend = MatmulBackend::kCublasLt;
-  const std::string pinned = fingerprint();
-  EXPECT_EQ(pinned != own, on_cuda());
-
-  Request crowd = sampled({}, 5);
-  crowd.prompts = {random_tokens(9, 3), random_tokens(70, 4)};
-  Engine whole(options);
-  const std::vector<Answer> wanted = collect(whole.submit(crowd));
-  options.max_num_batched_tokens = 7;
-  Engine chunked(options);
-  for (int i = 0; i < 2; ++i) expect_same(generate(chunked, sampled(crowd.prompts[i], 5)), wanted[i]);
-
+  EXPECT_EQ(fingerprint(), own);
   options.deterministic = false;
-  EXPECT_EQ(fingerprint() != pinned, on_cuda());
+  EXPECT_EQ(fingerprint() != own, on_cuda());
 }
 
 // The whole prompts and their chunks take different tiles, and on CUDA only the crowd's decodes are graphs.

@@ -26,7 +26,8 @@ inline EngineOptions tiny_options(Device device = Device::kCpu) {
           .load_format = LoadFormat::kDummy,
           .device = device,
           .threads = 1,
-          .kv_cache_memory_bytes = 4096 * kTinyTokenBytes};
+          .kv_cache_memory_bytes = 4096 * kTinyTokenBytes,
+          .kernel_tuning_seconds = 0};
 }
 
 // The tiny model's first layer alone, since random weights follow from their names. It often agrees.

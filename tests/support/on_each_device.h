@@ -34,15 +34,16 @@ class OnEachDevice : public testing::TestWithParam<TestDevice> {
                             .vocab_size = 1,
                             .max_context = 1,
                             .max_step_rows = 1,
-                            .max_step_slices = 1};
+                            .max_step_slices = 1,
+                            .attention_backend = AttentionBackend::kMma};
     return make_cuda_backend(least)->description().find("sm90") != std::string::npos;
   }
 };
 
-#define INSTANTIATE_ON_EACH_DEVICE(Suite)                                            \
-  INSTANTIATE_TEST_SUITE_P(Cpu, Suite, testing::Values(TestDevice{Device::kCpu}));   \
-  INSTANTIATE_TEST_SUITE_P(Cuda, Suite, testing::Values(TestDevice{Device::kCuda})); \
-  INSTANTIATE_TEST_SUITE_P(Hopper, Suite,                                            \
+#define INSTANTIATE_ON_EACH_DEVICE(Suite)                                                                    \
+  INSTANTIATE_TEST_SUITE_P(Cpu, Suite, testing::Values(TestDevice{Device::kCpu}));                           \
+  INSTANTIATE_TEST_SUITE_P(Cuda, Suite, testing::Values(TestDevice{Device::kCuda, AttentionBackend::kMma})); \
+  INSTANTIATE_TEST_SUITE_P(Hopper, Suite,                                                                    \
                            testing::Values(TestDevice{Device::kCuda, AttentionBackend::kWgmma}))
 
 }  // namespace quire

@@ -8,16 +8,17 @@ endif()
 
 quire_library(cuda_device SOURCES device.cpp graphs.cpp graph_timer.cpp unified_memory.cpp
   PUBLIC CUDA::cudart PRIVATE quire_base)
-quire_library(cuda_gemms SOURCES blas_gemm.cpp gemms.cpp weights.cpp
-  PUBLIC quire_cuda_device PRIVATE quire_kernels quire_kernels_cuda CUDA::cublasLt fmt::fmt)
+quire_library(cuda_gemms
+  SOURCES blas.cpp gemm_kernels.cpp gemm_trials.cpp gemm_tuner.cpp gemms.cpp trial.cpp tuning_record.cpp weights.cpp
+  PUBLIC quire_cuda_device quire_base CUDA::cublasLt PRIVATE quire_kernels quire_kernels_cuda ${CMAKE_DL_LIBS})
 quire_library(cuda_ranks SOURCES peers.cpp rank_threads.cpp
   PUBLIC quire_cuda_device PRIVATE quire_kernels_cuda fmt::fmt ${CMAKE_DL_LIBS})
 
-add_library(quire_cuda MODULE backend.cpp parallel_backend.cpp step_inputs.cpp step_masks.cpp)
-target_link_libraries(quire_cuda
-  PRIVATE quire_cuda_gemms quire_cuda_ranks quire_kernels quire_kernels_cuda fmt::fmt)
-target_sources(quire_cuda PRIVATE event_clock.cpp limits.cpp)
-target_link_libraries(quire_cuda PRIVATE quire_kernels_cuda_peak CUDA::cublasLt)
+add_library(quire_cuda MODULE
+  backend.cpp event_clock.cpp kernel_checks.cpp limits.cpp parallel_backend.cpp self_test.cpp step_inputs.cpp
+  step_masks.cpp step_tuner.cpp)
+target_link_libraries(quire_cuda PRIVATE
+  quire_cuda_gemms quire_cuda_ranks quire_kernels quire_kernels_cuda quire_kernels_cuda_peak quire_kernels_reference)
 target_link_options(quire_cuda PRIVATE LINKER:--no-undefined)
 set_target_properties(quire_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

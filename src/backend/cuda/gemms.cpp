@@ -2,11 +2,8 @@
 
 #include <map>
 
-#include "backend/cuda/blas_gemm.h"
+#include "backend/cuda/gemm_tuner.h"
 #include "base/error.h"
-#include "kernels/cuda/gemm.h"
-#include "kernels/cuda/gemm_tiles.h"
-#include "kernels/cuda/layers.h"
 #include "kernels/cuda/sizes.h"
 
 namespace quire::cuda {
@@ -15,104 +12,114 @@ namespace {
 // As much as PyTorch gives cuBLAS on Hopper and Blackwell.
 constexpr std::int64_t kWorkspaceBytes = 32 << 20;
 
-class QuireGemms final : public Gemms {
+class InvariantGemms final : public Gemms {
  public:
-  QuireGemms(ElementType type, DeviceInfo device, cudaStream_t stream)
-      : type_(type), device_(std::move(device)), stream_(stream) {}
+  InvariantGemms(MatmulBackend backend, const DeviceInfo& device, const FastPaths& fast,
+                 std::span<std::byte> scratch, cudaStream_t stream)
+      : backend_(backend),
+        device_(device),
+        trial_queue_(stream, fast.overlap),
+        candidates_(device, fast.wgmma_gemm,
+                    backend == MatmulBackend::kQuire ? std::nullopt : std::optional(scratch)) {}
 
-  std::string description() const override { return "Quire's products"; }
+  std::string description() const override { return "batch-invariant GEMMs"; }
 
-  void prepare(const DeviceWeight& /*weight*/) override {}
-
-  void multiply(const void* in, int rows, const DeviceWeight& weight, ElementType out_type,
-                void* out) override {
-    run(in, rows, weight, out_type == type_ ? GemmOutput::kRounded : GemmOutput::kFloat32, out);
+  std::string choices() const override {
+    std::string names;
+    for (const auto& [shape, buckets] : choices_) {
+      for (const auto& [rows, choice] : buckets) names += choice.names() + '\n';
+    }
+    return names;
   }
 
-  void multiply_gated(const void* in, int rows, const DeviceWeight& gate_and_up, void* out) override {
-    run(in, rows, gate_and_up, GemmOutput::kGated, out);
+  void tune(std::span<const GemmOperands> gemms, double seconds) override {
+    TuningRecord record(tuning_record_path(device_));
+    choices_ = tune_gemms(gemms, {seconds, backend_, trial_queue_}, candidates_, record);
+    record.save();
+  }
+
+  void multiply(const GemmOperands& operands, Queue queue) override {
+    if (operands.rows == 0) return;
+    if (const GemmKernel* kernel = tuned_kernel(operands)) return kernel->run(operands, queue);
+    check(cuda::multiply(operands, portable_tile(operands, device_), queue), "multiply");
   }
 
  private:
-  void run(const void* in, int rows, const DeviceWeight& weight, GemmOutput output, void* out) const {
-    const GemmOperands operands{.type = type_,
-                                .output = output,
-                                .rows = rows,
-                                .outputs = weight.rows,
-                                .inputs = weight.columns,
-                                .in = in,
-                                .weight = weight.memory.get(),
-                                .out = out};
-    const int tile =
-        choose_gemm_tile(weight.format, rows, weight.rows, device_.multiprocessors, device_.max_shared_bytes);
-    check(cuda::multiply(operands, tile, stream_), "multiply");
+  // As a fresh allocation is, and so as in the trials. cuBLASLt may follow the alignment as it does the rows.
+  static bool is_aligned(const void* address) { return reinterpret_cast<std::uintptr_t>(address) % 256 == 0; }
+
+  const GemmKernel* tuned_kernel(const GemmOperands& operands) const {
+    const auto shape = choices_.find(GemmShape(operands));
+    if (shape == choices_.end()) return nullptr;
+    const auto& buckets = shape->second;
+    const auto& [rows, choice] = *buckets.lower_bound(std::min(operands.rows, buckets.rbegin()->first));
+    if (choice.cublaslt && rows == operands.rows && is_aligned(operands.in) && is_aligned(operands.out)) {
+      return &*choice.cublaslt;
+    }
+    return choice.own ? &*choice.own : nullptr;
   }
 
-  ElementType type_;
+  MatmulBackend backend_;
   DeviceInfo device_;
-  cudaStream_t stream_;
+  Queue trial_queue_;
+  GemmCandidates candidates_;
+  GemmChoices choices_;
 };
 
-class BlasGemms final : public Gemms {
+// The heuristic's first choice for each row count, which is asked for when that count first occurs.
+class FreeGemms final : public Gemms {
  public:
-  BlasGemms(const BackendSpec& spec, cudaStream_t stream)
-      : type_(spec.precision),
-        choice_(spec.deterministic ? BlasChoice::kPinned : BlasChoice::kFree),
-        stream_(stream),
-        blas_(make_blas()),
-        gate_and_up_(
-            allocate_device(std::int64_t{spec.max_step_rows} * 2 * padded(spec.mlp_size) * bytes_of(type_),
-                            "activations (see --max-num-batched-tokens)")) {
-    if (choice_ == BlasChoice::kFree) workspace_ = allocate_device(kWorkspaceBytes, "cuBLAS's workspace");
-  }
+  explicit FreeGemms(const BackendSpec& spec)
+      : gate_and_up_(allocate_device(gate_bytes(spec), "activations (see --max-num-batched-tokens)")),
+        workspace_(allocate_device(kWorkspaceBytes, "cuBLAS's workspace")),
+        blas_({.gate_and_up = std::span(gate_and_up_.get(), gate_bytes(spec)),
+               .gate_type = spec.precision,
+               .workspace = std::span(workspace_.get(), kWorkspaceBytes)}) {}
 
   std::string description() const override {
     const std::size_t version = cublasLtGetVersion();
-    return fmt::format("{} cuBLAS {}.{}.{}", choice_ == BlasChoice::kPinned ? "pinned" : "nondeterministic",
-                       version / 10000, version / 100 % 100, version % 100);
+    return fmt::format("nondeterministic cuBLAS {}.{}.{}", version / 10000, version / 100 % 100,
+                       version % 100);
   }
 
-  // The type of a weight's output is not known until it is used, so both are made ready.
-  void prepare(const DeviceWeight& weight) override {
-    if (weight.format != WeightFormat::kPlain) {
-      fail("--matmul-backend cublaslt cannot multiply by quantized weights: use quire, or no --quantization");
+  std::string choices() const override { return {}; }
+
+  // These kernels differ in their bits, and no answer may depend on a timing.
+  void tune(std::span<const GemmOperands> /*gemms*/, double /*seconds*/) override {}
+
+  void multiply(const GemmOperands& operands, Queue queue) override {
+    if (operands.rows == 0) return;
+    auto& algorithms = algorithms_[{GemmShape(operands), operands.rows}];
+    if (algorithms.empty()) algorithms = blas_.algorithms(operands, 1);
+    if (algorithms.empty()) {
+      fail("cuBLAS has no algorithm for {} rows and a {} x {} {} weight", operands.rows, operands.outputs,
+           operands.inputs, name_of(operands.type));
     }
-    const std::span<std::byte> workspace(workspace_.get(), workspace_ ? kWorkspaceBytes : 0);
-    for (const ElementType out_type : {type_, ElementType::kFloat32}) {
-      const BlasShape shape{weight.rows, weight.columns, type_, out_type};
-      gemms_.try_emplace(shape, blas_.get(), shape, choice_, workspace);
-    }
-  }
-
-  void multiply(const void* in, int rows, const DeviceWeight& weight, ElementType out_type,
-                void* out) override {
-    gemms_.at({weight.rows, weight.columns, type_, out_type})
-        .run(in, rows, weight.memory.get(), out, stream_);
-  }
-
-  void multiply_gated(const void* in, int rows, const DeviceWeight& gate_and_up, void* out) override {
-    multiply(in, rows, gate_and_up, type_, gate_and_up_.get());
-    check(swiglu(type_, gate_and_up_.get(), rows, gate_and_up.rows / 2, out, stream_), "run SwiGLU");
+    blas_.multiply(operands, algorithms.front(), queue.stream);
   }
 
  private:
-  ElementType type_;
-  BlasChoice choice_;
-  cudaStream_t stream_;
-  Blas blas_;
+  static std::int64_t gate_bytes(const BackendSpec& spec) {
+    return std::int64_t{spec.max_step_rows} * 2 * padded(spec.mlp_size) * bytes_of(spec.precision);
+  }
+
   DeviceMemory gate_and_up_;
   DeviceMemory workspace_;
-  std::map<BlasShape, BlasGemm> gemms_;
+  Blas blas_;
+  std::map<std::pair<GemmShape, int>, std::vector<cublasLtMatmulAlgo_t>> algorithms_;  // By shape and rows.
 };
 
 }  // namespace
 
-std::unique_ptr<Gemms> make_gemms(const BackendSpec& spec, const DeviceInfo& device, cudaStream_t stream) {
-  const bool own =
-      spec.matmul_backend == MatmulBackend::kQuire ||
-      (spec.matmul_backend == MatmulBackend::kAuto && (spec.deterministic || spec.quantized_weights));
-  if (own) return std::make_unique<QuireGemms>(spec.precision, device, stream);
-  return std::make_unique<BlasGemms>(spec, stream);
+std::unique_ptr<Gemms> make_gemms(const BackendSpec& spec, const DeviceInfo& device, const FastPaths& fast,
+                                  std::span<std::byte> scratch, cudaStream_t stream) {
+  if (spec.quantized_weights && spec.matmul_backend == MatmulBackend::kCublasLt) {
+    fail("--matmul-backend cublaslt cannot multiply by quantized weights: use quire, or no --quantization");
+  }
+  if (spec.deterministic || spec.quantized_weights || spec.matmul_backend == MatmulBackend::kQuire) {
+    return std::make_unique<InvariantGemms>(spec.matmul_backend, device, fast, scratch, stream);
+  }
+  return std::make_unique<FreeGemms>(spec);
 }
 
 }  // namespace quire::cuda

@@ -5,7 +5,11 @@
 namespace quire::cuda {
 
 // Tensor cores take rows 8 or 16 at a time, so finer buckets would save next to nothing.
-std::vector<int> graph_buckets(int max_rows) {
+std::vector<int> graph_buckets(const BackendSpec& spec) {
+  // A larger step keeps the GPU busy for longer than the host takes to launch its kernels.
+  constexpr int kMaxGraphRows = 512;
+  if (spec.enforce_eager) return {};
+  const int max_rows = std::min(spec.max_step_slices, kMaxGraphRows);
   std::vector<int> buckets;
   for (int rows = 1; rows < max_rows; rows += rows < 64 ? std::min(rows, 8) : 16) buckets.push_back(rows);
   buckets.push_back(max_rows);

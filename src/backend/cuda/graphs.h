@@ -4,15 +4,13 @@
 #include <functional>
 #include <vector>
 
+#include "backend/backend.h"
 #include "backend/cuda/device.h"
 
 namespace quire::cuda {
 
-// A larger step keeps the GPU busy for longer than the host takes to launch its kernels.
-inline constexpr int kMaxGraphRows = 512;
-
-// The row counts that get a graph, ascending and ending with `max_rows`. A step is padded to the next.
-std::vector<int> graph_buckets(int max_rows);
+// The row counts that get a graph, ascending. A step is padded to the next.
+std::vector<int> graph_buckets(const BackendSpec& spec);
 
 using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using ReadyGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;

@@ -9,7 +9,9 @@
 
 #include "backend/cuda/backends.h"
 #include "backend/cuda/device.h"
+#include "backend/cuda/step_tuner.h"
 #include "backend/partition.h"
+#include "base/error.h"
 
 namespace quire::cuda {
 namespace {
@@ -172,6 +174,16 @@ class ParallelBackend final : public Backend {
 
   void allocate_cache(int pages, std::span<const float> rope) override {
     threads_.run([&](int rank) { ranks_[rank]->allocate_cache(pages, rope); });
+    if (!spec_.enforce_eager) probe_for_deadlock();
+    StepTuning tuning{.pages = pages,
+                      .positions = static_cast<int>(rope.size()) / spec_.attention.head_dim,
+                      .can_overlap = true,
+                      .set_style = std::bind_front(&ParallelBackend::set_style, this)};
+    for (const auto& gpu : ranks_) {
+      tuning.can_overlap &= gpu->can_overlap();
+      tuning.kernels += gpu->gemm_choices();
+    }
+    tune_steps(*this, tuning);
   }
 
   void start_step(const Batch& batch) override {
@@ -244,6 +256,28 @@ class ParallelBackend final : public Backend {
  private:
   using Operation = std::function<void(Backend& gpu, int rank)>;
 
+  void set_style(int graph_rows, const StepStyle& style) {
+    threads_.run([&](int rank) { ranks_[rank]->set_style(graph_rows, style); });
+  }
+
+  // NVIDIA warns that graphs with NCCL's kernels may deadlock when one process launches them on several GPUs.
+  // A step of one row of padding takes milliseconds, and shows that at the start.
+  void probe_for_deadlock() {
+    constexpr std::chrono::seconds kLimit(20);
+    const Batch no_rows;
+    set_style(1, {});
+    try {
+      threads_.run(
+          [&](int rank) {
+            ranks_[rank]->start_step(no_rows);
+            ranks_[rank]->finish_step();
+          },
+          kLimit);
+    } catch (const std::runtime_error& error) {
+      fail("the GPUs did not finish their first graph (--enforce-eager turns graphs off): {}", error.what());
+    }
+  }
+
   RankPart part(int rank) const {
     const AttentionShape& shape = spec_.attention;
     return Partition{shape.query_heads, shape.kv_heads, spec_.mlp_size, spec_.vocab_size}.part(rank,
@@ -265,7 +299,7 @@ class ParallelBackend final : public Backend {
 
   // A rank's thread destroys its own, at once if any rank fails.
   std::vector<std::unique_ptr<Peers>> unclaimed_peers_;  // Until the backends have them.
-  std::vector<std::unique_ptr<Backend>> ranks_;
+  std::vector<std::unique_ptr<GpuBackend>> ranks_;
   mutable RankThreads threads_;
 };
 

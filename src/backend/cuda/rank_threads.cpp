@@ -40,7 +40,7 @@ void RankThreads::stop() {
   ending_.notify_all();
 }
 
-void RankThreads::run_task(const Task& task) {
+void RankThreads::run_task(const Task& task, std::chrono::milliseconds limit) {
   std::unique_lock lock(mutex_);
   if (failed_) fail("{}", cause_);
   task_ = &task;
@@ -50,10 +50,10 @@ void RankThreads::run_task(const Task& task) {
   const auto is_done = [&] { return first_busy() == ranks(); };
   // In slices, so that a time for which the process was stopped, as by Ctrl-Z, counts for little.
   constexpr int kSlices = 10;
-  for (int slice = 0; slice < kSlices; ++slice) finished_.wait_for(lock, limits_.task / kSlices, is_done);
+  for (int slice = 0; slice < kSlices; ++slice) finished_.wait_for(lock, limit / kSlices, is_done);
   if (!is_done()) {
-    fail_all(first_busy(), fmt::format("no answer after {} s, from it or from a GPU that it waits for",
-                                       seconds_of(limits_.task)));
+    fail_all(first_busy(),
+             fmt::format("no answer after {} s, from it or from a GPU that it waits for", seconds_of(limit)));
     finished_.wait(lock, is_done);
   }
   if (failed_) fail("{}", cause_);

@@ -10,6 +10,7 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -35,8 +36,9 @@ class RankThreads {
 
   // Returns or throws once no rank is in `task` any more. The exception has the first failure and its GPU.
   template <typename Body>
-  void run(const Body& task) {
-    run_task(std::cref(task));  // Which a std::function holds without allocating.
+  void run(const Body& task, std::optional<std::chrono::milliseconds> limit = {}) {
+    run_task(std::cref(task),
+             limit.value_or(limits_.task));  // Which a std::function holds without allocating.
   }
 
   // For use in a task. Both throw if a rank has failed.
@@ -46,7 +48,7 @@ class RankThreads {
   bool failed() const { return failed_; }
 
  private:
-  void run_task(const Task& task);
+  void run_task(const Task& task, std::chrono::milliseconds limit);
   void work(int rank);
   void watch();
   void fail_all(int rank, const std::string& cause);

@@ -88,20 +88,24 @@ void StepInputs::pack(const Batch& batch, int padded_rows) {
   for (std::int32_t& token : tokens) token = own_tokens_.contains(token) ? token - own_tokens_.first : -1;
   arrays_.tokens = on_device(tokens);
   arrays_.output_rows = on_device(append<std::int32_t>(batch.output_rows, padded_rows));
-  pack_attention(batch, padded_rows);
-
-  const auto samples = append<SampleRow>(batch.samples);
+  const auto samples = append<SampleRow>(batch.samples, padded_rows);
   const auto first_entries = append<std::int32_t>({}, samples.size());
   arrays_.samples = on_device(samples);
   arrays_.first_entries = on_device(first_entries);
+  pack_attention(batch, padded_rows);
+
   window_offset_ = used_bytes_;
   const int window_index = index_in_memory(pack_window(0));
   arrays_.adjustments = as<LogitAdjustment>(device_);
   result_entries_ = 0;
-  for (std::size_t row = 0; row < samples.size(); ++row) {
+  for (std::size_t row = 0; row < batch.samples.size(); ++row) {
     samples[row].first_adjustment += window_index;
     first_entries[row] = result_entries_;
     result_entries_ += result_entries_of(samples[row], vocab_size_);
+  }
+  for (std::size_t row = batch.samples.size(); row < samples.size(); ++row) {
+    samples[row].given_token = 0;  // Which costs nothing.
+    first_entries[row] = result_entries_ + static_cast<int>(row - batch.samples.size());
   }
 }
 
@@ -150,7 +154,7 @@ const DeviceAttentionPlan& StepInputs::attention(int sliding_window) const {
 }
 
 int StepInputs::prepare_samples(int first, int limit) {
-  if (batch_->adjustments.size() <= window_size_) return limit;
+  if (has_all_adjustments()) return limit;
   const auto is_in_window = [&](const SampleRow& row) {
     const int begin = row.first_adjustment - arrays_.first_adjustment;
     return row.adjustments == 0 || (begin >= 0 && std::cmp_less_equal(begin + row.adjustments, window_size_));

@@ -38,11 +38,14 @@ class StepInputs {
 
   // Plans the attention and fills the pinned memory, which the last step must have finished with. `batch`
   // stays unchanged while the step runs. Unless `padded_rows` is 0, it is padded to that many rows, and
-  // the layers' arrays then depend on nothing else. A padding row reads and writes no page.
+  // the addresses that a graph holds then depend on nothing else. A padding row reads and writes no page,
+  // and its result lies behind the batch's.
   void pack(const Batch& batch, int padded_rows);
 
   // Starts the copy.
   void send() { send_from(0); }
+
+  bool has_all_adjustments() const { return batch_->adjustments.size() <= window_size_; }
 
   // How many of the samples from `first` on have their adjustments on the device: at least one, at most
   // `limit`. If the window has to move for that, this waits for the device.

@@ -35,6 +35,15 @@ void copy_in_parallel(const Tensor& from, std::byte* to, int threads) {
 
 }  // namespace
 
+DeviceMemory upload_floats(std::span<const float> values, std::string_view purpose, cudaStream_t stream) {
+  if (values.empty()) return nullptr;
+  DeviceMemory memory = allocate_device(std::ssize(std::as_bytes(values)), purpose);
+  check(cudaMemcpyAsync(memory.get(), values.data(), values.size_bytes(), cudaMemcpyHostToDevice, stream),
+        "copy a table");
+  check(cudaStreamSynchronize(stream), "copy a table");
+  return memory;
+}
+
 WeightUploader::WeightUploader(ElementType type, int threads, cudaStream_t stream, std::int64_t buffer_bytes)
     : type_(type),
       threads_(threads),

@@ -17,6 +17,9 @@ struct DeviceWeight final : Weight {
   DeviceMemory memory;
 };
 
+// Copies them to new device memory, and waits for that. With no values, the memory is null.
+DeviceMemory upload_floats(std::span<const float> values, std::string_view purpose, cudaStream_t stream);
+
 // Streams tensors through a ring of pinned buffers: the host fills one while the device copies and converts
 // those before it. When a call returns, its tensors may be dropped, and the weight is ready for later work
 // on the stream.

@@ -4,6 +4,8 @@ quire_test(cuda_module
 # Some of these tests take all of the GPU's memory.
 set_tests_properties(cuda_module PROPERTIES LABELS cuda RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
 
+quire_test(cuda_record SOURCES tuning_record_test.cpp LIBRARIES quire_cuda_gemms)
+
 quire_test(parallel
   SOURCES parallel_test.cpp
   LIBRARIES quire_engine quire_model quire_sampling quire_cuda_ranks quire_kernels_reference)

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "backend/cuda/graphs.h"
+#include "backend/cuda/weights.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/fails_with.h"
 
@@ -74,12 +75,9 @@ TEST_F(CudaWeights, AreCopiedWholeBySeveralThreads) {
 }
 
 TEST_F(CudaWeights, ThatAreQuantizedAreRefusedByCublas) {
-  const auto products = make_gemms(
-      {.precision = kType, .mlp_size = 1, .max_step_rows = 1, .matmul_backend = MatmulBackend::kCublasLt},
-      open_device(), nullptr);
-  const auto weight = WeightUploader(kType, 1, nullptr, 300)
-                          .matrix(std::array{fleeting_tensor({1}, 1, kType)}, WeightFormat::kInt8);
-  EXPECT_THAT([&] { products->prepare(*weight); }, fails_with("--matmul-backend cublaslt", "--quantization"));
+  const BackendSpec spec{.quantized_weights = true, .matmul_backend = MatmulBackend::kCublasLt};
+  EXPECT_THAT([&] { make_gemms(spec, open_device(), {}, {}, nullptr); },
+              fails_with("--matmul-backend cublaslt", "--quantization"));
 }
 
 struct Mode {
@@ -95,11 +93,11 @@ class CudaGemms : public GpuTest, public testing::WithParamInterface<Mode> {};
 
 INSTANTIATE_TEST_SUITE_P(
     EachMode, CudaGemms,
-    testing::Values(Mode{MatmulBackend::kAuto, true, "Quire's products"},
-                    Mode{MatmulBackend::kQuire, false, "Quire's products"},
-                    Mode{MatmulBackend::kAuto, true, "Quire's products", WeightFormat::kInt8},
-                    Mode{MatmulBackend::kAuto, false, "Quire's products", WeightFormat::kInt4},
-                    Mode{MatmulBackend::kCublasLt, true, "pinned cuBLAS"},
+    testing::Values(Mode{MatmulBackend::kAuto, true, "batch-invariant"},
+                    Mode{MatmulBackend::kQuire, false, "batch-invariant"},
+                    Mode{MatmulBackend::kAuto, true, "batch-invariant", WeightFormat::kInt8},
+                    Mode{MatmulBackend::kAuto, false, "batch-invariant", WeightFormat::kInt4},
+                    Mode{MatmulBackend::kCublasLt, true, "batch-invariant"},
                     Mode{MatmulBackend::kAuto, false, "nondeterministic cuBLAS"},
                     Mode{MatmulBackend::kCublasLt, false, "nondeterministic cuBLAS"}));
 
@@ -117,14 +115,14 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   constexpr int kInputs = 515;
   const WeightFormat format = GetParam().format;
   const Stream stream = make_stream();
-  const auto products = make_gemms({.precision = kType,
-                                    .quantized_weights = format != WeightFormat::kPlain,
-                                    .mlp_size = kOutputs,
-                                    .max_step_rows = kRows,
-                                    .matmul_backend = GetParam().backend,
-                                    .deterministic = GetParam().deterministic},
-                                   open_device(), stream.get());
-  ASSERT_THAT(products->description(), testing::StartsWith(GetParam().description));
+  const auto gemms = make_gemms({.precision = kType,
+                                 .quantized_weights = format != WeightFormat::kPlain,
+                                 .mlp_size = kOutputs,
+                                 .max_step_rows = kRows,
+                                 .matmul_backend = GetParam().backend,
+                                 .deterministic = GetParam().deterministic},
+                                open_device(), {}, {}, stream.get());
+  ASSERT_THAT(gemms->description(), testing::StartsWith(GetParam().description));
 
   const Floats in_values = random_floats(kRows * kInputs, 1, kType);
   const Floats gate = random_floats(kOutputs * kInputs, 2, kType, 0.04f);
@@ -133,19 +131,22 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   WeightUploader uploader(kType, 1, stream.get(), 10 * kInputs * 2);  // Its buffers end inside a panel.
   const auto matrix = uploader.matrix(std::span(parts).first(1), format);
   const auto gate_and_up = uploader.gated_matrix(parts[0], parts[1], format);
-  products->prepare(*matrix);
-  products->prepare(*gate_and_up);
   const DeviceRows in(kType, in_values, kInputs);
 
   const auto results = [&](int rows) {
     const DeviceRows full(ElementType::kFloat32, rows, kOutputs);
     const DeviceRows rounded(kType, rows, kOutputs);
     const DeviceRows gated(kType, rows, kOutputs);
+    const auto multiply = [&](const DeviceWeight& weight, GemmOutput output, int count, void* out) {
+      gemms->multiply(
+          {kType, format, output, count, weight.rows, weight.columns, in.data(), weight.memory.get(), out},
+          stream.get());
+    };
     run_as_graph(stream.get(), [&] {
-      products->multiply(in.data(), rows, *matrix, ElementType::kFloat32, full.data());
-      products->multiply(in.data(), rows, *matrix, kType, rounded.data());
-      products->multiply_gated(in.data(), rows, *gate_and_up, gated.data());
-      products->multiply_gated(nullptr, 0, *gate_and_up, nullptr);
+      multiply(*matrix, GemmOutput::kFloat32, rows, full.data());
+      multiply(*matrix, GemmOutput::kRounded, rows, rounded.data());
+      multiply(*gate_and_up, GemmOutput::kGated, rows, gated.data());
+      multiply(*gate_and_up, GemmOutput::kGated, 0, nullptr);
     });
     EXPECT_THAT(gated.padding(), testing::Each(0));
     return std::array{full.values(), rounded.values(), gated.values()};
@@ -159,7 +160,7 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   const Floats linear = times(gate);
   const std::array expected{linear, linear, reference::swiglu(linear, times(up))};
   const std::array tolerances{0.0f, rounding_of(kType), 6 * rounding_of(kType)};
-  const bool promises = !products->description().starts_with("nondeterministic");
+  const bool promises = !gemms->description().starts_with("nondeterministic");
   const auto whole = results(kRows);
   for (const int rows : {1, 17, kRows}) {
     const auto some = results(rows);
@@ -167,8 +168,8 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
       return Floats(all.begin(), all.begin() + rows * kOutputs);
     };
     for (int kind = 0; kind < 3; ++kind) {
-      SCOPED_TRACE(testing::Message() << rows << " rows, product " << kind);
-      // Unpinned, cuBLAS may round partial sums to the type of the result.
+      SCOPED_TRACE(testing::Message() << rows << " rows, output " << kind);
+      // Left to choose, cuBLAS may round partial sums to the type of the result.
       EXPECT_TRUE(are_close(some[kind], first_rows(expected[kind]), tolerances[kind],
                             promises || kind == 0 ? 1e-4f : 0.05f));
       EXPECT_TRUE(!promises || some[kind] == first_rows(whole[kind]));

@@ -43,23 +43,19 @@ TEST_F(CudaModule, SizesTheCacheFromItsShareOfTheGpu) {
               fails_with("no GPU memory is left", "--gpu-memory-utilization 1e-06"));
 }
 
-TEST_F(CudaModule, TakesWgmmaOnlyWhenAskedAndOnlyOnHopper) {
+TEST_F(CudaModule, TakesWgmmaOnHopperUnlessToldNotTo) {
   BackendSpec spec = kSpec;
+  const DeviceInfo device = open_device();
+  EXPECT_THAT(make_cuda_backend(spec)->description(),
+              testing::HasSubstr(device.is_hopper ? "wgmma attention" : " mma attention"));
+  spec.attention_backend = AttentionBackend::kMma;
   EXPECT_THAT(make_cuda_backend(spec)->description(), testing::HasSubstr(" mma attention"));
-  spec.attention_backend = AttentionBackend::kWgmma;
-  if (const DeviceInfo device = open_device(); device.is_hopper) {
-    EXPECT_THAT(make_cuda_backend(spec)->description(), testing::HasSubstr("wgmma attention"));
-  } else {
-    EXPECT_THAT([&] { make_cuda_backend(spec); }, fails_with("wgmma needs a Hopper GPU", device.name));
-  }
 }
 
-TEST_F(CudaModule, HasInt8PagesOfHalfTheSizeAndTheirScalesButNotForWgmma) {
+TEST_F(CudaModule, HasInt8PagesOfHalfTheSizeAndTheirScales) {
   BackendSpec spec = kSpec;
   spec.int8_cache = true;
   EXPECT_EQ(make_cuda_backend(spec)->page_bytes(), kSpec.layers * 2 * 128 * (64 + 4));
-  spec.attention_backend = AttentionBackend::kWgmma;
-  EXPECT_THAT([&] { make_cuda_backend(spec); }, fails_with("wgmma", "--kv-cache-dtype int8"));
 }
 
 TEST_F(CudaModule, NamesTheSizesWhenMemoryRunsOut) {

@@ -280,7 +280,8 @@ class EngineOnGpus : public OnGpus {
                         .max_num_seqs = 4,
                         .max_num_batched_tokens = 64,
                         .kv_cache_memory_bytes = 1 << 20,
-                        .tensor_parallel_size = ranks};
+                        .tensor_parallel_size = ranks,
+                        .kernel_tuning_seconds = 0};
 };
 INSTANTIATE_TEST_SUITE_P(Ranks, EngineOnGpus, testing::Values(2, 4));
 
@@ -306,8 +307,9 @@ TEST_P(EngineOnGpus, MatchesOneGpuWithEveryKindOfKernel) {
   options.quantization = Quantization::kNone;
   options.kv_cache_dtype = KvCacheDType::kAuto;
   options.matmul_backend = MatmulBackend::kCublasLt;
-  if (open_device().is_hopper) options.attention_backend = AttentionBackend::kWgmma;
-  expect_what_one_gpu_gives("cuBLAS and wgmma");
+  options.deterministic = false;
+  options.attention_backend = AttentionBackend::kMma;
+  expect_what_one_gpu_gives("cuBLAS and mma attention");
 }
 
 // On four GPUs, the crowd's first step is large enough for its sums to take two exchanges.

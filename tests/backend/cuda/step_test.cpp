@@ -1,6 +1,7 @@
 // Which steps are graphs, and that no step needs memory beyond what was reserved at the start.
 #include <array>
 
+#include "backend/cuda/backends.h"
 #include "tests/backend/cuda/tensor_of.h"
 #include "tests/kernels/cuda/on_device.h"
 
@@ -74,6 +75,25 @@ class Rig {
     return logprobs;
   }
 
+  void set_style(const StepStyle& style, int larger_graph = 8) {
+    for (const int rows : {kNoGraph, 1, larger_graph})
+      static_cast<GpuBackend&>(*backend_).set_style(rows, style);
+  }
+
+  // The mask comes after the step has started, as the engine's do.
+  int token_under_mask(int allowed) {
+    Batch batch{.tokens = {1},
+                .slices = {{.tokens = 1}},
+                .page_ids = {0},
+                .output_rows = {0},
+                .samples = {{.mask = 0}},
+                .mask_count = 1};
+    backend_->start_step(batch);
+    batch.masks = {mask_bit(allowed), 0};
+    backend_->sample();
+    return backend_->finish_step()[0].token;
+  }
+
   void use_last_pages() { first_page_ = pages_ - kSpec.max_step_slices * kTablePages; }
   void free_first_pages(int count) { freed_pages_ = count; }
   int operation_runs() const { return operation_runs_; }
@@ -126,6 +146,28 @@ TEST_F(CudaStep, ReplaysEachDecodeAsAGraphWithTheBitsOfSeparateLaunches) {
     return logprobs;
   };
   EXPECT_EQ(run(false), run(true));
+}
+
+// The second step is padded, and the last has no graph.
+TEST_F(CudaStep, GivesTheSameBitsInEveryStyle) {
+  Rig rig(false);
+  const auto run = [&] {
+    return std::array{rig.step(5, 3, 3, 7), rig.step(5, 1, 4, 7), rig.step(1, 1, 5, 7),
+                      rig.step(1, 20, 25, 7)};
+  };
+  const auto plain = run();
+  for (int flags = 1; flags < 16; ++flags) {
+    rig.set_style({(flags & 1) != 0, (flags & 2) != 0, (flags & 4) != 0, (flags & 8) != 0});
+    EXPECT_EQ(run(), plain) << flags;
+  }
+}
+
+TEST_F(CudaStep, SamplesOutsideTheGraphWhatItCannotHold) {
+  Rig rig(false);
+  rig.set_style({.samples_in_graph = true}, 20);
+  rig.step(20, 1, 1, kSpec.vocab_size);  // More adjustments than the device has room for at once.
+  EXPECT_EQ(rig.token_under_mask(17), 17);
+  EXPECT_EQ(rig.token_under_mask(23), 23);
 }
 
 // With 66 KV heads an H100 has four lanes, so each step has its own number of items behind them.

@@ -53,6 +53,24 @@ TEST_F(CudaLayers, EmbedAndGatherCopyTheChosenRows) {
   });
 }
 
+// The widths lie on both sides of each kernel's limit.
+TEST_F(CudaLayers, AddRmsNormGivesTheSameBitsInOnePassAsInTwo) {
+  for (const int columns : {5, 4096, 4099, 8192, 8197}) {
+    const auto run = [&](NormPasses passes, bool adds) {
+      const DeviceRows residual(kFloat32, random_floats(2 * columns, 1, kFloat32), columns);
+      const DeviceRows update(kFloat32, random_floats(2 * columns, 2, kFloat32), columns);
+      const DeviceRows gain(kFloat32, random_floats(columns, 3, kFloat32), columns);
+      const DeviceRows normed(ElementType::kFloat16, 2, columns);
+      EXPECT_EQ(add_rms_norm(ElementType::kFloat16, residual.floats(), adds ? update.floats() : nullptr,
+                             gain.floats(), 1e-5f, 2, columns, normed.data(), passes, nullptr),
+                cudaSuccess);
+      return std::vector{residual.values(), normed.values(), normed.padding()};
+    };
+    for (const bool adds : {false, true})
+      EXPECT_TRUE(run(NormPasses::kOne, adds) == run(NormPasses::kTwo, adds)) << columns;
+  }
+}
+
 TEST_F(CudaLayers, AddRmsNormMatchesItsTwin) {
   for_each_type_and_width([](ElementType type, int columns) {
     constexpr float kEpsilon = 0.25f;
@@ -65,7 +83,7 @@ TEST_F(CudaLayers, AddRmsNormMatchesItsTwin) {
     for (const bool adds : {false, true}) {
       const DeviceRows normed(type, kRows, columns);
       ASSERT_EQ(add_rms_norm(type, residual.floats(), adds ? update.floats() : nullptr, gain.floats(),
-                             kEpsilon, kRows, columns, normed.data(), nullptr),
+                             kEpsilon, kRows, columns, normed.data(), NormPasses::kTwo, nullptr),
                 cudaSuccess);
       for (std::size_t i = 0; adds && i < sums.size(); ++i) sums[i] += updates[i];
       EXPECT_EQ(residual.values(), sums);
@@ -159,7 +177,11 @@ TEST_F(CudaLayers, SwigluMatchesItsTwin) {
     values[1] = 200;
     const DeviceRows in(type, values, columns);
     const DeviceRows out(type, kRows, columns);
-    ASSERT_EQ(swiglu(type, in.data(), kRows, columns, out.data(), nullptr), cudaSuccess);
+    ASSERT_EQ(swiglu(type, in.data(), kRows, columns, type, out.data(), nullptr), cudaSuccess);
+    const DeviceRows wide(kFloat32, values, columns);
+    const DeviceRows from_wide(type, kRows, columns);
+    ASSERT_EQ(swiglu(kFloat32, wide.data(), kRows, columns, type, from_wide.data(), nullptr), cudaSuccess);
+    EXPECT_EQ(from_wide.values(), out.values());
     const Floats expected =
         reference::swiglu(pick_rows(values, columns, {0, 2, 4}), pick_rows(values, columns, {1, 3, 5}));
     EXPECT_TRUE(are_close(out.values(), expected, rounding_of(type)));

@@ -1,0 +1,56 @@
+#include <algorithm>
+
+#include "kernels/cuda/gemm_wgmma.h"
+#include "kernels/rounding.h"
+
+namespace quire::cuda {
+namespace {
+
+// One thread starts all of a block's copies, and keeps up with memory if each stage has this much.
+constexpr int kLeastStageBytes = 12 << 10;
+constexpr int kLeastStages = 4;
+
+// Such a stage also holds all that wgmma reads: 64 rows from the start of any panel of `in`. A share of a
+// multicast must lie together, so a cluster's stages have one panel.
+WgmmaTile with_stages(WgmmaTile tile, int shared_bytes) {
+  if (tile.cluster_blocks() == 1) tile.panels = ceil_div(kLeastStageBytes, tile.stage_bytes());
+  tile.stages =
+      std::min((shared_bytes - WgmmaTile::kSpareBytes) / tile.stage_bytes(), +WgmmaTile::kMostStages);
+  return tile;
+}
+
+}  // namespace
+
+// Few rows are bound by memory, and leave room for the next kernel to fetch its weights. Many are bound by L2
+// or the tensor cores, and take all of shared memory, and multicast.
+const std::vector<WgmmaTile>& wgmma_tiles() {
+  static const auto tiles = [] {
+    std::vector<WgmmaTile> all;
+    for (const int outputs : kWgmmaWidths) {
+      for (const int rows : {8, 16, 32, 64}) all.push_back(with_stages({rows, outputs}, kHalfSharedBytes));
+      for (const int rows : {64, 128}) {
+        for (const auto& [down, across] : {std::pair(1, 1), {2, 1}, {1, 2}}) {
+          const WgmmaTile tile{
+              .rows = rows, .outputs = outputs, .cluster_down = down, .cluster_across = across};
+          all.push_back(with_stages(tile, kWholeSharedBytes));
+        }
+      }
+    }
+    std::erase_if(all, [](const WgmmaTile& tile) { return tile.stages < kLeastStages; });
+    return all;
+  }();
+  return tiles;
+}
+
+// In the time that it takes to load one row of an operand, the tensor cores make about 80 sums. Multicast
+// halves the reads from L2, but not the writes to shared memory.
+double estimated_cost(const WgmmaTile& tile, int rows, int outputs, int multiprocessors) {
+  const auto loaded = [](int lines, int sharers) { return sharers > 1 ? 0.9 * lines : lines; };
+  const int blocks = ceil_div(rows, tile.rows * tile.cluster_down) *
+                     ceil_div(outputs, tile.outputs * tile.cluster_across) * tile.cluster_blocks();
+  const double loads = loaded(tile.rows, tile.cluster_across) + loaded(tile.outputs, tile.cluster_down);
+  return ceil_div(blocks, multiprocessors) *
+         std::max(loads, tile.consumers() * kWgmmaRows * tile.outputs / 80.0);
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,100 @@
+#include "backend/cuda/gemm_kernels.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "base/sha256.h"
+#include "kernels/cuda/gemm_tiles.h"
+#include "kernels/cuda/gemm_wgmma.h"
+
+namespace quire::cuda {
+namespace {
+
+// So many of each family are timed: about a thousand candidates for a model. A wgmma tile comes in three
+// kinds of cluster, so its share covers three or four sizes.
+constexpr int kPortableCandidates = 3;
+constexpr int kWgmmaCandidates = 10;
+constexpr int kBlasCandidates = 4;
+
+GemmKernel wgmma_kernel(const WgmmaTile& tile, int blocks) {
+  return {GemmKernel::Family::kWgmma,
+          fmt::format("wgmma {}x{} in {} stages and clusters of {}x{}", tile.rows, tile.outputs, tile.stages,
+                      tile.cluster_down, tile.cluster_across),
+          [tile, blocks](const GemmOperands& operands, Queue queue) {
+            check(multiply_by_wgmma(operands, tile, blocks, queue), "multiply");
+          }};
+}
+
+}  // namespace
+
+GemmKernel portable_kernel(int tile) {
+  return {GemmKernel::Family::kPortable,
+          fmt::format("mma {}x{}", kGemmTiles[tile].rows, kGemmTiles[tile].outputs),
+          [tile](const GemmOperands& operands, Queue queue) {
+            check(multiply(operands, tile, queue), "multiply");
+          }};
+}
+
+int portable_tile(const GemmOperands& operands, const DeviceInfo& device) {
+  return choose_gemm_tile(operands.format, operands.rows, operands.outputs, device.multiprocessors,
+                          device.max_shared_bytes);
+}
+
+std::vector<GemmKernel> wgmma_kernels(const GemmOperands& operands, const DeviceInfo& device, int most) {
+  if (operands.format != WeightFormat::kPlain || !wgmma_takes(operands.inputs)) return {};
+  std::vector<WgmmaTile> tiles = wgmma_tiles();
+  std::ranges::stable_sort(tiles, {}, [&](const WgmmaTile& tile) {
+    return estimated_cost(tile, operands.rows, operands.outputs, device.multiprocessors);
+  });
+  std::vector<GemmKernel> kernels;
+  for (const WgmmaTile& tile : tiles) {
+    if (std::ssize(kernels) == most) break;
+    int blocks = 0;  // A share of a GPU may have no room for a cluster.
+    check(count_resident_blocks(tile, device.multiprocessors, blocks), "count a GEMM's blocks");
+    if (blocks > 0) kernels.push_back(wgmma_kernel(tile, blocks));
+  }
+  return kernels;
+}
+
+std::vector<GemmKernel> GemmCandidates::own(const GemmOperands& operands) const {
+  std::vector<int> tiles;
+  for (int tile = 0; tile < std::ssize(kGemmTiles); ++tile) {
+    if (kGemmTiles[tile].serves(operands.format, device_.max_shared_bytes)) tiles.push_back(tile);
+  }
+  std::ranges::stable_sort(tiles, {}, [&](int tile) {
+    return estimated_cost(kGemmTiles[tile], operands.rows, operands.outputs, device_.multiprocessors);
+  });
+
+  // The likely winners come early, as time may run out.
+  std::vector<GemmKernel> kernels;
+  if (with_wgmma_) kernels = wgmma_kernels(operands, device_, kWgmmaCandidates);
+  kernels.insert(kernels.begin(), portable_kernel(tiles.front()));
+  for (const int tile : std::span(tiles).subspan(1, kPortableCandidates - 1))
+    kernels.push_back(portable_kernel(tile));
+  return kernels;
+}
+
+std::vector<GemmKernel> GemmCandidates::of_cublaslt(const GemmOperands& operands) {
+  if (!scratch_ || operands.format != WeightFormat::kPlain) return {};
+  std::vector<cublasLtMatmulAlgo_t> algorithms;
+  try {
+    // SwiGLU must see the sums before they are rounded, as it does in our kernels.
+    if (!blas_) blas_.emplace(Blas::Memory{.gate_and_up = *scratch_, .gate_type = ElementType::kFloat32});
+    algorithms = blas_->algorithms(operands, kBlasCandidates);
+  } catch (const std::runtime_error& error) {
+    spdlog::warn("Not trying cuBLASLt: {}", error.what());
+    scratch_.reset();
+  }
+  std::vector<GemmKernel> kernels;
+  for (const cublasLtMatmulAlgo_t& algorithm : algorithms) {
+    const Digest digest = Sha256().add(std::as_bytes(std::span(algorithm.data))).finish();
+    kernels.push_back({GemmKernel::Family::kCublasLt, "cuBLASLt " + to_hex(std::span(digest).first(8)),
+                       [this, algorithm](const GemmOperands& any, Queue queue) {
+                         blas_->multiply(any, algorithm, queue.stream);
+                       }});
+  }
+  return kernels;
+}
+
+}  // namespace quire::cuda

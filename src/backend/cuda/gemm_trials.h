@@ -1,0 +1,39 @@
+// Checks and times GEMM kernels at a model's shapes.
+#pragma once
+
+#include <span>
+
+#include "backend/cuda/gemm_kernels.h"
+#include "backend/cuda/graph_timer.h"
+
+namespace quire::cuda {
+
+class GemmTrials {
+ public:
+  // The device memory that it takes, for any GEMM up to these in size.
+  static std::int64_t bytes_for(std::span<const GemmOperands> largest);
+
+  GemmTrials(std::span<const GemmOperands> largest, Queue queue);
+
+  // Makes random operands of this shape, and has `portable` give the wanted result.
+  void begin(const GemmOperands& shape, const GemmKernel& portable);
+
+  struct Verdict {
+    std::string fault;   // Empty if the kernel ran and gave those bits.
+    double seconds = 0;  // Of one GEMM among others that follow each other.
+  };
+
+  // The timed GEMMs take turns with the model's own `weights`, so that L2 cannot hold them.
+  Verdict judge(const GemmKernel& kernel, std::span<const void* const> weights) const;
+
+ private:
+  bool gives_wanted_bits(const GemmKernel& kernel) const;
+  double seconds_of(const GemmKernel& kernel, std::span<const void* const> weights) const;
+
+  Queue queue_;
+  GraphTimer timer_;
+  DeviceMemory in_, weight_, wanted_, found_, differs_;
+  GemmOperands operands_;
+};
+
+}  // namespace quire::cuda

@@ -1,0 +1,58 @@
+// Finds the fastest kernel for each of a model's GEMMs, among those that give the portable kernel's bits.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+
+#include "backend/backend.h"
+#include "backend/cuda/gemm_kernels.h"
+#include "backend/cuda/tuning_record.h"
+
+namespace quire::cuda {
+
+// All that decides a GEMM's kernel, but for its rows.
+struct GemmShape {
+  explicit GemmShape(const GemmOperands& gemm)
+      : type(gemm.type),
+        format(gemm.format),
+        output(gemm.output),
+        outputs(gemm.outputs),
+        inputs(gemm.inputs) {}
+
+  ElementType type;
+  WeightFormat format;
+  GemmOutput output;
+  int outputs;
+  int inputs;
+
+  auto operator<=>(const GemmShape&) const = default;
+};
+
+// For a bucket of row counts, which was tried at its largest.
+struct GemmChoice {
+  std::optional<GemmKernel> own;       // None if it has not been tuned.
+  std::optional<GemmKernel> cublaslt;  // For that largest count alone: it may sum otherwise at any other.
+
+  std::string names() const;
+};
+
+// By shape, and by each bucket's largest row count.
+using GemmChoices = std::map<GemmShape, std::map<int, GemmChoice>>;
+
+// The buckets' largest counts, ascending. More rows than the last are like the last.
+std::vector<int> tuned_row_counts(int most_rows);
+
+struct GemmTuning {
+  double seconds = 0;
+  MatmulBackend backend =
+      MatmulBackend::kAuto;  // kCublasLt takes an admitted algorithm even if it is slower.
+  Queue queue = nullptr;
+};
+
+// `gemms` are those of a step, each with its weight and the most rows that it can have. What the record lacks
+// is tried, the fewest rows first, until time runs out. Fails if two portable tiles disagree.
+GemmChoices tune_gemms(std::span<const GemmOperands> gemms, const GemmTuning& tuning,
+                       GemmCandidates& candidates, TuningRecord& record);
+
+}  // namespace quire::cuda

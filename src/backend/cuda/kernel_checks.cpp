@@ -1,0 +1,354 @@
+// The reference kernels run on the host, so a check keeps the sizes that choose a kernel and the length of
+// its sums, and takes only some of the heads, outputs and rows, which are all alike.
+#include "backend/cuda/kernel_checks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backend/cuda/gemm_kernels.h"
+#include "backend/cuda/graphs.h"
+#include "backend/cuda/step_inputs.h"
+#include "backend/cuda/trial.h"
+#include "backend/cuda/weights.h"
+#include "base/error.h"
+#include "kernels/cuda/gemm_wgmma.h"
+#include "kernels/cuda/sampling.h"
+#include "kernels/reference/reference.h"
+
+namespace quire::cuda {
+namespace {
+
+using reference::Floats;
+
+constexpr std::string_view kPurpose = "the self-test";
+constexpr ElementType kFloat32 = ElementType::kFloat32;
+
+// Uniform from -largest to largest, and the same in every run.
+Floats random_floats(std::size_t count, std::uint64_t seed, ElementType type, float largest) {
+  Floats values(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    values[i] = round_to(type, largest * (2 * uniform_noise(seed, static_cast<std::int32_t>(i)) - 1));
+  }
+  return values;
+}
+
+std::span<const float> rows_of(std::span<const float> values, int columns, int first, int count = 1) {
+  return values.subspan(std::size_t{1} * first * columns, std::size_t{1} * count * columns);
+}
+
+std::unique_ptr<DeviceWeight> upload_rows(const KernelCheck& test, std::span<const float> values, int columns,
+                                          WeightFormat format = WeightFormat::kPlain) {
+  const Tensor tensor{.rows = static_cast<int>(values.size()) / columns,
+                      .columns = columns,
+                      .data = {std::shared_ptr<void>(), std::as_bytes(values).data()}};
+  return WeightUploader(test.spec.precision, 1, test.stream, std::ssize(std::as_bytes(values)))
+      .matrix({&tensor, 1}, format);
+}
+
+// Padded rows on the device, which are NaN until a kernel writes them.
+class Result {
+ public:
+  Result(const KernelCheck& test, ElementType type, int rows, int columns)
+      : test_(&test),
+        type_(type),
+        columns_(columns),
+        bytes_(std::size_t{1} * rows * padded(columns) * bytes_of(type)),
+        memory_(allocate_device(bytes_, kPurpose)) {
+    check(cudaMemsetAsync(memory_.get(), 0xFF, bytes_, test.stream), test.action);
+  }
+
+  template <typename T = void>
+  T* data() const {
+    return as<T>(memory_);
+  }
+
+  std::vector<std::byte> bytes() const {
+    await_trial(test_->stream, test_->action);
+    std::vector<std::byte> bytes(bytes_);
+    check(cudaMemcpy(bytes.data(), data(), bytes_, cudaMemcpyDeviceToHost), test_->action);
+    return bytes;
+  }
+
+  Floats values() const {
+    const std::vector<std::byte> padded_rows = bytes();
+    Floats values;
+    for (std::size_t i = 0; i < bytes_ / bytes_of(type_); ++i) {
+      if (static_cast<int>(i % padded(columns_)) < columns_)
+        values.push_back(load_element(type_, padded_rows.data(), i));
+    }
+    return values;
+  }
+
+ private:
+  const KernelCheck* test_;
+  ElementType type_;
+  int columns_;
+  std::size_t bytes_;
+  DeviceMemory memory_;
+};
+
+void require_close(std::span<const float> found, std::span<const float> wanted, float tolerance) {
+  const auto [a, b] =
+      std::ranges::mismatch(found, wanted, [&](float x, float y) { return std::abs(x - y) <= tolerance; });
+  if (a != found.end()) fail("it gave {} where the reference gives {}", *a, *b);
+}
+
+// NaN equals nothing, so a row that was never written fails too.
+void require_equal(std::span<const float> a, std::span<const float> b, std::string_view where) {
+  if (!std::ranges::equal(a, b)) fail("a row's bits differ {}", where);
+}
+
+// One sequence on two KV heads, long enough for a second split.
+class AttentionCheck {
+ public:
+  static constexpr int kTokens = 300;
+
+  AttentionCheck(const KernelCheck& test, AttentionRecipe recipe)
+      : test_(&test),
+        recipe_(recipe),
+        spec_(cut_down(test.spec)),
+        qkv_(random_floats(kTokens * spec_.attention.qkv_columns(), 1, spec_.precision, 2)),
+        rope_(random_floats(kTokens * spec_.attention.head_dim, 2, kFloat32, 1)),
+        pages_(ceil_div(kTokens, spec_.attention.page_tokens)),
+        rope_on_device_(upload_floats(rope_, kPurpose, test.stream)),
+        slopes_on_device_(upload_floats(spec_.alibi_slopes, kPurpose, test.stream)),
+        cache_(test, kFloat32, static_cast<int>(pages_.size()),
+               static_cast<int>(page_bytes(spec_.attention, spec_.int8_cache) / sizeof(float))) {
+    std::iota(pages_.rbegin(), pages_.rend(), 0);
+  }
+
+  int columns() const { return spec_.attention.out_columns(); }
+
+  Floats reference_from(int first_row) const {
+    return reference::attend(spec_.attention, qkv_, rope_, spec_.precision,
+                             {spec_.int8_cache, spec_.window(0), spec_.alibi_slopes, first_row});
+  }
+
+  // One block merges a row's splits here, and several blocks share them in a decode.
+  Floats prefill() const { return run({{.tokens = kTokens}}, 0); }
+
+  // Each stores again what the prefill has stored.
+  Floats decode(std::span<const int> positions) const {
+    std::vector<SequenceSlice> slices(positions.size());
+    for (int row = 0; row < std::ssize(slices); ++row) slices[row] = {row, 1, positions[row]};
+    return run(slices, 2 * static_cast<int>(slices.size()));
+  }
+
+ private:
+  static BackendSpec cut_down(BackendSpec spec) {
+    const int kv_heads = std::min(spec.attention.kv_heads, 2);
+    spec.attention.query_heads = kv_heads * spec.attention.group();
+    spec.attention.kv_heads = kv_heads;
+    if (!spec.alibi_slopes.empty()) spec.alibi_slopes.resize(spec.attention.query_heads);
+    if (!spec.windows.empty()) spec.windows = {std::ranges::max(spec.windows)};
+    spec.layers = spec.vocab_size = spec.max_step_slices = 1;
+    spec.max_context = spec.max_step_rows = kTokens;
+    return spec;
+  }
+
+  Floats run(const std::vector<SequenceSlice>& slices, int partials) const {
+    const AttentionShape& shape = spec_.attention;
+    Floats rows;
+    for (const SequenceSlice& slice : slices) {
+      std::ranges::copy(rows_of(qkv_, shape.qkv_columns(), slice.first_position, slice.tokens),
+                        std::back_inserter(rows));
+    }
+    const auto qkv = upload_rows(*test_, rows, shape.qkv_columns());
+    const Result out(*test_, spec_.precision, slices.back().first_row + slices.back().tokens, columns());
+    const AttentionResources resources{partials, test_->device.multiprocessors};
+    const DeviceMemory scratch = allocate_device(partials * partial_floats(shape) * sizeof(float), kPurpose);
+    const Batch batch{.slices = slices, .page_ids = pages_};
+    StepInputs inputs(spec_, {}, resources, test_->stream);
+    inputs.pack(batch, 0);
+    inputs.send();
+    const AttentionOperands operands{.shape = shape,
+                                     .type = spec_.precision,
+                                     .qkv = qkv->memory.get(),
+                                     .cache = cache_.data(),
+                                     .out = out.data(),
+                                     .rope = as<float>(rope_on_device_),
+                                     .partials = as<float>(scratch),
+                                     .recipe = recipe_,
+                                     .int8_cache = spec_.int8_cache,
+                                     .window = spec_.window(0),
+                                     .alibi_slopes = as<float>(slopes_on_device_)};
+    check(attend(operands, inputs.attention(operands.window), test_->stream), "launch it");
+    return out.values();
+  }
+
+  const KernelCheck* test_;
+  AttentionRecipe recipe_;
+  BackendSpec spec_;
+  Floats qkv_;
+  Floats rope_;
+  std::vector<std::int32_t> pages_;
+  DeviceMemory rope_on_device_;
+  DeviceMemory slopes_on_device_;
+  Result cache_;
+};
+
+// Some outputs of the QKV GEMM, whose sums are near 1. The rows end inside a second tile of any height.
+class GemmCheck {
+ public:
+  static constexpr int kRows = 130;
+  static constexpr int kOutputs = 72;
+
+  GemmCheck(const KernelCheck& test, WeightFormat format, int inputs)
+      : test_(&test),
+        format_(format),
+        inputs_(inputs),
+        in_(random_floats(std::size_t{kRows} * inputs, 3, test.spec.precision, 1)),
+        weight_(random_floats(std::size_t{kOutputs} * inputs, 4, test.spec.precision,
+                              3 / std::sqrt(static_cast<float>(inputs)))),
+        in_on_device_(upload_rows(test, in_, inputs)),
+        weight_on_device_(upload_rows(test, weight_, inputs, format)) {}
+
+  // With all the outputs, to choose the kernel that the model would get.
+  GemmOperands whole(int rows) const {
+    return {.type = test_->spec.precision,
+            .format = format_,
+            .rows = rows,
+            .outputs = padded(test_->spec.attention.qkv_columns()),
+            .inputs = padded(inputs_)};
+  }
+
+  GemmKernel portable(int rows) const { return portable_kernel(portable_tile(whole(rows), test_->device)); }
+
+  GemmOperands operands(int first_row, void* out) const {
+    GemmOperands gemm = whole(kRows - first_row);
+    gemm.outputs = kOutputs;
+    gemm.in = in_on_device_->memory.get() + std::int64_t{first_row} * gemm.inputs * 2;
+    gemm.weight = weight_on_device_->memory.get();
+    gemm.out = out;
+    return gemm;
+  }
+
+  Floats run(const GemmKernel& kernel, int first_row) const {
+    const Result out(*test_, kFloat32, kRows - first_row, kOutputs);
+    kernel.run(operands(first_row, out.data()), test_->stream);
+    return out.values();
+  }
+
+  Floats reference_for(int row) const {
+    return reference::linear(
+        rows_of(in_, inputs_, row),
+        format_ == WeightFormat::kPlain ? weight_ : reference::quantized(weight_, inputs_, format_), inputs_);
+  }
+
+ private:
+  const KernelCheck* test_;
+  WeightFormat format_;
+  int inputs_;
+  Floats in_;
+  Floats weight_;
+  std::unique_ptr<DeviceWeight> in_on_device_;
+  std::unique_ptr<DeviceWeight> weight_on_device_;
+};
+
+constexpr int kLastRow = GemmCheck::kRows - 1;
+
+}  // namespace
+
+void check_attention(const KernelCheck& test, AttentionRecipe recipe) {
+  constexpr int kLast = AttentionCheck::kTokens - 1;
+  constexpr int kPositions[] = {kLast, 256, 255, 130, 17, 0};
+  const AttentionCheck attention(test, recipe);
+  const int columns = attention.columns();
+  const Floats prefill = attention.prefill();
+  // Values reach 2, and Q, the probabilities and the output are each rounded to 8 bits or more.
+  require_close(rows_of(prefill, columns, kLast - 1, 2), attention.reference_from(kLast - 1), 0.05f);
+  const Floats batch = attention.decode(kPositions);
+  for (int row = 0; row < std::ssize(kPositions); ++row) {
+    require_equal(rows_of(batch, columns, row), rows_of(prefill, columns, kPositions[row]),
+                  "between prefill and decode");
+  }
+  require_equal(attention.decode({kPositions, 1}), rows_of(batch, columns, 0), "between batch sizes");
+}
+
+void check_portable_gemm(const KernelCheck& test) {
+  const auto check_format = [&](WeightFormat format) {
+    const GemmCheck gemm(test, format, test.spec.hidden_size);
+    const Floats alone = gemm.run(gemm.portable(1), kLastRow);
+    require_close(alone, gemm.reference_for(kLastRow), 0.01f);
+    const Floats batch = gemm.run(gemm.portable(test.spec.max_step_rows), 0);
+    require_equal(alone, rows_of(batch, GemmCheck::kOutputs, kLastRow), "between batch sizes");
+  };
+  if (!test.spec.quantized_weights) return check_format(WeightFormat::kPlain);
+  check_format(WeightFormat::kInt8);
+  check_format(WeightFormat::kInt4);
+}
+
+void check_wgmma_gemm(const KernelCheck& test) {
+  const GemmCheck gemm(test, WeightFormat::kPlain, round_up(test.spec.hidden_size, kPanelInputs));
+  for (const auto& [rows, first_row] : {std::pair(1, kLastRow), {test.spec.max_step_rows, 0}}) {
+    require_equal(gemm.run(wgmma_kernels(gemm.whole(rows), test.device, 1).front(), first_row),
+                  gemm.run(gemm.portable(rows), first_row), "from the portable kernel's");
+  }
+}
+
+// In a graph, a GEMM multiplies what the one before it writes.
+void check_overlap(const KernelCheck& test) {
+  const GemmCheck first(test, WeightFormat::kPlain, test.spec.hidden_size);
+  const GemmCheck second(test, WeightFormat::kPlain, GemmCheck::kOutputs);
+  const auto run = [&](bool overlaps) {
+    const Result between(test, test.spec.precision, 1, GemmCheck::kOutputs);
+    const Result out(test, kFloat32, 1, GemmCheck::kOutputs);
+    GemmOperands writing = first.operands(kLastRow, between.data());
+    writing.output = GemmOutput::kRounded;
+    GemmOperands reading = second.operands(kLastRow, out.data());
+    reading.in = between.data();
+    const Graph recorded = record_graph(test.stream, [&] {
+      for (const GemmOperands& gemm : {writing, reading})
+        first.portable(1).run(gemm, {test.stream, overlaps});
+    });
+    const ReadyGraph graph = make_ready(recorded, test.stream);
+    check(cudaGraphLaunch(graph.get(), test.stream), "launch it");
+    return out.values();
+  };
+  require_equal(run(true), run(false), "from those of ordinary launches");
+}
+
+// A few tokens stand so far above the rest, and apart, that no rounding can change which of them wins.
+void check_sampling(const KernelCheck& test) {
+  constexpr int kTop = 3;
+  const int vocab_size = test.spec.vocab_size;
+  Floats logits = random_floats(vocab_size, 5, kFloat32, 1);
+  for (int rank = 0; rank < 8; ++rank) logits[(vocab_size - 1) * (rank * 3 % 8) / 7] = 20 - 0.25f * rank;
+  const Batch batch{
+      .samples = {{.top_logprobs = kTop},
+                  {.top_logprobs = kTop, .temperature = 1, .noise_key = 1},
+                  {.top_logprobs = kTop, .temperature = 2, .top_k = 6, .top_p = 0.5f, .noise_key = 2}}};
+  const int rows = static_cast<int>(batch.samples.size());
+
+  Floats all(std::size_t{1} * rows * padded(vocab_size));
+  for (int row = 0; row < rows; ++row) std::ranges::copy(logits, all.begin() + row * padded(vocab_size));
+  const DeviceMemory on_device = upload_floats(all, kPurpose, test.stream);
+  BackendSpec spec = test.spec;
+  spec.max_context = spec.max_step_slices = spec.max_step_rows = rows;
+  StepInputs inputs(spec, {}, {0, test.device.multiprocessors}, test.stream);
+  inputs.pack(batch, 0);
+  inputs.send();
+  const Result entries(test, kFloat32, inputs.result_entries(), sizeof(ResultEntry) / sizeof(float));
+  check(sample({.rows = inputs.arrays().samples,
+                .logits = as<float>(on_device),
+                .vocab_size = vocab_size,
+                .first_entries = inputs.arrays().first_entries.data(),
+                .results = entries.data<ResultEntry>()},
+               test.stream),
+        "launch it");
+
+  std::vector<SampleResult> results(rows);
+  unpack_results(batch.samples, vocab_size, reinterpret_cast<const ResultEntry*>(entries.bytes().data()),
+                 results);
+  for (int row = 0; row < rows; ++row) {
+    const SampleResult& found = results[row];
+    const SampleResult wanted = reference::sample(logits, batch.samples[row], {});
+    if (found.token != wanted.token)
+      fail("it gave token {} where the reference gives {}", found.token, wanted.token);
+    require_close({&found.logprob, 1}, {&wanted.logprob, 1}, 1e-3f);
+    require_close(found.top_logprobs, wanted.top_logprobs, 1e-3f);
+  }
+}
+
+}  // namespace quire::cuda

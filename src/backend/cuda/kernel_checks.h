@@ -1,0 +1,31 @@
+// The parts of the self-test. Each runs kernels at a model's shapes, and throws what it finds wrong. It waits
+// for them by await_trial(stream, action).
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cuda/device.h"
+#include "kernels/cuda/attention.h"
+
+namespace quire::cuda {
+
+struct KernelCheck {
+  const BackendSpec& spec;
+  const DeviceInfo& device;
+  cudaStream_t stream;
+  std::string action;
+};
+
+// Against the reference, and a row's bits in prefill against decode, alone and in a batch.
+void check_attention(const KernelCheck& test, AttentionRecipe recipe);
+
+// Against the reference, and a row's bits alone and in a batch.
+void check_portable_gemm(const KernelCheck& test);
+
+// These two compare bits with the portable GEMM's.
+void check_wgmma_gemm(const KernelCheck& test);
+void check_overlap(const KernelCheck& test);
+
+// Against the reference.
+void check_sampling(const KernelCheck& test);
+
+}  // namespace quire::cuda

@@ -1,0 +1,60 @@
+#include "backend/cuda/self_test.h"
+
+#include <spdlog/spdlog.h>
+
+#include "backend/cuda/kernel_checks.h"
+#include "backend/cuda/trial.h"
+#include "base/error.h"
+#include "kernels/cuda/probes.h"
+
+namespace quire::cuda {
+
+FastPaths run_self_test(const BackendSpec& spec, const DeviceInfo& device, cudaStream_t stream) {
+  // `way_out` is for a kernel that faults or hangs, after which this process can run no other.
+  const auto failure_in = [&](std::string_view part, std::string_view way_out, const auto& check_part) {
+    const KernelCheck test{spec, device, stream,
+                           fmt::format("run the self-test of {} (try {})", part, way_out)};
+    return failure_of([&] { check_part(test); }, stream, test.action);
+  };
+  const auto require = [&](std::string_view part, std::string_view way_out, const auto& check_part) {
+    const std::string failure = failure_in(part, way_out, check_part);
+    if (!failure.empty())
+      fail("{} failed its self-test on {}: {}; try {}", part, device.name, failure, way_out);
+  };
+  const auto passes = [&](std::string_view part, std::string_view way_out, const auto& check_part) {
+    const std::string failure = failure_in(part, way_out, check_part);
+    if (!failure.empty())
+      spdlog::warn("Not using {}, which failed its self-test on {}: {}", part, device.name, failure);
+    return failure.empty();
+  };
+  const auto attention = [](AttentionRecipe recipe) {
+    return [recipe](const KernelCheck& test) { check_attention(test, recipe); };
+  };
+  constexpr std::string_view kCpu = "--device cpu";
+  constexpr std::string_view kMma = "--attention-backend mma";
+  constexpr std::string_view kNoTuning = "--kernel-tuning-seconds 0";
+
+  const bool names_wgmma = spec.attention_backend == AttentionBackend::kWgmma;
+  if (names_wgmma && !device.is_hopper) {
+    fail("--attention-backend wgmma needs a Hopper GPU (sm90), and this one is {}: use mma", device.name);
+  }
+  require("the portable GEMM", kCpu, check_portable_gemm);
+  require("sampling", kCpu, check_sampling);
+
+  FastPaths fast;
+  if (names_wgmma) {
+    require("wgmma attention", kMma, attention(AttentionRecipe::kWgmma));
+    fast.wgmma_attention = true;
+  } else if (device.is_hopper && spec.attention_backend == AttentionBackend::kAuto) {
+    fast.wgmma_attention = passes("wgmma attention", kMma, attention(AttentionRecipe::kWgmma));
+  }
+  if (!fast.wgmma_attention) require("mma attention", kCpu, attention(AttentionRecipe::kMma));
+
+  if (spec.kernel_tuning_seconds == 0) return fast;
+  fast.wgmma_gemm =
+      device.is_hopper && !spec.quantized_weights && passes("the wgmma GEMM", kNoTuning, check_wgmma_gemm);
+  fast.overlap = kernels_can_overlap() && passes("dependent launch", kNoTuning, check_overlap);
+  return fast;
+}
+
+}  // namespace quire::cuda

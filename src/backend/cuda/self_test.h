@@ -1,0 +1,21 @@
+// Proves the kernels on the GPU that Quire finds, before anything is loaded. It runs attention, a GEMM and
+// sampling at the model's shapes against kernels/reference, and compares one row's bits between batch sizes
+// and between prefill and decode. Its inputs are fixed, so its verdict depends on no timing.
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cuda/device.h"
+
+namespace quire::cuda {
+
+// Those that the GPU has, the spec allows, and the test has passed.
+struct FastPaths {
+  bool wgmma_attention = false;
+  bool wgmma_gemm = false;
+  bool overlap = false;  // Programmatic dependent launch.
+};
+
+// A fast path that fails is dropped with a warning, unless the spec names it. Any other failure is thrown.
+FastPaths run_self_test(const BackendSpec& spec, const DeviceInfo& device, cudaStream_t stream);
+
+}  // namespace quire::cuda

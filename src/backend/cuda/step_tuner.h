@@ -1,0 +1,26 @@
+// Runs whole steps of the loaded model in each StepStyle, and keeps what is faster and gives the same bits.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "backend/backend.h"
+#include "backend/cuda/step_style.h"
+
+namespace quire::cuda {
+
+// Of BackendSpec::kernel_tuning_seconds. The GEMMs get the rest.
+inline constexpr double kStepTuningShare = 0.35;
+
+struct StepTuning {
+  int pages = 0;      // Of the cache, which is still unused: trials overwrite all but the last.
+  int positions = 0;  // Of the RoPE table.
+  bool can_overlap = false;
+  std::string kernels;  // Names those that the steps launch. With other kernels, the trials are run again.
+  std::function<void(int graph_rows, const StepStyle&)> set_style;
+};
+
+// Ends by setting the style of every graph, and that of kNoGraph.
+void tune_steps(Backend& backend, const StepTuning& tuning);
+
+}  // namespace quire::cuda

@@ -1,0 +1,92 @@
+// Only a GPU can show that wgmma rounds like mma.sync. On the simulator, equal bits show an equal order of
+// sums.
+#include "kernels/cuda/gemm_wgmma.h"
+
+#include <set>
+
+#include "tests/kernels/cuda/gemm_problem.h"
+
+namespace quire::cuda {
+namespace {
+
+class WgmmaGemm : public GpuTest, public testing::WithParamInterface<GemmOutput> {
+ protected:
+  void SetUp() override {
+    GpuTest::SetUp();
+    if (!IsSkipped() && !open_device().is_hopper)
+      GTEST_SKIP() << "the GPU is not a Hopper, so wgmma is not tested";
+  }
+
+  // The launch overlaps, and asks for more of the weight than there is.
+  static Floats run(const Problem& problem, const WgmmaTile& tile, int blocks, int first_row, int rows) {
+    return problem.run(first_row, rows, [&](GemmOperands operands) {
+      operands.prefetch_bytes = 1 << 24;
+      return multiply_by_wgmma(operands, tile, blocks, {nullptr, true});
+    });
+  }
+
+  static std::string name_of(const WgmmaTile& tile) {
+    return testing::PrintToString(
+        std::tuple(tile.rows, tile.outputs, tile.stages, tile.cluster_down, tile.cluster_across));
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Hopper, WgmmaGemm, testing::ValuesIn(kGemmOutputs));
+
+// Two blocks share several tiles in each direction. The last are partly empty, and so is the last stage.
+TEST_P(WgmmaGemm, GivesThePortableKernelsBitsInEveryTile) {
+  for (const ElementType type : kHalfTypes) {
+    const Problem problem(WeightFormat::kPlain, type, GetParam(), 131, 264, 2 * kPanelInputs);
+    const Floats whole = problem.run(problem.first_tile(), 0, 131);
+    ASSERT_TRUE(are_close(whole, problem.expected(), problem.rounding(), 1e-4f));
+    std::set<int> widths;
+    for (const WgmmaTile& tile : wgmma_tiles()) {
+      // The types differ only in the instruction, which follows the width.
+      if (!widths.insert(tile.outputs).second && type == ElementType::kFloat16) continue;
+      const int rows = tile.rows + 3;
+      EXPECT_TRUE(run(problem, tile, 2, 131 - rows, rows) == Floats(whole.end() - rows * 264, whole.end()))
+          << name_of(tile);
+    }
+    EXPECT_EQ(widths.size(), std::size(kWgmmaWidths));
+  }
+}
+
+TEST_P(WgmmaGemm, GoesRoundTheRingMoreThanOnceForOneRow) {
+  const Problem problem(WeightFormat::kPlain, ElementType::kBFloat16, GetParam(), 1, 72, 47 * kPanelInputs);
+  const Floats wanted = problem.run(problem.first_tile(), 0, 1);
+  for (const WgmmaTile& tile : wgmma_tiles()) {
+    if (tile.outputs != 32) continue;
+    ASSERT_GT(47, tile.stages * tile.panels);
+    int blocks = 0;
+    ASSERT_EQ(count_resident_blocks(tile, open_device().multiprocessors, blocks), cudaSuccess);
+    EXPECT_TRUE(run(problem, tile, blocks, 0, 1) == wanted) << name_of(tile);
+  }
+}
+
+TEST_P(WgmmaGemm, CoversMoreThanOneBandOfTiles) {
+  constexpr int kRows = 2048 + 300;
+  const Problem problem(WeightFormat::kPlain, ElementType::kBFloat16, GetParam(), kRows, 40, kPanelInputs);
+  const WgmmaTile tile = *std::ranges::find_if(
+      wgmma_tiles(), [](const WgmmaTile& any) { return any.rows == 128 && any.cluster_down == 2; });
+  EXPECT_TRUE(run(problem, tile, 6, 0, kRows) == problem.run(problem.first_tile(), 0, kRows));
+}
+
+TEST(WgmmaTiles, FitSharedMemoryAndHoldAllThatWgmmaReads) {
+  for (const WgmmaTile& tile : wgmma_tiles()) {
+    EXPECT_LE(tile.shared_bytes(), tile.rows < kWgmmaRows ? kHalfSharedBytes : kWholeSharedBytes);
+    EXPECT_GE(tile.rows * kPanelRowBytes + tile.weight_bytes(), kWgmmaRows * kPanelRowBytes);
+  }
+}
+
+TEST(WgmmaTiles, ThatLookCheapestKeepAnH100BusyWithLlama3) {
+  for (const int outputs : {4096, 6144, 28672, 128256}) {
+    for (const int rows : {1, 16, 64, 128, 256, 512, 2048, 8192}) {
+      const WgmmaTile tile = std::ranges::min(
+          wgmma_tiles(), {}, [&](const WgmmaTile& any) { return estimated_cost(any, rows, outputs, 132); });
+      const int blocks = ceil_div(rows, tile.rows) * ceil_div(outputs, tile.outputs);
+      EXPECT_GE(blocks, 0.9 * round_up(blocks, 132)) << rows << " x " << outputs;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quire::cuda
