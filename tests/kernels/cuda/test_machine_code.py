@@ -32,10 +32,10 @@ class Instruction:
     def opcode(self):
         return re.match(r"\w+", self.text)[0]
 
-    def is_marked_ahead(self):
-        """Line numbers name a statement's first or last line, and the path is that of the build."""
+    def comes_from(self, pattern):
+        """The paths are those of the build, which may have been elsewhere."""
         return any(
-            re.search(r"_ahead[(<]", linecache.getline(str(ROOT / path[path.rfind("kernels/") :]), int(line)))
+            re.search(pattern, linecache.getline(str(ROOT / path[path.rfind("kernels/") :]), int(line)))
             for path, line in self.source
         )
 
@@ -105,12 +105,12 @@ def test_no_kernel_spills(kernels):
 
 
 def test_no_wgmma_is_serialized(kernels):
-    """When ptxas serializes them, each is a group of its own, and is waited for."""
-    with_wgmma = [kernel for kernel in kernels if kernel.has("HGMMA")]
-    assert with_wgmma
-    for kernel in with_wgmma:
-        ends_group = ["gsb0" in each.text for each in kernel.code if each.opcode == "HGMMA"]
-        assert sum(ends_group) <= len(ends_group) / 2, kernel.name
+    """Serializing adds a wait after each, and so does touching its registers too early."""
+    waits = [
+        (kernel.name, each) for kernel in kernels for each in kernel.code if "WARPGROUP.DEPBAR" in each.text
+    ]
+    assert waits
+    assert [(name, each) for name, each in waits if not each.comes_from("wgmma.wait_group")] == []
 
 
 def test_every_kernel_of_a_decode_waits_for_the_one_ahead(kernels):
@@ -123,5 +123,5 @@ def test_before_its_wait_a_kernel_stores_nothing_and_loads_only_what_is_marked(k
     early = [(kernel.name, each) for kernel in kernels if kernel.has(WAIT) for each in kernel.before_wait()]
     loads = [(name, each) for name, each in early if each.opcode in LOADS]
     assert loads
-    assert [(name, each) for name, each in loads if not each.is_marked_ahead()] == []
+    assert [(name, each) for name, each in loads if not each.comes_from(r"_ahead[(<]")] == []
     assert [(name, each) for name, each in early if each.opcode in STORES] == []
