@@ -158,7 +158,8 @@ RowRequest RowParser::parse(const Row& row, std::string& custom_id) const {
 }
 
 const char* name_of(InputFormat format) {
-  return format == InputFormat::kTable ? "csv" : format == InputFormat::kText ? "text" : "jsonl";
+  if (format == InputFormat::kTable) return "csv";
+  return format == InputFormat::kText ? "text" : "jsonl";
 }
 
 Json settings_of(const api::Service& service, const Options& options, InputFormat format) {

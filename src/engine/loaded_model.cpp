@@ -52,8 +52,8 @@ struct Checkpoint {
   ModelConfig config;
   std::unique_ptr<Weights> weights;
 
-  Checkpoint(const std::filesystem::path& path, bool dummy)
-      : folder(path),
+  Checkpoint(std::filesystem::path path, bool dummy)
+      : folder(std::move(path)),
         config(read_model_config(folder)),
         weights(dummy ? dummy_weights(config.declared_type) : open_weights(folder)) {}
 
