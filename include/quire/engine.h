@@ -107,6 +107,7 @@ struct Request {
   std::shared_ptr<const Grammar> grammar;  // What the output must follow, if anything.
   // Without `sampling.seed`, this makes the request as a whole repeatable. Its choices stay independent.
   std::optional<std::uint64_t> default_seed;
+  std::string tenant;  // The engine is shared fairly among tenants, and then among each one's requests.
 };
 
 class QUIRE_EXPORT InvalidRequest : public std::invalid_argument {
@@ -166,6 +167,10 @@ class Generation {
 
   // Whether every choice has been cancelled, or its end returned by next().
   QUIRE_EXPORT bool done() const;
+
+  // Not part of the API, which leaves its type incomplete: the server's admission follows a request with it.
+  class Watcher;
+  void watch(Watcher& watcher);
 
  private:
   std::shared_ptr<Channel> channel_;

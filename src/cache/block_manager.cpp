@@ -76,6 +76,12 @@ void BlockManager::slide(BlockTable& table, int computed) const {
   }
 }
 
+double BlockManager::share_of_pages(const BlockTable& table) const {
+  double pages = 0;
+  for (const PageId page : table.pages().subspan(table.dropped_pages_)) pages += 1.0 / pool_.holders(page);
+  return pages;
+}
+
 int BlockManager::unseen_pages(int pages) const {
   return first_visible_key(pages * page_tokens_, window_) / page_tokens_;
 }

@@ -17,6 +17,7 @@ class BlockTable {
   explicit BlockTable(const Digest& salt = {}) : chain_{salt} {}
 
   std::span<const PageId> pages() const { return ids_; }
+  int held_pages() const { return static_cast<int>(ids_.size()) - dropped_pages_; }
 
   // Gives the pages back, the last first, so that a prefix is evicted after what follows it.
   void release();
@@ -65,6 +66,9 @@ class BlockManager {
 
   // Gives back the pages that no token from the page of position `computed` on can see. They stay cached.
   void slide(BlockTable& table, int computed) const;
+
+  // The table's pages, each divided by the number of its holders.
+  double share_of_pages(const BlockTable& table) const;
 
   const PagePool& pool() const { return pool_; }
   PageId zero_page() const { return pool_.total_pages(); }

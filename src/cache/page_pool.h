@@ -66,6 +66,7 @@ class PagePool {
   std::optional<PageId> find(const Digest& digest) const;
   bool is_filled(PageId id) const { return pages_[id].state == State::kFilled; }
   bool is_free(PageId id) const { return pages_[id].references == 0; }
+  int holders(PageId id) const { return pages_[id].references; }
 
   // Another reference to a filled page.
   PageRef share(PageId id);

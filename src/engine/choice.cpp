@@ -31,9 +31,14 @@ Choice::Choice(std::shared_ptr<Job> job, int index, int max_model_len, int drawa
       index_(index),
       prompt_tokens_(static_cast<int>(tokens.size())),
       max_length_(job_->request.max_tokens ? prompt_tokens_ + *job_->request.max_tokens : max_model_len),
-      drawable_tokens_(drawable_tokens),
-      sampler_(job_->request.sampling, tokens, job_->sample_of(index)) {
+      drawable_tokens_(drawable_tokens) {
   first_wanted = job_->request.prompt_logprobs ? 0 : prompt_tokens_ - 1;
+}
+
+void Choice::mark_started(std::chrono::steady_clock::time_point now) {
+  if (started_) return;
+  started_ = now;
+  sampler_.emplace(job_->request.sampling, tokens, job_->sample_of(index_));
 }
 
 bool Choice::add_draft(Token token) {
@@ -73,8 +78,8 @@ void Choice::add_rows(Batch& batch, int first_position, int count) const {
 }
 
 SampleRow Choice::draw(int position, Batch& batch) const {
-  SampleRow row = sampler_.prepare(position, may_end(position) ? std::span<const Token>() : job_->end_tokens,
-                                   batch.adjustments, std::span(drafts_).first(position - tokens.size()));
+  SampleRow row = sampler_->prepare(position, may_end(position) ? std::span<const Token>() : job_->end_tokens,
+                                    batch.adjustments, std::span(drafts_).first(position - tokens.size()));
   row.drawable_tokens = drawable_tokens_;
   if (job_->request.grammar) row.mask = batch.mask_count++;
   return row;
@@ -144,7 +149,7 @@ Update Choice::take(const SampleResult* drawn, std::optional<FinishReason> finis
   if (drawn) {
     update.token = scored(*drawn);
     tokens.push_back(drawn->token);
-    sampler_.observe(drawn->token);
+    sampler_->observe(drawn->token);
     if (std::ranges::binary_search(job_->end_tokens, drawn->token)) update.finish = FinishReason::kStop;
   }
   if (!update.finish && std::ssize(tokens) == max_length_) update.finish = FinishReason::kLength;

@@ -30,7 +30,8 @@ class Choice : public Sequence {
 
   Choice(std::shared_ptr<Job> job, int index, int max_model_len, int drawable_tokens);
 
-  void mark_started(std::chrono::steady_clock::time_point now) { started_ = started_.value_or(now); }
+  // Before each step that it is in.
+  void mark_started(std::chrono::steady_clock::time_point now);
 
   // Refuses a token that would end the choice, as nothing is wanted of the position after it.
   bool add_draft(Token token);
@@ -92,9 +93,10 @@ class Choice : public Sequence {
   int prompt_tokens_;
   int max_length_;  // Of prompt and output together.
   int drawable_tokens_;
-  Sampler sampler_;
-  std::optional<GrammarMatcher> matcher_;  // Made when it is needed, as thousands of choices may be waiting.
-  std::vector<Outlet> outlets_;            // For the rows that draw in this step, if there is a grammar.
+  // These two are made when they are needed, as thousands of choices may be waiting.
+  std::optional<Sampler> sampler_;
+  std::optional<GrammarMatcher> matcher_;
+  std::vector<Outlet> outlets_;  // For the rows that draw in this step, if there is a grammar.
   std::vector<ScoredToken> scored_prompt_;
   std::vector<Token> drafts_;
   Verdict verdict_;

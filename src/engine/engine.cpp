@@ -6,6 +6,7 @@
 #include <list>
 #include <mutex>
 #include <thread>
+#include <unordered_map>
 
 #include "engine/choice.h"
 #include "engine/drafter.h"
@@ -51,11 +52,14 @@ class Engine::Impl {
       const auto place =
           choices.emplace(choices.end(), job, index, info().max_model_len, model_.drawable_tokens);
       place->place = place;
+      place->tenant = job->request.tenant;
+      place->prompt = index / job->request.n;
     }
     {
       const std::scoped_lock lock(mutex_);
       if (failure_) throw std::runtime_error(*failure_);
-      inbox_.splice(inbox_.end(), choices);
+      choices_in_inbox_ += static_cast<int>(choices.size());
+      inbox_.push_back(std::move(choices));
     }
     arrived_.notify_one();
     return Generation({job, &job->channel});
@@ -66,7 +70,7 @@ class Engine::Impl {
   EngineStats stats() const {
     const std::scoped_lock lock(mutex_);
     EngineStats stats = published_stats_;
-    stats.waiting_sequences += static_cast<int>(inbox_.size());
+    stats.waiting_sequences += choices_in_inbox_;
     if (step_start_) stats.step_seconds = seconds_since(*step_start_);
     return stats;
   }
@@ -89,9 +93,13 @@ class Engine::Impl {
     step_start_.reset();
     arrived_.wait(lock, stop, [&] { return !choices_.empty() || !inbox_.empty(); });
     step_start_ = Clock::now();
-    published_stats_.waiting_sequences += static_cast<int>(inbox_.size());
-    for (Choice& choice : inbox_) scheduler_.add(choice);
-    choices_.splice(choices_.end(), inbox_);
+    published_stats_.waiting_sequences += std::exchange(choices_in_inbox_, 0);
+    for (std::list<Choice>& choices : inbox_) {
+      std::list<Choice>& kept = choices_[choices.front().request];
+      kept.splice(kept.end(), choices);
+      for (Choice& choice : kept) scheduler_.add(choice);
+    }
+    inbox_.clear();
     // Under the lock, so that no choice whose cancellation raised the flag is still in the inbox.
     const bool any_cancelled = cancellations_->exchange(false);
     lock.unlock();
@@ -158,7 +166,7 @@ class Engine::Impl {
       channel->send(unsent.first(updates));
       unsent = unsent.subspan(updates);
       if (choice->failure()) channel->fail(choice->failure());
-      if (choice->finished()) choices_.erase(choice->place);
+      if (choice->finished()) drop_finished(*choice);
       if (to_wake_.empty() || to_wake_.back() != channel) to_wake_.push_back(std::move(channel));
     }
     waker_.wake(to_wake_);
@@ -166,12 +174,27 @@ class Engine::Impl {
     updates_.clear();
   }
 
+  void drop_finished(const Choice& choice) {
+    const auto entry = choices_.find(choice.request);
+    if (entry->second.size() == 1) choice.channel()->end();
+    entry->second.erase(choice.place);
+    if (entry->second.empty()) choices_.erase(entry);
+  }
+
   void drop_cancelled_choices() {
-    choices_.remove_if([&](Choice& choice) {
-      if (!choice.cancelled()) return false;
-      scheduler_.remove(choice);
-      return true;
-    });
+    for (auto entry = choices_.begin(); entry != choices_.end();) {
+      std::list<Choice>& choices = entry->second;
+      const std::shared_ptr<Generation::Channel> channel = choices.front().channel();
+      if (channel->has_cancellations.exchange(false)) {
+        choices.remove_if([&](Choice& choice) {
+          if (!choice.cancelled() && !channel->overflowed) return false;
+          scheduler_.remove(choice);
+          return true;
+        });
+      }
+      if (choices.empty()) channel->end();
+      entry = choices.empty() ? choices_.erase(entry) : std::next(entry);
+    }
   }
 
   void publish_stats() {
@@ -192,16 +215,16 @@ class Engine::Impl {
     failure_ = cause;
     step_start_.reset();
     published_stats_.failed = true;
-    for (const Choice& choice : choices_) choice.channel()->fail(cause);
-    for (const Choice& choice : inbox_) choice.channel()->fail(cause);
+    for (const auto& [request, choices] : choices_) choices.front().channel()->fail(cause);
+    for (const std::list<Choice>& choices : inbox_) choices.front().channel()->fail(cause);
   }
 
   // The engine's thread owns these. Their vectors keep their capacity from step to step.
   const LoadedModel model_;
   BlockManager blocks_;
   Scheduler scheduler_;
-  std::unique_ptr<Drafter> drafter_;  // Null without speculation.
-  std::list<Choice> choices_;
+  std::unique_ptr<Drafter> drafter_;                            // Null without speculation.
+  std::unordered_map<const void*, std::list<Choice>> choices_;  // By request. No list is empty.
   Batch batch_;
   EngineStats totals_;                                   // Those that the scheduler does not keep.
   std::vector<Update> updates_;                          // Sent once the statistics include them.
@@ -214,7 +237,8 @@ class Engine::Impl {
   // mutex_ guards these.
   mutable std::mutex mutex_;
   std::condition_variable_any arrived_;
-  std::list<Choice> inbox_;
+  std::vector<std::list<Choice>> inbox_;  // A list for each request.
+  int choices_in_inbox_ = 0;
   EngineStats published_stats_;
   std::optional<Clock::time_point> step_start_;  // The engine's thread, its one writer, reads it unlocked.
   std::optional<std::string> failure_;

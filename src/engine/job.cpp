@@ -17,7 +17,7 @@ void check_range(const char* field, int value, int least, int most) {
 }
 
 // Clients shorten a conversation when they see this code or the message's first sentence.
-[[noreturn]] void refuse_length(const char* field, int context, const std::string& detail) {
+[[noreturn]] void refuse_length(const std::string& field, int context, const std::string& detail) {
   throw InvalidRequest(field,
                        fmt::format("This model's maximum context length is {} tokens. {}", context, detail),
                        "context_length_exceeded");
@@ -27,8 +27,7 @@ void check_prompt(const std::vector<Token>& prompt, const Request& request, cons
   if (prompt.empty()) throw InvalidRequest("prompt", "prompt must have at least one token");
   const std::int64_t room = engine.max_model_len - std::ssize(prompt);
   if (room < std::min(request.max_tokens.value_or(1), 1)) {
-    refuse_length("prompt", engine.max_model_len,
-                  fmt::format("The prompt has {} tokens, which leaves no room for output.", prompt.size()));
+    refuse_long_prompt(engine.max_model_len, std::to_string(prompt.size()), "prompt");
   }
   if (const int output = request.max_tokens.value_or(request.min_tokens); output > room) {
     const char* field = request.max_tokens ? "max_tokens" : "min_tokens";
@@ -45,6 +44,11 @@ int checked_choices(const Request& request, const EngineInfo& engine) {
 }
 
 }  // namespace
+
+void refuse_long_prompt(int context, const std::string& count, const std::string& field) {
+  refuse_length(field, context,
+                fmt::format("The prompt has {} tokens, which leaves no room for output.", count));
+}
 
 void check_request(const Request& request, const EngineInfo& engine) {
   check_range("n", request.n, 1, kMaxSamples);

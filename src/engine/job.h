@@ -14,6 +14,9 @@ inline constexpr int kMaxChoices = 4096;  // Prompts times n.
 // Throws InvalidRequest unless the request is within its ranges and can finish.
 void check_request(const Request& request, const EngineInfo& engine);
 
+// Throws what check_request does for a prompt that fills the context. `count` may be such as "at least 9".
+[[noreturn]] void refuse_long_prompt(int context, const std::string& count, const std::string& field);
+
 // An accepted request: what its choices share.
 struct Job {
   // Throws as check_request does.

@@ -3,46 +3,33 @@
 #include <algorithm>
 
 namespace quire {
-namespace {
 
-// Each that is passed over costs time in every step, so the search for one that can start ends here.
-constexpr int kMostPassedOver = 8192;
-constexpr int kMostShortOfPages = 8;
-
-bool are_twins(const Sequence& one, const Sequence& other) {
-  return one.request == other.request && one.tokens == other.tokens;
-}
-
-}  // namespace
-
-void Scheduler::add(Sequence& sequence) {
-  sequence.arrival = arrivals_++;
-  waiting_.push_back(&sequence);
-}
+void Scheduler::add(Sequence& sequence) { queue_.add(sequence); }
 
 void Scheduler::remove(Sequence& sequence) {
   slow_lane_.leave(sequence);
-  if (std::erase(running_, &sequence) == 0) waiting_.erase(std::ranges::find(waiting_, &sequence));
+  queue_.remove(sequence);
   sequence.table.release();
 }
 
 std::span<const Slice> Scheduler::plan() {
   // Not at commit(): after that, a draft model still computes the same tokens through the same table.
-  for (Sequence* sequence : running_) blocks_->slide(sequence->table, sequence->computed);
-  if (make_room_for_decodes()) admit();
+  for (Sequence* sequence : queue_.running()) blocks_->slide(sequence->table, sequence->computed);
+  admit(/*pages_ran_out=*/!make_room_for_decodes());
+  queue_.end_round();
   slow_lane_.release(running());
 
   slices_.clear();
-  for (Sequence* sequence : running_) {
+  for (Sequence* sequence : queue_.running()) {
     if (sequence->pending() == 1 && !sequence->resting) slices_.push_back({sequence, 1});
   }
   const int decodes = static_cast<int>(slices_.size());
-  for (Sequence* sequence : running_) {
+  for (Sequence* sequence : queue_.running()) {
     if (sequence->pending() > 1) slices_.push_back({sequence, 0});
   }
   const int left = limits_.step_tokens - decodes;
-  share_among_prompts(std::span(slices_).subspan(decodes),
-                      decodes > 0 ? std::min(left, limits_.chunk_beside_decodes) : left);
+  prompt_budget_.divide(std::span(slices_).subspan(decodes),
+                        decodes > 0 ? std::min(left, limits_.chunk_beside_decodes) : left);
   std::erase_if(slices_, [](const Slice& slice) { return slice.tokens == 0; });
   add_drafts(std::span(slices_).first(decodes));
   return slices_;
@@ -68,92 +55,76 @@ void Scheduler::mark_computed(Sequence& sequence, int tokens) {
 // Returns whether that took no preemption.
 bool Scheduler::make_room_for_decodes() {
   const int before = running();
-  for (int i = 0; i < running();) {
-    if (blocks_->grow(running_[i]->table, static_cast<int>(running_[i]->tokens.size()))) {
-      ++i;
-    } else {
-      preempt_newest();
+  for (auto next = queue_.running().begin(); next != queue_.running().end();) {
+    if (blocks_->grow((*next)->table, static_cast<int>((*next)->tokens.size()))) {
+      ++next;
+      continue;
     }
+    Sequence& giver = queue_.first_to_give_way();
+    if (&giver == *next) ++next;
+    preempt(giver);
   }
   return running() == before;
 }
 
-void Scheduler::preempt_newest() {
-  Sequence* newest = running_.back();
-  running_.pop_back();
-  slow_lane_.leave(*newest);
-  newest->table.release();
-  newest->computed = 0;
-  waiting_.push_front(newest);
+void Scheduler::preempt(Sequence& sequence) {
+  queue_.preempt(sequence);
+  slow_lane_.leave(sequence);
+  sequence.table.release();
+  sequence.computed = 0;
   ++totals_.preemptions;
 }
 
-void Scheduler::admit() {
+// In a step in which pages ran out, only a sequence that is owed a slot may start.
+void Scheduler::admit(bool pages_ran_out) {
   using Admission = BlockManager::Admission;
-  // A sequence that is passed over keeps its place.
-  int passed_over = 0;
-  int short_of_pages = 0;
-  while (passed_over < std::min(waiting(), kMostPassedOver) && running() < limits_.running_sequences) {
-    Sequence& sequence = *waiting_[passed_over];
-    if (passed_over > 0 && are_twins(sequence, *waiting_[passed_over - 1])) {
-      ++passed_over;
+  const auto is_full = [&] { return running() == limits_.running_sequences; };
+  while (Sequence* sequence = queue_.next()) {
+    // No other request of its tenant has a better claim to a slot.
+    if ((is_full() || pages_ran_out) && !queue_.giver_of_slot(*sequence)) {
+      queue_.pass_over_tenant(*sequence);
       continue;
     }
-    const Admission admission = blocks_->admit(sequence.table, sequence.tokens, sequence.first_wanted);
+    const Admission admission = claim_pages(*sequence);
     if (admission.outcome == Admission::kAdmitted) {
-      start(passed_over, admission.cached_tokens);
+      if (is_full()) preempt(*queue_.giver_of_slot(*sequence));
+      start(*sequence, admission.cached_tokens);
       continue;
     }
-    if (admission.outcome == Admission::kShortOfPages) {
-      if (admission.missing_pages <= pages_of_later_arrivals(sequence)) return;
-      if (++short_of_pages == kMostShortOfPages) return;
-    }
-    ++passed_over;
+    const bool is_short = admission.outcome == Admission::kShortOfPages;
+    if (is_short && admission.missing_pages <= pages_of_later_arrivals(*sequence)) return;
+    queue_.pass_over(*sequence, is_short);
   }
 }
 
-void Scheduler::start(int place_in_queue, int cached_tokens) {
-  Sequence& sequence = *waiting_[place_in_queue];
+BlockManager::Admission Scheduler::claim_pages(Sequence& sequence) {
+  while (true) {
+    const auto admission = blocks_->admit(sequence.table, sequence.tokens, sequence.first_wanted);
+    if (admission.outcome != BlockManager::Admission::kShortOfPages) return admission;
+    Sequence* giver = queue_.giver_of_pages(sequence, admission.missing_pages);
+    if (!giver) return admission;
+    preempt(*giver);
+  }
+}
+
+void Scheduler::start(Sequence& sequence, int cached_tokens) {
+  sequence.admission = admissions_++;
   sequence.computed = cached_tokens;
   if (!sequence.cached_tokens) {
     sequence.cached_tokens = cached_tokens;
     totals_.queried_tokens += std::ssize(sequence.tokens);
     totals_.cached_tokens += cached_tokens;
   }
-  running_.push_back(&sequence);
-  const auto next = waiting_.erase(waiting_.begin() + place_in_queue);
-
-  if (turn_.request != sequence.request) turn_ = {.request = sequence.request};
-  if (++turn_.admitted < kTurnSequences) return;
-  turn_.admitted = 0;
-  const auto is_anothers = [&](const Sequence* other) { return other->request != sequence.request; };
-  std::rotate(next, std::find_if(next, waiting_.end(), is_anothers), waiting_.end());
+  queue_.start(sequence);
 }
 
 // A shared page counts for each holder, which can only end the passing sooner.
 int Scheduler::pages_of_later_arrivals(const Sequence& sequence) const {
   std::size_t pages = 0;
-  for (const Sequence* other : running_) {
+  for (const Sequence* other : queue_.running()) {
     if (other->arrival > sequence.arrival) pages += other->table.pages().size();
   }
   return static_cast<int>(pages);
-}
-
-// `prompts` are oldest first, and have no tokens yet.
-void Scheduler::share_among_prompts(std::span<Slice> prompts, int budget) {
-  if (prompts.empty()) return;
-  const auto unserved = [](const Slice& slice) { return slice.sequence->pending() - slice.tokens; };
-  const auto serve = [&](Slice& slice, int most) {
-    const int tokens = std::min(unserved(slice), most);
-    slice.tokens += tokens;
-    budget -= tokens;
-  };
-  serve(prompts.front(), (budget + 1) / 2);
-  for (; budget > 0 && !prompts.empty(); prompts = prompts.subspan(1)) {
-    const auto shortest = std::ranges::min_element(prompts, {}, unserved);
-    std::rotate(prompts.begin(), shortest, shortest + 1);
-    serve(prompts.front(), budget);
-  }
 }
 
 void Scheduler::add_drafts(std::span<Slice> decodes) {

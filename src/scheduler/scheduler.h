@@ -1,24 +1,18 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <limits>
 #include <span>
 #include <vector>
 
 #include "cache/block_manager.h"
 #include "scheduler/draft_policy.h"
+#include "scheduler/fair_queue.h"
+#include "scheduler/prompt_budget.h"
 #include "scheduler/sequence.h"
 #include "scheduler/slow_lane.h"
 
 namespace quire {
-
-// The next `tokens` tokens of a sequence, and room after them for drafts: guesses at the tokens to come.
-struct Slice {
-  Sequence* sequence = nullptr;
-  int tokens = 0;
-  int drafts = 0;
-};
 
 struct SchedulerLimits {
   int step_tokens = 0;
@@ -29,14 +23,14 @@ struct SchedulerLimits {
 
 // Continuous batching, with no thread, clock or device.
 //
-// Decodes go first. Prompts share the rest of a step's tokens: the oldest gets half, and the remainder
-// goes to the shortest, so neither a long prompt nor a short one can starve. When pages run out, the
-// newest sequence gives its own back and is recomputed later. So it ends as long as it fits the cache alone.
+// Decodes go first, and prompts share the rest of a step's tokens as PromptBudget says. When pages run out,
+// a sequence gives its own back and is recomputed later. That is never the oldest, so each ends as long as it
+// fits the cache alone.
 //
-// Sequences are admitted in order, each when its prompt's pages are free, with three exceptions. A request
-// with many sequences goes to the back of the queue after each turn. One that waits for a prefix which
-// another is computing may be passed. So may one that is short of pages, for as long as it would still be
-// short without those that came after it.
+// Sequences are admitted in FairQueue's order, each when it has a slot and its prompt's pages. It may preempt
+// for those a tenant or request that has more than its share. One that waits for a prefix which another is
+// computing may be passed. So may one that is short of pages, for as long as it would still be short without
+// those that came after it.
 //
 // Drafts come last, and get only the rows and pages that are left over. The pages are lent for one step,
 // so drafts never keep a sequence waiting or preempt one.
@@ -48,10 +42,8 @@ class Scheduler {
     std::int64_t preemptions = 0;
   };
 
-  static constexpr int kTurnSequences = 16;
-
   Scheduler(BlockManager& blocks, SchedulerLimits limits, StepCosts costs = {})
-      : blocks_(&blocks), limits_(limits), draft_policy_(costs) {}
+      : blocks_(&blocks), limits_(limits), queue_(blocks), draft_policy_(costs) {}
 
   // A sequence stays where it is, and has a pending token at each plan(), until it is removed.
   void add(Sequence& sequence);
@@ -69,29 +61,25 @@ class Scheduler {
   // Only running sequences enter it.
   SlowLane& slow_lane() { return slow_lane_; }
 
-  int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return static_cast<int>(waiting_.size()); }
+  int running() const { return static_cast<int>(queue_.running().size()); }
+  int waiting() const { return queue_.waiting(); }
   const Totals& totals() const { return totals_; }
 
  private:
   void mark_computed(Sequence& sequence, int tokens);
   bool make_room_for_decodes();
-  void preempt_newest();
-  void admit();
-  void start(int place_in_queue, int cached_tokens);
+  void preempt(Sequence& sequence);
+  void admit(bool pages_ran_out);
+  BlockManager::Admission claim_pages(Sequence& sequence);
+  void start(Sequence& sequence, int cached_tokens);
   int pages_of_later_arrivals(const Sequence& sequence) const;
-  static void share_among_prompts(std::span<Slice> prompts, int budget);
   void add_drafts(std::span<Slice> decodes);
 
   BlockManager* blocks_;
   SchedulerLimits limits_;
-  std::vector<Sequence*> running_;  // Oldest first.
-  std::deque<Sequence*> waiting_;   // Next first.
-  std::int64_t arrivals_ = 0;
-  struct {
-    const void* request = nullptr;
-    int admitted = 0;
-  } turn_;
+  FairQueue queue_;
+  std::int64_t admissions_ = 0;
+  PromptBudget prompt_budget_;
   SlowLane slow_lane_;
   std::vector<Slice> slices_;
   DraftPolicy draft_policy_;

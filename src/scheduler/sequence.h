@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "cache/block_manager.h"
@@ -10,6 +12,8 @@
 
 namespace quire {
 
+struct RequestShare;
+
 // There are no prefill and decode phases: `computed` catches up with `tokens`, and the owner appends a
 // token whenever it has. A decode is a sequence that is one token behind.
 struct Sequence {
@@ -17,15 +21,28 @@ struct Sequence {
   int first_wanted = 0;  // The first position whose logits the owner still wants. Below tokens.size().
   DraftOutlook outlook;  // For when it is next a decode.
   const void* request = nullptr;  // The same for sequences that were asked for together.
+  std::string_view tenant;        // Whose request that is.
+  int prompt = 0;                 // The same for those of a request that begin with the same tokens.
 
   // The scheduler's to write:
-  std::int64_t arrival = 0;          // How many were added before it.
+  std::int64_t arrival = 0;    // Larger for those that were added later,
+  std::int64_t admission = 0;  // and for those that were last admitted later.
+  bool is_running = false;
   bool resting = false;              // In the slow lane.
   int computed = 0;                  // Tokens whose keys and values are in `table`.
   std::optional<int> cached_tokens;  // What the prefix cache supplied when it was first admitted.
   BlockTable table;
+  RequestShare* share = nullptr;
+  std::list<Sequence*>::iterator place_in_queue;
 
   int pending() const { return static_cast<int>(tokens.size()) - computed; }
+};
+
+// The next `tokens` tokens of a sequence, and room after them for drafts: guesses at the tokens to come.
+struct Slice {
+  Sequence* sequence = nullptr;
+  int tokens = 0;
+  int drafts = 0;
 };
 
 }  // namespace quire

@@ -1,6 +1,7 @@
 #include "scheduler/slow_lane.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace quire {
 
@@ -10,7 +11,7 @@ void SlowLane::enter(Sequence& sequence, double seconds) {
 }
 
 void SlowLane::leave(Sequence& sequence) {
-  sequence.resting = false;
+  if (!std::exchange(sequence.resting, false)) return;
   std::erase_if(entries_, [&](const Entry& entry) { return entry.sequence == &sequence; });
 }
 

@@ -31,9 +31,11 @@ class Simulation {
         window_(window) {}
 
   Job& add(std::vector<Token> prompt, int output_tokens, bool wants_prompt_logits = false,
-           const void* request = nullptr) {
+           const void* request = nullptr, std::string_view tenant = {}) {
     Job& job = jobs.emplace_back();
-    job.request = request;
+    job.request = request ? request : &job;
+    job.tenant = tenant;
+    job.prompt = static_cast<int>(prompts_.try_emplace(prompt, prompts_.size()).first->second);
     job.tokens = std::move(prompt);
     job.first_wanted = wants_prompt_logits ? 0 : job.tokens.size() - 1;
     job.final_length = job.tokens.size() + output_tokens;
@@ -149,9 +151,24 @@ class Simulation {
   SchedulerLimits limits_;
   int window_;
   std::map<int, std::string> slots_;
+  std::map<std::vector<Token>, std::size_t> prompts_;
 };
 
 int any(int least, int most) { return *rc::gen::resize(100, rc::gen::inRange(least, most + 1)); }
+
+constexpr std::array<std::string_view, 3> kTenants = {"a", "b", "c"};
+
+// Its address stands for a request.
+struct Asker {
+  std::string_view tenant;
+};
+
+std::array<Asker, 6> any_askers() {
+  std::array<Asker, 6> askers;
+  const int tenants = any(1, kTenants.size());
+  for (Asker& asker : askers) asker.tenant = kTenants[any(0, tenants - 1)];
+  return askers;
+}
 
 TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
   Scheduler::Totals seen;
@@ -163,6 +180,7 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
     const int step_tokens = any(1, 24);
     Simulation simulation(pages, {step_tokens, any(1, step_tokens), any(1, 24)}, any(0, 4) > 0,
                           any(0, 1) * any(1, 12));
+    const auto askers = any_askers();
     for (int event = 0; event < 150; ++event) {
       const int kind = any(0, 9);
       if (kind < 3) {
@@ -173,7 +191,9 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
         if (any(0, 1) == 1) {
           for (std::size_t i = any(1, 3); i < prompt.size(); ++i) prompt[i] = i % 2;
         }
-        Job& job = simulation.add(prompt, any(1, pages * kPageTokens - prompt.size()), any(0, 5) == 0);
+        const Asker& asker = askers[any(0, askers.size() - 1)];
+        Job& job = simulation.add(prompt, any(1, pages * kPageTokens - prompt.size()), any(0, 5) == 0, &asker,
+                                  asker.tenant);
         job.outlook.chance = any(0, 3) * 0.3f;
         job.right_drafts = any(0, 6);
       } else if (kind == 3 && !simulation.jobs.empty()) {
@@ -228,7 +248,7 @@ TEST(Scheduler, ARequestWithManySequencesTakesTurns) {
   const Job& later = simulation.add({2}, 9, false, &small);
   int steps_before = 0;
   while (!simulation.step().contains(&later)) ++steps_before;
-  EXPECT_EQ(steps_before, Scheduler::kTurnSequences);
+  EXPECT_EQ(steps_before, FairQueue::kTurnSequences);
   simulation.run_until_idle();
 }
 
@@ -274,6 +294,147 @@ TEST(Scheduler, NoStreamOfLaterRequestsKeepsOneWaitingForEver) {
     }
   }));
   EXPECT_GT(passed, 100);
+}
+
+struct Holding {
+  int running = 0;
+  int waiting = 0;
+};
+
+// Max-min fairness: none that waits has two fewer than another.
+template <typename Key>
+bool is_fair(const std::map<Key, Holding>& holdings) {
+  for (const auto& [poor_key, poor] : holdings) {
+    for (const auto& [rich_key, rich] : holdings) {
+      if (poor.waiting > 0 && rich.running > poor.running + 1) return false;
+    }
+  }
+  return true;
+}
+
+TEST(Fairness, SlotsAreSharedAmongTenantsAndThenRequests) {
+  std::int64_t preemptions = 0;
+  EXPECT_TRUE(rc::check([&] {
+    const int slots = any(1, 12);
+    Simulation simulation(200, {64, slots}, /*prefix_caching=*/false);
+    const auto askers = any_askers();
+    for (int event = 0; event < 30; ++event) {
+      const Asker& asker = askers[any(0, askers.size() - 1)];
+      for (int i = any(0, 1) * any(1, 12); i > 0; --i)
+        simulation.add({1}, any(2, 30), false, &asker, asker.tenant);
+      if (!simulation.jobs.empty() && any(0, 2) == 0)
+        simulation.remove(*std::next(simulation.jobs.begin(), any(0, simulation.jobs.size() - 1)));
+      // A request that has just been preempted makes no claim of its own before the next plan.
+      simulation.scheduler.plan();
+      simulation.scheduler.plan();
+
+      std::map<std::string_view, Holding> tenants;
+      std::map<std::string_view, std::map<const void*, Holding>> requests;
+      for (const Job& job : simulation.jobs) {
+        for (Holding* holding : {&tenants[job.tenant], &requests[job.tenant][job.request]})
+          ++(job.is_running ? holding->running : holding->waiting);
+      }
+      RC_ASSERT(simulation.scheduler.running() == std::min<int>(slots, simulation.jobs.size()));
+      RC_ASSERT(is_fair(tenants));
+      for (const auto& [tenant, own] : requests) RC_ASSERT(is_fair(own));
+      simulation.step();
+    }
+    preemptions += simulation.scheduler.totals().preemptions;
+  }));
+  EXPECT_GT(preemptions, 100);
+}
+
+TEST(Fairness, PromptTokensAreSharedEquallyAmongTheTenantsThatWantThem) {
+  int contested_steps = 0;
+  EXPECT_TRUE(rc::check([&] {
+    const int budget = any(16, 60);
+    Simulation simulation(500, {budget, 16}, /*prefix_caching=*/false);
+    const auto askers = any_askers();
+    std::map<std::string_view, int> wanted;
+    for (int i = any(1, 16); i > 0; --i) {
+      const Asker& asker = askers[any(0, askers.size() - 1)];
+      wanted[asker.tenant] +=
+          simulation.add(std::vector<Token>(any(2, 40)), 2, false, &asker, asker.tenant).pending();
+    }
+    std::map<std::string_view, int> got;
+    int total = 0;
+    for (const auto& [sequence, tokens] : simulation.step()) {
+      got[sequence->tenant] += tokens;
+      total += tokens;
+    }
+    for (const auto& [tenant, tokens] : wanted) {
+      if (got[tenant] == tokens) continue;
+      RC_ASSERT(total == budget);
+      for (const auto& [other, others_tokens] : got) RC_ASSERT(others_tokens <= got[tenant] + 1);
+      contested_steps += wanted.size() > 1;
+    }
+  }));
+  EXPECT_GT(contested_steps, 30);
+}
+
+// The crowd is one request or many, is short of slots or of pages, and shares its prompt or does not.
+TEST(Fairness, AShortRequestIsNotHeldUpByAnyCrowd) {
+  std::int64_t preemptions = 0;
+  EXPECT_TRUE(rc::check([&] {
+    constexpr int kAnswer = 4;
+    Simulation simulation(any(24, 60), {64, any(2, 32)}, any(0, 1) == 1);
+    const Asker large{"a"};
+    const bool is_one_request = any(0, 1) == 1;
+    const int prompts = any(1, 40);
+    const int length = any(1, 12);
+    for (int i = 0; i < 100; ++i) {
+      simulation.add(std::vector<Token>(length, i * prompts / 100), 28, false,
+                     is_one_request ? &large : nullptr, "a");
+    }
+    for (int i = any(1, 60); i > 0; --i) simulation.step();
+
+    const Asker small{is_one_request && any(0, 1) == 1 ? "a" : "b"};
+    simulation.add(std::vector<Token>(any(1, 8), 99), kAnswer, false, &small, small.tenant);
+    const std::int64_t before = simulation.scheduler.totals().preemptions;
+    for (int steps = 0; simulation.jobs.back().request == &small; ++steps) {
+      RC_ASSERT(steps < kAnswer + 2);
+      simulation.step();
+    }
+    preemptions += simulation.scheduler.totals().preemptions - before;
+  }));
+  EXPECT_GT(preemptions, 50);
+}
+
+TEST(Fairness, TenantsTakeTurnsWhenThereAreMoreOfThemThanSlots) {
+  Simulation simulation(100, {8, 1});
+  for (const std::string_view tenant : kTenants) {
+    for (int i = 0; i < 5; ++i) simulation.add({1}, 2, false, nullptr, tenant);
+  }
+  std::string order;
+  for (int i = 0; i < 6; ++i) {
+    order += simulation.step().begin()->first->tenant;
+    simulation.step();
+  }
+  EXPECT_EQ(order, "abcabc");
+}
+
+TEST(Fairness, ManyShortPromptsOfOneRequestDoNotStarveAnothersLongerOne) {
+  Simulation simulation(500, {.step_tokens = 16, .running_sequences = 16});
+  const Asker large;
+  for (Token i = 0; i < 120; ++i) simulation.add(std::vector<Token>(12, i), 1, false, &large);
+  simulation.step();
+  const Job& longer = simulation.add(std::vector<Token>(40, 127), 9);
+  for (int i = 0; i < 5; ++i) simulation.step();
+  EXPECT_EQ(longer.computed, 40);
+}
+
+TEST(Fairness, NothingIsPreemptedForPagesThatWouldStillBeTooFew) {
+  Simulation simulation(20, {128, 16});
+  const Asker large{"a"};
+  for (int i = 0; i < 4; ++i) simulation.add(std::vector<Token>(57, 1), 6, false, &large, "a");
+  simulation.step();
+  simulation.step();
+  ASSERT_EQ(simulation.scheduler.running(), 4);
+  const Job& other = simulation.add(std::vector<Token>(24, 2), 1, false, nullptr, "b");
+  simulation.step();
+  EXPECT_FALSE(other.is_running);
+  EXPECT_EQ(simulation.scheduler.totals().preemptions, 0);
+  simulation.run_until_idle();
 }
 
 TEST(SlowLane, SlowMasksGetTheirShareOfTimeInTurnAndAllOfItWhenAlone) {
