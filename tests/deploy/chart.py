@@ -10,7 +10,7 @@ from serving import ROOT
 
 CHART = ROOT / "tools/deploy"
 PROGRAMS = ROOT / ".deps-deploy/bin"
-REQUIRED = {"image": "example.com/quire:1", "model": "owner/name"}
+REQUIRED = {"image": "example.com/quire:1", "model": "owner/name", "allowNoApiKey": True}
 
 
 def helm(*arguments, **values):

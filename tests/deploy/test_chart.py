@@ -83,6 +83,14 @@ def test_the_schemas_refuse_a_misspelt_field():
         kubernetes_validate.validate(deployment, NEWEST, strict=True)
 
 
+def test_a_server_needs_keys_unless_it_is_told_otherwise():
+    unset = {"allowNoApiKey": yaml.safe_load((CHART / "values.yaml").read_text())["allowNoApiKey"]}
+    refusal = helm("template", "llm", **unset)
+    assert refusal.returncode != 0 and "secrets.apiKeys.name is required" in refusal.stderr
+    assert "Deployment" in render(**unset, secrets={"apiKeys": {"name": "keys"}})
+    assert "Job" in render(**unset, batch={"enabled": True, "volume": CLAIM})
+
+
 def test_helm_finds_no_fault():
     result = helm("lint", "--strict", **VALUES["everything"])
     assert result.returncode == 0, result.stdout

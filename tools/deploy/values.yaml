@@ -24,6 +24,9 @@ secrets:
   hfToken: {name: "", key: token}
   apiKeys: {name: "", key: keys} # Separated by commas or white space.
   tls: {name: ""} # Of type kubernetes.io/tls. The port then speaks only HTTPS.
+# Without secrets.apiKeys, all that can reach a pod could use it, so a server is refused unless this is true.
+# It is also for keys that come through `env` or `args`, or that a gateway checks.
+allowNoApiKey: false
 
 server:
   replicas: 1

@@ -1,4 +1,7 @@
 {{- if not .Values.batch.enabled }}
+{{- if not (or .Values.secrets.apiKeys.name .Values.allowNoApiKey) }}
+{{- fail "secrets.apiKeys.name is required; to serve without a key, set allowNoApiKey=true" }}
+{{- end }}
 {{- $server := .Values.server }}
 {{- $tls := .Values.secrets.tls.name }}
 {{- $health := dict "path" "/health" "port" "api" "scheme" (include "quire.scheme" . | upper) | toJson }}
