@@ -7,18 +7,37 @@ cmake_path(APPEND CMAKE_INSTALL_PREFIX "${library_folder}" OUTPUT_VARIABLE libra
 cmake_path(APPEND CMAKE_INSTALL_PREFIX "${license_folder}" OUTPUT_VARIABLE license_folder)
 
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${program}" LIBRARIES "${library}" RESOLVED_DEPENDENCIES_VAR loaded)
+
+# OpenSSL, Kerberos and curl have the path of .deps compiled in, and read configuration, plugins and certificates
+# from there. On another machine anyone may be able to create that path. So it is overwritten with one of the same
+# length, under which no file can exist.
+function(erase_deps_path file)
+  file(REAL_PATH "${file}" file)
+  file(REAL_PATH "${deps}" real_deps)
+  foreach(path IN ITEMS "${real_deps}" "${deps}")
+    string(LENGTH "${path}" length)
+    string(REPEAT / ${length} slashes)
+    string(SUBSTRING "/dev/null${slashes}" 0 ${length} nowhere)
+    string(REGEX REPLACE "[][\\.*^$|]" "\\\\\\0" pattern "${path}")
+    execute_process(COMMAND "${CMAKE_COMMAND}" -E env LC_ALL=C sed -i "s|${pattern}|${nowhere}|g" "${file}"
+      COMMAND_ERROR_IS_FATAL ANY)
+  endforeach()
+endfunction()
+
 set(bundled "")
 foreach(path IN LISTS loaded)
   cmake_path(IS_PREFIX deps "${path}" NORMALIZE in_deps)
   if(in_deps)
     file(INSTALL "${path}" DESTINATION "${library_folder}" FOLLOW_SYMLINK_CHAIN MESSAGE_NEVER)
     cmake_path(GET path FILENAME name)
+    erase_deps_path("$ENV{DESTDIR}${library_folder}/${name}")
     list(APPEND bundled ${name})
   endif()
 endforeach()
 
 file(WRITE "${index}"
-  "Quire comes with XGrammar and with these packages of conda-forge, unchanged. Their licences are in this folder.\n"
+  "Quire comes with XGrammar and with these packages of conda-forge, unchanged but for the path at which they were\n"
+  "installed. Their licences are in this folder.\n"
   "Each package's recipe, at https://github.com/conda-forge, names its source code.\n\n")
 
 # conda-meta has a record of each package, which lists its files.

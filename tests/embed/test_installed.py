@@ -134,6 +134,15 @@ def test_the_archive_is_small_and_serves_without_the_checkout(archive, unpacked)
 
 
 @needs_bundle
+def test_the_archives_libraries_know_no_path_of_the_builder(unpacked):
+    libraries = {path.resolve() for path in unpacked.glob("lib*/quire/*")}
+    assert {"libcrypto", "libkrb5"} <= {path.name.partition(".")[0] for path in libraries}
+    assert b"/ssl" in next(path for path in libraries if "libcrypto" in path.name).read_bytes()
+    for path in libraries:
+        assert bytes(DEPS) not in path.read_bytes(), path
+
+
+@needs_bundle
 def test_the_archive_has_a_licence_for_each_package_that_it_bundles(unpacked):
     folder = unpacked / "share/doc/Quire/bundled"
     packages = re.findall(r"^(\S+) \S+ \S+: ", (folder / "README").read_text(), re.M)
