@@ -39,28 +39,17 @@ void add_flag(CLI::App& command, const Option& option, GivenFlags& given) {
   if (option.help.empty()) flag->group("");
 }
 
-// Taken for a model, a key would go to the hub and into the log. Every model that Quire can run has an owner.
-bool may_be_a_key(const FurtherWords& list) {
-  const std::string& word = list.words[0];
-  return list.option->key == "api_key" && word.find('/') == std::string::npos &&
-         !std::filesystem::exists(word);
-}
-
-// In `--served-model-name a b`, b may be a second name or the model. It is the model if no other word can be.
-std::optional<std::string> take_model(std::vector<FurtherWords>& further, bool has_config) {
-  FurtherWords* last = nullptr;
-  std::size_t count = 0;
-  for (FurtherWords& list : further) {
-    if (list.words.empty() || list.words.back().find("://") != std::string::npos)
-      continue;  // No model is a URL.
-    count += list.words.size();
-    last = &list;
+// In `--api-key a b`, b may be meant as a key or as the model. Taken for the model, a key would go to the hub
+// and into the log; taken for a key, a model's name would open the server. So the word is not even quoted.
+void refuse_model_in_list(const std::vector<FurtherWords>& further, bool has_config) {
+  for (const FurtherWords& list : further) {
+    if (list.words.empty()) continue;
+    const std::string& last = list.words.back();
+    if (last.find("://") != std::string::npos) continue;  // No model is a URL.
+    // A config names the model as a rule. Every model on the hub that Quire can run has an owner.
+    if (has_config && last.find('/') == std::string::npos && !is_path(last)) continue;
+    fail("{} has several values, so name the model before it or with --model", list.option->flag());
   }
-  if (count == 1 && !may_be_a_key(*last)) return std::exchange(last->words, {})[0];
-  if (count > 0 && !has_config) {
-    fail("{} has several values, so name the model before it or with --model", last->option->flag());
-  }
-  return std::nullopt;
 }
 
 void apply_flags(const GivenFlags& given, const std::vector<FurtherWords>& further) {
@@ -131,11 +120,7 @@ std::optional<Invocation> parse_command_line(const Words& arguments) {
   const auto names_model = [](const auto& flag) { return flag.first->key == "model"; };
   const auto models = std::ranges::count_if(given, names_model);
   if (models > 1) fail("give either MODEL or --model, not both");
-  if (const auto model = models == 0 ? take_model(line.further, config.has_value()) : std::nullopt) {
-    if (config)
-      invocation.options.notes.emplace_back("A list's last word is taken as MODEL; --model prevents that");
-    given.emplace_back(&*std::ranges::find(options, "model", &Option::key), *model);
-  }
+  if (models == 0) refuse_model_in_list(line.further, config.has_value());
   if (config) apply_config_file(*config, options);
   apply_flags(given, line.further);
   if (invocation.command == Command::kServe) take_keys_from_environment(invocation.options);

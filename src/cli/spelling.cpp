@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "base/json.h"
 
 namespace quire::cli {
@@ -50,7 +51,19 @@ nlohmann::json field_value(const std::string& text) {
   }
 }
 
+// Whatever follows --api-key may be a key, which must not be taken for the model or quoted as an unknown
+// flag.
+bool may_be_a_key(const std::string& word, const std::vector<Option>& options) {
+  if (!word.starts_with('-')) return !is_path(word);
+  return !word.starts_with("--") && word != "-h" && !find_option(options, Flag(word).name);
+}
+
 }  // namespace
+
+bool is_path(const std::string& word) {
+  std::error_code ignored;  // The exception would quote it.
+  return std::filesystem::exists(word, ignored);
+}
 
 Respelled respell(const Words& arguments, const std::vector<Option>& options) {
   Respelled result;
@@ -76,7 +89,14 @@ Respelled respell(const Words& arguments, const std::vector<Option>& options) {
       if (value_follows && !option->is_switch()) result.arguments.push_back(*next++);
       if (!option->is_list()) continue;
       const auto is_flag = [](const std::string& word) { return word.starts_with('-'); };
-      const auto end = value_follows ? std::find_if(next, arguments.end(), is_flag) : next;
+      const auto key_is_next = [&](auto word) {
+        return option->key == "api_key" && word != arguments.end() && may_be_a_key(*word, options);
+      };
+      const auto end =
+          value_follows || key_is_next(next) ? std::find_if(next, arguments.end(), is_flag) : next;
+      if (key_is_next(end) && is_flag(*end)) {
+        fail("--api-key is followed by an unknown flag; keys that start with a dash go in QUIRE_API_KEYS");
+      }
       result.further.push_back({option, Words(next, end)});
       next = end;
     }
