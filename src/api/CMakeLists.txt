@@ -11,6 +11,7 @@ quire_library(api
     dialect.cpp
     errors.cpp
     fields.cpp
+    footprint.cpp
     generation_defaults.cpp
     grammar_pool.cpp
     grammar_worker.cpp

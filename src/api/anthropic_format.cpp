@@ -37,6 +37,8 @@ class AnthropicFormat final : public BlockFormat {
     events.push_back({{"type", "message_stop"}});
   }
 
+  ReplyCosts costs() const override { return {.per_text_byte = 8, .stream_keeps_all = true}; }
+
   Json error_chunk(const std::exception& error) override { return body_of(error, "/v1/messages"); }
 
  private:

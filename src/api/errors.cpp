@@ -24,6 +24,7 @@ Json openai_error(const std::exception& error) {
 
 const char* anthropic_type(int status) {
   if (status == 401) return "authentication_error";
+  if (status == 403) return "permission_error";
   if (status == 404) return "not_found_error";
   if (status == 413) return "request_too_large";
   if (status == 429) return "rate_limit_error";

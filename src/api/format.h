@@ -7,6 +7,14 @@
 
 namespace quire::api {
 
+// The memory that a reply takes at its peak, as JSON and as text together.
+struct ReplyCosts {
+  std::size_t fixed_bytes = 0;
+  std::size_t per_text_byte = 4;
+  std::size_t per_logprob = 512;
+  bool stream_keeps_all = false;  // Otherwise a stream holds only the chunks that it is sending.
+};
+
 // How one API writes the answer to one request: either as a stream or whole.
 class Format {
  public:
@@ -17,6 +25,8 @@ class Format {
 
   // Each Delta is all of a choice, and they are in order.
   virtual Json whole(const std::vector<Delta>& choices, const Usage& usage) = 0;
+
+  virtual ReplyCosts costs() const { return {}; }
 
   // As in Reply.
   virtual bool names_events() const = 0;

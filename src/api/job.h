@@ -35,7 +35,10 @@ struct AnswerSyntax {
 
 struct Job {
   Request request;
-  Origin origin;
+  struct {
+    std::string id;
+    std::chrono::steady_clock::time_point arrival;
+  } origin;  // As in Origin.
   std::vector<std::string> stops;
   bool include_stop = false;  // Show the stop string or token that ended a choice.
   bool skip_special_tokens = true;
@@ -97,7 +100,6 @@ struct Account {
   Usage usage;
   std::optional<double> started_seconds;
   std::optional<double> first_token_seconds;
-  std::size_t queued_bytes = 0;  // About what its choices took when they entered the queue.
 };
 
 }  // namespace quire::api

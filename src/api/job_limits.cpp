@@ -22,13 +22,7 @@ constexpr std::size_t kMostTokensOfACut = 128;
     throw InvalidRequest(field,
                          fmt::format("'{}' has {} tokens, and the limit is {}.", field, count, limit.tokens));
   }
-  // As the engine words it.
-  throw InvalidRequest(
-      field,
-      fmt::format("This model's maximum context length is {} tokens. The prompt has {} tokens, "
-                  "which leaves no room for output.",
-                  limit.tokens, count),
-      "context_length_exceeded");
+  refuse_long_prompt(static_cast<int>(limit.tokens), count, field);
 }
 
 void check_product(const char* field, std::string_view factors, std::size_t product, std::size_t limit) {
@@ -38,15 +32,15 @@ void check_product(const char* field, std::string_view factors, std::size_t prod
 }
 
 // Each choice has its own copy of its prompt and of the biases.
-void check_products(const Request& request) {
+void check_products(const Job& job) {
+  const Request& request = job.request;
   std::size_t tokens = 0;
   for (const std::vector<Token>& prompt : request.prompts) tokens += prompt.size() * request.n;
   check_product("n", "The number of input tokens times 'n'", tokens, kMaxTokensOfChoices);
   check_product("logit_bias", "The size of 'logit_bias' times the number of choices",
                 request.sampling.logit_bias.size() * request.prompts.size() * request.n, kMaxBiasesOfChoices);
-  if (!request.prompt_logprobs) return;
-  check_product("echo", "The number of logprobs that 'echo' asks for",
-                tokens * (1 + request.logprobs.value_or(0)), kMaxReplyLogprobs);
+  check_product("echo", "The number of logprobs that 'echo' asks for", ReplySize::of_echoes(job).logprobs,
+                kMaxReplyLogprobs);
 }
 
 }  // namespace
@@ -82,7 +76,7 @@ void check_job(const Job& job, const EngineInfo& engine) {
     }
     throw InvalidRequest(name->second, message, error.code());
   }
-  check_products(job.request);
+  check_products(job);
 }
 
 void check_reply_text(const Field& field, std::size_t bytes) {
@@ -90,11 +84,24 @@ void check_reply_text(const Field& field, std::size_t bytes) {
     field.refuse("asks for more than the limit of {} MiB of text", kMaxReplyTextBytes >> 20);
 }
 
+ReplySize ReplySize::of_echoes(const Job& job) {
+  const Request& request = job.request;
+  ReplySize size;
+  for (const std::string& echo : job.echoes) size.text_bytes += echo.size() * request.n;
+  if (!request.prompt_logprobs) return size;
+  for (const std::vector<Token>& prompt : request.prompts)
+    size.logprobs += prompt.size() * request.n * (1 + request.logprobs.value_or(0));
+  return size;
+}
+
 void ReplySize::add(const Delta& delta) {
-  text_bytes_ += delta.text.size();
-  for (const Part& part : delta.parts) text_bytes_ += part.text.size();
-  for (const PlacedToken& placed : delta.tokens) logprobs_ += 1 + placed.token.top.size();
-  if (text_bytes_ <= kMaxReplyTextBytes && logprobs_ <= kMaxReplyLogprobs) return;
+  text_bytes += delta.text.size();
+  for (const Part& part : delta.parts) text_bytes += part.text.size();
+  for (const PlacedToken& placed : delta.tokens) logprobs += 1 + placed.token.top.size();
+}
+
+void ReplySize::check() const {
+  if (text_bytes <= kMaxReplyTextBytes && logprobs <= kMaxReplyLogprobs) return;
   throw InvalidRequest("stream",
                        fmt::format("The reply has grown past the limit of {} MiB of text or {} logprobs: "
                                    "split the request, or over HTTP set 'stream'.",

@@ -26,14 +26,17 @@ void check_job(const Job& job, const EngineInfo& engine);
 void check_reply_text(const Field& field, std::size_t bytes);
 
 // What is held in memory of one reply. How long its choices get shows only as they are made.
-class ReplySize {
- public:
-  // Throws InvalidRequest once the reply is over a limit.
+struct ReplySize {
+  // What a job is sure to echo.
+  static ReplySize of_echoes(const Job& job);
+
   void add(const Delta& delta);
 
- private:
-  std::size_t text_bytes_ = 0;
-  std::size_t logprobs_ = 0;
+  // Throws InvalidRequest if it is too much for a reply that is not streamed.
+  void check() const;
+
+  std::size_t text_bytes = 0;
+  std::size_t logprobs = 0;
 };
 
 }  // namespace quire::api

@@ -116,6 +116,8 @@ class CompletionFormat final : public OpenAiFormat {
   CompletionFormat(const Field& body, const Job& job, const Author& author)
       : OpenAiFormat(body, job, author, "cmpl-", "text_completion") {}
 
+  ReplyCosts costs() const override { return {.per_logprob = 256}; }
+
  private:
   void add_text(const Delta& delta, Json& choice) override { choice["text"] = delta.text; }
 

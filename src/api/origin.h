@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "api/allowance.h"
+
 namespace quire::api {
 
 // `prefix`, such as "call_", and 32 hex digits.
@@ -19,9 +21,11 @@ using CheckWanted = std::function<void()>;
 struct Origin {
   std::string id = random_id("");  // The reply's id ends with it.
   std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
-  std::string tenant;  // Requests of different tenants share no cached prefix. All have the same length.
-  CheckWanted check_wanted = [] {};           // Only called until Service::post returns.
-  std::optional<std::uint64_t> default_seed;  // As in Request.
+  // Tenants get fair shares of the engine, and share no cached prefix. All names have the same length.
+  std::string tenant;
+  CheckWanted check_wanted = [] {};                // Only called until Service::post returns.
+  Allowance* allowance = &Allowance::unlimited();  // It outlives the Reply.
+  std::optional<std::uint64_t> default_seed;       // As in Request.
 };
 
 }  // namespace quire::api

@@ -5,15 +5,28 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "api/footprint.h"
 #include "api/job_limits.h"
 
 namespace quire::api {
 namespace {
 
+std::size_t reply_bytes(const ReplySize& size, const ReplyCosts& costs) {
+  return costs.fixed_bytes + size.text_bytes * costs.per_text_byte + size.logprobs * costs.per_logprob;
+}
+
+std::size_t known_reply_bytes(const Job& job, const ReplyCosts& costs) {
+  return reply_bytes(job.stream ? ReplySize() : ReplySize::of_echoes(job), costs);
+}
+
 class GeneratedReply final : public Reply {
  public:
-  GeneratedReply(std::unique_ptr<Run> run, std::unique_ptr<Format> format)
-      : run_(std::move(run)), format_(std::move(format)) {}
+  GeneratedReply(std::unique_ptr<Run> run, std::unique_ptr<Format> format, Allowance& allowance)
+      : run_(std::move(run)),
+        format_(std::move(format)),
+        allowance_(&allowance),
+        costs_(format_->costs()),
+        known_bytes_(known_reply_bytes(run_->job(), costs_)) {}
 
   bool streamed() const override { return run_->job().stream; }
   bool done() const override { return run_->done(); }
@@ -24,19 +37,27 @@ class GeneratedReply final : public Reply {
   std::vector<Json> next(std::chrono::milliseconds timeout) override {
     std::vector<Json> ready;
     if (done()) return ready;
+    std::vector<Delta> deltas = run_->next(timeout);
+    count(deltas);
     if (streamed()) {
-      for (const Delta& delta : run_->next(timeout)) format_->add_chunks(delta, run_->usage(), ready);
+      for (const Delta& delta : deltas) format_->add_chunks(delta, run_->usage(), ready);
       if (done()) format_->add_last_chunks(run_->usage(), ready);
     } else {
-      for (Delta& delta : run_->next(timeout)) collect(std::move(delta));
-      if (done()) ready.push_back(format_->whole(choices_, run_->usage()));
+      for (Delta& delta : deltas) collect(std::move(delta));
+      if (done()) ready.push_back(format_->whole(std::exchange(choices_, {}), run_->usage()));
     }
     return ready;
   }
 
  private:
+  void count(const std::vector<Delta>& deltas) {
+    if (streamed() && !costs_.stream_keeps_all) size_ = {};
+    for (const Delta& delta : deltas) size_.add(delta);
+    if (!streamed()) size_.check();
+    allowance_->hold(Allowance::Use::kReply, std::max(known_bytes_, reply_bytes(size_, costs_)));
+  }
+
   void collect(Delta delta) {
-    size_.add(delta);
     if (delta.choice >= std::ssize(choices_)) choices_.resize(delta.choice + 1);
     Delta& choice = choices_[delta.choice];
     choice.choice = delta.choice;
@@ -49,6 +70,9 @@ class GeneratedReply final : public Reply {
 
   std::unique_ptr<Run> run_;
   std::unique_ptr<Format> format_;
+  Allowance* allowance_;
+  ReplyCosts costs_;
+  std::size_t known_bytes_;
   std::vector<Delta> choices_;
   ReplySize size_;
 };
@@ -70,8 +94,14 @@ class ReadyReply final : public Reply {
 
 }  // namespace
 
-std::unique_ptr<Reply> generated_reply(std::unique_ptr<Run> run, std::unique_ptr<Format> format) {
-  return std::make_unique<GeneratedReply>(std::move(run), std::move(format));
+void hold_room(const Job& job, const Format& format, const EngineInfo& engine, Allowance& allowance) {
+  allowance.hold(Allowance::Use::kJob, job_bytes(job, engine));
+  allowance.hold(Allowance::Use::kReply, known_reply_bytes(job, format.costs()));
+}
+
+std::unique_ptr<Reply> generated_reply(std::unique_ptr<Run> run, std::unique_ptr<Format> format,
+                                       Allowance& allowance) {
+  return std::make_unique<GeneratedReply>(std::move(run), std::move(format), allowance);
 }
 
 std::unique_ptr<Reply> ready_reply(Json body) { return std::make_unique<ReadyReply>(std::move(body)); }

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/block_format.h"
+#include "api/footprint.h"
 #include "api/limits.h"
 #include "api/responses_tools.h"
 
@@ -64,6 +65,15 @@ class ResponsesFormat final : public BlockFormat {
 
   void add_last_chunks(const Usage& usage, Events& events) override {
     events.push_back(event(status(), {{"response", answer(usage)}}));
+  }
+
+  // Events repeat the settings, the text and the logprobs, and each event is copied on its way out.
+  ReplyCosts costs() const override {
+    constexpr std::size_t kCopies = 16;
+    return {.fixed_bytes = kCopies * json_bytes(settings_),
+            .per_text_byte = kCopies,
+            .per_logprob = 2560,
+            .stream_keeps_all = true};
   }
 
   // Codex reads the response's error, and OpenAI's clients raise the event's own.

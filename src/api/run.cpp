@@ -3,44 +3,78 @@
 #include <algorithm>
 #include <iterator>
 
+#include "api/job_limits.h"
+
 namespace quire::api {
 namespace {
 
 // As JSON, an update takes a hundred times its own memory, so a client that has fallen behind catches up in
 // pieces.
 constexpr std::size_t kMostStreamedAtOnce = 256;
-
-constexpr std::size_t kQueuedChoiceBytes = 1024;  // Beside its copy of the prompt.
+constexpr ReplySize kLargestPiece = {.text_bytes = 32 << 10, .logprobs = 256};
 
 }  // namespace
 
-Run::Run(Job job, Engine& engine, const Tokenizer& tokenizer, Metrics& metrics)
+Run::Run(Job job, Engine& engine, const Tokenizer& tokenizer, Metrics& metrics, Allowance& allowance)
     : job_(std::move(job)),
       tokenizer_(&tokenizer),
       metrics_(&metrics),
+      allowance_(&allowance),
       stops_(job_.stops, job_.include_stop),
       generation_(engine.submit(job_.request)),
       finished_(job_.request.prompts.size() * job_.request.n) {
-  for (const std::vector<Token>& prompt : job_.request.prompts) {
+  for (const std::vector<Token>& prompt : job_.request.prompts)
     account_.usage.prompt_tokens += std::ssize(prompt);
-    account_.queued_bytes += job_.request.n * (kQueuedChoiceBytes + sizeof(Token) * prompt.size());
+  generation_->watch(*this);
+}
+
+Run::~Run() {
+  generation_.reset();
+  metrics_->aborted(static_cast<int>(std::count(finished_.begin(), finished_.end(), false)));
+}
+
+bool Run::may_leave_unread(std::size_t bytes) {
+  try {
+    allowance_->hold(Allowance::Use::kUnread, bytes);
+    return true;
+  } catch (const StatusError&) {
+    overflowed_ = true;
+    return false;
   }
 }
 
-Run::~Run() { metrics_->aborted(static_cast<int>(std::count(finished_.begin(), finished_.end(), false))); }
+void Run::fill_backlog(std::chrono::milliseconds timeout) {
+  try {
+    std::ranges::move(generation_->next(timeout), std::back_inserter(backlog_));
+  } catch (const std::runtime_error&) {
+    if (!overflowed_) throw;
+    throw StatusError(429, "The reply was read too slowly, and the server has no room to keep more of it.",
+                      "", "queue_full");
+  }
+  for (const Update& update : backlog_) backlog_bytes_ += memory_bytes(update);
+}
 
 std::vector<Delta> Run::next(std::chrono::milliseconds timeout) {
-  if (backlog_.empty()) std::ranges::move(generation_.next(timeout), std::back_inserter(backlog_));
+  if (backlog_.empty()) fill_backlog(timeout);
   std::vector<Delta> deltas;
-  while (!backlog_.empty() && (!job_.stream || deltas.size() < kMostStreamedAtOnce)) {
+  ReplySize size;
+  const auto is_enough = [&] {
+    return deltas.size() >= kMostStreamedAtOnce || size.text_bytes >= kLargestPiece.text_bytes ||
+           size.logprobs >= kLargestPiece.logprobs;
+  };
+  while (!backlog_.empty() && !(job_.stream && is_enough())) {
     Update update = std::move(backlog_.front());
     backlog_.pop_front();
+    backlog_bytes_ -= memory_bytes(update);
     if (finished_[update.choice]) continue;  // The engine ran past a stop string.
     Delta delta = decode(std::move(update));
     if (delta.first || delta.finish || !delta.text.empty() || !delta.parts.empty() || !delta.tokens.empty()) {
+      size.add(delta);
       deltas.push_back(std::move(delta));
     }
   }
+  allowance_->hold(Allowance::Use::kBacklog, backlog_bytes_);
+  if (generation_->done()) generation_ended();  // A stop string ends it before the engine knows.
   return deltas;
 }
 
@@ -65,7 +99,7 @@ Delta Run::decode(Update update) {
     metrics_->finished(*delta.finish, progress.last_update - job_.origin.arrival,
                        static_cast<int>(job_.request.prompts[choice / job_.request.n].size()),
                        progress.decoder.generated_tokens());
-    generation_.cancel(choice);
+    generation_->cancel(choice);
     finished_[choice] = true;
     started_.erase(choice);
   }

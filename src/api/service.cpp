@@ -26,6 +26,7 @@
 #include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
 #include "engine/model_folders.h"
+#include "text/encode_watch.h"
 
 namespace quire::api {
 namespace {
@@ -135,26 +136,36 @@ void drop_unreachable_limit(Request& request, int max_model_len) {
 template <auto read_job, auto make_format>
 std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Origin& origin) {
   Job job = read_job(body, model.prompter, model.defaults.sampling);
-  job.origin = origin;
+  job.origin = {origin.id, origin.arrival};
+  job.request.tenant = origin.tenant;
   job.request.default_seed = origin.default_seed;
   job.request.cache_salt.insert(0, origin.tenant);
   model.defaults.limit_length(job.request, model.engine.info().max_model_len);
   if (job.context_may_end_it) drop_unreachable_limit(job.request, model.engine.info().max_model_len);
   check_job(job, model.engine.info());
   std::unique_ptr<Format> format = make_format(body, job, model.author);
-  if (job.shape) job.request.grammar = model.grammars.compile(*job.shape, origin.check_wanted);
-  auto run = std::make_unique<Run>(std::move(job), model.engine, *model.prompter.tokenizer, model.metrics);
-  return generated_reply(std::move(run), std::move(format));
+  Allowance& allowance = *origin.allowance;
+  hold_room(job, *format, model.engine.info(), allowance);
+  if (job.shape) {
+    job.request.grammar = model.grammars.compile(*job.shape, origin.check_wanted);
+    hold_room(job, *format, model.engine.info(), allowance);  // Only now is the grammar's size known.
+  }
+  auto run = std::make_unique<Run>(std::move(job), model.engine, *model.prompter.tokenizer, model.metrics,
+                                   allowance);
+  return generated_reply(std::move(run), std::move(format), allowance);
 }
 
-std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const Origin&) {
+std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const Origin& origin) {
   refuse_unsupported(body);
   if (body["prompt"] && body["messages"]) body["prompt"].refuse("cannot be combined with 'messages'");
   const std::vector<Token> tokens = body["messages"]
                                         ? model.prompter.encode(read_chat(body), TokenLimit())
                                         : model.prompter.encode_text(body["prompt"], body, TokenLimit());
+  const bool with_names = body["return_token_strs"].value_or(false);
+  // A number or a short string, in the JSON and as text.
+  origin.allowance->hold(Allowance::Use::kReply, tokens.size() * (with_names ? 160 : 40));
   Json names;
-  if (body["return_token_strs"].value_or(false)) {
+  if (with_names) {
     names = Json::array();
     for (const Token token : tokens) names.push_back(model.prompter.tokenizer->name_of(token));
   }
@@ -168,7 +179,7 @@ std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const Ori
   return ready_reply(std::move(reply));
 }
 
-std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body, const Origin&) {
+std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body, const Origin& origin) {
   const Field field = body["tokens"];
   field.limit_items(kMaxTokenizeTokens);
   const auto tokens = field.as<std::vector<Token>>();
@@ -176,7 +187,9 @@ std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body, const O
   for (const Token id : tokens) {
     if (id < 0 || id >= vocab_size) field.refuse("must hold ids from 0 to {}, not {}", vocab_size - 1, id);
   }
-  check_reply_text(field, model.prompter.tokenizer->text_bytes(tokens));
+  const std::size_t text_bytes = model.prompter.tokenizer->text_bytes(tokens);
+  check_reply_text(field, text_bytes);
+  origin.allowance->hold(Allowance::Use::kReply, text_bytes * ReplyCosts().per_text_byte);
   return ready_reply({{"prompt", model.prompter.tokenizer->decode(tokens, /*skip_special_tokens=*/false)}});
 }
 
@@ -225,7 +238,14 @@ std::unique_ptr<Reply> Service::post(std::string_view path, const Json& body, co
   const Field fields(body);
   impl_->check_model(fields["model"].value_or(model_name()));
   limit_values(fields);
-  return route->start(*impl_, fields, origin);
+  const EncodeWatch watch([&](std::size_t scratch_bytes) {
+    origin.check_wanted();
+    origin.allowance->hold(Allowance::Use::kScratch, scratch_bytes);
+  });
+  std::unique_ptr<Reply> reply = route->start(*impl_, fields, origin);
+  origin.allowance->hold(Allowance::Use::kScratch, 0);
+  if (!reply->account()) origin.allowance->leave_queue();
+  return reply;
 }
 
 std::vector<std::string_view> Service::post_paths() {

@@ -131,7 +131,7 @@ void parse(std::string_view text, const Counts&, nlohmann::json& value) {
   }
 }
 
-void parse(std::string_view text, const Counts& counts, nlohmann::ordered_json& value) {
+void check_ordered_limits(const Counts& counts) {
   if (counts.most_keys > kMaxOrderedKeys)
     fail("a JSON object has more than the limit of {} keys", kMaxOrderedKeys);
   if (counts.allocations > kMaxOrderedAllocations) {
@@ -139,12 +139,22 @@ void parse(std::string_view text, const Counts& counts, nlohmann::ordered_json& 
   }
   if (counts.values > kMaxOrderedValues)
     fail("JSON with more than the limit of {} values", kMaxOrderedValues);
+}
+
+void parse(std::string_view text, const Counts& counts, nlohmann::ordered_json& value) {
+  check_ordered_limits(counts);
   OrderedBuilder builder;
   nlohmann::ordered_json::sax_parse(text, &builder);
   value = builder.take();
 }
 
 }  // namespace
+
+std::size_t parsed_json_bytes(std::string_view text) {
+  const Counts counts = count_parts(text);
+  check_ordered_limits(counts);
+  return text.size() + kJsonValueBytes * counts.values + kJsonAllocationBytes * counts.allocations;
+}
 
 template <typename Json>
 Json parse_json_object(std::string_view text) {

@@ -8,8 +8,11 @@ namespace quire {
 // Copying, comparing and printing a JSON value recurse, so its depth must be bounded.
 inline constexpr int kMaxJsonDepth = 128;
 
-// These hold for ordered_json, in which requests are read. It looks through an object's keys one by one. A
-// value takes 16 bytes, and a string, a key, an array or an object about 50 more.
+// About what each value takes when parsed, and what a string, a key, an array or an object takes besides.
+inline constexpr std::size_t kJsonValueBytes = 16;
+inline constexpr std::size_t kJsonAllocationBytes = 48;
+
+// These hold for ordered_json, in which requests are read. It looks through an object's keys one by one.
 inline constexpr int kMaxOrderedKeys = 16384;
 inline constexpr int kMaxOrderedValues = 1 << 23;
 inline constexpr int kMaxOrderedAllocations = 1 << 20;
@@ -18,5 +21,8 @@ inline constexpr int kMaxOrderedAllocations = 1 << 20;
 // if the text is not JSON, not an object, or over these limits.
 template <typename Json>
 Json parse_json_object(std::string_view text);
+
+// About the memory of what parse_json_object<ordered_json> would give. Fails as that does at the limits.
+std::size_t parsed_json_bytes(std::string_view text);
 
 }  // namespace quire

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cli/vllm_flags.h"
 #include "engine/limits.h"
+#include "server/hosts.h"
 
 namespace quire::cli {
 namespace {
@@ -170,6 +171,9 @@ std::vector<Option> bind_options(Options& target) {
       {"shutdown_timeout", {kServe}, number(target.server.shutdown_timeout_seconds, 0.0, kMaxSeconds),
        "The seconds that open requests have to finish after SIGTERM."},
       {"access_log", {kServe}, toggle(target.server.access_log), "Log a line for each request."},
+      {"allowed_hosts", {kServe}, json_or_words(target.server.allowed_hosts, "HOST", server::check_host_name),
+       "Refuse requests whose Host is neither loopback nor among these; * is any. "
+       "Default: none on a loopback port without keys, and otherwise any."},
       {"allowed_origins", {kServe}, json_or_words(cors.origins, "ORIGIN", server::check_origin),
        "Let web pages from these origins call the server (CORS); * is any. Default: none."},
       {"allowed_methods", {kServe}, json_or_words(cors.methods, "METHOD", server::check_http_token),

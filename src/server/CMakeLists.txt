@@ -5,10 +5,13 @@ quire_library(server
   SOURCES
     admission.cpp
     api_keys.cpp
+    capacity.cpp
     connection_threads.cpp
     cors.cpp
     exchange.cpp
+    fair_pool.cpp
     get_routes.cpp
+    hosts.cpp
     listener.cpp
     open_sockets.cpp
     openapi.cpp

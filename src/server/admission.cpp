@@ -1,6 +1,12 @@
 #include "server/admission.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "api/service.h"
 
 namespace quire::server {
 namespace {
@@ -10,44 +16,89 @@ using namespace std::chrono_literals;
 constexpr int kRecentRequests = 32;
 constexpr auto kLongestRetry = 30s;  // OpenAI's clients ignore a Retry-After of over a minute.
 
+api::StatusError overloaded(std::string_view cause) {
+  return {429, fmt::format("{}. Try again later.", cause), "", "queue_full"};
+}
+
 }  // namespace
 
-Admission::Ticket::Ticket(Admission& admission) : admission_(&admission) {
+Admission::Ticket::Ticket(Admission& admission, std::size_t key) : admission_(&admission), key_(key) {
   const std::scoped_lock lock(admission_->mutex_);
   ++admission_->open_tickets_;
 }
 
 Admission::Ticket::~Ticket() {
+  leave_queue();
   const std::scoped_lock lock(admission_->mutex_);
   --admission_->open_tickets_;
-  admission_->held_bytes_ -= held_bytes_;
-  if (!entered_) return;
-  --admission_->taken_places_;
-  const auto stay = std::chrono::steady_clock::now() - *entered_;
+  admission_->room_.give_back(key_, room_bytes_);
+  admission_->connections_.give_back(key_, has_connection_ ? 1 : 0);
+}
+
+void Admission::Ticket::enter() {
+  const std::scoped_lock lock(admission_->mutex_);
+  if (!admission_->places_.has_room(key_, 1)) {
+    throw overloaded(
+        fmt::format("The server already has {} requests, its --max-num-queued-reqs", admission_->places()));
+  }
+  if (!admission_->connections_.has_room(key_, 1)) {
+    throw overloaded("The server has as many open requests as its connections and threads allow");
+  }
+  admission_->places_.take(key_, 1);
+  admission_->connections_.take(key_, 1);
+  has_connection_ = true;
+  in_queue_since_ = std::chrono::steady_clock::now();
+}
+
+void Admission::Ticket::leave_queue() {
+  const std::scoped_lock lock(admission_->mutex_);
+  if (!in_queue_since_) return;
+  admission_->places_.give_back(key_, 1);
+  const auto stay = std::chrono::steady_clock::now() - *in_queue_since_;
   admission_->mean_stay_ += (stay - admission_->mean_stay_) / kRecentRequests;
+  in_queue_since_.reset();
 }
 
-bool Admission::Ticket::enter() {
-  const std::scoped_lock lock(admission_->mutex_);
-  if (admission_->taken_places_ == admission_->places_) return false;
-  ++admission_->taken_places_;
-  entered_ = std::chrono::steady_clock::now();
-  return true;
+void Admission::Ticket::hold(Use use, std::size_t bytes) {
+  const std::scoped_lock own_lock(mutex_);
+  FairPool& room = admission_->room_;  // Its limit never changes, so reading that needs no lock.
+  std::size_t& held = bytes_[static_cast<std::size_t>(use)];
+  const std::size_t total = std::reduce(bytes_.begin(), bytes_.end()) - held + bytes;
+  const std::size_t beyond_free = total - std::min(total, kFreeBytes);
+  if (const std::size_t most = kRoomsAlone * room.limit(); beyond_free > most) {
+    throw api::StatusError(
+        413,
+        fmt::format("The request needs about {} MiB of memory, and this server's limit is {} MiB: split it.",
+                    total >> 20, most >> 20));
+  }
+  const std::size_t wanted = std::min((beyond_free + kStepBytes - 1) / kStepBytes * kStepBytes, room.limit());
+  if (wanted != room_bytes_) {
+    const std::scoped_lock lock(admission_->mutex_);
+    if (wanted > room_bytes_) {
+      // Half of the reserve is open to any request that leaves as much of that as it then has. So among one
+      // key's requests, the large are refused before the small.
+      const bool is_small = room.total() + 2 * wanted - room_bytes_ <= room.limit() + room.reserve() / 2;
+      if (!is_small && !room.has_room(key_, wanted - room_bytes_))
+        throw overloaded("The server holds too many large requests");
+    }
+    room.give_back(key_, room_bytes_);
+    room.take(key_, wanted);
+    room_bytes_ = wanted;
+  }
+  held = bytes;
 }
 
-bool Admission::Ticket::hold(std::size_t bytes) {
-  bytes -= std::min(bytes, kFreeBytes);
-  const std::scoped_lock lock(admission_->mutex_);
-  const std::size_t others = admission_->held_bytes_ - held_bytes_;
-  if (bytes > held_bytes_ && others > 0 && others + bytes > admission_->room_bytes_) return false;
-  admission_->held_bytes_ = others + bytes;
-  held_bytes_ = bytes;
-  return true;
-}
+Admission::Admission(int places, std::size_t room_bytes)
+    : places_(places), connections_(std::numeric_limits<int>::max()), room_(room_bytes) {}
 
 int Admission::open_tickets() const {
   const std::scoped_lock lock(mutex_);
   return open_tickets_;
+}
+
+void Admission::limit_connections(std::size_t connections) {
+  const std::scoped_lock lock(mutex_);
+  connections_.set_limit(connections * 2 / 3);  // The rest is its reserve.
 }
 
 std::chrono::seconds Admission::retry_after() const {

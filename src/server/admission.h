@@ -1,54 +1,71 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <mutex>
 #include <optional>
 
+#include "api/allowance.h"
+#include "server/fair_pool.h"
+
 namespace quire::server {
 
-// Bounds the requests that the server holds, and their memory. Any number of threads may share one.
+// Bounds the requests that the server holds: their queue slots, connections and memory, each shared fairly
+// among API keys. A refusal is a StatusError. Any number of threads may share one.
 class Admission {
  public:
   // A request up to this size takes no room, so large ones cannot shut it out.
   static constexpr std::size_t kFreeBytes = 256 << 10;
+  // Room is taken in these, so that few of a stream's tokens need the lock that all share.
+  static constexpr std::size_t kStepBytes = 64 << 10;
+  // One request may take this many times the room, if no other holds any.
+  static constexpr std::size_t kRoomsAlone = 5;
 
   // One open request. It must not outlive its Admission.
-  class Ticket {
+  class Ticket final : public api::Allowance {
    public:
-    explicit Ticket(Admission& admission);
+    Ticket(Admission& admission, std::size_t key);
     Ticket(const Ticket&) = delete;
     Ticket& operator=(const Ticket&) = delete;
     ~Ticket();
 
-    // Takes a place in the queue, if there is one. Call it once.
-    bool enter();
+    // Takes a queue slot, and a connection until the ticket's end. Call it once.
+    void enter();
 
-    // Whether there is room for the request to hold `bytes` in all. There is if no other holds any.
-    bool hold(std::size_t bytes);
+    void hold(Use use, std::size_t bytes) override;
+    void leave_queue() override;
 
    private:
     Admission* admission_;
-    std::optional<std::chrono::steady_clock::time_point> entered_;
-    std::size_t held_bytes_ = 0;
+    std::size_t key_;
+
+    // Under the Admission's mutex:
+    bool has_connection_ = false;
+    std::optional<std::chrono::steady_clock::time_point> in_queue_since_;
+
+    std::mutex mutex_;  // Guards the rest, and is taken first.
+    std::array<std::size_t, static_cast<std::size_t>(Use::kCount)> bytes_{};
+    std::size_t room_bytes_ = 0;
   };
 
-  Admission(int places, std::size_t room_bytes) : places_(places), room_bytes_(room_bytes) {}
+  Admission(int places, std::size_t room_bytes);
 
-  int places() const { return places_; }
+  std::size_t places() const { return places_.limit(); }
   int open_tickets() const;
+
+  // From now on, no more requests than this are open at once. Until the first call there is no limit.
+  void limit_connections(std::size_t connections);
 
   // About the time in which a tenth of a full queue leaves.
   std::chrono::seconds retry_after() const;
 
  private:
-  int places_;
-  std::size_t room_bytes_;
-
   mutable std::mutex mutex_;  // Guards the rest.
+  FairPool places_;
+  FairPool connections_;
+  FairPool room_;
   int open_tickets_ = 0;
-  int taken_places_ = 0;
-  std::size_t held_bytes_ = 0;
   std::chrono::duration<double> mean_stay_{};  // Of recent requests.
 };
 

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <ranges>
 
+#include "api/service.h"
 #include "base/error.h"
-#include "quire/engine.h"
 
 namespace quire::server {
 namespace {
@@ -21,11 +21,14 @@ bool is_made_of(std::string_view text, std::string_view signs) {
   return !text.empty() && std::ranges::all_of(text, fits);
 }
 
-bool allows(const List& list, std::string_view item) {
+bool equal_but_for_case(std::string_view one, std::string_view other) {
   const auto lower = [](unsigned char c) { return std::tolower(c); };
-  return std::ranges::any_of(list, [&](const std::string& allowed) {
-    return allowed == "*" || std::ranges::equal(allowed, item, {}, lower, lower);
-  });
+  return std::ranges::equal(one, other, {}, lower, lower);
+}
+
+bool allows(const List& list, std::string_view item) {
+  return std::ranges::any_of(
+      list, [&](const std::string& allowed) { return allowed == "*" || equal_but_for_case(allowed, item); });
 }
 
 void require(const List& list, std::string_view item, const char* flag) {
@@ -61,6 +64,20 @@ Headers cors_headers(const CorsOptions& options, const HttpRequest& request) {
   headers.emplace_back("Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
   if (options.credentials) headers.emplace_back("Access-Control-Allow-Credentials", "true");
   return headers;
+}
+
+// A proxy may rewrite Host, so the browser's own word comes first. It gives that only to HTTPS and loopback.
+void refuse_foreign_page(const CorsOptions& options, const HttpRequest& request) {
+  const std::string origin = request.header("Origin");
+  if (origin.empty() || allows(options.origins, origin)) return;
+  const std::string site = request.header("Sec-Fetch-Site");
+  const std::string host = request.header("Host");
+  const bool is_own = site.empty() ? equal_but_for_case(origin, "http://" + host) ||
+                                         equal_but_for_case(origin, "https://" + host)
+                                   : site == "same-origin";
+  if (is_own) return;
+  throw api::StatusError(403, fmt::format("The server's --allowed-origins does not list '{:.200}'.", origin),
+                         "", "origin_not_allowed");
 }
 
 bool is_preflight(const CorsOptions& options, const HttpRequest& request) {

@@ -24,6 +24,10 @@ void check_http_token(std::string_view text);
 // For every response, a preflight's and an error's too.
 Headers cors_headers(const CorsOptions& options, const HttpRequest& request);
 
+// Throws StatusError if a page sent the request that is neither the server's own nor allowed. A browser sends
+// some POSTs without a preflight, and only hides their answers.
+void refuse_foreign_page(const CorsOptions& options, const HttpRequest& request);
+
 // Whether a browser is asking if it may send a request. It sends no key with that.
 bool is_preflight(const CorsOptions& options, const HttpRequest& request);
 

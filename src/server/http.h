@@ -12,6 +12,7 @@ namespace quire::server {
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
 inline constexpr std::size_t kMaxBodyBytes = std::size_t{32} << 20;
+inline constexpr std::size_t kMaxHeadBytes = 32 << 10;  // The request line and all headers.
 
 // What `header` gives for a value that a client has sent: httplib undoes percent escapes.
 std::string as_received(const std::string& value);

@@ -8,11 +8,12 @@
 #include <httplib.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "server/capacity.h"
 #include "server/connection_threads.h"
+#include "server/hosts.h"
 #include "server/open_sockets.h"
 #include "server/tls.h"
 
@@ -21,16 +22,52 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kLeastConnections = 4096;
-constexpr std::size_t kSpareConnections = 128;  // For those that have been ended and are not yet gone.
-constexpr std::size_t kSpareFiles = 64;
+constexpr std::size_t kSpareThreads = 16;
+constexpr auto kIdleGrace = 250ms;  // For a new connection to send its request, before it has to make way.
+constexpr auto kHeadTimeout =
+    20s;  // Also for a TLS handshake, and for the rest of a body that is not wanted.
 constexpr auto kStallTimeout = 30s;      // For a client that stops sending or reading.
 constexpr auto kKeepAliveTimeout = 75s;  // Longer than the 60 s after which load balancers let go.
+
+// httplib limits each line of a head, but keeps a hundred of them.
+class HeadLimitedStream final : public httplib::Stream {
+ public:
+  explicit HeadLimitedStream(httplib::Stream& inner) : inner_(&inner) {}
+
+  void end_head() { in_head_ = false; }
+  bool head_is_too_long() const { return head_bytes_ > kMaxHeadBytes; }
+
+  ssize_t read(char* bytes, std::size_t size) override {
+    const ssize_t count = inner_->read(bytes, size);
+    if (in_head_ && count > 0) head_bytes_ += count;
+    return head_is_too_long() ? -1 : count;
+  }
+
+  ssize_t write(const char* bytes, std::size_t size) override { return inner_->write(bytes, size); }
+  bool is_readable() const override { return inner_->is_readable(); }
+  bool wait_readable() const override { return inner_->wait_readable(); }
+  bool wait_writable() const override { return inner_->wait_writable(); }
+  bool is_peer_alive() const override { return inner_->is_peer_alive(); }
+  void get_remote_ip_and_port(std::string& ip, int& port) const override {
+    inner_->get_remote_ip_and_port(ip, port);
+  }
+  void get_local_ip_and_port(std::string& ip, int& port) const override {
+    inner_->get_local_ip_and_port(ip, port);
+  }
+  socket_t socket() const override { return inner_->socket(); }
+  time_t duration() const override { return inner_->duration(); }
+
+ private:
+  httplib::Stream* inner_;
+  bool in_head_ = true;
+  std::size_t head_bytes_ = 0;
+};
 
 // The request that this thread serves. httplib's handlers have no other way to it.
 struct Serving {
   int socket;
   OpenSockets::Entry& entry;
+  HeadLimitedStream stream;
   Exchange exchange;
   bool has_sent_stream = false;  // A client may leave at "[DONE]", before HTTP's own end.
 };
@@ -91,6 +128,7 @@ void install(Routes& routes, httplib::Server& http) {
   // httplib's own refusals come without a body.
   http.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
     if (!response.body.empty()) return;
+    if (serving->stream.head_is_too_long()) response.status = 431;
     respond(unreadable(view_of(request), response.status, httplib::status_message(response.status)),
             response);
   });
@@ -101,32 +139,35 @@ void install(Routes& routes, httplib::Server& http) {
       response.set_header(name, value);
     }
     if (response.has_header("Connection")) response.headers.erase("Keep-Alive");
+    // After the answer, httplib reads what is left of a body.
+    serving->entry.set_deadline(OpenSockets::Clock::now() + kHeadTimeout);
   });
 }
 
+// When there is no thread for a new connection, an idle one makes way, or else a spare thread takes it.
+// Admission leaves half of those to what needs no ticket or is refused one, so /health is always answered.
 class ConnectionQueue final : public httplib::TaskQueue {
  public:
-  explicit ConnectionQueue(std::size_t limit) : threads_(limit) {}
-  bool enqueue(std::function<void()> work) override { return threads_.start(std::move(work)); }
-  void shutdown() override { threads_.join(); }
+  ConnectionQueue(ConnectionThreads& threads, OpenSockets& sockets, Admission& admission)
+      : threads_(&threads), sockets_(&sockets), admission_(&admission) {}
+
+  bool enqueue(std::function<void()> work) override {
+    while (true) {
+      const bool has_started = threads_->start(work);
+      admission_->limit_connections(threads_->capacity() + threads_->spares() / 2);
+      if (has_started) return true;
+      const bool one_makes_way = sockets_->end_longest_idle(kIdleGrace);
+      if (threads_->hand_over(work, 20ms, /*may_use_spare=*/!one_makes_way)) return true;
+    }
+  }
+
+  void shutdown() override { threads_->join(); }
 
  private:
-  ConnectionThreads threads_;
+  ConnectionThreads* threads_;
+  OpenSockets* sockets_;
+  Admission* admission_;
 };
-
-// More than the queue's places, so that a full queue can still refuse and answer /health.
-std::size_t connection_limit(std::size_t places) {
-  const std::size_t wanted = std::max(kLeastConnections, 2 * places);
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-  constexpr std::size_t kSpare = kSpareConnections + kSpareFiles;
-  if (files.rlim_max >= wanted + kSpare) return wanted;
-  const std::size_t possible = std::max<std::size_t>(files.rlim_max, 2 * kSpare) - kSpare;
-  spdlog::warn("The limit on open files (ulimit -Hn) allows only {} connections", possible);
-  return possible;
-}
 
 }  // namespace
 
@@ -155,21 +196,25 @@ class Listener::Impl final : public httplib::Server {
 
   void start(Routes& routes) {
     routes_ = &routes;
-    const std::size_t limit = connection_limit(routes.admission().places());
-    sockets_.emplace(limit);
-    new_task_queue = [limit] { return new ConnectionQueue(limit + kSpareConnections); };
+    new_task_queue = [this] { return new ConnectionQueue(*threads_, sockets, routes_->admission()); };
     install(routes, *this);
-    acceptor_ = std::jthread([this] { failed = !listen_after_bind(); });
+    // The acceptor comes first, as the spare threads may be the last that the system gives.
+    acceptor_ = std::jthread([this] {
+      threads_.emplace(connection_limit(routes_->admission().places()), kSpareThreads);
+      failed = !listen_after_bind();
+    });
     wait_until_ready();
   }
 
   void end() {
     stop();
-    sockets_->end_all();
+    sockets.end_all();
     acceptor_.join();
   }
 
   std::string url;
+  bool is_on_loopback = false;
+  OpenSockets sockets;
   std::atomic<bool> failed = false;
 
  private:
@@ -189,6 +234,9 @@ class Listener::Impl final : public httplib::Server {
            from_bind ? std::generic_category().message(errno) : "no such address");
     }
     url = fmt::format("{}://{}:{}", tls_ ? "https" : "http", host, port);
+    std::string address;
+    httplib::detail::get_local_ip_and_port(svr_sock_, address, port);
+    is_on_loopback = is_loopback(address);
   }
 
   // httplib's own version shows its handlers neither the socket nor the end of a request.
@@ -203,14 +251,23 @@ class Listener::Impl final : public httplib::Server {
   }
 
   void serve_connection(socket_t socket) {
-    OpenSockets::Entry entry(*sockets_, socket);
+    OpenSockets::Entry entry(sockets, socket);
     std::string address;
     int port = 0;
     httplib::detail::get_remote_ip_and_port(socket, address, port);
     const auto serve_request = [&](httplib::Stream& stream, bool is_last, bool& closed) {
-      Serving request{.socket = socket, .entry = entry, .exchange = {.client_address = address}};
+      Serving request{.socket = socket,
+                      .entry = entry,
+                      .stream = HeadLimitedStream(stream),
+                      .exchange = {.client_address = address}};
+      entry.mark_idle();
+      entry.set_deadline(request.exchange.origin.arrival + kHeadTimeout);
+      const auto end_head = [&](httplib::Request&) {
+        request.stream.end_head();
+        entry.set_deadline(std::nullopt);
+      };
       serving = &request;
-      const bool delivered = process_request(stream, address, port, {}, 0, is_last, closed, nullptr);
+      const bool delivered = process_request(request.stream, address, port, {}, 0, is_last, closed, end_head);
       serving = nullptr;
       routes_->finish(request.exchange, delivered || request.has_sent_stream);
       // httplib says that it closes after an error, but would take the rest of a bad request for a new one.
@@ -227,7 +284,9 @@ class Listener::Impl final : public httplib::Server {
     }
     const std::unique_ptr<void, void (*)(void*)> session(httplib::tls::create_session(tls_.get(), socket),
                                                          httplib::tls::free_session);
+    entry.set_deadline(OpenSockets::Clock::now() + kHeadTimeout);
     if (!httplib::tls::accept_nonblocking(session.get(), socket, kStall, 0, nullptr)) return;
+    entry.mark_idle();
     if (httplib::detail::process_server_socket_ssl(svr_sock_, session.get(), socket, keep_alive_max_count_,
                                                    keep_alive_timeout_sec_, kStall, 0, kStall, 0,
                                                    serve_request)) {
@@ -237,7 +296,7 @@ class Listener::Impl final : public httplib::Server {
 
   TlsContext tls_;  // Null for plain HTTP.
   Routes* routes_ = nullptr;
-  std::optional<OpenSockets> sockets_;
+  std::optional<ConnectionThreads> threads_;
   std::jthread acceptor_;
 };
 
@@ -246,6 +305,10 @@ Listener::Listener(const ServerOptions& options) : impl_(std::make_unique<Impl>(
 Listener::~Listener() = default;
 
 const std::string& Listener::url() const { return impl_->url; }
+
+bool Listener::is_on_loopback() const { return impl_->is_on_loopback; }
+
+void Listener::end_overdue_connections() { impl_->sockets.end_overdue(); }
 
 void Listener::start(Routes& routes) { impl_->start(routes); }
 

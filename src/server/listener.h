@@ -16,10 +16,14 @@ class Listener {
   ~Listener();
 
   const std::string& url() const;
+  bool is_on_loopback() const;
 
   // `routes` is in use until stop() returns.
   void start(Routes& routes);
   bool has_failed() const;
+
+  // To be called now and then.
+  void end_overdue_connections();
 
   // Cuts all connections off, and waits for their threads.
   void stop();

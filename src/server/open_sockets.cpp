@@ -8,7 +8,7 @@ OpenSockets::Entry::Entry(OpenSockets& sockets, int socket)
     : sockets_(&sockets), socket_(socket), list_(&sockets.idle_) {
   const std::scoped_lock lock(sockets.mutex_);
   place_ = list_->insert(list_->end(), this);
-  if (sockets.idle_.size() + sockets.busy_.size() > sockets.limit_) sockets.idle_.front()->end();
+  if (sockets.is_closed_) end();
 }
 
 OpenSockets::Entry::~Entry() {
@@ -24,6 +24,13 @@ void OpenSockets::Entry::mark_busy() {
 void OpenSockets::Entry::mark_idle() {
   const std::scoped_lock lock(sockets_->mutex_);
   move_to(sockets_->idle_);
+  idle_since_ = Clock::now();
+  deadline_.reset();
+}
+
+void OpenSockets::Entry::set_deadline(std::optional<Clock::time_point> deadline) {
+  const std::scoped_lock lock(sockets_->mutex_);
+  deadline_ = deadline;
 }
 
 void OpenSockets::Entry::move_to(std::list<Entry*>& list) {
@@ -38,9 +45,25 @@ void OpenSockets::Entry::end() {
   move_to(sockets_->ended_);
 }
 
+bool OpenSockets::end_longest_idle(Clock::duration grace) {
+  const std::scoped_lock lock(mutex_);
+  if (idle_.empty() || Clock::now() - idle_.front()->idle_since_ < grace) return false;
+  idle_.front()->end();
+  return true;
+}
+
+void OpenSockets::end_overdue() {
+  const std::scoped_lock lock(mutex_);
+  const auto now = Clock::now();
+  for (auto next = idle_.begin(); next != idle_.end();) {
+    Entry& entry = **next++;
+    if (entry.deadline_ && *entry.deadline_ <= now) entry.end();
+  }
+}
+
 void OpenSockets::end_all() {
   const std::scoped_lock lock(mutex_);
-  limit_ = 0;
+  is_closed_ = true;
   while (!idle_.empty()) idle_.front()->end();
   while (!busy_.empty()) busy_.front()->end();
 }

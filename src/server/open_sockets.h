@@ -1,16 +1,19 @@
 #pragma once
 
-#include <cstddef>
+#include <chrono>
 #include <list>
 #include <mutex>
+#include <optional>
 
 namespace quire::server {
 
 // The connections' sockets. One is idle unless it has sent a whole request that is still being answered.
-// Beyond the limit, a new one ends the one that has been idle longest, so those that send nothing or trickle
-// shut no one out. Any number of threads may share this.
+// Idle ones make way for new ones, so those that send nothing or trickle shut no one out. Any number of
+// threads may share this.
 class OpenSockets {
  public:
+  using Clock = std::chrono::steady_clock;
+
   // It must go before the socket is closed, whose number may then be reused.
   class Entry {
    public:
@@ -20,7 +23,10 @@ class OpenSockets {
     ~Entry();
 
     void mark_busy();
-    void mark_idle();
+    void mark_idle();  // From now, and with no deadline.
+
+    // It holds only while the connection is idle.
+    void set_deadline(std::optional<Clock::time_point> deadline);
 
    private:
     friend class OpenSockets;
@@ -31,19 +37,24 @@ class OpenSockets {
     int socket_;
     std::list<Entry*>* list_;
     std::list<Entry*>::iterator place_;
+    Clock::time_point idle_since_ = Clock::now();
+    std::optional<Clock::time_point> deadline_;
   };
 
-  explicit OpenSockets(std::size_t limit) : limit_(limit) {}
+  // Ends the one that has been idle longest, unless that is for less than `grace`. Returns whether it did.
+  bool end_longest_idle(Clock::duration grace);
+
+  void end_overdue();
 
   // Ends all, and any that come later.
   void end_all();
 
  private:
-  std::mutex mutex_;  // Guards the rest, and each entry's place.
-  std::size_t limit_;
+  std::mutex mutex_;        // Guards the rest, and each entry's place and times.
   std::list<Entry*> idle_;  // Longest first.
   std::list<Entry*> busy_;
   std::list<Entry*> ended_;
+  bool is_closed_ = false;
 };
 
 }  // namespace quire::server

@@ -4,10 +4,11 @@
 
 #include <algorithm>
 
-#include "api/job.h"
+#include "api/footprint.h"
 #include "base/json.h"
-#include "base/machine.h"
+#include "server/capacity.h"
 #include "server/get_routes.h"
+#include "server/hosts.h"
 #include "server/json_response.h"
 #include "server/page.h"
 
@@ -22,11 +23,14 @@ constexpr auto kHangUpCheck = 500ms;  // How often a request that has no news lo
 constexpr auto kUploadTimeout = 5min;
 constexpr int kClientHungUp = 499;  // As in nginx's logs.
 
-// Once a body is whole, it also exists as a JSON tree, as a prompt's text and as tokens.
-constexpr std::size_t kMemoryPerBodyByte = 8;
+using Use = api::Allowance::Use;
 
-// The KV cache may yet take half of what is available.
-std::size_t room_for_requests() { return available_memory_bytes() / 4; }
+std::vector<std::string> hosts_to_allow(const ServerOptions& options, bool is_on_loopback) {
+  std::vector<std::string> hosts = options.allowed_hosts;
+  if (hosts.empty() && (!is_on_loopback || !options.api_keys.empty())) return {"*"};
+  hosts.push_back(options.host);
+  return hosts;
+}
 
 void record(Exchange& exchange, const std::exception& error) {
   exchange.status = api::status_of(error);
@@ -60,10 +64,6 @@ StatusError too_large() {
   return {413, fmt::format("The body is over the limit of {} MiB.", kMaxBodyBytes >> 20)};
 }
 
-StatusError no_room() {
-  return {429, "The server holds too many large requests. Try again later.", "", "queue_full"};
-}
-
 StatusError client_hung_up() { return {kClientHungUp, "The client hung up."}; }
 
 StatusError shutting_down() { return {503, "The server is shutting down.", "", "shutting_down"}; }
@@ -75,20 +75,24 @@ StatusError stalled() {
 // Room is taken as the bytes come, so a client that only announces them holds none.
 Json read_body(Exchange& exchange, const HttpRequest& request) {
   std::string body;
-  bool has_room = true;
-  bool in_time = true;
+  std::exception_ptr refusal;  // httplib is not written for exceptions to pass.
   const bool is_whole = request.read_body([&](std::string_view piece) {
-    body += piece;
-    has_room = exchange.ticket->hold(body.size());
-    in_time = std::chrono::steady_clock::now() - exchange.origin.arrival < kUploadTimeout;
-    return has_room && in_time;
+    try {
+      if (std::chrono::steady_clock::now() - exchange.origin.arrival > kUploadTimeout) {
+        throw StatusError(408, fmt::format("The body took over the limit of {} minutes to arrive.",
+                                           kUploadTimeout.count()));
+      }
+      exchange.ticket->hold(Use::kBody, 2 * (body.size() + piece.size()));  // A string grows by doubling.
+      body += piece;
+    } catch (const std::exception&) {
+      refusal = std::current_exception();
+    }
+    return !refusal;
   });
-  if (!has_room || !exchange.ticket->hold(kMemoryPerBodyByte * body.size())) throw no_room();
-  if (!in_time)
-    throw StatusError(
-        408, fmt::format("The body took over the limit of {} minutes to arrive.", kUploadTimeout.count()));
+  if (refusal) std::rethrow_exception(refusal);
   if (!is_whole) throw InvalidRequest("", "Bad request body: it must be whole, uncompressed JSON.");
   try {
+    exchange.ticket->hold(Use::kBody, api::body_bytes(body));
     return parse_json_object<Json>(body);
   } catch (const std::runtime_error& error) {
     throw InvalidRequest("", fmt::format("Bad request body: {}.", error.what()));
@@ -97,10 +101,11 @@ Json read_body(Exchange& exchange, const HttpRequest& request) {
 
 }  // namespace
 
-Routes::Routes(api::Service& service, const ServerOptions& options)
+Routes::Routes(api::Service& service, const ServerOptions& options, bool is_on_loopback)
     : service_(&service),
       options_(&options),
       keys_(options.api_keys),
+      allowed_hosts_(hosts_to_allow(options, is_on_loopback)),
       admission_(options.max_queued_requests.value_or(service.engine().info().max_num_seqs + kDefaultWaiting),
                  room_for_requests()) {}
 
@@ -115,10 +120,12 @@ std::optional<HttpResponse> Routes::answer_head(Exchange& exchange, const HttpRe
 
 std::optional<HttpResponse> Routes::route(Exchange& exchange, const HttpRequest& request,
                                           std::size_t body_bytes) {
+  check_host(request.header("Host"), allowed_hosts_);
   if (is_preflight(options_->cors, request)) {
     exchange.is_routine = true;
     return answer_preflight(options_->cors, request);
   }
+  refuse_foreign_page(options_->cors, request);
   const GetRoute* get = find_get_route(request.path);
   if ((!get || get->needs_key) && !keys_.empty()) {
     exchange.key = keys_.identify(request);
@@ -134,15 +141,16 @@ std::optional<HttpResponse> Routes::route(Exchange& exchange, const HttpRequest&
   if (std::ranges::count(post_paths_, request.path) == 0) throw api::unknown_path(request.path);
   if (request.method != "POST") return wrong_method(request, "POST");
   if (body_bytes > kMaxBodyBytes) throw too_large();
-  exchange.ticket.emplace(admission_);  // First, so that a shutdown waits for whatever it does not refuse.
+  // First, so that a shutdown waits for whatever it does not refuse.
+  exchange.ticket.emplace(admission_, exchange.key.value_or(0));
   check_ready();
   return std::nullopt;
 }
 
 void Routes::check_ready() const {
-  if (service_->engine().stats().failed)
-    throw StatusError(503, "The engine has failed: see the log.", "", "engine_failed");
-  if (engine_is_stalled()) throw stalled();
+  const EngineStats stats = service_->engine().stats();
+  if (stats.failed) throw StatusError(503, "The engine has failed: see the log.", "", "engine_failed");
+  if (stats.step_seconds > options_->step_timeout_seconds) throw stalled();
   if (refusing_) throw shutting_down();
 }
 
@@ -153,6 +161,7 @@ bool Routes::engine_is_stalled() const {
 HttpResponse Routes::post(Exchange& exchange, const HttpRequest& request) {
   try {
     start(exchange, request);
+    exchange.ticket->hold(Use::kBody, 0);
     api::Reply& reply = *exchange.reply;
     if (reply.streamed()) {
       // Without the second header, nginx holds the events back.
@@ -162,7 +171,11 @@ HttpResponse Routes::post(Exchange& exchange, const HttpRequest& request) {
     }
     while (true) {
       const std::vector<Json> bodies = wait_for_news(reply);
-      if (!bodies.empty()) return json_response(bodies.front());
+      if (!bodies.empty()) {
+        HttpResponse response = json_response(bodies.front());
+        exchange.ticket->hold(Use::kReply, response.body.capacity());  // All else of the reply is gone now.
+        return response;
+      }
       if (request.hung_up()) throw client_hung_up();
     }
   } catch (const std::exception& error) {
@@ -173,20 +186,13 @@ HttpResponse Routes::post(Exchange& exchange, const HttpRequest& request) {
 // A place is taken only once the body is here, so clients that stall take none.
 void Routes::start(Exchange& exchange, const HttpRequest& request) {
   const Json body = read_body(exchange, request);
-  if (!exchange.ticket->enter()) {
-    throw StatusError(
-        429,
-        fmt::format("The server already has {} requests, its --max-num-queued-reqs. Try again later.",
-                    admission_.places()),
-        "", "queue_full");
-  }
+  exchange.ticket->enter();
+  exchange.origin.allowance = &*exchange.ticket;
   exchange.origin.check_wanted = [&] {
     if (ending_) throw shutting_down();
     if (request.hung_up()) throw client_hung_up();
   };
-  std::unique_ptr<api::Reply> reply = service_->post(request.path, body, exchange.origin);
-  if (reply->account() && !exchange.ticket->hold(reply->account()->queued_bytes)) throw no_room();
-  exchange.reply = std::move(reply);
+  exchange.reply = service_->post(request.path, body, exchange.origin);
 }
 
 std::vector<Json> Routes::wait_for_news(api::Reply& reply) const {
@@ -249,6 +255,12 @@ void Routes::finish(Exchange& exchange, bool delivered) {
 
 HttpResponse unreadable(const HttpRequest& request, int status, std::string_view phrase) {
   if (status == 413) return error_response(too_large(), request);
+  if (status == 431) {
+    return error_response(
+        StatusError(
+            431, fmt::format("The URL and the headers are over the limit of {} KiB.", kMaxHeadBytes >> 10)),
+        request);
+  }
   return error_response(StatusError(status, fmt::format("The HTTP request could not be read: {}.", phrase)),
                         request);
 }

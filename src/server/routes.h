@@ -17,7 +17,7 @@ namespace quire::server {
 class Routes {
  public:
   // `options` must outlive this.
-  Routes(api::Service& service, const ServerOptions& options);
+  Routes(api::Service& service, const ServerOptions& options, bool is_on_loopback);
 
   // A request passes these four in turn. The first answers all that can be answered without reading a body,
   // and only if it does not is the second called. The third gives the headers that any answer gets.
@@ -32,7 +32,7 @@ class Routes {
   void end_open_requests() { ending_ = true; }
 
   bool engine_is_stalled() const;
-  const Admission& admission() const { return admission_; }
+  Admission& admission() { return admission_; }
 
  private:
   std::optional<HttpResponse> route(Exchange& exchange, const HttpRequest& request, std::size_t body_bytes);
@@ -45,6 +45,7 @@ class Routes {
   api::Service* service_;
   const ServerOptions* options_;
   ApiKeys keys_;
+  std::vector<std::string> allowed_hosts_;
   Admission admission_;
   std::vector<std::string_view> post_paths_ = api::Service::post_paths();
   std::atomic<bool> refusing_ = false;

@@ -44,9 +44,10 @@ class BackgroundLog {
 };
 
 // Returns the signal's number, or nothing if the engine or the listener has failed.
-std::optional<int> watch(const Engine& engine, const Listener& listener, const Routes& routes) {
+std::optional<int> watch(const Engine& engine, Listener& listener, const Routes& routes) {
   for (bool was_stalled = false; !engine.stats().failed && !listener.has_failed();) {
     if (const auto signal = StopSignal::wait_for(kWatchInterval)) return signal;
+    listener.end_overdue_connections();
     const bool stalled = routes.engine_is_stalled();
     if (stalled && !was_stalled)
       spdlog::error("A step has passed --step-timeout, so requests and /health fail");
@@ -64,25 +65,39 @@ void wait_for_requests(const Admission& admission, Seconds timeout) {
   }
 }
 
-// A step or a write to the log cannot be interrupted, and there is nothing to save.
-std::jthread exit_unless_destroyed_soon(int status) {
-  return std::jthread([status](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any().wait_for(lock, stop, kExitTimeout, [] { return false; });
-    if (!stop.stop_requested()) std::_Exit(status);
-  });
-}
+// Ends the process if it is not destroyed soon after start(): a step or a write to the log cannot be
+// interrupted, and there is nothing to save. Its thread is made early, while the system has one to give.
+class ExitDeadline {
+ public:
+  void start(int status) {
+    const std::scoped_lock lock(mutex_);
+    status_ = status;
+    started_.notify_one();
+  }
+
+ private:
+  void run(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    started_.wait(lock, stop, [&] { return status_.has_value(); });
+    started_.wait_for(lock, stop, kExitTimeout, [] { return false; });
+    if (status_ && !stop.stop_requested()) std::_Exit(*status_);
+  }
+
+  std::mutex mutex_;
+  std::condition_variable_any started_;
+  std::optional<int> status_;
+  std::jthread thread_{[this](const std::stop_token& stop) { run(stop); }};
+};
 
 }  // namespace
 
 void serve(const api::ServiceOptions& service_options, const ServerOptions& options) {
   exit_at_stop_signal();
-  std::jthread exit_deadline;  // It outlives the rest.
+  ExitDeadline exit_deadline;  // It outlives the rest.
   std::optional<BackgroundLog> log;
   Listener listener(options);
   api::Service service(service_options);
-  Routes routes(service, options);
+  Routes routes(service, options, listener.is_on_loopback());
   log.emplace();  // Only now, as progress bars go to standard error directly.
   const StopSignal stop_signal;
   listener.start(routes);
@@ -96,7 +111,7 @@ void serve(const api::ServiceOptions& service_options, const ServerOptions& opti
   const bool engine_failed = service.engine().stats().failed;
   if (!engine_failed) routes.end_open_requests();  // Otherwise each ends with the engine's own message.
   wait_for_requests(routes.admission(), kFarewellTimeout);
-  exit_deadline = exit_unless_destroyed_soon(signal && !engine_failed ? 0 : 1);
+  exit_deadline.start(signal && !engine_failed ? 0 : 1);
   listener.stop();
   if (engine_failed) fail("the server has stopped because the engine has failed: see the log above");
   if (!signal) fail("cannot accept connections at {} any more", listener.url());

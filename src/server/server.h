@@ -18,6 +18,8 @@ struct ServerOptions {
   int port = 8000;                    // 0 picks a free one.
   std::vector<std::string> api_keys;  // They guard every route but /health, /metrics and the page's files.
   CorsOptions cors;
+  // Besides loopback's names. Empty: any, but none on a loopback port without keys.
+  std::vector<std::string> allowed_hosts;
   std::optional<std::filesystem::path> ssl_certfile;
   std::optional<std::filesystem::path> ssl_keyfile;  // Unset: the key is in ssl_certfile.
   std::optional<int> max_queued_requests;  // Running or waiting. Unset: max_num_seqs and kDefaultWaiting.

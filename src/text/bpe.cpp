@@ -6,12 +6,14 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/encode_watch.h"
 #include "text/utf8.h"
 
 namespace quire {
 namespace {
 
 constexpr Token kNone = -1;
+constexpr std::size_t kScratchPerByte = 32;  // A symbol, its links and two candidates, at most.
 
 std::size_t table_size(std::size_t entries) { return std::bit_ceil(2 * entries + 1); }
 
@@ -84,6 +86,7 @@ std::size_t Bpe::slot_of(Token left, Token right) const {
 }
 
 void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const {
+  EncodeWatch::announce(word.size(), kScratchPerByte * word.size());
   const std::optional<Token> whole = vocabulary_.find(word);
   if (whole && is_whole_word_[*whole].load(std::memory_order_relaxed)) {
     tokens.push_back(*whole);
@@ -142,6 +145,7 @@ void Bpe::merge_run(Token* symbols, int count, Scratch& scratch, std::vector<Tok
     propose(place);
   }
   while (!candidates.empty()) {
+    EncodeWatch::announce(1);
     std::ranges::pop_heap(candidates, std::greater());
     const std::uint64_t candidate = candidates.back();
     candidates.pop_back();

@@ -4,12 +4,15 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "text/encode_watch.h"
 #include "text/table_tokenizer.h"
 #include "text/tokenizer_config.h"
 #include "text/utf8.h"
 
 namespace quire {
 namespace {
+
+constexpr std::size_t kLibraryScratchPerByte = 128;  // Symbols, their pairs, and a message for each piece.
 
 constexpr std::string_view kSpaceMark = "▁";
 
@@ -86,6 +89,7 @@ class SentencePieceTokenizer final : public TableTokenizer {
       const bool wants_space = gap.data() == text.data() ? space_before_text_ : space_after_added_token_;
       const bool has_space = gap.starts_with(' ') || gap.starts_with(kSpaceMark);
       const std::string stretch = fmt::format("{}{}", wants_space && !has_space ? " " : "", gap);
+      EncodeWatch::announce(stretch.size(), kLibraryScratchPerByte * stretch.size());
       if (const auto status = model_.Encode(stretch, &ids); !status.ok()) {
         fail("SentencePiece cannot encode this text: {}", status.ToString());
       }

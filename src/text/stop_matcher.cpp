@@ -1,9 +1,8 @@
 #include "text/stop_matcher.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <optional>
-#include <unordered_map>
+#include <span>
 #include <utility>
 
 namespace quire {
@@ -12,55 +11,73 @@ namespace quire {
 // is just what has to be held back, so a matcher needs no buffer. State 0 is the empty text.
 class StopMatcher::Automaton {
  public:
-  explicit Automaton(std::vector<std::string> stops) : stops_(std::move(stops)), states_(1) {
-    // The stops grow a byte at a time, side by side, because a fallback needs all shorter states.
+  // The states are made in the order of their lengths, because a fallback needs all shorter ones. As the
+  // stops are sorted, a state's children then lie side by side, in the order of their last bytes.
+  explicit Automaton(std::vector<std::string> stops) : stops_(std::move(stops)) {
+    std::ranges::sort(stops_);
+    std::size_t bytes = 0;
     std::vector<std::pair<std::string_view, int>> growing;
     growing.reserve(stops_.size());
-    for (const std::string& stop : stops_) growing.emplace_back(stop, 0);
-    for (std::size_t size = 1; !growing.empty(); ++size) {
+    for (const std::string& stop : stops_) {
+      growing.emplace_back(stop, 0);
+      bytes += stop.size();
+    }
+    states_.reserve(bytes + 1);
+    states_.emplace_back();
+    for (int size = 1; !growing.empty(); ++size) {
       for (auto& [stop, state] : growing) {
         state = extend(state, stop.substr(0, size));
-        if (size == stop.size()) states_[state].match_bytes = size;
+        if (size == std::ssize(stop)) states_[state].match_bytes = size;
       }
-      for (const auto& [stop, state] : growing) {
-        State& added = states_[state];
-        added.match_bytes = std::max(added.match_bytes, states_[added.fallback].match_bytes);
-      }
-      std::erase_if(growing, [&](const auto& entry) { return entry.first.size() <= size; });
+      std::erase_if(growing, [&](const auto& entry) { return std::ssize(entry.first) <= size; });
     }
   }
 
   int next(int state, char byte) const {
+    const auto last_byte = [](const State& child) {
+      return static_cast<unsigned char>(child.text[child.size - 1]);
+    };
+    const auto wanted = static_cast<unsigned char>(byte);
     for (;; state = states_[state].fallback) {
-      if (const auto edge = edges_.find(edge_key(state, byte)); edge != edges_.end()) return edge->second;
+      const auto children = std::span(states_).subspan(states_[state].first_child, states_[state].children);
+      const auto child = std::ranges::lower_bound(children, wanted, {}, last_byte);
+      if (child != children.end() && last_byte(*child) == wanted)
+        return static_cast<int>(&*child - states_.data());
       if (state == 0) return 0;
     }
   }
 
-  std::string_view text_of(int state) const { return states_[state].text; }
+  std::string_view text_of(int state) const {
+    return {states_[state].text, static_cast<std::size_t>(states_[state].size)};
+  }
   std::size_t match_bytes(int state) const { return states_[state].match_bytes; }
 
  private:
   struct State {
-    std::string_view text;
-    int fallback = 0;             // The state of the longest proper suffix that has one.
-    std::size_t match_bytes = 0;  // Of the longest stop that ends the text.
+    const char* text = "";  // In a stop.
+    int size = 0;
+    int fallback = 0;     // The state of the longest proper suffix that has one.
+    int match_bytes = 0;  // Of the longest stop that ends the text.
+    int first_child = 0;
+    int children = 0;
   };
-
-  static std::int64_t edge_key(int state, char byte) {
-    return std::int64_t{state} * 256 + static_cast<unsigned char>(byte);
-  }
+  static_assert(sizeof(State) < kMemoryPerStopByte);
 
   // The state of `text`, which is one byte longer than its parent's.
   int extend(int parent, std::string_view text) {
-    const auto [edge, is_new] = edges_.try_emplace(edge_key(parent, text.back()), states_.size());
-    if (is_new) states_.push_back({text, parent == 0 ? 0 : next(states_[parent].fallback, text.back())});
-    return edge->second;
+    const int last = static_cast<int>(states_.size()) - 1;
+    if (states_[parent].children > 0 && text_of(last).back() == text.back()) return last;
+    const int fallback = parent == 0 ? 0 : next(states_[parent].fallback, text.back());
+    states_.push_back({.text = text.data(),
+                       .size = static_cast<int>(text.size()),
+                       .fallback = fallback,
+                       .match_bytes = states_[fallback].match_bytes});
+    if (states_[parent].children++ == 0) states_[parent].first_child = last + 1;
+    return last + 1;
   }
 
   std::vector<std::string> stops_;
   std::vector<State> states_;
-  std::unordered_map<std::int64_t, int> edges_;
 };
 
 StopMatcher::StopMatcher(const std::vector<std::string>& stops, bool include_stop)

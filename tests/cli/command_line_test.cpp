@@ -119,21 +119,29 @@ TEST(CommandLine, ASpeculativeConfigSetsQuiresTwoOptions) {
   EXPECT_EQ(speculation("--num-speculative-tokens 7 --config " + file.string()), "7 d");
 }
 
-TEST(CommandLine, AListEndsWithTheModelOnlyIfNoOtherWordCanBeIt) {
+TEST(CommandLine, TheModelIsNeverTakenFromAList) {
   EXPECT_THAT(names_of("m --served-model-name a b c --port 1"), ElementsAre("m", "a", "b", "c"));
   EXPECT_THAT(names_of("--served-model-name a b --model m"), ElementsAre("m", "a", "b"));
   EXPECT_THAT(names_of("--served-model-name a b --port 1 m"), ElementsAre("m", "a", "b"));
   EXPECT_THAT(names_of("--served-model-name a b -- m"), ElementsAre("m", "a", "b"));
-  EXPECT_THAT(names_of("--served-model-name a ./m"), ElementsAre("./m", "a"));
   EXPECT_THAT(names_of("--served-model-name=a ./m"), ElementsAre("./m", "a"));
-  EXPECT_THAT(names_of("--api-key k ./m --served-model-name a"), ElementsAre("./m", "a"));
-  EXPECT_THAT(parse("serve --api-key k ./m").server.api_keys, ElementsAre("k"));
+  EXPECT_THAT(parse("serve m --api-key k s/t -tp 1").server.api_keys, ElementsAre("k", "s/t"));
+  EXPECT_THAT(parse("serve m --api-key=k s/t").server.api_keys, ElementsAre("k", "s/t"));
 
   const TempFolder folder;
   const auto file = folder.write("c.json", R"({"model": "c", "served_model_name": ["x", "y"]})");
   const std::string config = "--config " + file.string();
   EXPECT_THAT(names_of(config), ElementsAre("c", "x", "y"));
-  EXPECT_THAT(names_of(config + " --served-model-name a ./m"), ElementsAre("./m", "a"));
+  EXPECT_THAT(names_of(config + " --served-model-name a b"), ElementsAre("c", "a", "b"));
+  EXPECT_THAT(names_of("--api-key=k " + folder.path().string()), ElementsAre(folder.path().string()));
+  for (const std::string& line :
+       std::vector<std::string>{"--api-key k se/cret", "--api-key=k se/cret", "--api_key k se/cret --port 1",
+                                "--api-key k ./secret", "m --api-key k -se/cret",
+                                config + " --api-key k se/cret", "--served-model-name a se/cret"}) {
+    EXPECT_THAT([&] { parse("serve " + line); },
+                testing::ThrowsMessage<std::runtime_error>(testing::Not(testing::HasSubstr("cret"))))
+        << line;
+  }
   EXPECT_THAT(names_of(config + " --served-model-name a b d"), ElementsAre("c", "a", "b", "d"));
   const Options origins = parse("serve --allowed-origins https://a.test https://b.test " + config);
   EXPECT_EQ(origins.service.engine.model, "c");
@@ -142,7 +150,7 @@ TEST(CommandLine, AListEndsWithTheModelOnlyIfNoOtherWordCanBeIt) {
 
 TEST(CommandLine, TheLastOfARepeatedFlagWins) {
   EXPECT_THAT(names_of("m --served-model-name a b --served-model-name c"), ElementsAre("m", "c"));
-  EXPECT_THAT(names_of("--served-model-name a m --served-model-name c"), ElementsAre("m", "c"));
+  EXPECT_THAT(names_of("--served-model-name a b --served-model-name=c m"), ElementsAre("m", "c"));
   EXPECT_THAT(parse("serve m --api-key old --api-key new").server.api_keys, ElementsAre("new"));
   EXPECT_EQ(engine_of("--threads 0 --threads 2").threads, 2);
 }
@@ -199,6 +207,7 @@ TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
       {"m --port.x 1", "--port.x"},
       {"m --allowed-origins https://a.test/", "last slash"},
       {"m --allowed-origins [*]", "JSON array"},
+      {"m --allowed-hosts a.test:80", "no scheme, port"},
       {"m --allowed-headers a,b", "commas"},
       {"m --mamba_backend x", "--mamba_backend"},
       {"--served-model-name a b ./m", "name the model before it"},

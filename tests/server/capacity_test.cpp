@@ -3,10 +3,13 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <deque>
 #include <latch>
 
+#include "api/service.h"
 #include "base/descriptor.h"
 #include "server/admission.h"
 #include "server/connection_threads.h"
@@ -14,6 +17,9 @@
 
 namespace quire::server {
 namespace {
+
+using namespace std::chrono_literals;
+using Use = api::Allowance::Use;
 
 TEST(ConnectionThreads, RunsUpToItsLimitAtOnceAndReusesFreedPlaces) {
   constexpr int kLimit = 3;
@@ -23,7 +29,7 @@ TEST(ConnectionThreads, RunsUpToItsLimitAtOnceAndReusesFreedPlaces) {
     all_running.arrive_and_wait();
     ++ran;
   };
-  ConnectionThreads threads(kLimit);
+  ConnectionThreads threads(kLimit, /*spares=*/0);
   for (int i = 0; i < kLimit; ++i) EXPECT_TRUE(threads.start(work));
   EXPECT_FALSE(threads.start([&] { ran += 100; }));
 
@@ -33,32 +39,94 @@ TEST(ConnectionThreads, RunsUpToItsLimitAtOnceAndReusesFreedPlaces) {
   EXPECT_EQ(ran, kLimit + 1);
 }
 
-TEST(Admission, APlaceIsHeldFromEnteringToTheTicketsEnd) {
-  Admission admission(/*places=*/1, /*room_bytes=*/0);
-  Admission::Ticket late(admission);
-  {
-    Admission::Ticket first(admission);
-    EXPECT_TRUE(first.enter());
-    EXPECT_FALSE(Admission::Ticket(admission).enter());
-    EXPECT_EQ(admission.open_tickets(), 2);
-  }
-  EXPECT_TRUE(late.enter());
+TEST(ConnectionThreads, ASpareOneWorksOnlyWhenItMay) {
+  std::atomic<int> ran = 0;
+  ConnectionThreads threads(/*limit=*/0, /*spares=*/1);
+  EXPECT_FALSE(threads.start([&] { ran += 100; }));
+  EXPECT_FALSE(threads.hand_over([&] { ran += 100; }, 10ms, /*may_use_spare=*/false));
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(threads.hand_over([&] { ++ran; }, 60s, /*may_use_spare=*/true));
+  threads.join();
+  EXPECT_EQ(ran, 3);
 }
 
-TEST(Admission, LargeRequestsShareTheRoomAndShutOutNoSmallOne) {
-  constexpr std::size_t kFree = Admission::kFreeBytes;
-  Admission admission(/*places=*/9, /*room_bytes=*/100);
-  Admission::Ticket other(admission);
-  {
-    Admission::Ticket large(admission);
-    EXPECT_TRUE(large.hold(kFree + 500));  // Alone, any size fits.
-    EXPECT_TRUE(other.hold(kFree));
-    EXPECT_FALSE(other.hold(kFree + 1));
-    EXPECT_TRUE(large.hold(kFree + 60));
-    EXPECT_FALSE(other.hold(kFree + 41));
-    EXPECT_TRUE(other.hold(kFree + 40));
+// 0 if it is not refused.
+int status_of(const std::function<void()>& request) {
+  try {
+    request();
+    return 0;
+  } catch (const api::StatusError& error) {
+    return error.status();
   }
-  EXPECT_TRUE(Admission::Ticket(admission).hold(kFree + 60));
+}
+
+int enter(Admission::Ticket& ticket) {
+  return status_of([&] { ticket.enter(); });
+}
+
+TEST(Admission, ASlotIsHeldUntilTheQueueIsLeftAndAConnectionUntilTheEnd) {
+  Admission admission(/*places=*/1, /*room_bytes=*/0);
+  admission.limit_connections(3);
+  Admission::Ticket second(admission, 0);
+  Admission::Ticket third(admission, 0);
+  {
+    Admission::Ticket first(admission, 0);
+    EXPECT_EQ(enter(first), 0);
+    EXPECT_EQ(enter(second), 429);
+    first.leave_queue();
+    first.leave_queue();
+    EXPECT_EQ(enter(second), 0);
+    second.leave_queue();
+    EXPECT_EQ(enter(third), 429);
+    EXPECT_EQ(admission.open_tickets(), 3);
+  }
+  EXPECT_EQ(enter(third), 0);
+}
+
+TEST(Admission, LargeRequestsShareTheRoomAndShutOutNoSmallOneAndNoOtherKey) {
+  Admission admission(/*places=*/9, /*room_bytes=*/100 * Admission::kStepBytes);
+  const auto hold = [](Admission::Ticket& ticket, std::size_t steps, Use use = Use::kJob) {
+    return status_of([&] { ticket.hold(use, Admission::kFreeBytes + steps * Admission::kStepBytes); });
+  };
+  Admission::Ticket same_key(admission, 0);
+  {
+    Admission::Ticket large(admission, 0);
+    EXPECT_EQ(hold(large, 501), 413);
+    EXPECT_EQ(hold(large, 500), 0);
+    EXPECT_EQ(hold(large, 0, Use::kReply), 413);  // The uses add up.
+    EXPECT_EQ(hold(same_key, 13), 429);
+    EXPECT_EQ(hold(same_key, 10), 0);
+    Admission::Ticket other_key(admission, 1);
+    EXPECT_EQ(hold(other_key, 41), 429);
+    EXPECT_EQ(hold(other_key, 40), 0);
+    EXPECT_EQ(hold(large, 30), 0);
+    EXPECT_EQ(hold(same_key, 31), 429);
+    EXPECT_EQ(hold(same_key, 30), 0);
+  }
+  EXPECT_EQ(hold(same_key, 500), 0);
+}
+
+TEST(FairPool, GreedyKeysEndWithEqualSharesAndNeverPassTheReserve) {
+  constexpr std::size_t kLimit = 120;
+  for (const std::size_t keys : {2, 3, 6}) {
+    FairPool pool(kLimit);
+    std::deque<std::size_t> holders;
+    const auto take_all = [&](std::size_t key) {
+      for (; pool.has_room(key, 1); holders.push_back(key)) pool.take(key, 1);
+      EXPECT_LE(pool.total(), kLimit + pool.reserve());
+    };
+    for (std::size_t key = 0; key < keys; ++key) {
+      take_all(key);
+      EXPECT_EQ(holders.back(), key);
+    }
+    EXPECT_EQ(std::ranges::count(holders, 0), kLimit);
+    // The first key is always the quickest to ask again.
+    for (int i = 0; i < 1000; ++i) {
+      pool.give_back(holders.front(), 1);
+      holders.pop_front();
+      for (std::size_t key = 0; key < keys; ++key) take_all(key);
+    }
+    for (std::size_t key = 0; key < keys; ++key) EXPECT_GE(std::ranges::count(holders, key), kLimit / keys);
+  }
 }
 
 struct Connection {
@@ -83,18 +151,26 @@ struct Connection {
   OpenSockets::Entry entry;
 };
 
-TEST(OpenSockets, BeyondTheLimitTheLongestIdleIsEndedAndNeverABusyOne) {
-  OpenSockets sockets(3);
+TEST(OpenSockets, TheLongestIdleAndTheOverdueAreEndedAndNeverABusyOne) {
+  OpenSockets sockets;
   Connection busy(sockets);
   Connection used_again(sockets);
   const Connection idle(sockets);
   busy.entry.mark_busy();
   used_again.entry.mark_idle();
-  const Connection newest(sockets);
+  Connection newest(sockets);
+  EXPECT_FALSE(sockets.end_longest_idle(/*grace=*/1h));
+  EXPECT_TRUE(sockets.end_longest_idle(/*grace=*/0s));
   const auto ended = [&] {
     return std::array{busy.has_ended(), used_again.has_ended(), idle.has_ended(), newest.has_ended()};
   };
   EXPECT_EQ(ended(), (std::array{false, false, true, false}));
+
+  busy.entry.set_deadline(OpenSockets::Clock::now());
+  used_again.entry.set_deadline(OpenSockets::Clock::now() + 1h);
+  newest.entry.set_deadline(OpenSockets::Clock::now());
+  sockets.end_overdue();
+  EXPECT_EQ(ended(), (std::array{false, false, true, true}));
 
   sockets.end_all();
   EXPECT_EQ(ended(), (std::array{true, true, true, true}));
