@@ -15,9 +15,13 @@ LaunchShape grid_for(std::int64_t threads, cudaStream_t stream) {
 
 __device__ std::int64_t thread_index() { return std::int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 
-// A sign, 10 bits of fraction, and an exponent from -7 to 0.
+// A sign, 10 bits of fraction, and 5 that mostly give an exponent from -7 to 0. As in a model, a few values
+// are zero and a few stand out.
 __device__ float value_of(std::uint32_t bits) {
-  return __uint_as_float((bits & 0x2000) << 18 | ((bits & 0x1FFF) + (120 << 10)) << 13);
+  const int kind = bits >> 10 & 31;
+  const int exponent = kind == 0 ? 2 : kind % 8 - 7;
+  return kind >= 30 ? 0
+                    : __uint_as_float((bits & 0x8000) << 16 | (127 + exponent) << 23 | (bits & 0x3FF) << 13);
 }
 
 template <typename T>
@@ -28,8 +32,9 @@ __global__ void fill_packs(GemmOperand operand, int lines, int line_packs, T* ou
   const bool is_in = operand == GemmOperand::kIn;
   const bool repeats = index % line_packs >= line_packs / 2 && (is_in || mix_bits(line) % 2 == 0);
   const std::uint64_t bits = mix_bits(2 * (repeats ? index - line_packs / 2 : index) + is_in + 1);
+  const float factor = (repeats && is_in ? -1 : 1) * (line % 16 == 7 ? 0x1p-15f : 1);
   Pack<T, kValues> pack;
-  for (int i = 0; i < kValues; ++i) pack.set(i, value_of(bits >> 16 * i) * (repeats && is_in ? -1 : 1));
+  for (int i = 0; i < kValues; ++i) pack.set(i, value_of(bits >> 16 * i) * factor);
   pack.store(out + index * kValues);
 }
 

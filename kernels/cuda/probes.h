@@ -10,6 +10,7 @@
 namespace quire::cuda {
 
 // Fills [lines][inputs] of a 16-bit type with random values of many sizes, for a GEMM's `in` or its weight.
+// Some lines are subnormal in float16.
 //
 // Two orders of summation differ by about a millionth, which a 16-bit result hides in all but one of
 // thousands of sums. So the second half of a line of `in` is minus its first, and that of every other line of

@@ -52,7 +52,7 @@ def hopper(untuned):
 
 
 def wins(log):
-    found = re.search(r"mma won (\d+), wgmma (\d+) and cuBLASLt (\d+); (\d+) of its", log)
+    found = re.search(r"mma won (\d+), wgmma (\d+) and cuBLASLt (\d+); .* in (\d+) trials", log)
     return dict(zip(["mma", "wgmma", "cublaslt", "refused"], map(int, found.groups()), strict=True))
 
 
@@ -111,7 +111,10 @@ def test_tuning_that_runs_out_of_time_leaves_the_rest(model, untuned, tmp_path):
 
 @pytest.mark.parametrize(
     ("fault", "warning"),
-    [({}, "Not using the wgmma GEMM, which failed its self-test"), ({"rows": 8}, "failed for 8 rows")],
+    [
+        ({}, "Not using the wgmma GEMM, which failed its self-test"),
+        ({"rows": 8}, "than the portable kernel for 8 rows"),
+    ],
     ids=["self-test", "tuner"],
 )
 def test_a_wrong_wgmma_gemm_is_dropped(model, untuned, hopper, tmp_path, fault, warning):
@@ -134,13 +137,17 @@ def test_a_wrong_wgmma_attention_is_dropped_unless_it_was_asked_for(model, untun
 
 @pytest.mark.parametrize(
     ("kernel", "warning"),
-    [("multiply_tile", "dependent launch, which failed"), ("norm_in", "dependent launch for decodes")],
+    [
+        ("multiply_tile", "dependent launch, which failed"),
+        ("norm_in", "dependent launch: it changed the results of decodes"),
+    ],
 )
 def test_dependent_launches_that_change_a_result_are_dropped(model, untuned, tmp_path, kernel, warning):
     env = planting(tmp_path, kernel=kernel, overlap=1)
     answers, log = start([*model, *ENOUGH_TIME, *OWN_KERNELS], env)
     assert answers == untuned[0]
-    assert (f"Not using {warning}" in log) == ("sm8" not in log)
+    assert log.count(f"Not using {warning}") == ("sm8" not in log)
+    assert not re.search("Tuned .*dependent launch", log)
 
 
 @pytest.mark.parametrize(

@@ -346,7 +346,8 @@ class CudaBackend final : public GpuBackend {
     out.rows = in.rows;
     if (listed_gemms_)
       return listed_gemms_->push_back(gemm_of(nullptr, spec_.max_step_rows, weight, output, nullptr));
-    gemms_->multiply(gemm_of(in.memory.get(), in.rows, weight, output, out.memory.get()), queue());
+    gemms_->multiply(gemm_of(in.memory.get(), in.rows, weight, output, out.memory.get()), spec_.max_step_rows,
+                     queue());
   }
 
   void sample_rows(int first, int rows, int first_mask) {
@@ -354,7 +355,8 @@ class CudaBackend final : public GpuBackend {
     auto* const logits = as<float>(scratch_);
     float* const spare = logits + logit_floats(spec_);
     const std::byte* const in = normed_->memory.get() + std::int64_t{first} * normed_->row_bytes;
-    gemms_->multiply(gemm_of(in, rows, *head_, GemmOutput::kFloat32, peers_ ? spare : logits), queue());
+    gemms_->multiply(gemm_of(in, rows, *head_, GemmOutput::kFloat32, peers_ ? spare : logits),
+                     std::min(logit_rows(spec_), spec_.max_step_rows - first), queue());
     if (peers_) peers_->gather_logits(spare, rows, spec_.vocab_size, logits, stream());
     if (rank_ > 0) return;
     const SamplingOperands operands{.rows = step.samples.subspan(first, rows),

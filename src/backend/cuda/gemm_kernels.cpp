@@ -66,7 +66,6 @@ std::vector<GemmKernel> GemmCandidates::own(const GemmOperands& operands) const 
     return estimated_cost(kGemmTiles[tile], operands.rows, operands.outputs, device_.multiprocessors);
   });
 
-  // The likely winners come early, as time may run out.
   std::vector<GemmKernel> kernels;
   if (with_wgmma_) kernels = wgmma_kernels(operands, device_, kWgmmaCandidates);
   kernels.insert(kernels.begin(), portable_kernel(tiles.front()));

@@ -33,12 +33,13 @@ class GemmCandidates {
   GemmCandidates(DeviceInfo device, bool with_wgmma, std::optional<std::span<std::byte>> scratch)
       : device_(std::move(device)), with_wgmma_(with_wgmma), scratch_(scratch) {}
 
-  // The first is the portable tile. Each serves any row count.
+  // The first is the portable tile, and the likeliest to beat it comes next. Each serves any row count.
   std::vector<GemmKernel> own(const GemmOperands& operands) const;
 
   // These serve operands.rows alone, and must not outlive this object.
   std::vector<GemmKernel> of_cublaslt(const GemmOperands& operands);
 
+  bool has_wgmma() const { return with_wgmma_; }
   void drop_wgmma() { with_wgmma_ = false; }
 
  private:

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cuda/trial.h"
-#include "base/error.h"
+#include "backend/cuda/graph_timer.h"
 #include "kernels/cuda/bricks.h"
 #include "kernels/cuda/probes.h"
 
@@ -11,13 +10,13 @@ namespace quire::cuda {
 namespace {
 
 constexpr std::string_view kPurpose = "tuning (see --kernel-tuning-seconds)";
-constexpr int kTimedRounds = 3;
 
-// A timed round reads this much of weights, which is more than any L2 holds. With more rows than kCheapRows
-// the arithmetic is what counts, and fewer GEMMs take as long.
-constexpr double kRoundBytes = 256 << 20;
-constexpr int kCheapRows = 256;
+// A timed round reads this much of weights, which is more than any L2 holds. With more rows than kFewRows the
+// arithmetic is what counts, and one GEMM is long enough to be timed once.
+constexpr std::int64_t kRoundBytes = 256 << 20;
 constexpr int kMostRoundGemms = 16;
+constexpr int kFewRows = 256;
+constexpr int kRounds = 3;
 
 // A quantized weight is filled like so many plain lines. Its scales are then sound, and any bytes are codes.
 int weight_lines(const GemmOperands& gemm) {
@@ -42,10 +41,6 @@ std::int64_t most(std::span<const GemmOperands> gemms, std::int64_t (*bytes)(con
   return bytes(std::ranges::max(gemms, {}, bytes));
 }
 
-std::string action_of(const GemmKernel& kernel) {
-  return fmt::format("try the GEMM kernel {} (--kernel-tuning-seconds 0 turns tuning off)", kernel.name);
-}
-
 }  // namespace
 
 std::int64_t GemmTrials::bytes_for(std::span<const GemmOperands> largest) {
@@ -54,7 +49,6 @@ std::int64_t GemmTrials::bytes_for(std::span<const GemmOperands> largest) {
 
 GemmTrials::GemmTrials(std::span<const GemmOperands> largest, Queue queue)
     : queue_(queue),
-      timer_(queue.stream, kTimedRounds),
       in_(allocate_device(most(largest, in_bytes), kPurpose)),
       weight_(allocate_device(most(largest, weight_bytes), kPurpose)),
       wanted_(allocate_device(most(largest, out_bytes), kPurpose)),
@@ -74,40 +68,31 @@ void GemmTrials::begin(const GemmOperands& shape, const GemmKernel& portable) {
   operands_.weight = weight_.get();
   operands_.out = wanted_.get();
   portable.run(operands_, stream);
-  await_trial(stream, action_of(portable));
+  check(cudaStreamSynchronize(stream), "run the portable GEMM");
   operands_.out = found_.get();
-}
-
-GemmTrials::Verdict GemmTrials::judge(const GemmKernel& kernel, std::span<const void* const> weights) const {
-  Verdict verdict;
-  const auto trial = [&] {
-    if (!gives_wanted_bits(kernel)) fail("its bits are not the portable kernel's");
-    verdict.seconds = seconds_of(kernel, weights);
-  };
-  verdict.fault = failure_of(trial, queue_.stream, action_of(kernel));
-  return verdict;
 }
 
 bool GemmTrials::gives_wanted_bits(const GemmKernel& kernel) const {
   cudaStream_t stream = queue_.stream;
-  const std::string action = action_of(kernel);
-  check(cudaMemsetAsync(differs_.get(), 0, sizeof(int), stream), action);
-  check(cudaMemsetAsync(found_.get(), 0xFF, out_bytes(operands_), stream), action);
+  constexpr std::string_view kAction = "check a GEMM";
+  check(cudaMemsetAsync(differs_.get(), 0, sizeof(int), stream), kAction);
+  check(cudaMemsetAsync(found_.get(), 0xFF, out_bytes(operands_), stream), kAction);
   kernel.run(operands_, queue_);
   check(flag_differences(found_.get(), wanted_.get(), out_bytes(operands_), as<int>(differs_), stream),
-        action);
-  await_trial(stream, action);
+        kAction);
+  check(cudaStreamSynchronize(stream), kAction);
   int differs = 0;
-  check(cudaMemcpy(&differs, differs_.get(), sizeof differs, cudaMemcpyDeviceToHost), action);
+  check(cudaMemcpy(&differs, differs_.get(), sizeof differs, cudaMemcpyDeviceToHost), kAction);
   return differs == 0;
 }
 
 double GemmTrials::seconds_of(const GemmKernel& kernel, std::span<const void* const> weights) const {
-  const double work = static_cast<double>(weight_bytes(operands_)) * ceil_div(operands_.rows, kCheapRows);
-  const double useful = std::min({kRoundBytes / work + 1, 1.0 * weights.size(), 1.0 * kMostRoundGemms});
-  return timer_.per_call(std::max(2, static_cast<int>(useful)), [&](int call) {
+  const bool is_long = operands_.rows > kFewRows;
+  const std::int64_t gemms = std::min<std::int64_t>(
+      {kRoundBytes / weight_bytes(operands_) + 1, std::ssize(weights), is_long ? 1 : kMostRoundGemms});
+  return GraphTimer(queue_.stream, is_long ? 1 : kRounds).per_call(static_cast<int>(gemms), [&](int call) {
     GemmOperands operands = operands_;
-    operands.weight = weights[call % weights.size()];
+    operands.weight = weights[call];
     kernel.run(operands, queue_);
   });
 }

@@ -4,7 +4,6 @@
 #include <span>
 
 #include "backend/cuda/gemm_kernels.h"
-#include "backend/cuda/graph_timer.h"
 
 namespace quire::cuda {
 
@@ -15,23 +14,17 @@ class GemmTrials {
 
   GemmTrials(std::span<const GemmOperands> largest, Queue queue);
 
-  // Makes random operands of this shape, and has `portable` give the wanted result.
+  // These three wait for the device. The first makes random operands of this shape, and has `portable` give
+  // the wanted result.
   void begin(const GemmOperands& shape, const GemmKernel& portable);
-
-  struct Verdict {
-    std::string fault;   // Empty if the kernel ran and gave those bits.
-    double seconds = 0;  // Of one GEMM among others that follow each other.
-  };
-
-  // The timed GEMMs take turns with the model's own `weights`, so that L2 cannot hold them.
-  Verdict judge(const GemmKernel& kernel, std::span<const void* const> weights) const;
-
- private:
   bool gives_wanted_bits(const GemmKernel& kernel) const;
+
+  // Of one GEMM among others that follow each other. They take turns with the model's own `weights`, so that
+  // L2 cannot hold them.
   double seconds_of(const GemmKernel& kernel, std::span<const void* const> weights) const;
 
+ private:
   Queue queue_;
-  GraphTimer timer_;
   DeviceMemory in_, weight_, wanted_, found_, differs_;
   GemmOperands operands_;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <sstream>
 
 #include "backend/cuda/gemm_trials.h"
 #include "backend/cuda/trial.h"
@@ -20,7 +21,6 @@ constexpr int kRowCounts[] = {1, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 10
 
 constexpr std::int64_t kSpareBytes = 256 << 20;  // For the code of cuBLASLt and of the kernels.
 constexpr const char* kWgmmaFaultKey = "fault of wgmma";
-constexpr std::string_view kAnd = "; ";
 
 std::string text_of(const GemmOperands& gemm) {
   constexpr const char* kOutputs[] = {"float32", "rounded", "gated"};
@@ -49,13 +49,14 @@ class Tuner {
     std::ranges::stable_sort(buckets_, {}, &GemmOperands::rows);
   }
 
-  // A wgmma tile also runs at row counts that were not tried, so one fault rules them all out, for good.
   GemmChoices run() {
-    if (!record_->find(kWgmmaFaultKey)) choose_all();
     if (const auto fault = record_->find(kWgmmaFaultKey)) {
-      spdlog::warn("Not using the wgmma GEMM on this GPU: {} (delete {} to try again)", *fault,
-                   record_->path().string());
-      candidates_->drop_wgmma();
+      drop_wgmma(fmt::format("{} (delete {} to try again)", *fault, record_->path().string()));
+    }
+    try {
+      choose_all();
+    } catch (const WgmmaFault& fault) {
+      drop_wgmma(fault.what());
       choose_all();
     }
     if (trials_) report();
@@ -63,16 +64,27 @@ class Tuner {
   }
 
  private:
+  // A wgmma tile also runs at row counts that were not tried, so one that fails rules them all out.
+  struct WgmmaFault : std::runtime_error {
+    using std::runtime_error::runtime_error;
+  };
+
   struct Timed {
     std::optional<GemmKernel> kernel;
     double seconds = INFINITY;
   };
 
+  void drop_wgmma(std::string_view reason) {
+    spdlog::warn("Not using the wgmma GEMM on this GPU: {}", reason);
+    candidates_->drop_wgmma();
+  }
+
   GemmChoice& choice_for(const GemmOperands& gemm) { return choices_.at(GemmShape(gemm)).at(gemm.rows); }
 
   std::string key_of(const GemmOperands& gemm) const {
     constexpr const char* kBackends[] = {"auto", "quire", "cublaslt"};
-    return fmt::format("{}, {}", text_of(gemm), kBackends[static_cast<int>(tuning_.backend)]);
+    return fmt::format("{}, {}{}", text_of(gemm), kBackends[static_cast<int>(tuning_.backend)],
+                       candidates_->has_wgmma() ? " with wgmma" : "");
   }
 
   void choose_all() {
@@ -83,25 +95,25 @@ class Tuner {
     }
     unfinished_ = std::ssize(unknown);
     if (unknown.empty() || !start_trials()) return;
-    const auto fault_before = record_->find(kWgmmaFaultKey);
+    for (const GemmOperands& gemm : unknown) take_likeliest(gemm);
     for (const GemmOperands& gemm : unknown) {
-      if (deadline_.has_passed()) return;
-      choice_for(gemm) = try_candidates(gemm);
-      if (deadline_.has_passed() || record_->find(kWgmmaFaultKey) != fault_before) return;
-      record_->set(key_of(gemm), choice_for(gemm).names());
+      const GemmChoice choice = time_candidates(gemm);
+      if (!choice.own || deadline_.has_passed()) return;
+      choice_for(gemm) = choice;
+      record_->set(key_of(gemm), choice.text());
       --unfinished_;
     }
   }
 
   // A name counts only if it is still among the candidates.
   GemmChoice recall(const GemmOperands& gemm) {
-    const auto names = record_->find(key_of(gemm));
-    if (!names) return {};
-    const std::size_t end = names->find(kAnd);
-    GemmChoice choice{named(names->substr(0, end), candidates_->own(gemm))};
-    if (end == std::string::npos) return choice;
-    choice.cublaslt = named(names->substr(end + kAnd.size()), candidates_->of_cublaslt(gemm));
-    return choice.cublaslt ? choice : GemmChoice();
+    std::istringstream text(record_->find(key_of(gemm)).value_or(""));
+    std::string name;
+    if (!std::getline(text, name, ';')) return {};
+    GemmChoice choice{named(name, candidates_->own(gemm))};
+    if (!std::getline(text >> std::ws, name, ';')) return choice;
+    choice.cublaslt = named(name, candidates_->of_cublaslt(gemm));
+    return choice.cublaslt && text >> choice.cublaslt_rows ? choice : GemmChoice();
   }
 
   bool start_trials() {
@@ -116,33 +128,67 @@ class Tuner {
     return true;
   }
 
-  GemmChoice try_candidates(const GemmOperands& gemm) {
+  // A check of its bits takes a small share of the time of a contest, and serves if there is none left for
+  // that.
+  void take_likeliest(const GemmOperands& gemm) {
     const std::vector<GemmKernel> kernels = candidates_->own(gemm);
-    trials_->begin(gemm, kernels.front());
+    if (kernels[1].family != Family::kWgmma || !begin(gemm, kernels[0])) return;
+    if (admits(gemm, kernels[1])) choice_for(gemm).own = kernels[1];
+  }
+
+  GemmChoice time_candidates(const GemmOperands& gemm) {
+    const std::vector<GemmKernel> kernels = candidates_->own(gemm);
+    if (!begin(gemm, kernels[0])) return {};
     const Timed own = fastest(gemm, kernels);
     const Timed cublaslt = fastest(gemm, candidates_->of_cublaslt(gemm));
-    const bool takes_cublaslt = tuning_.backend == MatmulBackend::kCublasLt || cublaslt.seconds < own.seconds;
-    return {own.kernel, takes_cublaslt ? cublaslt.kernel : std::nullopt};
+    if (tuning_.backend == MatmulBackend::kCublasLt) return {own.kernel, cublaslt.kernel, 1};
+    if (cublaslt.seconds >= own.seconds) return {own.kernel};
+    // With fewer rows, our kernel takes at least their share of its time.
+    return {own.kernel, cublaslt.kernel,
+            static_cast<int>(std::ceil(gemm.rows * cublaslt.seconds / own.seconds))};
   }
 
   Timed fastest(const GemmOperands& gemm, const std::vector<GemmKernel>& kernels) {
     Timed best;
     for (const GemmKernel& kernel : kernels) {
-      if (deadline_.has_passed()) break;
-      const auto [fault, seconds] = trials_->judge(kernel, weights_.at(GemmShape(gemm)));
-      if (!fault.empty()) {
-        refuse(kernel.family, fmt::format("{} failed for {}: {}", kernel.name, text_of(gemm), fault));
-      } else if (seconds < best.seconds) {
-        best = {kernel, seconds};
-      }
+      double seconds = INFINITY;
+      if (!admits(gemm, kernel)) continue;
+      runs(gemm, kernel, [&] { seconds = trials_->seconds_of(kernel, weights_.at(GemmShape(gemm))); });
+      if (seconds < best.seconds) best = {kernel, seconds};
     }
     return best;
   }
 
-  void refuse(Family family, const std::string& reason) {
-    if (family == Family::kPortable) fail("this GPU cannot give batch-invariant results: {}", reason);
-    if (family == Family::kWgmma) record_->set(kWgmmaFaultKey, reason);
-    if (family == Family::kCublasLt) ++refused_algorithms_;
+  bool begin(const GemmOperands& gemm, const GemmKernel& portable) {
+    return runs(gemm, portable, [&] { trials_->begin(gemm, portable); });
+  }
+
+  bool admits(const GemmOperands& gemm, const GemmKernel& kernel) {
+    bool is_exact = false;
+    if (!runs(gemm, kernel, [&] { is_exact = trials_->gives_wanted_bits(kernel); })) return false;
+    if (is_exact) return true;
+    const std::string reason =
+        fmt::format("{} gave other bits than the portable kernel for {}", kernel.name, text_of(gemm));
+    if (kernel.family == Family::kPortable) fail("this GPU cannot give batch-invariant results: {}", reason);
+    if (kernel.family == Family::kWgmma) {
+      record_->set(kWgmmaFaultKey, reason);
+      throw WgmmaFault(reason);
+    }
+    ++refused_algorithms_;
+    return false;
+  }
+
+  // Whether there was time for `trial`, and it ran. An error may pass, so it is not recorded.
+  bool runs(const GemmOperands& gemm, const GemmKernel& kernel, const std::function<void()>& trial) {
+    if (deadline_.has_passed()) return false;
+    const std::string failure = failure_of(
+        trial, tuning_.queue.stream,
+        fmt::format("try the GEMM kernel {} (--kernel-tuning-seconds 0 turns tuning off)", kernel.name));
+    if (failure.empty()) return true;
+    const std::string reason = fmt::format("{} did not run for {}: {}", kernel.name, text_of(gemm), failure);
+    if (kernel.family == Family::kWgmma) throw WgmmaFault(reason);
+    if (kernel.family == Family::kPortable) spdlog::warn("{}", reason);
+    return false;
   }
 
   void report() {
@@ -152,8 +198,8 @@ class Tuner {
       if (choice.own) ++won[choice.cublaslt.value_or(*choice.own).family];
     }
     spdlog::info(
-        "Tuned the GEMMs in {:.1f} s: mma won {}, wgmma {} and cuBLASLt {}; {} of its algorithms gave other "
-        "bits",
+        "Tuned the GEMMs in {:.1f} s: mma won {}, wgmma {} and cuBLASLt {}; cuBLASLt gave other bits in {} "
+        "trials",
         deadline_.seconds_spent(), won[Family::kPortable], won[Family::kWgmma], won[Family::kCublasLt],
         refused_algorithms_);
     if (unfinished_ > 0) {
@@ -176,9 +222,10 @@ class Tuner {
 
 }  // namespace
 
-std::string GemmChoice::names() const {
+std::string GemmChoice::text() const {
   if (!own) return {};
-  return cublaslt ? fmt::format("{}{}{}", own->name, kAnd, cublaslt->name) : own->name;
+  return cublaslt ? fmt::format("{}; {}; {} rows or more", own->name, cublaslt->name, cublaslt_rows)
+                  : own->name;
 }
 
 std::vector<int> tuned_row_counts(int most_rows) {

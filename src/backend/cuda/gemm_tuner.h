@@ -31,10 +31,13 @@ struct GemmShape {
 
 // For a bucket of row counts, which was tried at its largest.
 struct GemmChoice {
-  std::optional<GemmKernel> own;       // None if it has not been tuned.
-  std::optional<GemmKernel> cublaslt;  // For that largest count alone: it may sum otherwise at any other.
+  std::optional<GemmKernel> own;  // None if it has not been tuned.
+  // It may sum otherwise at any other count, so it always runs that many rows. That pays from `cublaslt_rows`
+  // on.
+  std::optional<GemmKernel> cublaslt;
+  int cublaslt_rows = 0;
 
-  std::string names() const;
+  std::string text() const;
 };
 
 // By shape, and by each bucket's largest row count.

@@ -27,7 +27,7 @@ class InvariantGemms final : public Gemms {
   std::string choices() const override {
     std::string names;
     for (const auto& [shape, buckets] : choices_) {
-      for (const auto& [rows, choice] : buckets) names += choice.names() + '\n';
+      for (const auto& [rows, choice] : buckets) names += choice.text() + '\n';
     }
     return names;
   }
@@ -38,26 +38,25 @@ class InvariantGemms final : public Gemms {
     record.save();
   }
 
-  void multiply(const GemmOperands& operands, Queue queue) override {
+  void multiply(const GemmOperands& operands, int most_rows, Queue queue) override {
     if (operands.rows == 0) return;
-    if (const GemmKernel* kernel = tuned_kernel(operands)) return kernel->run(operands, queue);
+    if (const auto shape = choices_.find(GemmShape(operands)); shape != choices_.end()) {
+      const auto& buckets = shape->second;
+      const auto& [rows, choice] = *buckets.lower_bound(std::min(operands.rows, buckets.rbegin()->first));
+      if (choice.cublaslt && choice.cublaslt_rows <= operands.rows && operands.rows <= rows &&
+          rows <= most_rows && is_aligned(operands.in) && is_aligned(operands.out)) {
+        GemmOperands as_tried = operands;
+        as_tried.rows = rows;
+        return choice.cublaslt->run(as_tried, queue);
+      }
+      if (choice.own) return choice.own->run(operands, queue);
+    }
     check(cuda::multiply(operands, portable_tile(operands, device_), queue), "multiply");
   }
 
  private:
   // As a fresh allocation is, and so as in the trials. cuBLASLt may follow the alignment as it does the rows.
   static bool is_aligned(const void* address) { return reinterpret_cast<std::uintptr_t>(address) % 256 == 0; }
-
-  const GemmKernel* tuned_kernel(const GemmOperands& operands) const {
-    const auto shape = choices_.find(GemmShape(operands));
-    if (shape == choices_.end()) return nullptr;
-    const auto& buckets = shape->second;
-    const auto& [rows, choice] = *buckets.lower_bound(std::min(operands.rows, buckets.rbegin()->first));
-    if (choice.cublaslt && rows == operands.rows && is_aligned(operands.in) && is_aligned(operands.out)) {
-      return &*choice.cublaslt;
-    }
-    return choice.own ? &*choice.own : nullptr;
-  }
 
   MatmulBackend backend_;
   DeviceInfo device_;
@@ -87,7 +86,7 @@ class FreeGemms final : public Gemms {
   // These kernels differ in their bits, and no answer may depend on a timing.
   void tune(std::span<const GemmOperands> /*gemms*/, double /*seconds*/) override {}
 
-  void multiply(const GemmOperands& operands, Queue queue) override {
+  void multiply(const GemmOperands& operands, int /*most_rows*/, Queue queue) override {
     if (operands.rows == 0) return;
     auto& algorithms = algorithms_[{GemmShape(operands), operands.rows}];
     if (algorithms.empty()) algorithms = blas_.algorithms(operands, 1);

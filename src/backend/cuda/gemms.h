@@ -24,7 +24,8 @@ class Gemms {
   virtual void tune(std::span<const GemmOperands> gemms, double seconds) = 0;
 
   // Allocates no device memory and never waits, so a graph can capture it. With no rows it does nothing.
-  virtual void multiply(const GemmOperands& operands, Queue queue) = 0;
+  // `in` and `out` have room for `most_rows`, and those of `out` beyond operands.rows may be overwritten.
+  virtual void multiply(const GemmOperands& operands, int most_rows, Queue queue) = 0;
 };
 
 // They are batch-invariant, unless the spec gives that up and allows cuBLASLt, which then chooses freely.

@@ -9,7 +9,6 @@
 #include "backend/cuda/gemm_kernels.h"
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/step_inputs.h"
-#include "backend/cuda/trial.h"
 #include "backend/cuda/weights.h"
 #include "base/error.h"
 #include "kernels/cuda/gemm_wgmma.h"
@@ -55,7 +54,7 @@ class Result {
         columns_(columns),
         bytes_(std::size_t{1} * rows * padded(columns) * bytes_of(type)),
         memory_(allocate_device(bytes_, kPurpose)) {
-    check(cudaMemsetAsync(memory_.get(), 0xFF, bytes_, test.stream), test.action);
+    check(cudaMemsetAsync(memory_.get(), 0xFF, bytes_, test.stream), "clear its result");
   }
 
   template <typename T = void>
@@ -64,9 +63,9 @@ class Result {
   }
 
   std::vector<std::byte> bytes() const {
-    await_trial(test_->stream, test_->action);
+    check(cudaStreamSynchronize(test_->stream), "run it");
     std::vector<std::byte> bytes(bytes_);
-    check(cudaMemcpy(bytes.data(), data(), bytes_, cudaMemcpyDeviceToHost), test_->action);
+    check(cudaMemcpy(bytes.data(), data(), bytes_, cudaMemcpyDeviceToHost), "fetch its result");
     return bytes;
   }
 
@@ -120,9 +119,18 @@ class AttentionCheck {
 
   int columns() const { return spec_.attention.out_columns(); }
 
-  Floats reference_from(int first_row) const {
-    return reference::attend(spec_.attention, qkv_, rope_, spec_.precision,
-                             {spec_.int8_cache, spec_.window(0), spec_.alibi_slopes, first_row});
+  // Q, the probabilities and the result are each rounded to 8 bits or more. That is about 1% of a row's
+  // largest element, or of the size of a mean of its values, where they happen to cancel. ALiBi may leave
+  // only one.
+  void require_reference(std::span<const float> found, int position) const {
+    const Floats wanted = reference::attend(
+        spec_.attention, rows_of(qkv_, spec_.attention.qkv_columns(), 0, position + 1), rope_,
+        spec_.precision, {spec_.int8_cache, spec_.window(0), spec_.alibi_slopes, position});
+    const int values =
+        spec_.alibi_slopes.empty() ? position + 1 - first_visible_key(position, spec_.window(0)) : 1;
+    float size = 2 / std::sqrt(static_cast<float>(values));
+    for (const float element : wanted) size = std::max(size, std::abs(element));
+    require_close(found, wanted, 0.025f * size);
   }
 
   // One block merges a row's splits here, and several blocks share them in a decode.
@@ -252,14 +260,13 @@ constexpr int kLastRow = GemmCheck::kRows - 1;
 
 void check_attention(const KernelCheck& test, AttentionRecipe recipe) {
   constexpr int kLast = AttentionCheck::kTokens - 1;
-  constexpr int kPositions[] = {kLast, 256, 255, 130, 17, 0};
+  constexpr int kPositions[] = {kLast, 256, 255, 130, 17, 1, 0};
   const AttentionCheck attention(test, recipe);
   const int columns = attention.columns();
   const Floats prefill = attention.prefill();
-  // Values reach 2, and Q, the probabilities and the output are each rounded to 8 bits or more.
-  require_close(rows_of(prefill, columns, kLast - 1, 2), attention.reference_from(kLast - 1), 0.05f);
   const Floats batch = attention.decode(kPositions);
   for (int row = 0; row < std::ssize(kPositions); ++row) {
+    attention.require_reference(rows_of(prefill, columns, kPositions[row]), kPositions[row]);
     require_equal(rows_of(batch, columns, row), rows_of(prefill, columns, kPositions[row]),
                   "between prefill and decode");
   }
@@ -311,14 +318,14 @@ void check_overlap(const KernelCheck& test) {
 
 // A few tokens stand so far above the rest, and apart, that no rounding can change which of them wins.
 void check_sampling(const KernelCheck& test) {
-  constexpr int kTop = 3;
   const int vocab_size = test.spec.vocab_size;
+  const int top = std::min(3, vocab_size);
   Floats logits = random_floats(vocab_size, 5, kFloat32, 1);
   for (int rank = 0; rank < 8; ++rank) logits[(vocab_size - 1) * (rank * 3 % 8) / 7] = 20 - 0.25f * rank;
   const Batch batch{
-      .samples = {{.top_logprobs = kTop},
-                  {.top_logprobs = kTop, .temperature = 1, .noise_key = 1},
-                  {.top_logprobs = kTop, .temperature = 2, .top_k = 6, .top_p = 0.5f, .noise_key = 2}}};
+      .samples = {{.top_logprobs = top},
+                  {.top_logprobs = top, .temperature = 1, .noise_key = 1},
+                  {.top_logprobs = top, .temperature = 2, .top_k = 6, .top_p = 0.5f, .noise_key = 2}}};
   const int rows = static_cast<int>(batch.samples.size());
 
   Floats all(std::size_t{1} * rows * padded(vocab_size));

@@ -1,5 +1,4 @@
-// The parts of the self-test. Each runs kernels at a model's shapes, and throws what it finds wrong. It waits
-// for them by await_trial(stream, action).
+// The parts of the self-test. Each runs kernels at a model's shapes, and throws what it finds wrong.
 #pragma once
 
 #include "backend/backend.h"
@@ -12,7 +11,6 @@ struct KernelCheck {
   const BackendSpec& spec;
   const DeviceInfo& device;
   cudaStream_t stream;
-  std::string action;
 };
 
 // Against the reference, and a row's bits in prefill against decode, alone and in a batch.

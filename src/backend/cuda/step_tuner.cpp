@@ -13,6 +13,7 @@
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/trial.h"
 #include "backend/cuda/tuning_record.h"
+#include "base/error.h"
 #include "base/sha256.h"
 #include "kernels/rounding.h"
 
@@ -33,7 +34,7 @@ constexpr Feature kFeatures[] = {{&StepStyle::one_pass_norm, "one-pass RMSNorm"}
 // Each stands for the graphs from its size up to the next one's.
 constexpr int kTrialRows[] = {1, 32, 256};
 constexpr int kTrialTokens = 256;  // Of a decode's past, so that its attention is split, and of a prompt.
-constexpr int kRuns = 6;
+constexpr int kRuns = 4;
 
 std::string text_of(const StepStyle& style) {
   std::vector<const char*> names;
@@ -58,14 +59,28 @@ class StepTrials {
         deadline_(spec_.kernel_tuning_seconds * kStepTuningShare),
         record_(tuning_record_path(open_device())) {}
 
+  // A size that time did not suffice for takes the style of the one before it.
   std::map<int, StepStyle> run(const std::vector<int>& graphs) {
-    std::map<int, StepStyle> styles;
+    std::vector<int> sizes;
     for (const int wanted : kTrialRows) {
       const int rows = graphs.empty() ? 0 : std::min(wanted, graphs.back());
-      if (rows > 0 && rows < tuning_->pages && !styles.contains(rows)) styles[rows] = choose(rows);
+      if (rows > 0 && rows < tuning_->pages && std::ranges::count(sizes, rows) == 0) sizes.push_back(rows);
     }
-    if (prompt_tokens() > 1) styles[kNoGraph] = choose(kNoGraph);
+    if (prompt_tokens() > 1) sizes.push_back(kNoGraph);
+
+    for (const Feature& feature : kFeatures) {
+      if (const auto fault = record_.find(fault_key(feature))) {
+        ban(feature, fmt::format("{} (delete {} to try again)", *fault, record_.path().string()));
+      }
+    }
+    std::map<int, StepStyle> styles;
+    StepStyle latest;
+    for (const int rows : sizes) styles[rows] = latest = choose(rows).value_or(latest);
     record_.save();
+    for (auto& [rows, style] : styles) {
+      for (const Feature& feature : kFeatures) style.*feature.flag &= !(banned_.*feature.flag);
+      style.prefetches &= style.overlaps;
+    }
     return styles;
   }
 
@@ -75,6 +90,7 @@ class StepTrials {
     std::array<std::vector<SampleResult>, 2> results;
     bool repeats = true;
     double seconds = INFINITY;
+    std::string failure;  // If the steps did not run.
   };
 
   static bool have_same_bits(std::span<const SampleResult> a, std::span<const SampleResult> b) {
@@ -98,25 +114,46 @@ class StepTrials {
     return rows == kNoGraph ? "steps with a prompt" : fmt::format("decodes from {} rows", rows);
   }
 
-  bool is_possible(const Feature& feature, const StepStyle& style, int rows) const {
-    if (feature.flag == &StepStyle::overlaps) return tuning_->can_overlap;
-    if (feature.flag == &StepStyle::prefetches) return style.overlaps;
-    return feature.flag != &StepStyle::samples_in_graph || (rows != kNoGraph && spec_.ranks == 1);
+  static std::string fault_key(const Feature& feature) { return fmt::format("fault of {}", feature.name); }
+
+  // For steps of every size: a race that shows at one may only happen not to show at another.
+  void ban(const Feature& feature, std::string_view reason) {
+    spdlog::warn("Not using {}: {}", feature.name, reason);
+    banned_.*feature.flag = true;
   }
 
-  StepStyle choose(int rows) {
+  // A graph's LM head has padding rows, which would change the choice of cuBLASLt's heuristic.
+  bool is_possible(const Feature& feature, const StepStyle& style, int rows) const {
+    if (banned_.*feature.flag) return false;
+    if (feature.flag == &StepStyle::overlaps) return tuning_->can_overlap;
+    if (feature.flag == &StepStyle::prefetches) return style.overlaps;
+    if (feature.flag != &StepStyle::samples_in_graph) return true;
+    return rows != kNoGraph && spec_.ranks == 1 && spec_.deterministic;
+  }
+
+  // None if time runs out.
+  std::optional<StepStyle> choose(int rows) {
     if (const auto text = record_.find(key_of(rows))) return style_of(*text);
     StepStyle kept;
     std::optional<Outcome> best = time(rows, kept);
-    if (!best) return kept;
+    if (!best) return std::nullopt;
+    if (!best->failure.empty()) fail("{}", best->failure);
+    if (!best->repeats) {
+      if (!spec_.deterministic) return kept;
+      fail("this GPU cannot give batch-invariant results: {} differ from run to run", name_of_steps(rows));
+    }
     for (const Feature& feature : kFeatures) {
       if (!is_possible(feature, kept, rows)) continue;
       StepStyle style = kept;
       style.*feature.flag = true;
       const std::optional<Outcome> outcome = time(rows, style);
-      if (!outcome) return kept;
-      if (!outcome->repeats || !std::ranges::equal(outcome->results, best->results, have_same_bits)) {
-        spdlog::warn("Not using {} for {}: it changed their results", feature.name, name_of_steps(rows));
+      if (!outcome) return std::nullopt;
+      if (!outcome->failure.empty()) {
+        ban(feature, outcome->failure);
+      } else if (!outcome->repeats || !std::ranges::equal(outcome->results, best->results, have_same_bits)) {
+        const std::string reason = "it changed the results of " + name_of_steps(rows);
+        ban(feature, reason);
+        record_.set(fault_key(feature), reason);
       } else if (outcome->seconds < best->seconds) {
         kept = style;
         best = outcome;
@@ -129,22 +166,27 @@ class StepTrials {
 
   // None if time runs out.
   std::optional<Outcome> time(int rows, const StepStyle& style) {
-    if (deadline_.has_passed()) return std::nullopt;
-    tuning_->set_style(rows, style);
     Outcome outcome;
-    for (int run = 0; run < kRuns; ++run) {
+    for (int run = 0; run < kRuns && outcome.failure.empty(); ++run) {
       if (deadline_.has_passed()) return std::nullopt;
-      const Batch batch = rows == kNoGraph ? prompt(run % 2) : decodes(rows, run % 2);
-      const double start = deadline_.seconds_spent();
-      backend_->start_step(batch);
-      backend_->sample();
-      const std::span<const SampleResult> results = backend_->finish_step();
-      outcome.seconds = std::min(outcome.seconds, deadline_.seconds_spent() - start);
-      std::vector<SampleResult>& first = outcome.results[run % 2];
-      if (first.empty()) first.assign(results.begin(), results.end());
-      outcome.repeats &= have_same_bits(results, first);
+      const auto trial = [&] {
+        if (run == 0) tuning_->set_style(rows, style);
+        step(rows == kNoGraph ? prompt(run % 2) : decodes(rows, run % 2), outcome.results[run % 2], outcome);
+      };
+      outcome.failure =
+          failure_of(trial, nullptr, "run a trial step (--kernel-tuning-seconds 0 turns tuning off)");
     }
     return outcome;
+  }
+
+  void step(const Batch& batch, std::vector<SampleResult>& first_results, Outcome& outcome) {
+    const double start = deadline_.seconds_spent();
+    backend_->start_step(batch);
+    backend_->sample();
+    const std::span<const SampleResult> results = backend_->finish_step();
+    outcome.seconds = std::min(outcome.seconds, deadline_.seconds_spent() - start);
+    if (first_results.empty()) first_results.assign(results.begin(), results.end());
+    outcome.repeats &= have_same_bits(results, first_results);
   }
 
   // Only its last row is sampled. Its logprob depends on every logit.
@@ -189,6 +231,7 @@ class StepTrials {
   const StepTuning* tuning_;
   Deadline deadline_;
   TuningRecord record_;
+  StepStyle banned_;
 };
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace quire::cuda {
 
 // Of BackendSpec::kernel_tuning_seconds. The GEMMs get the rest.
-inline constexpr double kStepTuningShare = 0.35;
+inline constexpr double kStepTuningShare = 0.4;
 
 struct StepTuning {
   int pages = 0;      // Of the cache, which is still unused: trials overwrite all but the last.

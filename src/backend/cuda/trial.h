@@ -24,12 +24,11 @@ class Deadline {
   Clock::time_point start_ = Clock::now();
 };
 
-// Waits for kernels that may never have run on such a GPU. A fault throws "CUDA failed to ACTION: cause".
-// Nothing can stop a kernel that hangs, so that prints the like and ends the process.
-void await_trial(cudaStream_t stream, std::string_view action);
-
-// Runs `trial`, and gives the message that it throws, or an empty one. But a fault of the device, after which
-// nothing can run, is thrown as by await_trial.
+// Runs `trial`, which launches and waits for kernels that may never have run on such a GPU. Gives the message
+// that it throws, or an empty one.
+//
+// After a fault of the device nothing can run, so that is thrown, as "CUDA failed to ACTION: cause". And
+// nothing can stop a kernel that hangs, so that prints the like and ends the process.
 std::string failure_of(const std::function<void()>& trial, cudaStream_t stream, std::string_view action);
 
 }  // namespace quire::cuda

@@ -140,7 +140,7 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
     const auto multiply = [&](const DeviceWeight& weight, GemmOutput output, int count, void* out) {
       gemms->multiply(
           {kType, format, output, count, weight.rows, weight.columns, in.data(), weight.memory.get(), out},
-          stream.get());
+          count, stream.get());
     };
     run_as_graph(stream.get(), [&] {
       multiply(*matrix, GemmOutput::kFloat32, rows, full.data());

@@ -52,6 +52,25 @@ TEST_F(CudaModule, TakesWgmmaOnHopperUnlessToldNotTo) {
   EXPECT_THAT(make_cuda_backend(spec)->description(), testing::HasSubstr(" mma attention"));
 }
 
+// A false alarm would refuse a model. Naming an attention kernel makes its failure an error too.
+TEST_F(CudaModule, PassesItsSelfTestAtUnusualShapes) {
+  const std::function<void(BackendSpec&)> changes[] = {
+      [](BackendSpec& spec) { spec.vocab_size = spec.hidden_size = 1; },
+      [](BackendSpec& spec) { spec.vocab_size = 2, spec.attention.head_dim = 2; },
+      [](BackendSpec& spec) { spec.attention.head_dim = 2, spec.alibi_slopes = {0.5f}; },
+      [](BackendSpec& spec) { spec.attention.head_dim = 6, spec.windows = {0, 3}, spec.int8_cache = true; },
+      [](BackendSpec& spec) { spec.attention = {6, 3, 256, 16}, spec.int8_cache = true; },
+      [](BackendSpec& spec) { spec.attention = {17, 1, 80, 32}, spec.vocab_size = 262144; },
+      [](BackendSpec& spec) { spec.hidden_size = 4099, spec.quantized_weights = true; }};
+  for (const auto& change : changes) {
+    BackendSpec spec = kSpec;
+    spec.precision = ElementType::kBFloat16;
+    spec.attention_backend = open_device().is_hopper ? AttentionBackend::kWgmma : AttentionBackend::kMma;
+    change(spec);
+    EXPECT_NO_THROW(make_cuda_backend(spec)) << &change - changes;
+  }
+}
+
 TEST_F(CudaModule, HasInt8PagesOfHalfTheSizeAndTheirScales) {
   BackendSpec spec = kSpec;
   spec.int8_cache = true;
