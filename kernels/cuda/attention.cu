@@ -38,10 +38,10 @@ template <typename T>
 __global__ void merge_partials(const AttentionOperands operands, const AttentionMerge* merges) {
   let_next_kernel_start();
   const AttentionMerge row = load_ahead(merges + blockIdx.x);
-  if (leaves_at_once(row.splits > 0)) return;
+  if (leaves_at_once(row.pieces > 0)) return;
   wait_for_previous_kernel();
   const int index = (blockIdx.y * kMergeThreads + threadIdx.x) * 2;
-  if (row.splits == 0 || index >= operands.shape.out_columns()) return;
+  if (row.pieces == 0 || index >= operands.shape.out_columns()) return;
   const int head = index / operands.shape.head_dim;
   const int column = index % operands.shape.head_dim;
   float sums[2] = {};
@@ -61,9 +61,7 @@ cudaError_t launch_both_kinds(const AttentionOperands& operands, const DeviceAtt
 
 template <typename T>
 cudaError_t attend_items(const AttentionOperands& operands, const DeviceAttentionPlan& plan, Queue queue) {
-  if (operands.recipe == AttentionRecipe::kWgmma) {
-    return operands.int8_cache ? cudaErrorNotSupported : attend_items_by_wgmma(operands, plan, queue);
-  }
+  if (operands.recipe == AttentionRecipe::kWgmma) return attend_items_by_wgmma(operands, plan, queue);
   const int head_dim = operands.shape.head_dim;
   if (operands.int8_cache) {
     if (head_dim <= 64) return launch_both_kinds<T, 64, true>(operands, plan, queue);

@@ -51,7 +51,7 @@ struct AttentionOperands {
   const float* rope = nullptr;
   float* partials = nullptr;  // Scratch memory for AttentionResources::partials of them.
   AttentionRecipe recipe = AttentionRecipe::kMma;
-  bool int8_cache = false;  // Not with kWgmma. The cache then need only be aligned to 16 bytes.
+  bool int8_cache = false;  // The cache then need only be aligned to 16 bytes.
   int window = 0;           // The plan must have been made for it.
   const float* alibi_slopes = nullptr;
 };

@@ -3,6 +3,7 @@
 //
 // A Source is their operands (see attention_rows.cuh), and says where keys lie and what is done to scores:
 //   scale                Of the scores, with log2(e). Positive.
+//   splits               Those of its window.
 //   page_table(), row()  As ItemKeys calls them.
 //   first_visible()      The first key that the row at a position sees.
 //   kBeginsAtAnyKey      If not, an item begins with a tile, whose hidden values are finite.
@@ -95,7 +96,7 @@ __device__ void attend_item(const Source& source, const AttentionItem& item) {
       if constexpr (kScalesTokens) scale_keys(scores, Tiles::factors(CachePart::kValues));
       add_values<T, Tile>(scores, Tiles::address(key) + Tile::kBytes, first_column, split);
     }
-    if (next_key % kSplitKeys == 0 || next_key >= keys.end) {
+    if (source.splits.is_edge(next_key) || next_key >= keys.end) {
       if constexpr (kScalesChannels) source.dequantize(split, kv_head, first_column);
       end_split(split, rows);
     }

@@ -18,10 +18,10 @@ int keys_of(const AttentionItem& item) { return item.end_key - item.begin_key; }
 class Planner {
  public:
   Planner(const AttentionShape& shape, const AttentionResources& resources, int window, AttentionPlan& plan)
-      : shape_(shape), resources_(resources), window_(window), plan_(&plan) {}
+      : shape_(shape), resources_(resources), window_(window), splits_(window), plan_(&plan) {}
 
   // Longest first, each slice goes whole to the least loaded lane, if that stays near its fair share. The
-  // others are spread, and their splits level the lanes. So a batch that fills the GPU has no partials.
+  // others are spread, and their pieces level the lanes. So a batch that fills the GPU has no partials.
   void plan_narrow(std::span<const SequenceSlice> slices) {
     std::vector<SequenceSlice>& waiting = plan_->narrow_slices;
     waiting.clear();
@@ -49,7 +49,13 @@ class Planner {
         cut(slice, kNarrowRows, false, deal);
       }
     }
-    for (const SequenceSlice& slice : std::span(waiting).first(too_long)) cut(slice, kNarrowRows, true, deal);
+    std::vector<AttentionItem>& pieces = plan_->narrow_pieces;
+    pieces.clear();
+    for (const SequenceSlice& slice : std::span(waiting).first(too_long)) {
+      cut(slice, kNarrowRows, true, [&](const AttentionItem& item) { pieces.push_back(item); });
+    }
+    std::ranges::sort(pieces, std::greater(), keys_of);
+    std::ranges::for_each(pieces, deal);
   }
 
   // A wide tile's partials are large beside its keys, so they are written only if half of the
@@ -70,15 +76,18 @@ class Planner {
   }
 
  private:
+  // How a slice is spread. Its partials are [piece][token].
+  struct Spread {
+    int piece_of(int split) const { return std::max(0, split - last_joined); }
+
+    int first_partial = AttentionItem::kNoPartial;
+    int last_joined = 0;  // The last split of its first piece. Each later split is a piece.
+  };
+
   int begin_key(int position) const {
     return first_visible_key(position, window_) / kMaxTileKeys * kMaxTileKeys;
   }
-  int first_split(int position) const { return begin_key(position) / kSplitKeys; }
-
-  // How many splits the rows from one position to another see into.
-  int splits_of(int first_position, int last_position) const {
-    return last_position / kSplitKeys + 1 - first_split(first_position);
-  }
+  int first_split(int position) const { return splits_.index_of(begin_key(position)); }
 
   int cost_of(const SequenceSlice& slice) const {
     return slice.context() - begin_key(slice.first_position) + kItemCostKeys;
@@ -88,43 +97,42 @@ class Planner {
     return ceil_div(slice.tokens * shape_.group(), tile_rows);
   }
 
-  // Calls add(item) for each tile, or for each split of each tile if the slice is to be spread and can be.
-  void cut(const SequenceSlice& slice, int tile_rows, bool spread, const auto& add) {
-    const int first_partial = spread ? take_partials(slice) : AttentionItem::kNoPartial;
+  // Calls add(item) for each tile, or for each piece of each tile if the slice is to be spread and can be.
+  void cut(const SequenceSlice& slice, int tile_rows, bool spreads, const auto& add) {
+    const Spread spread = spreads ? take_partials(slice) : Spread{};
     const int packed_rows = slice.tokens * shape_.group();
     for (int begin = 0; begin < packed_rows; begin += tile_rows) {
       const int end = std::min(begin + tile_rows, packed_rows);
-      const int first_key = begin_key(slice.first_position + begin / shape_.group());
+      int key = begin_key(slice.first_position + begin / shape_.group());
       const int end_key = slice.first_position + ceil_div(end, shape_.group());
-      if (first_partial == AttentionItem::kNoPartial) {
-        add({slice, begin, end, first_key, end_key});
+      if (spread.first_partial == AttentionItem::kNoPartial) {
+        add({slice, begin, end, key, end_key});
         continue;
       }
-      for (int split = first_key / kSplitKeys; split * kSplitKeys < end_key; ++split) {
-        add({slice, begin, end, std::max(split * kSplitKeys, first_key),
-             std::min((split + 1) * kSplitKeys, end_key), first_partial + partials_before(slice, split)});
+      for (int split = std::max(splits_.index_of(key), spread.last_joined); key < end_key; ++split) {
+        const int first_key = std::exchange(key, std::min(splits_.first_key(split + 1), end_key));
+        add({slice, begin, end, first_key, key,
+             spread.first_partial + spread.piece_of(split) * slice.tokens});
       }
     }
   }
 
-  // A slice's partials are [split][token], from the first split that it sees into.
-  int partials_before(const SequenceSlice& slice, int split) const {
-    return (split - first_split(slice.first_position)) * slice.tokens;
-  }
-
-  // Also plans their merges. Gives kNoPartial if there is only one split, or no room.
-  int take_partials(const SequenceSlice& slice) {
-    const int splits = splits_of(slice.first_position, slice.context() - 1);
-    const int first = used_partials_;
-    if (splits == 1 || slice.tokens > (resources_.partials - first) / splits)
-      return AttentionItem::kNoPartial;
-    used_partials_ += slice.tokens * splits;
+  // Also plans their merges. With too little room for every split, the first and shortest are joined.
+  Spread take_partials(const SequenceSlice& slice) {
+    const int last_split = splits_.index_of(slice.context() - 1);
+    const int pieces = std::min(last_split + 1 - first_split(slice.first_position),
+                                (resources_.partials - used_partials_) / slice.tokens);
+    if (pieces < 2) return {};
+    const Spread spread{used_partials_, last_split + 1 - pieces};
+    used_partials_ += slice.tokens * pieces;
     for (int token = 0; token < slice.tokens; ++token) {
       const int position = slice.first_position + token;
-      plan_->merges.push_back({slice.first_row + token, splits_of(position, position),
-                               first + partials_before(slice, first_split(position)) + token, slice.tokens});
+      const int first = spread.piece_of(first_split(position));
+      plan_->merges.push_back({slice.first_row + token,
+                               spread.piece_of(splits_.index_of(position)) + 1 - first,
+                               spread.first_partial + first * slice.tokens + token, slice.tokens});
     }
-    return first;
+    return spread;
   }
 
   // The lanes are a heap. Among equals the first wins, so few items go to the blocks that start first.
@@ -145,6 +153,7 @@ class Planner {
   AttentionShape shape_;
   AttentionResources resources_;
   int window_;
+  Splits splits_;
   AttentionPlan* plan_;
   int used_partials_ = 0;
 };
@@ -163,6 +172,7 @@ AttentionPlan reserve_plan(const AttentionShape& shape, const AttentionResources
   plan.merges.reserve(rows);
   plan.lanes.reserve(narrow_lanes(shape, resources));
   plan.narrow_slices.reserve(rows);
+  plan.narrow_pieces.reserve(max_attention_items(shape, resources, rows));
   return plan;
 }
 

@@ -11,15 +11,12 @@
 #include <vector>
 
 #include "kernels/attention.h"
+#include "kernels/cuda/attention_splits.h"
 
 namespace quire::cuda {
 
-// Keys are summed in splits of this many, counted from position 0. Shorter ones would give a lone
-// sequence more multiprocessors, and cost a prompt more merges.
-inline constexpr int kSplitKeys = 256;
-
 // With a window, an item begins at a multiple of this, which every tile of keys divides.
-inline constexpr int kMaxTileKeys = 64;
+inline constexpr int kMaxTileKeys = 128;
 
 // The packed rows of a block. Narrow tiles are bound by reading the cache, wide ones by the tensor cores.
 inline constexpr int kNarrowRows = 16;
@@ -38,7 +35,8 @@ struct RowPlace {
 };
 
 // A piece of work for each KV head: a tile of packed rows, against all the keys that they see or
-// against one split of them. An item with no keys is padding.
+// against one piece of them. A piece is a split, or all splits up to one: as they are merged in order, the
+// first may be merged early. An item with no keys is padding.
 struct AttentionItem {
   static constexpr std::int32_t kNoPartial = -1;
 
@@ -47,15 +45,15 @@ struct AttentionItem {
   std::int32_t end_packed_row = 0;
   std::int32_t begin_key = 0;
   std::int32_t end_key = 0;
-  std::int32_t first_partial = kNoPartial;  // With one split, token t of the slice fills this partial + t.
+  std::int32_t first_partial = kNoPartial;  // With a piece, token t of the slice fills this partial + t.
   std::int32_t next = 0;                    // The narrow item that follows in the same lane. 0 ends the lane.
 };
 
-// A row whose splits went to different blocks. The s-th that it sees is in partial first_partial + s *
-// stride. A merge of no splits is padding.
+// A row whose pieces went to different blocks. The s-th that it sees is in partial first_partial + s *
+// stride. A merge of no pieces is padding.
 struct AttentionMerge {
   std::int32_t row = 0;
-  std::int32_t splits = 0;
+  std::int32_t pieces = 0;
   std::int32_t first_partial = 0;
   std::int32_t stride = 0;
 };
@@ -75,14 +73,15 @@ struct AttentionPlan {
   };
   std::vector<Lane> lanes;
   std::vector<SequenceSlice> narrow_slices;
+  std::vector<AttentionItem> narrow_pieces;
 };
 
 struct AttentionResources {
-  int partials = 0;  // The room in the scratch memory. When it is used up, a block takes all of a row's keys.
+  int partials = 0;  // The room in the scratch memory. As it runs out, a block takes more of a row's keys.
   int multiprocessors = 0;
 };
 
-// A partial is one token's sums over one split: [query_heads][head_dim values, largest score, total].
+// A partial is one token's sums over one piece: [query_heads][head_dim values, largest score, total].
 constexpr int partial_floats(const AttentionShape& shape) { return shape.query_heads * (shape.head_dim + 2); }
 
 // Where shared memory allows, as on sm90, two narrow blocks share a multiprocessor and cover each other's

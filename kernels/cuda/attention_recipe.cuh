@@ -1,5 +1,5 @@
 // The arithmetic of attention, which prefill and decode share. A row's bits follow from these steps alone.
-//   1. Keys are cut into tiles and into splits of kSplitKeys, both counted from position 0.
+//   1. Keys are cut into tiles and into splits (attention_splits.h), both counted from position 0.
 //   2. A split starts from empty sums and adds its tiles in order, by online softmax. Both products have FP32
 //      sums, and the probabilities are rounded to the cache's type. The mma recipe multiplies by mma.sync
 //      m16n8k16, and the wgmma recipe by wgmma (attention_wgmma.cu). The two need not round alike.

@@ -14,9 +14,10 @@ __device__ inline bool leaves_at_once(bool has_work) { return !has_work && block
 // What a packed row stands for. Rows past the item's end repeat its last, and are not stored.
 struct Query {
   __device__ Query(const AttentionShape& shape, const AttentionItem& item, int kv_head, int packed_row) {
-    const int row = min(packed_row, item.end_packed_row - 1);
-    token = row / shape.group();
-    head = kv_head * shape.group() + row % shape.group();
+    const unsigned row = min(packed_row, item.end_packed_row - 1);  // Unsigned division is shorter.
+    const unsigned group = static_cast<unsigned>(shape.query_heads) / static_cast<unsigned>(shape.kv_heads);
+    token = row / group;
+    head = kv_head * group + row % group;
     position = item.slice.first_position + token;
   }
 
@@ -77,8 +78,8 @@ __device__ Normalizer merge_splits(const Operands& operands, const AttentionMerg
   const int head_dim = operands.shape.head_dim;
   Normalizer normalizer;
 #pragma unroll 8
-  for (int split = 0; split < row.splits; ++split) {
-    const float* partial = partial_head(operands, row.first_partial + split * row.stride, head);
+  for (int piece = 0; piece < row.pieces; ++piece) {
+    const float* partial = partial_head(operands, row.first_partial + piece * row.stride, head);
     const auto values = Pack<float, kCount>::load(partial + column);
     const Merger merge(normalizer, {partial[head_dim], partial[head_dim + 1]});
     for (int i = 0; i < kCount; ++i) sums[i] = merge(sums[i], values[i]);

@@ -1,105 +1,144 @@
 // The wgmma recipe, for Hopper: the steps of attention_recipe.cuh, with wgmma for both products.
 //
-// One block stays on each multiprocessor and works through its tasks. Its first warp produces tiles
-// by TMA, and runs ahead into the next task. Two warpgroups consume them. Wide and narrow items run the same
+// One block stays on each multiprocessor and works through its tasks. Its first warpgroup produces tiles,
+// and runs ahead into the next task. Two warpgroups consume them. Wide and narrow items run the same
 // instructions: a narrow one leaves most of the 64 rows empty, which is free while memory is the limit.
-#include "kernels/cuda/attention_rows.cuh"
+#include "kernels/cuda/attention_producers.cuh"
+#include "kernels/cuda/attention_tasks.cuh"
 #include "kernels/cuda/attention_wgmma.h"
-#include "kernels/cuda/cache_layout.cuh"
 #include "kernels/cuda/scoring.cuh"
-#include "kernels/cuda/tile_ring.cuh"
 
 namespace quire::cuda {
 namespace {
 
-constexpr int kConsumers = 2;  // Warpgroups. The producer has a third, as registers move by warpgroup.
-constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
+constexpr int kConsumers = 2;  // Warpgroups.
+constexpr int kConsumerThreads = kConsumers * kWarpgroupThreads;
+constexpr int kThreads = kWarpgroupThreads + kConsumerThreads;
 constexpr int kConsumerRows = 64;
 
-// All threads start with 168 registers, and may trade them within that total.
-constexpr int kProducerRegisters = 24;
-constexpr int kConsumerRegisters = 240;
-
-template <int kDim>
+template <typename T, int kDim, bool kCoded>
 struct BlockShape {
-  using Tile = PanelTile<kDim>;
-  using Ring = TileRing<Tile, kConsumers * kWarpgroupWarps>;
+  static constexpr bool kInt8 = kCoded;
 
-  // A thread has registers for two sets of sums of at most 128 columns. With more, the consumers take the
-  // same rows and half of the columns each.
+  // The tiles of an int8 cache are shorter, which leaves room for its codes on their way.
+  using Tile = PanelTile<kDim, KeyTile<kDim>::kKeys*(kInt8 ? 1 : 2)>;
+  static_assert(kMaxTileKeys % Tile::kKeys == 0);
+
+  // A thread has registers for sums of at most 128 columns. With more, the consumers take the same rows and
+  // half of the columns each.
   static constexpr bool kSharesRows = kDim > 128;
   static constexpr int kColumns = kSharesRows ? kDim / kConsumers : kDim;
   static_assert(wide_rows(kDim) == (kSharesRows ? 1 : kConsumers) * kConsumerRows);
+
+  // All threads start with 168 registers, and may trade them within that total.
+  static constexpr int kProducerRegisters = kInt8 ? 72 : 24;
+  static constexpr int kConsumerRegisters = (3 * 168 - kProducerRegisters) / kConsumers;
+
+  struct Memory {
+    static constexpr int kSlots = ((kInt8 ? 80 : 160) << 10) / Tile::kBytes;
+    struct Nothing {};
+
+    std::byte tiles[kSlots][Tile::kBytes];
+    Pack<float, 4> parked[kColumns / 8][kConsumerThreads];  // See ParkedSums.
+    std::uint64_t full[kSlots];
+    std::uint64_t empty[kSlots];
+    std::conditional_t<kInt8, CodeMemory<Tile, kSlots>, Nothing> coded;
+  };
+  static_assert(Tile::kPanelBytes % kSwizzlePeriod == 0 && sizeof(Memory) <= 227 << 10);
+
+  using Ring = TileRing<Memory>;
+  using Loader = std::conditional_t<kInt8, CodeLoader<T, Tile, Memory>, BoxLoader<Tile, Memory>>;
 };
 
-// Walks through a block's tasks, each of which is an item for one KV head. The wide items and then the narrow
-// lanes are numbered, for each head, and block b takes number b and every gridDim.x-th after it.
-class Task {
- public:
-  __device__ Task(const DeviceAttentionPlan& plan, int kv_heads) : number_(blockIdx.x) {
-    seek(plan, kv_heads);
-  }
+// Asks L2 for the task's first pages while the append still runs. A thread takes a page. It is a mere hint,
+// so it cannot give stale data.
+__device__ void prefetch_pages_ahead(const AttentionOperands& operands, const DeviceAttentionPlan& plan,
+                                     const Task& task) {
+  const AttentionShape& shape = operands.shape;
+  const AttentionItem item = load_ahead(&task.item());
+  const int key = item.begin_key + threadIdx.x * shape.page_tokens;
+  if (key >= min(min(item.end_key, item.slice.first_position), item.begin_key + kSplitKeys)) return;
+  const int page = load_ahead(plan.page_ids.data() + item.slice.first_page + key / shape.page_tokens);
+  const int head_bytes = page_bytes(
+      {.kv_heads = 1, .head_dim = shape.head_dim, .page_tokens = shape.page_tokens}, operands.int8_cache);
+  const std::int64_t head = std::int64_t{page} * shape.kv_heads + task.kv_head();
+  prefetch_bytes(static_cast<const std::byte*>(operands.cache) + head * head_bytes, head_bytes);
+}
 
-  __device__ void advance(const DeviceAttentionPlan& plan, int kv_heads) {
-    if (const int next = uniform(item_->next)) {
-      item_ = plan.narrow.data() + next;
-    } else {
-      number_ += gridDim.x;
-      seek(plan, kv_heads);
-    }
-  }
-
-  __device__ bool exists() const { return item_ != nullptr; }
-  __device__ const AttentionItem& item() const { return *item_; }
-  __device__ int kv_head() const { return kv_head_; }
-
- private:
-  __device__ void seek(const DeviceAttentionPlan& plan, unsigned kv_heads) {
-    const unsigned wide = plan.wide.size();
-    const unsigned lanes = plan.narrow.size();
-    for (; number_ < (wide + lanes) * kv_heads; number_ += gridDim.x) {
-      if (number_ < wide * kv_heads) {
-        choose_wide(plan.wide.data(), wide, kv_heads);
-      } else {
-        item_ = plan.narrow.data() + (number_ / kv_heads - wide);
-        kv_head_ = number_ % kv_heads;
-      }
-      if (uniform(load_ahead(&item_->end_key)) > 0) return;
-    }
-    item_ = nullptr;
-  }
-
-  // Wide items are taken for a few heads at a time, so that blocks find each other's keys in L2. Those heads
-  // still make three rounds of the blocks or more. The items are sorted by length, so dealing every second
-  // round backwards gives all blocks nearly the same load.
-  __device__ void choose_wide(const AttentionItem* items, unsigned count, unsigned kv_heads) {
-    unsigned heads = kv_heads;
-    while (heads % 2 == 0 && count * (heads / 2) >= 3 * gridDim.x) heads /= 2;
-    const unsigned tasks = count * heads;
-    unsigned place = number_ % tasks;
-    const unsigned round = place / gridDim.x;
-    if (round % 2 == 1) place = min(tasks, (round + 1) * gridDim.x) - 1 - place % gridDim.x;
-    item_ = items + place / heads;
-    kv_head_ = number_ / tasks * heads + place % heads;
-  }
-
-  unsigned number_;
-  const AttentionItem* item_ = nullptr;
-  int kv_head_ = 0;
-};
-
-template <typename Block>
-__device__ void produce(const AttentionShape& shape, const CUtensorMap& cache,
-                        const DeviceAttentionPlan& plan, typename Block::Ring ring) {
-  for (Task task(plan, shape.kv_heads); task.exists(); task.advance(plan, shape.kv_heads)) {
-    const std::int32_t* page_table = plan.page_ids.data() + uniform(task.item().slice.first_page);
-    const int end_key = uniform(task.item().end_key);
-    for (int key = uniform(task.item().begin_key); key < end_key; key += Block::Tile::kKeys) {
-      ring.fill(cache, shape, page_table, task.kv_head(), key, end_key);
-      ring.advance();
-    }
+// The queries of a long prompt have left L2 since the append. A thread takes a row.
+template <typename T, typename Tile>
+__device__ void prefetch_queries(const AttentionOperands& operands, const Task& task) {
+  const AttentionItem& item = task.item();
+  const Query row(operands.shape, item, task.kv_head(), item.begin_packed_row + threadIdx.x);
+  const T* elements = query_head<T>(operands, item.slice.first_row + row.token, row.head);
+#pragma unroll
+  for (int column = 0; column < Tile::kDim; column += 64) {
+    if (column < operands.shape.head_dim) prefetch_line(elements + column);
   }
 }
+
+template <typename T, typename Block>
+__device__ void produce(const AttentionOperands& operands, const DeviceAttentionPlan& plan, Task task,
+                        typename Block::Loader loader) {
+  constexpr int kKeys = Block::Tile::kKeys;
+  for (; task.exists(); task.advance(plan, operands.shape.kv_heads)) {
+    prefetch_queries<T, typename Block::Tile>(operands, task);
+    const AttentionItem& item = task.item();
+    const HeadKeys keys{plan.page_ids.data() + uniform(item.slice.first_page), task.kv_head(),
+                        uniform(item.end_key)};
+    const int begin_key = uniform(item.begin_key);
+#pragma unroll 1
+    for (int key = begin_key; key < keys.end + kKeys; key += kKeys) {
+      if (key < keys.end) loader.bring(keys, CachePart::kKeys, key);
+      if (key > begin_key) loader.bring(keys, CachePart::kValues, key - kKeys);
+    }
+  }
+  loader.finish();
+}
+
+// A thread's sums over an item's earlier splits. The values wait in shared memory, which frees the registers
+// for tiles of 128 keys. No other thread touches them.
+template <typename Block>
+class ParkedSums {
+  using Sums = WarpSums<Block::kColumns>;
+
+ public:
+  // As end_split, but the caller gives the split its next normalizers.
+  __device__ void add(Sums& split) {
+    merge<true>(split);
+    // Shorter than ptxas's way to assign zeros. It leaves only their signs, which finish() drops, and the NaN
+    // of a row that has it for good.
+    Shrink{}.apply(split);
+    has_values_ = true;
+  }
+
+  // Turns the last split's sums into those of the whole item.
+  __device__ void add_to_last(Sums& split) {
+    merge<false>(split);
+    for (int half = 0; half < 2; ++half) split.normalizers[half] = normalizers_[half];
+  }
+
+ private:
+  template <bool kParks>
+  __device__ void merge(Sums& split) {
+    for (Normalizer& normalizer : split.normalizers) normalizer.total = sum_of_row(normalizer.total);
+    const Merger merges[2] = {{normalizers_[0], split.normalizers[0]},
+                              {normalizers_[1], split.normalizers[1]}};
+#pragma unroll
+    for (int block = 0; block < Block::kColumns / 8; ++block) {
+      auto& place = shared_as<typename Block::Memory>().parked[block][threadIdx.x - kWarpgroupThreads];
+      Pack<float, 4> sums = has_values_ ? place : Pack<float, 4>{};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        (kParks ? sums.elements[i] : split.values[block][i]) = merges[i / 2](sums[i], split.values[block][i]);
+      }
+      if (kParks) place = sums;
+    }
+  }
+
+  Normalizer normalizers_[2];
+  bool has_values_ = false;
+};
 
 // One thread of a consumer warpgroup.
 template <typename T, typename Block>
@@ -111,25 +150,18 @@ class Consumer {
   using Probabilities = std::uint32_t[Tile::kKeys / 16][4];
 
  public:
-  __device__ Consumer(const AttentionOperands& operands, const Scoring& scoring, const Ring& ring, int number)
-      : operands_(operands), scoring_(scoring), ring_(ring), number_(number) {}
+  __device__ Consumer(const AttentionOperands& operands, const DeviceAttentionPlan& plan,
+                      const Scoring& scoring, int number)
+      : operands_(operands), plan_(plan), scoring_(scoring), number_(number) {}
 
-  __device__ void run(const DeviceAttentionPlan& plan) {
-    Task task(plan, operands_.shape.kv_heads);
-    if (!task.exists()) return;
-    load_queries(task);
+  __device__ void run(Task task) {
     if (number_ == 1) end_turn();
     while (task.exists()) {
-      Sums rows;
-      if (has_rows(task.item(), number_)) {
-        attend(task, rows);
-      } else {
-        skip(task.item());
-      }
-      const Task done = task;
-      task.advance(plan, operands_.shape.kv_heads);
-      if (task.exists()) load_queries(task);  // They arrive while the sums leave.
-      store(done, rows);
+      if (takes_part(task)) load_queries(task);
+      while (takes_part(task)) attend(task);
+      if (!task.exists()) break;
+      skip(task.item());
+      task.advance(plan_, operands_.shape.kv_heads);
     }
     if (number_ == 0) wait_for_turn();  // Leaves no barrier half passed.
   }
@@ -142,6 +174,10 @@ class Consumer {
     return uniform(item.end_packed_row - item.begin_packed_row) > first_row(consumer);
   }
 
+  __device__ bool takes_part(const Task& task) const {
+    return task.exists() && has_rows(task.item(), number_);
+  }
+
   __device__ int packed_row(const AttentionItem& item, int half) const {
     const int warp = threadIdx.x / kWarpThreads % kWarpgroupWarps;
     return item.begin_packed_row + first_row(number_) + warp * 16 + half * 8 + threadIdx.x % kWarpThreads / 4;
@@ -152,10 +188,8 @@ class Consumer {
   }
 
   // The consumers start their products in turn, so that one's softmax runs during the other's products.
-  __device__ void wait_for_turn() const {
-    wait_at_named_barrier(1 + number_, kConsumers * kWarpgroupThreads);
-  }
-  __device__ void end_turn() const { pass_named_barrier(2 - number_, kConsumers * kWarpgroupThreads); }
+  __device__ void wait_for_turn() const { wait_at_named_barrier(1 + number_, kConsumerThreads); }
+  __device__ void end_turn() const { pass_named_barrier(2 - number_, kConsumerThreads); }
 
   __device__ void load_queries(const Task& task) {
     const AttentionItem& item = task.item();
@@ -167,6 +201,7 @@ class Consumer {
       for (int step = 0; step < Tile::kDim / 16; ++step) queries_[step][half] = queries_[step][half + 2] = 0;
       if (packed_row(item, half) < item.end_packed_row) load_query<T>(operands_, item, row, half, queries_);
     }
+    __syncwarp();  // Without this and the one in store(), ptxas keeps no descriptor in uniform registers.
   }
 
   __device__ void store(const Task& task, const Sums& rows) const {
@@ -176,10 +211,11 @@ class Consumer {
       if (packed_row(item, half) >= item.end_packed_row) continue;
       store_sums<T>(operands_, item, query(task, half), half, first_column(), rows);
     }
+    __syncwarp();
   }
 
   __device__ void start_scores(Scores& scores) {
-    const std::uint64_t keys = Tile::describe(ring_.keys());
+    const std::uint64_t keys = Tile::describe(ring_.tile());
     pin(queries_);
     pin(scores);
     start_products();
@@ -191,8 +227,9 @@ class Consumer {
     commit_products();
   }
 
-  __device__ void start_values(const Ring& stage, Probabilities& probabilities, Sums& split) const {
-    const std::uint64_t values = Tile::describe(stage.values()) + Tile::step(0, first_column());
+  __device__ void start_values(Probabilities& probabilities, Sums& split) const {
+    ring_.wait_until_full();
+    const std::uint64_t values = Tile::describe(ring_.tile()) + Tile::step(0, first_column());
     pin(probabilities);
     pin(split.values);
     start_products();
@@ -203,22 +240,37 @@ class Consumer {
     commit_products();
   }
 
-  static __device__ void finish_values(const Ring& stage, Probabilities& probabilities, Sums& split) {
+  __device__ void finish_values(Probabilities& probabilities, Sums& split) {
     wait_for_products<0>();
     pin(probabilities);
     pin(split.values);
-    stage.release();
+    ring_.release();
+    ring_.advance();
   }
 
   // Waits for the scores of the tile at `key`, but not for kPending later groups, and exponentiates them.
   template <int kPending>
-  __device__ Shrink finish_scores(const Task& task, Scores& scores, int key,
+  __device__ Shrink finish_scores(const Task& task, const Ring& keys, int key, Scores& scores,
                                   Normalizer (&normalizers)[2]) const {
     wait_for_products<kPending>();
     pin(scores);
+    if constexpr (Block::kInt8) {
+      scale_keys(scores, factors(keys, CachePart::kKeys));
+    } else {
+      keys.release();
+    }
     if (scoring_.has_bias()) scoring_.add_bias(scores, {query(task, 0), query(task, 1)}, key);
     mask_unseen(scoring_, positions_, key, scores);
-    return exponentiate(scores, scoring_.scale, normalizers);
+    const Shrink shrink = exponentiate(scores, scoring_.scale, normalizers);
+    if constexpr (Block::kInt8) {
+      scale_keys(scores, factors(keys, CachePart::kValues));
+      keys.release();
+    }
+    return shrink;
+  }
+
+  static __device__ const float* factors(const Ring& keys, CachePart part) {
+    return shared_as<typename Block::Memory>().coded.factors[keys.slot()][static_cast<int>(part)];
   }
 
   static __device__ void round(const Scores& scores, Probabilities& probabilities) {
@@ -226,54 +278,64 @@ class Consumer {
     for (int step = 0; step < Tile::kKeys / 16; ++step) round_step<T>(scores, step, probabilities[step]);
   }
 
-  // A tile's softmax runs during the product with the values of the tile before.
-  __device__ void attend(const Task& task, Sums& rows) {
+  // A tile's softmax runs during the product with the values of the tile before. During the last such
+  // product, `task` becomes the next one, whose queries then arrive while the sums leave.
+  __device__ void attend(Task& task) {
     const AttentionItem& item = task.item();
     const int begin_key = uniform(item.begin_key);
     const int end_key = uniform(item.end_key);
     const bool takes_turns = has_rows(item, 1);
+    int split_end = scoring_.splits.end_of(begin_key);
+    ParkedSums<Block> earlier;
     Sums split;
     Scores scores;  // The first product overwrites them.
     Probabilities probabilities;
 
     ring_.wait_until_full();
     start_scores(scores);
-    finish_scores<0>(task, scores, begin_key, split.normalizers);
+    finish_scores<0>(task, ring_, begin_key, scores, split.normalizers);
+    ring_.advance();
     round(scores, probabilities);
     for (int key = begin_key + Tile::kKeys; key < end_key; key += Tile::kKeys) {
-      const Ring before = ring_;
-      ring_.advance();
+      const Ring keys = ring_;
       ring_.wait_until_full();
       if (takes_turns) wait_for_turn();
       start_scores(scores);
-      start_values(before, probabilities, split);
+      ring_.advance();
+      start_values(probabilities, split);
       if (takes_turns) end_turn();
 
-      const bool starts_split = key % kSplitKeys == 0;
+      const bool starts_split = key == split_end;
       Normalizer normalizers[2] = {split.normalizers[0], split.normalizers[1]};
       if (starts_split) normalizers[0] = normalizers[1] = {};
-      const Shrink shrink = finish_scores<1>(task, scores, key, normalizers);
+      const Shrink shrink = finish_scores<1>(task, keys, key, scores, normalizers);
       pin(scores);
       if (starts_split) {  // Each branch waits by itself, or ptxas would wait before the softmax.
-        finish_values(before, probabilities, split);
-        end_split(split, rows);
+        finish_values(probabilities, split);
+        earlier.add(split);
+        split_end = scoring_.splits.end_of(key);
       } else {
-        finish_values(before, probabilities, split);
+        finish_values(probabilities, split);
         shrink.apply(split);
       }
       pin(scores);  // Only now may the probabilities change: the product was reading them.
       for (int half = 0; half < 2; ++half) split.normalizers[half] = normalizers[half];
       round(scores, probabilities);
     }
-    start_values(ring_, probabilities, split);
-    finish_values(ring_, probabilities, split);
-    ring_.advance();
-    end_split(split, rows);
+    start_values(probabilities, split);
+    const Task done = task;
+    task.advance(plan_, operands_.shape.kv_heads);
+    if (takes_part(task)) load_queries(task);
+    finish_values(probabilities, split);
+    earlier.add_to_last(split);
+    store(done, split);
   }
 
-  // A consumer with no rows still has to hand each stage back.
+  // A consumer with no rows still has to hand each slot back.
   __device__ void skip(const AttentionItem& item) {
-    for (int key = uniform(item.begin_key); key < uniform(item.end_key); key += Tile::kKeys) {
+    const int tiles = ceil_div(uniform(item.end_key - item.begin_key), Tile::kKeys);
+#pragma unroll 1
+    for (int slot = 0; slot < 2 * tiles; ++slot) {
       ring_.wait_until_full();
       ring_.release();
       ring_.advance();
@@ -281,6 +343,7 @@ class Consumer {
   }
 
   const AttentionOperands& operands_;
+  const DeviceAttentionPlan& plan_;
   const Scoring& scoring_;
   Ring ring_;
   int number_;
@@ -293,36 +356,40 @@ __global__ void __launch_bounds__(kThreads, 1)
     attend_tasks(const __grid_constant__ CUtensorMap cache,
                  const __grid_constant__ AttentionOperands operands,
                  const __grid_constant__ DeviceAttentionPlan plan, const __grid_constant__ Scoring scoring) {
-  extern __shared__ unsigned char shared[];
   let_next_kernel_start();
-  if (leaves_at_once(Task(plan, operands.shape.kv_heads).exists())) return;
-  const typename Block::Ring ring(shared);
+  const Task first(plan, operands.shape.kv_heads);
+  if (leaves_at_once(first.exists())) return;
+  if (first.exists()) prefetch_pages_ahead(operands, plan, first);
+  if (!Block::kInt8 && threadIdx.x == 0) prefetch_map_ahead(cache);
+  Block::Ring::set_up(kConsumers * kWarpgroupWarps);
   wait_for_previous_kernel();
+
   const int warp = uniform(threadIdx.x / kWarpThreads);
   if (warp < kWarpgroupWarps) {
-    give_up_registers<kProducerRegisters>();
-    if (warp == 0) produce<Block>(operands.shape, cache, plan, ring);
+    give_up_registers<Block::kProducerRegisters>();
+    produce<T, Block>(operands, plan, first, {operands, cache, warp});
   } else {
-    take_registers<kConsumerRegisters>();
-    Consumer<T, Block>(operands, scoring, ring, warp / kWarpgroupWarps - 1).run(plan);
+    take_registers<Block::kConsumerRegisters>();
+    Consumer<T, Block>(operands, plan, scoring, warp / kWarpgroupWarps - 1).run(first);
   }
 }
 
-template <typename T, int kDim>
+template <typename T, int kDim, bool kInt8 = false>
 cudaError_t launch_tasks(const AttentionOperands& operands, const DeviceAttentionPlan& plan, Queue queue) {
-  using Block = BlockShape<kDim>;
-  CUtensorMap cache;
+  using Block = BlockShape<T, kDim, kInt8>;
+  CUtensorMap cache{};
   int device = 0;
   int multiprocessors = 0;
-  cudaError_t status = map_cache<typename Block::Tile>(operands, cache);
+  cudaError_t status = cudaSuccess;
+  if constexpr (!kInt8) status = Block::Loader::map_cache(operands, cache);
   if (status == cudaSuccess) status = cudaGetDevice(&device);
   if (status == cudaSuccess)
     status = cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
   if (status != cudaSuccess) return status;
   const int tasks = (plan.wide.size() + plan.narrow.size()) * operands.shape.kv_heads;
   return launch(attend_tasks<T, Block>,
-                {dim3(std::min(tasks, multiprocessors)), kThreads, queue, Block::Ring::kSharedBytes}, cache,
-                operands, plan, Scoring(operands));
+                {dim3(std::min(tasks, multiprocessors)), kThreads, queue, sizeof(typename Block::Memory)},
+                cache, operands, plan, Scoring(operands));
 }
 
 }  // namespace
@@ -331,6 +398,11 @@ cudaError_t attend_items_by_wgmma(const AttentionOperands& operands, const Devic
                                   Queue queue) {
   return with_half_type(operands.type, [&]<typename T>(T) {
     const int head_dim = operands.shape.head_dim;
+    if (operands.int8_cache) {
+      if (head_dim <= 64) return launch_tasks<T, 64, true>(operands, plan, queue);
+      if (head_dim <= 128) return launch_tasks<T, 128, true>(operands, plan, queue);
+      return launch_tasks<T, kMaxHeadDim, true>(operands, plan, queue);
+    }
     if (head_dim <= 64) return launch_tasks<T, 64>(operands, plan, queue);
     if (head_dim <= 96) return launch_tasks<T, 96>(operands, plan, queue);
     if (head_dim <= 128) return launch_tasks<T, 128>(operands, plan, queue);

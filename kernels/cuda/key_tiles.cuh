@@ -152,6 +152,24 @@ __device__ std::uint32_t widen_codes(std::uint32_t codes, int pair) {
   }
 }
 
+using Codes = Pack<std::uint32_t, 4>;
+
+// Widens the `copy`-th 16 codes of a row to two of its chunks, and stores each at place_of(its number).
+template <typename T>
+__device__ void widen_copy(const Codes& codes, int copy, auto place_of) {
+  // Eight lanes store to all banks if four of them begin with their second chunk.
+  const int first = copy / 4 % 2;
+#pragma unroll
+  for (int turn = 0; turn < 2; ++turn) {
+    const int chunk = turn ^ first;
+    const std::uint32_t low = chunk == 0 ? codes.elements[0] : codes.elements[2];
+    const std::uint32_t high = chunk == 0 ? codes.elements[1] : codes.elements[3];
+    const Pack<std::uint32_t, 4> widened{widen_codes<T>(low, 0), widen_codes<T>(low, 1),
+                                         widen_codes<T>(high, 0), widen_codes<T>(high, 1)};
+    widened.store(place_of(copy * 2 + chunk));
+  }
+}
+
 // For an int8 cache. Codes arrive in stages, and are widened to one tile of K and one of V, once for all
 // warps. A thread widens what it copied itself, so it may refill that part of the stage with no barrier.
 template <typename T, typename Block, bool kHasScales>
@@ -245,24 +263,13 @@ class WidenedTiles {
   }
 
   static __device__ void widen(int run, int lane, int stage) {
-    using Words = Pack<std::uint32_t, 4>;
-    // Eight lanes store to all banks if four of them begin with their second chunk.
-    const int first = lane % kRowCopies / 4 % 2;
 #pragma unroll
     for (int step = 0; step < Run::kKeys; step += kStepKeys) {
-      const Words codes = Words::load(block_memory<std::uint32_t>(stage + codes_at(run, step, lane)));
-      const int tile_key = step + lane / kRowCopies;
-#pragma unroll
-      for (int turn = 0; turn < 2; ++turn) {
-        const int chunk = turn ^ first;
-        const std::uint32_t low = chunk == 0 ? codes.elements[0] : codes.elements[2];
-        const std::uint32_t high = chunk == 0 ? codes.elements[1] : codes.elements[3];
-        const int to =
-            run * Run::kKeys * Tile::kChunks * 16 + Tile::offset(tile_key, lane % kRowCopies * 2 + chunk);
-        Words{widen_codes<T>(low, 0), widen_codes<T>(low, 1), widen_codes<T>(high, 0),
-              widen_codes<T>(high, 1)}
-            .store(block_memory<std::uint32_t>(to));
-      }
+      const Codes codes = Codes::load(block_memory<std::uint32_t>(stage + codes_at(run, step, lane)));
+      widen_copy<T>(codes, lane % kRowCopies, [&](int chunk) {
+        return block_memory<std::uint32_t>(run * Run::kKeys * Tile::kChunks * 16 +
+                                           Tile::offset(step + lane / kRowCopies, chunk));
+      });
     }
     if (takes_scales(lane)) {
       auto scales = Pack<float, 4>::load(block_memory<float>(stage + Tile::kBytes) + first_scale(run, lane));

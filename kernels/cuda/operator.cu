@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(GeneralBlock::kThreads, 2)
 __global__ void merge_columns(const __grid_constant__ OperatorSource source, const AttentionMerge* merges) {
   const AttentionMerge row = merges[blockIdx.x];
   const int index = blockIdx.y * kMergeThreads + threadIdx.x;
-  if (row.splits == 0 || index >= source.shape.out_columns()) return;
+  if (row.pieces == 0 || index >= source.shape.out_columns()) return;
   const int head = index / source.shape.head_dim;
   const int column = index % source.shape.head_dim;
   float sum[1] = {};
@@ -196,6 +196,7 @@ cudaError_t run(const op::Fused& fused, const OperatorContext& context) {
   source.query = {fused.out, source.shape.out_columns(), fused.heads.size};
   source.pages = fused.pages;
   source.window = fused.window;
+  source.splits = Splits(fused.window);
   const int tile_rows = suits_tensor_cores(source) ? wide_rows(fused.heads.size) : kNarrowRows;
   const Workspace workspace(fused, fused.sequences, tile_rows, context.workspace);
   source.partials = workspace.partials;

@@ -1,6 +1,6 @@
 // The library's kernel for what tensor cores do not serve: any type, head size, alignment and scale. All its
-// arithmetic is FP32. It takes the recipe's items, splits and merge, but a split is one tile with one
-// softmax.
+// arithmetic is FP32. It takes the recipe's items, splits and merge. A tile has a softmax of its own, and is
+// merged into its split as a split is into the row.
 #pragma once
 
 #include "kernels/cuda/operator_source.cuh"
@@ -12,19 +12,20 @@ namespace quire::cuda {
 class GeneralBlock {
   static constexpr int kSide = 2 * kWarpThreads;
   static constexpr int kWarpRows = 4;
+  static constexpr int kTileKeys = kSplitKeys;
 
   struct Shared {
     float square[kSide][kSide + 4];  // With the padding, eight lanes read 16 bytes each from all banks.
     float queries[kNarrowRows][kSide];
-    float weights[kNarrowRows][kSplitKeys];  // Scores, and then probabilities.
-    std::int64_t offsets[2][kSplitKeys];     // Of the split's keys in the two caches.
+    float weights[kNarrowRows][kTileKeys];  // Scores, and then probabilities.
+    std::int64_t offsets[2][kTileKeys];     // Of the tile's keys in the two caches.
   };
 
  public:
   static constexpr int kThreads = kNarrowRows / kWarpRows * kWarpThreads;
   static constexpr int kMaxColumns = 512;  // For sm86's 99 KB. Blocks share a wider head's outputs.
 
-  // The rows' sums follow Shared.
+  // The rows' sums over a split follow Shared.
   static constexpr int sum_columns(int head_dim) {
     return std::min(round_up(head_dim, kSide), int{kMaxColumns});
   }
@@ -41,26 +42,36 @@ class GeneralBlock {
         Pack<float, 2>{}.store(sums(row, column));
       }
     }
-    Normalizer rows[kWarpRows];
+    RowSums rows[kWarpRows];
+    Normalizer split[kWarpRows];
     for (int begin = item_.begin_key; begin < item_.end_key;) {
-      const int end = min(item_.end_key, (begin / kSplitKeys + 1) * kSplitKeys);
-      const Split split{begin / kSplitKeys * kSplitKeys, begin % kSplitKeys, (end - 1) % kSplitKeys + 1};
-      find_keys(split);
-      score(split);
-      const Merger merges[kWarpRows] = {{rows[0], weigh(split, 0)},
-                                        {rows[1], weigh(split, 1)},
-                                        {rows[2], weigh(split, 2)},
-                                        {rows[3], weigh(split, 3)}};
-      add_values(split, merges);
+      const int end = min(item_.end_key, (begin / kTileKeys + 1) * kTileKeys);
+      const Tile tile{begin / kTileKeys * kTileKeys, begin % kTileKeys, (end - 1) % kTileKeys + 1};
+      find_keys(tile);
+      score(tile);
+      const Merger merges[kWarpRows] = {{split[0], weigh(tile, 0)},
+                                        {split[1], weigh(tile, 1)},
+                                        {split[2], weigh(tile, 2)},
+                                        {split[3], weigh(tile, 3)}};
+      add_values(tile, merges);
       begin = end;
+      if (end < item_.end_key && !source_.splits.is_edge(end)) continue;
+#pragma unroll
+      for (int row = 0; row < kWarpRows; ++row) end_split(row, split[row], rows[row], end == item_.end_key);
     }
 #pragma unroll
-    for (int row = 0; row < kWarpRows; ++row) store(row, rows[row]);
+    for (int row = 0; row < kWarpRows; ++row) store(row, rows[row].normalizer);
   }
 
  private:
-  // The item has the split's keys from `begin` up to `end`, counted from `first_key`.
-  struct Split {
+  // A lane's share of a row's sums over the splits that have ended.
+  struct RowSums {
+    Normalizer normalizer;
+    Pack<float, 2> values[kMaxColumns / kSide] = {};
+  };
+
+  // The item has the tile's keys from `begin` up to `end`, counted from `first_key`.
+  struct Tile {
     __device__ int first_square() const { return begin / kSide * kSide; }
     __device__ bool has(int key) const { return key >= begin && key < end; }
 
@@ -83,12 +94,12 @@ class GeneralBlock {
            first_column_ + 2 * lane_;
   }
 
-  __device__ void find_keys(const Split& split) const {
+  __device__ void find_keys(const Tile& tile) const {
     const op::Pages& pages = source_.pages;
     __syncthreads();
-    for (int key = split.begin + threadIdx.x; key < split.end; key += kThreads) {
-      const int entry = (split.first_key + key) / pages.block_size;
-      const int slot = (split.first_key + key) % pages.block_size;
+    for (int key = tile.begin + threadIdx.x; key < tile.end; key += kThreads) {
+      const int entry = (tile.first_key + key) / pages.block_size;
+      const int slot = (tile.first_key + key) % pages.block_size;
       const int block = pages.tables ? pages.table(item_.slice.first_page)[entry] : 0;
       shared_.offsets[0][key] = pages.keys.offset(block, slot, kv_head_);
       shared_.offsets[1][key] = pages.values.offset(block, slot, kv_head_);
@@ -97,7 +108,7 @@ class GeneralBlock {
 
   // Neighbouring threads read neighbouring columns. What is outside the item or the head is finite, and
   // unread.
-  __device__ void load_square(CachePart part, const Split& split, int first_key, int first_column) const {
+  __device__ void load_square(CachePart part, const Tile& tile, int first_key, int first_column) const {
     const int column = first_column + threadIdx.x % kSide;
     const bool has_column = column < head_dim();
     const auto copy = [&]<typename Element>(Element, float offset, float scale) {
@@ -111,7 +122,7 @@ class GeneralBlock {
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
           const int key = first + i * kStep;
-          loaded[i] = has_column && split.has(first_key + key) ? elements[offsets[key]] : Element{};
+          loaded[i] = has_column && tile.has(first_key + key) ? elements[offsets[key]] : Element{};
         }
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
@@ -148,11 +159,11 @@ class GeneralBlock {
     });
   }
 
-  __device__ void score(const Split& split) const {
+  __device__ void score(const Tile& tile) const {
     for (int first_column = 0; first_column < head_dim(); first_column += kSide) {
       load_queries(first_column);
-      for (int key = split.first_square(); key < split.end; key += kSide) {
-        load_square(CachePart::kKeys, split, key, first_column);
+      for (int key = tile.first_square(); key < tile.end; key += kSide) {
+        load_square(CachePart::kKeys, tile, key, first_column);
         if (!has_row(0)) continue;
         float scores[kWarpRows][2] = {};
 #pragma unroll 4
@@ -175,26 +186,25 @@ class GeneralBlock {
   }
 
   // Turns a row's scores into probabilities.
-  __device__ Normalizer weigh(const Split& split, int row) const {
+  __device__ Normalizer weigh(const Tile& tile, int row) const {
     if (!has_row(0)) return {};
     const Query which = query(row);
     const bool is_causal = source_.pages.tables != nullptr;
-    const Split seen{split.first_key,
-                     max(split.begin, source_.first_visible(which.position) - split.first_key),
-                     is_causal ? min(split.end, which.position + 1 - split.first_key) : split.end};
+    const Tile seen{tile.first_key, max(tile.begin, source_.first_visible(which.position) - tile.first_key),
+                    is_causal ? min(tile.end, which.position + 1 - tile.first_key) : tile.end};
     const RowBias bias = source_.bias_of(item_, which);
     float* weights = shared_.weights[warp_row_ + row];
-    const int end = round_up(split.end, kSide);
+    const int end = round_up(tile.end, kSide);
     Normalizer normalizer;
 #pragma unroll 2
-    for (int key = split.first_square() + lane_; key < end; key += kWarpThreads) {
-      const float score = bias.add(weights[key] * source_.scale, split.first_key + key);
+    for (int key = tile.first_square() + lane_; key < end; key += kWarpThreads) {
+      const float score = bias.add(weights[key] * source_.scale, tile.first_key + key);
       weights[key] = seen.has(key) ? score : -INFINITY;
       normalizer.largest = fmaxf(normalizer.largest, weights[key]);
     }
     normalizer.largest = largest_in_warp(normalizer.largest);
 #pragma unroll 2
-    for (int key = split.first_square() + lane_; key < end; key += kWarpThreads) {
+    for (int key = tile.first_square() + lane_; key < end; key += kWarpThreads) {
       weights[key] = power_of_two(weights[key] - normalizer.largest);
       normalizer.total += weights[key];
     }
@@ -202,14 +212,14 @@ class GeneralBlock {
     return normalizer;
   }
 
-  __device__ void add_values(const Split& split, const Merger (&merges)[kWarpRows]) const {
+  __device__ void add_values(const Tile& tile, const Merger (&merges)[kWarpRows]) const {
     for (int column = first_column_; column < end_column_; column += kSide) {
       float added[kWarpRows][2] = {};
-      for (int first_key = split.first_square(); first_key < split.end; first_key += kSide) {
-        load_square(CachePart::kValues, split, first_key, column);
+      for (int first_key = tile.first_square(); first_key < tile.end; first_key += kSide) {
+        load_square(CachePart::kValues, tile, first_key, column);
         if (!has_row(0)) continue;
 #pragma unroll 4
-        for (int key = 0; key < min(kSide, split.end - first_key); key += 4) {
+        for (int key = 0; key < min(kSide, tile.end - first_key); key += 4) {
           Pack<float, 2> values[4];
           for (int i = 0; i < 4; ++i) values[i] = Pack<float, 2>::load(&shared_.square[key + i][2 * lane_]);
           for (int row = 0; row < kWarpRows; ++row) {
@@ -225,6 +235,21 @@ class GeneralBlock {
         Pack<float, 2>{merges[row](before[0], added[row][0]), merges[row](before[1], added[row][1])}.store(
             sums(row, column));
       }
+    }
+  }
+
+  // Empties the split's sums. After the last split they are the whole row's instead, for store().
+  __device__ void end_split(int row, Normalizer& split, RowSums& ended, bool is_last) const {
+    const Merger merge(ended.normalizer, split);
+    split = {};
+#pragma unroll
+    for (int square = 0; square < kMaxColumns / kSide; ++square) {
+      const int column = first_column_ + square * kSide;
+      if (column >= end_column_) continue;
+      const auto added = Pack<float, 2>::load(sums(row, column));
+      Pack<float, 2>& values = ended.values[square];
+      values = {merge(values[0], added[0]), merge(values[1], added[1])};
+      (is_last ? values : Pack<float, 2>{}).store(sums(row, column));
     }
   }
 

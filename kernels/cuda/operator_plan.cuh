@@ -53,8 +53,8 @@ struct Workspace {
     if (blocks < kWantedBlocks) {
       const std::int64_t split_bytes = floats * sequences * plan.narrow_tokens() * 4;
       const std::int64_t splits =
-          std::min({std::int64_t{ceil_div(call.pages.max_context, kSplitKeys)},
-                    kMaxPartialBytes / split_bytes, kMaxSplitItems / plan.split_items()});
+          std::min({std::int64_t{Splits().count(call.pages.max_context)}, kMaxPartialBytes / split_bytes,
+                    kMaxSplitItems / plan.split_items()});
       plan.splits = std::max(1, static_cast<int>(splits));
       plan.lanes = std::min(plan.splits, ceil_div(kWantedBlocks, static_cast<int>(blocks)));
     }
@@ -135,8 +135,8 @@ class SequencePlanner {
   }
 
   __device__ void list_narrow(bool runs) const {
-    const int first_split = begin_key() / kSplitKeys;
-    const int needed = ceil_div(slice_.context(), kSplitKeys) - first_split;
+    const int first_split = source_.splits.index_of(begin_key());
+    const int needed = source_.splits.count(slice_.context()) - first_split;
     const int splits = runs && needed > 1 && needed <= plan_.splits ? needed : 0;
     const int first_partial = sequence() * plan_.partials_each();
     const int tiles = plan_.narrow_tiles();
@@ -146,8 +146,8 @@ class SequencePlanner {
       AttentionItem item;
       if (runs && split < max(splits, 1)) item = tile(index % tiles, kNarrowRows);
       if (split < splits) {
-        item.begin_key = max(item.begin_key, (first_split + split) * kSplitKeys);
-        item.end_key = min(item.end_key, (first_split + split + 1) * kSplitKeys);
+        item.begin_key = max(item.begin_key, source_.splits.first_key(first_split + split));
+        item.end_key = min(item.end_key, source_.splits.first_key(first_split + split + 1));
         item.first_partial = first_partial + split * slice_.tokens;
         if (split + plan_.lanes < splits) item.next = slot + plan_.lanes * plan_.split_items();
       }

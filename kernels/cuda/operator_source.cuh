@@ -137,6 +137,7 @@ struct OperatorSource {
   op::HeadRows query;
   op::Pages pages;  // Dense attention has no tables, and its keys and values are the slots of one block.
   int window = op::kMaxContext;
+  Splits splits = Splits(op::kMaxContext);
   bool int8_cache = false;
   op::Dequantization key_dequantization;
   op::Dequantization value_dequantization;

@@ -30,10 +30,26 @@ __device__ inline void pass_named_barrier(int number, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
+// True in one lane of the warp. Unlike a test of the lane's number, it tells the compiler so, which then
+// issues a TMA copy with no loop over the lanes.
+__device__ inline bool is_elected() {
+  int elected;
+  asm volatile("{\n.reg .pred p;\nelect.sync _|p, 0xFFFFFFFF;\nselp.b32 %0, 1, 0, p;\n}" : "=r"(elected));
+  return elected != 0;
+}
+
+template <typename T>
+__device__ std::uint32_t address_of(const T& in_shared_memory) {
+  return __cvta_generic_to_shared(&in_shared_memory);
+}
+
+// TMA and wgmma see this thread's earlier stores to shared memory only after this.
+__device__ inline void show_to_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // An mbarrier's phase ends when it has had its arrivals and all the bytes that they announced.
 __device__ inline void init_barrier(std::uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // Shows it to TMA.
+  show_to_async_proxy();
 }
 
 __device__ inline void arrive(std::uint32_t barrier) {
@@ -64,6 +80,27 @@ __device__ inline void copy_box(std::uint32_t to, const CUtensorMap& map, const 
       "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
       "l"(&map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(barrier)
       : "memory");
+}
+
+// The same for a run of bytes. Its size and both addresses are multiples of 16.
+__device__ inline void copy_bytes(std::uint32_t to, const void* from, int bytes, std::uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
+// Hints to L2. The first takes a multiple of 16 bytes, aligned to 16.
+__device__ inline void prefetch_bytes(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
+__device__ inline void prefetch_line(const void* from) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+}
+
+__device__ inline void prefetch_map_ahead(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
 // wgmma reads and writes its registers from start_products() to the wait that covers it. The compiler does

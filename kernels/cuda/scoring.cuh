@@ -16,7 +16,8 @@ struct Scoring {
       : slopes(operands.alibi_slopes),
         slope_factor(std::sqrt(static_cast<float>(operands.shape.head_dim))),
         scale(score_scale(operands.shape.head_dim)),
-        earlier_keys(operands.window > 0 ? std::min(operands.window - 1, +kWholeContext) : kWholeContext) {}
+        earlier_keys(operands.window > 0 ? std::min(operands.window - 1, +kWholeContext) : kWholeContext),
+        splits(operands.window) {}
 
   // May be negative.
   constexpr int first_visible(int position) const { return position - earlier_keys; }
@@ -46,6 +47,7 @@ struct Scoring {
   float slope_factor;  // Which `scale` takes away again.
   float scale;         // With log2(e).
   int earlier_keys;    // How many a row sees before its own.
+  Splits splits;
 };
 
 }  // namespace quire::cuda

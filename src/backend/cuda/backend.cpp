@@ -49,7 +49,7 @@ const DeviceWeight& own(const Weight& weight) { return static_cast<const DeviceW
 std::int64_t partial_bytes(const BackendSpec& spec) { return partial_floats(spec.attention) * sizeof(float); }
 
 int partials_for(const BackendSpec& spec) {
-  const std::int64_t most = std::int64_t{spec.max_step_rows} * ceil_div(spec.max_context, kSplitKeys);
+  const std::int64_t most = std::int64_t{spec.max_step_rows} * Splits().count(spec.max_context);
   return static_cast<int>(std::min(most, kMaxPartialBytes / partial_bytes(spec)));
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/cuda/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "tests/kernels/cuda/on_device.h"
@@ -23,7 +24,8 @@ class CudaAttention : public GpuTest, public testing::WithParamInterface<Mode> {
 };
 INSTANTIATE_TEST_SUITE_P(Cuda, CudaAttention, testing::Values(Mode{}));
 INSTANTIATE_TEST_SUITE_P(Int8, CudaAttention, testing::Values(Mode{.int8_cache = true}));
-INSTANTIATE_TEST_SUITE_P(Hopper, CudaAttention, testing::Values(Mode{AttentionRecipe::kWgmma}));
+INSTANTIATE_TEST_SUITE_P(Hopper, CudaAttention,
+                         testing::Values(Mode{AttentionRecipe::kWgmma}, Mode{AttentionRecipe::kWgmma, true}));
 
 constexpr AttentionResources kRoomy{.partials = 4096, .multiprocessors = 64};  // Spreads every tile.
 constexpr AttentionResources kNoScratch{.partials = 0, .multiprocessors = 1};
@@ -236,6 +238,7 @@ TEST_P(CudaAttention, GivesTheSameBitsHoweverTheWorkIsCut) {
     const int group = head_dim == 64 ? 3 : 1;
     Rig whole({group, 1, head_dim, 64}, type, {kLength}, kNoScratch);
     ASSERT_TRUE(whole.step({kLength}).merges.empty());
+    EXPECT_TRUE(whole.matches_twin(0));
 
     Rig cut({group, 1, head_dim, page_tokens}, type, {kLength, 100}, kRoomy);
     std::size_t merges = 0;
@@ -265,6 +268,27 @@ TEST_P(CudaAttention, GivesTheSameBitsWithAWindowOrSlopesHoweverTheWorkIsCut) {
     EXPECT_GT(merges, 0);
     EXPECT_TRUE(have_same_bits(cut.output(0), whole.output(0)));
     page_tokens *= 2;
+  }
+}
+
+// Splits have 512 keys from position 1,024 on, but not with the shorter window. With room for three partials,
+// a decode's first splits are joined.
+TEST_P(CudaAttention, GivesTheSameBitsWhereSplitsGrow) {
+  constexpr int kLength = 6 * kSplitKeys + 22;
+  const std::vector<int> chunks = {1279, 1, 1, 254, 1, 1, 20, 1};
+  ASSERT_EQ(std::reduce(chunks.begin(), chunks.end()), kLength);
+  for (const auto [window, partials, pieces] : {std::array{0, 3, 3}, {1100, 4096, 5}, {600, 4096, 4}}) {
+    SCOPED_TRACE(window);
+    const AttentionShape shape{1, 1, 8, 32};
+    Rig whole(shape, ElementType::kBFloat16, {kLength}, kNoScratch, {window});
+    whole.step({kLength});
+    EXPECT_TRUE(whole.matches_twin(0));
+
+    Rig cut(shape, ElementType::kBFloat16, {kLength}, {partials, kRoomy.multiprocessors}, {window});
+    AttentionPlan plan;
+    for (const int chunk : chunks) plan = cut.step({chunk});
+    EXPECT_EQ(plan.merges.at(0).pieces, pieces);
+    EXPECT_TRUE(have_same_bits(cut.output(0), whole.output(0)));
   }
 }
 

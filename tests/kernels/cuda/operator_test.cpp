@@ -285,8 +285,9 @@ TEST_F(CudaOperator, PagedGivesTheSameBitsInAnyBatch) {
        {Layout{kBFloat16, {1, 1, 2}, 512, 6}, Layout{kFloat16, {1, 1, 2}, 512, 14, true},
         Layout{kFloat32, {1, 1, 1}, 512}}) {
     SCOPED_TRACE(describe(layout));
-    Rig rig = paged_rig(layout, {2 * kSplitKeys + 9});
+    Rig rig = paged_rig(layout, {6 * kSplitKeys + 9});  // The fifth split is twice as long.
     op::Paged call = rig.paged(1);
+    rig.expect_twins(call);
     const Floats alone = rig.on_device(call).out;
     std::vector<std::uint8_t> active(512);
     active[0] = 1;
