@@ -14,10 +14,12 @@
 // Promises  A row's bits depend only on its own sequence's tokens: not on the batch, the chunking, the
 //           page size or where the pages lie. New keys and values are seen as the cache rounds them.
 //           Slots beyond a sequence's length may hold anything, NaN too, and never reach a sum.
-//           Values are made finite as they are stored: a masked one is multiplied by zero, and a NaN would
-//           spoil the earlier rows of its chunk, whose pages other sequences may come to share.
+// Broken    A token whose key (after RoPE) or value does not fit the cache is stored with NaN in its key and
+//           with a finite value. So a row that sees it becomes NaN, which fails its request. Other rows keep
+//           their bits, since a masked score is replaced while a masked value is only multiplied by zero.
+//           A query that is not finite makes its own row NaN.
 // Int8      Such a cache holds one head of a token's key (after RoPE) or value as codes and one float scale,
-//           and an element stands for code * scale. Keys are then made finite too, as float32.
+//           and an element stands for code * scale. It fits what float32 does. A broken key's scale is NaN.
 #pragma once
 
 #include <cstdint>
@@ -56,13 +58,12 @@ constexpr int first_visible_key(int position, int window) {
 
 // The rest defines what a cache holds, for host and device code.
 
-constexpr float largest_stored(ElementType type) { return type == ElementType::kFloat16 ? 65504 : 3e38f; }
+// From this magnitude on, a number overflows a `type`. The wide types leave an int8 scale room to round.
+constexpr float overflow_of(ElementType type) { return type == ElementType::kFloat16 ? 65520 : 3e38f; }
 
-// The nearest value that stays finite as a `type`, and zero for NaN.
-constexpr float made_finite(ElementType type, float value) {
-  const float largest = largest_stored(type);
-  if (value >= -largest) return value < largest ? value : largest;
-  return value < 0 ? -largest : 0;
+// False for NaN.
+constexpr bool fits(ElementType type, float value) {
+  return value > -overflow_of(type) && value < overflow_of(type);
 }
 
 // A head of zeros gets a tiny scale, so that dividing by a scale is always safe.

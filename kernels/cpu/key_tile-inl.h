@@ -73,6 +73,8 @@ HWY_INLINE Floats load_as_floats(const T* from) {
     return hn::ConvertTo(kFloats, elements);
   } else if constexpr (std::is_same_v<T, std::int8_t>) {
     return hn::ConvertTo(kFloats, hn::PromoteTo(hn::RebindToSigned<FloatTag>(), elements));
+  } else if constexpr (std::is_same_v<T, float16_t>) {
+    return widen_float16(elements);
   } else {
     return hn::PromoteTo(kFloats, elements);
   }
@@ -142,13 +144,12 @@ HWY_INLINE void rotate(float* head, const float* angles, int size) {
   }
 }
 
-// made_finite() of kernels/attention.h, on a padded head.
-HWY_INLINE void make_finite(ElementType type, float* head, int size) {
-  const Floats largest = splat(largest_stored(type));
-  for (int i = 0; i < size; i += kLanes) {
-    const Floats values = load(head + i);
-    store(hn::Clamp(hn::IfThenZeroElse(hn::IsNaN(values), values), hn::Neg(largest), largest), head + i);
-  }
+// fits() of kernels/attention.h, for all of a padded head.
+HWY_INLINE bool all_fit(ElementType type, const float* head, int size) {
+  const Floats overflow = splat(overflow_of(type));
+  auto fit = hn::Lt(hn::Abs(load(head)), overflow);
+  for (int i = kLanes; i < size; i += kLanes) fit = hn::And(fit, hn::Lt(hn::Abs(load(head + i)), overflow));
+  return hn::AllTrue(kFloats, fit);
 }
 
 // The largest of `least` and vector_at(i) for each vector of `count` values, a multiple of 16.

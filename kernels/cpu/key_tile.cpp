@@ -1,6 +1,7 @@
 #include "kernels/cpu/key_tile.h"
 
 #include <bit>
+#include <cmath>
 #include <limits>
 
 #undef HWY_TARGET_INCLUDE
@@ -238,9 +239,12 @@ void normalize(const Rows& partials) {
 
 void encode_query(const PageLayout& layout, float* row, int stride) {
   const int count = padded_head(layout.head_size);
+  // Neither codes nor scores of minus infinity would show it.
+  const bool is_broken = !all_fit(ElementType::kFloat32, row, count);
+  if (is_broken) std::fill_n(row, layout.head_size, NAN);
   with_element(layout.type, layout.int8, [&]<typename T>(T) HWY_ATTR {
     if constexpr (kIsCoded<T>) {
-      encode(row, count, largest_magnitude(row, count), stride);
+      encode(row, count, is_broken ? NAN : largest_magnitude(row, count), stride);
     } else if constexpr (kUsesDot<T>) {
       narrow_row(row, count);
     }

@@ -6,6 +6,8 @@
 #define QUIRE_CPU_KV_CACHE_INL_H
 #endif
 
+#include <algorithm>
+#include <cmath>
 #include <type_traits>
 
 #include "kernels/cpu/attention.h"
@@ -40,22 +42,21 @@ class Slot {
     }
   }
 
-  HWY_INLINE void store_key(float* head) const {
-    if constexpr (kCoded) make_finite(ElementType::kFloat32, head, layout_.head_size);
-    HWY_ALIGN T key[kMaxHeadDim];
-    narrow(head, 0, key);
-    T* strip = reinterpret_cast<T*>(page_ + slot_ / kBlockTokens * layout_.block_bytes());
-    constexpr int kRun = kPaired ? 2 : 1;  // Elements that stay adjacent.
-    for (int i = 0; i < layout_.head_size; i += kRun) {
-      hwy::CopyBytes<kRun * sizeof(T)>(key + i, strip + strip_index(kOrder, i, slot_ % kBlockTokens));
+  // Both are padded heads. See kernels/attention.h for a broken token.
+  HWY_INLINE void store_token(float* key, float* value) const {
+    const int size = layout_.head_size;
+    const ElementType range = kCoded ? ElementType::kFloat32 : layout_.type;
+    const bool is_broken = !all_fit(range, key, size) || !all_fit(range, value, size);
+    if (HWY_UNLIKELY(is_broken)) {
+      std::fill_n(key, size, kCoded ? 0 : NAN);
+      std::fill_n(value, size, 0);
     }
-  }
-
-  HWY_INLINE void store_value(float* head) const {
-    make_finite(layout_.type, head, layout_.head_size);
-    HWY_ALIGN T value[kMaxHeadDim];
-    narrow(head, 1, value);
-    scatter_value(value, slot_);
+    HWY_ALIGN T narrowed[kMaxHeadDim];
+    narrow(key, 0, narrowed);
+    scatter_key(narrowed);
+    narrow(value, 1, narrowed);
+    scatter_value(narrowed, slot_);
+    if (kCoded && is_broken) scales(0)[slot_] = NAN;
   }
 
   // A sequence's last slot has neighbours that are multiplied by zero, and so must be finite: values are
@@ -89,6 +90,14 @@ class Slot {
     }
   }
 
+  HWY_INLINE void scatter_key(const T* key) const {
+    T* strip = reinterpret_cast<T*>(page_ + slot_ / kBlockTokens * layout_.block_bytes());
+    constexpr int kRun = kPaired ? 2 : 1;  // Elements that stay adjacent.
+    for (int i = 0; i < layout_.head_size; i += kRun) {
+      hwy::CopyBytes<kRun * sizeof(T)>(key + i, strip + strip_index(kOrder, i, slot_ % kBlockTokens));
+    }
+  }
+
   HWY_INLINE void scatter_value(const T* value, int slot) const {
     T* to = reinterpret_cast<T*>(page_ + layout_.half_bytes()) + strip_index(kOrder, slot, 0);
     for (int i = 0; i < layout_.head_size; i += kStripColumns, to += layout_.tokens * kStripColumns) {
@@ -109,7 +118,8 @@ inline void append_tokens(const Attention& attention, const AttentionTask& task,
   const AttentionShape& shape = attention.shape;
   const int dim = shape.head_dim;
   with_element(attention.cache_type, attention.int8_cache, [&]<typename T>(T) HWY_ATTR {
-    HWY_ALIGN float head[kMaxHeadDim];
+    HWY_ALIGN float rotated[kMaxHeadDim];
+    HWY_ALIGN float value[kMaxHeadDim];
     for (int token = first; token < end; ++token) {
       const int position = task.slice.first_position + token;
       const Slot<T> slot(attention.layout(), head_page(attention, task, position / shape.page_tokens),
@@ -121,11 +131,10 @@ inline void append_tokens(const Attention& attention, const AttentionTask& task,
         prefetch(key + 2 * attention.qkv.stride, dim);
         prefetch(key + 2 * attention.qkv.stride + shape.kv_heads * dim, dim);
       }
-      load_head(key, dim, 1, head);
-      rotate(head, angles_at(attention, position), dim);
-      slot.store_key(head);
-      load_head(key + shape.kv_heads * dim, dim, 1, head);
-      slot.store_value(head);
+      load_head(key, dim, 1, rotated);
+      rotate(rotated, angles_at(attention, position), dim);
+      load_head(key + shape.kv_heads * dim, dim, 1, value);
+      slot.store_token(rotated, value);
       if (token == task.slice.tokens - 1) slot.clear_neighbours();
     }
   });

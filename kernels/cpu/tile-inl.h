@@ -72,6 +72,13 @@ HWY_INLINE Floats add_pair_products(BFloat16Pairs a, BFloat16Pairs b, Floats sum
   return hn::RearrangeToOddPlusEven(sum, odd);
 }
 
+// With no instruction for it, Highway takes infinity and NaN for numbers from 2^16 on.
+HWY_INLINE Floats widen_float16(hn::Vec<hn::Rebind<float16_t, FloatTag>> halves) {
+  const Floats widened = hn::PromoteTo(kFloats, halves);
+  if constexpr (HWY_TARGET != HWY_SSE2 && HWY_TARGET != HWY_EMU128) return widened;
+  return hn::Or(widened, hn::IfThenElseZero(hn::Ge(hn::Abs(widened), splat(0x1p16f)), splat(kInfinity)));
+}
+
 // One vector of the strip row at `pair`: two steps of depth, of which `Step` picks one.
 template <int Step, typename T>
 HWY_INLINE Floats widen(const T* pair, int vector) {
@@ -81,7 +88,7 @@ HWY_INLINE Floats widen(const T* pair, int vector) {
     return Step ? high_halves(hn::BitCast(kFloats, words)) : hn::BitCast(kFloats, hn::ShiftLeft<16>(words));
   } else if constexpr (std::is_same_v<T, float16_t>) {
     const hn::Rebind<float16_t, FloatTag> halves;
-    return hn::PromoteTo(kFloats, hn::LoadU(halves, pair + Step * kStripColumns + vector * kLanes));
+    return widen_float16(hn::LoadU(halves, pair + Step * kStripColumns + vector * kLanes));
   } else {
     return load(pair + Step * kStripColumns + vector * kLanes);
   }

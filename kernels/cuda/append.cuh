@@ -14,81 +14,93 @@ __device__ inline void rotate(float& x, float& y, float cos, float sin) {
   x = turned;
 }
 
-// A thread takes kCount elements from each half of one of the row's first `heads` heads.
+// A thread takes kCount elements from each half of one of the row's first `heads` heads: a query, or a key
+// with its value. One NaN is enough to break a query or a key (see kernels/attention.h).
 template <typename T, int kCount>
 __device__ void append_elements(const AttentionOperands& operands, const RowPlace& place, int heads) {
+  using Elements = Pack<T, kCount>;
   const AttentionShape& shape = operands.shape;
   const int half = shape.head_dim / 2;
   const int index = (blockIdx.y * kAppendThreads + threadIdx.x) * kCount;
   const int head = index / half;
   const int column = index % half;
-  const int first_value_head = shape.query_heads + shape.kv_heads;
   if (head >= heads) return;
 
-  T* elements = qkv_head<T>(operands, blockIdx.x, head);
-  auto low = Pack<T, kCount>::load(elements + column);
-  auto high = Pack<T, kCount>::load(elements + half + column);
-  if (head < first_value_head) {
-    const float* angles = operands.rope + std::int64_t{place.position} * shape.head_dim;
-    const auto cos = Pack<float, kCount>::load(angles + column);
-    const auto sin = Pack<float, kCount>::load(angles + half + column);
-    for (int i = 0; i < kCount; ++i) {
-      float x = low[i];
-      float y = high[i];
-      rotate(x, y, cos[i], sin[i]);
-      low.set(i, x);
-      high.set(i, y);
-    }
-  } else {
-    for (int i = 0; i < kCount; ++i) {
-      low.set(i, made_finite(operands.type, low[i]));
-      high.set(i, made_finite(operands.type, high[i]));
-    }
+  const int kv_head = head - shape.query_heads;
+  T* elements = qkv_head<T>(operands, blockIdx.x, head) + column;
+  Elements turned[2] = {Elements::load(elements), Elements::load(elements + half)};
+  Elements values[2] = {};
+  if (kv_head >= 0) {
+    for (int i = 0; i < 2; ++i)
+      values[i] = Elements::load(elements + shape.kv_heads * shape.head_dim + i * half);
   }
-  if (head >= shape.query_heads) {
-    elements = cache_row<T>(operands, place.page, (head - shape.query_heads) % shape.kv_heads,
-                            head < first_value_head ? CachePart::kKeys : CachePart::kValues, place.position);
+  const float* angles = operands.rope + std::int64_t{place.position} * shape.head_dim + column;
+  const auto cos = Pack<float, kCount>::load(angles);
+  const auto sin = Pack<float, kCount>::load(angles + half);
+  bool all_fit = true;
+  for (int i = 0; i < kCount; ++i) {
+    float x = turned[0][i];
+    float y = turned[1][i];
+    rotate(x, y, cos[i], sin[i]);
+    turned[0].set(i, x);
+    turned[1].set(i, y);
+    for (const float element : {x, y, values[0][i], values[1][i]}) all_fit &= fits(operands.type, element);
   }
-  low.store(elements + column);
-  high.store(elements + half + column);
+  if (!all_fit) {
+    turned[0].set(0, NAN);
+    values[0] = values[1] = {};
+  }
+  if (kv_head >= 0) {
+    elements = cache_row<T>(operands, place.page, kv_head, CachePart::kKeys, place.position) + column;
+    T* cached = cache_row<T>(operands, place.page, kv_head, CachePart::kValues, place.position) + column;
+    for (int i = 0; i < 2; ++i) values[i].store(cached + i * half);
+  }
+  for (int i = 0; i < 2; ++i) turned[i].store(elements + i * half);
 }
 
-// A warp takes one head of K or V, whose scale needs all of it. `head` counts from K's first.
+// A warp takes one head's key and value, since their scales need all of them.
 template <typename T>
-__device__ void append_codes(const AttentionOperands& operands, const RowPlace& place, int head) {
+__device__ void append_codes(const AttentionOperands& operands, const RowPlace& place, int kv_head) {
   constexpr int kPairs = kMaxHeadDim / 2 / kWarpThreads;
   const AttentionShape& shape = operands.shape;
   const int half = shape.head_dim / 2;
   const int lane = threadIdx.x % kWarpThreads;
-  const bool is_key = head < shape.kv_heads;
-  const ElementType range = is_key ? ElementType::kFloat32 : operands.type;
-  const T* elements = qkv_head<T>(operands, blockIdx.x, shape.query_heads + head);
   const float* angles = operands.rope + std::int64_t{place.position} * shape.head_dim;
 
-  float low[kPairs];
-  float high[kPairs];
-  float largest = 0;
+  float pairs[2][kPairs][2];  // [CachePart][pair][the head's half]
+  float largest[2] = {};
+  bool all_fit = true;
 #pragma unroll
-  for (int i = 0; i < kPairs; ++i) {
-    const int column = min(i * kWarpThreads + lane, half - 1);
-    low[i] = static_cast<float>(elements[column]);
-    high[i] = static_cast<float>(elements[half + column]);
-    if (is_key) rotate(low[i], high[i], angles[column], angles[half + column]);
-    low[i] = made_finite(range, low[i]);
-    high[i] = made_finite(range, high[i]);
-    largest = fmaxf(largest, fmaxf(fabsf(low[i]), fabsf(high[i])));
+  for (int part = 0; part < 2; ++part) {
+    const T* elements =
+        qkv_head<T>(operands, blockIdx.x, shape.query_heads + part * shape.kv_heads + kv_head);
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const int column = min(i * kWarpThreads + lane, half - 1);
+      float (&pair)[2] = pairs[part][i];
+      pair[0] = static_cast<float>(elements[column]);
+      pair[1] = static_cast<float>(elements[half + column]);
+      if (part == 0) rotate(pair[0], pair[1], angles[column], angles[half + column]);
+      for (const float element : pair) {
+        all_fit &= fits(ElementType::kFloat32, element);
+        largest[part] = fmaxf(largest[part], fabsf(element));
+      }
+    }
   }
-  const float scale = int8_scale(largest_in_warp(largest));
+  all_fit = __all_sync(kWholeWarp, all_fit) != 0;
 
-  const CodedRow row(operands, place.page, head % shape.kv_heads,
-                     is_key ? CachePart::kKeys : CachePart::kValues, place.position);
-  if (lane == 0) *row.scale = scale;
 #pragma unroll
-  for (int i = 0; i < kPairs; ++i) {
-    const int column = i * kWarpThreads + lane;
-    if (column >= half) break;
-    row.codes[column] = int8_code(low[i], scale);
-    row.codes[half + column] = int8_code(high[i], scale);
+  for (int part = 0; part < 2; ++part) {
+    const float scale = int8_scale(largest_in_warp(largest[part]));
+    const CodedRow row(operands, place.page, kv_head, static_cast<CachePart>(part), place.position);
+    const float broken_scale = part == 0 ? NAN : 0;
+    if (lane == 0) *row.scale = all_fit ? scale : broken_scale;
+#pragma unroll
+    for (int i = 0; i < 2 * kPairs; ++i) {
+      const int column = i / 2 * kWarpThreads + lane;
+      if (column < half)
+        row.codes[i % 2 * half + column] = all_fit ? int8_code(pairs[part][i / 2][i % 2], scale) : 0;
+    }
   }
 }
 
@@ -102,7 +114,7 @@ __global__ void __launch_bounds__(kAppendThreads)
   if (leaves_at_once(has_work)) return;
   wait_for_previous_kernel();
   if (!has_work) return;
-  append_elements<T, kCount>(operands, place, operands.shape.query_heads + 2 * operands.shape.kv_heads);
+  append_elements<T, kCount>(operands, place, operands.shape.query_heads + operands.shape.kv_heads);
 }
 
 // For an int8 cache. A row's first `query_blocks` blocks rotate Q.
@@ -119,7 +131,7 @@ __global__ void __launch_bounds__(kAppendThreads)
                    static_cast<int>(threadIdx.x) / kWarpThreads;
   if (head < 0) {
     append_elements<T, kCount>(operands, place, operands.shape.query_heads);
-  } else if (head < 2 * operands.shape.kv_heads) {
+  } else if (head < operands.shape.kv_heads) {
     append_codes<T>(operands, place, head);
   }
 }
@@ -129,11 +141,11 @@ cudaError_t launch_append(const AttentionOperands& operands, std::span<const Row
   const AttentionShape& shape = operands.shape;
   const auto blocks_for = [](int columns) { return ceil_div(columns / 2 / kCount, kAppendThreads); };
   if (!operands.int8_cache) {
-    const dim3 grid(places.size(), blocks_for(shape.qkv_columns()));
+    const dim3 grid(places.size(), blocks_for((shape.query_heads + shape.kv_heads) * shape.head_dim));
     return launch(rotate_and_append<T, kCount>, {grid, kAppendThreads, queue}, operands, places.data());
   }
   const int query_blocks = blocks_for(shape.out_columns());
-  const dim3 grid(places.size(), query_blocks + ceil_div(2 * shape.kv_heads, kAppendWarps));
+  const dim3 grid(places.size(), query_blocks + ceil_div(shape.kv_heads, kAppendWarps));
   return launch(rotate_and_quantize<T, kCount>, {grid, kAppendThreads, queue}, operands, places.data(),
                 query_blocks);
 }

@@ -98,7 +98,7 @@ struct OperatorSource {
     const T* elements =
         static_cast<const T*>(query.data) + query.offset(item.slice.first_row + row.token, row.head);
     const float* scales = key_dequantization.scales + row.head / shape.group() * shape.head_dim;
-    const float largest = largest_stored(type);
+    const float largest = type == ElementType::kFloat16 ? 65504 : overflow_of(type);
     const auto scaled = [&](int column) {
       const int nearest = min(column, shape.head_dim - 1);  // Past the head's end, the codes are zeros.
       return fmaxf(-largest, fminf(static_cast<float>(elements[nearest]) * scales[nearest], largest));

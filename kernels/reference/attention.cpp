@@ -19,10 +19,7 @@ void rotate(float* head, const float* cos, int head_dim) {
 
 void round_to_int8(std::span<float> head) {
   float largest = 0;
-  for (float& x : head) {
-    x = made_finite(ElementType::kFloat32, x);
-    largest = std::max(largest, std::abs(x));
-  }
+  for (const float x : head) largest = std::max(largest, std::abs(x));
   const float scale = int8_scale(largest);
   for (float& x : head) x = static_cast<float>(int8_code(x, scale)) * scale;
 }
@@ -47,10 +44,12 @@ Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span
 
   for (int token = 0; token < tokens; ++token) {
     for (int index = 0; index < first_value; ++index) rotate(head(token, index), &rope[token * dim], dim);
-    for (float& x : std::span(head(token, first_value), shape.kv_heads * dim)) x = made_finite(cache_type, x);
     for (int index = first_key; index < first_value + shape.kv_heads; ++index) {
       const std::span<float> stored(head(token, index), dim);
-      if (options.int8_cache) {
+      const ElementType range = options.int8_cache ? ElementType::kFloat32 : cache_type;
+      if (!std::ranges::all_of(stored, [&](float x) { return fits(range, x); })) {
+        std::ranges::fill(stored, NAN);  // No masked token is touched here, so a value may be NaN too.
+      } else if (options.int8_cache) {
         round_to_int8(stored);
       } else {
         for (float& x : stored) x = round_to(cache_type, x);

@@ -56,15 +56,25 @@ def test_a_draft_model_whose_tokens_mean_something_else_is_refused(tmp_path):
     assert "256 of its 256 token ids mean something else" in failure(*GENERATE, model, "--draft-model", draft)
 
 
-def test_logits_that_are_not_finite_fail_their_request_alone(tmp_path, device):
+@pytest.mark.parametrize("cache", ["auto", "int8"])
+def test_numbers_that_are_not_finite_fail_their_request_alone(tmp_path, device, cache):
+    """Token 5 overflows in K alone, token 6 in V alone, and token 7 is NaN throughout."""
     save_random_llama(tmp_path, hidden_size=52, num_attention_heads=2, intermediate_size=50)
     with editing_tensors(tmp_path) as tensors:
-        tensors["model.embed_tokens.weight"][7] = float("nan")
+        embeddings = tensors["model.embed_tokens.weight"]
+        embeddings[:, :2] = 0
+        for channel, (token, name) in enumerate([(5, "k_proj"), (6, "v_proj")]):
+            embeddings[token, channel] = 100
+            tensors[f"model.layers.0.self_attn.{name}.weight"][3, channel] = 3e38
+        embeddings[7] = float("nan")
     sound = {"prompt": [1, 2, 3] * 11, "max_tokens": 3, "logit_bias": {"9": 100}, "logprobs": 0}
-    with serve(tmp_path, "--device", device, "--kv-cache-memory-bytes", "1M", "--max-num-seqs", 2) as server:
+    flags = ["--kv-cache-dtype", cache, "--kv-cache-memory-bytes", "1M", "--max-num-seqs", 2]
+    with serve(tmp_path, "--device", device, *flags) as server:
         before = server.post("/v1/completions", **sound, cache_salt="apart")
-        broken = server.http.post("/v1/completions", json={"prompt": [*sound["prompt"][:32], 7]})
-        assert broken.status_code == 500 and "not finite" in broken.text
+        for token in (6, 5, 7):
+            prompt = [*sound["prompt"][:32], token, 1]
+            broken = server.http.post("/v1/completions", json={"prompt": prompt, "max_tokens": 1})
+            assert broken.status_code == 500 and "not finite" in broken.text, token
         after = server.post("/v1/completions", **sound)
     assert after["usage"]["prompt_tokens_details"]["cached_tokens"] == 32
     assert after["choices"] == before["choices"]

@@ -1,5 +1,6 @@
 #include "kernels/cpu/attention.h"
 
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -131,17 +132,35 @@ TEST_P(PagedAttention, MatchesItsTwinWithAnInt8Cache) {
   }
 }
 
-TEST_P(PagedAttention, ABrokenTokenLeavesTheEarlierRowsAlone) {
-  for (const bool coded : {false, true}) {
-    int8 = coded;
-    make_sequences({2, 1, 16}, {20});
-    Floats wanted = run(ElementType::kFloat16, {})[0];
-    wanted.resize(19 * shape.out_columns());
-    for (const float broken : {NAN, INFINITY, -1e30f}) {
-      std::fill_n(qkv[0].rbegin(), shape.qkv_columns(), broken);
-      Floats got = run(ElementType::kFloat16, {.most_chunk_tokens = 100'000})[0];
-      got.resize(wanted.size());
-      EXPECT_EQ(got, wanted);
+// Later rows see the broken token from its own tile and from the next, in chunks and in decodes.
+TEST_P(PagedAttention, ABrokenTokenSpoilsTheRowsThatSeeItAndNoOthers) {
+  constexpr int kBroken = kKeyTile - 5;
+  constexpr int kDim = 18;
+  make_sequences({1, 1, kDim}, {kKeyTile + 9, 20});
+  for (int mode = 0; mode < 8; ++mode) {
+    const ElementType type = kAllTypes[mode / 2 % 3];
+    int8 = mode >= 6;
+    plan.window = mode % 2 * 9;
+    const std::vector<Floats> sound = run(type, {.most_chunk_tokens = 100'000});
+    const float overflow = type == ElementType::kFloat16 && !int8 ? 65520 : INFINITY;
+    for (const auto& [head, element] :
+         {std::pair{0, -INFINITY}, {0, NAN}, {1, NAN}, {1, overflow}, {2, NAN}, {2, -overflow}}) {
+      SCOPED_TRACE(testing::Message() << "mode " << mode << ", " << element << " in " << "QKV"[head]);
+      float& input = qkv[0][(kBroken * 3 + head) * kDim + kDim - 1];
+      const float good = std::exchange(input, element);
+      const Floats twin = reference::attend(shape, qkv[0], rope, type, {int8, plan.window, {}});
+      for (const Schedule schedule : {Schedule{16, 100'000, 1}, {32, 2, 8}}) {
+        const std::vector<Floats> got = run(type, schedule);
+        EXPECT_EQ(got[1], sound[1]);
+        for (int i = 0; i < std::ssize(twin); ++i) {
+          const int row = i / kDim;
+          const bool sees =
+              row >= kBroken && (head == 0 ? row : first_visible_key(row, plan.window)) <= kBroken;
+          ASSERT_TRUE(sees ? std::isnan(got[0][i]) : got[0][i] == sound[0][i]) << "row " << row;
+          ASSERT_EQ(std::isnan(twin[i]), sees) << "row " << row;
+        }
+      }
+      input = good;
     }
   }
 }

@@ -109,11 +109,10 @@ class Rig {
     return plan;
   }
 
-  // Of the first sequence, before it runs.
-  std::span<float> values(int token) {
+  // One of the first sequence's heads in qkv, before it runs.
+  std::span<float> head(int token, int index) {
     return std::span(inputs_[0])
-        .subspan(token * shape_.qkv_columns(), shape_.qkv_columns())
-        .last(shape_.kv_heads * shape_.head_dim);
+        .subspan(token * shape_.qkv_columns() + index * shape_.head_dim, shape_.head_dim);
   }
 
   const Floats& output(int sequence) const { return outputs_[sequence]; }
@@ -217,13 +216,53 @@ TEST_P(CudaAttention, MatchesItsTwinAtBothEndsOfFloat16sRange) {
   for (const float magnitude : {0x1p-11f, 0x1p15f}) {
     Rig rig({1, 1, 16, 16}, ElementType::kFloat16, {40}, kRoomy);
     for (int token = 0; token < 40; ++token) {
-      for (float& value : rig.values(token)) value = round_to(ElementType::kFloat16, value * magnitude);
+      for (float& value : rig.head(token, 2)) {
+        value = round_to(ElementType::kFloat16, std::clamp(value * magnitude, -65504.0f, 65504.0f));
+      }
     }
-    rig.values(30)[3] = NAN;  // Which is stored as zero, as what has overflowed is stored as 65,504.
     rig.step({39});
     rig.step({1});
     EXPECT_TRUE(rig.matches_twin(0, magnitude)) << magnitude;
   }
+}
+
+// The broken token is in a chunk's middle. Later rows see it in a decode, and in another split.
+TEST_P(CudaAttention, ABrokenTokenSpoilsTheRowsThatSeeItAndNoOthers) {
+  constexpr int kBroken = kSplitKeys - 6;
+  constexpr int kLength = kSplitKeys + 6;
+  constexpr int kDim = 16;
+  const auto run = [&](Rig& rig) {
+    for (const int chunk : {kSplitKeys - 2, 1, 6, 1}) rig.step({chunk, 1});
+  };
+  for (const auto& [type, window] : {std::pair{ElementType::kFloat16, 0}, {ElementType::kBFloat16, 9}}) {
+    Rig sound({1, 1, kDim, 16}, type, {kLength, 4}, kRoomy, {window});
+    run(sound);
+    for (const auto& [head, element] :
+         {std::pair{0, -INFINITY}, {1, NAN}, {1, INFINITY}, {2, NAN}, {2, -INFINITY}}) {
+      SCOPED_TRACE(testing::Message() << name_of(type) << ", " << element << " in " << "QKV"[head]);
+      Rig rig({1, 1, kDim, 16}, type, {kLength, 4}, kRoomy, {window});
+      rig.head(kBroken, head)[11] = element;
+      run(rig);
+      EXPECT_TRUE(have_same_bits(rig.output(1), sound.output(1)));
+      for (int i = 0; i < kLength * kDim; ++i) {
+        const int row = i / kDim;
+        if (row >= kBroken && (head == 0 ? row : first_visible_key(row, window)) <= kBroken) {
+          ASSERT_TRUE(std::isnan(rig.output(0)[i])) << "row " << row;
+        } else {
+          ASSERT_EQ(rig.output(0)[i], sound.output(0)[i]) << "row " << row;
+        }
+      }
+    }
+  }
+}
+
+// Only RoPE takes this key past float16's range, which an int8 cache does not have.
+TEST_P(CudaAttention, AKeyThatOverflowsAsItTurnsIsBroken) {
+  Rig rig({1, 1, 2, 16}, ElementType::kFloat16, {2}, kRoomy);
+  std::ranges::fill(rig.head(1, 1), 60'000);
+  rig.step({2});
+  EXPECT_FALSE(std::isnan(rig.output(0).front()));
+  EXPECT_EQ(std::isnan(rig.output(0).back()), !GetParam().int8_cache);
 }
 
 TEST_P(CudaAttention, GivesTheSameBitsHoweverTheWorkIsCut) {
