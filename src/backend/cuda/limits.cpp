@@ -1,8 +1,7 @@
 // The most that a GPU can read and multiply in a second.
-#include <cublasLt.h>
-
 #include <algorithm>
 
+#include "backend/cuda/blas.h"
 #include "backend/cuda/entry.h"
 #include "backend/cuda/graph_timer.h"
 #include "base/error.h"
@@ -47,50 +46,29 @@ Trial try_reading(std::int64_t bytes, cudaStream_t stream) {
   return {static_cast<double>(bytes), GraphTimer(stream, kRounds).per_call(1, read)};
 }
 
-void check_gemm(cublasStatus_t status) {
-  if (status != CUBLAS_STATUS_SUCCESS)
-    fail("cuBLAS failed in {}: {}", kPurpose, cublasLtGetStatusString(status));
-}
-
 // cuBLASLt has each generation's fastest instruction. A loop of our own would understate all but Ampere.
-class SquareGemm {
- public:
-  explicit SquareGemm(cudaStream_t stream) : stream_(stream) {
-    cublasLtHandle_t blas = nullptr;
-    check_gemm(cublasLtCreate(&blas));
-    blas_.reset(blas);
-    cublasLtMatmulDesc_t operation = nullptr;
-    check_gemm(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    operation_.reset(operation);
-    const std::int32_t transpose = CUBLAS_OP_T;
-    check_gemm(
-        cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose));
-  }
-
-  Trial operator()(std::int64_t size) const {
-    cublasLtMatrixLayout_t layout = nullptr;
-    check_gemm(cublasLtMatrixLayoutCreate(&layout, CUDA_R_16BF, size, size, size));
-    const Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy> owner(layout);
+double gemm_rate(cudaStream_t stream) {
+  const DeviceMemory workspace = allocate_device(kGemmWorkspaceBytes, kPurpose);
+  const Blas blas({.workspace = {workspace.get(), kGemmWorkspaceBytes}});
+  return rate_up_to(kLeastGemmSize, kMostGemmSize, [&](std::int64_t size) {
     const std::int64_t bytes = size * size * bytes_of(ElementType::kBFloat16);
-    const DeviceMemory weight = random_array(bytes, 1, stream_);
-    const DeviceMemory in = random_array(bytes, 2, stream_);
+    const DeviceMemory in = random_array(bytes, 1, stream);
+    const DeviceMemory weight = random_array(bytes, 2, stream);
     const DeviceMemory out = allocate_device(bytes, kPurpose);
-    const float one = 1;
-    const float zero = 0;
-    const auto multiply = [&](int) {
-      check_gemm(cublasLtMatmul(blas_.get(), operation_.get(), &one, weight.get(), layout, in.get(), layout,
-                                &zero, out.get(), layout, out.get(), layout, /*algo=*/nullptr,
-                                workspace_.get(), kGemmWorkspaceBytes, stream_));
-    };
-    return {2.0 * size * size * size, GraphTimer(stream_, kRounds).per_call(1, multiply)};
-  }
-
- private:
-  cudaStream_t stream_;
-  DeviceMemory workspace_ = allocate_device(kGemmWorkspaceBytes, kPurpose);
-  Owned<cublasLtHandle_t, cublasLtDestroy> blas_;
-  Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation_;
-};
+    const int side = static_cast<int>(size);
+    const GemmOperands gemm{.output = GemmOutput::kRounded,
+                            .rows = side,
+                            .outputs = side,
+                            .inputs = side,
+                            .in = in.get(),
+                            .weight = weight.get(),
+                            .out = out.get()};
+    const auto algorithms = blas.algorithms(gemm, 1);
+    if (algorithms.empty()) fail("cuBLAS has no algorithm for {}", kPurpose);
+    const auto multiply = [&](int) { blas.multiply(gemm, algorithms.front(), stream); };
+    return Trial{2.0 * side * side * side, GraphTimer(stream, kRounds).per_call(1, multiply)};
+  });
+}
 
 }  // namespace
 }  // namespace quire::cuda
@@ -100,7 +78,7 @@ void quire_measure_gpu_limits(quire::GpuLimits& limits) {
   limits.name = open_device().name;
   const Stream stream = make_stream();
   // The GEMMs come first, and raise the clocks.
-  limits.float_operations = rate_up_to(kLeastGemmSize, kMostGemmSize, SquareGemm(stream.get()));
+  limits.float_operations = gemm_rate(stream.get());
   limits.read_bytes = rate_up_to(kReadBlockBytes, std::min(kMostReadBytes, memory_info().free_bytes / 2),
                                  [&](std::int64_t bytes) { return try_reading(bytes, stream.get()); });
 }
