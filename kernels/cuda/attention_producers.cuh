@@ -173,7 +173,7 @@ class CodeLoader {
     const float factor = stage.scales[part][lane() % Tile::kWarpKeys] * kCodeUnit;
 
     ring_.wait_until_empty();
-    Memory& memory = shared_as<Memory>();
+    auto& memory = shared_as<Memory>();
     const int warp_key = warp_ * Tile::kWarpKeys;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
