@@ -29,13 +29,13 @@ GrammarPool::GrammarPool(std::vector<std::string> tokens, std::chrono::seconds m
       quick_lane_(kLaneWidth),
       slow_lane_(kLaneWidth) {}
 
-GrammarPool::Outcome GrammarPool::compile(const std::string& format, const CheckWanted& check_wanted) {
-  std::optional<Lane::Ticket> quick(quick_lane_);
+GrammarPool::Outcome GrammarPool::compile(const std::string& format, const Origin& origin) {
+  std::optional<Lane::Ticket> quick(std::in_place, quick_lane_, origin.tenant);
   std::optional<Lane::Ticket> slow;
-  quick->wait_for_turn(check_wanted);
+  quick->wait_for_turn(origin.check_wanted);
   for (std::unique_ptr<GrammarWorker> worker = start(format);;) {
     if (worker->wait(kMeasureEvery)) return finish(std::move(worker), format);
-    check_wanted();
+    origin.check_wanted();
     // CPU time, so that a busy machine refuses no more than an idle one.
     if (worker->cpu_time() > max_cpu_time_) {
       return {.refusal = fmt::format("compiling it takes more than the limit of {} s (--max-grammar-seconds)",
@@ -48,9 +48,9 @@ GrammarPool::Outcome GrammarPool::compile(const std::string& format, const Check
     if (slow || worker->cpu_time() <= kQuickCpuTime) continue;
 
     // It goes on if the slow lane has room, and otherwise starts again in its turn.
-    if (!slow.emplace(slow_lane_).has_turn()) worker.reset();
+    if (!slow.emplace(slow_lane_, origin.tenant).has_turn()) worker.reset();
     quick.reset();
-    slow->wait_for_turn(check_wanted);
+    slow->wait_for_turn(origin.check_wanted);
     if (!worker) worker = start(format);
   }
 }

@@ -25,7 +25,7 @@ class GrammarPool {
   // `tokens` are as GrammarCompiler takes them.
   GrammarPool(std::vector<std::string> tokens, std::chrono::seconds max_cpu_time);
 
-  Outcome compile(const std::string& format, const CheckWanted& check_wanted);
+  Outcome compile(const std::string& format, const Origin& origin);
 
  private:
   std::unique_ptr<GrammarWorker> start(const std::string& format);

@@ -12,7 +12,7 @@ constexpr std::size_t kBytesOfAnEntry = 4096;  // Besides its grammar.
 
 }  // namespace
 
-std::shared_ptr<const Grammar> Grammars::compile(const Shape& shape, const CheckWanted& check_wanted) {
+std::shared_ptr<const Grammar> Grammars::compile(const Shape& shape, const Origin& origin) {
   const auto refusal = [&](std::string_view cause) {
     return InvalidRequest(shape.field,
                           fmt::format("'{}' cannot be made into a grammar: {}", shape.field, cause));
@@ -20,18 +20,18 @@ std::shared_ptr<const Grammar> Grammars::compile(const Shape& shape, const Check
   if (shape.format.size() > kMaxShapeBytes) {
     throw refusal(fmt::format("it has {} bytes, and the limit is {}", shape.format.size(), kMaxShapeBytes));
   }
-  const GrammarPool::Outcome outcome = outcome_of(shape.format, check_wanted);
+  const GrammarPool::Outcome outcome = outcome_of(shape.format, origin);
   if (!outcome.grammar) throw refusal(outcome.refusal);
   return outcome.grammar;
 }
 
-GrammarPool::Outcome Grammars::outcome_of(const std::string& format, const CheckWanted& check_wanted) {
+GrammarPool::Outcome Grammars::outcome_of(const std::string& format, const Origin& origin) {
   const std::shared_ptr<Entry> entry = entry_for(Sha256().add(format).finish());
-  const Lane::Ticket ticket(entry->lane);
-  ticket.wait_for_turn(check_wanted);
+  const Lane::Ticket ticket(entry->lane, origin.tenant);
+  ticket.wait_for_turn(origin.check_wanted);
   if (entry->outcome) return *entry->outcome;
 
-  GrammarPool::Outcome outcome = pool().compile(format, check_wanted);
+  GrammarPool::Outcome outcome = pool().compile(format, origin);
   entry->outcome = outcome;
   if (outcome.grammar) {
     const std::scoped_lock lock(mutex_);

@@ -23,7 +23,7 @@ class Grammars {
       : tokenizer_(&tokenizer), vocab_size_(vocab_size), max_cpu_time_(max_cpu_time) {}
 
   // Throws InvalidRequest, which blames the shape's field.
-  std::shared_ptr<const Grammar> compile(const Shape& shape, const CheckWanted& check_wanted);
+  std::shared_ptr<const Grammar> compile(const Shape& shape, const Origin& origin);
 
  private:
   struct Entry {
@@ -34,7 +34,7 @@ class Grammars {
   };
   using Entries = std::list<std::shared_ptr<Entry>>;
 
-  GrammarPool::Outcome outcome_of(const std::string& format, const CheckWanted& check_wanted);
+  GrammarPool::Outcome outcome_of(const std::string& format, const Origin& origin);
   std::shared_ptr<Entry> entry_for(const Digest& key);
   void count_bytes(Entry& entry, std::size_t bytes);
   GrammarPool& pool();

@@ -4,12 +4,15 @@
 #include <chrono>
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <mutex>
+#include <string_view>
 #include <vector>
 
 namespace quire::api {
 
-// Lets a few threads do something at once, and the others in the order of their coming.
+// Lets a few threads do something at once, and the others in turn: each tenant's first, then each one's
+// second, and so on.
 class Lane {
  public:
   explicit Lane(int width) : width_(width) {}
@@ -17,9 +20,18 @@ class Lane {
   // A place in the queue, which is given up with it.
   class Ticket {
    public:
-    explicit Ticket(Lane& lane) : lane_(&lane) {
+    // `tenant` outlives the ticket.
+    Ticket(Lane& lane, std::string_view tenant) : lane_(&lane), tenant_(tenant) {
       const std::scoped_lock lock(lane.mutex_);
-      lane.queue_.push_back(this);
+      auto& queue = lane.queue_;
+      const auto own = std::ranges::count(queue, tenant, &Ticket::tenant_);
+      std::map<std::string_view, int> seen;
+      int place = 0;
+      for (; place < std::ssize(queue); ++place) {
+        const bool is_of_later_round = ++seen[queue[place]->tenant_] > own + 1;
+        if (is_of_later_round && place >= lane.width_ && seen[tenant] == own) break;
+      }
+      queue.insert(queue.begin() + place, this);
     }
     Ticket(const Ticket&) = delete;
     Ticket& operator=(const Ticket&) = delete;
@@ -45,6 +57,7 @@ class Lane {
     }
 
     Lane* lane_;
+    std::string_view tenant_;
   };
 
  private:

@@ -147,7 +147,7 @@ std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Ori
   Allowance& allowance = *origin.allowance;
   hold_room(job, *format, model.engine.info(), allowance);
   if (job.shape) {
-    job.request.grammar = model.grammars.compile(*job.shape, origin.check_wanted);
+    job.request.grammar = model.grammars.compile(*job.shape, origin);
     hold_room(job, *format, model.engine.info(), allowance);  // Only now is the grammar's size known.
   }
   auto run = std::make_unique<Run>(std::move(job), model.engine, *model.prompter.tokenizer, model.metrics,

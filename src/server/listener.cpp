@@ -29,15 +29,17 @@ constexpr auto kHeadTimeout =
 constexpr auto kStallTimeout = 30s;      // For a client that stops sending or reading.
 constexpr auto kKeepAliveTimeout = 75s;  // Longer than the 60 s after which load balancers let go.
 
-// httplib limits each line of a head, but keeps a hundred of them.
-class HeadLimitedStream final : public httplib::Stream {
+// Limits a request's head, since httplib limits only each of its hundred lines, and notes a client's
+// silences.
+class RequestStream final : public httplib::Stream {
  public:
-  explicit HeadLimitedStream(httplib::Stream& inner) : inner_(&inner) {}
+  RequestStream(httplib::Stream& inner, OpenSockets::Entry& entry) : inner_(&inner), entry_(&entry) {}
 
   void end_head() { in_head_ = false; }
   bool head_is_too_long() const { return head_bytes_ > kMaxHeadBytes; }
 
   ssize_t read(char* bytes, std::size_t size) override {
+    if (!inner_->is_readable()) entry_->note_silence();
     const ssize_t count = inner_->read(bytes, size);
     if (in_head_ && count > 0) head_bytes_ += count;
     return head_is_too_long() ? -1 : count;
@@ -59,6 +61,7 @@ class HeadLimitedStream final : public httplib::Stream {
 
  private:
   httplib::Stream* inner_;
+  OpenSockets::Entry* entry_;
   bool in_head_ = true;
   std::size_t head_bytes_ = 0;
 };
@@ -67,7 +70,7 @@ class HeadLimitedStream final : public httplib::Stream {
 struct Serving {
   int socket;
   OpenSockets::Entry& entry;
-  HeadLimitedStream stream;
+  RequestStream stream;
   Exchange exchange;
   bool has_sent_stream = false;  // A client may leave at "[DONE]", before HTTP's own end.
 };
@@ -252,13 +255,14 @@ class Listener::Impl final : public httplib::Server {
 
   void serve_connection(socket_t socket) {
     OpenSockets::Entry entry(sockets, socket);
+    entry.note_silence();
     std::string address;
     int port = 0;
     httplib::detail::get_remote_ip_and_port(socket, address, port);
     const auto serve_request = [&](httplib::Stream& stream, bool is_last, bool& closed) {
       Serving request{.socket = socket,
                       .entry = entry,
-                      .stream = HeadLimitedStream(stream),
+                      .stream = RequestStream(stream, entry),
                       .exchange = {.client_address = address}};
       entry.mark_idle();
       entry.set_deadline(request.exchange.origin.arrival + kHeadTimeout);

@@ -1,6 +1,11 @@
 #include "server/open_sockets.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
+
+#include <algorithm>
 
 namespace quire::server {
 
@@ -28,6 +33,15 @@ void OpenSockets::Entry::mark_idle() {
   deadline_.reset();
 }
 
+void OpenSockets::Entry::note_silence() {
+  pollfd state{.fd = socket_, .events = POLLIN};
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (poll(&state, 1, 0) != 0 || getsockopt(socket_, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
+  const std::scoped_lock lock(sockets_->mutex_);
+  idle_since_ = std::min(idle_since_, Clock::now() - std::chrono::milliseconds(info.tcpi_last_data_recv));
+}
+
 void OpenSockets::Entry::set_deadline(std::optional<Clock::time_point> deadline) {
   const std::scoped_lock lock(sockets_->mutex_);
   deadline_ = deadline;
@@ -47,8 +61,9 @@ void OpenSockets::Entry::end() {
 
 bool OpenSockets::end_longest_idle(Clock::duration grace) {
   const std::scoped_lock lock(mutex_);
-  if (idle_.empty() || Clock::now() - idle_.front()->idle_since_ < grace) return false;
-  idle_.front()->end();
+  const auto longest = std::ranges::min_element(idle_, {}, &Entry::idle_since_);
+  if (longest == idle_.end() || Clock::now() - (*longest)->idle_since_ < grace) return false;
+  (*longest)->end();
   return true;
 }
 

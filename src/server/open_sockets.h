@@ -25,6 +25,10 @@ class OpenSockets {
     void mark_busy();
     void mark_idle();  // From now, and with no deadline.
 
+    // Before a read. If that will have to wait, the connection has been idle since the client last sent
+    // anything, which may be long before it was accepted.
+    void note_silence();
+
     // It holds only while the connection is idle.
     void set_deadline(std::optional<Clock::time_point> deadline);
 
@@ -50,8 +54,8 @@ class OpenSockets {
   void end_all();
 
  private:
-  std::mutex mutex_;        // Guards the rest, and each entry's place and times.
-  std::list<Entry*> idle_;  // Longest first.
+  std::mutex mutex_;  // Guards the rest, and each entry's place and times.
+  std::list<Entry*> idle_;
   std::list<Entry*> busy_;
   std::list<Entry*> ended_;
   bool is_closed_ = false;

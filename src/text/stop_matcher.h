@@ -12,7 +12,7 @@ namespace quire {
 // and costs a few words, so build one for a request and copy it for each choice.
 class StopMatcher {
  public:
-  static constexpr std::size_t kMemoryPerStopByte = 33;  // Of the tables, at most.
+  static constexpr std::size_t kMemoryPerStopByte = 48;  // Of the tables, with the allocator's waste.
 
   // No stop may be empty. With `include_stop`, the match itself is released too.
   StopMatcher(const std::vector<std::string>& stops, bool include_stop);

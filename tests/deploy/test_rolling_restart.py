@@ -31,6 +31,7 @@ http {{
     location = /replicas {{ return 200 "{servers}"; }}
     location / {{
       proxy_pass http://replicas;
+      proxy_set_header Host $http_host;
       proxy_http_version 1.1;
       proxy_buffering off;
       proxy_next_upstream off;

@@ -8,7 +8,10 @@
 #include <atomic>
 #include <deque>
 #include <latch>
+#include <list>
+#include <thread>
 
+#include "api/lane.h"
 #include "api/service.h"
 #include "base/descriptor.h"
 #include "server/admission.h"
@@ -127,6 +130,20 @@ TEST(FairPool, GreedyKeysEndWithEqualSharesAndNeverPassTheReserve) {
     }
     for (std::size_t key = 0; key < keys; ++key) EXPECT_GE(std::ranges::count(holders, key), kLimit / keys);
   }
+}
+
+TEST(Lane, TenantsTakeTurnsAndNoneLosesATurnThatItHas) {
+  api::Lane lane(/*width=*/1);
+  std::list<std::pair<char, std::optional<api::Lane::Ticket>>> tickets;
+  for (const std::string_view tenant : {"a", "a", "a", "b", "b", "c"})
+    tickets.emplace_back(tenant[0], std::nullopt).second.emplace(lane, tenant);
+  std::string order;
+  while (!tickets.empty()) {
+    const auto next = std::ranges::find_if(tickets, [](const auto& each) { return each.second->has_turn(); });
+    order += next->first;
+    tickets.erase(next);
+  }
+  EXPECT_EQ(order, "abcaba");
 }
 
 struct Connection {
