@@ -22,7 +22,8 @@ void FairPool::take(std::size_t key, std::size_t amount) {
 
 void FairPool::give_back(std::size_t key, std::size_t amount) {
   if (amount == 0) return;
-  if ((held_[key] -= amount) == 0) held_.erase(key);
+  held_[key] -= amount;
+  if (held_[key] == 0) held_.erase(key);
   total_ -= amount;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <utility>
@@ -23,8 +24,9 @@ class EncodeWatch {
   static void announce(std::size_t steps, std::size_t scratch_bytes = 0) {
     EncodeWatch* watch = current;
     if (!watch) return;
-    if (scratch_bytes > watch->scratch_bytes_) watch->scratch_bytes_ = scratch_bytes;
-    if ((watch->steps_ += steps) < kStepsBetweenChecks) return;
+    watch->scratch_bytes_ = std::max(watch->scratch_bytes_, scratch_bytes);
+    watch->steps_ += steps;
+    if (watch->steps_ < kStepsBetweenChecks) return;
     watch->steps_ = 0;
     watch->check_(watch->scratch_bytes_);
   }
