@@ -62,7 +62,7 @@ __device__ void prefetch_pages_ahead(const AttentionOperands& operands, const De
   const int head_bytes = page_bytes(
       {.kv_heads = 1, .head_dim = shape.head_dim, .page_tokens = shape.page_tokens}, operands.int8_cache);
   const std::int64_t head = std::int64_t{page} * shape.kv_heads + task.kv_head();
-  prefetch_bytes(static_cast<const std::byte*>(operands.cache) + head * head_bytes, head_bytes);
+  prefetch_to_l2(static_cast<const std::byte*>(operands.cache) + head * head_bytes, head_bytes);
 }
 
 // The queries of a long prompt have left L2 since the append. A thread takes a row.

@@ -177,7 +177,7 @@ __device__ void produce(const Maps& maps, const Schedule& schedule, Ring ring) {
   Task task(schedule);
   const Copier first(maps, schedule, task);
   int early_steps = min(schedule.steps, schedule.tile.stages);
-  prefetch_map(maps.in);
+  prefetch_map_ahead(maps.in);
   Ring ahead = ring;
   for (int step = 0; step < early_steps; ++step, ahead.advance()) {
     ahead.claim();
@@ -257,7 +257,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   const int warp = uniform(threadIdx.x / kWarpThreads);
   if (warp < schedule.tile.consumers() * kWarpgroupWarps) {
     consume<T, kOutputs>(schedule, ring, warp);
-  } else if (threadIdx.x % kWarpThreads == 0) {
+  } else if (is_elected()) {
     produce(maps, schedule, ring);
   }
   __syncwarp();

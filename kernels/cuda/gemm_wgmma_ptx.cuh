@@ -50,10 +50,6 @@ __device__ inline void prefetch_box(const CUtensorMap& map, const int (&corner)[
                : "memory");
 }
 
-__device__ inline void prefetch_map(const CUtensorMap& map) {
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-}
-
 // The widths that ptx_sm90.cuh does not spell out.
 // clang-format off
 #define QUIRE_SUMS_48 QUIRE_SUMS_32, QUIRE_BLOCK(4), QUIRE_BLOCK(5)

@@ -38,7 +38,7 @@ __device__ T load_ahead(const T* from) {
 // Both are multiples of 16. A GPU that cannot overlap kernels has no use for it.
 __device__ inline void prefetch_to_l2([[maybe_unused]] const void* from, [[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #endif
 }
 

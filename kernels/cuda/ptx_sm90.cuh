@@ -90,11 +90,7 @@ __device__ inline void copy_bytes(std::uint32_t to, const void* from, int bytes,
       : "memory");
 }
 
-// Hints to L2. The first takes a multiple of 16 bytes, aligned to 16.
-__device__ inline void prefetch_bytes(const void* from, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-}
-
+// Hints to L2, like prefetch_to_l2.
 __device__ inline void prefetch_line(const void* from) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 }

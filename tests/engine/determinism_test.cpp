@@ -108,7 +108,6 @@ TEST_P(Determinism, WithAnInt8Cache) {
   Request crowd = sampled({}, 8);
   crowd.prompts = {random_tokens(253, 4), random_tokens(9, 3)};
   crowd.prompt_logprobs = true;
-  options.attention_backend = AttentionBackend::kAuto;  // wgmma has no such cache.
   options.kv_cache_dtype = KvCacheDType::kInt8;
   Engine whole(options);
   const std::vector<Answer> wanted = collect(whole.submit(crowd));
