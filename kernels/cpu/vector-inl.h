@@ -53,6 +53,8 @@ HWY_INLINE Floats exp2_nonpositive(Floats x) {
   // NOLINTNEXTLINE(modernize-use-std-numbers): the fit is near ln 2, and is not meant to equal it.
   power = hn::MulAdd(power, fraction, splat(0.693147004f));
   power = hn::MulAdd(power, fraction, splat(1));
+  // A NaN survives this sum only if its low 9 bits are zero, as they are in the NAN that marks a broken
+  // token.
   const hn::RebindToUnsigned<FloatTag> bits;
   const auto scaled = hn::Add(hn::BitCast(bits, power), hn::ShiftLeft<23>(hn::BitCast(bits, shifted)));
   return hn::IfThenZeroElse(hn::Lt(x, splat(-100)), hn::BitCast(kFloats, scaled));

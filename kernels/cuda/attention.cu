@@ -47,7 +47,7 @@ __global__ void merge_partials(const AttentionOperands operands, const Attention
   float sums[2] = {};
   const Normalizer normalizer = merge_splits(operands, row, head, column, sums);
   *reinterpret_cast<std::uint32_t*>(out_head<T>(operands, row.row, head) + column) =
-      finish_pair<T>(sums[0], sums[1], normalizer.inverse_total());
+      finish_pair<T>(sums[0], sums[1], inverse_total_of(operands, normalizer));
 }
 
 template <typename T, int kDim, bool kInt8 = false>

@@ -64,6 +64,7 @@ struct DeviceAttentionPlan {
   std::span<const AttentionItem> wide;
   std::span<const AttentionMerge> merges;
   std::span<const std::int32_t> page_ids;
+  int multiprocessors = 0;  // The wgmma kernel has a block for each.
 };
 
 [[nodiscard]] cudaError_t attend(const AttentionOperands& operands, const DeviceAttentionPlan& plan,

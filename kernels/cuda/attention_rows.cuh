@@ -1,5 +1,6 @@
 // An item's packed rows, for both recipes: their queries into registers, and their sums back to memory.
-// The operands are the engine's or the library's. Each have a shape, partials, query_head() and out_head().
+// The operands are the engine's or the library's. Each have a shape, partials, query_head(), out_head() and
+// inverse_total_of().
 #pragma once
 
 #include "kernels/cuda/attention_plan.h"
@@ -51,7 +52,7 @@ __device__ void store_sums(const Operands& operands, const AttentionItem& item, 
   const Normalizer& normalizer = sums.normalizers[half];
   if (item.first_partial == AttentionItem::kNoPartial) {
     T* out = out_head<T>(operands, item.slice.first_row + query.token, query.head);
-    const float inverse_total = normalizer.inverse_total();
+    const float inverse_total = inverse_total_of(operands, normalizer);
 #pragma unroll
     for (int block = 0; block < kColumns / 8; ++block) {
       if (lane_column + block * 8 >= head_dim) continue;

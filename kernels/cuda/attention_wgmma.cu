@@ -378,18 +378,14 @@ template <typename T, int kDim, bool kInt8 = false>
 cudaError_t launch_tasks(const AttentionOperands& operands, const DeviceAttentionPlan& plan, Queue queue) {
   using Block = BlockShape<T, kDim, kInt8>;
   CUtensorMap cache{};
-  int device = 0;
-  int multiprocessors = 0;
-  cudaError_t status = cudaSuccess;
-  if constexpr (!kInt8) status = Block::Loader::map_cache(operands, cache);
-  if (status == cudaSuccess) status = cudaGetDevice(&device);
-  if (status == cudaSuccess)
-    status = cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
-  if (status != cudaSuccess) return status;
+  if constexpr (!kInt8) {
+    if (const cudaError_t status = Block::Loader::map_cache(operands, cache)) return status;
+  }
   const int tasks = (plan.wide.size() + plan.narrow.size()) * operands.shape.kv_heads;
-  return launch(attend_tasks<T, Block>,
-                {dim3(std::min(tasks, multiprocessors)), kThreads, queue, sizeof(typename Block::Memory)},
-                cache, operands, plan, Scoring(operands));
+  return launch(
+      attend_tasks<T, Block>,
+      {dim3(std::min(tasks, plan.multiprocessors)), kThreads, queue, sizeof(typename Block::Memory)}, cache,
+      operands, plan, Scoring(operands));
 }
 
 }  // namespace

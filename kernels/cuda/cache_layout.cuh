@@ -49,4 +49,12 @@ __device__ T* out_head(const AttentionOperands& operands, std::int64_t row, int 
   return static_cast<T*>(operands.out) + row * padded(shape.out_columns()) + head * shape.head_dim;
 }
 
+// The softmax subtracts a rounded largest score from exact ones. From 2^27 on, what is left of the largest
+// itself can take its probability out of float16's range. Only a broken model has such scores, so the row
+// fails.
+__device__ inline float inverse_total_of(const AttentionOperands& /*operands*/,
+                                         const Normalizer& normalizer) {
+  return fabsf(normalizer.largest) < 0x1p27f ? normalizer.inverse_total() : NAN;
+}
+
 }  // namespace quire::cuda

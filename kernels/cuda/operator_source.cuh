@@ -157,4 +157,9 @@ __device__ T* out_head(const OperatorSource& source, std::int64_t row, int head)
   return static_cast<T*>(source.out) + row * source.shape.out_columns() + head * source.shape.head_dim;
 }
 
+// A caller's mask may make every score of a row huge, and that row still has an answer.
+__device__ inline float inverse_total_of(const OperatorSource& /*source*/, const Normalizer& normalizer) {
+  return normalizer.inverse_total();
+}
+
 }  // namespace quire::cuda

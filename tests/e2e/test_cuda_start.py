@@ -156,7 +156,7 @@ def test_dependent_launches_that_change_a_result_are_dropped(model, untuned, tmp
         ({"kernel": "multiply_tile", "rows": 1}, "the portable GEMM failed its self-test"),
         ({"kernel": "sample_rows"}, "sampling failed its self-test"),
         ({"kernel": "attend_wide"}, "mma attention failed its self-test"),
-        ({"kernel": "attend_narrow"}, "differ between prefill and decode"),
+        ({"kernel": "attend_narrow"}, "mma attention failed its self-test"),
         ({"kernel": "merge_partials"}, "differ between prefill and decode"),
     ],
     ids=lambda value: value["kernel"] if isinstance(value, dict) else "",

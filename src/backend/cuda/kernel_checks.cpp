@@ -98,10 +98,11 @@ void require_equal(std::span<const float> a, std::span<const float> b, std::stri
   if (!std::ranges::equal(a, b)) fail("a row's bits differ {}", where);
 }
 
-// One sequence on two KV heads, long enough for a second split.
+// One sequence on a KV head or two, long enough for splits of a second size. Its last values are huge, and so
+// would show in the rows before them if multiplying by zero changed a sum.
 class AttentionCheck {
  public:
-  static constexpr int kTokens = 300;
+  static constexpr int kTokens = 1560;
 
   AttentionCheck(const KernelCheck& test, AttentionRecipe recipe)
       : test_(&test),
@@ -115,6 +116,8 @@ class AttentionCheck {
         cache_(test, kFloat32, static_cast<int>(pages_.size()),
                static_cast<int>(page_bytes(spec_.attention, spec_.int8_cache) / sizeof(float))) {
     std::iota(pages_.rbegin(), pages_.rend(), 0);
+    for (float& value : std::span(qkv_).last(spec_.attention.kv_heads * spec_.attention.head_dim))
+      value *= 0x1p14f;
   }
 
   int columns() const { return spec_.attention.out_columns(); }
@@ -133,19 +136,22 @@ class AttentionCheck {
     require_close(found, wanted, 0.025f * size);
   }
 
-  // One block merges a row's splits here, and several blocks share them in a decode.
-  Floats prefill() const { return run({{.tokens = kTokens}}, 0); }
+  void fill_cache() const { run({{.tokens = kTokens}}, {0, 1}, false); }
 
-  // Each stores again what the prefill has stored.
+  // These two store again what is in the cache. In the first, two blocks go from task to task, and each
+  // merges a row's splits itself. In the second, the whole GPU shares them.
+  Floats on_two_blocks(const std::vector<SequenceSlice>& slices) const { return run(slices, {0, 2}, true); }
   Floats decode(std::span<const int> positions) const {
     std::vector<SequenceSlice> slices(positions.size());
     for (int row = 0; row < std::ssize(slices); ++row) slices[row] = {row, 1, positions[row]};
-    return run(slices, 2 * static_cast<int>(slices.size()));
+    return run(slices, {kPartials, test_->device.multiprocessors}, true);
   }
 
  private:
+  static constexpr int kPartials = 32;
+
   static BackendSpec cut_down(BackendSpec spec) {
-    const int kv_heads = std::min(spec.attention.kv_heads, 2);
+    const int kv_heads = std::min(spec.attention.kv_heads, spec.attention.group() <= 8 ? 2 : 1);
     spec.attention.query_heads = kv_heads * spec.attention.group();
     spec.attention.kv_heads = kv_heads;
     if (!spec.alibi_slopes.empty()) spec.alibi_slopes.resize(spec.attention.query_heads);
@@ -155,7 +161,8 @@ class AttentionCheck {
     return spec;
   }
 
-  Floats run(const std::vector<SequenceSlice>& slices, int partials) const {
+  Floats run(const std::vector<SequenceSlice>& slices, const AttentionResources& resources,
+             bool attends) const {
     const AttentionShape& shape = spec_.attention;
     Floats rows;
     for (const SequenceSlice& slice : slices) {
@@ -164,8 +171,7 @@ class AttentionCheck {
     }
     const auto qkv = upload_rows(*test_, rows, shape.qkv_columns());
     const Result out(*test_, spec_.precision, slices.back().first_row + slices.back().tokens, columns());
-    const AttentionResources resources{partials, test_->device.multiprocessors};
-    const DeviceMemory scratch = allocate_device(partials * partial_floats(shape) * sizeof(float), kPurpose);
+    const DeviceMemory scratch = allocate_device(kPartials * partial_floats(shape) * sizeof(float), kPurpose);
     const Batch batch{.slices = slices, .page_ids = pages_};
     StepInputs inputs(spec_, {}, resources, test_->stream);
     inputs.pack(batch, 0);
@@ -181,7 +187,9 @@ class AttentionCheck {
                                      .int8_cache = spec_.int8_cache,
                                      .window = spec_.window(0),
                                      .alibi_slopes = as<float>(slopes_on_device_)};
-    check(attend(operands, inputs.attention(operands.window), test_->stream), "launch it");
+    DeviceAttentionPlan plan = inputs.attention(operands.window);
+    if (!attends) plan.wide = {};
+    check(attend(operands, plan, test_->stream), "launch it");
     return out.values();
   }
 
@@ -259,15 +267,20 @@ constexpr int kLastRow = GemmCheck::kRows - 1;
 }  // namespace
 
 void check_attention(const KernelCheck& test, AttentionRecipe recipe) {
-  constexpr int kLast = AttentionCheck::kTokens - 1;
-  constexpr int kPositions[] = {kLast, 256, 255, 130, 17, 1, 0};
+  // Chunks at the end, at the start and across the edge of a split, beside a decode.
+  constexpr int kEnd = AttentionCheck::kTokens;
+  const std::vector<SequenceSlice> slices{{0, 34, kEnd - 34}, {34, 130, 0}, {164, 18, 247}, {182, 1, 600}};
+  constexpr int kPositions[] = {kEnd - 2, 129, 17, 1, 255, 256, 600};
+  constexpr int kRows[] = {32, 163, 51, 35, 172, 173, 182};
+
   const AttentionCheck attention(test, recipe);
   const int columns = attention.columns();
-  const Floats prefill = attention.prefill();
+  attention.fill_cache();
+  const Floats prefill = attention.on_two_blocks(slices);
   const Floats batch = attention.decode(kPositions);
-  for (int row = 0; row < std::ssize(kPositions); ++row) {
-    attention.require_reference(rows_of(prefill, columns, kPositions[row]), kPositions[row]);
-    require_equal(rows_of(batch, columns, row), rows_of(prefill, columns, kPositions[row]),
+  for (int i = 0; i < std::ssize(kPositions); ++i) {
+    attention.require_reference(rows_of(prefill, columns, kRows[i]), kPositions[i]);
+    require_equal(rows_of(batch, columns, i), rows_of(prefill, columns, kRows[i]),
                   "between prefill and decode");
   }
   require_equal(attention.decode({kPositions, 1}), rows_of(batch, columns, 0), "between batch sizes");

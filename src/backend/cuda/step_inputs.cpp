@@ -125,6 +125,7 @@ void StepInputs::pack_attention(const Batch& batch, int padded_rows) {
     for (AttentionItem& item : wide) item.slice.first_page += first_page;
     kind.sent.wide = on_device(wide);
     kind.sent.places = arrays_.places;
+    kind.sent.multiprocessors = resources_.multiprocessors;
     kind.sent.page_ids = {as<std::int32_t>(device_), capacity_bytes_ / sizeof(std::int32_t)};
   }
 }

@@ -140,13 +140,13 @@ class Rig {
     const DeviceArray wide(plan.wide);
     const DeviceArray merges(plan.merges);
     const DeviceArray pages(page_ids);
-    check(
-        attend(
-            {shape_, type_, qkv.data(), cache_.data(), out.data(), rope.data(), partials.data(), mode_.recipe,
-             mode_.int8_cache, layer_.window, layer_.alibi_slopes.empty() ? nullptr : slopes.data()},
-            {places.span(), narrow.span().first(plan.lanes.size()), wide.span(), merges.span(), pages.span()},
-            nullptr),
-        "attend");
+    check(attend({shape_, type_, qkv.data(), cache_.data(), out.data(), rope.data(), partials.data(),
+                  mode_.recipe, mode_.int8_cache, layer_.window,
+                  layer_.alibi_slopes.empty() ? nullptr : slopes.data()},
+                 {places.span(), narrow.span().first(plan.lanes.size()), wide.span(), merges.span(),
+                  pages.span(), open_device().multiprocessors},
+                 nullptr),
+          "attend");
     EXPECT_TRUE(std::ranges::all_of(out.padding(), [](float x) { return std::isnan(x); }));
     return out.values();
   }
@@ -263,6 +263,15 @@ TEST_P(CudaAttention, AKeyThatOverflowsAsItTurnsIsBroken) {
   rig.step({2});
   EXPECT_FALSE(std::isnan(rig.output(0).front()));
   EXPECT_EQ(std::isnan(rig.output(0).back()), !GetParam().int8_cache);
+}
+
+// Such a row would be zeros or the largest float16, depending on how its score is rounded.
+TEST_P(CudaAttention, FailsARowWhoseScoresAreTooLargeForItsSoftmax) {
+  Rig rig({1, 1, 16, 16}, ElementType::kFloat16, {3}, kRoomy);
+  for (const int head : {0, 1}) std::ranges::fill(rig.head(2, head), 30000);
+  rig.step({3});
+  EXPECT_TRUE(std::isfinite(rig.output(0)[16]));
+  EXPECT_TRUE(std::isnan(rig.output(0)[32]));
 }
 
 TEST_P(CudaAttention, GivesTheSameBitsHoweverTheWorkIsCut) {
