@@ -106,7 +106,9 @@ class Profiler::TimedBackend final : public CpuBackendWrapper {
     read_clock();
     if (!on_cuda_) step_[Kernel::kRestOfStep].time += end - start_ - step_time();
     const bool decodes = batch_->output_rows.size() == batch_->tokens.size();
-    if (profiler_->profile_ && (decodes || profiler_->steps_ == Steps::kAll)) report_step();
+    const bool counts = decodes || profiler_->steps_ == Steps::kAll;
+    if (!counts && profiler_->has_counted_) profiler_->profile_ = nullptr;
+    if (counts && profiler_->profile_) report_step();
     batch_ = nullptr;
     profiler_->last_step_end_ = Clock::now();
     return results;
@@ -222,6 +224,7 @@ class Profiler::TimedBackend final : public CpuBackendWrapper {
     step_[Kernel::kBetweenSteps].time = start_ - profiler_->last_step_end_.value_or(start_);
 
     Profile& profile = *profiler_->profile_;
+    profiler_->has_counted_ = true;
     profile.steps += 1;
     profile.rows += std::ssize(batch_->tokens);
     for (std::size_t i = 0; i < profile.costs.size(); ++i) profile.costs[i] += step_.costs[i];
@@ -266,6 +269,7 @@ std::unique_ptr<Backend> Profiler::make_backend(const BackendSpec& spec, bool on
 void Profiler::record(Profile& profile, Steps steps) {
   profile_ = &profile;
   steps_ = steps;
+  has_counted_ = false;
   last_step_end_.reset();
 }
 

@@ -46,7 +46,8 @@ struct Profile {
 // must outlive that model. It and its profiles may be touched only while the engine is idle.
 class Profiler {
  public:
-  enum class Steps { kAll, kDecodes };  // In a decode, every row has logits.
+  // In a decode, every row has logits. Decodes count until the first step with a prompt that follows one.
+  enum class Steps { kAll, kDecodes };
 
   Profiler();
   Profiler(const Profiler&) = delete;
@@ -67,6 +68,7 @@ class Profiler {
 
   Profile* profile_ = nullptr;
   Steps steps_ = Steps::kAll;
+  bool has_counted_ = false;
   std::optional<std::chrono::steady_clock::time_point> last_step_end_;
 };
 

@@ -38,23 +38,24 @@ void wait_until_idle(const Engine& engine) {
   while (busy(engine.stats())) std::this_thread::sleep_for(kStatsInterval);
 }
 
-// `waiting` stand in the queue behind `prompts`, and are cancelled when those are done.
+// `waiting` stand in the queue behind `prompts`, and are cancelled when those are done. They are of the same
+// request, as another would be given its fair share of the slots.
 Timeline run(Engine& engine, const Prompts& prompts, int tokens, const Prompts& waiting = {}) {
   Request request{
       .prompts = prompts, .sampling = {.temperature = 0}, .max_tokens = tokens, .ignore_eos = true};
+  request.prompts.insert(request.prompts.end(), waiting.begin(), waiting.end());
   Timeline timeline(prompts.size());
+  const auto is_whole = [&](const std::vector<double>& times) { return std::ssize(times) == tokens; };
   const auto start = std::chrono::steady_clock::now();
-  Generation generation = engine.submit(std::move(request));
-  std::optional<Generation> queue;
-  if (!waiting.empty()) queue = engine.submit({.prompts = waiting, .max_tokens = 1});
-  while (!generation.done()) {
+  std::optional<Generation> generation = engine.submit(std::move(request));
+  while (!generation->done() && !std::ranges::all_of(timeline, is_whole)) {
     std::this_thread::sleep_for(kStatsInterval);
-    for (const Update& update : generation.next({})) {
-      if (!update.token) continue;
+    for (const Update& update : generation->next({})) {
+      if (!update.token || update.choice >= std::ssize(timeline)) continue;
       timeline[update.choice].push_back(std::chrono::duration<double>(update.time - start).count());
     }
   }
-  queue.reset();
+  generation.reset();
   wait_until_idle(engine);
   return timeline;
 }
