@@ -199,6 +199,7 @@ cudaError_t embed(ElementType type, const void* table, std::span<const std::int3
   });
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes through `residual`.
 cudaError_t add_rms_norm(ElementType type, float* residual, const float* update, const float* gain,
                          float epsilon, int rows, int columns, void* normed, NormPasses passes, Queue queue) {
   return with_half_type(type, [&]<typename T>(T) {

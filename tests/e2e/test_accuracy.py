@@ -5,13 +5,13 @@ import functools
 import pytest
 import torch
 import transformers
-from huggingface_hub.constants import HF_HUB_CACHE
 from checkpoints import (
     edit_config,
     editing_tensors,
     save_llama_with_large_biases,
     save_random_llama,
 )
+from huggingface_hub.constants import HF_HUB_CACHE
 from logprobs import (
     RANDOM_TOKENS,
     largest_float32_error,

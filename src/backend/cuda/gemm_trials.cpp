@@ -88,7 +88,7 @@ bool GemmTrials::gives_wanted_bits(const GemmKernel& kernel) const {
 
 double GemmTrials::seconds_of(const GemmKernel& kernel, std::span<const void* const> weights) const {
   const bool is_long = operands_.rows > kFewRows;
-  const std::int64_t gemms = std::min<std::int64_t>(
+  const auto gemms = std::min<std::int64_t>(
       {kRoundBytes / weight_bytes(operands_) + 1, std::ssize(weights), is_long ? 1 : kMostRoundGemms});
   return GraphTimer(queue_.stream, is_long ? 1 : kRounds).per_call(static_cast<int>(gemms), [&](int call) {
     GemmOperands operands = operands_;

@@ -18,8 +18,21 @@ WAIT = "ACQBULK"
 LOADS = {"LD", "LDG", "LDGSTS", "UTMALDG", "UTMAPF", "UBLKCP", "UBLKPF"}
 STORES = {"ST", "STG", "ATOM", "ATOMG", "RED", "REDG", "UTMASTG"}
 # All that a decode step launches after its embedding.
-OVERLAPPING = "norm_in_one norm_in_two multiply_tile multiply_by_tma bias_rows norm_heads rotate_and_append \
-    rotate_and_quantize attend_narrow attend_wide attend_tasks merge_partials sample_rows".split()
+OVERLAPPING = [
+    "norm_in_one",
+    "norm_in_two",
+    "multiply_tile",
+    "multiply_by_tma",
+    "bias_rows",
+    "norm_heads",
+    "rotate_and_append",
+    "rotate_and_quantize",
+    "attend_narrow",
+    "attend_wide",
+    "attend_tasks",
+    "merge_partials",
+    "sample_rows",
+]
 
 
 @dataclasses.dataclass
