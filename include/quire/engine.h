@@ -88,7 +88,9 @@ struct SamplingParams {
   std::optional<std::uint64_t> seed;
 };
 
-class Grammar;  // Quire's own front ends compile these.
+// Quire's own front ends make these.
+class Grammar;
+struct ThinkingBudget;
 
 // Makes `n` choices for each prompt. With `sampling.seed`, choice `prompt * n + sample` depends only on its
 // prompt, the sampling parameters and `sample`. Without it all choices are independent, even of equal
@@ -108,6 +110,7 @@ struct Request {
   // Without `sampling.seed`, this makes the request as a whole repeatable. Its choices stay independent.
   std::optional<std::uint64_t> default_seed;
   std::string tenant;  // The engine is shared fairly among tenants, and then among each one's requests.
+  std::shared_ptr<const ThinkingBudget> thinking_budget;
 };
 
 class QUIRE_EXPORT InvalidRequest : public std::invalid_argument {
@@ -240,7 +243,7 @@ class TextCodec {
   QUIRE_EXPORT explicit TextCodec(const EngineOptions& options);
 
   // A prompt that continues the text, or that asks for the assistant's next message. Special tokens that are
-  // written in the text or in a message are recognized.
+  // written in the text are recognized. In a message they stay text.
   QUIRE_EXPORT std::vector<Token> encode(std::string_view text) const;
   QUIRE_EXPORT std::vector<Token> encode_chat(const std::vector<Message>& messages) const;
 

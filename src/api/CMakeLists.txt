@@ -35,6 +35,7 @@ quire_library(api
     shape.cpp
     template_input.cpp
     transcript.cpp
+    unread_fields.cpp
   PUBLIC quire_base quire_engine quire_text
   PRIVATE quire_checkpoint quire_sampling prometheus-cpp::core)
 quire_unite(quire_api)

@@ -17,11 +17,16 @@ std::vector<std::string_view> markers_of(const AnswerSyntax& syntax) {
   return markers;
 }
 
-AnswerParser::AnswerParser(const AnswerSyntax& syntax)
+AnswerParser::AnswerParser(const AnswerSyntax& syntax, std::vector<std::string_view> special)
     : markers_(markers_of(syntax)),
+      special_(std::move(special)),
       stage_(syntax.thinking == Thinking::kPossible ? Stage::kStart : Stage::kAnswer) {
   if (syntax.thinking == Thinking::kOpened) stage_ = Stage::kThought;
   if (syntax.calls != nullptr) calls_.emplace(syntax);
+  // The markers inside a call start nothing that the grammar would have to follow.
+  std::erase_if(special_, [&](std::string_view marker) {
+    return marker != kThinkOpener && marker != kThinkCloser && (!calls_ || marker != syntax.calls->opener);
+  });
 }
 
 void AnswerParser::push(std::string_view text, std::vector<Part>& parts) {
@@ -31,7 +36,12 @@ void AnswerParser::push(std::string_view text, std::vector<Part>& parts) {
   for (const char byte : text) {
     if (!starts_a_marker(marker_start_ + byte)) take_bytes(std::exchange(marker_start_, {}), parts);
     marker_start_ += byte;
-    if (!starts_a_marker(marker_start_) || std::ranges::count(markers_, marker_start_) > 0) {
+    ++pushed_bytes_;
+    const bool ends_token = !token_ends_.empty() && token_ends_.front() == pushed_bytes_;
+    if (ends_token) token_ends_.pop();
+    if (!ends_token && std::ranges::count(special_, marker_start_) > 0) {
+      take_bytes(std::exchange(marker_start_, {}), parts);
+    } else if (!starts_a_marker(marker_start_) || std::ranges::count(markers_, marker_start_) > 0) {
       take(std::exchange(marker_start_, {}), parts);
     }
   }

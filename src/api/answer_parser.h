@@ -1,6 +1,8 @@
 #pragma once
 
+#include <list>
 #include <optional>
+#include <queue>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,7 +19,12 @@ std::vector<std::string_view> markers_of(const AnswerSyntax& syntax);
 // on where the text was cut, and they end between characters if the pushes do.
 class AnswerParser {
  public:
-  explicit AnswerParser(const AnswerSyntax& syntax);  // It must outlive this.
+  // `syntax` must outlive this. `special` are the markers that are special tokens. Spelled out in other
+  // tokens, one of those opens or closes nothing, as the grammar and the thinking budget do not see it.
+  explicit AnswerParser(const AnswerSyntax& syntax, std::vector<std::string_view> special = {});
+
+  // Says that a special token's text ends after so many bytes of the answer, before that text is pushed.
+  void expect_token(std::size_t end) { token_ends_.push(end); }
 
   void push(std::string_view text, std::vector<Part>& parts);
 
@@ -40,6 +47,9 @@ class AnswerParser {
   void start_answer(std::vector<Part>& parts);
 
   std::vector<std::string_view> markers_;
+  std::vector<std::string_view> special_;
+  std::queue<std::size_t, std::list<std::size_t>> token_ends_;
+  std::size_t pushed_bytes_ = 0;
   std::optional<CallParser> calls_;
   Stage stage_;
   std::string marker_start_;

@@ -84,11 +84,10 @@ Json text_with_strict_calls(const Conversation& conversation, const Dialect& dia
     format["rules"].push_back(Json::array({trigger, rest}));
   };
   if (!syntax.needs_opener()) {
-    // Only the name tells such a call from an answer in JSON.
     for (const Tool& tool : conversation.tools) {
       if (!tool.strict) continue;
-      add_rule(fmt::format("{}{}{}", syntax.head, tool.name, syntax.middle),
-               sequence({arguments_format(tool, /*enforced=*/true), literal(syntax.tail)}));
+      const Json rest = sequence({arguments_format(tool, /*enforced=*/true), literal(syntax.tail)});
+      for (const std::string& lead : unmarked_call_leads(tool.name)) add_rule(lead, rest);
     }
   } else if (dialect.special_markers.contains(syntax.opener)) {
     format["type"] = "token_dispatch";

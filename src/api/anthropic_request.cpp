@@ -5,6 +5,7 @@
 #include "api/openai_request.h"
 #include "api/shape.h"
 #include "api/transcript.h"
+#include "api/unread_fields.h"
 
 namespace quire::api {
 namespace {
@@ -14,9 +15,6 @@ namespace {
 constexpr std::string_view kBillingLine = "x-anthropic-billing-header:";
 
 void refuse_anthropic_settings(const Field& body) {
-  refuse_unsupported(body);
-  body["n"].refuse_unless(1);
-  body["mcp_servers"].refuse_unless(Json::array());
   for (const char* key : {"container", "compaction", "thread", "resumption"})
     body[key].refuse_unless(nullptr);
   body["output_config"]["task_budget"].refuse_unless(nullptr);
@@ -119,20 +117,8 @@ void read_anthropic_tool_choice(const Field& choice, Conversation& conversation)
   conversation.parallel_calls = !choice["disable_parallel_tool_use"].value_or(false);
 }
 
-// Thinking is off unless asked for, as clients then expect the text in the first block.
-void read_thinking(const Field& body, Conversation& conversation) {
-  const Field thinking = body["thinking"];
-  const auto type = thinking ? thinking["type"].as<std::string>() : "disabled";
-  thinking["type"].expect(type == "disabled" || type == "enabled" || type == "adaptive",
-                          "disabled, enabled or adaptive");
-  conversation.variables.emplace("enable_thinking", type != "disabled");
-  if (const Field budget = thinking["budget_tokens"])
-    conversation.variables["thinking_budget"] = budget.as<int>();
-  set_reasoning_effort(conversation, body["output_config"]["effort"]);
-}
-
 std::optional<Shape> read_output_format(const Field& body) {
-  const Field format = body["output_format"] ? body["output_format"] : body["output_config"]["format"];
+  const Field format = one_spelling({body["output_config"]["format"], body["output_format"]});
   if (!format) return std::nullopt;
   format["type"].expect(format["type"].json() == "json_schema", "\"json_schema\"");
   return Shape{schema_format(format["schema"]).dump(), format["schema"].path()};
@@ -146,7 +132,9 @@ Conversation read_anthropic_conversation(const Field& body) {
   if (body["tools"]) read_tools(body["tools"], conversation);
   if (body["tool_choice"]) read_anthropic_tool_choice(body["tool_choice"], conversation);
   add_extensions(body, conversation);
-  read_thinking(body, conversation);
+  // Thinking is off unless asked for, as clients then expect the text in the first block.
+  conversation.variables.emplace("enable_thinking", false);
+  set_reasoning_effort(conversation, body["output_config"]["effort"]);
   continue_prefill(body["messages"], conversation);
   return conversation;
 }
@@ -154,9 +142,11 @@ Conversation read_anthropic_conversation(const Field& body) {
 Job read_anthropic_message(const Field& body, const Prompter& prompter, const SamplingParams& defaults) {
   const Conversation conversation = read_anthropic_conversation(body);
   Job job = read_job(body, defaults);
-  job.request.max_tokens = body["max_tokens"].as<int>();
+  refuse_several_choices(body);
+  body["max_tokens"].as<int>();  // It is required.
+  one_spelling({body["max_tokens"], body["max_completion_tokens"], body["max_output_tokens"]});
   job.context_may_end_it = true;
-  if (body["stop_sequences"]) job.stops = read_stops(body["stop_sequences"]);
+  refuse_unread(body, Output::kGeneration);
   prompter.prepare(conversation, job);
   return job;
 }

@@ -126,6 +126,7 @@ bool CallParser::take_before_value(std::string_view piece, std::vector<Part>& pa
   if (is_blank(piece)) return hold(piece, state_);
   const bool opens_arguments = piece == "{" && names_arguments(call_.key);
   if (opens_arguments && !call_.name.empty()) {
+    if (escapes_its_schema()) return false;
     announce("", parts);
     state_ = State::kArguments;
     return take_arguments(piece, parts);
@@ -147,8 +148,10 @@ bool CallParser::take_value(std::string_view piece, std::vector<Part>& parts) {
     call_.arguments = call_.value.starts_with('"') ? unquoted(call_.value) : call_.value;
     if (!call_.arguments->starts_with('{')) return false;
   }
+  const bool is_whole = !call_.announced && !call_.name.empty() && call_.arguments;
+  if (is_whole && escapes_its_schema()) return false;
   hold(piece, State::kAfterValue);
-  if (!call_.announced && !call_.name.empty() && call_.arguments) announce(*call_.arguments, parts);
+  if (is_whole) announce(*call_.arguments, parts);
   return true;
 }
 
@@ -197,6 +200,13 @@ void CallParser::announce(std::string arguments, std::vector<Part>& parts) {
   held_.clear();
   call_.announced = called_ = true;
   unclosed_ = !call_.bare;
+}
+
+// Whether the call is of a strict tool, and has begun in a way that the grammar does not watch for.
+bool CallParser::escapes_its_schema() const {
+  if (syntax_->calls->needs_opener() || !syntax_->strict_tools.contains(call_.name)) return false;
+  return std::ranges::none_of(unmarked_call_leads(call_.name),
+                              [&](const std::string& lead) { return held_.ends_with(lead); });
 }
 
 bool CallParser::is_tool(std::string_view name) const { return syntax_->tools.contains(name); }

@@ -74,6 +74,7 @@ class CallParser {
   void give_up(std::vector<Part>& parts);
   void announce(std::string arguments, std::vector<Part>& parts);
   bool is_tool(std::string_view name) const;
+  bool escapes_its_schema() const;
 
   const AnswerSyntax* syntax_;
   State state_;

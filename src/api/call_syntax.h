@@ -1,6 +1,8 @@
 // How each family of models spells its tool calls. The parser, the grammar and the prompt all go by this.
 #pragma once
 
+#include <array>
+#include <string>
 #include <string_view>
 
 #include "api/service.h"
@@ -47,6 +49,13 @@ inline constexpr CallSyntax kMistralArrayCalls{.format = CallFormat::kMistral,
                                                .separator = ", ",
                                                .last = "]",
                                                .closer = "]"};
+
+// Without an opener, only these tell a call of the tool from an answer in JSON. A strict tool's schema is
+// enforced after each, and it is called in no other way.
+inline std::array<std::string, 3> unmarked_call_leads(const std::string& tool) {
+  const std::string name = '"' + tool + '"';
+  return {name + R"(, "parameters": )", name + R"(, "arguments": )", name + R"(,"parameters":)"};
+}
 
 // Since Mistral Small 3.2. The parser reads both of Mistral's forms, whichever of them it is given.
 inline constexpr CallSyntax kMistralNamedCalls{.format = CallFormat::kMistral,

@@ -30,7 +30,10 @@ ChoiceDecoder::ChoiceDecoder(const Job& job, const Tokenizer& tokenizer, StopMat
       tokenizer_(&tokenizer),
       detokenizer_(tokenizer, job.skip_special_tokens),
       stop_matcher_(std::move(stops)) {
-  if (job.syntax) parser_.emplace(*job.syntax);
+  if (!job.syntax) return;
+  std::vector<std::string_view> special;
+  for (const Token token : job.syntax->special_markers) special.push_back(tokenizer.bytes_of(token));
+  parser_.emplace(*job.syntax, std::move(special));
 }
 
 Delta ChoiceDecoder::push(Update update) {
@@ -52,7 +55,9 @@ Delta ChoiceDecoder::push(Update update) {
 std::string ChoiceDecoder::text_of(Token token) {
   if (!parser_ || std::ranges::count(job_->syntax->special_markers, token) == 0)
     return detokenizer_.push(token);
-  return detokenizer_.finish().append(tokenizer_->bytes_of(token));
+  std::string text = detokenizer_.finish().append(tokenizer_->bytes_of(token));
+  parser_->expect_token(bytes_ + text.size());
+  return text;
 }
 
 void ChoiceDecoder::parse(Delta& delta) {
@@ -64,6 +69,7 @@ void ChoiceDecoder::parse(Delta& delta) {
 }
 
 void ChoiceDecoder::add_text(const std::string& text, Delta& delta) {
+  bytes_ += text.size();
   characters_ += count_characters(text);
   // A stop string would leave broken arguments in a call that is said to be complete.
   const bool in_call = parser_ && (job_->syntax->forced_call || parser_->in_arguments());

@@ -37,7 +37,8 @@ class ChoiceDecoder {
   std::optional<AnswerParser> parser_;
   int generated_tokens_ = 0;
   int reasoning_tokens_ = 0;
-  int characters_ = 0;  // Of all text so far, with what the matcher holds back.
+  std::size_t bytes_ = 0;  // Of the generated text so far.
+  int characters_ = 0;     // Of all text so far, with what the matcher holds back.
 };
 
 }  // namespace quire::api

@@ -20,6 +20,9 @@ struct Tool {
   bool strict = false;  // Its calls obey the schema even if they are not forced.
 };
 
+// The template variable that also limits the reasoning, unless it is negative.
+inline constexpr const char* kBudgetVariable = "thinking_budget";
+
 enum class ToolChoice { kAuto, kNone, kRequired };
 
 struct Conversation {

@@ -19,15 +19,19 @@ std::string without_blanks(std::string text) {
   return text;
 }
 
+constexpr NoTools kWithTool = NoTools::kListedAnyway;
+
 // What a template makes of a conversation. Nothing is in it if the template refuses.
 class Probe {
  public:
-  Probe(const ChatTemplate& chat_template, const Json& messages, bool with_tool) {
-    const char* tool = R"({"tools": [{"type": "function", "function": {
+  Probe(const ChatTemplate& chat_template, const Json& messages, NoTools tools) {
+    const char* tool = R"([{"type": "function", "function": {
       "name": "probe", "description": "ProbeTool", "parameters": {
-        "type": "object", "properties": {"key": {"type": "string", "description": "A key"}}, "required": ["key"]}}}]})";
+        "type": "object", "properties": {"key": {"type": "string", "description": "A key"}}, "required": ["key"]}}}])";
+    Json variables = Json::object();
+    if (tools != NoTools::kNone) variables["tools"] = Json::parse(tools == NoTools::kEmptyList ? "[]" : tool);
     try {
-      text_ = without_blanks(chat_template.render(messages, Json::parse(with_tool ? tool : "{}"), {}));
+      text_ = without_blanks(chat_template.render(messages, variables, {}).str());
     } catch (const std::runtime_error& refusal) {
       spdlog::debug("The chat template refuses a probe: {}", refusal.what());
     }
@@ -79,11 +83,56 @@ std::map<std::string_view, Token> find_special_markers(const Tokenizer& tokenize
   return found;
 }
 
-void ask_template(const ChatTemplate& chat_template, CallFormat format, Dialect& dialect) {
-  const Json instructed = {message("system", "ProbeSystem"), message("user", "Hello")};
-  dialect.system_message = Probe(chat_template, instructed, false).has("ProbeSystem");
+// A whole token is how the model was trained to close. Without one, the longest piece that goes on from each
+// byte.
+std::vector<Token> find_closing_tokens(const Tokenizer& tokenizer) {
+  std::vector<Token> closing(kThinkCloser.size(), -1);
+  for (Token id = 0; id < tokenizer.vocab_size(); ++id) {
+    const std::string_view piece = tokenizer.bytes_of(id);
+    if (piece == kThinkCloser) return std::vector(kThinkCloser.size(), id);
+    if (piece.empty() || tokenizer.is_special(id)) continue;
+    for (std::size_t at = kThinkCloser.find(piece); at != std::string_view::npos;
+         at = kThinkCloser.find(piece, at + 1)) {
+      if (closing[at] < 0 || piece.size() >= tokenizer.bytes_of(closing[at]).size()) closing[at] = id;
+    }
+  }
+  return closing;
+}
 
-  const Probe probe(chat_template, exchange_with_calls(1), true);
+ThinkingBudget find_think_tags(const Tokenizer& tokenizer, const std::map<std::string_view, Token>& special) {
+  const auto tag = [&](std::string_view text) {
+    return ThinkingBudget::Tag{std::string(text),
+                               special.contains(text) ? std::optional(special.at(text)) : std::nullopt};
+  };
+  return {
+      .opener = tag(kThinkOpener),
+      .closer = tag(kThinkCloser),
+      .closing = find_closing_tokens(tokenizer),
+      .text_of = [&tokenizer](Token id) { return tokenizer.is_special(id) ? "" : tokenizer.bytes_of(id); }};
+}
+
+// A template that takes no probe at all may need variables of its own, and is given its messages as they are.
+void ask_about_messages(const ChatTemplate& chat_template, Dialect& dialect) {
+  const Json question = message("user", "ProbeUser");
+  const Json instructed = {message("system", "ProbeSystem"), question};
+  for (const NoTools tools : {NoTools::kNone, NoTools::kEmptyList, NoTools::kListedAnyway}) {
+    const Probe first(chat_template, instructed, tools);
+    if (!first.has("ProbeUser") && !Probe(chat_template, Json::array({question}), tools).has("ProbeUser"))
+      continue;
+    dialect.no_tools = tools;
+    dialect.system_message = first.has("ProbeSystem");
+    dialect.system_beside_tools = Probe(chat_template, instructed, kWithTool).has("ProbeSystem");
+    const Probe late(
+        chat_template,
+        {instructed[0], question, message("assistant", "Hello"), message("system", "ProbeLate"), question},
+        tools);
+    dialect.late_system_message = late.has("ProbeSystem") && late.has("ProbeLate");
+    return;
+  }
+}
+
+void ask_about_tools(const ChatTemplate& chat_template, CallFormat format, Dialect& dialect) {
+  const Probe probe(chat_template, exchange_with_calls(1), kWithTool);
   if (!probe.has("ProbeTool") || !probe.has_call(1)) return;
   const auto* found = std::ranges::find_if(kSyntaxes, [&](const CallSyntax* syntax) {
     return (format == CallFormat::kAuto || format == syntax->format) && probe.follows(*syntax);
@@ -96,8 +145,8 @@ void ask_template(const ChatTemplate& chat_template, CallFormat format, Dialect&
     return;
   }
   dialect.tools = true;
-  dialect.calls_without_tools = Probe(chat_template, exchange_with_calls(1), false).has_call(1);
-  const Probe parallel(chat_template, exchange_with_calls(2), true);
+  dialect.calls_without_tools = Probe(chat_template, exchange_with_calls(1), dialect.no_tools).has_call(1);
+  const Probe parallel(chat_template, exchange_with_calls(2), kWithTool);
   dialect.parallel_calls = parallel.has_call(1) && parallel.has_call(2);
 }
 
@@ -115,7 +164,12 @@ Dialect detect_dialect(const std::optional<ChatTemplate>& chat_template, const T
     dialect.calls =
         dialect.special_markers.contains(kMistralArguments) ? &kMistralNamedCalls : &kMistralArrayCalls;
   }
-  if (chat_template) ask_template(*chat_template, calls, dialect);
+  if (dialect.thinks || has_think_tags)
+    dialect.think_tags = find_think_tags(tokenizer, dialect.special_markers);
+  if (chat_template) {
+    ask_about_messages(*chat_template, dialect);
+    ask_about_tools(*chat_template, calls, dialect);
+  }
   return dialect;
 }
 

@@ -18,6 +18,11 @@ bool is_int(const Json& value) {
          number <= std::numeric_limits<int>::max();
 }
 
+const Json& absent_value() {
+  static const Json absent;
+  return absent;
+}
+
 std::string describe(const Json& value) {
   if (value.is_string()) return excerpt(value.get_ref<const std::string&>());
   return value.is_structured() ? fmt::format("an {}", value.type_name()) : value.dump();
@@ -37,20 +42,25 @@ void Field::refuse_unless(const Json& neutral) const {
   if (*this && *value_ != neutral) refuse("is not supported");
 }
 
+Field Field::unless(const Json& neutral) const {
+  return *value_ == neutral ? Field(absent_value(), path_, read_) : *this;
+}
+
 Field Field::operator[](std::string_view key) const {
-  static const Json absent;
   expect(!*this || value_->is_object(), "an object");
   const auto found = value_->find(key);
-  return member(key, found == value_->end() ? absent : *found);
+  if (found == value_->end()) return member(key, absent_value());
+  read_->insert(&*found);
+  return member(key, *found);
 }
 
 // Each path repeats its parent's, so a long key is cut short.
 Field Field::member(std::string_view key, const Json& value) const {
-  return Field(value, fmt::format("{}{}{:.100}", path_, path_.empty() ? "" : ".", key));
+  return Field(value, fmt::format("{}{}{:.100}", path_, path_.empty() ? "" : ".", key), read_);
 }
 
 Field Field::item(std::size_t index) const {
-  return Field((*value_)[index], fmt::format("{}[{}]", path_, index));
+  return Field((*value_)[index], fmt::format("{}[{}]", path_, index), read_);
 }
 
 void Field::limit_items(std::size_t limit) const {
@@ -108,6 +118,17 @@ std::vector<Token> Field::as() const {
     tokens.push_back(id.get<Token>());
   }
   return tokens;
+}
+
+Field one_spelling(std::initializer_list<Field> spellings) {
+  const Field* chosen = spellings.begin();
+  for (const Field& field : spellings) {
+    if (!field) continue;
+    if (!*chosen) chosen = &field;
+    if (field.json() != chosen->json())
+      field.refuse("means the same as '{}', and differs from it", chosen->path());
+  }
+  return *chosen;
 }
 
 void ValueBudget::spend(const Json& value, const Field& blamed) {

@@ -4,9 +4,12 @@
 #include <fmt/format.h>
 
 #include <cstdint>
+#include <initializer_list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -14,18 +17,22 @@
 
 namespace quire::api {
 
-// A value of the request, with the path that leads to it, such as "messages[2].role".
+// A value of the request, with the path that leads to it, such as "messages[2].role". The Fields that
+// are made from one another share a record of the members that operator[] has found, so they are for one
+// thread.
 class Field {
  public:
   // `value` must outlive this and every Field made from it.
-  explicit Field(const Json& value, std::string path = {}) : value_(&value), path_(std::move(path)) {}
+  explicit Field(const Json& value, std::string path = {})
+      : Field(value, std::move(path), std::make_shared<Record>()) {}
 
   explicit operator bool() const;  // Whether it is present.
   const Json& json() const { return *value_; }
   const std::string& path() const { return path_; }
 
   Field operator[](std::string_view key) const;                 // Absent if this is.
-  Field member(std::string_view key, const Json& value) const;  // The same, with no search for the value.
+  Field member(std::string_view key, const Json& value) const;  // With no search, and no record.
+  bool was_read() const { return read_->contains(value_); }
   Field item(std::size_t index) const;
   std::vector<Field> items(std::size_t limit) const;
   void limit_items(std::size_t limit) const;  // Refuses all but an array of at most so many.
@@ -62,13 +69,26 @@ class Field {
   // Refuses unless `holds`, saying what the value must be and what it is.
   void expect(bool holds, std::string_view kind) const;
 
+  // Absent if its value is `neutral`.
+  Field unless(const Json& neutral) const;
+
   // For what Quire does not do: refuses all but `neutral`, the value that asks for nothing, and null.
   void refuse_unless(const Json& neutral) const;
 
  private:
+  using Record = std::unordered_set<const Json*>;
+
+  Field(const Json& value, std::string path, std::shared_ptr<Record> read)
+      : value_(&value), path_(std::move(path)), read_(std::move(read)) {}
+
   const Json* value_;
   std::string path_;
+  std::shared_ptr<Record> read_;
 };
+
+// Of the names that engines have for one thing: the first that is present, or an absent Field. Refuses two
+// that differ.
+Field one_spelling(std::initializer_list<Field> spellings);
 
 // Bounds the JSON of free form in a request, which is copied several times on its way to the template.
 class ValueBudget {

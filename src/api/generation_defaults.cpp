@@ -44,6 +44,10 @@ GenerationDefaults read_generation_defaults(const std::filesystem::path& folder)
     take("min_p", defaults.sampling.min_p);
     take("top_k", defaults.sampling.top_k);
     take("top_p", defaults.sampling.top_p);
+    if (!file["do_sample"].value_or(true)) {
+      defaults.sampling.temperature = 0;
+      taken.emplace_back("do_sample false, which makes the temperature 0");
+    }
     check_sampling(defaults.sampling, /*vocab_size=*/0);  // None of these names a token.
     if (int limit = 0; take("max_new_tokens", limit)) {
       file["max_new_tokens"].expect(limit > 0, "1 or more");

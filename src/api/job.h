@@ -31,6 +31,7 @@ struct AnswerSyntax {
   bool single_call = false;            // The first call ends the answer.
   bool forced_call = false;            // No stop string does.
   std::vector<Token> special_markers;  // Special tokens that are not to be skipped.
+  std::set<std::string, std::less<>> strict_tools;
 };
 
 struct Job {

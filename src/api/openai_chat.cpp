@@ -43,10 +43,7 @@ Json read_call(const Field& call, ValueBudget& budget) {
 
 Json read_message(const Field& message, ValueBudget& budget) {
   const std::string role = read_role(message["role"]);
-  for (const char* key : {"function_call", "audio"}) {
-    if (!message[key].json().empty()) message[key].refuse("is not supported");
-  }
-  const Field content = message["content"];
+  const Field content = message[role == "assistant" && !message["content"] ? "refusal" : "content"];
   Json read = {{"role", role}, {"content", role == "assistant" && !content ? "" : read_content(content)}};
   if (message["name"]) read["name"] = message["name"].as<std::string>();
   if (const Field reasoning = message[message["reasoning"] ? "reasoning" : "reasoning_content"]) {
@@ -77,6 +74,32 @@ ChatOptions read_chat_options(const Field& body) {
   return {.add_generation_prompt = opens_a_turn, .continue_final_message = continues};
 }
 
+void read_reasoning(const Field& body, Conversation& conversation) {
+  Json& variables = conversation.variables;
+  const Field thinking = body["thinking"];
+  const Field reasoning = body["reasoning"];
+  std::optional<bool> enabled =
+      one_spelling({body["enable_thinking"], body["think"], reasoning["enabled"]}).optional<bool>();
+  if (thinking) {
+    const auto type = thinking["type"].as<std::string>();
+    thinking["type"].expect(type == "disabled" || type == "enabled" || type == "adaptive",
+                            "disabled, enabled or adaptive");
+    if (enabled == (type == "disabled")) thinking["type"].refuse("contradicts another field of the request");
+    enabled = type != "disabled";
+  }
+  if (enabled) variables.emplace("enable_thinking", *enabled);
+  set_reasoning_effort(conversation, one_spelling({body["reasoning_effort"], reasoning["effort"]}));
+
+  const Field budget =
+      one_spelling({body["thinking_token_budget"], thinking["budget_tokens"], reasoning["max_tokens"],
+                    body["thinking_budget"], body["thinking_budget_tokens"], body["max_thinking_tokens"],
+                    body["reasoning_budget"], body["reasoning_budget_tokens"],
+                    body["chat_template_kwargs"][kBudgetVariable]});
+  if (!budget) return;
+  budget.expect(budget.as<int>() >= -1, "0 or more, or -1 for no limit");
+  variables[kBudgetVariable] = budget.as<int>();
+}
+
 }  // namespace
 
 Json read_template_variables(const Field& variables) {
@@ -89,6 +112,8 @@ Json read_template_variables(const Field& variables) {
 
 void add_extensions(const Field& body, Conversation& conversation) {
   conversation.variables = read_template_variables(body["chat_template_kwargs"]);
+  read_reasoning(body, conversation);
+  body["add_special_tokens"].read_into(conversation.add_special_tokens);
   if (std::optional<Shape> shape = read_shape(body)) {
     if (conversation.shape) {
       throw InvalidRequest(shape->field, fmt::format("'{}' cannot be combined with '{}'.", shape->field,
@@ -113,8 +138,6 @@ Conversation read_chat(const Field& body) {
   body["parallel_tool_calls"].read_into(conversation.parallel_calls);
   conversation.options = read_chat_options(body);
   add_extensions(body, conversation);
-  set_reasoning_effort(conversation, body["reasoning_effort"]);
-  body["add_special_tokens"].read_into(conversation.add_special_tokens);
   return conversation;
 }
 

@@ -10,7 +10,8 @@ Conversation read_chat(const Field& body);
 // An object, without the names that Quire itself gives to a template.
 Json read_template_variables(const Field& variables);
 
-// Reads vLLM's chat_template_kwargs and forms of structured output, which every conversation may have.
+// Reads what every conversation may have, in any API's spelling: chat_template_kwargs, the settings for
+// reasoning, structured output and add_special_tokens.
 void add_extensions(const Field& body, Conversation& conversation);
 
 }  // namespace quire::api

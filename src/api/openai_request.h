@@ -10,12 +10,13 @@ namespace quire::api {
 // Reads what does not depend on the route: sampling, n, the limits on length, stops, cache_salt and stream.
 Job read_job(const Field& body, const SamplingParams& defaults);
 
-std::vector<std::string> read_stops(const Field& field);
+// For the APIs whose replies have room for one answer.
+void refuse_several_choices(const Field& body);
+
+// Whether `body` says how long an answer may be, in any spelling.
+bool limits_length(const Field& body);
 
 Job read_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults);
 Job read_chat_completion(const Field& body, const Prompter& prompter, const SamplingParams& defaults);
-
-// Throws if a field asks for something that would change the output, and that Quire does not do.
-void refuse_unsupported(const Field& body);
 
 }  // namespace quire::api

@@ -1,5 +1,6 @@
 #include "api/prompter.h"
 
+#include <charconv>
 #include <set>
 
 #include "api/answer_parser.h"
@@ -20,20 +21,12 @@ void check_tools(const Conversation& conversation) {
   }
 }
 
-std::vector<Token> encode_within(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens,
-                                 TokenLimit limit, const std::string& field) {
-  limit.check_text(tokenizer, text, field);
-  std::vector<Token> tokens = tokenizer.encode(text, add_special_tokens);
-  limit.check_count(tokens.size(), field);
-  return tokens;
-}
-
 std::vector<Token> encode_builtin(const Prompter& prompter, const Field& field, const Json& messages,
                                   ChatOptions options, TokenLimit limit) {
   std::vector<ChatMessage> plain;
   std::string contents;
   for (const Json& message : messages) {
-    plain.push_back({message["role"], message["content"]});
+    plain.push_back({message["role"], read_marks(message["content"].get_ref<const std::string&>()).str()});
     contents += plain.back().content;
   }
   limit.check_text(*prompter.tokenizer, contents, field.path());
@@ -46,44 +39,99 @@ std::vector<Token> encode_builtin(const Prompter& prompter, const Field& field, 
   }
 }
 
+// What a conversation sets wins over the server's defaults.
+Json with_defaults(Json variables, const Prompter& prompter) {
+  for (const auto& [name, value] : prompter.default_variables.items()) {
+    if (variables[name].is_null()) variables[name] = value;
+  }
+  return variables;
+}
+
+MarkedText render_at(const Prompter& prompter, const Conversation& conversation, ToolPlace place) {
+  auto [messages, variables] = template_input(conversation, prompter.dialect, place);
+  try {
+    return prompter.chat_template->render(messages, with_defaults(std::move(variables), prompter),
+                                          conversation.options);
+  } catch (const std::runtime_error& error) {
+    Field(conversation.messages, conversation.messages_field)
+        .refuse("was refused by the chat template: {:.500}", error.what());
+  }
+}
+
+// A template may drop tools in one conversation and list them in the next. So each description gets a number
+// after it, which no escape or change of case alters, and a rendering shows which of those come through.
+ToolPlace find_tool_place(const Prompter& prompter, const Conversation& conversation) {
+  constexpr std::string_view kStamp = "8302759146";
+  if (conversation.tools.empty()) return ToolPlace::kTemplate;
+  Conversation stamped = conversation;
+  for (std::size_t i = 0; i < stamped.tools.size(); ++i) {
+    stamped.tools[i].function["description"].get_ref<std::string&>() += fmt::format("{}{}.", kStamp, i);
+  }
+  for (const ToolPlace place : tool_places(prompter.dialect)) {
+    const MarkedText rendered = render_at(prompter, stamped, place);
+    const std::string& text = rendered.str();
+    std::vector<bool> listed(stamped.tools.size());
+    for (std::size_t at = text.find(kStamp); at != std::string::npos; at = text.find(kStamp, at + 1)) {
+      std::size_t index = listed.size();
+      std::from_chars(text.data() + at + kStamp.size(), text.data() + text.size(), index);
+      if (index < listed.size()) listed[index] = true;
+    }
+    if (std::count(listed.begin(), listed.end(), false) == 0) return place;
+  }
+  throw InvalidRequest(
+      "tools", "'tools' cannot be shown to the model: its chat template drops them wherever they are put.");
+}
+
 struct Prompt {
   std::vector<Token> tokens;
-  std::string text;  // Empty in a built-in format.
+  MarkedText text;  // Empty in a built-in format.
 };
 
 Prompt write_prompt(const Prompter& prompter, const Conversation& conversation, TokenLimit limit) {
   const Field field(conversation.messages, conversation.messages_field);
   if (conversation.messages.empty()) field.refuse("must not be empty");
-  auto [messages, variables] = template_input(conversation, prompter.dialect);
-  for (const auto& [name, value] : prompter.default_variables.items()) {
-    if (variables[name].is_null()) variables[name] = value;
+  if (prompter.builtin_chat) {
+    const Json messages = template_input(conversation, prompter.dialect, ToolPlace::kSystemMessage).messages;
+    return {encode_builtin(prompter, field, messages, conversation.options, limit)};
   }
-  if (prompter.builtin_chat) return {encode_builtin(prompter, field, messages, conversation.options, limit)};
   if (!prompter.chat_template) {
     field.refuse("needs a chat template, and this model has none: give one with --chat-template");
   }
-
-  std::string text;
-  try {
-    text = prompter.chat_template->render(messages, variables, conversation.options);
-  } catch (const std::runtime_error& error) {
-    field.refuse("was refused by the chat template: {:.500}", error.what());
-  }
-  return {encode_within(*prompter.tokenizer, text, conversation.add_special_tokens, limit, field.path()),
-          std::move(text)};
+  MarkedText text = render_at(prompter, conversation, find_tool_place(prompter, conversation));
+  limit.check_text(*prompter.tokenizer, text.str(), field.path());
+  std::vector<Token> tokens =
+      prompter.tokenizer->encode_chat(text, prompter.control_tokens, conversation.add_special_tokens);
+  limit.check_count(tokens.size(), field.path());
+  return {std::move(tokens), std::move(text)};
 }
 
 // Only the answer's own start counts: a tag further up may be a user's.
-Thinking thinking_after(std::string_view prompt, const Conversation& conversation) {
+Thinking thinking_after(const MarkedText& text, bool quotes_messages, const Conversation& conversation) {
   if (conversation.options.continue_final_message) {
     const std::string_view begun = conversation.messages.back()["content"].get_ref<const std::string&>();
     if (begun.find(kThinkCloser) != std::string_view::npos) return Thinking::kNone;
     if (begun.find(kThinkOpener) != std::string_view::npos) return Thinking::kOpened;
     if (!begun.empty()) return Thinking::kNone;
   }
-  prompt = prompt.substr(0, prompt.find_last_not_of(" \n") + 1);
-  if (prompt.ends_with(kThinkOpener)) return Thinking::kOpened;
-  return prompt.ends_with(kThinkCloser) ? Thinking::kNone : Thinking::kPossible;
+  const std::string_view prompt =
+      std::string_view(text.str()).substr(0, text.str().find_last_not_of(" \n") + 1);
+  const auto ends_with = [&](std::string_view tag) {
+    return prompt.ends_with(tag) &&
+           !(quotes_messages && text.quotes(prompt.substr(prompt.size() - tag.size())));
+  };
+  if (ends_with(kThinkOpener)) return Thinking::kOpened;
+  return ends_with(kThinkCloser) ? Thinking::kNone : Thinking::kPossible;
+}
+
+// Null if there is no limit, or no reasoning to limit.
+std::shared_ptr<const ThinkingBudget> thinking_budget(const Prompter& prompter,
+                                                      const Conversation& conversation, Thinking thinking) {
+  const Json tokens = with_defaults(conversation.variables, prompter)[kBudgetVariable];
+  if (thinking == Thinking::kNone || !tokens.is_number() || tokens < 0) return nullptr;
+  ThinkingBudget budget = prompter.dialect.think_tags.value();
+  budget.tokens = Field(tokens, kBudgetVariable).as<int>();
+  budget.opened = thinking == Thinking::kOpened;
+  return std::make_shared<const ThinkingBudget>(std::move(budget));
 }
 
 AnswerSyntax answer_syntax(const Conversation& conversation, const Dialect& dialect, Thinking thinking) {
@@ -91,7 +139,10 @@ AnswerSyntax answer_syntax(const Conversation& conversation, const Dialect& dial
                       .calls = conversation.may_call() ? dialect.calls : nullptr,
                       .single_call = conversation.single_call(),
                       .forced_call = conversation.tool_choice == ToolChoice::kRequired};
-  for (const Tool& tool : conversation.tools) syntax.tools.insert(tool.name);
+  for (const Tool& tool : conversation.tools) {
+    syntax.tools.insert(tool.name);
+    if (tool.strict) syntax.strict_tools.insert(tool.name);
+  }
   for (const std::string_view marker : markers_of(syntax)) {
     if (dialect.special_markers.contains(marker))
       syntax.special_markers.push_back(dialect.special_markers.at(marker));
@@ -102,8 +153,11 @@ AnswerSyntax answer_syntax(const Conversation& conversation, const Dialect& dial
 }  // namespace
 
 std::vector<Token> Prompter::encode_text(const Field& text, const Field& body, TokenLimit limit) const {
-  return encode_within(*tokenizer, text.as<std::string>(), body["add_special_tokens"].value_or(true), limit,
-                       "prompt");
+  const auto raw = text.as<std::string>();
+  limit.check_text(*tokenizer, raw, "prompt");
+  std::vector<Token> tokens = tokenizer->encode(raw, body["add_special_tokens"].value_or(true));
+  limit.check_count(tokens.size(), "prompt");
+  return tokens;
 }
 
 std::vector<Token> Prompter::encode(const Conversation& conversation, TokenLimit limit) const {
@@ -113,10 +167,14 @@ std::vector<Token> Prompter::encode(const Conversation& conversation, TokenLimit
 void Prompter::prepare(const Conversation& conversation, Job& job) const {
   check_tools(conversation);
   Prompt prompt = write_prompt(*this, conversation, context);
-  const Thinking thinking = dialect.thinks ? thinking_after(prompt.text, conversation) : Thinking::kNone;
+  const Thinking written =
+      dialect.think_tags ? thinking_after(prompt.text, quotes_messages, conversation) : Thinking::kNone;
+  const Thinking thinking = dialect.thinks ? written : Thinking::kNone;
   job.request.prompts = {std::move(prompt.tokens)};
   job.field_names["prompt"] = conversation.messages_field;
   job.shape = answer_shape(conversation, dialect, thinking);
+  // A grammar has room for reasoning only if the reply does.
+  job.request.thinking_budget = thinking_budget(*this, conversation, job.shape ? thinking : written);
   job.syntax = answer_syntax(conversation, dialect, thinking);
 }
 

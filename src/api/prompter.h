@@ -30,6 +30,8 @@ struct Prompter {
   Dialect dialect;
   Json default_variables = Json::object();  // For the template, where a conversation has none or null.
   TokenLimit context;                       // Of the prompts for generation.
+  ControlTokens control_tokens;             // Those that only the template may spell.
+  bool quotes_messages = true;              // Otherwise there are none.
 };
 
 }  // namespace quire::api

@@ -8,16 +8,13 @@
 #include "api/responses_tools.h"
 #include "api/shape.h"
 #include "api/transcript.h"
+#include "api/unread_fields.h"
 
 namespace quire::api {
 namespace {
 
 void refuse_responses_settings(const Field& body) {
-  refuse_unsupported(body);
-  body["n"].refuse_unless(1);
-  body["background"].refuse_unless(false);
-  body["truncation"].refuse_unless("disabled");
-  body["context_management"].refuse_unless(Json::array());
+  refuse_several_choices(body);
   for (const char* key : {"prompt", "moderation"}) body[key].refuse_unless(nullptr);
   for (const char* key : {"previous_response_id", "conversation"}) {
     if (body[key]) body[key].refuse("is not supported, as nothing is stored: send all the items in 'input'");
@@ -82,7 +79,9 @@ Json read_input(const Field& body) {
 std::optional<Shape> read_text_format(const Field& format) {
   if (!format) return std::nullopt;
   const auto type = format["type"].as<std::string>();
-  if (type == "json_schema") return Shape{schema_format(format["schema"]).dump(), format["schema"].path()};
+  if (type == "json_schema" || (type == "json_object" && format["schema"])) {
+    return Shape{schema_format(format["schema"]).dump(), format["schema"].path()};
+  }
   if (type == "json_object") return Shape{object_format().dump(), format.path()};
   format["type"].expect(type == "text", "text, json_object or json_schema");
   return std::nullopt;
@@ -109,17 +108,13 @@ Job read_response(const Field& body, const Prompter& prompter, const SamplingPar
   refuse_responses_settings(body);
   body["metadata"].expect(!body["metadata"] || body["metadata"].json().is_object(), "an object");
   Job job = read_job(body, defaults);
-  if (const Field limit = body["max_output_tokens"]) {
-    job.request.max_tokens = limit.as<int>();
-    job.field_names["max_tokens"] = "max_output_tokens";
-  }
 
   Conversation conversation{.messages = read_input(body), .messages_field = "input"};
   read_response_tools(body, conversation);
   conversation.shape = read_text_format(body["text"]["format"]);
   add_extensions(body, conversation);
-  set_reasoning_effort(conversation, body["reasoning"]["effort"]);
   read_logprobs(body, conversation, job);
+  refuse_unread(body, Output::kGeneration);
   prompter.prepare(conversation, job);
   return job;
 }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "api/limits.h"
+#include "api/transcript.h"
 
 namespace quire::api {
 namespace {
@@ -63,8 +64,10 @@ std::vector<Function> list_functions(const Field& tools) {
       tool["name"].expect(
           space.size() <= kMaxToolNameBytes && std::ranges::all_of(space, may_be_in_tool_name),
           "a name such as a function may have");
+      const std::size_t first = functions.size();
       for (const Field& inner : tool["tools"].items(kMaxTools))
         functions.push_back(read_function(inner, space));
+      if (first < functions.size()) tool["description"].read_into(functions[first].space_description);
     } else if (!is_offline_search(tool)) {
       functions.push_back(read_function(tool, ""));
     }
@@ -78,6 +81,9 @@ void read_response_tools(const Field& body, Conversation& conversation) {
     Tool& tool = conversation.tools.emplace_back(read_tool(function.field, "parameters"));
     tool.name = full_name(function.space, function.name);
     tool.function["name"] = tool.name;
+    std::string description = function.space_description;
+    append_line(description, tool.function["description"].get_ref<const std::string&>());
+    tool.function["description"] = std::move(description);
   }
   read_choice(body["tool_choice"], conversation);
   body["parallel_tool_calls"].read_into(conversation.parallel_calls);

@@ -15,6 +15,7 @@ struct Function {
   std::string space;  // Or empty.
   std::string name;
   Field field;
+  std::string space_description;  // With the first function of a namespace.
 };
 
 // Refuses tools of other kinds. `tools` may be absent.

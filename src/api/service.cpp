@@ -21,7 +21,10 @@
 #include "api/reply.h"
 #include "api/responses_format.h"
 #include "api/responses_request.h"
+#include "api/seed_sequence.h"
 #include "api/settings.h"
+#include "api/template_input.h"
+#include "api/unread_fields.h"
 #include "base/error.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
@@ -55,8 +58,14 @@ Prompter load_prompter(const std::filesystem::path& model_folder, const ServiceO
                                                                           : byte_tokenizer(vocab_size),
                     .tokenizer_folder = folder,
                     .chat_template = ChatTemplate::load(folder, options.chat_template),
-                    .default_variables = Json::parse(options.default_template_variables)};
-  if (!prompter.chat_template) prompter.builtin_chat = find_builtin_chat(model_folder, *prompter.tokenizer);
+                    .default_variables = Json::parse(options.default_template_variables),
+                    .quotes_messages = !options.special_tokens_in_messages};
+  if (!prompter.chat_template) {
+    prompter.builtin_chat = find_builtin_chat(model_folder, *prompter.tokenizer, prompter.quotes_messages);
+  } else if (prompter.quotes_messages) {
+    prompter.control_tokens = prompter.chat_template->control_tokens(
+        *prompter.tokenizer, fmt::format("{}{}", kResultOpener, kResultCloser));
+  }
   prompter.dialect =
       detect_dialect(prompter.chat_template, *prompter.tokenizer, options.call_format, options.reasoning);
   return prompter;
@@ -104,7 +113,8 @@ struct ServedModel {
         names(options.served_model_names.empty() ? std::vector{options.engine.model}
                                                  : options.served_model_names),
         author{.model_name = names[0], .fingerprint = engine.info().fingerprint},
-        metrics(author.model_name, options.engine, engine.info()) {
+        metrics(author.model_name, options.engine, engine.info()),
+        seeds(options.seed) {
     author.tokenizer = prompter.tokenizer.get();
     prompter.context = {static_cast<std::size_t>(engine.info().max_model_len), /*is_context=*/true};
   }
@@ -125,6 +135,7 @@ struct ServedModel {
   std::vector<std::string> names;
   Author author;
   Metrics metrics;
+  SeedSequence seeds;
   std::time_t created = std::time(nullptr);
 };
 
@@ -150,17 +161,20 @@ std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Ori
     job.request.grammar = model.grammars.compile(*job.shape, origin);
     hold_room(job, *format, model.engine.info(), allowance);  // Only now is the grammar's size known.
   }
+  if (!job.request.sampling.seed && !origin.default_seed) {
+    job.request.default_seed = model.seeds.next(origin.tenant);
+  }
   auto run = std::make_unique<Run>(std::move(job), model.engine, *model.prompter.tokenizer, model.metrics,
                                    allowance);
   return generated_reply(std::move(run), std::move(format), allowance);
 }
 
 std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const Origin& origin) {
-  refuse_unsupported(body);
   if (body["prompt"] && body["messages"]) body["prompt"].refuse("cannot be combined with 'messages'");
   const std::vector<Token> tokens = body["messages"]
                                         ? model.prompter.encode(read_chat(body), TokenLimit())
                                         : model.prompter.encode_text(body["prompt"], body, TokenLimit());
+  refuse_unread(body, Output::kPrompt);
   const bool with_names = body["return_token_strs"].value_or(false);
   // A number or a short string, in the JSON and as text.
   origin.allowance->hold(Allowance::Use::kReply, tokens.size() * (with_names ? 160 : 40));
@@ -194,8 +208,9 @@ std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body, const O
 }
 
 std::unique_ptr<Reply> count_tokens(ServedModel& model, const Field& body, const Origin&) {
-  return ready_reply(
-      {{"input_tokens", model.prompter.encode(read_anthropic_conversation(body), TokenLimit()).size()}});
+  const Conversation conversation = read_anthropic_conversation(body);
+  refuse_unread(body, Output::kPrompt);
+  return ready_reply({{"input_tokens", model.prompter.encode(conversation, TokenLimit()).size()}});
 }
 
 void limit_values(const Field& body) {

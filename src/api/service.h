@@ -37,7 +37,9 @@ struct ServiceOptions {
   GenerationConfig generation_config = GenerationConfig::kAuto;
   CallFormat call_format = CallFormat::kAuto;
   ReasoningFormat reasoning = ReasoningFormat::kAuto;
-  int max_grammar_seconds = 30;  // Of CPU time, to compile one request's shape.
+  int max_grammar_seconds = 30;             // Of CPU time, to compile one request's shape.
+  bool special_tokens_in_messages = false;  // A message may spell control tokens, as a template does.
+  std::optional<std::int64_t> seed;         // Of a SeedSequence.
 };
 
 struct Account;

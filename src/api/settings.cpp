@@ -20,7 +20,9 @@ std::string short_digest(const Parts&... parts) {
 std::string chat_digest(const Prompter& prompter) {
   std::vector<Token> builtin_sample;
   if (prompter.builtin_chat) builtin_sample = prompter.builtin_chat(std::array{ChatMessage{"user", "a"}}, {});
-  return short_digest(prompter.chat_template ? prompter.chat_template->identity() : "", builtin_sample,
+  std::string identity = prompter.chat_template ? prompter.chat_template->identity() : "";
+  if (!prompter.quotes_messages) identity += " unquoted";
+  return short_digest(identity, builtin_sample,
                       nlohmann::json(prompter.default_variables).dump(),  // With its keys sorted.
                       static_cast<int>(prompter.dialect.calls->format), prompter.dialect.thinks);
 }

@@ -66,7 +66,7 @@ Json grammar_format(const Field& grammar) {
 
 struct Form {
   const char* key;       // In structured_outputs.
-  const char* old_name;  // In the body.
+  const char* old_name;  // In the body, as vLLM had it.
   Json (*read)(const Field&);
 };
 
@@ -80,19 +80,11 @@ constexpr std::array kForms = {
 // Null for plain text.
 Json response_format(const Field& format) {
   const auto type = format["type"].as<std::string>();
-  if (type == "json_object") return object_format();
-  if (type == "json_schema") return schema_format(format["json_schema"]["schema"]);
-  format["type"].expect(type == "text", "text, json_object or json_schema");
-  return nullptr;
-}
-
-void refuse_other_options(const Field& body) {
-  const Field options = body["structured_outputs"];
-  for (const Field& field :
-       {body["structural_tag"], options["structural_tag"], body["guided_whitespace_pattern"],
-        options["whitespace_pattern"], options["disable_any_whitespace"]}) {
-    if (field && field.json() != false) field.refuse("is not supported");
-  }
+  if (type == "text") return nullptr;
+  format["type"].expect(type == "json_object" || type == "json_schema", "text, json_object or json_schema");
+  // llama.cpp, Fireworks and Together have the schema one level up, and with either type.
+  const Field schema = one_spelling({format["json_schema"]["schema"], format["schema"]});
+  return type == "json_object" && !schema && !format["json_schema"] ? object_format() : schema_format(schema);
 }
 
 }  // namespace
@@ -111,7 +103,6 @@ Json schema_format(const Field& schema, const char* type) {
 Json object_format() { return schema_format(Field(Json{{"type", "object"}})); }
 
 std::optional<Shape> read_shape(const Field& body) {
-  refuse_other_options(body);
   std::optional<Shape> shape;
   const auto take = [&](const Field& field, const Json& format) {
     if (format.is_null()) return;
@@ -121,11 +112,21 @@ std::optional<Shape> read_shape(const Field& body) {
   if (const Field format = body["response_format"]) take(format, response_format(format));
 
   const Field options = body["structured_outputs"];
+  for (const Field& field :
+       {options["structural_tag"], options["whitespace_pattern"], options["disable_any_whitespace"]}) {
+    field.refuse_unless(false);
+  }
   if (options["json_object"].value_or(false)) take(options["json_object"], object_format());
   for (const Form& form : kForms) {
     for (const Field& field : {options[form.key], body[form.old_name]}) {
       if (field) take(field, form.read(field));
     }
+  }
+  // The names of llama.cpp and SGLang, whose clients send an empty string for none.
+  for (const auto& [key, read] :
+       {std::pair{"json_schema", &json_format}, std::pair{"regex", &regex_format},
+        std::pair{"grammar", &grammar_format}, std::pair{"ebnf", &grammar_format}}) {
+    if (const Field field = body[key].unless("")) take(field, read(field));
   }
   if (!shape && options && !options.json().empty()) {
     options.refuse("needs one of json, json_object, regex, choice and grammar");

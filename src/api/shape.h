@@ -19,7 +19,8 @@ Json schema_format(const Field& schema, const char* type = nullptr);
 // Any JSON object.
 Json object_format();
 
-// Reads response_format, and vLLM's structured_outputs and guided_* fields.
+// Reads response_format, vLLM's structured_outputs and guided_* fields, and json_schema, regex, grammar and
+// ebnf.
 std::optional<Shape> read_shape(const Field& body);
 
 }  // namespace quire::api

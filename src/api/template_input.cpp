@@ -3,6 +3,9 @@
 #include <map>
 #include <utility>
 
+#include "api/answer_parser.h"
+#include "text/utf8.h"
+
 namespace quire::api {
 namespace {
 
@@ -20,16 +23,31 @@ std::string spaced(const Json& value) {
   return text;
 }
 
-// Each is a name and the text of its arguments.
+// Each is a name and the text of its arguments, which stay quoted.
 std::string write_calls(const CallSyntax& syntax,
                         const std::vector<std::pair<std::string, std::string>>& calls) {
-  std::string text = fmt::format("{}{}", syntax.needs_opener() ? syntax.opener : "", syntax.first);
+  std::string text =
+      unquoted_text(fmt::format("{}{}", syntax.needs_opener() ? syntax.opener : "", syntax.first));
   std::string_view separator;
   for (const auto& [name, arguments] : calls) {
-    text += fmt::format("{}{}{}{}{}{}", std::exchange(separator, syntax.separator), syntax.head, name,
-                        syntax.middle, arguments, syntax.tail);
+    text += fmt::format("{}{}{}{}{}{}", unquoted_text(std::exchange(separator, syntax.separator)),
+                        unquoted_text(syntax.head), name, unquoted_text(syntax.middle), arguments,
+                        unquoted_text(syntax.tail));
   }
-  return text.append(syntax.last);
+  return text.append(unquoted_text(syntax.last));
+}
+
+// An assistant's text has the think tags that the model wrote. One that is to be continued may begin a call.
+void unquote_answers(Json& messages, const Dialect& dialect, bool last_is_continued) {
+  for (Json& message : messages) {
+    if (message["role"] != "assistant") continue;
+    const AnswerSyntax syntax{
+        .thinking = dialect.think_tags ? Thinking::kPossible : Thinking::kNone,
+        .calls = last_is_continued && &message == &messages.back() ? dialect.calls : nullptr};
+    auto& content = message["content"].get_ref<std::string&>();
+    for (const std::string_view marker : markers_of(syntax))
+      content = replace_all(content, marker, unquoted_text(marker));
+  }
 }
 
 void add_paragraph(Json& message, std::string_view separator, std::string_view text) {
@@ -37,19 +55,47 @@ void add_paragraph(Json& message, std::string_view separator, std::string_view t
   content.append(content.empty() ? "" : separator).append(text);
 }
 
-void describe_tools(const Json& tools, const Dialect& dialect, Json& messages) {
-  std::string text = "You can call these functions:\n<tools>\n";
-  for (const Json& tool : tools) text += spaced(tool) + '\n';
-  text += "</tools>\n\nTo call one, write its name and a JSON object of its arguments like this:\n";
-  text += write_calls(*dialect.calls, {{"NAME", R"({"KEY": "VALUE"})"}});
+// A system message that the template would drop or refuse joins the message before it, or else the user's
+// next.
+Json with_system_messages_placed(Json messages, bool takes_first, bool takes_late) {
+  Json placed = Json::array();
+  bool awaits_user = false;
+  for (Json& message : messages) {
+    const bool moves = message["role"] == "system" && !(placed.empty() ? takes_first : takes_late);
+    const bool joins = moves ? !placed.empty() && placed.back()["role"] != "assistant"
+                             : awaits_user && message["role"] == "user";
+    awaits_user = moves && (awaits_user || !joins);
+    if (joins) {
+      add_paragraph(placed.back(), "\n\n", message["content"].get_ref<const std::string&>());
+    } else {
+      if (moves) message["role"] = "user";
+      placed.push_back(std::move(message));
+    }
+  }
+  return placed;
+}
 
-  Json& first = messages.front();
-  if (first["role"] == "system") {
-    add_paragraph(first, "\n\n", text);
-  } else if (dialect.system_message) {
-    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", text}});
+void describe_tools(const Json& tools, const CallSyntax& syntax, ToolPlace place, Json& messages) {
+  std::string text = unquoted_text("You can call these functions:\n<tools>\n");
+  for (const Json& tool : tools) text += spaced(tool) + '\n';
+  text += unquoted_text(
+      "</tools>\n\nTo call one, write its name and a JSON object of its arguments like this:\n");
+  text += write_calls(syntax, {{"NAME", R"({"KEY": "VALUE"})"}});
+
+  const bool has_system = messages.front()["role"] == "system";
+  if (place == ToolPlace::kSystemMessage) {
+    if (!has_system) messages.insert(messages.begin(), Json{{"role", "system"}, {"content", ""}});
+    add_paragraph(messages.front(), "\n\n", text);
+    return;
+  }
+  Json* user = nullptr;
+  for (Json& message : messages) {
+    if (message["role"] == "user" && (!user || place == ToolPlace::kLastUserMessage)) user = &message;
+  }
+  if (user) {
+    (*user)["content"] = fmt::format("{}\n\n{}", text, (*user)["content"].get<std::string>());
   } else {
-    first["content"] = fmt::format("{}\n\n{}", text, first["content"].get<std::string>());
+    messages.insert(messages.begin() + (has_system ? 1 : 0), Json{{"role", "user"}, {"content", text}});
   }
 }
 
@@ -69,7 +115,9 @@ Json with_calls_as_text(Json messages, const CallSyntax& syntax) {
     const bool is_result = message["role"] == "tool";
     if (is_result) {
       const std::string result = message["content"];
-      message = {{"role", "user"}, {"content", fmt::format("<tool_response>\n{}\n</tool_response>", result)}};
+      message = {{"role", "user"},
+                 {"content", fmt::format("{}\n{}\n{}", unquoted_text(kResultOpener), result,
+                                         unquoted_text(kResultCloser))}};
     }
     if (after_result && message["role"] == "user") {
       add_paragraph(plain.back(), "\n", message["content"].get<std::string>());
@@ -120,8 +168,18 @@ void renumber_calls(Json& messages) {
 
 }  // namespace
 
-TemplateInput template_input(const Conversation& conversation, const Dialect& dialect) {
+std::vector<ToolPlace> tool_places(const Dialect& dialect) {
+  std::vector<ToolPlace> places;
+  if (dialect.tools) places.push_back(ToolPlace::kTemplate);
+  if (dialect.system_message) places.push_back(ToolPlace::kSystemMessage);
+  places.push_back(ToolPlace::kFirstUserMessage);
+  places.push_back(ToolPlace::kLastUserMessage);
+  return places;
+}
+
+TemplateInput template_input(const Conversation& conversation, const Dialect& dialect, ToolPlace place) {
   Json messages = conversation.messages;
+  unquote_answers(messages, dialect, conversation.options.continue_final_message);
   for (Json& message : messages) {
     // Templates know it by either name.
     if (message.contains("reasoning_content")) message["reasoning"] = Json(message["reasoning_content"]);
@@ -130,15 +188,23 @@ TemplateInput template_input(const Conversation& conversation, const Dialect& di
   for (const Tool& tool : conversation.tools)
     tools.push_back({{"type", "function"}, {"function", tool.function}});
 
-  if (tools.empty() ? dialect.calls_without_tools : dialect.tools) {
+  const bool lists_tools = !tools.empty() && place == ToolPlace::kTemplate;
+  const bool takes_system = lists_tools ? dialect.system_beside_tools : dialect.system_message;
+  messages = with_system_messages_placed(std::move(messages), takes_system,
+                                         takes_system && dialect.late_system_message);
+  if (tools.empty() ? dialect.calls_without_tools : lists_tools) {
     if (!dialect.parallel_calls) messages = with_single_calls(std::move(messages));
     if (dialect.calls->format == CallFormat::kMistral) renumber_calls(messages);
   } else {
     messages = with_calls_as_text(std::move(messages), *dialect.calls);
-    if (!tools.empty()) describe_tools(tools, dialect, messages);
+    if (!tools.empty()) describe_tools(tools, *dialect.calls, place, messages);
   }
   Json variables = conversation.variables;
-  if (dialect.tools && !tools.empty()) variables["tools"] = std::move(tools);
+  if (lists_tools || dialect.no_tools == NoTools::kListedAnyway) {
+    variables["tools"] = std::move(tools);
+  } else if (dialect.no_tools == NoTools::kEmptyList) {
+    variables["tools"] = Json::array();
+  }
   return {std::move(messages), std::move(variables)};
 }
 

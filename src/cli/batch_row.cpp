@@ -3,6 +3,7 @@
 #include <charconv>
 #include <system_error>
 
+#include "api/openai_request.h"
 #include "base/json.h"
 #include "base/sha256.h"
 
@@ -150,7 +151,7 @@ RowRequest RowParser::parse(const Row& row, std::string& custom_id) const {
   // A line holds a whole answer, which is the same as the streamed one.
   if (body["stream"] == true) body.erase("stream_options");
   if (body["stream"].is_null() || body["stream"] == true) body.erase("stream");
-  if (request.path == kResponsesPath && options_.max_tokens && body["max_output_tokens"].is_null()) {
+  if (request.path == kResponsesPath && options_.max_tokens && !api::limits_length(api::Field(body))) {
     body["max_output_tokens"] = *options_.max_tokens;
   }
   fill_sampling(body, options_);

@@ -33,9 +33,12 @@ void run(const Invocation& invocation) {
   if (options.hf_token) setenv("HF_TOKEN", options.hf_token->c_str(), 1);
 
   switch (invocation.command) {
-    case Command::kServe:
-      server::serve(options.service, options.server);
+    case Command::kServe: {
+      api::ServiceOptions service = options.service;
+      if (options.seed != -1) service.seed = options.seed;
+      server::serve(service, options.server);
       break;
+    }
     case Command::kGenerate:
       generate(options);
       break;

@@ -139,6 +139,8 @@ std::vector<Option> bind_options(Options& target) {
        "A Jinja template to use instead of the model's own."},
       {"default_chat_template_kwargs", with_text, template_variables(target.service.default_template_variables),
        R"(Variables for the template, such as {"enable_thinking": false}. A request's own values win.)"},
+      {"special_tokens_in_messages", with_text, toggle(target.service.special_tokens_in_messages),
+       "Read special tokens in messages as tokens, and not as text. Whoever writes one can then forge a turn."},
       {"generation_config", with_text, choice(target.service.generation_config, {"auto", "vllm"}),
        "With auto, the model's generation_config.json sets the sampling defaults; with vllm, it does not."},
       {"served_model_name", {kServe, kBatch}, words(target.service.served_model_names, "NAME"),
@@ -191,7 +193,7 @@ std::vector<Option> bind_options(Options& target) {
                    kPlainPromptMaxTokens)},
       {"temperature", sampling, number(target.temperature, 0.0, 2.0),
        "0 takes the likeliest token. Default: as in the API."},
-      {"seed", sampling, number(target.seed, -kMaxSeed, kMaxSeed),
+      {"seed", with_text, number(target.seed, -kMaxSeed, kMaxSeed),
        "Makes sampling repeatable. Default: random, but 0 in batch, where each row gets its own from it."},
 
       {"input", {kBatch}, text(target.input, "FILE"),

@@ -15,7 +15,6 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"enable_auto_tool_choice", "*", "automatic tool choice is always on"},
     {"enable_reasoning", "*", "reasoning follows the chat template, or --reasoning-parser"},
     {"enable_prompt_tokens_details", "*", "usage always counts the cached tokens"},
-    {"seed=", "*", "a request's own seed makes its answer repeatable, and others are random"},
     {"enable_chunked_prefill async_scheduling num_scheduler_steps= multi_step_stream_outputs "
      "scheduler_delay_factor= max_num_partial_prefills= max_long_partial_prefills= "
      "long_prefill_token_threshold= stream_interval= performance_mode=", "*",

@@ -16,7 +16,8 @@ struct TextCodec::Impl {
   explicit Impl(const std::filesystem::path& folder)
       : tokenizer(load_tokenizer(folder)),
         chat_template(ChatTemplate::load(folder, std::nullopt)),
-        builtin_chat(chat_template ? nullptr : find_builtin_chat(folder, *tokenizer)) {}
+        builtin_chat(chat_template ? nullptr : find_builtin_chat(folder, *tokenizer)),
+        control_tokens(chat_template ? chat_template->control_tokens(*tokenizer) : ControlTokens()) {}
 
   std::vector<Token> encode_chat(const std::vector<Message>& messages) const {
     std::vector<ChatMessage> plain;
@@ -28,13 +29,14 @@ struct TextCodec::Impl {
       objects.push_back({{"role", role}, {"content", content}});
     }
     if (!chat_template) return builtin_chat(plain, {});
-    return tokenizer->encode(chat_template->render(objects, Json::object(), {}),
-                             /*add_special_tokens=*/false);
+    return tokenizer->encode_chat(chat_template->render(objects, Json::object(), {}), control_tokens,
+                                  /*add_special_tokens=*/false);
   }
 
   std::unique_ptr<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
   BuiltinChat builtin_chat;
+  ControlTokens control_tokens;
 };
 
 TextCodec::TextCodec(const EngineOptions& options)

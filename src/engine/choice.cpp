@@ -81,6 +81,9 @@ SampleRow Choice::draw(int position, Batch& batch) const {
   SampleRow row = sampler_->prepare(position, may_end(position) ? std::span<const Token>() : job_->end_tokens,
                                     batch.adjustments, std::span(drafts_).first(position - tokens.size()));
   row.drawable_tokens = drawable_tokens_;
+  ThinkingMeter ahead = thinking_;
+  for (const Token draft : std::span(drafts_).first(position - tokens.size())) ahead.observe(draft);
+  row.given_token = ahead.forced().value_or(SampleRow::kDraw);
   if (job_->request.grammar) row.mask = batch.mask_count++;
   return row;
 }
@@ -150,6 +153,7 @@ Update Choice::take(const SampleResult* drawn, std::optional<FinishReason> finis
     update.token = scored(*drawn);
     tokens.push_back(drawn->token);
     sampler_->observe(drawn->token);
+    thinking_.observe(drawn->token);
     if (std::ranges::binary_search(job_->end_tokens, drawn->token)) update.finish = FinishReason::kStop;
   }
   if (!update.finish && std::ssize(tokens) == max_length_) update.finish = FinishReason::kLength;

@@ -13,6 +13,7 @@
 #include "sampling/grammar.h"
 #include "sampling/ngram_lookup.h"
 #include "sampling/sampler.h"
+#include "sampling/thinking_budget.h"
 #include "scheduler/scheduler.h"
 
 namespace quire {
@@ -93,6 +94,7 @@ class Choice : public Sequence {
   int prompt_tokens_;
   int max_length_;  // Of prompt and output together.
   int drawable_tokens_;
+  ThinkingMeter thinking_{job_->request.thinking_budget.get()};
   // These two are made when they are needed, as thousands of choices may be waiting.
   std::optional<Sampler> sampler_;
   std::optional<GrammarMatcher> matcher_;

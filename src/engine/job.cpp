@@ -7,6 +7,7 @@
 
 #include "kernels/sampling.h"
 #include "sampling/sampler.h"
+#include "sampling/thinking_budget.h"
 
 namespace quire {
 namespace {
@@ -68,6 +69,10 @@ void check_request(const Request& request, const EngineInfo& engine) {
   }
   check_sampling(request.sampling, engine.vocab_size);
   for (const Token token : request.stop_token_ids) check_token(token, engine.vocab_size, "stop_token_ids");
+  if (request.thinking_budget) {
+    for (const Token token : request.thinking_budget->closing)
+      check_token(token, engine.vocab_size, "thinking_budget");
+  }
   for (const std::vector<Token>& prompt : request.prompts) check_prompt(prompt, request, engine);
 }
 

@@ -26,13 +26,21 @@ bool touches_a_word(std::string_view before, std::string_view after) {
 
 }  // namespace
 
+// A normalizer may have made the space before a token a part of it, and that may be a message's last.
+bool Quoting::forbids(Token id, std::string_view spelling) const {
+  if (!is_control(id)) return false;
+  const std::string_view name =
+      trim_start(spelling, [](char32_t code) { return code == U'▁' || code == ' '; });
+  return text->quotes(name.empty() ? spelling : name);
+}
+
 AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
   std::erase_if(tokens_, [](const AddedToken& token) { return token.content.empty(); });
   std::ranges::sort(tokens_, {}, &AddedToken::content);
   for (const AddedToken& token : tokens_) first_bytes_[static_cast<unsigned char>(token.content[0])] = true;
 }
 
-const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text) const {
+const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text, const Quoting& quoting) const {
   if (!first_bytes_[static_cast<unsigned char>(text[0])]) return nullptr;
   const AddedToken* longest = nullptr;
   std::span<const AddedToken> candidates = tokens_;  // Those that start with the text's first `i` bytes.
@@ -42,16 +50,25 @@ const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text) con
     };
     candidates = std::ranges::equal_range(candidates, byte_at(text), {},
                                           [&](const AddedToken& token) { return byte_at(token.content); });
-    if (!candidates.empty() && candidates[0].content.size() == i + 1) longest = candidates.data();
+    if (candidates.empty() || candidates[0].content.size() != i + 1) continue;
+    if (!quoting.forbids(*candidates[0].id, text.substr(0, i + 1))) longest = candidates.data();
   }
   return longest;
 }
 
-void AddedTokenFinder::encode(std::string_view text, std::vector<Token>& ids,
+bool AddedTokenFinder::finds_control(std::string_view text, const Quoting& quoting) const {
+  for (; !text.empty(); text.remove_prefix(1)) {
+    const AddedToken* token = longest_prefix_of(text, {});
+    if (token && quoting.is_control(*token->id)) return true;
+  }
+  return false;
+}
+
+void AddedTokenFinder::encode(std::string_view text, const Quoting& quoting, std::vector<Token>& ids,
                               const std::function<void(std::string_view gap)>& encode_gap) const {
   std::size_t done = 0;
   for (std::size_t at = 0; at < text.size();) {
-    const AddedToken* token = longest_prefix_of(text.substr(at));
+    const AddedToken* token = longest_prefix_of(text.substr(at), quoting);
     if (!token) {
       ++at;
       continue;

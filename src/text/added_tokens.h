@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "quire/engine.h"
+#include "text/marked_text.h"
 
 namespace quire {
 
@@ -25,6 +26,20 @@ struct AddedToken {
   bool rstrip = false;       // Swallows the white space after it.
 };
 
+// For each id, whether it gives a chat its structure. It may be shorter than the vocabulary.
+using ControlTokens = std::vector<bool>;
+
+// Keeps control tokens out of the quoted bytes of one text. The default forbids nothing.
+struct Quoting {
+  bool is_control(Token id) const { return control && id < std::ssize(*control) && (*control)[id]; }
+
+  // `spelling` is a part of the text.
+  bool forbids(Token id, std::string_view spelling) const;
+
+  const MarkedText* text = nullptr;
+  const ControlTokens* control = nullptr;
+};
+
 // Finds added tokens, leftmost first and then longest.
 class AddedTokenFinder {
  public:
@@ -34,11 +49,14 @@ class AddedTokenFinder {
   explicit AddedTokenFinder(std::vector<AddedToken> tokens);
 
   // Appends to `ids` the added tokens in `text`, and calls `encode_gap` in turn for what lies between.
-  void encode(std::string_view text, std::vector<Token>& ids,
+  void encode(std::string_view text, const Quoting& quoting, std::vector<Token>& ids,
               const std::function<void(std::string_view gap)>& encode_gap) const;
 
+  // Whether `text` spells one of these tokens that is a control token.
+  bool finds_control(std::string_view text, const Quoting& quoting) const;
+
  private:
-  const AddedToken* longest_prefix_of(std::string_view text) const;
+  const AddedToken* longest_prefix_of(std::string_view text, const Quoting& quoting) const;
 
   std::vector<AddedToken> tokens_;  // Sorted by content.
   std::bitset<256> first_bytes_;

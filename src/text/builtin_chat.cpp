@@ -22,14 +22,29 @@ constexpr Token kLlama2Begin = 1;
 constexpr Token kLlama2End = 2;
 constexpr int kLlama2Tokens = 32000;
 
-void append_text(const Tokenizer& tokenizer, std::string_view text, std::vector<Token>& tokens) {
-  const std::vector<Token> ids = tokenizer.encode(text, /*add_special_tokens=*/false);
-  tokens.insert(tokens.end(), ids.begin(), ids.end());
+// Neither format spells a token in its own text, so all text is quoted.
+struct PieceEncoder {
+  void append(std::string_view text, std::vector<Token>& tokens) const {
+    const std::vector<Token> ids =
+        tokenizer->encode_chat(MarkedText(text, /*quoted=*/true), control, /*add_special_tokens=*/false);
+    tokens.insert(tokens.end(), ids.begin(), ids.end());
+  }
+
+  const Tokenizer* tokenizer;
+  ControlTokens control;
+};
+
+PieceEncoder piece_encoder(const Tokenizer& tokenizer, bool quotes, const std::vector<Token>& role_tokens) {
+  ControlTokens control(quotes ? tokenizer.vocab_size() : 0);
+  for (Token id = 0; id < std::ssize(control); ++id) {
+    control[id] = tokenizer.is_special(id) || std::ranges::count(role_tokens, id) > 0;
+  }
+  return {&tokenizer, std::move(control)};
 }
 
 // Each exchange is <s>, "[INST] question [/INST] answer " and </s>. A system message opens the first
 // question.
-std::vector<Token> llama2_chat(const Tokenizer& tokenizer, std::span<const ChatMessage> messages,
+std::vector<Token> llama2_chat(const PieceEncoder& encoder, std::span<const ChatMessage> messages,
                                ChatOptions options) {
   std::string system;
   if (messages.size() > 1 && messages[0].role == "system") {
@@ -53,13 +68,13 @@ std::vector<Token> llama2_chat(const Tokenizer& tokenizer, std::span<const ChatM
       continue;
     }
     tokens.push_back(kLlama2Begin);
-    append_text(tokenizer, exchange + ' ', tokens);
+    encoder.append(exchange + ' ', tokens);
     tokens.push_back(kLlama2End);
     exchange.clear();
   }
   if (!exchange.empty()) {
     tokens.push_back(kLlama2Begin);
-    append_text(tokenizer, jinja::stripped(exchange), tokens);
+    encoder.append(jinja::stripped(exchange), tokens);
   }
   return tokens;
 }
@@ -88,7 +103,7 @@ struct RoleTokens {
 };
 
 // The system message, and then each message after its role's token. Nothing ends a message.
-std::vector<Token> baichuan_chat(const Tokenizer& tokenizer, RoleTokens roles,
+std::vector<Token> baichuan_chat(const PieceEncoder& encoder, RoleTokens roles,
                                  std::span<const ChatMessage> messages, ChatOptions options) {
   std::vector<Token> tokens;
   for (const ChatMessage& message : messages) {
@@ -97,7 +112,7 @@ std::vector<Token> baichuan_chat(const Tokenizer& tokenizer, RoleTokens roles,
     } else if (&message != messages.data()) {
       fail("in Baichuan's format, only the first message may be a system message");
     }
-    append_text(tokenizer, message.content, tokens);
+    encoder.append(message.content, tokens);
   }
   if (options.add_generation_prompt && messages.back().role != "assistant") tokens.push_back(roles.assistant);
   return tokens;
@@ -119,7 +134,7 @@ std::optional<RoleTokens> read_role_tokens(const fs::path& path, const Tokenizer
 
 }  // namespace
 
-BuiltinChat find_builtin_chat(const fs::path& folder, const Tokenizer& tokenizer) {
+BuiltinChat find_builtin_chat(const fs::path& folder, const Tokenizer& tokenizer, bool quotes) {
   const json config = read_if_present(folder / "config.json");
   if (config.value("model_type", json()) == "baichuan") {
     const std::optional<RoleTokens> roles = read_role_tokens(folder / "generation_config.json", tokenizer);
@@ -127,13 +142,14 @@ BuiltinChat find_builtin_chat(const fs::path& folder, const Tokenizer& tokenizer
     spdlog::info(
         "The model has no chat template: chat uses Baichuan's format, with the role tokens {} and {}",
         roles->user, roles->assistant);
-    return std::bind_front(baichuan_chat, std::cref(tokenizer), *roles);
+    return std::bind_front(baichuan_chat, piece_encoder(tokenizer, quotes, {roles->user, roles->assistant}),
+                           *roles);
   }
   if ((is_meta_folder(folder) || may_be_llama2(config)) && is_laid_out_as_llama2(tokenizer)) {
     spdlog::info(
         "The model has no chat template and looks like Llama 2: chat uses Llama-2-chat's format. "
         "If it was tuned to another, give --chat-template");
-    return std::bind_front(llama2_chat, std::cref(tokenizer));
+    return std::bind_front(llama2_chat, piece_encoder(tokenizer, quotes, {}));
   }
   return {};
 }

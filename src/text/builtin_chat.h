@@ -23,7 +23,8 @@ struct ChatMessage {
 using BuiltinChat = std::function<std::vector<Token>(std::span<const ChatMessage>, ChatOptions)>;
 
 // For a checkpoint without a chat template: the format that its files point to, which is logged, or an empty
-// function. `tokenizer` must outlive it.
-BuiltinChat find_builtin_chat(const std::filesystem::path& folder, const Tokenizer& tokenizer);
+// function. `tokenizer` must outlive it. With `quotes`, a message cannot spell a control token.
+BuiltinChat find_builtin_chat(const std::filesystem::path& folder, const Tokenizer& tokenizer,
+                              bool quotes = true);
 
 }  // namespace quire

@@ -1,5 +1,6 @@
 #include "text/chat_template.h"
 
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -21,10 +22,9 @@ using nlohmann::ordered_json;
 // Put after the message that is to be continued, to find where the template has written its end.
 constexpr std::string_view kEndMark = "CONTINUE_FINAL_MESSAGE_TAG";
 
-Value text_value(const std::string& text) {
-  require_utf8(text, "a text for the chat template");
-  return Value::string(text);
-}
+constexpr char kUnquoteMark = '\xFE';
+
+Value text_value(const std::string& text) { return Value::string(read_marks(text)); }
 
 Value to_value(const ordered_json& node) {
   if (node.is_string()) return text_value(node.get_ref<const std::string&>());
@@ -43,23 +43,42 @@ Value to_value(const ordered_json& node) {
   return Value::dict(std::move(entries));
 }
 
+// Templates build tokens from a role, as in '<|' + role + '|>'.
+Value messages_value(const ordered_json& messages) {
+  jinja::Items items;
+  for (const ordered_json& message : messages) {
+    jinja::Entries entries = to_value(message).as_dict();
+    for (auto& [key, value] : entries) {
+      if (key.as_string() != "role" || !value.is(Value::kString)) continue;
+      const auto is_letter = [](char byte) { return byte >= 'a' && byte <= 'z'; };
+      if (std::ranges::all_of(value.as_string(), is_letter)) value = Value::literal(value.as_string());
+    }
+    items.push_back(Value::dict(std::move(entries)));
+  }
+  return Value::sequence(std::move(items));
+}
+
+bool is_between(std::string_view name, std::string_view opener, std::string_view closer) {
+  return name.size() > opener.size() + closer.size() && name.starts_with(opener) && name.ends_with(closer);
+}
+
 // Renders with a mark after the last message's content, and cuts the text there.
-std::string render_unfinished(ordered_json messages,
-                              const std::function<std::string(const ordered_json&)>& render) {
+MarkedText render_unfinished(ordered_json messages,
+                             const std::function<MarkedText(const ordered_json&)>& render) {
   if (messages.empty() || !messages.back().contains("content") || !messages.back()["content"].is_string()) {
     fail("continue_final_message needs a last message with content");
   }
   const std::string content = messages.back()["content"];
   messages.back()["content"] = fmt::format("{}{} ", content, kEndMark);
-  std::string text = render(messages);
+  const MarkedText rendered = render(messages);
+  const std::string_view text = rendered.str();
   const std::size_t end = text.rfind(kEndMark);
-  if (end == std::string::npos || jinja::search(text, jinja::stripped(content)) == std::string::npos) {
+  if (end == std::string::npos ||
+      jinja::search(text, jinja::stripped(read_marks(content).str())) == std::string::npos) {
     fail("continue_final_message cannot be used: the chat template drops or changes the last message");
   }
-  const bool keeps_spaces = text[end + kEndMark.size()] == ' ';
-  text.resize(end);
-  if (!keeps_spaces) text.resize(trim_end(text, jinja::is_space).size());
-  return text;
+  const bool keeps_spaces = text.substr(end + kEndMark.size()).starts_with(' ');
+  return rendered.slice(keeps_spaces ? text.substr(0, end) : trim_end(text.substr(0, end), jinja::is_space));
 }
 
 struct Template {
@@ -79,6 +98,19 @@ std::optional<Template> parse_file(const fs::path& file) {
 }
 
 }  // namespace
+
+std::string unquoted_text(std::string_view text) { return fmt::format("{0}{1}{0}", kUnquoteMark, text); }
+
+MarkedText read_marks(std::string_view text) {
+  MarkedText marked;
+  for (bool quoted = true; !text.empty(); quoted = !quoted) {
+    const std::string_view run = text.substr(0, text.find(kUnquoteMark));
+    require_utf8(run, "a text for the chat template");
+    marked.append(run, quoted);
+    text.remove_prefix(std::min(run.size() + 1, text.size()));
+  }
+  return marked;
+}
 
 struct ChatTemplate::Parsed {
   std::optional<Template> usual, for_tools;
@@ -113,6 +145,21 @@ bool ChatTemplate::mentions(std::string_view text) const {
   return parsed_->usual && parsed_->usual->source.find(text) != std::string::npos;
 }
 
+ControlTokens ChatTemplate::control_tokens(const Tokenizer& tokenizer, std::string_view also) const {
+  const std::string sources = fmt::format("{} {} {}", parsed_->usual ? parsed_->usual->source : "",
+                                          parsed_->for_tools ? parsed_->for_tools->source : "", also);
+  ControlTokens control(tokenizer.vocab_size());
+  for (Token id = 0; id < tokenizer.vocab_size(); ++id) {
+    // A normalizer may have put a space before it.
+    const std::string_view name =
+        trim_start(tokenizer.name_of(id), [](char32_t code) { return code == U'▁'; });
+    const bool is_tag = is_between(name, "<", ">") || is_between(name, "[", "]");
+    control[id] = tokenizer.is_special(id) || is_between(name, "<|", "|>") ||
+                  is_between(name, "<｜", "｜>") || (is_tag && sources.find(name) != std::string::npos);
+  }
+  return control;
+}
+
 std::string ChatTemplate::identity() const {
   std::string text = fmt::format("{:?} {:?}", parsed_->usual ? parsed_->usual->source : "",
                                  parsed_->for_tools ? parsed_->for_tools->source : "");
@@ -121,8 +168,8 @@ std::string ChatTemplate::identity() const {
   return text;
 }
 
-std::string ChatTemplate::render(const ordered_json& messages, const ordered_json& variables,
-                                 ChatOptions options) const {
+MarkedText ChatTemplate::render(const ordered_json& messages, const ordered_json& variables,
+                                ChatOptions options) const {
   const bool has_tools = variables.contains("tools") && !variables["tools"].is_null();
   const auto& chosen = has_tools && parsed_->for_tools ? parsed_->for_tools : parsed_->usual;
   if (!chosen) fail(R"(the model has a chat template for tools, but none named "default")");
@@ -130,15 +177,15 @@ std::string ChatTemplate::render(const ordered_json& messages, const ordered_jso
   const auto render_messages = [&](const ordered_json& conversation) {
     return jinja::render(chosen->block, [&] {
       jinja::Entries entries = {
-          {Value::string("messages"), to_value(conversation)},
-          {Value::string("add_generation_prompt"), Value::boolean(options.add_generation_prompt)}};
+          {Value::literal("messages"), messages_value(conversation)},
+          {Value::literal("add_generation_prompt"), Value::boolean(options.add_generation_prompt)}};
       for (const auto& [name, value] : variables.items())
         entries.emplace_back(text_value(name), to_value(value));
       for (const auto& [name, token] : parsed_->special_tokens) {
-        entries.emplace_back(Value::string(name), Value::string(token.content));
+        entries.emplace_back(Value::literal(name), Value::literal(token.content));
       }
       for (const char* name : {"tools", "documents"})
-        entries.emplace_back(Value::string(name), Value::none());
+        entries.emplace_back(Value::literal(name), Value::none());
       return entries;
     });
   };

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -46,6 +47,8 @@ class JsonTokenizer final : public TableTokenizer {
         bpe_(std::move(tables.names), tables.merges, parse_bpe_options(settings["model"])) {
     const Decoder decoder = parse_decoder(settings["decoder"]);
     prepends_space_ = decoder.strips_space;
+    if (const auto name = parse_bpe_options(settings["model"]).unknown)
+      unknown_ = bpe_.vocabulary().find(*name);
     entries_.reserve(bpe_.vocabulary().names().size() + settings["added_tokens"].size());
     for (const std::string& name : bpe_.vocabulary().names())
       entries_.push_back({name, decoder.rewrite(name)});
@@ -74,27 +77,73 @@ class JsonTokenizer final : public TableTokenizer {
       const std::string& name = token.content;
       // An added token is written as text, not in the byte alphabet.
       set_entry(*token.id, {name, decoder.is_byte_level ? name : decoder.rewrite(name), token.special});
+      added_ids_.push_back(*token.id);
       (token.normalized ? normalized : raw).push_back(std::move(token));
     }
+    std::ranges::sort(added_ids_);
     raw_tokens_ = AddedTokenFinder(std::move(raw));
     normalized_tokens_ = AddedTokenFinder(std::move(normalized));
   }
 
-  void append_tokens(std::string_view text, std::vector<Token>& tokens) const override {
+  void append_tokens(std::string_view text, const Quoting& quoting,
+                     std::vector<Token>& tokens) const override {
     Bpe::Scratch scratch;
-    const EmitPiece encode_word = [&](Piece word) { bpe_.encode(word.text, scratch, tokens); };
-    raw_tokens_.encode(text, tokens, [&](std::string_view gap) {
-      const std::string normalized = normalize_(std::string(gap));
-      normalized_tokens_.encode(normalized, tokens, [&](std::string_view piece) {
-        pre_tokenize_({piece, gap.data() == text.data() && piece.data() == normalized.data()}, encode_word);
+    const EmitPiece encode_word = [&](Piece word) {
+      const std::size_t first = tokens.size();
+      bpe_.encode(word.text, scratch, tokens);
+      spell_out_control_tokens(first, quoting, scratch, tokens);
+    };
+    raw_tokens_.encode(text, quoting, tokens, [&](std::string_view gap) {
+      MarkedText normalized(normalize_(std::string(gap)));
+      if (quoting.text && normalized_tokens_.finds_control(normalized.str(), quoting)) {
+        normalized = normalize_runs(*quoting.text, gap);
+      }
+      const std::string_view all = normalized.str();
+      normalized_tokens_.encode(all, {&normalized, quoting.control}, tokens, [&](std::string_view piece) {
+        pre_tokenize_({piece, gap.data() == text.data() && piece.data() == all.data()}, encode_word);
       });
     });
+  }
+
+  // Keeps the marks, by taking one run at a time. A full stop before each later run takes what the normalizer
+  // puts before a text, and combines with no character.
+  MarkedText normalize_runs(const MarkedText& text, std::string_view part) const {
+    const std::size_t lead_bytes = normalize_(".").size();
+    MarkedText normalized;
+    text.for_each_run(part, [&](std::string_view run, bool quoted) {
+      const bool is_first = run.data() == part.data();
+      const std::string piece = normalize_(std::string(is_first ? "" : ".").append(run));
+      normalized.append(std::string_view(piece).substr(is_first ? 0 : std::min(lead_bytes, piece.size())),
+                        quoted);
+    });
+    return normalized;
+  }
+
+  // Merges may build an added token out of its characters. Those from `first` on are of one word.
+  void spell_out_control_tokens(std::size_t first, const Quoting& quoting, Bpe::Scratch& scratch,
+                                std::vector<Token>& tokens) const {
+    const auto is_control = [&](Token id) {
+      return quoting.is_control(id) && id != unknown_ && std::ranges::binary_search(added_ids_, id);
+    };
+    if (!quoting.control || std::none_of(tokens.begin() + first, tokens.end(), is_control)) return;
+    const std::vector<Token> merged(tokens.begin() + first, tokens.end());
+    tokens.resize(first);
+    for (const Token id : merged) {
+      if (!is_control(id)) {
+        tokens.push_back(id);
+        continue;
+      }
+      for_each_character(bpe_.vocabulary().names()[id],
+                         [&](std::string_view character) { bpe_.encode(character, scratch, tokens); });
+    }
   }
 
   Rewrite normalize_;
   PreTokenizer pre_tokenize_;
   Bpe bpe_;
   AddedTokenFinder raw_tokens_, normalized_tokens_;
+  std::vector<Token> added_ids_;  // Ascending.
+  std::optional<Token> unknown_;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <sentencepiece_processor.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -83,9 +84,10 @@ class SentencePieceTokenizer final : public TableTokenizer {
     return model_.IdToPiece(id) == name ? std::optional(id) : std::nullopt;
   }
 
-  void append_tokens(std::string_view text, std::vector<Token>& tokens) const override {
+  void append_tokens(std::string_view text, const Quoting& quoting,
+                     std::vector<Token>& tokens) const override {
     std::vector<Token> ids;
-    added_tokens_.encode(text, tokens, [&](std::string_view gap) {
+    added_tokens_.encode(text, quoting, tokens, [&](std::string_view gap) {
       const bool wants_space = gap.data() == text.data() ? space_before_text_ : space_after_added_token_;
       const bool has_space = gap.starts_with(' ') || gap.starts_with(kSpaceMark);
       const std::string stretch = fmt::format("{}{}", wants_space && !has_space ? " " : "", gap);
@@ -93,8 +95,37 @@ class SentencePieceTokenizer final : public TableTokenizer {
       if (const auto status = model_.Encode(stretch, &ids); !status.ok()) {
         fail("SentencePiece cannot encode this text: {}", status.ToString());
       }
-      tokens.insert(tokens.end(), ids.begin(), ids.end());
+      if (std::ranges::none_of(ids, [&](Token id) { return quoting.is_control(id); })) {
+        tokens.insert(tokens.end(), ids.begin(), ids.end());
+      } else {
+        append_checked(stretch, gap, quoting, tokens);
+      }
     });
+  }
+
+  // The library finds user-defined pieces in any text, so those that are forbidden are spelled out
+  // afterwards. `stretch` ends with `gap`.
+  void append_checked(const std::string& stretch, std::string_view gap, const Quoting& quoting,
+                      std::vector<Token>& tokens) const {
+    const std::size_t lead = stretch.size() - gap.size();
+    const sentencepiece::ImmutableSentencePieceText encoded = model_.EncodeAsImmutableProto(stretch);
+    for (const auto& piece : encoded.pieces()) {
+      const auto id = static_cast<Token>(piece.id());
+      const std::size_t begin = std::max<std::size_t>(piece.begin(), lead) - lead;
+      const std::size_t end = std::max<std::size_t>(piece.end(), lead) - lead;
+      if (model_.IsUnknown(id) || !quoting.forbids(id, gap.substr(begin, end - begin))) {
+        tokens.push_back(id);
+      } else {
+        for_each_character(piece.piece(),
+                           [&](std::string_view character) { append_character(character, tokens); });
+      }
+    }
+  }
+
+  void append_character(std::string_view character, std::vector<Token>& tokens) const {
+    if (const std::optional<Token> id = find(std::string(character))) return tokens.push_back(*id);
+    for (const unsigned char byte : character)
+      tokens.push_back(model_.PieceToId(fmt::format("<0x{:02X}>", byte)));
   }
 
   sentencepiece::SentencePieceProcessor model_;

@@ -16,6 +16,8 @@ namespace quire {
 class TableTokenizer : public Tokenizer {
  public:
   std::vector<Token> encode(std::string_view text, bool add_special_tokens) const final;
+  std::vector<Token> encode_chat(const MarkedText& text, const ControlTokens& control,
+                                 bool add_special_tokens) const final;
 
   std::string_view bytes_of(Token token) const final { return entry(token).bytes; }
   std::string_view name_of(Token token) const final { return entry(token).name; }
@@ -38,8 +40,10 @@ class TableTokenizer : public Tokenizer {
 
  private:
   // `text` is valid UTF-8.
-  virtual void append_tokens(std::string_view text, std::vector<Token>& tokens) const = 0;
+  virtual void append_tokens(std::string_view text, const Quoting& quoting,
+                             std::vector<Token>& tokens) const = 0;
 
+  std::vector<Token> framed(std::string_view text, const Quoting& quoting, bool add_special_tokens) const;
   bool prepends_space() const final { return prepends_space_; }
   const Entry& entry(Token token) const;
 };

@@ -26,7 +26,7 @@ class ByteTokenizer final : public TableTokenizer {
   }
 
  private:
-  void append_tokens(std::string_view text, std::vector<Token>& tokens) const override {
+  void append_tokens(std::string_view text, const Quoting&, std::vector<Token>& tokens) const override {
     for (const char byte : text) {
       tokens.push_back(static_cast<unsigned char>(byte));
       if (tokens.back() >= vocab_size()) {
@@ -64,9 +64,19 @@ std::size_t Tokenizer::text_bytes(std::span<const Token> tokens) const {
 }
 
 std::vector<Token> TableTokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  return framed(text, {}, add_special_tokens);
+}
+
+std::vector<Token> TableTokenizer::encode_chat(const MarkedText& text, const ControlTokens& control,
+                                               bool add_special_tokens) const {
+  return framed(text.str(), {&text, &control}, add_special_tokens);
+}
+
+std::vector<Token> TableTokenizer::framed(std::string_view text, const Quoting& quoting,
+                                          bool add_special_tokens) const {
   require_utf8(text, "the text");
   std::vector<Token> tokens;
-  append_tokens(text, tokens);
+  append_tokens(text, quoting, tokens);
   if (!add_special_tokens) return tokens;
   const bool has_begun = std::ranges::mismatch(frame_.before, tokens).in1 == frame_.before.end();
   if (!has_begun) tokens.insert(tokens.begin(), frame_.before.begin(), frame_.before.end());

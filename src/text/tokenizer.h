@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "quire/engine.h"
+#include "text/added_tokens.h"
 
 namespace quire {
 
@@ -21,6 +22,10 @@ class Tokenizer {
   // `text` must be UTF-8. Special tokens written in it are recognized. `add_special_tokens` adds what
   // the tokenizer puts around a prompt, such as BOS, unless the text starts with that already.
   virtual std::vector<Token> encode(std::string_view text, bool add_special_tokens) const = 0;
+
+  // The same, but a `control` token with a quoted byte in it is encoded as ordinary text.
+  virtual std::vector<Token> encode_chat(const MarkedText& text, const ControlTokens& control,
+                                         bool add_special_tokens) const = 0;
 
   // The inverse of encode: UTF-8, without the space that SentencePiece puts before a text.
   std::string decode(std::span<const Token> tokens, bool skip_special_tokens) const;

@@ -17,6 +17,9 @@ enum : Token { kBos, kEnd, kHello, kWorld, kAccentStart, kAccentEnd, kMark };
 class WordTokenizer final : public Tokenizer {
  public:
   std::vector<Token> encode(std::string_view, bool) const override { throw std::logic_error("not needed"); }
+  std::vector<Token> encode_chat(const MarkedText&, const ControlTokens&, bool) const override {
+    throw std::logic_error("not needed");
+  }
   std::string_view bytes_of(Token token) const override { return kPieces.at(token); }
   std::string_view name_of(Token token) const override { return kPieces.at(token); }
   bool is_special(Token token) const override { return token <= kEnd; }

@@ -76,6 +76,7 @@ TEST_F(ReadRequest, NullAndNeutralValuesAskForNothing) {
   EXPECT_EQ(job.request.max_tokens, 16);
   EXPECT_FALSE(job.request.sampling.seed);
   EXPECT_EQ(completion(R"({"min_tokens": 20})").request.max_tokens, 20);
+  EXPECT_FALSE(completion(R"({"n_predict": -1})").request.max_tokens);
   EXPECT_FALSE(chat("{}").request.max_tokens);
 }
 

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "api/answer_parser.h"
 #include "api/limits.h"
 #include "api/openai_request.h"
 #include "tests/support/fails_with.h"
@@ -98,6 +99,66 @@ R)"));
 
   use(std::string("{{ raise_exception('No') if messages[0].role == 'system' }}") + kPlain);
   EXPECT_THAT(prompt("{}"), AllOf(StartsWith("<user>You can call"), EndsWith("\n\nQ")));
+}
+
+TEST_F(Tools, NeitherToolsNorSystemMessagesVanish) {
+  const auto each = [](const std::string& messages) {
+    return "{% for m in " + messages + " %}<{{ m.role }}>{{ m.content }}{% endfor %}";
+  };
+  const std::string calls =
+      writing_calls(kHermesCall).substr(std::string_view("{{ tools | tojson if tools }}").size());
+  const char* const request = R"({"messages": [
+    {"role": "system", "content": "Early"}, {"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"},
+    {"role": "system", "content": "Late"}, {"role": "user", "content": "R"}], "tools": [
+    {"function": {"name": "f", "description": "Boils"}}, {"function": {"name": "g", "description": "Pours"}}]})";
+  for (const std::string& source : {
+           each("messages if m.role != 'system'"),
+           each("messages if m.role != 'system' or m == messages[0]"),
+           "{{ raise_exception('No') if 'system' in messages | map(attribute='role') }}" + each("messages"),
+           "{% for t in tools %}{{ t.function.name }}{% endfor %}" + each("messages"),
+           "{{ tools[0].function.name }}" + each("messages"),
+           "{{ tools | tojson if messages[0].role != 'system' }}" + calls,
+           "{{ tools[0] | tojson if tools }}" + calls,
+           "{% if tools %}{{ tools }}{% set messages = messages | rejectattr('role', '==', 'system') %}{% "
+           "endif %}" +
+               calls,
+       }) {
+    use(source);
+    EXPECT_THAT(prompt(request),
+                AllOf(HasSubstr("Boils"), HasSubstr("Pours"), HasSubstr("Early"), HasSubstr("Late")))
+        << source;
+  }
+  use(each("messages[-1:]"));
+  EXPECT_THAT(prompt(request), AllOf(HasSubstr("Boils"), EndsWith("R")));
+  use("Nothing");
+  EXPECT_THAT([&] { prompt(request); }, fails_with("'tools' cannot be shown"));
+}
+
+TEST_F(Tools, OnlyACallThatTheGrammarHasWatchedIsOneOfAStrictTool) {
+  use(writing_calls(kLlama3Call));
+  const Job job = chat(R"({"tools": [{"function": {"name": "f", "strict": true}}]})");
+  const auto calls = [&](std::string_view answer) {
+    AnswerParser parser(job.syntax.value());
+    std::vector<Part> parts;
+    parser.push(answer, parts);
+    parser.finish(parts);
+    return parts.at(0).kind == Part::Kind::kCall;
+  };
+  EXPECT_TRUE(calls(R"({"type": "function", "name": "f", "parameters": {}})"));
+  EXPECT_TRUE(calls(R"({"name":"f","parameters":{}})"));
+  EXPECT_FALSE(calls(R"({"name": "f",  "parameters": {"wrong": 1}})"));
+  EXPECT_FALSE(calls(R"({"parameters": {"wrong": 1}, "name": "f"})"));
+}
+
+TEST_F(Tools, ASpecialMarkerThatIsSpelledOutIsText) {
+  const AnswerSyntax syntax{.calls = &kMistralNamedCalls, .tools = {"f"}};
+  const std::string call = "[TOOL_CALLS]f[ARGS]{}";
+  AnswerParser parser(syntax, {kMistralNamedCalls.opener});
+  parser.expect_token(call.size() + kMistralNamedCalls.opener.size());
+  std::vector<Part> parts;
+  parser.push(call + call, parts);
+  ASSERT_EQ(parts.size(), 2);
+  EXPECT_EQ(std::pair(parts[0].text, parts[1].name), std::pair(call, std::string("f")));
 }
 
 TEST_F(Tools, Llama3GetsOneCallAtATimeWithItsResult) {

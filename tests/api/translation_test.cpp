@@ -39,7 +39,7 @@ struct Refusal {
 };
 
 class Translation : public testing::Test {
- protected:
+ public:
   static Json merged(const char* base, const char* changes) {
     Json body = Json::parse(base);
     body.update(Json::parse(changes));
@@ -160,6 +160,84 @@ TEST_F(Translation, ToolChoicesForceWhatChatsDo) {
     "tools": [{"type": "function", "name": "e"}, {"type": "function", "name": "f"}, {"type": "function", "name": "g"}],
     "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [{"name": "f"}, {"name": "g"}]},
     "parallel_tool_calls": false})")));
+}
+
+TEST_F(Translation, EveryApiHonoursOtherEnginesSpellings) {
+  const auto summary = [&](const Job& job) {
+    const Request& request = job.request;
+    return Json{text(job),
+                shape(job),
+                job.stops,
+                job.include_stop,
+                request.min_tokens,
+                request.sampling.temperature,
+                request.sampling.repetition_penalty,
+                request.sampling.seed.value_or(0)};
+  };
+  const char* const schema = R"({"guided_json": {"type": "array"}})";
+  for (const auto& [theirs, ours] : std::vector<std::pair<const char*, const char*>>{
+           {R"({"grammar": "root ::= \"a\""})", R"({"guided_grammar": "root ::= \"a\""})"},
+           {R"({"ebnf": "root ::= \"a\"", "grammar": ""})", R"({"guided_grammar": "root ::= \"a\""})"},
+           {R"({"regex": "a+"})", R"({"guided_regex": "a+"})"},
+           {R"({"json_schema": {"type": "array"}})", schema},
+           {R"({"response_format": {"type": "json_object", "schema": {"type": "array"}}})", schema},
+           {R"({"response_format": {"type": "json_schema", "schema": {"type": "array"}}})", schema},
+           {R"({"repeat_penalty": 1.5, "repeat_last_n": -1})", R"({"repetition_penalty": 1.5})"},
+           {R"({"do_sample": false, "temperature": 0.5})", R"({"temperature": 0})"},
+           {R"({"stop_sequences": ["a"], "stop_words": "b"})", R"({"stop": ["a", "b"]})"},
+           {R"({"min_new_tokens": 2, "random_seed": 3})", R"({"min_tokens": 2, "seed": 3})"},
+           {R"({"enable_thinking": true})", R"({"chat_template_kwargs": {"enable_thinking": true}})"},
+           {R"({"thinking": {"type": "enabled"}})", R"({"think": true})"},
+           {R"({"reasoning": {"effort": "low"}})", R"({"reasoning_effort": "low"})"}}) {
+    for (const auto api : {&Translation::chat, &Translation::response, &Translation::message}) {
+      EXPECT_EQ(summary((this->*api)(theirs)), summary((this->*api)(ours))) << theirs;
+      EXPECT_NE(summary((this->*api)(theirs)), summary((this->*api)("{}"))) << theirs;
+    }
+  }
+  EXPECT_EQ(chat(R"({"n_predict": 2})").request.max_tokens, 2);
+  EXPECT_EQ(chat(R"({"n_predict": -1, "max_tokens": 3})").request.max_tokens, 3);
+  EXPECT_EQ(response(R"({"max_new_tokens": 2})").request.max_tokens, 2);
+}
+
+TEST_F(Translation, EveryApiRefusesWhatItHasNotReadAndWouldChangeTheOutput) {
+  const std::vector<Refusal> refusals = {
+      {R"({"typical_p": 0.9})", "'typical_p'"},
+      {R"({"mirostat": 2})", "'mirostat'"},
+      {R"({"topP": 0.5})", "looks like 'top_p'"},
+      {R"({"extra_body": {"top_k": 1}})", "'extra_body'"},
+      {R"({"repeat_penalty": 1.5, "repeat_last_n": 64})", "'repeat_last_n'"},
+      {R"({"repeat_penalty": 1.5, "repetition_penalty": 1.25})", "'repeat_penalty' means the same"},
+      {R"({"max_tokens": 9, "n_predict": 2})", "'n_predict' means the same"},
+      {R"({"regex": "a", "json_schema": {}})", "cannot be combined"},
+      {R"({"response_format": {"type": "text", "schema": {}}})", "'response_format.schema'"},
+      {R"({"reasoning": {"exclude": true}})", "'reasoning.exclude'"},
+      {R"({"thinking_token_budget": -2})", "'thinking_token_budget'"},
+      {R"({"echo": true})", "'echo'"}};
+  for (const auto api : {&Translation::chat, &Translation::response, &Translation::message}) {
+    for (const Refusal& refusal : refusals) {
+      EXPECT_THAT([&] { (this->*api)(refusal.changes); }, fails_with(refusal.words)) << refusal.changes;
+    }
+    (this->*api)(R"({"typical_p": 1.0, "mirostat": 0, "mirostat_tau": 5, "repeat_last_n": 64, "lora": null,
+                     "user": "a", "metadata": {"top_a": 1}, "some_future_field": {"a": [1]}})");
+  }
+}
+
+TEST_F(Translation, AFieldOfOneApiIsNotIgnoredInAnother) {
+  EXPECT_THAT([&] { chat(R"({"system": "a"})"); }, fails_with("'system'"));
+  EXPECT_THAT([&] { chat(R"({"text": {"format": {"type": "json_object"}}})"); }, fails_with("'text'"));
+  EXPECT_THAT([&] { chat(R"({"messages": [{"role": "assistant", "content": "a", "prefix": true}]})"); },
+              fails_with("'messages[0].prefix'"));
+  EXPECT_THAT([&] { response(R"({"messages": [{}]})"); }, fails_with("'messages'"));
+  EXPECT_THAT([&] { response(R"({"include_reasoning": false})"); }, fails_with("'include_reasoning'"));
+  EXPECT_THAT([&] { message(R"({"logprobs": true})"); }, fails_with("'logprobs'"));
+  EXPECT_THAT([&] { message(R"({"tools": [{"name": "f", "parameters": {}}]})"); },
+              fails_with("'tools[0].parameters'"));
+}
+
+TEST_F(Translation, ANamespacesDescriptionReachesTheModel) {
+  EXPECT_THAT(text(response(R"({"tools": [{"type": "namespace", "name": "n", "description": "All",
+                                "tools": [{"type": "function", "name": "f", "description": "One"}]}]})")),
+              testing::HasSubstr(R"("All\nOne")"));
 }
 
 TEST_F(Translation, RefusalsOfResponsesNameTheField) {

@@ -86,7 +86,7 @@ TEST(VllmLines, AContainersTuning) {
   EXPECT_FALSE(options.service.engine.enable_prefix_caching);
   EXPECT_EQ(options.service.reasoning, api::ReasoningFormat::kThink);
   EXPECT_EQ(options.download_dir, "/data");
-  EXPECT_EQ(options.seed, std::nullopt);
+  EXPECT_EQ(options.seed, 0);
 }
 
 TEST(CommandLine, TokenCountsTakeSuffixesAndAuto) {

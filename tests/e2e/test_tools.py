@@ -212,7 +212,8 @@ def test_a_strict_or_forced_tool_gets_valid_arguments_after_the_thought(reciter)
 
 
 def test_the_prompt_may_open_the_thought(reciter):
-    (choice,) = ask(reciter, "<think>", tool_choice="required").choices
+    begun = {"messages": [{"role": "assistant", "content": "<think>"}], "tool_choice": "required"}
+    (choice,) = ask(reciter, "", **begun, extra_body={"continue_final_message": True}).choices
     assert_valid_calls(choice)
     assert choice.message.reasoning == "\nHmm."
 

@@ -33,9 +33,9 @@ bool render_template(std::string_view source) {
   try {
     return reads([&] {
       const std::string text = jinja::render(jinja::parse(source), [] {
-        jinja::spend_steps(jinja::kMaxSteps - kSteps);
-        return jinja::Entries();
-      });
+                                 jinja::spend_steps(jinja::kMaxSteps - kSteps);
+                                 return jinja::Entries();
+                               }).str();
       check(is_utf8(text), "a rendering is UTF-8");
       check(text.size() <= kSteps * jinja::kBytesPerStep, "text costs steps");
     });

@@ -31,7 +31,13 @@ Json render(const Json& request) {
   const quire::ChatOptions options{request.value("add_generation_prompt", false),
                                    request.value("continue_final_message", false)};
   const auto chat_template = quire::ChatTemplate::load(request["folder"].get<std::string>(), file);
-  return {{"text", chat_template.value().render(request["messages"], request["variables"], options)}};
+  const quire::MarkedText text =
+      chat_template.value().render(request["messages"], request["variables"], options);
+  Json answer = {{"text", text.str()}};
+  if (!request.value("encode", false)) return answer;
+  const auto tokenizer = quire::load_tokenizer(request["folder"].get<std::string>());
+  answer["ids"] = tokenizer->encode_chat(text, chat_template->control_tokens(*tokenizer), false);
+  return answer;
 }
 
 }  // namespace

@@ -152,13 +152,15 @@ TEST(ByteTokenizer, RefusesAByteBeyondASmallVocabulary) {
 std::string render(const std::string& source, ChatOptions options = {}, const Json& content = "Hi") {
   const TempFolder folder;
   const Json messages = Json::array({{{"role", "user"}, {"content", content}}});
-  return ChatTemplate::load(folder.path(), folder.write("my.jinja", source))->render(messages, {}, options);
+  return ChatTemplate::load(folder.path(), folder.write("my.jinja", source))
+      ->render(messages, {}, options)
+      .str();
 }
 
 TEST(ChatTemplate, PrefersTheGivenFileThenTheCheckpointsFileThenItsConfig) {
   const TempFolder folder;
   const auto text = [&](const std::optional<std::filesystem::path>& file) {
-    return ChatTemplate::load(folder.path(), file)->render(Json::array(), Json::object(), {});
+    return ChatTemplate::load(folder.path(), file)->render(Json::array(), Json::object(), {}).str();
   };
   EXPECT_FALSE(ChatTemplate::load(folder.path(), {}));
   folder.write("tokenizer_config.json", R"({"chat_template": "config", "eos_token": "</s>"})");
@@ -212,12 +214,15 @@ TEST(ChatTemplate, RefusesWhatIsNotSupportedAndWhatPassesALimit) {
 
 // Leaves the rendering only so much, with a text of 100,000 spaces as x.
 std::string render_within(std::uint64_t steps, std::int64_t bytes, const std::string& source) {
-  return jinja::render(jinja::parse(source), [&] {
-    jinja::Entries variables = {{jinja::Value::string("x"), jinja::Value::string(std::string(100'000, ' '))}};
-    jinja::steps_taken = jinja::kMaxSteps - steps;
-    jinja::bytes_held = jinja::kMaxHeldBytes - bytes;
-    return variables;
-  });
+  return jinja::render(jinja::parse(source),
+                       [&] {
+                         jinja::Entries variables = {
+                             {jinja::Value::literal("x"), jinja::Value::literal(std::string(100'000, ' '))}};
+                         jinja::steps_taken = jinja::kMaxSteps - steps;
+                         jinja::bytes_held = jinja::kMaxHeldBytes - bytes;
+                         return variables;
+                       })
+      .str();
 }
 
 TEST(ChatTemplate, CountsStepsForEachKindOfSlowWork) {

@@ -47,6 +47,10 @@ missing | default('x'), '' | default('x'), '' | d('x', true), none | default('x'
 '12' | int, ' -3.9' | int, 'x' | int(7), 2.9 | int, none | int, '1.5' | float, 'x' | float
 'a\nb\n\nc\r\n' | indent, 'a\n\nb' | indent(2, true, true), 'a\nb' | indent('> '), '' | indent(first=true)
 ('<' + '>' | safe + '&') | join, '<\'"' | e | join, '<' ~ '>' | safe
+[('<' | safe).strip() + '<', ('a<' | safe)[1:] + '<', ('a b' | safe).split()[0] + '<'] | join
+('<' | safe * 2 + '<') | list, (('a' | safe).replace('a', '<') + '<') | list
+('-' | safe).join('<>') | list, ('%s' | safe % '<') | list
+'ﬁ ŉ ẞ İ ǆ'.upper(), 'İ ẞ ΟΔΟΣ ΣΑΣ Σ'.lower(), 'ßa ǆa ﬁa'.title(), 'ßA'.capitalize()
 n | first, n | last, [] | first is defined, s | last, n | reverse | list, s | reverse
 n | sort, ['b', 'A', 'a'] | sort(reverse=true), n | unique | list, d | dictsort, d | items | list, d | list
 n | join(', '), messages | join('/', attribute='role'), messages | sort(attribute='role') | last
@@ -69,6 +73,8 @@ STATEMENTS = [
     "{% for k, v in d.items() %}{{ k }}{% endfor %}{% for a, (b, c) in [(1, 'xy')] %}{{ c }}{% endfor %}",
     "{% set x = 0 %}{% for i in n %}{% set x = x + i %}{{ x }}{% endfor %}{{ x }}{{ i }}",
     "{% set ns = namespace(x=0) %}{% for i in n %}{% set ns.x = ns.x + i %}{% endfor %}{{ ns.x }}",
+    "{% set ns = namespace(x=0) %}{% for i in [1, 1, 3, 2, 4] if i > ns.x %}{% set ns.x = i %}"
+    "{{ i, loop.index }}{% endfor %}",
     "{% if 1 %}{% set a, b = 1, 2 %}{% endif %}{{ a }}{{ b }}{% set messages = messages[1:] %}{{ messages }}",
     "{% set x | upper %}a{% set y = 1 %}{{ y }}{% endset %}{{ x }}{{ y }}{% filter trim %} b {% endfilter %}",
     "{% macro f(a, b=a + 1, c=0) %}{{ a, b, c }}{% endmacro %}{{ f(1) }}{{ f(1, c=5) | length }}",

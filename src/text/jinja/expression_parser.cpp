@@ -97,7 +97,7 @@ Expression ExpressionParser::target() {
   Expression variable = named(Expression::kVariable, expect(Lexeme::kName, "a name"));
   if (!accept(".")) return variable;
   Expression attribute = node(Expression::kAttribute, "", std::move(variable));
-  attribute.constant = Value::string(expect(Lexeme::kName, "a name"));
+  attribute.constant = Value::literal(expect(Lexeme::kName, "a name"));
   return attribute;
 }
 
@@ -216,7 +216,7 @@ Expression ExpressionParser::postfix(Expression object) {
       object = node(Expression::kIndex, "", std::move(object), number());
     } else {
       object = node(Expression::kAttribute, "", std::move(object));
-      object.constant = Value::string(expect(Lexeme::kName, "a name"));
+      object.constant = Value::literal(expect(Lexeme::kName, "a name"));
     }
   }
   return object;
@@ -242,7 +242,7 @@ Expression ExpressionParser::primary() {
   if (peek().kind == Lexeme::kString) {
     std::string text;
     while (peek().kind == Lexeme::kString) text += advance().text;
-    return constant(Value::string(text));
+    return constant(Value::literal(text));
   }
   if (accept("(")) {
     Expression inner = at(")") ? named(Expression::kTuple, "") : tuple_of(&ExpressionParser::expression);

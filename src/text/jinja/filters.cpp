@@ -23,24 +23,25 @@ Value call_on_text(Subject subject, std::string_view method, Args args) {
 
 Value replace(Subject subject, Args args) {
   const Items bound = args.bind({"old", "new", "count"});
-  return call_on_text(subject, "replace", {{as_text(bound[0]), as_text(bound[1]), bound[2]}});
+  return call_on_text(Value::string(to_text(subject)), "replace",
+                      {{as_text(bound[0]), as_text(bound[1]), bound[2]}});
 }
 
 // Unlike the method, the filter starts a word only after a space, a hyphen or an opening bracket.
 Value title(Subject subject, Args args) {
-  std::string text;
+  MarkedText text;
   bool starts_word = true;
   for (const Value& character : as_text(subject).iterate()) {
     append_text(text, call_on_text(character, starts_word ? "upper" : "lower", args));
     const char32_t code = code_point(character.as_string());
     starts_word = is_space(code) || std::u32string_view(U"-({[<").find(code) != std::u32string_view::npos;
   }
-  return Value::string(text);
+  return Value::string(std::move(text));
 }
 
 // A width is a string, or a number of spaces.
-std::string indentation(const Value& width) {
-  return to_text(width.is(Value::kString) ? width : apply_binary("*", Value::string(" "), width));
+MarkedText indentation(const Value& width) {
+  return to_text(width.is(Value::kString) ? width : apply_binary("*", Value::literal(" "), width));
 }
 
 bool is_line_break(char32_t code) {
@@ -50,32 +51,37 @@ bool is_line_break(char32_t code) {
 
 Value indent(Subject subject, Args args) {
   const Items bound = args.bind({"width", "first", "blank"});
-  const std::string prefix = bound[0].is(Value::kUndefined) ? "    " : indentation(bound[0]);
-  const std::string lines = replace_all(subject.as_string() + '\n', "\r\n", "\n");
-  spend_characters(lines.size());
-  std::string text = bound[1].is_true() ? prefix : "";
-  for (std::string_view rest = lines; !rest.empty();) {
+  const MarkedText prefix = bound[0].is(Value::kUndefined) ? MarkedText("    ") : indentation(bound[0]);
+  MarkedText lines = subject.as_text();
+  append(lines, "\n");
+  spend_characters(lines.memory_bytes());
+  MarkedText text;
+  if (bound[1].is_true()) append(text, prefix);
+  for (std::string_view rest = lines.str(); !rest.empty();) {
     const std::string_view tail = trim_start(rest, [](char32_t code) { return !is_line_break(code); });
     const std::string_view line = rest.substr(0, rest.size() - tail.size());
-    if (rest.size() < lines.size()) append(text, line.empty() && !bound[2].is_true() ? "\n" : "\n" + prefix);
-    append(text, line);
-    rest = tail.substr(first_character(tail).size());
+    if (rest.size() < lines.str().size()) {
+      append(text, "\n");
+      if (!line.empty() || bound[2].is_true()) append(text, prefix);
+    }
+    append(text, lines, line);
+    rest = tail.substr(tail.starts_with("\r\n") ? 2 : first_character(tail).size());
   }
-  return Value::string(text);
+  return Value::string(std::move(text)).like(subject);
 }
 
 Value tojson(Subject subject, Args args) {
   const Items bound = args.bind({"ensure_ascii", "indent", "separators", "sort_keys"});
   JsonStyle style{.ensure_ascii = bound[0].is_true(), .sort_keys = bound[3].is_true()};
   if (!bound[1].is(Value::kUndefined) && !bound[1].is(Value::kNone)) style.indent = indentation(bound[1]);
-  style.item_separator = style.indent ? "," : ", ";
-  style.key_separator = ": ";
+  style.item_separator = MarkedText(style.indent ? "," : ", ");
+  style.key_separator = MarkedText(": ");
   if (bound[2].is_true()) {
     const Items separators = bound[2].iterate();
     if (separators.size() != 2) fail("tojson takes two separators");
-    style.item_separator = separators[0].as_string();
-    style.key_separator = separators[1].as_string();
-    spend_bytes(style.item_separator.size() + style.key_separator.size());
+    style.item_separator = separators[0].as_text();
+    style.key_separator = separators[1].as_text();
+    spend_bytes(style.item_separator.memory_bytes() + style.key_separator.memory_bytes());
   }
   return Value::string(to_json(subject, style));
 }
@@ -83,7 +89,7 @@ Value tojson(Subject subject, Args args) {
 Value or_default(Subject subject, Args args) {
   const Items bound = args.bind({"default_value", "boolean"});
   if (bound[1].is_true() ? subject.is_true() : !subject.is(Value::kUndefined)) return subject;
-  return bound[0].is(Value::kUndefined) && args.positional.empty() ? Value::string("") : bound[0];
+  return bound[0].is(Value::kUndefined) && args.positional.empty() ? Value::literal("") : bound[0];
 }
 
 template <typename Number>
@@ -123,12 +129,12 @@ Value absolute(Subject subject, Args args) {
 
 Value escape(Subject subject, Args args) {
   args.bind({});
-  return subject.is_markup() ? subject : Value::markup(escape_html(to_text(subject)));
+  return escape_html(subject);
 }
 
 Value format(Subject subject, Args args) {
   if (!args.named.empty()) fail("the format filter supports no named arguments");
-  return Value::string(percent_format(to_text(subject), args.positional));
+  return percent_format(as_text(subject), args.positional);
 }
 
 Value safe(Subject subject, Args args) {

@@ -18,7 +18,7 @@ Entries entries_of(const Arguments& arguments) {
       assign(entries, pair.as_items()[0], pair.as_items()[1]);
     }
   }
-  for (const auto& [name, value] : arguments.named) assign(entries, Value::string(name), value);
+  for (const auto& [name, value] : arguments.named) assign(entries, Value::literal(name), value);
   return entries;
 }
 
@@ -36,11 +36,14 @@ Value range(const Arguments& arguments) {
   return Value::sequence(std::move(items), SequenceKind::kView);
 }
 
-Value raise_exception(const Arguments& arguments) { throw Raised(to_text(arguments.bind({"message"})[0])); }
+Value raise_exception(const Arguments& arguments) {
+  throw Raised(to_text(arguments.bind({"message"})[0]).str());
+}
 
 Value strftime_now(const Arguments& arguments) {
   // The extra space tells an empty result from one that does not fit.
-  const std::string format = arguments.bind({"format"})[0].as_string() + ' ';
+  const Value pattern = arguments.bind({"format"})[0];
+  const std::string format = pattern.as_string() + ' ';
   if (format.find('\0') != std::string::npos) fail("a date's format has a null character");
   spend_steps(64 + format.size());
   const std::time_t now = std::time(nullptr);
@@ -49,7 +52,8 @@ Value strftime_now(const Arguments& arguments) {
   std::array<char, 1024> text{};
   const std::size_t size = std::strftime(text.data(), text.size(), format.c_str(), &local);
   if (size == 0) fail("a date is longer than the limit of {} bytes", text.size());
-  return Value::string({text.data(), size - 1});
+  const MarkedText& given = pattern.as_text();
+  return Value::string(MarkedText({text.data(), size - 1}, given.quotes(given.str())));
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ ScopePointer scope_within(const ScopePointer& parent) { return std::make_shared<
 
 class Interpreter {
  public:
-  std::string run(const Block& block, const Entries& variables) {
+  MarkedText run(const Block& block, const Entries& variables) {
     const auto scope = std::make_shared<Scope>();
     for (const auto& [name, value] : variables) scope->variables.emplace_back(name.as_string(), value);
     try {
@@ -94,8 +94,8 @@ class Interpreter {
   }
 
   Value capture(const Block& body, const ScopePointer& scope) {
-    std::string outer = std::exchange(output_, {});
-    const Held held(outer.size());
+    MarkedText outer = std::exchange(output_, {});
+    const Held held(outer.memory_bytes());
     execute(body, scope);
     return Value::string(std::exchange(output_, std::move(outer)));
   }
@@ -107,6 +107,7 @@ class Interpreter {
       Entries& members = evaluate(target.operands[0], scope).as_namespace();
       const std::size_t before = members.capacity();
       assign(members, target.constant, value);
+      ++namespace_writes_;
       hold_bytes((members.capacity() - before) * sizeof(Entries::value_type));
     } else {
       const Items items = value.iterate();
@@ -117,33 +118,51 @@ class Interpreter {
     }
   }
 
+  // The items that a loop's `if` lets through.
+  struct Selection {
+    Value items;
+    std::vector<std::size_t> places;  // Of each, among all.
+    bool read_a_namespace = false;
+  };
+
   Flow loop(const Statement& statement, const ScopePointer& scope) {
     const Expression& target = statement.expressions[0];
-    const Value sequence = Value::sequence(evaluate(statement.expressions[1], *scope).iterate());
-    const bool is_filtered = statement.expressions.size() > 2;
-    const Value kept = is_filtered ? filter_items(statement, sequence, scope) : sequence;
+    const Value all = Value::sequence(evaluate(statement.expressions[1], *scope).iterate());
+    Selection kept{all};
+    if (statement.expressions.size() > 2) select_after(0, statement, all, scope, kept);
 
     // Jinja runs the `else` unless a pass has reached the end of the body.
     bool has_finished_a_pass = false;
-    for (std::size_t i = 0; i < kept.as_items().size(); ++i) {
+    for (std::size_t i = 0; i < kept.items.as_items().size(); ++i) {
       const ScopePointer pass = scope_within(scope);
-      pass->set("loop", Value::loop(kept, i));
-      store(target, kept.as_items()[i], *pass);
+      pass->set("loop", Value::loop(kept.items, i));
+      store(target, kept.items.as_items()[i], *pass);
+      const std::int64_t writes = namespace_writes_;
       const Flow flow = execute(statement.blocks[0], pass);
       if (flow == kBreak) break;
       has_finished_a_pass = has_finished_a_pass || flow == kOnward;
+      // Jinja tests an item only when its turn comes.
+      if (kept.read_a_namespace && namespace_writes_ != writes)
+        select_after(i + 1, statement, all, scope, kept);
     }
     return has_finished_a_pass ? kOnward : execute(statement.blocks[1], scope_within(scope));
   }
 
-  Value filter_items(const Statement& statement, const Value& sequence, const ScopePointer& scope) {
+  // Keeps the first `passes` of `kept`, and tests the items that follow them.
+  void select_after(std::size_t passes, const Statement& statement, const Value& all,
+                    const ScopePointer& scope, Selection& kept) {
+    const Items& items = all.as_items();
+    const std::int64_t reads = namespace_reads_;
     Scope inner{scope};
-    Items kept;
-    for (const Value& item : sequence.as_items()) {
-      store(statement.expressions[0], item, inner);
-      if (evaluate(statement.expressions[2], inner).is_true()) kept.push_back(item);
+    kept.places.resize(passes);
+    for (std::size_t place = passes == 0 ? 0 : kept.places.back() + 1; place < items.size(); ++place) {
+      store(statement.expressions[0], items[place], inner);
+      if (evaluate(statement.expressions[2], inner).is_true()) kept.places.push_back(place);
     }
-    return Value::sequence(std::move(kept));
+    Items selected;
+    for (const std::size_t place : kept.places) selected.push_back(items[place]);
+    kept.items = Value::sequence(std::move(selected));
+    kept.read_a_namespace = namespace_reads_ != reads;
   }
 
   // The scope holds the macro, so the macro must not own the scope.
@@ -178,7 +197,10 @@ class Interpreter {
 
   Value look_up(std::string_view name, const Scope& innermost) {
     for (const Scope* scope = &innermost; scope; scope = scope->parent.get()) {
-      if (const Value* value = scope->own(name)) return *value;
+      const Value* value = scope->own(name);
+      if (!value) continue;
+      namespace_reads_ += value->is(Value::kNamespace);
+      return *value;
     }
     return get_global(name, namespaces_);
   }
@@ -274,15 +296,16 @@ class Interpreter {
 
   static constexpr std::string_view kBlockTextName = "(block)";  // No template can spell it.
 
-  std::string output_;
+  MarkedText output_;
   std::deque<Entries> namespaces_;
+  std::int64_t namespace_reads_ = 0, namespace_writes_ = 0;
   int line_ = 1;
   int depth_ = 0;
 };
 
 }  // namespace
 
-std::string render(const Block& parsed, const std::function<Entries()>& variables) {
+MarkedText render(const Block& parsed, const std::function<Entries()>& variables) {
   start_counting();
   return Interpreter().run(parsed, variables());
 }

@@ -70,18 +70,19 @@ Stride resolve(std::int64_t size, const Value& start, const Value& stop, const V
   return {first, by, std::max<std::int64_t>((distance + by + (by > 0 ? -1 : 1)) / by, 0)};
 }
 
-Value characters_at(std::string_view text, Stride stride) {
+Value characters_at(const Value& string, Stride stride) {
+  const std::string_view text = string.as_string();
   std::vector<std::uint32_t> starts;
   for (std::size_t at = 0; at <= text.size(); ++at) {
     if (at == text.size() || !is_continuation(text[at])) starts.push_back(at);
   }
   spend_characters(text.size());
-  std::string result;
+  MarkedText result;
   for (std::int64_t i = 0; i < stride.count; ++i) {
     const std::int64_t place = stride.start + i * stride.step;
-    result += text.substr(starts[place], starts[place + 1] - starts[place]);
+    result.append(string.as_text(), text.substr(starts[place], starts[place + 1] - starts[place]));
   }
-  return Value::string(result);
+  return Value::string(std::move(result)).like(string);
 }
 
 bool has_indexes(const Value& value) {
@@ -110,14 +111,13 @@ Value get_item(const Value& object, const Value& key) {
   const std::int64_t size = size_of(object);
   const std::int64_t index = key.as_index() + (key.as_index() < 0 ? size : 0);
   if (index < 0 || index >= size) return Value::undefined(fmt::format("item {}", key.as_index()));
-  return object.is(Value::kString) ? characters_at(object.as_string(), {index, 1, 1})
-                                   : object.as_items()[index];
+  return object.is(Value::kString) ? characters_at(object, {index, 1, 1}) : object.as_items()[index];
 }
 
 Value get_slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
   if (!has_indexes(object)) object.refuse("a list or a string to slice");
   const Stride stride = resolve(size_of(object), start, stop, step);
-  if (object.is(Value::kString)) return characters_at(object.as_string(), stride);
+  if (object.is(Value::kString)) return characters_at(object, stride);
   Items items;
   items.reserve(stride.count);
   for (std::int64_t i = 0; i < stride.count; ++i)

@@ -69,13 +69,16 @@ bool both(SequenceKind kind, const Value& left, const Value& right) {
   return left.is(kind) && right.is(kind);
 }
 
+MarkedText joined(const Value& left, const Value& right) {
+  MarkedText text = left.is(Value::kString) ? left.as_text() : to_text(left);
+  append_text(text, right);
+  return text;
+}
+
 Value concatenate(const Value& left, const Value& right) {
   if (left.is(Value::kString) && right.is(Value::kString)) {
-    if (!left.is_markup() && !right.is_markup()) return Value::string(left.as_string() + right.as_string());
-    const auto html = [](const Value& side) {
-      return side.is_markup() ? side.as_string() : escape_html(side.as_string());
-    };
-    return Value::markup(html(left) + html(right));
+    if (!left.is_markup() && !right.is_markup()) return Value::string(joined(left, right));
+    return Value::markup(joined(escape_html(left), escape_html(right)));
   }
   const SequenceKind kind = left.is(SequenceKind::kTuple) ? SequenceKind::kTuple : SequenceKind::kList;
   if (!both(kind, left, right)) refuse("+", left, right);
@@ -86,9 +89,9 @@ Value concatenate(const Value& left, const Value& right) {
 
 Value repeat(const Value& value, const Value& count) {
   if (value.is(Value::kString)) {
-    std::string text;
-    for (std::int64_t i = 0; i < count.as_index(); ++i) append(text, value.as_string());
-    return Value::string(text);
+    MarkedText text;
+    for (std::int64_t i = 0; i < count.as_index(); ++i) append(text, value.as_text());
+    return Value::string(std::move(text)).like(value);
   }
   if (!value.is(SequenceKind::kList)) refuse("*", value, count);
   Items items;
@@ -135,14 +138,13 @@ Value apply_unary(std::string_view name, const Value& operand) {
 }
 
 Value apply_binary(std::string_view name, const Value& left, const Value& right) {
-  if (name == "~") return Value::string(to_text(left) + to_text(right));
+  if (name == "~") return Value::string(joined(left, right));
   if (left.is_number() && right.is_number()) return arithmetic(name, left, right);
   if (name == "+") return concatenate(left, right);
   if (name == "*" && right.is_integral()) return repeat(left, right);
   if (name == "*" && left.is_integral()) return repeat(/*value=*/right, /*count=*/left);
   if (name == "%" && left.is(Value::kString)) {
-    return Value::string(
-        percent_format(left.as_string(), right.is(SequenceKind::kTuple) ? right.as_items() : Items{right}));
+    return percent_format(left, right.is(SequenceKind::kTuple) ? right.as_items() : Items{right});
   }
   refuse(name, left, right);
 }

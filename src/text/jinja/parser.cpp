@@ -23,7 +23,7 @@ class StatementParser : ExpressionParser {
       const Lexeme& lexeme = advance();
       if (lexeme.kind == Lexeme::kText) {
         block.push_back({Statement::kPrint});
-        block.back().expressions.push_back(constant(Value::string(lexeme.text)));
+        block.back().expressions.push_back(constant(Value::literal(lexeme.text)));
         continue;
       }
       if (lexeme.kind == Lexeme::kOpenPrint) {

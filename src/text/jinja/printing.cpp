@@ -33,51 +33,49 @@ bool append_short_escape(std::string& text, std::string_view character, std::str
   return place != std::string_view::npos;
 }
 
-std::string python_string(std::string_view content) {
+void append_python_string(MarkedText& result, const MarkedText& source) {
+  const std::string_view content = source.str();
   const bool has_only_apostrophes =
       content.find('\'') != std::string_view::npos && content.find('"') == std::string_view::npos;
   const std::string quote = has_only_apostrophes ? "\"" : "'";
   const std::string meanings = "\n\r\t\\" + quote;
   const std::string letters = "nrt\\" + quote;
-  spend_characters(content.size());
-  std::string text = quote;
-  for_each_character(content, [&](std::string_view character) {
+  append(result, quote);
+  append_rewritten(result, source, [&](std::string_view character, std::string& text) {
     const std::uint32_t code = code_point(character);
     if (append_short_escape(text, character, meanings, letters)) return;
     if (is_printable(code)) {
       text += character;
     } else if (code <= 0xFF) {
-      append(text, fmt::format("\\x{:02x}", code));
+      text += fmt::format("\\x{:02x}", code);
     } else {
-      append(text, code <= 0xFFFF ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code));
+      text += code <= 0xFFFF ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code);
     }
   });
-  return text + quote;
+  append(result, quote);
 }
 
-std::string json_string(std::string_view content, bool ensure_ascii) {
-  spend_characters(content.size());
-  std::string text = "\"";
-  for_each_character(content, [&](std::string_view character) {
+void append_json_string(MarkedText& result, const MarkedText& source, bool ensure_ascii) {
+  append(result, "\"");
+  append_rewritten(result, source, [&](std::string_view character, std::string& text) {
     const std::uint32_t code = code_point(character);
     if (append_short_escape(text, character, "\b\f\n\r\t\\\"", "bfnrt\\\"")) return;
     if (code >= ' ' && (code < 0x7F || !ensure_ascii)) {
       text += character;
     } else if (code <= 0xFFFF) {
-      append(text, fmt::format("\\u{:04x}", code));
+      text += fmt::format("\\u{:04x}", code);
     } else {
-      append(text,
-             fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF)));
+      text += fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF));
     }
   });
-  return text + '"';
+  append(result, "\"");
 }
 
 // Python's repr().
-void append_literal(std::string& text, const Value& value) {
+void append_literal(MarkedText& text, const Value& value) {
   const char* separator = "";
   if (value.is(Value::kString)) {
-    append(text, python_string(value.as_string()));
+    append_python_string(text, value.as_text());
   } else if (value.is(Value::kUndefined)) {
     append(text, "Undefined");
   } else if (value.is(Value::kNone)) {
@@ -113,10 +111,10 @@ std::string json_scalar(const Value& value) {
   if (value.is(Value::kNone)) return "null";
   if (value.is(Value::kBool)) return value.is_true() ? "true" : "false";
   if (!value.is_number()) value.refuse("something that JSON can hold");
-  return replace_all(replace_all(to_text(value), "nan", "NaN"), "inf", "Infinity");
+  return replace_all(replace_all(to_text(value).str(), "nan", "NaN"), "inf", "Infinity");
 }
 
-void append_json(std::string& text, const Value& value, const JsonStyle& style, int level) {
+void append_json(MarkedText& text, const Value& value, const JsonStyle& style, int level) {
   const auto new_line = [&](int indents) {
     if (!style.indent) return;
     append(text, "\n");
@@ -134,7 +132,7 @@ void append_json(std::string& text, const Value& value, const JsonStyle& style, 
   };
 
   if (value.is(Value::kString)) {
-    append(text, json_string(value.as_string(), style.ensure_ascii));
+    append_json_string(text, value.as_text(), style.ensure_ascii);
   } else if (value.is(SequenceKind::kList) || value.is(SequenceKind::kTuple)) {
     append_all(value.as_items(), "[]", [&](const Value& item) { append_json(text, item, style, level + 1); });
   } else if (value.is(Value::kDict)) {
@@ -145,8 +143,8 @@ void append_json(std::string& text, const Value& value, const JsonStyle& style, 
     }
     append_all(entries, "{}", [&](const auto& entry) {
       const Value& key = entry.first;
-      append(text,
-             json_string(key.is(Value::kString) ? key.as_string() : json_scalar(key), style.ensure_ascii));
+      append_json_string(text, key.is(Value::kString) ? key.as_text() : MarkedText(json_scalar(key)),
+                         style.ensure_ascii);
       append(text, style.key_separator);
       append_json(text, entry.second, style, level + 1);
     });
@@ -157,22 +155,22 @@ void append_json(std::string& text, const Value& value, const JsonStyle& style, 
 
 }  // namespace
 
-void append_text(std::string& text, const Value& value) {
+void append_text(MarkedText& text, const Value& value) {
   if (value.is(Value::kString)) {
-    append(text, value.as_string());
+    append(text, value.as_text());
   } else if (!value.is(Value::kUndefined)) {
     append_literal(text, value);
   }
 }
 
-std::string to_text(const Value& value) {
-  std::string text;
+MarkedText to_text(const Value& value) {
+  MarkedText text;
   append_text(text, value);
   return text;
 }
 
-std::string to_json(const Value& value, const JsonStyle& style) {
-  std::string text;
+MarkedText to_json(const Value& value, const JsonStyle& style) {
+  MarkedText text;
   append_json(text, value, style, 0);
   return text;
 }

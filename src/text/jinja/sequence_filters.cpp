@@ -16,7 +16,7 @@ Value generator(Items items) { return Value::sequence(std::move(items), Sequence
 Value follow(Value item, const Value& path) {
   if (path.is(Value::kUndefined) || path.is(Value::kNone)) return item;
   if (!path.is(Value::kString)) return get_item(item, path);
-  for (const Value& part : string_method(path, "split").as_function()({{Value::string(".")}}).iterate()) {
+  for (const Value& part : string_method(path, "split").as_function()({{Value::literal(".")}}).iterate()) {
     const std::string_view name = part.as_string();
     spend_characters(name.size());
     unsigned index = 0;
@@ -64,13 +64,13 @@ Value map(Subject subject, Args args) {
 
 Value join(Subject subject, Args args) {
   const Items bound = args.bind({"d", "attribute"});
-  std::string text;
+  MarkedText text;
   Value before;
   for (const Value& item : subject.iterate()) {
     append_text(text, std::exchange(before, bound[0]));
     append_text(text, follow(item, bound[1]));
   }
-  return Value::string(text);
+  return Value::string(std::move(text));
 }
 
 // What an item is sorted or told apart by.
@@ -98,7 +98,7 @@ Value sort(Subject subject, Args args) {
 Value dictsort(Subject subject, Args args) {
   const Items bound = args.bind({"case_sensitive", "by", "reverse"});
   return sorted(pairs_of(subject), bound[2].is_true(), bound[0],
-                Value::integer(to_text(bound[1]) == "value"));
+                Value::integer(to_text(bound[1]).str() == "value"));
 }
 
 template <bool kLargest>

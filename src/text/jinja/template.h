@@ -17,6 +17,6 @@ Block parse(std::string_view source);
 // `variables` is called once, so that their making counts against the limits. Of two with one name, the first
 // is seen. Fails with "chat template, line N: cause", or with just the message of a raise_exception. Threads
 // may share a parsed template.
-std::string render(const Block& parsed, const std::function<Entries()>& variables);
+MarkedText render(const Block& parsed, const std::function<Entries()>& variables);
 
 }  // namespace quire::jinja

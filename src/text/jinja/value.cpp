@@ -33,15 +33,22 @@ Value::Value(Type type, Data data, int depth)
 
 Value Value::undefined(std::string_view name) { return {kUndefined, share(std::string(name.substr(0, 60)))}; }
 
-Value Value::string(std::string_view text) {
-  check_text_size(text.size());
-  spend_bytes(text.size());
-  return {kString, share(std::string(text), text.size())};
+Value Value::string(MarkedText text) {
+  const std::size_t bytes = text.memory_bytes();
+  check_text_size(bytes);
+  spend_bytes(bytes);
+  return {kString, share(std::move(text), bytes)};
 }
 
-Value Value::markup(std::string_view text) {
-  Value value = string(text);
+Value Value::markup(MarkedText text) {
+  Value value = string(std::move(text));
   value.is_markup_ = true;
+  return value;
+}
+
+Value Value::like(const Value& source) const {
+  Value value = *this;
+  value.is_markup_ = is(kString) && source.is_markup_;
   return value;
 }
 
@@ -114,7 +121,7 @@ double Value::as_float() const {
   return is(kFloat) ? std::get<double>(data_) : static_cast<double>(as_integer());
 }
 
-const std::string& Value::as_string() const { return shared<std::string>(kString, "a string"); }
+const MarkedText& Value::as_text() const { return shared<MarkedText>(kString, "a string"); }
 const Items& Value::as_items() const { return shared<Sequence>(kSequence, "a list").items; }
 const Entries& Value::as_dict() const { return shared<Entries>(kDict, "a dict"); }
 const Value::Function& Value::as_function() const { return shared<Function>(kFunction, "a function"); }
@@ -129,7 +136,7 @@ Items Value::iterate(std::size_t most) const {
   Items items;
   if (is(kString)) {
     for (std::string_view rest = as_string(); !rest.empty() && items.size() < most;) {
-      items.push_back(string(first_character(rest)));
+      items.push_back(string(as_text().slice(first_character(rest))));
       rest.remove_prefix(first_character(rest).size());
       check_items(items.size());
     }

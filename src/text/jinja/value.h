@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "text/marked_text.h"
+
 namespace quire::jinja {
 
 class Value;
@@ -33,6 +35,8 @@ struct Loop {
 
 // A Python value. Copies share their contents, which never change, except for a namespace's. The
 // rendering owns those, so values cannot form a cycle.
+//
+// Whatever makes a string of others keeps the marks of their bytes, or a message could forge control tokens.
 class Value {
  public:
   enum Type {
@@ -56,8 +60,9 @@ class Value {
   static Value boolean(bool value) { return {kBool, Integer{value}}; }
   static Value integer(Integer value) { return {kInteger, value}; }
   static Value real(double value) { return {kFloat, value}; }
-  static Value string(std::string_view text);
-  static Value markup(std::string_view text);  // A string that escapes the HTML in any that is added to it.
+  static Value literal(std::string_view text) { return string(MarkedText(text)); }  // The template's own.
+  static Value string(MarkedText text);
+  static Value markup(MarkedText text);  // A string that escapes the HTML in any that is added to it.
   static Value sequence(Items items, SequenceKind kind = SequenceKind::kList);
   static Value dict(Entries entries);  // The keys must differ.
   static Value name_space(Entries* entries) { return {kNamespace, entries}; }
@@ -78,7 +83,8 @@ class Value {
   Integer as_integer() const;
   std::int64_t as_index() const;  // Clamped to far beyond any length.
   double as_float() const;
-  const std::string& as_string() const;
+  const MarkedText& as_text() const;
+  const std::string& as_string() const { return as_text().str(); }
   const Items& as_items() const;
   const Entries& as_dict() const;
   Entries& as_namespace() const;
@@ -87,6 +93,9 @@ class Value {
 
   // What a `for` goes through, or the first `most` of that: items, keys or characters.
   Items iterate(std::size_t most = SIZE_MAX) const;
+
+  // This, as markup if it is a string and `source` is markup.
+  Value like(const Value& source) const;
 
   void require_defined() const;
   [[noreturn]] void refuse(std::string_view wanted) const;
