@@ -49,13 +49,9 @@ void append_in_case(std::string& text, utf8proc_int32_t code, Case wanted) {
   std::array<utf8proc_int32_t, 4> folded{};
   const utf8proc_ssize_t count =
       utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
-  const bool is_capital = utf8proc_category(code) == UTF8PROC_CATEGORY_LU;
-  if (count < 2 || (wanted == Case::kLower ? code != U'İ' : is_capital)) {
-    const auto convert = wanted == Case::kLower   ? utf8proc_tolower
-                         : wanted == Case::kTitle ? utf8proc_totitle
-                                                  : utf8proc_toupper;
-    append_utf8(text, count < 2 || wanted == Case::kLower ? convert(code) : code);
-    return;
+  if (wanted == Case::kLower && code != U'İ') return append_utf8(text, utf8proc_tolower(code));
+  if (wanted != Case::kLower && (count < 2 || utf8proc_category(code) == UTF8PROC_CATEGORY_LU)) {
+    return append_utf8(text, wanted == Case::kTitle ? utf8proc_totitle(code) : utf8proc_toupper(code));
   }
   for (int i = 0; i < count; ++i) {
     const bool raises = wanted == Case::kUpper || (wanted == Case::kTitle && i == 0);
