@@ -162,7 +162,9 @@ TEST(JobLimits, AReplyThatIsHeldWholeIsLimited) {
   const auto expect_room_for = [](std::size_t count, const Delta& delta) {
     ReplySize size;
     for (std::size_t i = 0; i < count; ++i) size.add(delta);
-    EXPECT_THAT([&] { size.add(delta); }, fails_with("set 'stream'"));
+    size.check();
+    size.add(delta);
+    EXPECT_THAT([&] { size.check(); }, fails_with("set 'stream'"));
   };
   const std::string mebibyte(1 << 20, 'a');
   expect_room_for(128, {.text = mebibyte});
