@@ -2,7 +2,8 @@
 quire_library(cli
   SOURCES batch_input.cpp batch_output.cpp batch_resume.cpp batch_row.cpp bindings.cpp command_line.cpp
     config_file.cpp json_options.cpp options.cpp prompt.cpp spelling.cpp vllm_flags.cpp
-    batch_table.cpp binary_formats.cpp byte_reader.cpp csv.cpp gzip.cpp line_reader.cpp
+    batch_columns.cpp batch_detect.cpp batch_table.cpp
+    binary_formats.cpp byte_reader.cpp csv.cpp gzip.cpp line_reader.cpp
   PUBLIC quire_api quire_base
   PRIVATE quire_server quire_text CLI11::CLI11 ZLIB::ZLIB)
 set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")

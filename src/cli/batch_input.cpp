@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/sha256.h"
+#include "cli/batch_detect.h"
 #include "cli/batch_row.h"
 
 namespace quire::cli {
@@ -157,7 +158,7 @@ InputFormat BatchInput::detect_format() {
     if (line.is_blank) continue;
     if (++filled == 1) may_be_json = starts_like_json(line.text);
     if (is_request(line.text)) return InputFormat::kJsonl;
-    if (!may_be_json && looks_like_header(line.text, /*is_first=*/filled == 1)) return InputFormat::kTable;
+    if (filled == 1 && !may_be_json && is_plain_header(line.text)) return InputFormat::kTable;
   }
   if (may_be_json) {
     fail(
@@ -165,7 +166,8 @@ InputFormat BatchInput::detect_format() {
         "are with --input-format jsonl or text",
         file().path().string());
   }
-  return InputFormat::kText;
+  // A table without a column of prompts is refused as it is read, so a job that began with lines can go on.
+  return starts_like_table(held_lines_, file().path()) ? InputFormat::kTable : InputFormat::kText;
 }
 
 }  // namespace quire::cli

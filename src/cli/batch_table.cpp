@@ -1,70 +1,32 @@
 #include "cli/batch_table.h"
 
 #include <algorithm>
-#include <cctype>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "cli/batch_columns.h"
 #include "text/utf8.h"
 
 namespace quire::cli {
 namespace {
 
 constexpr int kMaxTitleLines = 20;
-constexpr const char* kPromptColumn = "prompt";
 constexpr const char* kQuoting = "put the whole cell in quotes, and double those within it";
 
-std::string trimmed(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return std::string(text.substr(0, text.find_last_not_of(kSpace) + 1));
-}
-
-// "Custom ID " is "custom_id".
-std::string column_key(std::string_view name) {
-  std::string key = trimmed(replace_all(name, "\u00A0", " "));
-  for (char& c : key)
-    c = c == ' ' || c == '-' ? '_' : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return key;
-}
-
-// Those that are spelled exactly so, or else those that are spelled alike.
-std::vector<std::size_t> columns_named(const std::vector<std::string>& names, const std::string& name) {
-  const std::string key = column_key(name);
-  std::vector<std::size_t> exact;
-  std::vector<std::size_t> alike;
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (column_key(names[i]) == key) (names[i] == name ? exact : alike).push_back(i);
+std::set<std::string> keys_of(const std::vector<std::string>& cells) {
+  std::set<std::string> keys;
+  for (const std::string& cell : cells) {
+    if (is_filled(cell)) keys.insert(column_key(cell));
   }
-  return exact.empty() ? alike : exact;
+  return keys;
 }
-
-std::vector<std::size_t> id_columns(const std::vector<std::string>& names) {
-  std::vector<std::size_t> columns = columns_named(names, "custom_id");
-  return columns.empty() ? columns_named(names, "id") : columns;
-}
-
-bool is_filled(const std::string& cell) { return cell.find_first_not_of(" \t\n") != std::string::npos; }
 
 bool names_id_and_more(const std::vector<std::string>& cells) {
   return !id_columns(cells).empty() && std::ranges::count_if(cells, is_filled) > 1;
 }
 
 }  // namespace
-
-// "Be clear, prompt, and kind" is a prompt, so a name beside a space counts only with an id.
-bool looks_like_header(const std::string& line, bool is_first) {
-  return std::ranges::any_of(kCsvSeparators, [&](char separator) {
-    CsvRecord record;
-    record.add(line, separator);
-    const std::vector<std::string>& cells = record.cells;
-    const std::vector<std::size_t> prompts = columns_named(cells, kPromptColumn);
-    const bool is_tight =
-        std::ranges::none_of(cells, [](const std::string& cell) { return cell.starts_with(' '); });
-    if (prompts.empty()) return is_first && is_tight && names_id_and_more(cells);
-    return cells.size() == 1 ? is_first : is_tight || names_id_and_more(cells);
-  });
-}
 
 Table::Table(std::string name, const std::optional<std::string>& prompt_column)
     : name_(std::move(name)), prompt_column_(prompt_column.value_or(kPromptColumn)) {}
@@ -75,38 +37,54 @@ std::optional<Row> Table::add(const Line& line) {
     fail("{}: the record at line {} is longer than the limit of {} MiB", name_, record_line_,
          kMaxRowBytes >> 20);
   }
-  if (!header_ || (may_be_title_ && !record_.in_quotes)) {
+  if (!header_ || (rows_ == 0 && !record_.in_quotes)) {
     if (seek_header(line) || !header_) return std::nullopt;
   }
+  if (header_->separator == '\t') count_tabs(line);
   record_.add(line.text, header_->separator);
   if (record_.in_quotes) return std::nullopt;
   std::optional<Row> row = row_of(std::exchange(record_, {}), line);
-  if (row) may_be_title_ = false;
+  if (row) ++rows_;
   return row;
 }
 
-// Returns whether the line ends a header. The separator is the one that gives it the most columns.
+// Returns whether the line ends a header. The separator is the one that gives it the most columns. Until a
+// row has come, a wider header shows that the one before it was a title.
 bool Table::seek_header(const Line& line) {
-  if (line.is_blank) return false;
+  if (line.is_blank || (!header_ && line.text.size() == 5 && line.text.starts_with("sep="))) return false;
   std::optional<Header> best;
+  std::size_t title_width = 0;
+  Titles titles = titles_;
   bool names_id = false;
   bool has_cells = true;
   for (std::size_t i = 0; i < kCsvSeparators.size(); ++i) {
     candidates_[i].add(line.text, kCsvSeparators[i]);
     if (candidates_[i].in_quotes) continue;
     const CsvRecord record = std::exchange(candidates_[i], {});
-    names_id = names_id || names_id_and_more(record.cells);
-    has_cells = has_cells && std::ranges::any_of(record.cells, is_filled);
+    const std::vector<std::string>& cells = record.cells;
+    names_id = names_id || names_id_and_more(cells);
+    has_cells = has_cells && std::ranges::any_of(cells, is_filled);
+    titles.width[i] = std::max(titles.width[i], filled_width(cells));
+    titles.have_columns =
+        titles.have_columns || (is_tight(cells) && std::ranges::count_if(cells, is_filled) > 1);
+    if (header_ && (filled_width(cells) <= filled_width(header_->names) || starts_like_sentence(cells) ||
+                    !(is_tight(cells) || names_id_and_more(cells)))) {
+      continue;
+    }
     std::optional<Header> header = header_of(record, kCsvSeparators[i], line);
-    if (header && (!best || header->names.size() > best->names.size())) best = std::move(header);
+    if (header && (!best || header->names.size() > best->names.size())) {
+      best = std::move(header);
+      title_width = titles_.width[i];
+    }
   }
-  const bool is_one_word = best && std::ranges::count_if(best->names, is_filled) == 1;
-  if (header_ && (!best || is_one_word || !looks_like_header(line.text, /*is_first=*/false))) return false;
+  if (best) check_titles(*best, title_width);
+  if (has_cells) titles_ = titles;
   if (best) {
     header_ = std::move(best);
-    may_be_title_ = is_one_word;
+    candidates_ = {};
     return true;
   }
+  if (header_) return false;
   if (names_id || (has_cells && likely_header_.empty())) likely_header_ = line.text;
   if (names_id || ++title_lines_ > kMaxTitleLines) refuse_header();
   return false;
@@ -131,6 +109,57 @@ std::optional<Table::Header> Table::header_of(const CsvRecord& record, char sepa
                 .line = line.number};
 }
 
+// A record that holds the word "prompt" must not turn those above it into titles.
+void Table::check_titles(const Header& header, std::size_t title_width) const {
+  if (title_width == 0) return;
+  const bool may_be_row =
+      titles_.have_columns || starts_like_sentence(header.names) || (header_ && header_->names.size() == 1);
+  if (title_width < filled_width(header.names) && (header.id || !may_be_row)) return;
+  fail(
+      "{}: it is unclear whether line {} is the header or a row; delete the lines above it if they are "
+      "titles, or "
+      "else name the prompts' column with --prompt-column, or give --input-format text if each line is a "
+      "prompt",
+      name_, header.line);
+}
+
+// Files that were joined have a header again. Fails if it has the prompts or the ids elsewhere.
+bool Table::repeats_header(const CsvRecord& record, const Line& last) const {
+  const Header& header = *header_;
+  if (record.cells == header.names) return header.names.size() > 1;
+  for (const char separator : kCsvSeparators) {
+    const bool is_own = separator == header.separator;
+    CsvRecord other;
+    if (!is_own) {
+      if (record.lines > 1 || record.cells.size() > 1 || last.text.find(separator) == std::string::npos)
+        continue;
+      other.add(last.text, separator);
+    }
+    const std::vector<std::string>& cells = is_own ? record.cells : other.cells;
+    const std::vector<std::size_t> prompts = columns_named(cells, prompt_column_);
+    if (prompts.empty() || starts_like_sentence(cells)) continue;
+    std::vector<std::size_t> ids = id_columns(cells);
+    std::erase(ids, prompts[0]);
+    const std::set<std::string> keys = keys_of(header.names);
+    if (ids.empty() && (keys.size() == 1 || !std::ranges::includes(keys_of(cells), keys))) continue;
+    if (is_own && prompts[0] == header.prompt && (ids.empty() ? !header.id : ids[0] == header.id))
+      return true;
+    fail("{}: line {} is a header with other columns than line {}; give the parts one header, or a job each",
+         name_, record_line_, header.line);
+  }
+  return false;
+}
+
+void Table::count_tabs(const Line& line) {
+  if (!record_.in_quotes) tabs_ = {};
+  const auto count = static_cast<std::size_t>(std::ranges::count(line.text, '\t'));
+  tabs_.count += count;
+  if (line.is_blank) return;
+  if (count < std::max<std::size_t>(header_->prompt, 1) || count >= header_->names.size())
+    tabs_.lines_are_rows = false;
+  if (record_.in_quotes && !line.text.starts_with('\t')) tabs_.are_indents = false;
+}
+
 std::optional<Row> Table::row_of(CsvRecord record, const Line& last) const {
   const Header& header = *header_;
   std::vector<std::string>& cells = record.cells;
@@ -138,9 +167,14 @@ std::optional<Row> Table::row_of(CsvRecord record, const Line& last) const {
     fail("{}: text follows the quote on line {} that closes a cell of line {}; {}", name_, last.number,
          record_line_, kQuoting);
   }
-  // Files that were joined have the header again.
-  if (std::ranges::none_of(cells, is_filled) || (cells == header.names && cells.size() > 1))
-    return std::nullopt;
+  // A file with tabs may have been written with no quoting, and then two quotes would join the rows between.
+  if (tabs_.lines_are_rows && !tabs_.are_indents && tabs_.count >= header.names.size()) {
+    fail(
+        "{}: lines {} to {} could be one record or a row each; save the table with commas, or if they are "
+        "rows, {}",
+        name_, record_line_, last.number, kQuoting);
+  }
+  if (std::ranges::none_of(cells, is_filled) || repeats_header(record, last)) return std::nullopt;
 
   const std::size_t count = cells.size();
   cells.resize(std::max(count, header.names.size()));
@@ -149,6 +183,8 @@ std::optional<Row> Table::row_of(CsvRecord record, const Line& last) const {
   std::string text = wanted.prompt;
   if (header.id)
     text = *header.id < header.prompt ? wanted.custom_id + '\t' + text : text + '\t' + wanted.custom_id;
+  // The bare number could be another row's id.
+  if (header.id && wanted.custom_id.empty()) wanted.custom_id = fmt::format("row-{}", rows_ + 1);
 
   if (record.stray_quote) {
     wanted.fault = fmt::format("text follows a closing quote; {}", kQuoting);

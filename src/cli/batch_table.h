@@ -9,9 +9,6 @@
 
 namespace quire::cli {
 
-// Whether a line of a file of unknown format is a table's header, and not a prompt.
-bool looks_like_header(const std::string& line, bool is_first);
-
 // Turns the lines of a CSV or TSV file into rows. The header tells the separator and the columns.
 // A fault that leaves it unclear where records end fails the job. Any other is that of its row.
 class Table {
@@ -38,8 +35,17 @@ class Table {
     std::int64_t line;
   };
 
+  // The most that any record above the header has.
+  struct Titles {
+    std::array<std::size_t, kCsvSeparators.size()> width{};  // For each separator.
+    bool have_columns = false;
+  };
+
   bool seek_header(const Line& line);
   std::optional<Header> header_of(const CsvRecord& record, char separator, const Line& line) const;
+  void check_titles(const Header& header, std::size_t title_width) const;
+  bool repeats_header(const CsvRecord& record, const Line& last) const;
+  void count_tabs(const Line& line);
   std::optional<Row> row_of(CsvRecord record, const Line& last) const;
   [[noreturn]] void refuse_header() const;
 
@@ -49,10 +55,18 @@ class Table {
       candidates_;             // Before the header: a record for each separator.
   std::string likely_header_;  // For the message, if none is found.
   int title_lines_ = 0;
+  Titles titles_;
   std::optional<Header> header_;
-  bool may_be_title_ = false;  // The header is one word, and no row has followed.
+  std::int64_t rows_ = 0;
   CsvRecord record_;
   std::int64_t record_line_ = 0;
+
+  // Of the lines of `record_`, if tabs are the separator.
+  struct Tabs {
+    std::size_t count = 0;
+    bool lines_are_rows = true;  // Each has the tabs of a row.
+    bool are_indents = true;     // Each but the first starts with one, as code does.
+  } tabs_;
 };
 
 }  // namespace quire::cli

@@ -30,6 +30,8 @@ TEST(Table, HowItWasSavedChangesNothing) {
            "sep=;\rPROMPT;Custom ID;id\r\"Hi, \"\"you\"\"; é\";q1;1\r\"Two\r\rlines\";q2;2\r",
            "\tid\tprompt\n0\tq1\tHi, \"you\"; é\n1\tq2\t\"Two\n\nlines\"\n",
            "Prompt,,\n,,\nid,prompt,\nq1,\"Hi, \"\"you\"\"; é\",\nq2,\"Two\n\nlines\",,\n",
+           "Prompt,v2 export,\nid,prompt,x\nq1,\"Hi, \"\"you\"\"; é\",\nq2,\"Two\n\nlines\",\n",
+           "id,prompt\nq1,\"Hi, \"\"you\"\"; é\"\n\uFEFFID,Prompt,x\nq2,\"Two\n\nlines\"\n",
            "For 5\" disks\n\"a\nnote\",id,prompt,b\n,q1,\"Hi, \"\"you\"\"; é\"\n,q2,\"Two\n\nlines\",x\n",
            "id | prompt\nq1 | Hi, \"you\"; é \nid | prompt\nq2 | \"Two\n\nlines\" \n",
        }) {
@@ -42,6 +44,36 @@ TEST(Table, ACellKeepsItsText) {
   EXPECT_EQ(read_table("prompt\n a, b \n\"Hi,\" she said\n\"\"\n\"\"\"\"\nprompt\n"),
             (Records{{"", " a, b "}, {"", "\"Hi,\" she said"}, {"", "\""}, {"", "prompt"}}));
   EXPECT_EQ(read_table("prompt,Question\na,b\n", "question"), (Records{{"", "b"}}));
+}
+
+TEST(Table, ARowMayHoldTheNameOfAColumn) {
+  EXPECT_EQ(read_table("prompt,type\nHello,prompt\nprompt,word\n"), (Records{{"", "Hello"}, {"", "prompt"}}));
+  EXPECT_EQ(read_table("text,type\nHello,prompt\n", "text"), (Records{{"", "Hello"}}));
+  EXPECT_EQ(read_table("prompt\nSort: quick,prompt,fast\n"), (Records{{"", "Sort: quick,prompt,fast"}}));
+  EXPECT_EQ(read_table("Week 1,\nnote,prompt\na,b\n"), (Records{{"", "b"}}));
+}
+
+TEST(Table, ACellBetweenTabsMayHaveLines) {
+  EXPECT_EQ(read_table("prompt\tid\n\"a\nb\"\t1\n"), (Records{{"1", "a\nb"}}));
+  EXPECT_EQ(read_table("id\tprompt\tx\n1\t\"a\nb\"\tc\n"), (Records{{"1", "a\nb"}}));
+  EXPECT_EQ(read_table("id\tprompt\n1\t\"def f():\n\tpass\"\n"), (Records{{"1", "def f():\n\tpass"}}));
+}
+
+TEST(Table, ABlankIdIsNoOtherRowsId) {
+  EXPECT_EQ(read_table("id,prompt\n2,a\n\n,bb\n ,c\n"),
+            (Records{{"2", "a"}, {"row-2", "bb"}, {"row-3", "c"}}));
+}
+
+TEST(Table, WithoutAColumnOfPromptsIsRefusedUnderAnyName) {
+  const TempFolder folder;
+  for (const char* bytes : {"question\tanswer\r\nWhy?\tBecause\r\n",
+                            ",question,answer\n0,\"Why, then?\",So\n", "question,answer\nWhy?,So\n",
+                            "The question;The answer\n\"Two\nlines\";So\n", "question\n\"Two\nlines\"\n",
+                            "Week 1\nq\ta\nb\tc\nd\te\n", ",question\n0,\"1\n2\n3\n4\n5\n6\n7\n8\n9\"\n"}) {
+    EXPECT_THAT([&] { BatchInput(folder.write("in.txt", bytes), InputFormat::kAuto).next(); },
+                fails_with("--prompt-column", "--input-format text"))
+        << bytes;
+  }
 }
 
 TEST(Table, ABadRecordSparesTheNext) {
@@ -58,6 +90,20 @@ TEST(Table, RefusesWhatIsUnclear) {
   const std::map<std::string, std::string> causes = {
       {"Week 1\nid,question\n1,prompt\n", R"("id,question" has no column named "prompt")"},
       {"Once upon\na time\n", "--input-format text"},
+      {"text,type\nHello there,prompt\nGeneral Kenobi,response\n", "whether line 2 is the header"},
+      {",text,type\n0,Hello,prompt\n", "whether line 2 is the header"},
+      {",text\n0,prompt\n", "whether line 2 is the header"},
+      {"text;type\na,prompt,b;c\n", "whether line 2 is the header"},
+      {"text\nHello\nprompt\nBye\n", "whether line 3 is the header"},
+      {"text\nSort: quick,prompt,fast\n", "whether line 2 is the header"},
+      {"prompt\nquick,prompt,fast\n", "whether line 2 is the header"},
+      {"Prompt,v2,\nnote,prompt,x\n", "whether line 2 is the header"},
+      {"Prompt,v2\nid,prompt\n1,a\n", "line 2 is a header with other columns"},
+      {"id,prompt\n1,a\nprompt,id\nb,2\n", "line 3 is a header with other columns"},
+      {"note,prompt\n1,a\nPrompt,Note\nb,2\n", "line 3 is a header with other columns"},
+      {"prompt,id\na,1\nprompt;id\nb;2\n", "line 3 is a header with other columns"},
+      {"id\tprompt\n1\t\"Hello\n2\tWorld\n\n3\tsize 5\"\n", "lines 2 to 5 could be one record"},
+      {"id\tprompt\tx\n1\t\"Hello\ta\n2\tsize 5\"\n", "lines 2 to 3 could be one record"},
       {"prompt,prompt\n", "several columns"},
       {"id,prompt\n1,\"open\n2,b\n", "within the quotes of a cell of line 2"},
       {"id,prompt\n1,\"open\n2,\"b\"\n", "on line 3 that closes a cell of line 2"},

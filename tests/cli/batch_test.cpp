@@ -78,13 +78,26 @@ TEST(BatchInput, TellsRequestsFromPrompts) {
 }
 
 TEST(BatchInput, TellsTablesFromPrompts) {
-  for (const char* table : {"id,prompt\n", "Prompt\na\n", "Week 1\n\nnote\tprompt\n", ",prompt\n",
-                            "id, prompt\n", "id;question\n"}) {
+  for (const char* table :
+       {"id,prompt\n", "Prompt\na\n", "Week 1\n\nid\tprompt\n1\ta\n", ",prompt\n", "id, prompt\n",
+        "id;question\n", "Question no,prompt\n1,Hello, world\n", "Prompt,v2 export,\nid,prompt,x\n1,a,b\n"}) {
     EXPECT_EQ(detect(table), InputFormat::kTable) << table;
   }
   for (const char* prompts :
-       {"Be clear, prompt, and kind\n", "Id, ego and more\n", "a\nprompt\n", "a,b\n", "PAR1 is a\n"}) {
+       {"Be clear, prompt, and kind\n", "Id, ego and more\n", "a\nprompt\n", "a,b\n", "PAR1 is a\n",
+        "One\nTwo\nSort these words: quick,prompt,fast\nWell, yes, no\nFive, six, seven\n",
+        "Sort these words: quick,prompt,fast\nHello, world\n",
+        "One\nUse the columns: name,id,prompt\nWell, yes\n", "One\nquick,prompt,fast\n",
+        "Define: ego, id, prompt\nWell, yes, no\n", "Hello, world\nWell, yes\nNo, thanks\n",
+        "Add 1,000 to 5\nAdd 2,000 to 6\n", "\tIndented\n\tToo\n", "Trailing\t\nToo\t\n", "One\tTwo\nThree\n",
+        "Hello\n\"Never closed, he said\nBye\n", "\"Hi, you\nand you,\" she said\n",
+        ", and then\nWell, yes\n"}) {
     EXPECT_EQ(detect(prompts), InputFormat::kText) << prompts;
+  }
+  for (const char* unclear :
+       {"Week 1\nnote\tprompt\na\tb\n", "Sort: quick,prompt,fast\nSort: c,b,a\n", "One\nid,prompt\n",
+        "text,type\nHello there,prompt\nGeneral Kenobi,response\n"}) {
+    EXPECT_THAT([&] { detect(unclear); }, fails_with("in.txt", "--input-format csv or text")) << unclear;
   }
   EXPECT_EQ(detect("a\n", "IN.CSV"), InputFormat::kTable);
   EXPECT_EQ(detect("a\n", "in.tsv.gz"), InputFormat::kTable);

@@ -82,6 +82,8 @@ def test_a_table_gets_the_answers_of_its_prompts(model, tmp_path, name, dialect)
     prompts = [
         "".join(["a", *chance.choices(' ,;\t"\né', k=6)][:: chance.choice([1, -1])]) for _ in range(60)
     ]
+    if dialect == "excel-tab":  # A cell whose lines have tabs could be several rows, and is refused.
+        prompts = [prompt.replace("\t", " ") if "\n" in prompt else prompt for prompt in prompts]
     records = [(f"q{i % 59}", prompt) for i, prompt in enumerate(prompts)]
     csv.writer(table := io.StringIO(), dialect).writerows([("id", "question"), *records])
     data = table.getvalue().encode("utf-8-sig")
