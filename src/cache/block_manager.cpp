@@ -1,6 +1,7 @@
 #include "cache/block_manager.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "kernels/attention.h"
 
@@ -79,6 +80,16 @@ void BlockManager::slide(BlockTable& table, int computed) const {
 double BlockManager::share_of_pages(const BlockTable& table) const {
   double pages = 0;
   for (const PageId page : table.pages().subspan(table.dropped_pages_)) pages += 1.0 / pool_.holders(page);
+  return pages;
+}
+
+int BlockManager::pages_held_only_by(std::span<const BlockTable* const> tables) const {
+  std::unordered_map<PageId, int> holders;  // Of the shared ones.
+  int pages = 0;
+  for (const BlockTable* table : tables) {
+    for (const PageId page : table->pages().subspan(table->dropped_pages_))
+      pages += pool_.holders(page) == 1 || ++holders[page] == pool_.holders(page);
+  }
   return pages;
 }
 

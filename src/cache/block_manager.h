@@ -70,12 +70,14 @@ class BlockManager {
   // The table's pages, each divided by the number of its holders.
   double share_of_pages(const BlockTable& table) const;
 
+  // The pages that would be free if all these tables were released.
+  int pages_held_only_by(std::span<const BlockTable* const> tables) const;
+
+  int pages_for(int tokens) const { return (tokens + page_tokens_ - 1) / page_tokens_; }
   const PagePool& pool() const { return pool_; }
   PageId zero_page() const { return pool_.total_pages(); }
 
  private:
-  int pages_for(int tokens) const { return (tokens + page_tokens_ - 1) / page_tokens_; }
-
   // Of the first `pages`, how many no later token sees.
   int unseen_pages(int pages) const;
 

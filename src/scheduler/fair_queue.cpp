@@ -99,6 +99,15 @@ void FairQueue::pass_over_tenant(const Sequence& sequence) {
   passed_in_round_.push_back(sequence.share);
 }
 
+void FairQueue::put_before_running(const Sequence& sequence) {
+  const RequestShare& own = *sequence.share;
+  for (const Sequence* other : running_) {
+    RequestShare& request = *other->share;
+    if (request.tenant == own.tenant && request.turn < own.turn)
+      update(request, [&] { request.turn = clock_++; });
+  }
+}
+
 // The request's other sequences are passed over too: none is to take the place of one that had begun.
 void FairQueue::preempt(Sequence& sequence) {
   RequestShare& request = *sequence.share;
@@ -134,6 +143,12 @@ Sequence* FairQueue::giver_of_slot(const Sequence& claimant) {
 
 Sequence* FairQueue::giver_of_pages(const Sequence& claimant, int missing_pages) {
   return giver(claimant, Resource::kPages, blocks_->pool().free_pages() + missing_pages, missing_pages);
+}
+
+bool FairQueue::fits_equal_share(const Sequence& sequence) {
+  const int needed = blocks_->pages_for(static_cast<int>(sequence.tokens.size()));
+  const double share = blocks_->pool().total_pages() / static_cast<double>(tenants_.size());
+  return held(*sequence.share->tenant, Resource::kPages) + needed <= share + kRoundingPages;
 }
 
 Sequence& FairQueue::first_to_give_way() {

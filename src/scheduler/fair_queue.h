@@ -49,7 +49,7 @@ struct RequestShare : Share {
 };
 
 // Who starts next and who gives way, by max-min fairness among tenants and then among a tenant's requests.
-// No tenant or request gives up its oldest running sequence for the sake of fairness, so each makes progress.
+// It names no tenant's or request's oldest running sequence for the sake of fairness, so each makes progress.
 //
 // Sequences start in rounds. One that is passed over or preempted keeps its place, and is not offered again
 // before end_round(). Adding or removing a sequence takes logarithmic time in the number of requests.
@@ -76,6 +76,9 @@ class FairQueue {
   void pass_over(Sequence& sequence, bool is_short_of_pages);
   void pass_over_tenant(const Sequence& sequence);
 
+  // Ends the turn of its tenant's running requests, so that it is offered before them once they run nothing.
+  void put_before_running(const Sequence& sequence);
+
   void preempt(Sequence& sequence);
   void end_round();
 
@@ -83,6 +86,9 @@ class FairQueue {
   // less than the claimant's has, once that has started and `missing_pages` have been freed for it.
   Sequence* giver_of_slot(const Sequence& claimant);
   Sequence* giver_of_pages(const Sequence& claimant, int missing_pages);
+
+  // Whether its tenant would hold no more than an equal share of all pages, once it has started.
+  bool fits_equal_share(const Sequence& sequence);
 
   // The one that gives way when a running sequence cannot grow. It is the oldest only if that runs alone.
   Sequence& first_to_give_way();

@@ -79,21 +79,32 @@ void Scheduler::preempt(Sequence& sequence) {
 void Scheduler::admit(bool pages_ran_out) {
   using Admission = BlockManager::Admission;
   const auto is_full = [&] { return running() == limits_.running_sequences; };
+  const Sequence* host = nullptr;  // The one that the free pages are kept for.
   while (Sequence* sequence = queue_.next()) {
     // No other request of its tenant has a better claim to a slot.
     if ((is_full() || pages_ran_out) && !queue_.giver_of_slot(*sequence)) {
       queue_.pass_over_tenant(*sequence);
       continue;
     }
+    if (host && !queue_.fits_equal_share(*sequence)) {
+      queue_.pass_over(*sequence, /*is_short_of_pages=*/true);
+      continue;
+    }
     const Admission admission = claim_pages(*sequence);
     if (admission.outcome == Admission::kAdmitted) {
       if (is_full()) preempt(*queue_.giver_of_slot(*sequence));
-      start(*sequence, admission.cached_tokens);
+      start(*sequence, admission.cached_tokens, host);
       continue;
     }
     const bool is_short = admission.outcome == Admission::kShortOfPages;
-    if (is_short && admission.missing_pages <= pages_of_later_arrivals(*sequence)) return;
-    queue_.pass_over(*sequence, is_short);
+    if (is_short && !sequence->short_since) sequence->short_since = admissions_;
+    if (is_short && !host && admission.missing_pages <= pages_of_overtakers(*sequence)) {
+      host = sequence;
+      queue_.put_before_running(*sequence);
+      queue_.pass_over_tenant(*sequence);
+    } else {
+      queue_.pass_over(*sequence, is_short);
+    }
   }
 }
 
@@ -101,14 +112,29 @@ BlockManager::Admission Scheduler::claim_pages(Sequence& sequence) {
   while (true) {
     const auto admission = blocks_->admit(sequence.table, sequence.tokens, sequence.first_wanted);
     if (admission.outcome != BlockManager::Admission::kShortOfPages) return admission;
-    Sequence* giver = queue_.giver_of_pages(sequence, admission.missing_pages);
+    Sequence* giver = guest_to_preempt(sequence, admission.missing_pages);
+    if (!giver) giver = queue_.giver_of_pages(sequence, admission.missing_pages);
     if (!giver) return admission;
     preempt(*giver);
   }
 }
 
-void Scheduler::start(Sequence& sequence, int cached_tokens) {
+// The last to have started, but none while all of them together would free too little.
+Sequence* Scheduler::guest_to_preempt(const Sequence& host, int missing_pages) const {
+  Sequence* last = nullptr;
+  std::vector<const BlockTable*> tables;
+  for (Sequence* other : queue_.running()) {
+    if (other->guest_of != host.arrival) continue;
+    last = other;
+    tables.push_back(&other->table);
+  }
+  return blocks_->pages_held_only_by(tables) >= missing_pages ? last : nullptr;
+}
+
+void Scheduler::start(Sequence& sequence, int cached_tokens, const Sequence* host) {
   sequence.admission = admissions_++;
+  sequence.short_since.reset();
+  sequence.guest_of = host ? std::optional(host->arrival) : std::nullopt;
   sequence.computed = cached_tokens;
   if (!sequence.cached_tokens) {
     sequence.cached_tokens = cached_tokens;
@@ -119,10 +145,11 @@ void Scheduler::start(Sequence& sequence, int cached_tokens) {
 }
 
 // A shared page counts for each holder, which can only end the passing sooner.
-int Scheduler::pages_of_later_arrivals(const Sequence& sequence) const {
+int Scheduler::pages_of_overtakers(const Sequence& sequence) const {
   std::size_t pages = 0;
   for (const Sequence* other : queue_.running()) {
-    if (other->arrival > sequence.arrival) pages += other->table.pages().size();
+    if (other->arrival > sequence.arrival || other->admission >= sequence.short_since)
+      pages += other->table.pages().size();
   }
   return static_cast<int>(pages);
 }

@@ -30,7 +30,8 @@ struct SchedulerLimits {
 // Sequences are admitted in FairQueue's order, each when it has a slot and its prompt's pages. It may preempt
 // for those a tenant or request that has more than its share. One that waits for a prefix which another is
 // computing may be passed. So may one that is short of pages, for as long as it would still be short without
-// those that came after it.
+// those that came after it or have passed it. From then on the free pages are kept for it. Other tenants may
+// still use them up to an equal share, but as its guests, which it preempts as soon as that lets it start.
 //
 // Drafts come last, and get only the rows and pages that are left over. The pages are lent for one step,
 // so drafts never keep a sequence waiting or preempt one.
@@ -71,8 +72,9 @@ class Scheduler {
   void preempt(Sequence& sequence);
   void admit(bool pages_ran_out);
   BlockManager::Admission claim_pages(Sequence& sequence);
-  void start(Sequence& sequence, int cached_tokens);
-  int pages_of_later_arrivals(const Sequence& sequence) const;
+  Sequence* guest_to_preempt(const Sequence& host, int missing_pages) const;
+  void start(Sequence& sequence, int cached_tokens, const Sequence* host);
+  int pages_of_overtakers(const Sequence& sequence) const;
   void add_drafts(std::span<Slice> decodes);
 
   BlockManager* blocks_;

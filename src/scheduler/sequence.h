@@ -25,8 +25,10 @@ struct Sequence {
   int prompt = 0;                 // The same for those of a request that begin with the same tokens.
 
   // The scheduler's to write:
-  std::int64_t arrival = 0;    // Larger for those that were added later,
-  std::int64_t admission = 0;  // and for those that were last admitted later.
+  std::int64_t arrival = 0;                 // Larger for those that were added later,
+  std::int64_t admission = 0;               // and for those that were last admitted later.
+  std::optional<std::int64_t> short_since;  // The first admission after this wait found it short of pages.
+  std::optional<std::int64_t> guest_of;     // The arrival of the sequence whose pages it has on loan.
   bool is_running = false;
   bool resting = false;              // In the slow lane.
   int computed = 0;                  // Tokens whose keys and values are in `table`.

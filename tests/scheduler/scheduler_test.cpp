@@ -400,6 +400,66 @@ TEST(Fairness, AShortRequestIsNotHeldUpByAnyCrowd) {
   EXPECT_GT(preemptions, 50);
 }
 
+// The prompt needs over half of the pages, so nothing is preempted for it as being above an equal share.
+TEST(Fairness, ALargePromptDoesNotWaitForTheRestOfAnEarlierCrowd) {
+  int waits = 0;
+  EXPECT_TRUE(rc::check([&] {
+    constexpr int kLongestAnswer = 8;
+    const int pages = any(30, 60);
+    Simulation simulation(pages, {256, any(2, 32)}, any(0, 1) == 1);
+    const Asker crowd{"a"};
+    const bool is_one_request = any(0, 1) == 1;
+    const int prompts = any(1, 120);
+    const int length = any(4, 16);
+    for (int i = 0; i < 400; ++i) {
+      simulation.add(std::vector<Token>(length, i * prompts / 400), any(2, kLongestAnswer), false,
+                     is_one_request ? &crowd : nullptr, "a");
+    }
+    for (int i = any(1, 10); i > 0; --i) simulation.step();
+
+    const std::vector<Token> prompt(any(pages / 2 + 1, pages - 1) * kPageTokens, 127);
+    const Job& large = simulation.add(prompt, 2, false, nullptr, is_one_request && any(0, 1) ? "a" : "b");
+    // It waits for a slot, for those that run, and then for one round of those that have passed it.
+    for (int steps = 0; !large.cached_tokens; ++steps) {
+      RC_ASSERT(steps <= 3 * kLongestAnswer);
+      simulation.step();
+      waits += steps == 1;
+    }
+  }));
+  EXPECT_GT(waits, 30);
+}
+
+TEST(Fairness, OtherTenantsUseThePagesKeptForALargePromptAndDoNotDelayIt) {
+  std::int64_t preemptions = 0;
+  EXPECT_TRUE(rc::check([&] {
+    constexpr int kPages = 120;
+    Simulation simulation(kPages, {512, 32}, any(0, 1) == 1);
+    simulation.add(std::vector<Token>(40, 1), 2, false, nullptr, "a");
+    const Job& large =
+        simulation.add(std::vector<Token>((kPages - 2) * kPageTokens, 2), 2, false, nullptr, "b");
+    simulation.step();
+    const int answer = any(4, 9);
+    simulation.add(std::vector<Token>(40, 3), answer, false, nullptr, "a");
+    simulation.step();
+
+    for (int step = 1; step < answer; ++step) {
+      // The guests may share a prefix, and would outlast the wait.
+      const Job& guest = simulation.add(std::vector<Token>(any(1, 6), any(4, 5)), 100, false, nullptr, "c");
+      const Job& too_large =
+          simulation.add(std::vector<Token>(kPages * kPageTokens / 2, 6), 2, false, nullptr, "d");
+      simulation.step();
+      RC_ASSERT(guest.is_running);
+      RC_ASSERT(!too_large.is_running);
+      RC_ASSERT(!large.is_running);
+    }
+    RC_ASSERT(simulation.scheduler.totals().preemptions == 0);
+    simulation.step();
+    RC_ASSERT(large.is_running);
+    preemptions += simulation.scheduler.totals().preemptions;
+  }));
+  EXPECT_GT(preemptions, 100);
+}
+
 TEST(Fairness, TenantsTakeTurnsWhenThereAreMoreOfThemThanSlots) {
   Simulation simulation(100, {8, 1});
   for (const std::string_view tenant : kTenants) {
