@@ -174,7 +174,7 @@ std::vector<Option> bind_options(Options& target) {
        "The seconds that open requests have to finish after SIGTERM."},
       {"access_log", {kServe}, toggle(target.server.access_log), "Log a line for each request."},
       {"allowed_hosts", {kServe}, json_or_words(target.server.allowed_hosts, "HOST", server::check_host_name),
-       "Refuse requests whose Host is neither loopback nor among these; * is any. "
+       "Refuse requests whose Host is not an IP address, a local name or among these; * is any. "
        "Default: none on a loopback port without keys, and otherwise any."},
       {"allowed_origins", {kServe}, json_or_words(cors.origins, "ORIGIN", server::check_origin),
        "Let web pages from these origins call the server (CORS); * is any. Default: none."},

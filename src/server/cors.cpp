@@ -36,6 +36,17 @@ void require(const List& list, std::string_view item, const char* flag) {
   throw InvalidRequest("", fmt::format("The server's {} does not list '{:.200}'.", flag, item));
 }
 
+// Each proxy may add to X-Forwarded-Host, and the first has the name that the browser used. A page of another
+// origin cannot send that header: its preflight has none, and is refused.
+bool was_sent_to(std::string_view origin, const HttpRequest& request) {
+  const auto is_named_by = [&](const char* header) {
+    const std::string hosts = request.header(header);
+    const std::string host = hosts.substr(0, hosts.find_first_of(", "));
+    return equal_but_for_case(origin, "http://" + host) || equal_but_for_case(origin, "https://" + host);
+  };
+  return is_named_by("Host") || is_named_by("X-Forwarded-Host");
+}
+
 }  // namespace
 
 // A path, a last slash or a pattern would never match what a browser sends.
@@ -71,11 +82,7 @@ void refuse_foreign_page(const CorsOptions& options, const HttpRequest& request)
   const std::string origin = request.header("Origin");
   if (origin.empty() || allows(options.origins, origin)) return;
   const std::string site = request.header("Sec-Fetch-Site");
-  const std::string host = request.header("Host");
-  const bool is_own = site.empty() ? equal_but_for_case(origin, "http://" + host) ||
-                                         equal_but_for_case(origin, "https://" + host)
-                                   : site == "same-origin";
-  if (is_own) return;
+  if (site.empty() ? was_sent_to(origin, request) : site == "same-origin") return;
   throw api::StatusError(403, fmt::format("The server's --allowed-origins does not list '{:.200}'.", origin),
                          "", "origin_not_allowed");
 }

@@ -24,6 +24,16 @@ std::string bare_host(std::string_view authority) {
   return host;
 }
 
+bool is_address(const std::string& host) {
+  in6_addr address{};
+  return inet_pton(AF_INET, host.c_str(), &address) == 1 || inet_pton(AF_INET6, host.c_str(), &address) == 1;
+}
+
+// What Docker's and Podman's containers call their host. The public DNS has nothing under .internal.
+bool is_host_of_containers(std::string_view host) {
+  return host == "host.docker.internal" || host == "host.containers.internal";
+}
+
 }  // namespace
 
 bool is_loopback(std::string_view host) {
@@ -47,8 +57,8 @@ void check_host_name(std::string_view text) {
 
 void check_host(std::string_view header, const std::vector<std::string>& allowed) {
   const std::string host = bare_host(header);
-  // Many a client is given the address that a server was told to listen on.
-  if (header.empty() || is_loopback(host) || host == "0.0.0.0") return;
+  // Rebinding needs a name. Probes and scrapes use an address, which is not known in advance.
+  if (header.empty() || is_address(host) || is_loopback(host) || is_host_of_containers(host)) return;
   if (std::ranges::any_of(allowed,
                           [&](const std::string& name) { return name == "*" || bare_host(name) == host; }))
     return;

@@ -14,8 +14,8 @@ bool is_loopback(std::string_view host);
 // For the items of --allowed-hosts. Fails with what the text must be.
 void check_host_name(std::string_view text);
 
-// Throws StatusError unless the Host header is absent, names loopback, or is among `allowed`, where "*" is
-// any.
+// Throws StatusError unless the Host header is absent, is an IP address, is a name that no page's author
+// can own, or is among `allowed`, where "*" is any.
 void check_host(std::string_view header, const std::vector<std::string>& allowed);
 
 }  // namespace quire::server

@@ -229,19 +229,39 @@ def test_a_page_of_another_origin_is_refused(model):
         assert server.metric("vllm:prompt_tokens_total") == 0
         assert status(origin=server.url) == 200
         assert status(origin="https://proxy.example", sec_fetch_site="same-origin") == 200
+        for forwarded in ("llm.lan:81", "LLM.lan:81, inner.lan"):
+            assert status(origin="http://llm.lan:81", x_forwarded_host=forwarded) == 200
+            assert status(origin="http://llm.lan:82", x_forwarded_host=forwarded) == 403
+        assert status(origin="http://llm.lan", x_forwarded_host="llm.lan", sec_fetch_site="cross-site") == 403
+        assert status(origin="http://page.lan", host="page.lan", x_forwarded_host="localhost") == 403
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 403), (["--allowed-origins", "http://app.lan"], 400)])
+def test_a_page_of_another_origin_may_not_send_x_forwarded_host(model, flags, status):
+    preflight = {
+        "Origin": "http://page.lan",
+        "Access-Control-Request-Method": "POST",
+        "Access-Control-Request-Headers": "x-forwarded-host",
+    }
+    with serve(*model, *flags) as server:
+        reply = server.http.options(COMPLETIONS, headers=preflight)
+        assert reply.status_code == status
+        assert not any(name.startswith("access-control-allow") for name in reply.headers)
 
 
 @pytest.mark.parametrize(
     ("flags", "served"),
     [
         ([], []),
-        (KEYS, ["llm.example", "127.0.0.1.example"]),
+        (KEYS, ["llm.example", "127.0.0.1.example", "host.docker.internal.example"]),
         ([*KEYS, "--allowed-hosts", "LLM.example"], ["llm.example"]),
     ],
 )
 def test_a_foreign_host_reaches_no_keyless_loopback_server(model, flags, served):
     own = ["localhost", "LOCALHOST.:80", "app.localhost", "127.0.0.2:1", "[::1]:8000"]
+    own += ["10.1.2.3:8000", "0.0.0.0", "[::]:8000", "[fd00::7]"]
+    own += ["host.docker.internal:8000", "host.containers.internal"]
     with serve(*model, *flags) as server:
-        for host in [*own, "llm.example", "127.0.0.1.example"]:
+        for host in [*own, "llm.example", "127.0.0.1.example", "host.docker.internal.example"]:
             reply = server.http.get("/v1/models", headers={"Host": host, "x-api-key": "A"})
             assert reply.status_code == (200 if host in own + served else 403), host
