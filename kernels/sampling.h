@@ -48,7 +48,7 @@ struct SampleRow {
   static constexpr std::int32_t kAllTokens = INT32_MAX;
   static constexpr std::int32_t kNoMask = -1;
 
-  std::int32_t given_token = kDraw;  // A prompt token to score, in place of stages 2 to 7.
+  std::int32_t given_token = kDraw;  // A prompt token or a forced one to score, in place of stages 2 to 7.
   std::int32_t top_logprobs = kNoLogprobs;
   std::int32_t first_adjustment = 0;  // Into the step's array of adjustments.
   std::int32_t adjustments = 0;

@@ -79,7 +79,8 @@ void read_reasoning(const Field& body, Conversation& conversation) {
   const Field thinking = body["thinking"];
   const Field reasoning = body["reasoning"];
   std::optional<bool> enabled =
-      one_spelling({body["enable_thinking"], body["think"], reasoning["enabled"]}).optional<bool>();
+      one_spelling({body["enable_thinking"], body["think"], reasoning["enabled"], reasoning["enable"]})
+          .optional<bool>();
   if (thinking) {
     const auto type = thinking["type"].as<std::string>();
     thinking["type"].expect(type == "disabled" || type == "enabled" || type == "adaptive",
@@ -88,7 +89,8 @@ void read_reasoning(const Field& body, Conversation& conversation) {
     enabled = type != "disabled";
   }
   if (enabled) variables.emplace("enable_thinking", *enabled);
-  set_reasoning_effort(conversation, one_spelling({body["reasoning_effort"], reasoning["effort"]}));
+  set_reasoning_effort(conversation, one_spelling({body["reasoning_effort"], reasoning["effort"],
+                                                   reasoning["reasoning_effort"]}));
 
   const Field budget =
       one_spelling({body["thinking_token_budget"], thinking["budget_tokens"], reasoning["max_tokens"],

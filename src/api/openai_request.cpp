@@ -31,7 +31,9 @@ std::map<Token, float> read_logit_bias(const Field& field) {
 }
 
 SamplingParams read_sampling(const Field& body, SamplingParams sampling) {
-  if (body["logit_bias"]) sampling.logit_bias = read_logit_bias(body["logit_bias"]);
+  // An empty list is llama.cpp's default.
+  if (const Field bias = body["logit_bias"].unless(Json::array()))
+    sampling.logit_bias = read_logit_bias(bias);
   one_spelling({body["repetition_penalty"], body["repeat_penalty"]}).read_into(sampling.repetition_penalty);
   body["frequency_penalty"].read_into(sampling.frequency_penalty);
   body["presence_penalty"].read_into(sampling.presence_penalty);

@@ -58,19 +58,27 @@ MarkedText render_at(const Prompter& prompter, const Conversation& conversation,
   }
 }
 
-// A template may drop tools in one conversation and list them in the next. So each description gets a number
-// after it, which no escape or change of case alters, and a rendering shows which of those come through.
+// A template may drop tools in one conversation and list them in the next, or list only a part of each. So
+// each name and description gets a number after it, which no escape or change of case alters, and each list
+// of parameters gets one more. A rendering shows which of those come through.
 ToolPlace find_tool_place(const Prompter& prompter, const Conversation& conversation) {
   constexpr std::string_view kStamp = "8302759146";
   if (conversation.tools.empty()) return ToolPlace::kTemplate;
   Conversation stamped = conversation;
-  for (std::size_t i = 0; i < stamped.tools.size(); ++i) {
-    stamped.tools[i].function["description"].get_ref<std::string&>() += fmt::format("{}{}.", kStamp, i);
+  std::size_t stamps = 0;
+  const auto next_stamp = [&] { return fmt::format("{}{}x", kStamp, stamps++); };
+  for (Tool& tool : stamped.tools) {
+    for (const char* key : {"name", "description"})
+      tool.function[key].get_ref<std::string&>() += next_stamp();
+    Json& schema = tool.function["parameters"];
+    const auto properties = schema.find("properties");
+    if (properties == schema.end() || !properties->is_object() || properties->empty()) continue;
+    (*properties)[next_stamp()] = {{"type", "string"}, {"description", "A text"}};
   }
   for (const ToolPlace place : tool_places(prompter.dialect)) {
     const MarkedText rendered = render_at(prompter, stamped, place);
     const std::string& text = rendered.str();
-    std::vector<bool> listed(stamped.tools.size());
+    std::vector<bool> listed(stamps);
     for (std::size_t at = text.find(kStamp); at != std::string::npos; at = text.find(kStamp, at + 1)) {
       std::size_t index = listed.size();
       std::from_chars(text.data() + at + kStamp.size(), text.data() + text.size(), index);

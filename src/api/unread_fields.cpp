@@ -16,9 +16,10 @@ constexpr std::string_view kPromptFields = R"({
                "function_call": [{}], "audio": [{}]},
   "input": {"tool_calls": [[]]}, "prompt": [""], "inputs": [], "input_ids": [], "system": ["", []],
   "system_prompt": [""], "instructions": [""], "previous_response_id": [], "conversation": [],
+  "previous_response": [], "previous_input_messages": [[]],
 
   "tools": {"function": {"parameters": [], "input_schema": [], "schema": []}, "parameters": [], "input_schema": [],
-            "strict": [false]},
+            "strict": [false], "tools": {"parameters": [], "input_schema": []}},
   "tool_choice": {"disable_parallel_tool_use": [false]}, "functions": [[]], "function_call": ["none", "auto"],
   "builtin_tools": [[]], "tool_prompt": [""], "mcp_servers": [[]], "web_search_options": [],
   "search_parameters": [], "enable_search": [false], "plugins": [[]], "documents": [[]],
@@ -47,7 +48,7 @@ constexpr std::string_view kGenerationFields = R"({
 
   "n": [1], "candidate_count": [1], "seed": [], "temperature": [], "top_p": [], "top_k": [], "min_p": [],
   "do_sample": [], "logit_bias": [{}], "repetition_penalty": [1], "frequency_penalty": [0], "presence_penalty": [0],
-  "rep_pen": [1], "repetition_penalty_range": [0], "encoder_repetition_penalty": [1], "penalize_nl": [true],
+  "rep_pen": [1], "repetition_penalty_range": [0], "encoder_repetition_penalty": [1],
   "no_repeat_ngram_size": [0], "repetition_detection": [], "dry_multiplier": [0], "xtc_probability": [0],
   "typical_p": [1], "typical": [1], "typ_p": [1], "tfs_z": [1], "tfs": [1], "top_a": [0], "top_n_sigma": [0, -1],
   "nsigma": [0], "top_h": [], "min_keep": [0, 1], "epsilon_cutoff": [0], "eta_cutoff": [0], "mirostat": [0],
@@ -55,7 +56,8 @@ constexpr std::string_view kGenerationFields = R"({
   "adaptive_target": [-1], "temperature_last": [false], "samplers": [[]], "sampler_order": [[]],
   "sampler_priority": [[]], "guidance_scale": [1], "negative_prompt": [""], "penalty_alpha": [0],
   "use_beam_search": [false], "num_beams": [1], "beam_width": [1], "num_beam_groups": [1], "length_penalty": [1],
-  "diversity_penalty": [0], "token_healing": [false], "watermark": [false], "watermarking": [false],
+  "diversity_penalty": [0], "token_healing": [false], "watermark": [false, {"enabled": false}],
+  "watermarking": [false], "moderation": [],
 
   "bad_words": [[]], "bad_words_ids": [[]], "bad_token_ids": [[]], "banned_strings": [[]], "banned_tokens": [[]],
   "custom_token_bans": ["", []], "suppress_tokens": [[]], "begin_suppress_tokens": [[]], "force_words_ids": [[]],
@@ -79,10 +81,12 @@ constexpr std::string_view kGenerationFields = R"({
   "prompt_logprobs": [], "logprob_token_ids": [], "token_ids_logprob": [], "decoder_input_details": [false],
   "return_tokens_as_token_ids": [false], "return_token_ids": [false], "return_tokens": [false],
   "return_prompt_text": [false], "return_hidden_states": [false], "return_routed_experts": [false],
+  "return_prompt_token_ids": [false], "return_input_ids_in_sglext": [false], "return_output_ids_in_sglext": [false],
+  "return_meta_info": [false], "return_sampling_mask": [false], "enable_response_messages": [false],
   "detokenize": [true], "response_fields": [[]],
 
-  "lora": [[]], "lora_path": [], "lora_request": [], "adapter_id": [], "cache_salt": [], "extra_key": [],
-  "priority": [0], "background": [false], "kv_transfer_params": [], "ec_transfer_params": [], "session_params": [],
+  "lora": [[]], "lora_path": [""], "lora_request": [], "adapter_id": [], "cache_salt": [], "bootstrap_room": [],
+  "priority": [0], "background": [false], "kv_transfer_params": [], "ec_transfer_params": [], "session_params": [{}],
 
   "options": [{}], "parameters": [{}], "sampling_params": [{}], "generation_config": [{}], "inference_config": [{}],
   "custom_params": [{}], "vllm_xargs": [{}], "nvext": [{}]

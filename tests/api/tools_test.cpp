@@ -134,6 +134,21 @@ TEST_F(Tools, NeitherToolsNorSystemMessagesVanish) {
   EXPECT_THAT([&] { prompt(request); }, fails_with("'tools' cannot be shown"));
 }
 
+TEST_F(Tools, NoPartOfAToolVanishes) {
+  const std::string calls =
+      writing_calls(kHermesCall).substr(std::string_view("{{ tools | tojson if tools }}").size());
+  const auto listing = [&](const std::string& parts) {
+    use("{% for t in tools or [] %}{% set f = t.function %}{{ " + parts + " }}{% endfor %}" + calls);
+    return prompt(R"({"tools": [{"function": {"name": "kettle", "description": "Boils",
+                                              "parameters": {"properties": {"litres": {}}}}}]})");
+  };
+  for (const char* parts : {"f.name ~ f.description", "f.description ~ f.parameters"}) {
+    EXPECT_THAT(listing(parts), AllOf(HasSubstr("kettle"), HasSubstr("Boils"), HasSubstr("litres"))) << parts;
+  }
+  EXPECT_THAT(listing("f.name ~ f.description ~ f.parameters.properties | join"),
+              StartsWith("kettleBoilslitres<"));
+}
+
 TEST_F(Tools, OnlyACallThatTheGrammarHasWatchedIsOneOfAStrictTool) {
   use(writing_calls(kLlama3Call));
   const Job job = chat(R"({"tools": [{"function": {"name": "f", "strict": true}}]})");

@@ -188,6 +188,8 @@ TEST_F(Translation, EveryApiHonoursOtherEnginesSpellings) {
            {R"({"min_new_tokens": 2, "random_seed": 3})", R"({"min_tokens": 2, "seed": 3})"},
            {R"({"enable_thinking": true})", R"({"chat_template_kwargs": {"enable_thinking": true}})"},
            {R"({"thinking": {"type": "enabled"}})", R"({"think": true})"},
+           {R"({"reasoning": {"enable": true}})", R"({"think": true})"},
+           {R"({"reasoning": {"reasoning_effort": "low"}})", R"({"reasoning_effort": "low"})"},
            {R"({"reasoning": {"effort": "low"}})", R"({"reasoning_effort": "low"})"}}) {
     for (const auto api : {&Translation::chat, &Translation::response, &Translation::message}) {
       EXPECT_EQ(summary((this->*api)(theirs)), summary((this->*api)(ours))) << theirs;
@@ -203,6 +205,9 @@ TEST_F(Translation, EveryApiRefusesWhatItHasNotReadAndWouldChangeTheOutput) {
   const std::vector<Refusal> refusals = {
       {R"({"typical_p": 0.9})", "'typical_p'"},
       {R"({"mirostat": 2})", "'mirostat'"},
+      {R"({"previous_input_messages": [{}]})", "'previous_input_messages'"},
+      {R"({"return_prompt_token_ids": true})", "'return_prompt_token_ids'"},
+      {R"({"moderation": {"model": "a"}})", "'moderation'"},
       {R"({"topP": 0.5})", "looks like 'top_p'"},
       {R"({"extra_body": {"top_k": 1}})", "'extra_body'"},
       {R"({"repeat_penalty": 1.5, "repeat_last_n": 64})", "'repeat_last_n'"},
@@ -219,6 +224,8 @@ TEST_F(Translation, EveryApiRefusesWhatItHasNotReadAndWouldChangeTheOutput) {
     }
     (this->*api)(R"({"typical_p": 1.0, "mirostat": 0, "mirostat_tau": 5, "repeat_last_n": 64, "lora": null,
                      "user": "a", "metadata": {"top_a": 1}, "some_future_field": {"a": [1]}})");
+    (this->*api)(R"({"logit_bias": [], "penalize_nl": false, "extra_key": "a", "session_params": {},
+                     "lora_path": "", "watermark": {"enabled": false}})");
   }
 }
 
@@ -232,6 +239,9 @@ TEST_F(Translation, AFieldOfOneApiIsNotIgnoredInAnother) {
   EXPECT_THAT([&] { message(R"({"logprobs": true})"); }, fails_with("'logprobs'"));
   EXPECT_THAT([&] { message(R"({"tools": [{"name": "f", "parameters": {}}]})"); },
               fails_with("'tools[0].parameters'"));
+  const char* const nested = R"({"tools": [{"type": "namespace", "name": "n",
+                                 "tools": [{"type": "function", "name": "f", "inputSchema": {}}]}]})";
+  EXPECT_THAT([&] { response(nested); }, fails_with("'tools[0].tools[0].inputSchema'"));
 }
 
 TEST_F(Translation, ANamespacesDescriptionReachesTheModel) {
