@@ -14,6 +14,7 @@ class Allowance {
     kUnread,   // Updates in the engine's channel,
     kBacklog,  // and those that have left it.
     kReply,
+    kPromised,  // Room taken in advance, which the three above fill before they count.
     kCount
   };
 

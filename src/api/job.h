@@ -45,6 +45,7 @@ struct Job {
   bool skip_special_tokens = true;
   std::vector<std::string> echoes;  // Empty, or for each prompt the text that its choices start with.
   bool stream = false;
+  bool states_length = false;       // Its max_tokens is not the checkpoint's default.
   bool context_may_end_it = false;  // A max_tokens that the context has no room for is no error.
   std::map<std::string, std::string> field_names;  // The caller's names for Request's, where they differ.
   std::optional<Shape> shape;

@@ -19,6 +19,19 @@ std::size_t known_reply_bytes(const Job& job, const ReplyCosts& costs) {
   return reply_bytes(job.stream ? ReplySize() : ReplySize::of_echoes(job), costs);
 }
 
+// Logprobs make a whole reply large, and a refusal near its end would waste all the work. Without a stated
+// length, the bound is the context, which few answers come near.
+std::size_t promised_reply_bytes(const Job& job, const ReplyCosts& costs) {
+  constexpr std::size_t kAmpleBytesOfToken = 16;
+  const Request& request = job.request;
+  if (job.stream || !request.logprobs || !job.states_length || !request.max_tokens) return 0;
+  const std::size_t tokens = request.prompts.size() * request.n * *request.max_tokens;
+  ReplySize size = ReplySize::of_echoes(job);
+  size.text_bytes = std::min(size.text_bytes + tokens * kAmpleBytesOfToken, kMaxReplyTextBytes);
+  size.logprobs = std::min(size.logprobs + tokens * (1 + *request.logprobs), kMaxReplyLogprobs);
+  return reply_bytes(size, costs);
+}
+
 class GeneratedReply final : public Reply {
  public:
   GeneratedReply(std::unique_ptr<Run> run, std::unique_ptr<Format> format, Allowance& allowance)
@@ -44,7 +57,10 @@ class GeneratedReply final : public Reply {
       if (done()) format_->add_last_chunks(run_->usage(), ready);
     } else {
       for (Delta& delta : deltas) collect(std::move(delta));
-      if (done()) ready.push_back(format_->whole(std::exchange(choices_, {}), run_->usage()));
+      if (done()) {
+        allowance_->hold(Allowance::Use::kPromised, 0);
+        ready.push_back(format_->whole(std::exchange(choices_, {}), run_->usage()));
+      }
     }
     return ready;
   }
@@ -96,6 +112,7 @@ class ReadyReply final : public Reply {
 
 void hold_room(const Job& job, const Format& format, const EngineInfo& engine, Allowance& allowance) {
   allowance.hold(Allowance::Use::kJob, job_bytes(job, engine));
+  allowance.hold(Allowance::Use::kPromised, promised_reply_bytes(job, format.costs()));
   allowance.hold(Allowance::Use::kReply, known_reply_bytes(job, format.costs()));
 }
 

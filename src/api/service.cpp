@@ -151,6 +151,7 @@ std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Ori
   job.request.tenant = origin.tenant;
   job.request.default_seed = origin.default_seed;
   job.request.cache_salt.insert(0, origin.tenant);
+  job.states_length = job.request.max_tokens.has_value();
   model.defaults.limit_length(job.request, model.engine.info().max_model_len);
   if (job.context_may_end_it) drop_unreachable_limit(job.request, model.engine.info().max_model_len);
   check_job(job, model.engine.info());

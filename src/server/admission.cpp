@@ -62,8 +62,11 @@ void Admission::Ticket::leave_queue() {
 void Admission::Ticket::hold(Use use, std::size_t bytes) {
   const std::scoped_lock own_lock(mutex_);
   FairPool& room = admission_->room_;  // Its limit never changes, so reading that needs no lock.
-  std::size_t& held = bytes_[static_cast<std::size_t>(use)];
-  const std::size_t total = std::reduce(bytes_.begin(), bytes_.end()) - held + bytes;
+  auto held = bytes_;
+  const auto of = [&](Use each) -> std::size_t& { return held[static_cast<std::size_t>(each)]; };
+  of(use) = bytes;
+  const std::size_t answer = of(Use::kUnread) + of(Use::kBacklog) + of(Use::kReply);
+  const std::size_t total = std::reduce(held.begin(), held.end()) - std::min(answer, of(Use::kPromised));
   const std::size_t beyond_free = total - std::min(total, kFreeBytes);
   if (const std::size_t most = kRoomsAlone * room.limit(); beyond_free > most) {
     throw api::StatusError(
@@ -85,7 +88,7 @@ void Admission::Ticket::hold(Use use, std::size_t bytes) {
     room.take(key_, wanted);
     room_bytes_ = wanted;
   }
-  held = bytes;
+  bytes_ = held;
 }
 
 Admission::Admission(int places, std::size_t room_bytes)

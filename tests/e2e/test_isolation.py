@@ -144,14 +144,24 @@ def test_waiting_requests_are_counted_by_what_they_hold(model, sockets, tmp_path
         sockets.close()
 
 
-def test_a_reply_that_could_never_fit_is_refused_before_any_work(model, tmp_path):
+@pytest.mark.parametrize("size", [{"prompt": "a" * 1500, "echo": True}, {"prompt": "a", "max_tokens": 1500}])
+def test_a_reply_that_could_never_fit_is_refused_before_any_work(model, tmp_path, size):
     skip_if_sanitized()
     with serve(*model, program=limited(tmp_path, f"--data={1024 * MIB}")) as server:
-        reply = server.http.post(
-            COMPLETIONS, json={"prompt": "a" * 1500, "n": 128, "echo": True, "logprobs": 20}
-        )
+        reply = server.http.post(COMPLETIONS, json=size | {"n": 128, "logprobs": 20})
         assert reply.status_code == 413 and "MiB of memory" in reply.text
         assert server.metric("vllm:prompt_tokens_total") == 0
+
+
+def test_whole_replies_with_logprobs_are_refused_before_any_work_or_not_at_all(model, sockets, tmp_path):
+    skip_if_sanitized()
+    body = {"prompt": "a", "n": 8, "max_tokens": 400, "logprobs": 20}
+    with serve(*model, "--max-num-seqs", 32, program=limited(tmp_path, f"--data={1024 * MIB}")) as server:
+        crowd = [send(server, sockets, body) for _ in range(16)]
+        statuses = [status_of(connection) for connection in crowd]
+        assert set(statuses) == {200, 429}
+        assert server.metric("vllm:generation_tokens_total") == statuses.count(200) * 8 * 400
+        sockets.close()
 
 
 def test_a_stream_that_is_not_read_ends_when_there_is_no_room_for_its_backlog(model, sockets, tmp_path):

@@ -108,6 +108,20 @@ TEST(Admission, LargeRequestsShareTheRoomAndShutOutNoSmallOneAndNoOtherKey) {
   EXPECT_EQ(hold(same_key, 500), 0);
 }
 
+TEST(Admission, AReplyGrowsIntoItsPromisedRoomThoughAllOtherRoomIsTaken) {
+  constexpr std::size_t kRoomBytes = 100 * Admission::kStepBytes;
+  Admission admission(/*places=*/9, kRoomBytes);
+  Admission::Ticket ticket(admission, 0);
+  Admission::Ticket other(admission, 0);
+  constexpr std::size_t kPromisedBytes = Admission::kFreeBytes + kRoomBytes / 2;
+  ticket.hold(Use::kPromised, kPromisedBytes);
+  other.hold(Use::kJob, kPromisedBytes);
+  EXPECT_EQ(status_of([&] { ticket.hold(Use::kUnread, kPromisedBytes / 4); }), 0);
+  EXPECT_EQ(status_of([&] { ticket.hold(Use::kBacklog, kPromisedBytes / 4); }), 0);
+  EXPECT_EQ(status_of([&] { ticket.hold(Use::kReply, kPromisedBytes / 2); }), 0);
+  EXPECT_EQ(status_of([&] { ticket.hold(Use::kReply, kPromisedBytes / 2 + 1); }), 429);
+}
+
 TEST(FairPool, GreedyKeysEndWithEqualSharesAndNeverPassTheReserve) {
   constexpr std::size_t kLimit = 120;
   for (const std::size_t keys : {2, 3, 6}) {
