@@ -24,9 +24,11 @@ def driver():
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    """A server of random bytes, which thinks if a message ends in <think>. Its name is HTML."""
+    """A server of random bytes, which thinks if it is told "Think". Its name is HTML."""
     arguments = tiny_model(tmp_path_factory.mktemp("page") / "model")
-    (arguments[0] / "chat_template.jinja").write_text("{# </think> #}{{ messages[0].content }}")
+    (arguments[0] / "chat_template.jinja").write_text(
+        "{{ messages[0].content }}{{ '<think>' if messages[0].content == 'Think' }}"
+    )
     with serve(*arguments, "--served-model-name", HTML) as running:
         yield running
 
@@ -182,10 +184,10 @@ def test_reasoning_is_folded_and_split_characters_are_joined_behind_a_path_prefi
 
 def test_reasoning_from_the_server_has_its_probabilities(tiny, visit):
     fields = {**ENDLESS, "max_tokens": 30}
-    reasoning = tiny.post(CHAT, messages=[user("Hi<think>")], **fields)["choices"][0]["message"]["reasoning"]
+    reasoning = tiny.post(CHAT, messages=[user("Think")], **fields)["choices"][0]["message"]["reasoning"]
     page = visit(tiny.url)
     page.configure(**fields)
-    assert page.ask("Hi<think>") == ""
+    assert page.ask("Think") == ""
     assert page.text(".reasoning .text") == reasoning
     assert "".join(page.texts(".reasoning .token")).rstrip("\ufffd") == reasoning.rstrip("\ufffd") != ""
 

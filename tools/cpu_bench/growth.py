@@ -58,10 +58,11 @@ def conversation(size: int) -> Body:
     return {"messages": [{"role": roles[i % 2], "content": f"Message number {i}."} for i in range(size)]}
 
 
-def letters(size: int, **fields: Any) -> Body:
+def letters(path: str, size: int, **fields: Any) -> Body:
     """An answer that is all a's wherever it may be."""
     answer = {"max_tokens": size, "logit_bias": {ord("a"): 100}, "stream": True}
-    return {**conversation(1), "input": "Hello", **answer, **fields}
+    prompt = {"input": "Hello"} if path == "/v1/responses" else conversation(1)
+    return {**prompt, **answer, **fields}
 
 
 PARAMETERS = {"properties": {"text": {"type": "string"}}, "required": ["text"]}
@@ -149,7 +150,7 @@ def list_jobs(quire: Path, folder: Path, tokenizers: list[str]) -> list[Job]:
     )
     for name, (path, fields) in ANSWERS.items():
         jobs.append(
-            Job(name, 1000, "tokens", partial(request_cost, server, path, partial(letters, **fields)))
+            Job(name, 1000, "tokens", partial(request_cost, server, path, partial(letters, path, **fields)))
         )
     for name, body in REFUSED.items():
         command = [*server, "--tokenizer", tokenizers[0]]
