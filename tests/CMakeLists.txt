@@ -43,6 +43,7 @@ add_subdirectory(base)
 add_subdirectory(checkpoint)
 add_subdirectory(cli)
 add_subdirectory(text)
+add_subdirectory(golden)
 
 if(QUIRE_CUDA)
   add_subdirectory(kernels/cuda)

@@ -1,21 +1,10 @@
-import ctypes
-import functools
 import sys
 
 import pytest
+from gpus import count_gpus
 from serving import QUIRE
 
 sys.path.insert(0, str(QUIRE.with_name("python")))  # The build's quire_attention.
-
-
-@functools.cache
-def count_gpus():
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return 0
-    devices = ctypes.c_int()
-    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(devices)) else devices.value
 
 
 def pytest_runtest_setup(item):

@@ -21,6 +21,7 @@
 #include "engine/limits.h"
 #include "engine/memory_fit.h"
 #include "engine/model_folders.h"
+#include "engine/numerics_version.h"
 #include "text/tokenizer.h"
 
 namespace quire {
@@ -201,7 +202,7 @@ std::string fingerprint_of(const LoadedModel& model, const ModelConfig& config, 
                          config.layers,     config.query_heads,    config.kv_heads};
   const std::array traits{config.interleaved_rope, config.tied_embeddings, config.qkv_bias,
                           config.output_bias,      config.head_norm,       config.normalized_head};
-  hasher.add(fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", QUIRE_ARITHMETIC_DIGEST, __VERSION__,
+  hasher.add(fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", kNumericsVersion, __VERSION__,
                          model.backend->description(), precision_text(model.spec, format), shape, traits,
                          config.rms_norm_epsilon, config.rope_frequencies, config.rope_magnitude,
                          config.alibi_slopes, config.windows, weights.identity()));

@@ -5,7 +5,7 @@ import json
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-from checkpoints import save_byte_tokenizer
+from byte_tokenizer import save_byte_tokenizer
 
 HEADS, HEAD_SIZE, MLP_SIZE, LAYERS = 5, 8, 56, 2  # As with the 13B's 40, the heads are no power of two.
 HIDDEN = HEADS * HEAD_SIZE

@@ -5,9 +5,9 @@ import copy
 import json
 
 import safetensors.torch
-import tokenizers
 import torch
 import transformers
+from byte_tokenizer import save_byte_tokenizer
 
 VOCAB_SIZE = 320
 
@@ -39,14 +39,6 @@ def save_random_model(folder, model_type, dtype=torch.bfloat16, max_shard_size="
 
 def save_random_llama(folder, *arguments, **config):
     return save_random_model(folder, "llama", *arguments, **config)
-
-
-def save_byte_tokenizer(folder):
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.save(str(folder / "tokenizer.json"))
 
 
 def save_llama_with_large_biases(folder):

@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from checkpoints import save_byte_tokenizer
+from byte_tokenizer import save_byte_tokenizer
 from program import command, failure, quire, tiny_model
 from serving import QUIRE
 
