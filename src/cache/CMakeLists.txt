@@ -1,1 +1,1 @@
-quire_library(cache SOURCES block_manager.cpp page_pool.cpp PUBLIC quire_base)
+quire_library(cache SOURCES block_manager.cpp cache_layout.cpp page_pool.cpp PUBLIC quire_base)

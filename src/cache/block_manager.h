@@ -5,19 +5,26 @@
 #include <vector>
 
 #include "base/sha256.h"
+#include "cache/cache_layout.h"
 #include "cache/page_pool.h"
 #include "quire/engine.h"
 
 namespace quire {
 
-// The pages of one sequence, in order. The zero page stands for those that have left the window.
+// The pages of one sequence: for each cache group, in order. The zero page stands for those that have left
+// the group's window.
+//
+//   full attention   [ computed                          | rest of the prompt                ]
+//   window           [ zero page ...         | window    | next chunk ]
 class BlockTable {
  public:
   // Tables with different salts share no page.
   explicit BlockTable(const Digest& salt = {}) : chain_{salt} {}
 
-  std::span<const PageId> pages() const { return ids_; }
-  int held_pages() const { return static_cast<int>(ids_.size()) - dropped_pages_; }
+  // Once it has been admitted.
+  std::span<const PageId> pages(int group) const { return groups_[group].ids; }
+
+  int held_pages() const;
 
   // Gives the pages back, the last first, so that a prefix is evicted after what follows it.
   void release();
@@ -25,20 +32,29 @@ class BlockTable {
  private:
   friend class BlockManager;
 
-  void push(PageRef page);
-  void pop();
+  struct Group {
+    std::vector<PageRef> pages;
+    std::vector<PageId> ids;  // Theirs, packed: every step copies them all.
+    int dropped_pages = 0;    // At the start.
 
-  std::vector<PageRef> pages_;
-  std::vector<PageId> ids_;    // Theirs, packed: every step copies them all.
+    int size() const { return static_cast<int>(ids.size()); }
+    std::span<const PageId> held() const { return std::span(ids).subspan(dropped_pages); }
+    void push(PageRef page);
+  };
+
+  void truncate(int pages);
+
+  std::vector<Group> groups_;
   std::vector<Digest> chain_;  // The salt, then for each full page SHA-256(the one before, its tokens).
   int filled_pages_ = 0;
-  int dropped_pages_ = 0;  // At the start.
 };
 
 // Hands pages out to block tables, and shares the full pages of equal prefixes. Only full pages are
 // shared, and those are never written again, so there is no copy-on-write.
 //
-// With a window, a table holds only the pages that its later tokens can see, and a cache hit needs no others.
+// A windowed group holds only the pages that later tokens can see, and a cache hit needs no others. It takes
+// a long prompt's pages chunk by chunk, a new one for each that leaves the window. So a table has from its
+// admission the most pages that its prompt needs at once, and prompts do not run each other out of pages.
 class BlockManager {
  public:
   struct Admission {
@@ -47,19 +63,19 @@ class BlockManager {
     int missing_pages = 0;
   };
 
-  // A token sees the last `window` tokens, itself among them, or all if that is 0.
-  BlockManager(int pages, int page_tokens, bool prefix_caching, int window = 0);
+  BlockManager(int pages, CacheLayout layout, bool prefix_caching);
 
-  // Fills an empty table with pages for all of `tokens`, or leaves it empty. Cached pages serve for at
-  // most the first `reusable_tokens`. If another table is about to compute a page that this one could
-  // reuse, the caller is told to try again later, so that a prefix is computed once.
+  // Fills an empty table as grow() does for `tokens`, or leaves it empty. Cached pages serve for at most the
+  // first `reusable_tokens`, and only as far as every group has them. If another table is about to compute a
+  // page that this one could reuse, the caller is told to try again later, so that a prefix is computed once.
   Admission admit(BlockTable& table, std::span<const Token> tokens, int reusable_tokens);
 
-  // Makes the table hold `tokens` tokens, if there are pages for that.
+  // Gives an admitted table the pages for `tokens` tokens, if there are enough. A windowed group gets them
+  // only as far as a chunk beyond the last slide().
   bool grow(BlockTable& table, int tokens);
 
   // Gives back the pages that `tokens` tokens do not need.
-  void shrink(BlockTable& table, int tokens) const;
+  void shrink(BlockTable& table, int tokens) const { table.truncate(layout_.pages_for(tokens)); }
 
   // Offers to others the full pages among `computed`, the tokens whose keys and values are written.
   void publish(BlockTable& table, std::span<const Token> computed);
@@ -73,25 +89,28 @@ class BlockManager {
   // The pages that would be free if all these tables were released.
   int pages_held_only_by(std::span<const BlockTable* const> tables) const;
 
-  int pages_for(int tokens) const { return (tokens + page_tokens_ - 1) / page_tokens_; }
+  const CacheLayout& layout() const { return layout_; }
   const PagePool& pool() const { return pool_; }
   PageId zero_page() const { return pool_.total_pages(); }
 
  private:
-  // Of the first `pages`, how many no later token sees.
-  int unseen_pages(int pages) const;
+  // What the prefix cache calls one of the table's full pages.
+  static Digest name_of(const BlockTable& table, int group, int page);
 
   // The most pages, up to `most`, that the cache spares the table from computing. None if it should wait.
-  std::optional<int> find_hits(const BlockTable& table, int most) const;
+  std::optional<int> find_hits(const BlockTable& table, int most);
+
+  // Adds blank pages until the group has `end`, and promises those whose tokens are known.
+  void extend(BlockTable& table, int group, int end);
 
   // How many pages of `tokens` can be in the prefix cache. The table's chain is extended to cover them.
   int digest_full_pages(BlockTable& table, std::span<const Token> tokens);
 
+  CacheLayout layout_;
   PagePool pool_;
   Sha256 hasher_;
-  int page_tokens_;
   bool prefix_caching_;
-  int window_;
+  std::vector<int> ends_, after_last_miss_;  // Scratch for admit(), by group.
 };
 
 }  // namespace quire

@@ -31,7 +31,7 @@ PageRef PagePool::share(PageId id) {
   return {this, id};
 }
 
-void PagePool::name(const PageRef& page, const Digest& digest) {
+void PagePool::promise(const PageRef& page, const Digest& digest) {
   if (find(digest)) return;
   Page& named = pages_[page.id()];
   named.state = State::kPromised;
@@ -39,7 +39,12 @@ void PagePool::name(const PageRef& page, const Digest& digest) {
   named.next_in_bucket = std::exchange(buckets_[bucket_of(digest)], page.id());
 }
 
-void PagePool::mark_filled(const PageRef& page) {
+void PagePool::mark_filled(const PageRef& page, const Digest& digest) {
+  if (const std::optional<PageId> equal = find(digest); equal && is_free(*equal)) {
+    const PageRef evicted = share(*equal);
+    make_blank(*equal);
+  }
+  promise(page, digest);
   State& state = pages_[page.id()].state;
   if (state == State::kPromised) state = State::kFilled;
 }

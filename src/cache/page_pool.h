@@ -39,7 +39,7 @@ class PageRef {
 
 // Reference-counted pages, and an index of them by the digest of the tokens up to their end.
 //
-//   blank --name--> promised --mark_filled--> filled
+//   blank --promise--> promised --mark_filled--> filled
 //
 // A promised page is one that its holder is yet to compute; others can wait for it, but not share it.
 // A filled page is read-only, and stays in the index when no one holds it, until it is the least
@@ -60,8 +60,11 @@ class PagePool {
   PageRef allocate();
 
   // Promises a blank page under `digest`, unless another page has it.
-  void name(const PageRef& page, const Digest& digest);
-  void mark_filled(const PageRef& page);
+  void promise(const PageRef& page, const Digest& digest);
+
+  // Enters a page that has been computed under `digest`, unless someone holds another that has it. An equal
+  // page that no one holds becomes blank, as it would be evicted sooner.
+  void mark_filled(const PageRef& page, const Digest& digest);
 
   std::optional<PageId> find(const Digest& digest) const;
   bool is_filled(PageId id) const { return pages_[id].state == State::kFilled; }

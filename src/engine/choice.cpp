@@ -70,7 +70,7 @@ void Choice::add_rows(Batch& batch, int first_position, int count) const {
                           .tokens = count,
                           .first_position = first_position,
                           .first_page = static_cast<int>(batch.page_ids.size())});
-  batch.page_ids.insert(batch.page_ids.end(), table.pages().begin(), table.pages().end());
+  batch.page_ids.insert(batch.page_ids.end(), table.pages(0).begin(), table.pages(0).end());
   const int known = static_cast<int>(tokens.size());
   for (int position = first_position; position < first_position + count; ++position) {
     batch.tokens.push_back(position < known ? tokens[position] : drafts_[position - known]);

@@ -35,8 +35,8 @@ class Engine::Impl {
  public:
   explicit Impl(const EngineOptions& options)
       : model_(load_model(options)),
-        blocks_(model_.pages, model_.spec.attention.page_tokens, options.enable_prefix_caching,
-                model_.window),
+        blocks_(model_.pages, {{model_.window}, model_.spec.attention.page_tokens, model_.spec.max_step_rows},
+                options.enable_prefix_caching),
         scheduler_(blocks_,
                    {.step_tokens = model_.spec.max_step_rows,
                     .running_sequences = info().max_num_seqs,
@@ -119,7 +119,7 @@ class Engine::Impl {
     model_.executor->forward(batch_);
     for (const Slice& slice : plan) choice_of(slice).fill_masks(batch_);
     std::span<const SampleResult> results = model_.executor->sample();
-    scheduler_.commit();
+    for (const Slice& slice : plan) scheduler_.commit(slice);
 
     for (const Slice& slice : plan) {
       advance(choice_of(slice), results);

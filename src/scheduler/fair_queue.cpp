@@ -51,7 +51,8 @@ void FairQueue::remove(Sequence& sequence) {
     request.running -= sequence.is_running;
     tenant.running -= sequence.is_running;
   });
-  waiting_ -= !sequence.is_running;
+  waiting_ -= !std::exchange(sequence.is_running, false);
+  sequence.share = nullptr;
   if (--request.sequences == 0) requests_.erase(sequence.request);
   if (--tenant.sequences == 0) tenants_.erase(tenants_.find(tenant.name));
 }
@@ -146,7 +147,7 @@ Sequence* FairQueue::giver_of_pages(const Sequence& claimant, int missing_pages)
 }
 
 bool FairQueue::fits_equal_share(const Sequence& sequence) {
-  const int needed = blocks_->pages_for(static_cast<int>(sequence.tokens.size()));
+  const int needed = blocks_->layout().most_pages(static_cast<int>(sequence.tokens.size()));
   const double share = blocks_->pool().total_pages() / static_cast<double>(tenants_.size());
   return held(*sequence.share->tenant, Resource::kPages) + needed <= share + kRoundingPages;
 }

@@ -7,21 +7,21 @@ namespace quire {
 void Scheduler::add(Sequence& sequence) { queue_.add(sequence); }
 
 void Scheduler::remove(Sequence& sequence) {
+  if (!sequence.share) return;  // It left when its last token was in flight.
   slow_lane_.leave(sequence);
   queue_.remove(sequence);
   sequence.table.release();
 }
 
 std::span<const Slice> Scheduler::plan() {
-  // Not at commit(): after that, a draft model still computes the same tokens through the same table.
-  for (Sequence* sequence : queue_.running()) blocks_->slide(sequence->table, sequence->computed);
-  admit(/*pages_ran_out=*/!make_room_for_decodes());
+  release_spent_pages();
+  admit(/*pages_ran_out=*/!make_room_for_running());
   queue_.end_round();
   slow_lane_.release(running());
 
   slices_.clear();
   for (Sequence* sequence : queue_.running()) {
-    if (sequence->pending() == 1 && !sequence->resting) slices_.push_back({sequence, 1});
+    if (sequence->pending() <= 1 && !sequence->resting) slices_.push_back({sequence, 1});
   }
   const int decodes = static_cast<int>(slices_.size());
   for (Sequence* sequence : queue_.running()) {
@@ -35,8 +35,8 @@ std::span<const Slice> Scheduler::plan() {
   return slices_;
 }
 
-void Scheduler::commit() {
-  for (const Slice& slice : slices_) mark_computed(*slice.sequence, slice.sequence->computed + slice.tokens);
+void Scheduler::commit(const Slice& slice) {
+  mark_computed(*slice.sequence, slice.sequence->computed + slice.tokens);
 }
 
 // What rejected drafts wrote lies beyond `computed`, where a slot may hold anything.
@@ -52,16 +52,29 @@ void Scheduler::mark_computed(Sequence& sequence, int tokens) {
   blocks_->publish(sequence.table, std::span(sequence.tokens).first(tokens));
 }
 
-// Returns whether that took no preemption.
-bool Scheduler::make_room_for_decodes() {
+// Not at commit(): after that, a draft model still computes the same tokens through the same table.
+void Scheduler::release_spent_pages() {
+  for (auto next = queue_.running().begin(); next != queue_.running().end();) {
+    Sequence& sequence = **next++;
+    if (sequence.pending() == 0 && sequence.computed + 1 >= sequence.max_length) {
+      remove(sequence);
+    } else {
+      blocks_->slide(sequence.table, sequence.computed);
+    }
+  }
+}
+
+// For each decode's token and each prompt's next chunk. Returns whether that took no preemption.
+bool Scheduler::make_room_for_running() {
   const int before = running();
   for (auto next = queue_.running().begin(); next != queue_.running().end();) {
-    if (blocks_->grow((*next)->table, static_cast<int>((*next)->tokens.size()))) {
+    Sequence& sequence = **next;
+    if (blocks_->grow(sequence.table, sequence.computed + std::max(sequence.pending(), 1))) {
       ++next;
       continue;
     }
     Sequence& giver = queue_.first_to_give_way();
-    if (&giver == *next) ++next;
+    if (&giver == &sequence) ++next;
     preempt(giver);
   }
   return running() == before;
@@ -146,12 +159,12 @@ void Scheduler::start(Sequence& sequence, int cached_tokens, const Sequence* hos
 
 // A shared page counts for each holder, which can only end the passing sooner.
 int Scheduler::pages_of_overtakers(const Sequence& sequence) const {
-  std::size_t pages = 0;
+  int pages = 0;
   for (const Sequence* other : queue_.running()) {
     if (other->arrival > sequence.arrival || other->admission >= sequence.short_since)
-      pages += other->table.pages().size();
+      pages += other->table.held_pages();
   }
-  return static_cast<int>(pages);
+  return pages;
 }
 
 void Scheduler::add_drafts(std::span<Slice> decodes) {

@@ -15,7 +15,7 @@
 namespace quire {
 
 struct SchedulerLimits {
-  int step_tokens = 0;
+  int step_tokens = 0;        // At most the cache layout's chunk.
   int running_sequences = 0;  // At most step_tokens.
   // Tokens of all prompts in a step that has decodes, each of which waits for the whole step.
   int chunk_beside_decodes = std::numeric_limits<int>::max();
@@ -35,6 +35,10 @@ struct SchedulerLimits {
 //
 // Drafts come last, and get only the rows and pages that are left over. The pages are lent for one step,
 // so drafts never keep a sequence waiting or preempt one.
+//
+// A step may be planned while the one before is in flight. That one needs no hold on its pages: steps run in
+// order, so whoever gets a page next writes it only after all earlier steps are done with it, and whoever
+// shares a page reads it only after it is written.
 class Scheduler {
  public:
   struct Totals {
@@ -46,15 +50,18 @@ class Scheduler {
   Scheduler(BlockManager& blocks, SchedulerLimits limits, StepCosts costs = {})
       : blocks_(&blocks), limits_(limits), queue_(blocks), draft_policy_(costs) {}
 
-  // A sequence stays where it is, and has a pending token at each plan(), until it is removed.
+  // A sequence stays where it is until it is removed, which may be at any time.
   void add(Sequence& sequence);
   void remove(Sequence& sequence);
 
-  // The next step. Its tokens have their pages. Empty only if there is no sequence.
+  // The next step, valid until the next call. Its tokens have their pages. Empty only if no sequence has a
+  // token left to compute. A sequence whose token is in flight must have no outlook for drafts. If that
+  // token is its last, it gives up its slot and its pages now.
   std::span<const Slice> plan();
 
-  // Records that the planned step has run, drafts apart. The plan stays readable until the next one.
-  void commit();
+  // Records that a slice will have run before the next plan's do, drafts apart. By now the owner has appended
+  // any token that was in flight. A slice whose sequence has been removed is not committed.
+  void commit(const Slice& slice);
 
   // For each slice, once the owner has appended the drafts that it accepts and the token after them.
   void settle_drafts(const Slice& slice);
@@ -68,7 +75,8 @@ class Scheduler {
 
  private:
   void mark_computed(Sequence& sequence, int tokens);
-  bool make_room_for_decodes();
+  void release_spent_pages();
+  bool make_room_for_running();
   void preempt(Sequence& sequence);
   void admit(bool pages_ran_out);
   BlockManager::Admission claim_pages(Sequence& sequence);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <list>
 #include <optional>
 #include <string_view>
@@ -15,9 +16,11 @@ namespace quire {
 struct RequestShare;
 
 // There are no prefill and decode phases: `computed` catches up with `tokens`, and the owner appends a
-// token whenever it has. A decode is a sequence that is one token behind.
+// token whenever it has. A decode is a sequence that is one token behind. So is one that has caught up
+// at a plan: its next token is being sampled by the step in flight.
 struct Sequence {
   std::vector<Token> tokens;
+  int max_length = std::numeric_limits<int>::max();  // The owner appends no token beyond this many.
   int first_wanted = 0;  // The first position whose logits the owner still wants. Below tokens.size().
   DraftOutlook outlook;  // For when it is next a decode.
   const void* request = nullptr;  // The same for sequences that were asked for together.
@@ -31,10 +34,10 @@ struct Sequence {
   std::optional<std::int64_t> guest_of;     // The arrival of the sequence whose pages it has on loan.
   bool is_running = false;
   bool resting = false;              // In the slow lane.
-  int computed = 0;                  // Tokens whose keys and values are in `table`.
+  int computed = 0;                  // Tokens whose keys and values are in `table` before the next step runs.
   std::optional<int> cached_tokens;  // What the prefix cache supplied when it was first admitted.
   BlockTable table;
-  RequestShare* share = nullptr;
+  RequestShare* share = nullptr;  // Null unless the scheduler has the sequence.
   std::list<Sequence*>::iterator place_in_queue;
 
   int pending() const { return static_cast<int>(tokens.size()) - computed; }

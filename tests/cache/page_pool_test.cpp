@@ -20,8 +20,7 @@ TEST(PageMap, FollowsAPageThroughItsLife) {
   PagePool pool(1);
   EXPECT_EQ(use_of_only_page(pool), PageUse::kFree);
   PageRef first = pool.allocate();
-  pool.name(first, Digest{1});
-  pool.mark_filled(first);
+  pool.mark_filled(first, Digest{1});
   EXPECT_EQ(use_of_only_page(pool), PageUse::kInUse);
   PageRef second = pool.share(first.id());
   EXPECT_EQ(use_of_only_page(pool), PageUse::kShared);
@@ -31,7 +30,7 @@ TEST(PageMap, FollowsAPageThroughItsLife) {
   EXPECT_EQ(use_of_only_page(pool), PageUse::kCached);
 
   first = pool.allocate();
-  pool.name(first, Digest{2});
+  pool.promise(first, Digest{2});
   EXPECT_EQ(use_of_only_page(pool), PageUse::kInUse);
   first = {};  // Promised, but never filled.
   EXPECT_EQ(use_of_only_page(pool), PageUse::kFree);

@@ -10,151 +10,10 @@
 #include <map>
 #include <numeric>
 
+#include "tests/scheduler/simulation.h"
+
 namespace quire {
 namespace {
-
-constexpr int kPageTokens = 4;
-
-struct Job : Sequence {
-  int final_length = 0;
-  int right_drafts = 0;  // Of each step's.
-};
-
-// A scheduler over a pretend device, in which a slot of a page holds the tokens that led up to it. So a
-// page that is shared wrongly, overwritten or evicted too early is seen by its next reader.
-class Simulation {
- public:
-  Simulation(int pages, SchedulerLimits limits, bool prefix_caching = true, int window = 0)
-      : blocks(pages, kPageTokens, prefix_caching, window),
-        scheduler(blocks, limits, {.free_rows = 16}),
-        limits_(limits),
-        window_(window) {}
-
-  Job& add(std::vector<Token> prompt, int output_tokens, bool wants_prompt_logits = false,
-           const void* request = nullptr, std::string_view tenant = {}) {
-    Job& job = jobs.emplace_back();
-    job.request = request ? request : &job;
-    job.tenant = tenant;
-    job.prompt = static_cast<int>(prompts_.try_emplace(prompt, prompts_.size()).first->second);
-    job.tokens = std::move(prompt);
-    job.first_wanted = wants_prompt_logits ? 0 : job.tokens.size() - 1;
-    job.final_length = job.tokens.size() + output_tokens;
-    scheduler.add(job);
-    return job;
-  }
-
-  void remove(Job& job) {
-    scheduler.remove(job);
-    jobs.remove_if([&](const Job& other) { return &other == &job; });
-  }
-
-  // Returns the tokens that each sequence ran.
-  std::map<const Sequence*, int> step() {
-    const std::span<const Slice> plan = scheduler.plan();
-    require(plan.empty() == jobs.empty(), "a step does work while there is any");
-    require(scheduler.running() <= limits_.running_sequences, "the limit on sequences holds");
-    const std::map<PageId, int> holders = count_holders();
-    std::map<const Sequence*, int> ran;
-    int step_tokens = 0;
-    for (const Slice& slice : plan) {
-      require(ran.emplace(slice.sequence, slice.tokens).second, "a sequence has one slice");
-      compute(slice, holders);
-      step_tokens += slice.tokens + slice.drafts;
-    }
-    require(step_tokens <= limits_.step_tokens, "the limit on tokens holds");
-    computed_tokens += step_tokens;
-    scheduler.commit();
-    for (const Slice& slice : plan) extend(slice);
-    for (const Job& job : jobs) {
-      require(job.table.pages().size() * kPageTokens < job.tokens.size() + kPageTokens,
-              "drafts keep no page");
-    }
-    return ran;
-  }
-
-  void run_until_idle() {
-    for (int steps = 0; !jobs.empty(); ++steps) {
-      require(steps < 100'000, "every sequence ends");
-      step();
-    }
-    require(blocks.pool().free_pages() == blocks.pool().total_pages(), "no page leaks");
-  }
-
-  BlockManager blocks;
-  Scheduler scheduler;
-  std::list<Job> jobs;
-  int computed_tokens = 0;
-  int accepted_drafts = 0;
-  int rejected_drafts = 0;
-  int unseen_slots = 0;
-
- private:
-  static void require(bool holds, const char* property) {
-    if (!holds) throw std::logic_error(std::string("it is not so that ") + property);
-  }
-
-  std::map<PageId, int> count_holders() const {
-    std::map<PageId, int> holders;
-    for (const Job& job : jobs) {
-      for (const PageId page : job.table.pages()) ++holders[page];
-    }
-    holders.erase(blocks.zero_page());
-    require(std::ssize(holders) + blocks.pool().free_pages() == blocks.pool().total_pages(),
-            "a page is held or free");
-    return holders;
-  }
-
-  void compute(const Slice& slice, const std::map<PageId, int>& holders) {
-    const Job& sequence = *static_cast<Job*>(slice.sequence);
-    require(slice.tokens > 0 && slice.tokens <= sequence.pending(), "a slice is within its sequence");
-    require(sequence.computed <= sequence.first_wanted, "no wanted position is skipped");
-    require(slice.drafts <= (sequence.pending() == 1 ? sequence.outlook.most_tokens : 0),
-            "drafts were offered");
-    std::vector<Token> tokens = sequence.tokens;
-    for (int i = 0; i < slice.drafts; ++i)
-      tokens.push_back((tokens.size() + (i >= sequence.right_drafts)) % 2);
-    std::string history;
-    const int first_seen = window_ > 0 ? sequence.computed - window_ + 1 : 0;
-    for (int position = 0; position < sequence.computed + slice.tokens + slice.drafts; ++position) {
-      require(position / kPageTokens < std::ssize(sequence.table.pages()), "a token has its page");
-      const PageId page = sequence.table.pages()[position / kPageTokens];
-      std::string& slot = slots_[page * kPageTokens + position % kPageTokens];
-      history += static_cast<char>(tokens[position]);
-      if (position < first_seen) {
-        require(position + 2 * kPageTokens > first_seen || page == blocks.zero_page(),
-                "unseen pages are freed");
-        unseen_slots += page == blocks.zero_page();
-        continue;
-      }
-      if (position >= sequence.computed) {
-        require(holders.at(page) == 1, "a page that is written has one holder");
-        slot = history;
-      }
-      require(slot == history, "a slot holds what its reader computed, or would have");
-    }
-  }
-
-  void extend(const Slice& slice) {
-    Job& job = *static_cast<Job*>(slice.sequence);
-    const int accepted = std::min(slice.drafts, job.right_drafts);
-    accepted_drafts += accepted;
-    rejected_drafts += slice.drafts - accepted;
-    job.first_wanted = std::max(job.first_wanted, job.computed + accepted);
-    if (job.pending() > 0) return;
-    for (int i = 0; i <= accepted; ++i) job.tokens.push_back(job.tokens.size() % 2);
-    scheduler.settle_drafts(slice);
-    require(job.pending() == 1, "accepted drafts are not computed again");
-    job.outlook.most_tokens = job.final_length - job.tokens.size() - 1;
-    if (std::ssize(job.tokens) == job.final_length) remove(job);
-  }
-
-  SchedulerLimits limits_;
-  int window_;
-  std::map<int, std::string> slots_;
-  std::map<std::vector<Token>, std::size_t> prompts_;
-};
-
-int any(int least, int most) { return *rc::gen::resize(100, rc::gen::inRange(least, most + 1)); }
 
 constexpr std::array<std::string_view, 3> kTenants = {"a", "b", "c"};
 
@@ -170,38 +29,47 @@ std::array<Asker, 6> any_askers() {
   return askers;
 }
 
+std::vector<int> any_windows() {
+  std::vector<int> windows(any(1, 3));
+  for (int& window : windows) window = std::min(1, any(0, 2)) * any(1, 12);
+  return windows;
+}
+
 TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
   Scheduler::Totals seen;
-  int accepted_drafts = 0;
-  int rejected_drafts = 0;
-  int unseen_slots = 0;
+  Simulation::Counts counts;
+  int longer_than_the_cache = 0;
   EXPECT_TRUE(rc::check([&] {
-    const int pages = any(1, 14);
-    const int step_tokens = any(1, 24);
-    Simulation simulation(pages, {step_tokens, any(1, step_tokens), any(1, 24)}, any(0, 4) > 0,
-                          any(0, 1) * any(1, 12));
+    const std::vector<int> windows = any_windows();
+    const int pages = any(windows.size(), 14 * windows.size());
+    const int step_tokens = any(1, any(4, 24));
+    Simulation simulation(pages, {step_tokens, any(1, step_tokens), any(1, 24)}, any(0, 4) > 0, windows);
+    simulation.runs_ahead = any(0, 1) == 1;
+    const int context = simulation.blocks.layout().longest_sequence(pages, 70);
+    longer_than_the_cache += context * std::ssize(windows) > pages * kPageTokens;
     const auto askers = any_askers();
     for (int event = 0; event < 150; ++event) {
       const int kind = any(0, 9);
       if (kind < 3) {
         // Mostly zeros, so that prefixes are often shared.
-        std::vector<Token> prompt(any(1, pages * kPageTokens - 1));
+        std::vector<Token> prompt(any(1, context - 1));
         prompt[any(0, prompt.size() - 1)] = any(0, 1);
         // Or an earlier one's continuation, which could hit the pages that its drafts were written to.
         if (any(0, 1) == 1) {
           for (std::size_t i = any(1, 3); i < prompt.size(); ++i) prompt[i] = i % 2;
         }
         const Asker& asker = askers[any(0, askers.size() - 1)];
-        Job& job = simulation.add(prompt, any(1, pages * kPageTokens - prompt.size()), any(0, 5) == 0, &asker,
-                                  asker.tenant);
-        job.outlook.chance = any(0, 3) * 0.3f;
+        Job& job =
+            simulation.add(prompt, any(1, context - prompt.size()), any(0, 5) == 0, &asker, asker.tenant);
+        if (any(0, 1) == 1) job.final_length = any(prompt.size() + 1, job.max_length);
+        job.outlook.chance = simulation.runs_ahead ? 0 : any(0, 3) * 0.3f;
         job.right_drafts = any(0, 6);
       } else if (kind == 3 && !simulation.jobs.empty()) {
         simulation.remove(*std::next(simulation.jobs.begin(), any(0, simulation.jobs.size() - 1)));
       } else {
         const auto ran = simulation.step();
         for (Job& job : simulation.jobs) {
-          if (ran.contains(&job) && job.pending() == 1 && any(0, 5) == 0)
+          if (ran.contains(&job) && job.pending() <= 1 && any(0, 5) == 0)
             simulation.scheduler.slow_lane().enter(job, 0.01 * any(1, 10));
         }
         simulation.scheduler.slow_lane().earn(0.01);
@@ -210,13 +78,14 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
     simulation.run_until_idle();
     seen.preemptions += simulation.scheduler.totals().preemptions;
     seen.cached_tokens += simulation.scheduler.totals().cached_tokens;
-    accepted_drafts += simulation.accepted_drafts;
-    rejected_drafts += simulation.rejected_drafts;
-    unseen_slots += simulation.unseen_slots;
+    counts += simulation.counts;
   }));
-  EXPECT_GT(unseen_slots, 100);
-  EXPECT_GT(accepted_drafts, 100);
-  EXPECT_GT(rejected_drafts, 100);
+  EXPECT_GT(longer_than_the_cache, 10);
+  EXPECT_GT(counts.unseen_slots, 100);
+  EXPECT_GT(counts.accepted_drafts, 100);
+  EXPECT_GT(counts.rejected_drafts, 100);
+  EXPECT_GT(counts.dropped_rows, 50);
+  EXPECT_GT(counts.preempted_in_flight, 10);
   EXPECT_GT(seen.preemptions, 100);
   EXPECT_GT(seen.cached_tokens, 100);
 }
@@ -521,14 +390,63 @@ TEST(SlowLane, SlowMasksGetTheirShareOfTimeInTurnAndAllOfItWhenAlone) {
 }
 
 TEST(Scheduler, APrefixThatArrivesManyTimesAtOnceIsComputedOnce) {
-  Simulation simulation(100, {16, 8});
-  for (Token last = 0; last < 5; ++last) {
-    std::vector<Token> prompt(40, 7);
-    prompt.push_back(last);
+  EXPECT_TRUE(rc::check([] {
+    Simulation simulation(400, {any(8, 16), 8}, true, any_windows());
+    simulation.runs_ahead = any(0, 1) == 1;
+    const int shared = any(1, 20) * kPageTokens;
+    int own = 0;
+    for (Token last = 0; last < 5; ++last) {
+      std::vector<Token> prompt(shared, 7);
+      prompt.resize(shared + any(1, 30), last);
+      own += simulation.add(prompt, 1).pending() - shared;
+    }
+    simulation.run_until_idle();
+    RC_ASSERT(simulation.counts.rows == shared + own);
+  }));
+}
+
+TEST(Scheduler, LongPromptsDoNotRunEachOtherOutOfPages) {
+  int crowded = 0;
+  EXPECT_TRUE(rc::check([&] {
+    constexpr int kLongest = 120;
+    const std::vector<int> windows = any_windows();
+    const int step_tokens = any(8, 16);
+    const int most_pages = CacheLayout(windows, kPageTokens, step_tokens).most_pages(kLongest);
+    Simulation simulation(any(most_pages, 3 * most_pages), {step_tokens, 8}, any(0, 1) == 1, windows);
+    simulation.runs_ahead = any(0, 1) == 1;
+    int tokens = 0;
+    for (Token i = 0; i < 8; ++i)
+      tokens += simulation.add(std::vector<Token>(any(60, kLongest), i), 1).pending();
+    simulation.step();
+    crowded += simulation.scheduler.running() > 1 && simulation.scheduler.waiting() > 0;
+    simulation.run_until_idle();
+    RC_ASSERT(simulation.scheduler.totals().preemptions == 0);
+    RC_ASSERT(simulation.counts.rows == tokens);
+  }));
+  EXPECT_GT(crowded, 30);
+}
+
+// The shared window is not freed when one of them leaves it behind.
+TEST(Scheduler, LongPromptsThatShareAWindowDoNotRunEachOtherOutOfPages) {
+  constexpr int kShared = 32;
+  Simulation simulation(48, {8, 8}, true, {kShared});
+  for (Token own = 0; own < 8; ++own) {
+    std::vector<Token> prompt(kShared, 99);
+    prompt.resize(kShared + 100, own);
     simulation.add(prompt, 1);
   }
   simulation.run_until_idle();
-  EXPECT_EQ(simulation.computed_tokens, 40 + 5);
+  EXPECT_LE(simulation.scheduler.totals().preemptions, 1);
+}
+
+TEST(Scheduler, ASequenceWhoseLastTokenIsInFlightMakesRoomAtOnce) {
+  Simulation simulation(1, {8, 1});
+  simulation.runs_ahead = true;
+  for (Token i = 0; i < 5; ++i) simulation.add({i}, 3);
+  for (int step = 0; step < 5 * 3; ++step) EXPECT_EQ(simulation.step().size(), 1);
+  EXPECT_TRUE(simulation.step().empty());
+  EXPECT_TRUE(simulation.jobs.empty());
+  EXPECT_EQ(simulation.scheduler.totals().preemptions, 0);
 }
 
 TEST(Scheduler, TheNewestSequenceGivesWayWhenPagesRunOut) {
@@ -550,7 +468,7 @@ TEST(Scheduler, DraftsGetOnlyThePagesThatAreLeft) {
   const Job& newer = simulation.add({2, 2}, 2);
   simulation.step();
   EXPECT_EQ(newer.computed, 2);
-  EXPECT_EQ(simulation.rejected_drafts, 2 * kPageTokens - 3);
+  EXPECT_EQ(simulation.counts.rejected_drafts, 2 * kPageTokens - 3);
   EXPECT_EQ(simulation.blocks.pool().free_pages(), 1);
   EXPECT_EQ(simulation.scheduler.totals().preemptions, 0);
 }
