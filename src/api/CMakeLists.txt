@@ -10,7 +10,6 @@ quire_library(api
     conversation.cpp
     dialect.cpp
     errors.cpp
-    fields.cpp
     footprint.cpp
     generation_defaults.cpp
     grammar_pool.cpp
@@ -25,6 +24,7 @@ quire_library(api
     page_state.cpp
     prompter.cpp
     reply.cpp
+    request_body.cpp
     responses_format.cpp
     responses_request.cpp
     responses_tools.cpp

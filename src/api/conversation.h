@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "api/fields.h"
 #include "api/job.h"
+#include "api/request_body.h"
 #include "text/chat_template.h"
 
 namespace quire::api {

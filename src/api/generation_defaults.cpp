@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "api/fields.h"
+#include "api/request_body.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
@@ -32,7 +32,7 @@ GenerationDefaults read_generation_defaults(const std::filesystem::path& folder)
   std::vector<std::string> taken;
   try {
     const Json object = parse_json_object<Json>(text);
-    const Field file(object);
+    const Field file(object, refuse_request);
     const auto take = [&](const char* key, auto& target) {
       if (!file[key]) return false;
       file[key].read_into(target);

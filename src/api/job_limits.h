@@ -1,9 +1,9 @@
 // What one request may cost, where no single field shows it.
 #pragma once
 
-#include "api/fields.h"
 #include "api/job.h"
 #include "api/limits.h"
+#include "api/request_body.h"
 #include "text/tokenizer.h"
 
 namespace quire::api {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "api/fields.h"
 #include "api/format.h"
+#include "api/request_body.h"
 #include "text/tokenizer.h"
 
 namespace quire::api {

@@ -25,7 +25,7 @@ std::map<Token, float> read_logit_bias(const Field& field) {
     if (parsed.ec != std::errc() || parsed.ptr != end) {
       field.refuse("must have token ids as keys, not {}", excerpt(key));
     }
-    biases[token] = Field(value, "logit_bias").as<float>();
+    biases[token] = field.with_value(value).as<float>();
   }
   return biases;
 }

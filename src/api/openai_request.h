@@ -1,9 +1,9 @@
 // Reads OpenAI's and vLLM's requests. Types and the API's limits are checked here, ranges by the engine.
 #pragma once
 
-#include "api/fields.h"
 #include "api/job.h"
 #include "api/prompter.h"
+#include "api/request_body.h"
 
 namespace quire::api {
 

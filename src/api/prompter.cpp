@@ -53,8 +53,8 @@ MarkedText render_at(const Prompter& prompter, const Conversation& conversation,
     return prompter.chat_template->render(messages, with_defaults(std::move(variables), prompter),
                                           conversation.options);
   } catch (const std::runtime_error& error) {
-    Field(conversation.messages, conversation.messages_field)
-        .refuse("was refused by the chat template: {:.500}", error.what());
+    refuse_request({conversation.messages_field,
+                    fmt::format("was refused by the chat template: {:.500}", error.what())});
   }
 }
 
@@ -96,7 +96,7 @@ struct Prompt {
 };
 
 Prompt write_prompt(const Prompter& prompter, const Conversation& conversation, TokenLimit limit) {
-  const Field field(conversation.messages, conversation.messages_field);
+  const Field field = Field(Json(), refuse_request)[conversation.messages_field];
   if (conversation.messages.empty()) field.refuse("must not be empty");
   if (prompter.builtin_chat) {
     const Json messages = template_input(conversation, prompter.dialect, ToolPlace::kSystemMessage).messages;
@@ -137,7 +137,7 @@ std::shared_ptr<const ThinkingBudget> thinking_budget(const Prompter& prompter,
   const Json tokens = with_defaults(conversation.variables, prompter)[kBudgetVariable];
   if (thinking == Thinking::kNone || !tokens.is_number() || tokens < 0) return nullptr;
   ThinkingBudget budget = prompter.dialect.think_tags.value();
-  budget.tokens = Field(tokens, kBudgetVariable).as<int>();
+  budget.tokens = Field(Json(), refuse_request).member(kBudgetVariable, tokens).as<int>();
   budget.opened = thinking == Thinking::kOpened;
   return std::make_shared<const ThinkingBudget>(std::move(budget));
 }

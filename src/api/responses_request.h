@@ -1,9 +1,9 @@
 // Reads the requests of OpenAI's /v1/responses.
 #pragma once
 
-#include "api/fields.h"
 #include "api/job.h"
 #include "api/prompter.h"
+#include "api/request_body.h"
 
 namespace quire::api {
 

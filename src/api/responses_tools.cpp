@@ -39,8 +39,7 @@ void read_choice(const Field& choice, Conversation& conversation) {
     conversation.tool_choice = read_mode(choice["mode"]);
   } else {
     choice["type"].expect(choice["type"].json() == "function", "function or allowed_tools");
-    const Json name = read_full_name(choice);
-    require_tool(conversation, Field(name, "tool_choice.name"));
+    require_tool(conversation, choice["name"].with_value(read_full_name(choice)));
   }
 }
 

@@ -125,7 +125,7 @@ Json copy_rules(const Field& schema, const Json& inherited_type, Spent& spent) {
       field.expect(value.is_object(), "an object");
       Json& map = rules[key] = Json::object();
       for (const auto& entry : value.items()) {
-        if (key == "patternProperties") check_regex(Field(Json(entry.key()), field.path()));
+        if (key == "patternProperties") check_regex(field.with_value(entry.key()));
         map[entry.key()] = rules_of(field.member(entry.key(), entry.value()), nullptr, spent);
       }
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/fields.h"
+#include "api/request_body.h"
 
 namespace quire::api {
 

@@ -251,7 +251,7 @@ std::unique_ptr<Reply> Service::post(std::string_view path, const Json& body, co
   const auto* route = std::ranges::find(kRoutes, path, &Route::path);
   if (route == kRoutes.end()) throw unknown_path(path);
   if (!body.is_object()) throw InvalidRequest("", "The body must be a JSON object.");
-  const Field fields(body);
+  const Field fields(body, refuse_request);
   impl_->check_model(fields["model"].value_or(model_name()));
   limit_values(fields);
   const EncodeWatch watch([&](std::size_t scratch_bytes) {

@@ -12,11 +12,12 @@
 #include <vector>
 
 #include "api/origin.h"
+#include "base/json.h"
 #include "quire/engine.h"
 
 namespace quire::api {
 
-using Json = nlohmann::ordered_json;
+using quire::Json;
 
 // Whence the sampling defaults come: the model's generation_config.json, or nowhere. The names are vLLM's.
 enum class GenerationConfig { kAuto, kVllm };

@@ -25,7 +25,7 @@ Json json_format(const Field& schema) {
   } catch (const std::runtime_error& error) {
     schema.refuse("cannot be read: {}", error.what());
   }
-  return schema_format(Field(value, schema.path()));
+  return schema_format(schema.with_value(std::move(value)));
 }
 
 // XGrammar has two ways with a regex. As one automaton, a mask takes microseconds unless a repeat count is
@@ -100,7 +100,7 @@ Json schema_format(const Field& schema, const char* type) {
           {"max_whitespace_cnt", kMaxWhitespace}};
 }
 
-Json object_format() { return schema_format(Field(Json{{"type", "object"}})); }
+Json object_format() { return schema_format(Field(Json{{"type", "object"}}, refuse_request)); }
 
 std::optional<Shape> read_shape(const Field& body) {
   std::optional<Shape> shape;

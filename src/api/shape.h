@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "api/fields.h"
 #include "api/job.h"
+#include "api/request_body.h"
 
 namespace quire::api {
 

@@ -4,7 +4,7 @@
 // anywhere.
 #pragma once
 
-#include "api/fields.h"
+#include "api/request_body.h"
 
 namespace quire::api {
 

@@ -58,8 +58,6 @@ std::string_view cause_of(const nlohmann::json::exception& error) {
 // with all that they hold, whenever it grows.
 class OrderedBuilder {
  public:
-  using Json = nlohmann::ordered_json;
-
   // What follows is the library's SAX interface.
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
@@ -156,9 +154,9 @@ std::size_t parsed_json_bytes(std::string_view text) {
   return text.size() + kJsonValueBytes * counts.values + kJsonAllocationBytes * counts.allocations;
 }
 
-template <typename Json>
-Json parse_json_object(std::string_view text) {
-  Json value;
+template <typename Value>
+Value parse_json_object(std::string_view text) {
+  Value value;
   parse(text, count_parts(text), value);
   if (!value.is_object()) fail("expected a JSON object, but found {}", value.type_name());
   return value;

@@ -5,6 +5,9 @@
 
 namespace quire {
 
+// Its objects keep the order of their keys, which reaches prompts and replies.
+using Json = nlohmann::ordered_json;
+
 // Copying, comparing and printing a JSON value recurse, so its depth must be bounded.
 inline constexpr int kMaxJsonDepth = 128;
 
@@ -17,10 +20,10 @@ inline constexpr int kMaxOrderedKeys = 16384;
 inline constexpr int kMaxOrderedValues = 1 << 23;
 inline constexpr int kMaxOrderedAllocations = 1 << 20;
 
-// Json is nlohmann::json or nlohmann::ordered_json. A byte-order mark is skipped. Fails with the cause
+// Value is nlohmann::json or Json. A byte-order mark is skipped. Fails with the cause
 // if the text is not JSON, not an object, or over these limits.
-template <typename Json>
-Json parse_json_object(std::string_view text);
+template <typename Value>
+Value parse_json_object(std::string_view text);
 
 // About the memory of what parse_json_object<ordered_json> would give. Fails as that does at the limits.
 std::size_t parsed_json_bytes(std::string_view text);

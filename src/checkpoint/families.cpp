@@ -11,42 +11,42 @@
 namespace quire {
 namespace {
 
-void describe_llama(const Settings& file, ModelConfig& config) {
-  file.require("mlp_bias", false, "only attention may have biases");
-  config.qkv_bias = config.output_bias = file.flag("attention_bias");
+void describe_llama(const Field& file, ModelConfig& config) {
+  file["mlp_bias"].refuse_unless(false, "only attention may have biases");
+  config.qkv_bias = config.output_bias = file["attention_bias"].value_or(false);
   read_rope(file, config);
 }
 
-void describe_mistral(const Settings& file, ModelConfig& config) {
+void describe_mistral(const Field& file, ModelConfig& config) {
   config.name = "Mistral";
   read_rope(file, config);
-  read_windows(file, file.count("sliding_window", 0, kMaxPositions), /*full_layers=*/0, config);
+  read_windows(file, file["sliding_window"].count(0, kMaxPositions), /*full_layers=*/0, config);
 }
 
-void read_qwen_positions(const Settings& file, ModelConfig& config) {
+void read_qwen_positions(const Field& file, ModelConfig& config) {
   read_rope(file, config);
-  if (!file.flag("use_sliding_window")) return read_windows(file, 0, config.layers, config);
+  if (!file["use_sliding_window"].value_or(false)) return read_windows(file, 0, config.layers, config);
   const int full_layers =
-      file["max_window_layers"] == 0 ? 0 : file.count("max_window_layers", 28, kMaxLayers);
-  read_windows(file, file.count("sliding_window", 0, kMaxPositions), full_layers, config);
+      file["max_window_layers"] == 0 ? 0 : file["max_window_layers"].count(28, kMaxLayers);
+  read_windows(file, file["sliding_window"].count(0, kMaxPositions), full_layers, config);
 }
 
-void describe_qwen2(const Settings& file, ModelConfig& config) {
+void describe_qwen2(const Field& file, ModelConfig& config) {
   config.name = "Qwen2";
   config.qkv_bias = true;
   read_qwen_positions(file, config);
 }
 
-void describe_qwen3(const Settings& file, ModelConfig& config) {
+void describe_qwen3(const Field& file, ModelConfig& config) {
   config.name = "Qwen3";
-  config.qkv_bias = config.output_bias = file.flag("attention_bias");
+  config.qkv_bias = config.output_bias = file["attention_bias"].value_or(false);
   config.head_norm = true;
   read_qwen_positions(file, config);
 }
 
-void describe_glm(const Settings& file, ModelConfig& config) {
+void describe_glm(const Field& file, ModelConfig& config) {
   config.name = "GLM-4";
-  config.qkv_bias = file.flag("attention_bias");
+  config.qkv_bias = file["attention_bias"].value_or(false);
   config.packed_gate_and_up = true;
   config.interleaved_rope = true;
   read_rope(file, config);
@@ -55,17 +55,17 @@ void describe_glm(const Settings& file, ModelConfig& config) {
 // Baichuan's four models share a model_type, and only the Python code in their folders says which is which.
 // The 13B ones have ALiBi, and no max_position_embeddings unless a trainer has added it. Version 2 has the
 // larger vocabulary.
-void describe_baichuan(const Settings& file, ModelConfig& config) {
+void describe_baichuan(const Field& file, ModelConfig& config) {
   constexpr int kWidthOf7B = 4096;
   constexpr int kWidthOf13B = 5120;
   constexpr int kVocabularyOfVersion2 = 125'696;
-  const bool has_positions = file.mentions("max_position_embeddings");
+  const bool has_positions = file.json().contains("max_position_embeddings");
   const bool alibi =
       config.hidden_size == kWidthOf13B || (config.hidden_size != kWidthOf7B && !has_positions);
   config.packed_qkv = true;
   config.normalized_head = config.vocab_size >= kVocabularyOfVersion2;
   config.name = fmt::format("Baichuan {} with {}", config.normalized_head ? 2 : 1, alibi ? "ALiBi" : "RoPE");
-  if (alibi || !has_positions) config.max_positions = file.count("model_max_length", 4096, kMaxPositions);
+  if (alibi || !has_positions) config.max_positions = file["model_max_length"].count(4096, kMaxPositions);
   if (alibi) return use_alibi(config);
   read_rope(file, config);
 }
@@ -97,7 +97,7 @@ constexpr std::array kFamilies = {
 
 }  // namespace
 
-const Family& family_of(const Settings& file) {
+const Family& family_of(const Field& file) {
   const auto* family = std::ranges::find_if(
       kFamilies, [&](const Family& one) { return file["model_type"] == one.model_type; });
   if (family == kFamilies.end()) {
@@ -105,12 +105,12 @@ const Family& family_of(const Settings& file) {
     std::ranges::transform(kFamilies, types.begin(), &Family::model_type);
     const char* hint =
         file["model_type"] == "chatglm" ? "; for GLM-4, take its repository that ends in -hf" : "";
-    file.refuse("model_type", fmt::format("only {} are supported{}", fmt::join(types, ", "), hint));
+    file["model_type"].refuse_value("only {} are supported{}", fmt::join(types, ", "), hint);
   }
-  for (const nlohmann::json& name : file["architectures"]) {
+  for (const Json& name : file["architectures"].json()) {
     if (!name.is_string() ||
         strcasecmp(name.get_ref<const std::string&>().c_str(), family->architecture) != 0) {
-      file.refuse("architectures", fmt::format("only {} is supported", family->architecture));
+      file["architectures"].refuse_value("only {} is supported", family->architecture);
     }
   }
   return *family;

@@ -3,8 +3,8 @@
 
 #include <string_view>
 
+#include "base/field.h"
 #include "checkpoint/model_config.h"
-#include "checkpoint/settings.h"
 
 namespace quire {
 
@@ -14,10 +14,10 @@ struct Family {
   const char* defaults;      // JSON: those of its config class that differ from LlamaConfig's.
 
   // Sets what is particular to the family, in a config that has its shape.
-  void (*describe)(const Settings& file, ModelConfig& config);
+  void (*describe)(const Field& file, ModelConfig& config);
 };
 
 // Refuses a config.json of any other architecture.
-const Family& family_of(const Settings& file);
+const Family& family_of(const Field& file);
 
 }  // namespace quire

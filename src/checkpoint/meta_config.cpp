@@ -2,9 +2,11 @@
 #include <array>
 #include <cmath>
 
+#include "base/error.h"
+#include "base/field.h"
+#include "base/files.h"
 #include "checkpoint/meta.h"
 #include "checkpoint/positions.h"
-#include "checkpoint/settings.h"
 #include "kernels/attention.h"
 
 namespace quire {
@@ -27,42 +29,35 @@ constexpr std::array<std::string_view, 12> kKnownKeys = {
     "n_kv_heads", "n_layers",           "norm_eps",       "rope_theta",  "use_scaled_rope", "vocab_size"};
 
 // Others use these file names too. Llama 3's folder holds neither its RoPE scaling nor its special tokens.
-void refuse_other_models(const fs::path& folder, const Settings& file) {
-  if (file.flag("use_scaled_rope") || file["vocab_size"] == kLlama3Vocabulary) {
+void refuse_other_models(const fs::path& folder, const Field& file) {
+  if (file["use_scaled_rope"].value_or(false) || file["vocab_size"] == kLlama3Vocabulary) {
     fail("{}: this is Llama 3 in Meta's original form; use its Hugging Face form, which has a config.json",
          folder.string());
   }
-  const nlohmann::json object = read_json_object(folder / kMetaConfig);
-  for (const auto& entry : object.items()) {
-    if (entry.value().is_null() || std::ranges::count(kKnownKeys, entry.key()) > 0) continue;
+  for (const auto& [key, value] : file.members()) {
+    if (!value || std::ranges::count(kKnownKeys, key) > 0) continue;
     fail(
         "{}: {:.120?} is not a setting of Llama 2; use the model's Hugging Face form, which has a "
         "config.json",
-        (folder / kMetaConfig).string(), entry.key());
+        (folder / kMetaConfig).string(), key);
   }
 }
 
-int required_count(const Settings& file, const char* key, int limit) {
-  if (file[key].is_null()) file.refuse(key, "must be given");
-  return file.count(key, 0, limit);
-}
-
 // Meta's rule. It rounds down twice, so the multiplier must stay a double.
-int mlp_size(const Settings& file, int hidden_size) {
+int mlp_size(const Field& file, int hidden_size) {
   constexpr const char* kKey = "ffn_dim_multiplier";
-  const double multiplier = file.positive(kKey, 1) == 1 ? 1 : file[kKey].get<double>();
-  const int multiple = file.count("multiple_of", 256, kMaxWidth);
+  const double multiplier = file[kKey].positive(1) == 1 ? 1 : file[kKey].json().get<double>();
+  const int multiple = file["multiple_of"].count(256, kMaxWidth);
   const int plain_size = 8 * hidden_size / 3;
   const double size = multiple * std::ceil(std::floor(multiplier * plain_size) / multiple);
-  if (size < 1 || size > kMaxWidth)
-    file.refuse(kKey, fmt::format("the MLP's size must be 1 to {}", kMaxWidth));
+  if (size < 1 || size > kMaxWidth) file[kKey].refuse_value("the MLP's size must be 1 to {}", kMaxWidth);
   return static_cast<int>(size);
 }
 
 // -1 leaves it to the tokenizer, which the embedding matches. Random weights need no more than a likely size.
-int vocab_size(const fs::path& folder, const Settings& file) {
-  if (!file["vocab_size"].is_null() && file["vocab_size"] != -1) {
-    return file.count("vocab_size", 0, kMaxVocabulary);
+int vocab_size(const fs::path& folder, const Field& file) {
+  if (file["vocab_size"] && file["vocab_size"] != -1) {
+    return file["vocab_size"].count(0, kMaxVocabulary);
   }
   return is_present(folder / kMetaFirstPart) ? describe_meta_parts(folder).vocab_size : kLlama2Vocabulary;
 }
@@ -78,32 +73,32 @@ bool could_be_llama1(const ModelConfig& config) {
 }  // namespace
 
 ModelConfig read_meta_config(const fs::path& folder) {
-  const Settings file(folder / kMetaConfig);
+  const Field file = read_json_file(folder / kMetaConfig);
   refuse_other_models(folder, file);
 
   ModelConfig config;
-  config.hidden_size = required_count(file, "dim", kMaxWidth);
-  config.layers = required_count(file, "n_layers", kMaxLayers);
-  config.query_heads = required_count(file, "n_heads", kMaxHeads);
-  config.kv_heads = file.count("n_kv_heads", config.query_heads, kMaxHeads);
+  config.hidden_size = file["dim"].in_range(1, kMaxWidth);
+  config.layers = file["n_layers"].in_range(1, kMaxLayers);
+  config.query_heads = file["n_heads"].in_range(1, kMaxHeads);
+  config.kv_heads = file["n_kv_heads"].count(config.query_heads, kMaxHeads);
   if (config.query_heads % config.kv_heads != 0) {
-    file.refuse("n_kv_heads", fmt::format("must divide n_heads, {}", config.query_heads));
+    file["n_kv_heads"].refuse_value("must divide n_heads, {}", config.query_heads);
   }
   config.head_dim = config.hidden_size / config.query_heads;
   if (config.hidden_size % (2 * config.query_heads) != 0 || config.head_dim > kMaxHeadDim) {
-    file.refuse("n_heads", fmt::format("must split dim, {}, into heads of an even size up to {}",
-                                       config.hidden_size, kMaxHeadDim));
+    file["n_heads"].refuse_value("must split dim, {}, into heads of an even size up to {}",
+                                 config.hidden_size, kMaxHeadDim);
   }
   config.mlp_size = mlp_size(file, config.hidden_size);
   config.vocab_size = vocab_size(folder, file);
-  config.rms_norm_epsilon = file.positive("norm_eps", 1e-5);
+  config.rms_norm_epsilon = file["norm_eps"].positive(1e-5);
   config.declared_type = ElementType::kBFloat16;
   if (kEndToken < config.vocab_size) config.end_tokens = {kEndToken};
 
-  const bool is_code_llama = file.positive("rope_theta", kLlama2Theta) > kLlama2Theta;
+  const bool is_code_llama = file["rope_theta"].positive(kLlama2Theta) > kLlama2Theta;
   config.max_positions =
-      file.count("max_seq_len", is_code_llama ? kCodeLlamaContext : kLlama2Context, kMaxPositions);
-  if (file["max_seq_len"].is_null() && !is_code_llama && could_be_llama1(config))
+      file["max_seq_len"].count(is_code_llama ? kCodeLlamaContext : kLlama2Context, kMaxPositions);
+  if (!file["max_seq_len"] && !is_code_llama && could_be_llama1(config))
     config.sure_positions = kLlama1Context;
   config.interleaved_rope = true;
   read_rope(file, config);

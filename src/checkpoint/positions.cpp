@@ -11,9 +11,9 @@ namespace quire {
 namespace {
 
 // The context before scaling.
-float trained_positions(const Settings& file, const Settings& rope, const ModelConfig& config) {
+float trained_positions(const Field& file, const Field& rope, const ModelConfig& config) {
   constexpr const char* kKey = "original_max_position_embeddings";
-  return file.count(kKey, rope.count(kKey, config.max_positions, kMaxPositions), kMaxPositions);
+  return file[kKey].count(rope[kKey].count(config.max_positions, kMaxPositions), kMaxPositions);
 }
 
 // As in vLLM, scaling lengthens the context whether max_position_embeddings says so or not.
@@ -26,12 +26,12 @@ float inverse_frequency(float theta, int pair, int pairs) {
 }
 
 // Llama 3.1's rule: long waves are slowed by the factor, short ones stay, and those between are blended.
-void scale_as_llama3(const Settings& file, const Settings& rope, ModelConfig& config) {
+void scale_as_llama3(const Field& file, const Field& rope, ModelConfig& config) {
   const float trained = trained_positions(file, rope, config);
-  const float factor = rope.positive("factor");
-  const float low = rope.positive("low_freq_factor");
-  const float high = rope.positive("high_freq_factor");
-  if (high < low) rope.refuse("high_freq_factor", "must be at least low_freq_factor");
+  const float factor = rope["factor"].positive();
+  const float low = rope["low_freq_factor"].positive();
+  const float high = rope["high_freq_factor"].positive();
+  if (high < low) rope["high_freq_factor"].refuse_value("must be at least low_freq_factor");
   for (float& frequency : config.rope_frequencies) {
     // PyTorch divides a number by a tensor through the reciprocal, which decides the last bit.
     const float wavelength = 1 / frequency * (2 * std::numbers::pi_v<float>);
@@ -44,27 +44,27 @@ void scale_as_llama3(const Settings& file, const Settings& rope, ModelConfig& co
   }
 }
 
-float yarn_magnitude(const Settings& rope, double factor) {
+float yarn_magnitude(const Field& rope, double factor) {
   const auto growth = [&](double rate) { return factor > 1 ? 0.1 * rate * std::log(factor) + 1 : 1; };
-  const auto is_set = [&](const char* key) { return !rope[key].is_null() && rope[key] != 0; };
+  const auto is_set = [&](const char* key) { return rope[key] && rope[key] != 0; };
   const double usual = is_set("mscale") && is_set("mscale_all_dim")
-                           ? growth(rope.positive("mscale")) / growth(rope.positive("mscale_all_dim"))
+                           ? growth(rope["mscale"].positive()) / growth(rope["mscale_all_dim"].positive())
                            : growth(1);
-  return rope.positive("attention_factor", usual);
+  return rope["attention_factor"].positive(usual);
 }
 
 // Pairs that turn more than beta_fast times in the trained context stay, those that turn less than beta_slow
 // times are slowed by the factor, and those between are blended.
-void scale_as_yarn(const Settings& file, const Settings& rope, float theta, ModelConfig& config) {
+void scale_as_yarn(const Field& file, const Field& rope, float theta, ModelConfig& config) {
   const int pairs = static_cast<int>(config.rope_frequencies.size());
   const float trained = trained_positions(file, rope, config);
-  const float factor = rope.positive("factor", config.max_positions / trained);
+  const float factor = rope["factor"].positive(config.max_positions / trained);
   const auto pair_that_turns = [&](double times) {
     return pairs * std::log(trained / (times * 2 * std::numbers::pi)) / std::log(double{theta});
   };
-  double first = pair_that_turns(rope.positive("beta_fast", 32));
-  double last = pair_that_turns(rope.positive("beta_slow", 1));
-  if (rope["truncate"].is_null() || rope.flag("truncate")) {
+  double first = pair_that_turns(rope["beta_fast"].positive(32));
+  double last = pair_that_turns(rope["beta_slow"].positive(1));
+  if (rope["truncate"].value_or(true)) {
     first = std::floor(first);
     last = std::ceil(last);
   }
@@ -80,36 +80,36 @@ void scale_as_yarn(const Settings& file, const Settings& rope, float theta, Mode
   config.max_positions = scaled_positions(trained, factor);
 }
 
-int turned_pairs(const Settings& file, const Settings& rope, const ModelConfig& config) {
+int turned_pairs(const Field& file, const Field& rope, const ModelConfig& config) {
   constexpr const char* kKey = "partial_rotary_factor";
-  const Settings& settings = rope[kKey].is_null() ? file : rope;
-  if (!config.interleaved_rope) settings.require(kKey, 1, "this architecture turns the whole head");
-  const double channels = std::floor(config.head_dim * settings.positive(kKey, 1));
+  const Field& settings = rope[kKey] ? rope : file;
+  if (!config.interleaved_rope) settings[kKey].refuse_unless(1, "this architecture turns the whole head");
+  const double channels = std::floor(config.head_dim * settings[kKey].positive(1));
   if (channels < 2 || channels > config.head_dim || std::fmod(channels, 2) != 0) {
-    settings.refuse(kKey, fmt::format("must take an even number of a head's {} channels", config.head_dim));
+    settings[kKey].refuse_value("must take an even number of a head's {} channels", config.head_dim);
   }
   return static_cast<int>(channels) / 2;
 }
 
 }  // namespace
 
-void read_rope(const Settings& file, ModelConfig& config) {
+void read_rope(const Field& file, ModelConfig& config) {
   // Older code saved these tables, which follow from the config.
   config.harmless_tensors.insert(config.harmless_tensors.end(),
                                  {"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"});
-  const Settings rope = file.section(file["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling");
+  const Field rope = file[file["rope_scaling"].json().empty() ? "rope_parameters" : "rope_scaling"];
   for (const char* kind : {"full_attention", "sliding_attention"}) {
-    rope.require(kind, nullptr, "only one RoPE for all layers is supported");
+    rope[kind].refuse_unless(nullptr, "only one RoPE for all layers is supported");
   }
-  const float theta = rope.positive("rope_theta", file.positive("rope_theta", 10000));
+  const float theta = rope["rope_theta"].positive(file["rope_theta"].positive(10000));
   const int pairs = turned_pairs(file, rope, config);
   for (int pair = 0; pair < pairs; ++pair) {
     config.rope_frequencies.push_back(1 / inverse_frequency(theta, pair, pairs));
   }
 
-  const char* type_key = rope["rope_type"].is_null() ? "type" : "rope_type";
+  const char* type_key = rope["rope_type"] ? "rope_type" : "type";
   if (rope[type_key] == "linear") {
-    const float factor = rope.positive("factor");
+    const float factor = rope["factor"].positive();
     for (float& frequency : config.rope_frequencies) frequency /= factor;
     config.max_positions = scaled_positions(config.max_positions, factor);
   } else if (rope[type_key] == "llama3") {
@@ -117,12 +117,13 @@ void read_rope(const Settings& file, ModelConfig& config) {
   } else if (rope[type_key] == "yarn") {
     scale_as_yarn(file, rope, theta, config);
   } else {
-    rope.require(type_key, "default", "only the RoPE types default, linear, llama3 and yarn are supported");
+    rope[type_key].refuse_unless("default",
+                                 "only the RoPE types default, linear, llama3 and yarn are supported");
   }
   const auto is_finite = [&](float frequency) { return std::isfinite(frequency * config.max_positions); };
   if (!std::ranges::all_of(config.rope_frequencies, is_finite) || !std::isfinite(config.rope_magnitude)) {
-    const Settings& settings = rope["rope_theta"].is_null() ? file : rope;
-    settings.refuse("rope_theta", "with the other settings, RoPE's numbers are not finite");
+    const Field& settings = rope["rope_theta"] ? rope : file;
+    settings["rope_theta"].refuse_value("with the other settings, RoPE's numbers are not finite");
   }
   config.rope_frequencies.resize(config.head_dim / 2);
 }
@@ -138,15 +139,15 @@ void use_alibi(ModelConfig& config) {
   config.rope_frequencies.resize(config.head_dim / 2);
 }
 
-void read_windows(const Settings& file, int window, int full_layers, ModelConfig& config) {
-  const nlohmann::json& types = file["layer_types"];
+void read_windows(const Field& file, int window, int full_layers, ModelConfig& config) {
+  const Json& types = file["layer_types"].json();
   if (!types.is_null() && (!types.is_array() || std::ssize(types) != config.layers)) {
-    file.refuse("layer_types", fmt::format("must list the type of each of the {} layers", config.layers));
+    file["layer_types"].refuse_value("must list the type of each of the {} layers", config.layers);
   }
-  for (const nlohmann::json& type : types) {
+  for (const Json& type : types) {
     if (type == "full_attention" || (type == "sliding_attention" && window > 0)) continue;
-    file.refuse("layer_types",
-                "only full_attention, and sliding_attention with a window in use, are supported");
+    file["layer_types"].refuse_value(
+        "only full_attention, and sliding_attention with a window in use, are supported");
   }
   if (window == 0) return;
   for (int layer = 0; layer < config.layers; ++layer) {

@@ -151,7 +151,8 @@ RowRequest RowParser::parse(const Row& row, std::string& custom_id) const {
   // A line holds a whole answer, which is the same as the streamed one.
   if (body["stream"] == true) body.erase("stream_options");
   if (body["stream"].is_null() || body["stream"] == true) body.erase("stream");
-  if (request.path == kResponsesPath && options_.max_tokens && !api::limits_length(api::Field(body))) {
+  if (request.path == kResponsesPath && options_.max_tokens &&
+      !api::limits_length(Field(body, api::refuse_request))) {
     body["max_output_tokens"] = *options_.max_tokens;
   }
   fill_sampling(body, options_);

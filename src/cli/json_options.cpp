@@ -76,7 +76,7 @@ Binding template_variables(std::string& field) {
               if (name.find('.') != std::string::npos) fail("an object with no dot in a key");
             }
             try {
-              field = api::read_template_variables(api::Field(variables)).dump();
+              field = api::read_template_variables(Field(variables, api::refuse_request)).dump();
             } catch (const InvalidRequest& error) {
               fail("an object without {:?}, which Quire sets itself", error.field());
             }

@@ -44,7 +44,7 @@ const char* path_for(const Json& body) { return body.contains("messages") ? kCha
 
 void fill_sampling(Json& body, const Options& options) {
   const auto has = [&](const char* key) { return body.contains(key) && !body[key].is_null(); };
-  if (options.max_tokens && !api::limits_length(api::Field(body))) {
+  if (options.max_tokens && !api::limits_length(Field(body, api::refuse_request))) {
     body["max_tokens"] = *options.max_tokens;
   }
   if (options.temperature && !has("temperature")) body["temperature"] = *options.temperature;

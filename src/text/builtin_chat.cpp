@@ -4,19 +4,17 @@
 
 #include <algorithm>
 #include <cctype>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
+#include "base/field.h"
 #include "base/meta_layout.h"
 #include "text/jinja/strings.h"
-#include "text/tokenizer_config.h"
 
 namespace quire {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
 
 constexpr Token kLlama2Begin = 1;
 constexpr Token kLlama2End = 2;
@@ -90,9 +88,9 @@ bool is_laid_out_as_llama2(const Tokenizer& tokenizer) {
 }
 
 // A tuned model, such as Vicuna, may differ from Llama 2 in nothing but the name that it was saved under.
-bool may_be_llama2(const json& config) {
-  const json name = config.value("_name_or_path", json());
-  if (config.value("model_type", json()) != "llama") return false;
+bool may_be_llama2(const Field& config) {
+  const Json name = config["_name_or_path"].json();
+  if (config["model_type"] != "llama") return false;
   const std::string text = name.is_string() ? name.get<std::string>() : "";
   const auto folded = [](unsigned char letter) { return std::tolower(letter); };
   return text.empty() || !std::ranges::search(text, std::string_view("llama"), {}, folded).empty();
@@ -120,23 +118,17 @@ std::vector<Token> baichuan_chat(const PieceEncoder& encoder, RoleTokens roles,
 
 // Only the chat models have these.
 std::optional<RoleTokens> read_role_tokens(const fs::path& path, const Tokenizer& tokenizer) {
-  const json file = read_if_present(path);
-  if (file.value("user_token_id", json()).is_null()) return std::nullopt;
-  const auto read = [&](const char* key) {
-    const json id = file.value(key, json());
-    if (!id.is_number_unsigned() || std::cmp_greater_equal(id.get<std::uint64_t>(), tokenizer.vocab_size())) {
-      fail("{}: {} must be a token id from 0 to {}", path.string(), key, tokenizer.vocab_size() - 1);
-    }
-    return id.get<Token>();
-  };
+  const Field file = read_json_file_if_present(path);
+  if (!file["user_token_id"]) return std::nullopt;
+  const auto read = [&](const char* key) { return file[key].in_range(0, tokenizer.vocab_size() - 1); };
   return RoleTokens{read("user_token_id"), read("assistant_token_id")};
 }
 
 }  // namespace
 
 BuiltinChat find_builtin_chat(const fs::path& folder, const Tokenizer& tokenizer, bool quotes) {
-  const json config = read_if_present(folder / "config.json");
-  if (config.value("model_type", json()) == "baichuan") {
+  const Field config = read_json_file_if_present(folder / "config.json");
+  if (config["model_type"] == "baichuan") {
     const std::optional<RoleTokens> roles = read_role_tokens(folder / "generation_config.json", tokenizer);
     if (!roles) return {};
     spdlog::info(

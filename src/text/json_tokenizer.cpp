@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "text/bpe.h"
-#include "text/json_fields.h"
 #include "text/table_tokenizer.h"
 #include "text/tokenizer_config.h"
 #include "text/tokenizer_file.h"
@@ -15,33 +14,27 @@
 namespace quire {
 namespace {
 
-using nlohmann::json;
-
-void require_plain_bpe(const json& model) {
+void require_plain_bpe(const Field& model) {
   // Old files leave the type out. Of those, only BPE has a dropout.
-  const std::string type =
-      optional_field<std::string>(model, "type").value_or(model.contains("dropout") ? "BPE" : "unnamed");
+  const auto type = model["type"].value_or<std::string>(model.json().contains("dropout") ? "BPE" : "unnamed");
   if (type != "BPE") fail("the model {} is not supported (supported: BPE)", excerpt(type));
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-    const json value = model.value(key, json());
-    const bool is_set =
-        value.is_string() ? !value.get<std::string>().empty() : !value.is_null() && value != 0;
-    if (is_set) fail("BPE with {} is not supported", key);
+    if (model[key].unless("").unless(0)) fail("BPE with {} is not supported", key);
   }
 }
 
-BpeOptions parse_bpe_options(const json& model) {
-  return {.unknown = optional_field<std::string>(model, "unk_token"),
-          .fuse_unknown = model.value("fuse_unk", json()) == true,
-          .byte_fallback = model.value("byte_fallback", json()) == true,
-          .ignore_merges = model.value("ignore_merges", json()) == true};
+BpeOptions parse_bpe_options(const Field& model) {
+  return {.unknown = model["unk_token"].optional<std::string>(),
+          .fuse_unknown = model["fuse_unk"] == true,
+          .byte_fallback = model["byte_fallback"] == true,
+          .ignore_merges = model["ignore_merges"] == true};
 }
 
 // Encodes as the tokenizers library does: added tokens, normalizer, normalized added tokens,
 // pre-tokenizer, model.
 class JsonTokenizer final : public TableTokenizer {
  public:
-  JsonTokenizer(json& settings, BpeTables tables, const TokenizerConfig& config)
+  JsonTokenizer(const Field& settings, BpeTables tables, const TokenizerConfig& config)
       : normalize_(parse_normalizer(settings["normalizer"])),
         pre_tokenize_(parse_pre_tokenizer(settings["pre_tokenizer"])),
         bpe_(std::move(tables.names), tables.merges, parse_bpe_options(settings["model"])) {
@@ -49,7 +42,7 @@ class JsonTokenizer final : public TableTokenizer {
     prepends_space_ = decoder.strips_space;
     if (const auto name = parse_bpe_options(settings["model"]).unknown)
       unknown_ = bpe_.vocabulary().find(*name);
-    entries_.reserve(bpe_.vocabulary().names().size() + settings["added_tokens"].size());
+    entries_.reserve(bpe_.vocabulary().names().size() + settings["added_tokens"].json().size());
     for (const std::string& name : bpe_.vocabulary().names())
       entries_.push_back({name, decoder.rewrite(name)});
     add_tokens(settings["added_tokens"], config, decoder);
@@ -61,9 +54,9 @@ class JsonTokenizer final : public TableTokenizer {
   }
 
  private:
-  void add_tokens(const json& listed, const TokenizerConfig& config, const Decoder& decoder) {
+  void add_tokens(const Field& listed, const TokenizerConfig& config, const Decoder& decoder) {
     std::vector<AddedToken> own;
-    for (const json& token : listed) own.push_back(parse_added_token(token));
+    if (listed) std::ranges::transform(listed.items(), std::back_inserter(own), parse_added_token);
     const auto find = [&](const std::string& name) { return bpe_.vocabulary().find(name); };
     const auto end = config.named_tokens.find("eos_token");
 
@@ -153,8 +146,9 @@ std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file
   const std::string text = read_file(file);
   std::unique_ptr<Tokenizer> tokenizer;
   blame_file(file, [&] {
-    json settings;
-    BpeTables tables = parse_tokenizer_file(text, settings);
+    nlohmann::json parsed;
+    BpeTables tables = parse_tokenizer_file(text, parsed);
+    const Field settings(Json(parsed), refuse_in_file({}));
     require_plain_bpe(settings["model"]);
     if (tables.names.empty()) fail("the model has no vocabulary");
     tokenizer = std::make_unique<JsonTokenizer>(settings, std::move(tables), config);

@@ -1,17 +1,14 @@
 #include "text/tokenizer_config.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/files.h"
-#include "text/json_fields.h"
 
 namespace quire {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
 
 // AutoTokenizer goes by the class that the checkpoint names, but distrusts it for some model types.
 TokenizerClass pick_class(const std::string& model_type, const std::optional<std::string>& named) {
@@ -43,103 +40,90 @@ std::map<std::string, AddedToken> default_named_tokens(TokenizerClass tokenizer_
   }
 }
 
-void read_special_tokens(const json& object, TokenizerConfig& config) {
-  for (const auto& [key, value] : object.items()) {
-    if (key == "additional_special_tokens" || key == "extra_special_tokens") {
-      for (const auto& [name, token] : value.items()) {
-        if (value.is_object()) {
-          config.named_tokens[name] = parse_added_token(token);
-        } else {
-          config.extra_special_tokens.push_back(parse_added_token(token));
-        }
+void read_special_tokens(const Field& file, TokenizerConfig& config) {
+  for (const auto& [key, value] : file.members()) {
+    const bool lists_tokens = key == "additional_special_tokens" || key == "extra_special_tokens";
+    if (lists_tokens && value.json().is_object()) {
+      for (const auto& [name, token] : value.members()) {
+        config.named_tokens[std::string(name)] = parse_added_token(token);
       }
-    } else if (key.ends_with("_token") && value.is_null()) {
-      config.named_tokens.erase(key);
-    } else if (key.ends_with("_token") && (value.is_string() || value.is_object())) {
-      config.named_tokens[key] = parse_added_token(value);
+    } else if (lists_tokens && value) {
+      for (const Field& token : value.json().is_array() ? value.items() : std::vector{value}) {
+        config.extra_special_tokens.push_back(parse_added_token(token));
+      }
+    } else if (key.ends_with("_token") && !value) {
+      config.named_tokens.erase(std::string(key));
+    } else if (key.ends_with("_token") && (value.json().is_string() || value.json().is_object())) {
+      config.named_tokens[std::string(key)] = parse_added_token(value);
     }
   }
 }
 
-std::map<std::string, std::string> parse_chat_templates(const json& value) {
-  if (value.is_string()) return {{"default", value.get<std::string>()}};
+std::map<std::string, std::string> parse_chat_templates(const Field& field) {
+  if (!field || field == Json::object()) return {};
+  if (field.json().is_string()) return {{"default", field.as<std::string>()}};
+  field.expect(field.json().is_array(), R"(a string, or a list of objects with "name" and "template")");
   std::map<std::string, std::string> templates;
-  for (const json& entry : value) {
-    if (!entry.contains("name") || !entry.contains("template")) {
-      fail(R"(chat_template must be a string, or a list of objects with "name" and "template")");
-    }
-    templates[text_at(entry, "name")] = text_at(entry, "template");
+  for (const Field& entry : field.items()) {
+    templates[entry["name"].as<std::string>()] = entry["template"].as<std::string>();
   }
   return templates;
 }
 
 // The two files that added_tokens_decoder has replaced.
 void read_older_files(const fs::path& folder, TokenizerConfig& config) {
-  const json special = read_if_present(folder / "special_tokens_map.json");
-  blame_file(folder / "special_tokens_map.json", [&] { read_special_tokens(special, config); });
+  read_special_tokens(read_json_file_if_present(folder / "special_tokens_map.json"), config);
   if (is_present(folder / "tokenizer.json")) return;  // It lists the same added tokens, with their flags.
 
-  const json added = read_if_present(folder / "added_tokens.json");
-  blame_file(folder / "added_tokens.json", [&] {
-    for (const auto& [content, id] : added.items()) {
-      const bool is_special =
-          std::ranges::count(config.extra_special_tokens, content, &AddedToken::content) > 0;
-      config.added_tokens.push_back({.content = content, .id = parse_id(id), .special = is_special});
-    }
-  });
+  for (const auto& [content, id] : read_json_file_if_present(folder / "added_tokens.json").members()) {
+    const bool is_special =
+        std::ranges::count(config.extra_special_tokens, content, &AddedToken::content) > 0;
+    config.added_tokens.push_back(
+        {.content = std::string(content), .id = parse_id(id), .special = is_special});
+  }
 }
 
 }  // namespace
 
-json read_if_present(const fs::path& path) {
-  return is_present(path) ? read_json_object(path) : json::object();
-}
+Token parse_id(const Field& id) { return id.in_range(0, kMaxTokenizerIds - 1); }
 
-AddedToken parse_added_token(const json& token) {
-  if (token.is_string()) return {token.get<std::string>()};
-  const auto content = optional_field<std::string>(token, "content");
-  if (!content) fail(R"(a token must be a string, or an object with "content")");
-  const bool special = flag_at(token, "special", false);
-  return {.content = *content,
-          .id = token.contains("id") ? std::optional(parse_id(token["id"])) : std::nullopt,
+AddedToken parse_added_token(const Field& token) {
+  if (token.json().is_string()) return {token.as<std::string>()};
+  token.expect(token.json().is_object(), R"(a string, or an object with "content")");
+  const bool special = token["special"].value_or(false);
+  return {.content = token["content"].as<std::string>(),
+          .id = token["id"] ? std::optional(parse_id(token["id"])) : std::nullopt,
           .special = special,
-          .normalized = flag_at(token, "normalized", !special),
-          .single_word = flag_at(token, "single_word", false),
-          .lstrip = flag_at(token, "lstrip", false),
-          .rstrip = flag_at(token, "rstrip", false)};
+          .normalized = token["normalized"].value_or(!special),
+          .single_word = token["single_word"].value_or(false),
+          .lstrip = token["lstrip"].value_or(false),
+          .rstrip = token["rstrip"].value_or(false)};
 }
 
 TokenizerConfig read_tokenizer_config(const fs::path& folder) {
-  const json model = read_if_present(folder / "config.json");
-  std::string model_type;
-  std::optional<std::string> class_name;
-  blame_file(folder / "config.json", [&] {
-    model_type = optional_field<std::string>(model, "model_type").value_or("");
-    class_name = optional_field<std::string>(model, "tokenizer_class");
-  });
+  const Field model = read_json_file_if_present(folder / "config.json");
+  const auto model_type = model["model_type"].value_or<std::string>("");
+  const Field file = read_json_file_if_present(folder / "tokenizer_config.json");
+  const auto class_name = (file["tokenizer_class"] ? file : model)["tokenizer_class"].optional<std::string>();
 
-  const json file = read_if_present(folder / "tokenizer_config.json");
   TokenizerConfig config;
-  blame_file(folder / "tokenizer_config.json", [&] {
-    if (auto own = optional_field<std::string>(file, "tokenizer_class")) class_name = std::move(own);
-    config.tokenizer_class = pick_class(model_type, class_name);
-    config.names_llama_class = pick_class("", class_name) == TokenizerClass::kLlama;
-    config.add_bos_token = optional_field<bool>(file, "add_bos_token");
-    // Baichuan is trained without BOS, and not all of its configs say so.
-    if (!config.add_bos_token && model_type == "baichuan") config.add_bos_token = false;
-    config.add_eos_token = optional_field<bool>(file, "add_eos_token");
-    config.add_prefix_space = optional_field<bool>(file, "add_prefix_space");
-    config.legacy = flag_at(file, "legacy", false);
-    config.chat_templates = parse_chat_templates(file.value("chat_template", json()));
-    config.named_tokens = default_named_tokens(config.tokenizer_class);
-    read_special_tokens(file, config);
-    const json added = file.value("added_tokens_decoder", json());
-    for (const auto& [id, token] : added.items()) {
-      config.added_tokens.push_back(parse_added_token(token));
-      config.added_tokens.back().id = parse_id(json::parse(id, nullptr, false));
-    }
-  });
-  if (!file.contains("added_tokens_decoder")) read_older_files(folder, config);
+  config.tokenizer_class = pick_class(model_type, class_name);
+  config.names_llama_class = pick_class("", class_name) == TokenizerClass::kLlama;
+  config.add_bos_token = file["add_bos_token"].optional<bool>();
+  // Baichuan is trained without BOS, and not all of its configs say so.
+  if (!config.add_bos_token && model_type == "baichuan") config.add_bos_token = false;
+  config.add_eos_token = file["add_eos_token"].optional<bool>();
+  config.add_prefix_space = file["add_prefix_space"].optional<bool>();
+  config.legacy = file["legacy"].value_or(false);
+  config.chat_templates = parse_chat_templates(file["chat_template"]);
+  config.named_tokens = default_named_tokens(config.tokenizer_class);
+  read_special_tokens(file, config);
+  for (const auto& [id, token] : file["added_tokens_decoder"].unless(Json::array()).members()) {
+    const Json number = Json::parse(id, nullptr, /*allow_exceptions=*/false);
+    config.added_tokens.push_back(parse_added_token(token));
+    config.added_tokens.back().id = parse_id(token.with_value(number.is_number() ? number : Json(id)));
+  }
+  if (!file.json().contains("added_tokens_decoder")) read_older_files(folder, config);
   return config;
 }
 

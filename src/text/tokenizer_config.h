@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <functional>
 #include <map>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/field.h"
 #include "text/added_tokens.h"
 
 namespace quire {
@@ -31,11 +31,10 @@ struct TokenizerConfig {
 
 TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);
 
-// An empty object if there is no such file.
-nlohmann::json read_if_present(const std::filesystem::path& path);
+Token parse_id(const Field& id);
 
 // From a string, which is a special token's content, or from an object.
-AddedToken parse_added_token(const nlohmann::json& token);
+AddedToken parse_added_token(const Field& token);
 
 // Joins a tokenizer's own added tokens with the config's, and gives each an id: the one that `find`
 // has for it in a vocabulary of `vocab_size`, else the one stated, else the next free one.

@@ -1,21 +1,18 @@
 #include "text/tokenizer_steps.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
 #include "base/error.h"
 #include "text/byte_alphabet.h"
-#include "text/json_fields.h"
 #include "text/regex.h"
 #include "text/table_tokenizer.h"
+#include "text/tokenizer_config.h"
 #include "text/utf8.h"
 
 namespace quire {
 namespace {
-
-using nlohmann::json;
 
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -45,11 +42,11 @@ Rewrite in_turn(std::vector<Rewrite> steps) {
 }
 
 // The steps in order, with each Sequence replaced by what it lists under `key`.
-std::vector<json> flatten(const json& step, const char* key) {
-  if (step.is_null()) return {};
-  if (text_at(step, "type") != "Sequence") return std::vector<json>(1, step);
-  std::vector<json> steps;
-  for (const json& inner : list_at(step, key))
+std::vector<Field> flatten(const Field& step, const char* key) {
+  if (!step) return {};
+  if (step["type"].as<std::string>() != "Sequence") return {step};
+  std::vector<Field> steps;
+  for (const Field& inner : step[key].items())
     std::ranges::move(flatten(inner, key), std::back_inserter(steps));
   if (steps.size() > kMaxSteps) fail("more {} than the limit of {}", key, kMaxSteps);
   return steps;
@@ -59,32 +56,33 @@ std::vector<json> flatten(const json& step, const char* key) {
   fail("the {} {} is not supported (supported: {})", what, excerpt(name), supported);
 }
 
-Regex parse_pattern(const json& step) {
-  const json& pattern = member_of(step, "pattern");
-  if (pattern.contains("String")) return {text_at(pattern, "String"), Regex::kLiteral};
-  if (!pattern.contains("Regex")) fail(R"(pattern must be an object with "String" or "Regex")");
-  return {text_at(pattern, "Regex"), Regex::kPattern};
+Regex parse_pattern(const Field& step) {
+  const Field pattern = step["pattern"];
+  if (pattern["String"]) return {pattern["String"].as<std::string>(), Regex::kLiteral};
+  if (!pattern["Regex"]) fail(R"(pattern must be an object with "String" or "Regex")");
+  return {pattern["Regex"].as<std::string>(), Regex::kPattern};
 }
 
-Rewrite replace(const json& step) {
-  return [pattern = parse_pattern(step), content = text_at(step, "content")](const std::string& text) {
-    std::string result;
-    pattern.partition(text, [&](std::string_view part, bool is_match) {
-      result += is_match ? content : part;
-      check_growth(text.size(), result.size());
-    });
-    return result;
-  };
+Rewrite replace(const Field& step) {
+  return
+      [pattern = parse_pattern(step), content = step["content"].as<std::string>()](const std::string& text) {
+        std::string result;
+        pattern.partition(text, [&](std::string_view part, bool is_match) {
+          result += is_match ? content : part;
+          check_growth(text.size(), result.size());
+        });
+        return result;
+      };
 }
 
-Rewrite normalizer_step(const json& step) {
-  const std::string type = text_at(step, "type");
+Rewrite normalizer_step(const Field& step) {
+  const std::string type = step["type"].as<std::string>();
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     return [form = NormalForm{.composed = type.ends_with('C'), .compatible = type.size() == 4}](
                const std::string& text) { return normalize_unicode(text, form); };
   }
   if (type == "Prepend") {
-    return [prefix = text_at(step, "prepend")](const std::string& text) {
+    return [prefix = step["prepend"].as<std::string>()](const std::string& text) {
       return text.empty() ? text : prefix + text;
     };
   }
@@ -125,13 +123,13 @@ PreTokenizer split(const Regex& pattern, std::string_view behavior, bool invert 
   };
 }
 
-void add_byte_level(const json& step, std::vector<PreTokenizer>& steps) {
-  if (flag_at(step, "add_prefix_space", true)) {
+void add_byte_level(const Field& step, std::vector<PreTokenizer>& steps) {
+  if (step["add_prefix_space"].value_or(true)) {
     steps.emplace_back([](Piece piece, const EmitPiece& emit) {
       emit({(piece.text.starts_with(' ') ? "" : " ") + std::string(piece.text), piece.is_first});
     });
   }
-  if (flag_at(step, "use_regex", true)) steps.push_back(split({kGpt2Pattern, Regex::kPattern}, "Isolated"));
+  if (step["use_regex"].value_or(true)) steps.push_back(split({kGpt2Pattern, Regex::kPattern}, "Isolated"));
   steps.emplace_back([](Piece piece, const EmitPiece& emit) {
     std::string name;
     append_in_byte_alphabet(name, piece.text);
@@ -139,22 +137,22 @@ void add_byte_level(const json& step, std::vector<PreTokenizer>& steps) {
   });
 }
 
-std::string prepend_scheme(const json& metaspace) {
-  std::string scheme = optional_field<std::string>(metaspace, "prepend_scheme")
-                           .value_or(flag_at(metaspace, "add_prefix_space", true) ? "always" : "never");
+std::string prepend_scheme(const Field& metaspace) {
+  std::string scheme = metaspace["prepend_scheme"].value_or<std::string>(
+      metaspace["add_prefix_space"].value_or(true) ? "always" : "never");
   if (scheme != "always" && scheme != "first" && scheme != "never") {
     refuse("prepend_scheme", scheme, "always, first, never");
   }
   return scheme;
 }
 
-std::string space_mark(const json& metaspace) {
-  std::string mark = text_at(metaspace, "replacement");
+std::string space_mark(const Field& metaspace) {
+  std::string mark = metaspace["replacement"].as<std::string>();
   if (mark.empty() || first_character(mark) != mark) fail("Metaspace's replacement must be one character");
   return mark;
 }
 
-void add_metaspace(const json& step, std::vector<PreTokenizer>& steps) {
+void add_metaspace(const Field& step, std::vector<PreTokenizer>& steps) {
   const std::string mark = space_mark(step);
   steps.emplace_back([mark, scheme = prepend_scheme(step)](Piece piece, const EmitPiece& emit) {
     std::string text = replace_all(piece.text, " ", mark);
@@ -162,21 +160,21 @@ void add_metaspace(const json& step, std::vector<PreTokenizer>& steps) {
     if (prepends && !text.starts_with(mark)) text.insert(0, mark);
     emit({text, piece.is_first});
   });
-  if (flag_at(step, "split", true)) steps.push_back(split({mark, Regex::kLiteral}, "MergedWithNext"));
+  if (step["split"].value_or(true)) steps.push_back(split({mark, Regex::kLiteral}, "MergedWithNext"));
 }
 
-void wrap_in_template(const json& step, Frame& frame) {
+void wrap_in_template(const Field& step, Frame& frame) {
   int sequences = 0;
   int leading = 0;
-  for (const json& item : list_at(step, "single")) {
-    if (item.contains("Sequence")) {
+  for (const Field& item : step["single"].items(kMaxFrameTokens + 1)) {
+    if (item.json().contains("Sequence")) {
       ++sequences;
       continue;
     }
-    const std::string name = text_at(member_of(item, "SpecialToken"), "id");
-    const json& token = member_of(member_of(step, "special_tokens"), name.c_str());
-    if (token.is_null()) fail("special_tokens lacks {}", excerpt(name));
-    for (const json& id : list_at(token, "ids")) {
+    const std::string name = item["SpecialToken"]["id"].as<std::string>();
+    const Field token = step["special_tokens"][name];
+    if (!token) fail("special_tokens lacks {}", excerpt(name));
+    for (const Field& id : token["ids"].items()) {
       if (frame.before.size() + frame.after.size() == kMaxFrameTokens) {
         fail("the post_processor adds more than the limit of {} tokens", kMaxFrameTokens);
       }
@@ -192,30 +190,30 @@ void wrap_in_template(const json& step, Frame& frame) {
 
 }  // namespace
 
-Rewrite parse_normalizer(const json& step) {
+Rewrite parse_normalizer(const Field& step) {
   std::vector<Rewrite> steps;
-  for (const json& inner : flatten(step, "normalizers")) steps.push_back(normalizer_step(inner));
+  for (const Field& inner : flatten(step, "normalizers")) steps.push_back(normalizer_step(inner));
   return in_turn(std::move(steps));
 }
 
-PreTokenizer parse_pre_tokenizer(const json& step) {
+PreTokenizer parse_pre_tokenizer(const Field& step) {
   std::vector<PreTokenizer> steps;
   std::set<std::string> lengthening;  // Repeated, these too would multiply a text's length.
-  for (const json& inner : flatten(step, "pretokenizers")) {
-    const std::string type = text_at(inner, "type");
+  for (const Field& inner : flatten(step, "pretokenizers")) {
+    const std::string type = inner["type"].as<std::string>();
     if ((type == "ByteLevel" || type == "Metaspace") && !lengthening.insert(type).second) {
       fail("more than one {} among the pretokenizers", type);
     }
     if (type == "ByteLevel") {
       add_byte_level(inner, steps);
     } else if (type == "Digits") {
-      const bool is_individual = flag_at(inner, "individual_digits", false);
+      const bool is_individual = inner["individual_digits"].value_or(false);
       steps.push_back(split({R"(\p{N})", Regex::kPattern}, is_individual ? "Isolated" : "Contiguous"));
     } else if (type == "Metaspace") {
       add_metaspace(inner, steps);
     } else if (type == "Split") {
       steps.push_back(
-          split(parse_pattern(inner), text_at(inner, "behavior"), flag_at(inner, "invert", false)));
+          split(parse_pattern(inner), inner["behavior"].as<std::string>(), inner["invert"].value_or(false)));
     } else {
       refuse("pre_tokenizer", type, "ByteLevel, Digits, Metaspace, Sequence, Split");
     }
@@ -229,10 +227,10 @@ PreTokenizer parse_pre_tokenizer(const json& step) {
   return chain;
 }
 
-Frame parse_post_processor(const json& step) {
+Frame parse_post_processor(const Field& step) {
   Frame frame;
-  for (const json& inner : flatten(step, "processors")) {
-    const std::string type = text_at(inner, "type");
+  for (const Field& inner : flatten(step, "processors")) {
+    const std::string type = inner["type"].as<std::string>();
     if (type == "ByteLevel") continue;  // It changes only offsets.
     if (type != "TemplateProcessing")
       refuse("post_processor", type, "ByteLevel, Sequence, TemplateProcessing");
@@ -241,17 +239,17 @@ Frame parse_post_processor(const json& step) {
   return frame;
 }
 
-Decoder parse_decoder(const json& step) {
+Decoder parse_decoder(const Field& step) {
   constexpr std::string_view kSupported =
       "ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Sequence, and Strip of one leading space after "
       "Fuse";
-  if (step.is_null()) refuse("decoder", "null", kSupported);
+  if (!step) refuse("decoder", "null", kSupported);
   Decoder decoder;
   std::vector<Rewrite> rewrites;
   bool is_fused = false;
   bool is_text = true;  // Once a step has made bytes, a token may be part of a character.
-  for (const json& inner : flatten(step, "decoders")) {
-    const std::string type = text_at(inner, "type");
+  for (const Field& inner : flatten(step, "decoders")) {
+    const std::string type = inner["type"].as<std::string>();
     if (type == "ByteLevel" && is_text) {
       rewrites.emplace_back(from_byte_alphabet);
       decoder.is_byte_level = true;
@@ -267,8 +265,8 @@ Decoder parse_decoder(const json& step) {
       decoder.strips_space = prepend_scheme(inner) != "never";
     } else if (type == "Fuse") {
       is_fused = true;
-    } else if (type == "Strip" && is_fused && text_at(inner, "content") == " " &&
-               member_of(inner, "start") == 1 && member_of(inner, "stop") == 0) {
+    } else if (type == "Strip" && is_fused && inner["content"].as<std::string>() == " " &&
+               inner["start"] == 1 && inner["stop"] == 0) {
       decoder.strips_space = true;
     } else {
       refuse(is_text ? "decoder" : "later decoder", type, kSupported);

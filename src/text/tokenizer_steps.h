@@ -1,11 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/field.h"
 #include "quire/engine.h"
 
 // The steps of a tokenizer.json around its model. Each parse_ function takes the step's JSON, which may
@@ -15,7 +15,7 @@ namespace quire {
 
 using Rewrite = std::function<std::string(std::string)>;
 
-Rewrite parse_normalizer(const nlohmann::json& step);
+Rewrite parse_normalizer(const Field& step);
 
 struct Piece {
   std::string_view text;  // Never empty.
@@ -26,14 +26,14 @@ struct Piece {
 using EmitPiece = std::function<void(Piece)>;
 using PreTokenizer = std::function<void(Piece, const EmitPiece&)>;
 
-PreTokenizer parse_pre_tokenizer(const nlohmann::json& step);
+PreTokenizer parse_pre_tokenizer(const Field& step);
 
 // The tokens that go around a prompt.
 struct Frame {
   std::vector<Token> before, after;
 };
 
-Frame parse_post_processor(const nlohmann::json& step);
+Frame parse_post_processor(const Field& step);
 
 struct Decoder {
   Rewrite rewrite;  // From a token's name to its bytes.
@@ -41,6 +41,6 @@ struct Decoder {
   bool strips_space = false;  // From the start of a whole text.
 };
 
-Decoder parse_decoder(const nlohmann::json& step);
+Decoder parse_decoder(const Field& step);
 
 }  // namespace quire

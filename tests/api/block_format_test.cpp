@@ -55,7 +55,7 @@ Json without_ids_and_times(Json value) {
 template <auto make_format>
 class FormatTest : public testing::Test {
  protected:
-  std::unique_ptr<Format> format() const { return make_format(Field(body), {}, author); }
+  std::unique_ptr<Format> format() const { return make_format(Field(body, refuse_request), {}, author); }
 
   std::vector<Json> stream(const std::vector<Delta>& deltas) const {
     const std::unique_ptr<Format> writer = format();

@@ -119,7 +119,7 @@ TEST(ChatFormat, NumbersTheCallsOfEachChoiceInAStream) {
   constexpr Part::Kind kCall = Part::Kind::kCall;
   const Author author;
   const Json body = {{"include_reasoning", false}};
-  const auto format = chat_completion_format(Field(body), {.stream = true}, author);
+  const auto format = chat_completion_format(Field(body, refuse_request), {.stream = true}, author);
   std::vector<Json> chunks;
   format->add_chunks({.parts = {{kCall, "{}", "f"}, {kCall, "{", "g"}}}, {}, chunks);
   format->add_chunks({.choice = 1, .finish = FinishReason::kStop, .parts = {{Part::Kind::kReasoning, "Hm"}}},
@@ -148,8 +148,9 @@ TEST(CompletionFormat, PlacesEchoedTokensInThePromptsOwnText) {
                  .finish = FinishReason::kLength,
                  .prompt = {{kHello, -1}, {kAccentStart, -2}, {kAccentEnd, -3}, {kWorld, -4}}});
   const Author author{"m", "f", &tokenizer};
-  EXPECT_EQ(completion_format(Field(Json::object()), job, author)->whole({delta}, {})["choices"][0],
-            Json::parse(R"({"index": 0, "text": "helloé world!", "logprobs": {
+  EXPECT_EQ(
+      completion_format(Field(Json::object(), refuse_request), job, author)->whole({delta}, {})["choices"][0],
+      Json::parse(R"({"index": 0, "text": "helloé world!", "logprobs": {
               "tokens": ["<s>", " hello", "bytes:\\xc3", "bytes:\\xa9", " world", "!"],
               "token_logprobs": [null, -1, -2, -3, -4, -5],
               "top_logprobs": [null, {" hello": -1}, {"bytes:\\xc3": -2}, {"bytes:\\xa9": -3}, {" world": -4},

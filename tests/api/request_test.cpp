@@ -25,12 +25,12 @@ class ReadRequest : public testing::Test {
 
   // `changes` is an object, or its text.
   Job completion(const Json& changes) const {
-    return read_completion(Field(merged(R"({"prompt": "a"})", changes)), prompter, {});
+    return read_completion(Field(merged(R"({"prompt": "a"})", changes), refuse_request), prompter, {});
   }
 
   Job chat(const Json& changes) const {
     const Json body = merged(R"({"messages": [{"role": "user", "content": "Hi"}]})", changes);
-    return read_chat_completion(Field(body), prompter, {});
+    return read_chat_completion(Field(body, refuse_request), prompter, {});
   }
 
   std::string chat_text(const Json& changes) const {

@@ -53,7 +53,7 @@ class Tools : public testing::Test {
     Json body = Json::parse(R"({"messages": [{"role": "user", "content": "Q"}],
                                 "tools": [{"type": "function", "function": {"name": "f"}}]})");
     body.update(Json::parse(changes));
-    return read_chat_completion(Field(body), prompter, {});
+    return read_chat_completion(Field(body, refuse_request), prompter, {});
   }
 
   std::string prompt(const std::string& changes) const {

@@ -48,16 +48,17 @@ class Translation : public testing::Test {
 
   Job chat(const char* changes) const {
     return read_chat_completion(
-        Field(merged(R"({"messages": [{"role": "user", "content": "Hi"}]})", changes)), prompter, {});
+        Field(merged(R"({"messages": [{"role": "user", "content": "Hi"}]})", changes), refuse_request),
+        prompter, {});
   }
 
   Job response(const char* changes) const {
-    return read_response(Field(merged(R"({"input": "Hi"})", changes)), prompter, {});
+    return read_response(Field(merged(R"({"input": "Hi"})", changes), refuse_request), prompter, {});
   }
 
   Job message(const char* changes) const {
     const char* base = R"({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9})";
-    return read_anthropic_message(Field(merged(base, changes)), prompter, {});
+    return read_anthropic_message(Field(merged(base, changes), refuse_request), prompter, {});
   }
 
   std::string text(const Job& job) const {

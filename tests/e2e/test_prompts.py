@@ -113,7 +113,7 @@ def test_no_format_is_guessed_for_another_model(tmp_path, files, config):
 def test_a_role_token_must_be_in_the_vocabulary(tmp_path):
     files = {"generation_config.json": {**ROLE_TOKENS, "assistant_token_id": 300}}
     _, model = save_model(tmp_path, files, **BAICHUAN)
-    assert "assistant_token_id must be a token id from 0 to 299" in failure("chat", *model)
+    assert "assistant_token_id is 300, but must be a whole number from 0 to 299" in failure("chat", *model)
 
 
 def test_a_template_wins_and_its_bos_is_not_doubled(tmp_path):

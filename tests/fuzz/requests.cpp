@@ -38,7 +38,7 @@ Prompter make_prompter(std::string_view source, CallFormat calls) {
 
 template <auto read_job, auto make_format>
 void answer(const Json& json, const Prompter& prompter) {
-  const Field body(json);
+  const Field body(json, refuse_request);
   const Job job = read_job(body, prompter, {});
   check_job(job, {.vocab_size = kVocabulary, .max_model_len = 8192});
   if (job.shape) check(Json::accept(job.shape->format), "a shape is JSON");

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/temp_folder.h"
 #include "text/chat_template.h"
@@ -15,7 +16,6 @@
 namespace quire {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Tokens = std::vector<Token>;
 
 constexpr std::string_view kTokenizer = R"({
@@ -50,11 +50,11 @@ TEST(TokenizerJson, NamesTheFileAndWhatIsWrong) {
       {R"("pre_tokenizer": null)", R"("pre_tokenizer": {"type": "X"})", R"(pre_tokenizer "X" is not)"},
       {R"("pre_tokenizer": null)", R"("pre_tokenizer": {"type": "Split", "behavior": "Isolated"})",
        "pattern must be"},
-      {R"("normalizer": null)", R"("normalizer": 1)", "type is missing"},
-      {R"("normalizer": null)", R"("normalizer": {"type": "Sequence"})", "normalizers must be a list"},
-      {R"("type": "BPE")", R"("type": "BPE", "unk_token": 0)", "unk_token must be a string"},
+      {R"("normalizer": null)", R"("normalizer": 1)", "normalizer is 1, but must be an object"},
+      {R"("normalizer": null)", R"("normalizer": {"type": "Sequence"})", "normalizer.normalizers is missing"},
+      {R"("type": "BPE")", R"("type": "BPE", "unk_token": 0)", "model.unk_token is 0, but must be a string"},
       {R"("pre_tokenizer": null)", R"("pre_tokenizer": {"type": "ByteLevel", "use_regex": 1})",
-       "use_regex must be a boolean"},
+       "use_regex is 1, but must be true or false"},
       {R"("pre_tokenizer": null)", R"("pre_tokenizer": {"type": "Metaspace", "replacement": "  "})",
        "one character"},
       {R"("pre_tokenizer": null)",
@@ -70,7 +70,7 @@ TEST(TokenizerJson, NamesTheFileAndWhatIsWrong) {
       {R"(["a", "a"])", R"(["a"])", "a merge must be"},
       {": 3", ": 2", "have the same id"},
       {": 3", ": 4000000000", "below 4194304"},
-      {": 4", ": -4", "below 4194304"},
+      {": 4", ": -4", "from 0 to 4194303"},
       {"}}", "", "cut short"},
       {"model", "other", R"(no "model")"},
   };
@@ -109,7 +109,7 @@ TEST(TokenizerJson, RefusesStepsThatWouldFillTheMemoryOrNeverEnd) {
   };
   EXPECT_THAT([&] { load_frame(times("4,", 256) + '4'); }, fails_with("limit of 256 tokens"));
   for (const char* id : {"1e300", "4294967300"})
-    EXPECT_THAT([&] { load_frame(id); }, fails_with("below 4194304"));
+    EXPECT_THAT([&] { load_frame(id); }, fails_with("from 0 to 4194303"));
 }
 
 TEST(TokenizerJson, SplitsAWordThatOutgrowsThePatternsUsualStack) {
@@ -141,7 +141,7 @@ TEST(LoadTokenizer, NamesTheOtherFilesToo) {
   folder.write("tokenizer.model", "IQ== 0\nIg== 1\n");
   EXPECT_THAT(load, fails_with("tokenizer.model: tiktoken's format is not supported (supported: "));
   folder.write("tokenizer_config.json", R"({"add_bos_token": 1})");
-  EXPECT_THAT(load, fails_with("tokenizer_config.json: add_bos_token must be a boolean"));
+  EXPECT_THAT(load, fails_with("tokenizer_config.json: add_bos_token is 1, but must be true or false"));
 }
 
 TEST(ByteTokenizer, RefusesAByteBeyondASmallVocabulary) {
