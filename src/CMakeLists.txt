@@ -1,6 +1,7 @@
 add_subdirectory(base)
 
 add_subdirectory(checkpoint)
+add_subdirectory(hub)
 
 add_subdirectory(text)
 
@@ -10,6 +11,8 @@ add_subdirectory(model)
 add_subdirectory(cache)
 add_subdirectory(scheduler)
 add_subdirectory(sampling)
+add_subdirectory(speculation)
+add_subdirectory(grammar)
 add_subdirectory(engine)
 add_subdirectory(embed)
 

@@ -5,7 +5,7 @@
 
 #include "api/allowance.h"
 #include "base/json.h"
-#include "sampling/grammar.h"
+#include "grammar/grammar.h"
 #include "text/stop_matcher.h"
 
 namespace quire::api {
@@ -28,8 +28,8 @@ std::size_t bytes_of_started_choice(const Request& request, std::size_t prompt_t
 }
 
 // The cache has one reference and the job another. With more, it is counted for the request that came first.
-std::size_t bytes_of_own_grammar(const Request& request) {
-  return request.grammar && request.grammar.use_count() <= 2 ? memory_bytes(*request.grammar) : 0;
+std::size_t bytes_of_own_grammar(const OutputConstraints& constraints) {
+  return constraints.grammar && constraints.grammar.use_count() <= 2 ? memory_bytes(*constraints.grammar) : 0;
 }
 
 }  // namespace
@@ -72,7 +72,7 @@ std::size_t job_bytes(const Job& job, const EngineInfo& engine) {
 
   for (const std::string& stop : job.stops) bytes += (1 + StopMatcher::kMemoryPerStopByte) * stop.size();
   for (const std::string& echo : job.echoes) bytes += echo.capacity();
-  if (job.shape) bytes += job.shape->format.capacity() + bytes_of_own_grammar(request);
+  if (job.shape) bytes += job.shape->format.capacity() + bytes_of_own_grammar(job.constraints);
   if (job.syntax) {
     for (const std::string& tool : job.syntax->tools) bytes += 2 * (kMapNodeBytes + tool.size());
   }

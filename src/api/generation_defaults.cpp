@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "sampling/sampler.h"
+#include "engine/request_checks.h"
 
 namespace quire::api {
 

@@ -9,7 +9,7 @@
 #include "api/grammar_worker.h"
 #include "api/lane.h"
 #include "api/service.h"
-#include "sampling/grammar.h"
+#include "grammar/grammar.h"
 
 namespace quire::api {
 

@@ -6,7 +6,7 @@
 #include <system_error>
 
 #include "api/service.h"
-#include "sampling/grammar.h"
+#include "grammar/grammar.h"
 
 // A worker is sent its threads and the tokens, and says "" when it is ready. Then it answers each format with
 // its refusal.

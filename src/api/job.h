@@ -10,6 +10,7 @@
 
 #include "api/call_syntax.h"
 #include "api/origin.h"
+#include "engine/output_constraints.h"
 #include "quire/engine.h"
 
 namespace quire::api {
@@ -36,6 +37,7 @@ struct AnswerSyntax {
 
 struct Job {
   Request request;
+  OutputConstraints constraints;
   struct {
     std::string id;
     std::chrono::steady_clock::time_point arrival;

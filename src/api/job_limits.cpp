@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "engine/job.h"
+#include "engine/request_checks.h"
 #include "text/utf8.h"
 
 namespace quire::api {
@@ -64,7 +64,7 @@ void TokenLimit::check_count(std::size_t count, const std::string& field) const 
 
 void check_job(const Job& job, const EngineInfo& engine) {
   try {
-    check_request(job.request, engine);
+    check_request(job.request, job.constraints, engine);
   } catch (const InvalidRequest& error) {
     const auto name = job.field_names.find(error.field());
     if (name == job.field_names.end()) throw;

@@ -9,7 +9,7 @@
 #include "api/openai_chat.h"
 #include "api/shape.h"
 #include "api/unread_fields.h"
-#include "engine/job.h"
+#include "engine/request_checks.h"
 #include "text/utf8.h"
 
 namespace quire::api {

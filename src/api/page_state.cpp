@@ -16,7 +16,7 @@ Json latency_json(const Metrics::Latency& latency) {
 }  // namespace
 
 // Totals and a clock, never rates: each viewer takes its own differences, and the server keeps no history.
-Json page_state(const std::string& model_name, const Engine& engine, const Metrics& metrics) {
+Json page_state(const std::string& model_name, const StepLoop& engine, const Metrics& metrics) {
   const Metrics::Seconds now = std::chrono::steady_clock::now().time_since_epoch();
   const EngineStats stats = engine.stats();
   const PageMap map = engine.page_map(kMaxBins);

@@ -182,7 +182,7 @@ void Prompter::prepare(const Conversation& conversation, Job& job) const {
   job.field_names["prompt"] = conversation.messages_field;
   job.shape = answer_shape(conversation, dialect, thinking);
   // A grammar has room for reasoning only if the reply does.
-  job.request.thinking_budget = thinking_budget(*this, conversation, job.shape ? thinking : written);
+  job.constraints.thinking_budget = thinking_budget(*this, conversation, job.shape ? thinking : written);
   job.syntax = answer_syntax(conversation, dialect, thinking);
 }
 

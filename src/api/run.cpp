@@ -15,17 +15,16 @@ constexpr ReplySize kLargestPiece = {.text_bytes = 32 << 10, .logprobs = 256};
 
 }  // namespace
 
-Run::Run(Job job, Engine& engine, const Tokenizer& tokenizer, Metrics& metrics, Allowance& allowance)
+Run::Run(Job job, StepLoop& engine, const Tokenizer& tokenizer, Metrics& metrics, Allowance& allowance)
     : job_(std::move(job)),
       tokenizer_(&tokenizer),
       metrics_(&metrics),
       allowance_(&allowance),
       stops_(job_.stops, job_.include_stop),
-      generation_(engine.submit(job_.request)),
+      generation_(engine.submit(job_.request, job_.constraints, this)),
       finished_(job_.request.prompts.size() * job_.request.n) {
   for (const std::vector<Token>& prompt : job_.request.prompts)
     account_.usage.prompt_tokens += std::ssize(prompt);
-  generation_->watch(*this);
 }
 
 Run::~Run() {

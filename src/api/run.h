@@ -9,17 +9,17 @@
 #include "api/choice_decoder.h"
 #include "api/job.h"
 #include "api/metrics.h"
-#include "engine/channel.h"
+#include "engine/step_loop.h"
 
 namespace quire::api {
 
 // A Job in the engine. Destroying it cancels what is unfinished.
-class Run final : Generation::Watcher {
+class Run final : RequestWatcher {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
   // `job` must have passed check_job.
-  Run(Job job, Engine& engine, const Tokenizer& tokenizer, Metrics& metrics, Allowance& allowance);
+  Run(Job job, StepLoop& engine, const Tokenizer& tokenizer, Metrics& metrics, Allowance& allowance);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run();
@@ -50,8 +50,8 @@ class Run final : Generation::Watcher {
   Metrics* metrics_;
   Allowance* allowance_;
   std::atomic<bool> overflowed_ = false;
-  StopMatcher stops_;                     // Each choice takes a copy, which shares its tables.
-  std::optional<Generation> generation_;  // It goes first, as it may call the watcher until then.
+  StopMatcher stops_;                        // Each choice takes a copy, which shares its tables.
+  std::optional<RequestHandle> generation_;  // It goes first, as it may call the watcher until then.
   std::deque<Update> backlog_;
   std::size_t backlog_bytes_ = 0;
   std::vector<bool> finished_;       // By choice.

@@ -26,9 +26,9 @@
 #include "api/template_input.h"
 #include "api/unread_fields.h"
 #include "base/error.h"
-#include "checkpoint/hub.h"
 #include "checkpoint/model_config.h"
 #include "engine/model_folders.h"
+#include "hub/hub.h"
 #include "text/encode_watch.h"
 
 namespace quire::api {
@@ -130,7 +130,7 @@ struct ServedModel {
   // These two come before the engine, so that a bad file is reported at once.
   Prompter prompter;
   GenerationDefaults defaults;
-  Engine engine;
+  StepLoop engine;
   Grammars grammars;
   std::vector<std::string> names;
   Author author;
@@ -159,7 +159,7 @@ std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Ori
   Allowance& allowance = *origin.allowance;
   hold_room(job, *format, model.engine.info(), allowance);
   if (job.shape) {
-    job.request.grammar = model.grammars.compile(*job.shape, origin);
+    job.constraints.grammar = model.grammars.compile(*job.shape, origin);
     hold_room(job, *format, model.engine.info(), allowance);  // Only now is the grammar's size known.
   }
   if (!job.request.sampling.seed && !origin.default_seed) {
@@ -299,7 +299,7 @@ std::optional<int> Service::max_new_tokens() const { return impl_->defaults.max_
 
 const std::vector<std::string>& Service::model_names() const { return impl_->names; }
 
-const Engine& Service::engine() const { return impl_->engine; }
+const StepLoop& Service::engine() const { return impl_->engine; }
 
 StatusError unknown_path(std::string_view path) {
   return {404, fmt::format("The path {:.200} does not exist.", path), "", "unknown_url"};

@@ -13,6 +13,7 @@
 
 #include "api/origin.h"
 #include "base/json.h"
+#include "engine/step_loop.h"
 #include "quire/engine.h"
 
 namespace quire::api {
@@ -119,7 +120,7 @@ class Service {
 
   const std::vector<std::string>& model_names() const;
   const std::string& model_name() const { return model_names()[0]; }
-  const Engine& engine() const;
+  const StepLoop& engine() const;
 
  private:
   struct Impl;

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "base/sha256.h"
+#include "base/token.h"
 #include "cache/cache_layout.h"
 #include "cache/page_pool.h"
-#include "quire/engine.h"
 
 namespace quire {
 

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/token.h"
 #include "kernels/element.h"
-#include "quire/engine.h"
 
 namespace quire {
 

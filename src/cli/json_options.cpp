@@ -5,7 +5,7 @@
 #include "api/openai_chat.h"
 #include "base/json.h"
 #include "cli/vllm_flags.h"
-#include "engine/limits.h"
+#include "engine/option_ranges.h"
 
 namespace quire::cli {
 namespace {

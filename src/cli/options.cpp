@@ -6,7 +6,7 @@
 #include "backend/partition.h"
 #include "base/error.h"
 #include "cli/vllm_flags.h"
-#include "engine/limits.h"
+#include "engine/option_ranges.h"
 #include "server/hosts.h"
 
 namespace quire::cli {

@@ -1,6 +1,6 @@
 # libquire_engine.so, which other programs know as Quire::engine. It is linked from the program's own objects.
 add_library(quire_embed SHARED logging.cpp text_codec.cpp)
-target_link_libraries(quire_embed PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,quire_engine> quire_checkpoint quire_text)
+target_link_libraries(quire_embed PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,quire_engine> quire_hub quire_text)
 target_include_directories(quire_embed INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(quire_embed INTERFACE cxx_std_20)
 

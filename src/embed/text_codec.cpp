@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/hub.h"
+#include "hub/hub.h"
 #include "quire/engine.h"
 #include "text/builtin_chat.h"
 #include "text/chat_template.h"

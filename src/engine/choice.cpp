@@ -23,26 +23,27 @@ double thread_seconds() {
 
 }  // namespace
 
-Choice::Choice(std::shared_ptr<Job> job, int index, int max_model_len, int drawable_tokens)
-    : Sequence{.tokens = job->request.prompts[index / job->request.n],
-               .request = job.get(),
-               .table = BlockTable(job->salt)},
-      job_(std::move(job)),
+Choice::Choice(std::shared_ptr<AcceptedRequest> accepted, int index, int max_model_len, int drawable_tokens)
+    : Sequence{.tokens = accepted->request.prompts[index / accepted->request.n],
+               .request = accepted.get(),
+               .table = BlockTable(accepted->salt)},
+      accepted_(std::move(accepted)),
       index_(index),
       prompt_tokens_(static_cast<int>(tokens.size())),
-      max_length_(job_->request.max_tokens ? prompt_tokens_ + *job_->request.max_tokens : max_model_len),
+      max_length_(accepted_->request.max_tokens ? prompt_tokens_ + *accepted_->request.max_tokens
+                                                : max_model_len),
       drawable_tokens_(drawable_tokens) {
-  first_wanted = job_->request.prompt_logprobs ? 0 : prompt_tokens_ - 1;
+  first_wanted = accepted_->request.prompt_logprobs ? 0 : prompt_tokens_ - 1;
 }
 
 void Choice::mark_started(std::chrono::steady_clock::time_point now) {
   if (started_) return;
   started_ = now;
-  sampler_.emplace(job_->request.sampling, tokens, job_->sample_of(index_));
+  sampler_.emplace(accepted_->sampling, tokens, accepted_->sample_of(index_));
 }
 
 bool Choice::add_draft(Token token) {
-  if (std::ranges::binary_search(job_->end_tokens, token)) return false;
+  if (std::ranges::binary_search(accepted_->end_tokens, token)) return false;
   drafts_.push_back(token);
   return true;
 }
@@ -57,7 +58,7 @@ void Choice::add_to(Batch& batch, int count) {
        ++position) {
     SampleRow row = position + 1 < prompt_tokens_ ? SampleRow{.given_token = tokens[position + 1]}
                                                   : draw(position + 1, batch);
-    row.top_logprobs = job_->request.logprobs.value_or(SampleRow::kNoLogprobs);
+    row.top_logprobs = accepted_->request.logprobs.value_or(SampleRow::kNoLogprobs);
     batch.output_rows.push_back(batch.slices.back().first_row + position - computed);
     batch.samples.push_back(row);
     ++output_rows_;
@@ -78,13 +79,14 @@ void Choice::add_rows(Batch& batch, int first_position, int count) const {
 }
 
 SampleRow Choice::draw(int position, Batch& batch) const {
-  SampleRow row = sampler_->prepare(position, may_end(position) ? std::span<const Token>() : job_->end_tokens,
-                                    batch.adjustments, std::span(drafts_).first(position - tokens.size()));
+  SampleRow row =
+      sampler_->prepare(position, may_end(position) ? std::span<const Token>() : accepted_->end_tokens,
+                        batch.adjustments, std::span(drafts_).first(position - tokens.size()));
   row.drawable_tokens = drawable_tokens_;
   ThinkingMeter ahead = thinking_;
   for (const Token draft : std::span(drafts_).first(position - tokens.size())) ahead.observe(draft);
   row.given_token = ahead.forced().value_or(SampleRow::kDraw);
-  if (job_->request.grammar) row.mask = batch.mask_count++;
+  if (accepted_->constraints.grammar) row.mask = batch.mask_count++;
   return row;
 }
 
@@ -93,10 +95,10 @@ void Choice::fill_masks(Batch& batch) {
 }
 
 Choice::Outlet Choice::fill_mask(int after_drafts, int mask, Batch& batch) {
-  const std::size_t words = mask_words(job_->vocab_size);
+  const std::size_t words = mask_words(accepted_->vocab_size);
   batch.masks.resize(std::max(batch.masks.size(), batch.mask_count * words));
   const std::span bits = std::span(batch.masks).subspan(mask * words, words);
-  if (!matcher_) matcher_.emplace(*job_->request.grammar);
+  if (!matcher_) matcher_.emplace(*accepted_->constraints.grammar);
   const double start = thread_seconds();
   const bool complete = matcher_->fill_mask(std::span(tokens).subspan(prompt_tokens_),
                                             std::span(drafts_).first(after_drafts), bits);
@@ -105,7 +107,7 @@ Choice::Outlet Choice::fill_mask(int after_drafts, int mask, Batch& batch) {
   if (seconds > kSlowestMaskSeconds) failure_ = kSlowGrammar;
 
   const bool ends = complete && may_end(static_cast<int>(tokens.size()) + after_drafts);
-  for (const Token token : job_->end_tokens) {
+  for (const Token token : accepted_->end_tokens) {
     MaskWord& word = bits[token / kMaskWordTokens];
     word = ends ? word | mask_bit(token) : word & ~mask_bit(token);
   }
@@ -154,7 +156,7 @@ Update Choice::take(const SampleResult* drawn, std::optional<FinishReason> finis
     tokens.push_back(drawn->token);
     sampler_->observe(drawn->token);
     thinking_.observe(drawn->token);
-    if (std::ranges::binary_search(job_->end_tokens, drawn->token)) update.finish = FinishReason::kStop;
+    if (std::ranges::binary_search(accepted_->end_tokens, drawn->token)) update.finish = FinishReason::kStop;
   }
   if (!update.finish && std::ssize(tokens) == max_length_) update.finish = FinishReason::kLength;
   finished_ = update.finish.has_value();
@@ -163,7 +165,7 @@ Update Choice::take(const SampleResult* drawn, std::optional<FinishReason> finis
 
 ScoredToken Choice::scored(const SampleResult& result) const {
   ScoredToken token{.id = result.token};
-  if (const std::optional<int> top_count = job_->request.logprobs) {
+  if (const std::optional<int> top_count = accepted_->request.logprobs) {
     token.logprob = result.logprob;
     token.top.reserve(*top_count);
     for (int rank = 0; rank < *top_count; ++rank) {

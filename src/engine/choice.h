@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "backend/batch.h"
-#include "engine/job.h"
-#include "sampling/grammar.h"
-#include "sampling/ngram_lookup.h"
+#include "engine/accepted_request.h"
+#include "grammar/grammar.h"
 #include "sampling/sampler.h"
 #include "sampling/thinking_budget.h"
 #include "scheduler/scheduler.h"
+#include "speculation/ngram_proposer.h"
 
 namespace quire {
 
@@ -29,7 +29,7 @@ class Choice : public Sequence {
     int accepted = 0;
   };
 
-  Choice(std::shared_ptr<Job> job, int index, int max_model_len, int drawable_tokens);
+  Choice(std::shared_ptr<AcceptedRequest> accepted, int index, int max_model_len, int drawable_tokens);
 
   // Before each step that it is in.
   void mark_started(std::chrono::steady_clock::time_point now);
@@ -62,20 +62,20 @@ class Choice : public Sequence {
   void advance(std::span<const SampleResult>& results, std::vector<Update>& updates);
   Verdict verdict() const { return verdict_; }  // On the drafts of its last step.
 
-  bool cancelled() const { return job_->channel.closed[index_]; }
+  bool cancelled() const { return accepted_->channel.closed[index_]; }
   bool finished() const { return finished_; }
   const char* failure() const { return failure_; }  // Why it has finished before its end, or null.
-  std::shared_ptr<Generation::Channel> channel() const { return {job_, &job_->channel}; }
+  std::shared_ptr<Channel> channel() const { return {accepted_, &accepted_->channel}; }
 
   // The prompt's tokens in the first of the choices that share it, and 0 in the others.
-  int counted_prompt_tokens() const { return index_ % job_->request.n == 0 ? prompt_tokens_ : 0; }
+  int counted_prompt_tokens() const { return index_ % accepted_->request.n == 0 ? prompt_tokens_ : 0; }
   int generated_tokens() const { return static_cast<int>(tokens.size()) - prompt_tokens_; }
 
   std::list<Choice>::iterator place;  // In the list that owns it.
 
   // The drafter's to write.
   struct {
-    std::optional<NgramLookup> lookup;
+    std::optional<NgramProposer> lookup;
     HitRate model_rate{0.7f};
     int computed = 0;  // By the draft model.
   } drafting;
@@ -84,17 +84,17 @@ class Choice : public Sequence {
   // What a grammar leaves for a position.
   enum class Outlet { kTokens, kOnlyTheEnd, kNothing };
 
-  bool may_end(int position) const { return position - prompt_tokens_ >= job_->request.min_tokens; }
+  bool may_end(int position) const { return position - prompt_tokens_ >= accepted_->request.min_tokens; }
   Outlet fill_mask(int after_drafts, int mask, Batch& batch);
   Update take(const SampleResult* drawn, std::optional<FinishReason> finish = {});
   ScoredToken scored(const SampleResult& result) const;
 
-  std::shared_ptr<Job> job_;
+  std::shared_ptr<AcceptedRequest> accepted_;
   int index_;
   int prompt_tokens_;
   int max_length_;  // Of prompt and output together.
   int drawable_tokens_;
-  ThinkingMeter thinking_{job_->request.thinking_budget.get()};
+  ThinkingMeter thinking_{accepted_->constraints.thinking_budget.get()};
   // These two are made when they are needed, as thousands of choices may be waiting.
   std::optional<Sampler> sampler_;
   std::optional<GrammarMatcher> matcher_;

@@ -15,7 +15,7 @@ class LookupDrafter final : public Drafter {
     for (const Slice& slice : plan) {
       Choice& choice = choice_of(slice);
       for (int ahead = 0; ahead < slice.drafts; ++ahead) {
-        if (!choice.add_draft(choice.drafting.lookup->guess(choice.tokens, ahead))) break;
+        if (!choice.add_draft(choice.drafting.lookup->draft_token(choice.tokens, ahead))) break;
       }
     }
   }
@@ -24,7 +24,7 @@ class LookupDrafter final : public Drafter {
     for (const Slice& slice : plan) {
       Choice& choice = choice_of(slice);
       if (choice.finished() || choice.generated_tokens() == 0) continue;
-      std::optional<NgramLookup>& lookup = choice.drafting.lookup;
+      std::optional<NgramProposer>& lookup = choice.drafting.lookup;
       if (!lookup) lookup.emplace(choice.tokens);
       lookup->extend(choice.tokens);
       choice.outlook = {std::min(most_drafts_, choice.room_for_drafts()), lookup->chance()};

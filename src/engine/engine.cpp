@@ -1,261 +1,46 @@
+// The public API, over the step loop.
 #include "quire/engine.h"
 
-#include <spdlog/spdlog.h>
-
-#include <condition_variable>
-#include <list>
-#include <mutex>
-#include <thread>
-#include <unordered_map>
-
-#include "engine/choice.h"
-#include "engine/drafter.h"
-#include "engine/loaded_model.h"
-#include "engine/waker.h"
+#include "engine/step_loop.h"
 
 namespace quire {
-namespace {
 
-using Clock = std::chrono::steady_clock;
+struct Generation::Impl {
+  RequestHandle handle;
+};
 
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
+Generation::Generation(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+Generation::Generation(Generation&&) noexcept = default;
+
+Generation& Generation::operator=(Generation&&) noexcept = default;
+
+Generation::~Generation() = default;
+
+std::vector<Update> Generation::next(std::chrono::milliseconds timeout) {
+  return impl_->handle.next(timeout);
 }
 
-std::unique_ptr<Drafter> make_drafter(const LoadedModel& model) {
-  if (model.draft.executor) return make_model_drafter(model.most_drafts, *model.draft.executor, model.spec);
-  return model.most_drafts > 0 ? make_lookup_drafter(model.most_drafts) : nullptr;
-}
+void Generation::cancel(int choice) { impl_->handle.cancel(choice); }
 
-}  // namespace
+bool Generation::done() const { return impl_->handle.done(); }
 
-// The step loop. Its thread alone touches the scheduler, the pages and the model; it meets the callers'
-// threads at the inbox and at each request's channel, and never waits for one of them.
-class Engine::Impl {
- public:
-  explicit Impl(const EngineOptions& options)
-      : model_(load_model(options)),
-        blocks_(model_.pages, {{model_.window}, model_.spec.attention.page_tokens, model_.spec.max_step_rows},
-                options.enable_prefix_caching),
-        scheduler_(blocks_,
-                   {.step_tokens = model_.spec.max_step_rows,
-                    .running_sequences = info().max_num_seqs,
-                    .chunk_beside_decodes = model_.chunk_beside_decodes},
-                   model_.step_costs),
-        drafter_(make_drafter(model_)),
-        thread_([this](const std::stop_token& stop) { run(stop); }) {}
+struct Engine::Impl {
+  explicit Impl(const EngineOptions& options) : loop(options) {}
 
-  Generation submit(Request request) {
-    const auto job = std::make_shared<Job>(std::move(request), info(), cancellations_);
-    std::list<Choice> choices;
-    for (int index = 0; index < job->channel.open_choices; ++index) {
-      const auto place =
-          choices.emplace(choices.end(), job, index, info().max_model_len, model_.drawable_tokens);
-      place->place = place;
-      place->tenant = job->request.tenant;
-      place->prompt = index / job->request.n;
-    }
-    {
-      const std::scoped_lock lock(mutex_);
-      if (failure_) throw std::runtime_error(*failure_);
-      choices_in_inbox_ += static_cast<int>(choices.size());
-      inbox_.push_back(std::move(choices));
-    }
-    arrived_.notify_one();
-    return Generation({job, &job->channel});
-  }
-
-  const EngineInfo& info() const { return model_.info; }
-
-  EngineStats stats() const {
-    const std::scoped_lock lock(mutex_);
-    EngineStats stats = published_stats_;
-    stats.waiting_sequences += choices_in_inbox_;
-    if (step_start_) stats.step_seconds = seconds_since(*step_start_);
-    return stats;
-  }
-
-  PageMap page_map(int max_bins) const { return blocks_.pool().map(max_bins); }
-
- private:
-  void run(const std::stop_token& stop) {
-    try {
-      while (wait_for_work(stop)) step();
-      fail_all("the engine has shut down");
-    } catch (const std::exception& error) {
-      spdlog::error("The engine has failed: {}", error.what());
-      fail_all(fmt::format("the engine has failed: {}", error.what()));
-    }
-  }
-
-  bool wait_for_work(const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    step_start_.reset();
-    arrived_.wait(lock, stop, [&] { return !choices_.empty() || !inbox_.empty(); });
-    step_start_ = Clock::now();
-    published_stats_.waiting_sequences += std::exchange(choices_in_inbox_, 0);
-    for (std::list<Choice>& choices : inbox_) {
-      std::list<Choice>& kept = choices_[choices.front().request];
-      kept.splice(kept.end(), choices);
-      for (Choice& choice : kept) scheduler_.add(choice);
-    }
-    inbox_.clear();
-    // Under the lock, so that no choice whose cancellation raised the flag is still in the inbox.
-    const bool any_cancelled = cancellations_->exchange(false);
-    lock.unlock();
-    if (any_cancelled) drop_cancelled_choices();
-    return !stop.stop_requested();
-  }
-
-  void step() {
-    const std::span<const Slice> plan = scheduler_.plan();
-    publish_stats();
-    if (plan.empty()) return;
-
-    for (const Slice& slice : plan) choice_of(slice).mark_started(*step_start_);
-    if (drafter_) drafter_->draft(plan);
-    batch_.clear();
-    for (const Slice& slice : plan) choice_of(slice).add_to(batch_, slice.tokens);
-    model_.executor->forward(batch_);
-    for (const Slice& slice : plan) choice_of(slice).fill_masks(batch_);
-    std::span<const SampleResult> results = model_.executor->sample();
-    for (const Slice& slice : plan) scheduler_.commit(slice);
-
-    for (const Slice& slice : plan) {
-      advance(choice_of(slice), results);
-      scheduler_.settle_drafts(slice);
-    }
-    if (drafter_) drafter_->review(plan);
-    rest_after_slow_masks(plan);
-    for (const Slice& slice : plan) {
-      if (choice_of(slice).finished()) scheduler_.remove(*slice.sequence);
-    }
-    publish_stats();
-    deliver();
-  }
-
-  void advance(Choice& choice, std::span<const SampleResult>& results) {
-    const int generated_before = choice.generated_tokens();
-    const std::size_t updates_before = updates_.size();
-    choice.advance(results, updates_);
-    const std::size_t updates = updates_.size() - updates_before;
-    if (updates > 0 || choice.finished()) outbox_.emplace_back(&choice, updates);
-    if (updates > 0 && generated_before == 0) totals_.prompt_tokens += choice.counted_prompt_tokens();
-    totals_.generated_tokens += choice.generated_tokens() - generated_before;
-    totals_.drafted_tokens += choice.verdict().drafted;
-    totals_.accepted_draft_tokens += choice.verdict().accepted;
-  }
-
-  void rest_after_slow_masks(std::span<const Slice> plan) {
-    double other_seconds = seconds_since(*step_start_);
-    for (const Slice& slice : plan) {
-      const double seconds = choice_of(slice).take_slow_mask_seconds();
-      if (seconds > 0) scheduler_.slow_lane().enter(*slice.sequence, seconds);
-      other_seconds -= seconds;
-    }
-    scheduler_.slow_lane().earn(other_seconds);
-  }
-
-  // Also drops the choices that have finished.
-  void deliver() {
-    const auto now = Clock::now();
-    for (Update& update : updates_) update.time = now;
-    std::span<Update> unsent = updates_;
-    for (const auto& [choice, updates] : outbox_) {
-      std::shared_ptr<Generation::Channel> channel = choice->channel();
-      channel->send(unsent.first(updates));
-      unsent = unsent.subspan(updates);
-      if (choice->failure()) channel->fail(choice->failure());
-      if (choice->finished()) drop_finished(*choice);
-      if (to_wake_.empty() || to_wake_.back() != channel) to_wake_.push_back(std::move(channel));
-    }
-    waker_.wake(to_wake_);
-    outbox_.clear();
-    updates_.clear();
-  }
-
-  void drop_finished(const Choice& choice) {
-    const auto entry = choices_.find(choice.request);
-    if (entry->second.size() == 1) choice.channel()->end();
-    entry->second.erase(choice.place);
-    if (entry->second.empty()) choices_.erase(entry);
-  }
-
-  void drop_cancelled_choices() {
-    for (auto entry = choices_.begin(); entry != choices_.end();) {
-      std::list<Choice>& choices = entry->second;
-      const std::shared_ptr<Generation::Channel> channel = choices.front().channel();
-      if (channel->has_cancellations.exchange(false)) {
-        choices.remove_if([&](Choice& choice) {
-          if (!choice.cancelled() && !channel->overflowed) return false;
-          scheduler_.remove(choice);
-          return true;
-        });
-      }
-      if (choices.empty()) channel->end();
-      entry = choices.empty() ? choices_.erase(entry) : std::next(entry);
-    }
-  }
-
-  void publish_stats() {
-    const PagePool& pool = blocks_.pool();
-    EngineStats stats = totals_;
-    stats.running_sequences = scheduler_.running();
-    stats.waiting_sequences = scheduler_.waiting();
-    stats.kv_cache_usage = 1 - static_cast<double>(pool.free_pages()) / pool.total_pages();
-    stats.prefix_cache_queried_tokens = scheduler_.totals().queried_tokens;
-    stats.prefix_cache_hit_tokens = scheduler_.totals().cached_tokens;
-    stats.preemptions = scheduler_.totals().preemptions;
-    const std::scoped_lock lock(mutex_);
-    published_stats_ = stats;
-  }
-
-  void fail_all(const std::string& cause) {
-    const std::scoped_lock lock(mutex_);
-    failure_ = cause;
-    step_start_.reset();
-    published_stats_.failed = true;
-    for (const auto& [request, choices] : choices_) choices.front().channel()->fail(cause);
-    for (const std::list<Choice>& choices : inbox_) choices.front().channel()->fail(cause);
-  }
-
-  // The engine's thread owns these. Their vectors keep their capacity from step to step.
-  const LoadedModel model_;
-  BlockManager blocks_;
-  Scheduler scheduler_;
-  std::unique_ptr<Drafter> drafter_;                            // Null without speculation.
-  std::unordered_map<const void*, std::list<Choice>> choices_;  // By request. No list is empty.
-  Batch batch_;
-  EngineStats totals_;                                   // Those that the scheduler does not keep.
-  std::vector<Update> updates_;                          // Sent once the statistics include them.
-  std::vector<std::pair<Choice*, std::size_t>> outbox_;  // Whose they are, and how many.
-  Waker::Channels to_wake_;
-  Waker waker_;
-
-  const Generation::Channel::Flag cancellations_ = std::make_shared<std::atomic<bool>>();
-
-  // mutex_ guards these.
-  mutable std::mutex mutex_;
-  std::condition_variable_any arrived_;
-  std::vector<std::list<Choice>> inbox_;  // A list for each request.
-  int choices_in_inbox_ = 0;
-  EngineStats published_stats_;
-  std::optional<Clock::time_point> step_start_;  // The engine's thread, its one writer, reads it unlocked.
-  std::optional<std::string> failure_;
-
-  std::jthread thread_;  // Last, so that it starts after the rest and stops before it.
+  StepLoop loop;
 };
 
 Engine::Engine(const EngineOptions& options) : impl_(std::make_unique<Impl>(options)) {}
 
 Engine::~Engine() = default;
 
-Generation Engine::submit(Request request) { return impl_->submit(std::move(request)); }
+Generation Engine::submit(Request request) {
+  return Generation(std::make_unique<Generation::Impl>(impl_->loop.submit(std::move(request))));
+}
 
-const EngineInfo& Engine::info() const { return impl_->info(); }
+const EngineInfo& Engine::info() const { return impl_->loop.info(); }
 
-EngineStats Engine::stats() const { return impl_->stats(); }
-
-PageMap Engine::page_map(int max_bins) const { return impl_->page_map(max_bins); }
+EngineStats Engine::stats() const { return impl_->loop.stats(); }
 
 }  // namespace quire

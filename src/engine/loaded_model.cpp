@@ -18,10 +18,10 @@
 #include "base/size_text.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
-#include "engine/limits.h"
 #include "engine/memory_fit.h"
 #include "engine/model_folders.h"
 #include "engine/numerics_version.h"
+#include "engine/option_ranges.h"
 #include "text/tokenizer.h"
 
 namespace quire {

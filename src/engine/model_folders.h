@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "checkpoint/hub.h"
+#include "hub/hub.h"
 #include "quire/engine.h"
 
 namespace quire {

@@ -14,7 +14,7 @@ namespace quire {
 // longer than all its other bookkeeping, so a crowd is woken by a thread of its own.
 class Waker {
  public:
-  using Channels = std::vector<std::shared_ptr<Generation::Channel>>;
+  using Channels = std::vector<std::shared_ptr<Channel>>;
 
   // Empties `channels`. All are woken before the waker is gone.
   void wake(Channels& channels);

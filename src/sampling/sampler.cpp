@@ -1,9 +1,6 @@
 #include "sampling/sampler.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 namespace quire {
@@ -15,39 +12,10 @@ constexpr float kBan = -std::numeric_limits<float>::infinity();
 // get unrelated noise.
 std::uint64_t combine(std::uint64_t key, std::uint64_t value) { return mix_bits(mix_bits(key) + value + 1); }
 
-void require(bool holds, const char* field, const char* range, float value) {
-  if (!holds) throw InvalidRequest(field, fmt::format("{} must be {}, but is {}", field, range, value));
-}
-
 }  // namespace
 
-// Each condition is false for NaN.
-void check_sampling(const SamplingParams& params, int vocab_size) {
-  require(params.temperature >= 0 && std::isfinite(params.temperature), "temperature", "0 or more",
-          params.temperature);
-  require(params.top_p >= 0 && params.top_p <= 1, "top_p", "from 0 to 1", params.top_p);
-  require(params.min_p >= 0 && params.min_p <= 1, "min_p", "from 0 to 1", params.min_p);
-  require(params.top_k >= -1, "top_k", "-1 or more", static_cast<float>(params.top_k));
-  require(params.repetition_penalty >= 0.001f && params.repetition_penalty <= 1000, "repetition_penalty",
-          "from 0.001 to 1000", params.repetition_penalty);
-  require(std::abs(params.frequency_penalty) <= 2, "frequency_penalty", "from -2 to 2",
-          params.frequency_penalty);
-  require(std::abs(params.presence_penalty) <= 2, "presence_penalty", "from -2 to 2",
-          params.presence_penalty);
-  for (const auto& [token, bias] : params.logit_bias) {
-    require(std::abs(bias) <= 100, "logit_bias", "from -100 to 100", bias);
-    check_token(token, vocab_size, "logit_bias");
-  }
-}
-
-void check_token(Token token, int vocab_size, const char* field) {
-  if (token >= 0 && token < vocab_size) return;
-  throw InvalidRequest(field, fmt::format("{} has the token id {}, but the vocabulary's ids are 0 to {}",
-                                          field, token, vocab_size - 1));
-}
-
-Sampler::Sampler(const SamplingParams& params, std::span<const Token> prompt, int sample)
-    : params_(&params), choice_key_(combine(*params.seed, sample)) {
+Sampler::Sampler(const SamplerParams& params, std::span<const Token> prompt, int sample)
+    : params_(&params), choice_key_(combine(params.seed, sample)) {
   if (params.repetition_penalty != 1) {
     std::vector<Token> ascending(prompt.begin(), prompt.end());
     std::ranges::sort(ascending);

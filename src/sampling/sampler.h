@@ -1,23 +1,33 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
+#include "base/token.h"
 #include "kernels/sampling.h"
-#include "quire/engine.h"
 
 namespace quire {
 
-// Each throws InvalidRequest for a value outside its range.
-void check_sampling(const SamplingParams& params, int vocab_size);
-void check_token(Token token, int vocab_size, const char* field);
+// A request's SamplingParams once they are checked and have a seed. The defaults change no logit.
+struct SamplerParams {
+  std::map<Token, float> logit_bias;
+  float repetition_penalty = 1;
+  float frequency_penalty = 0;
+  float presence_penalty = 0;
+  float temperature = 1;
+  float min_p = 0;
+  int top_k = 0;
+  float top_p = 1;
+  std::uint64_t seed = 0;
+};
 
 // One choice's sampling state: turns its parameters and the tokens so far into a row for the kernels.
 class Sampler {
  public:
-  // `params` has a seed, and outlives the sampler. `sample` tells apart the choices that share it.
-  Sampler(const SamplingParams& params, std::span<const Token> prompt, int sample);
+  // `params` outlives the sampler. `sample` tells apart the choices that share its seed.
+  Sampler(const SamplerParams& params, std::span<const Token> prompt, int sample);
 
   // The row that draws the token for `position`, with its adjustments appended to the step's.
   // `banned` is ascending and has no repeats. `drafts` count as if they had been observed.
@@ -38,7 +48,7 @@ class Sampler {
   bool penalizes() const;
   Entry& entry_for(Token token);
 
-  const SamplingParams* params_;
+  const SamplerParams* params_;
   std::uint64_t choice_key_;
   std::vector<Entry> entries_;  // The tokens whose logits may need adjusting, ascending.
 };

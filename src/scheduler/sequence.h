@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/token.h"
 #include "cache/block_manager.h"
-#include "quire/engine.h"
 #include "scheduler/draft_policy.h"
 
 namespace quire {

@@ -44,7 +44,7 @@ class BackgroundLog {
 };
 
 // Returns the signal's number, or nothing if the engine or the listener has failed.
-std::optional<int> watch(const Engine& engine, Listener& listener, const Routes& routes) {
+std::optional<int> watch(const StepLoop& engine, Listener& listener, const Routes& routes) {
   for (bool was_stalled = false; !engine.stats().failed && !listener.has_failed();) {
     if (const auto signal = StopSignal::wait_for(kWatchInterval)) return signal;
     listener.end_overdue_connections();

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "quire/engine.h"
+#include "base/token.h"
 #include "text/marked_text.h"
 
 namespace quire {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "quire/engine.h"
+#include "base/token.h"
 #include "text/added_tokens.h"
 
 namespace quire {

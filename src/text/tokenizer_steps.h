@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/field.h"
-#include "quire/engine.h"
+#include "base/token.h"
 
 // The steps of a tokenizer.json around its model. Each parse_ function takes the step's JSON, which may
 // be null or a Sequence, and refuses a type that it does not know.

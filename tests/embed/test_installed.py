@@ -101,7 +101,7 @@ def test_the_library_exports_the_header_alone(library):
     functions = {re.sub(r"[\[(].*", "", name) for name in symbols if "quire::InvalidRequest" not in name}
     members = {
         "Engine": "Engine ~Engine submit info stats",
-        "Generation": "operator= ~Generation next cancel done",
+        "Generation": "Generation operator= ~Generation next cancel done",
         "TextCodec": "TextCodec encode encode_chat decoder end_token",
     }
     assert functions == {f"quire::{owner}::{name}" for owner in members for name in members[owner].split()}

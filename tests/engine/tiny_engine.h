@@ -6,6 +6,7 @@
 #include <map>
 #include <vector>
 
+#include "engine/step_loop.h"
 #include "quire/engine.h"
 #include "tests/support/random_floats.h"
 #include "tests/support/temp_folder.h"
@@ -71,7 +72,8 @@ struct Answer {
   }
 };
 
-inline std::vector<Answer> collect(Generation generation) {
+// Takes a Generation or a RequestHandle.
+std::vector<Answer> collect(auto generation) {
   std::vector<Answer> answers;
   while (!generation.done()) {
     for (const Update& update : generation.next(std::chrono::seconds(1))) {
@@ -91,6 +93,10 @@ inline std::vector<Answer> collect(Generation generation) {
 
 inline Answer generate(Engine& engine, const Request& request) {
   return collect(engine.submit(request)).at(0);
+}
+
+inline Answer generate(StepLoop& engine, const Request& request, const OutputConstraints& constraints = {}) {
+  return collect(engine.submit(request, constraints)).at(0);
 }
 
 inline void expect_same(const Answer& got, const Answer& wanted) {

@@ -1,1 +1,1 @@
-quire_test(sampling SOURCES grammar_test.cpp sampler_test.cpp LIBRARIES quire_sampling)
+quire_test(sampling SOURCES sampler_test.cpp LIBRARIES quire_sampling)

@@ -5,8 +5,8 @@
 
 #include "backend/cuda/peers.h"
 #include "engine/memory_fit.h"
+#include "grammar/grammar.h"
 #include "model/llama.h"
-#include "sampling/grammar.h"
 #include "tests/engine/tiny_engine.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/fails_with.h"
@@ -341,18 +341,19 @@ TEST_P(EngineOnGpus, FollowsAGrammarAndChecksDrafts) {
   tokens[202] = "c";
   Request request = request_of({random_tokens(5, 1)});
   request.max_tokens = 6;
-  request.grammar = GrammarCompiler(tokens, 1).compile(R"({"type": "regex", "pattern": "([ab]c)+"})");
+  const OutputConstraints constraints{
+      .grammar = GrammarCompiler(tokens, 1).compile(R"({"type": "regex", "pattern": "([ab]c)+"})")};
   options.model = model(kLlama, 1);
-  Engine plain(options);
-  const Answer wanted = generate(plain, request);
+  StepLoop plain(options);
+  const Answer wanted = generate(plain, request, constraints);
   const auto a_or_b = testing::AnyOf(10, 100);
   EXPECT_THAT(wanted.tokens, ElementsAre(a_or_b, 202, a_or_b, 202, a_or_b, 202));
 
   options.num_speculative_tokens = 2;
   for (const std::string& draft : {options.model, model(R"("model_type": "llama")", 1, 3)}) {
     options.draft_model = draft;
-    Engine engine(options);
-    expect_same(generate(engine, request), wanted);
+    StepLoop engine(options);
+    expect_same(generate(engine, request, constraints), wanted);
     EXPECT_GT(engine.stats().accepted_draft_tokens, 0);
   }
 }

@@ -1,12 +1,11 @@
-#include "engine/job.h"
+#include "engine/request_checks.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <random>
+#include <cmath>
 
 #include "kernels/sampling.h"
-#include "sampling/sampler.h"
 #include "sampling/thinking_budget.h"
 
 namespace quire {
@@ -15,6 +14,16 @@ namespace {
 void check_range(const char* field, int value, int least, int most) {
   if (value >= least && value <= most) return;
   throw InvalidRequest(field, fmt::format("{} must be from {} to {}, but is {}", field, least, most, value));
+}
+
+void check_token(Token token, int vocab_size, const char* field) {
+  if (token >= 0 && token < vocab_size) return;
+  throw InvalidRequest(field, fmt::format("{} has the token id {}, but the vocabulary's ids are 0 to {}",
+                                          field, token, vocab_size - 1));
+}
+
+void require_range(bool holds, const char* field, const char* range, float value) {
+  if (!holds) throw InvalidRequest(field, fmt::format("{} must be {}, but is {}", field, range, value));
 }
 
 // Clients shorten a conversation when they see this code or the message's first sentence.
@@ -39,11 +48,6 @@ void check_prompt(const std::vector<Token>& prompt, const Request& request, cons
   for (const Token token : prompt) check_token(token, engine.vocab_size, "prompt");
 }
 
-int checked_choices(const Request& request, const EngineInfo& engine) {
-  check_request(request, engine);
-  return static_cast<int>(request.prompts.size()) * request.n;
-}
-
 }  // namespace
 
 void refuse_long_prompt(int context, const std::string& count, const std::string& field) {
@@ -51,7 +55,26 @@ void refuse_long_prompt(int context, const std::string& count, const std::string
                 fmt::format("The prompt has {} tokens, which leaves no room for output.", count));
 }
 
-void check_request(const Request& request, const EngineInfo& engine) {
+// Each condition is false for NaN.
+void check_sampling(const SamplingParams& params, int vocab_size) {
+  require_range(params.temperature >= 0 && std::isfinite(params.temperature), "temperature", "0 or more",
+                params.temperature);
+  require_range(params.top_p >= 0 && params.top_p <= 1, "top_p", "from 0 to 1", params.top_p);
+  require_range(params.min_p >= 0 && params.min_p <= 1, "min_p", "from 0 to 1", params.min_p);
+  require_range(params.top_k >= -1, "top_k", "-1 or more", static_cast<float>(params.top_k));
+  require_range(params.repetition_penalty >= 0.001f && params.repetition_penalty <= 1000,
+                "repetition_penalty", "from 0.001 to 1000", params.repetition_penalty);
+  require_range(std::abs(params.frequency_penalty) <= 2, "frequency_penalty", "from -2 to 2",
+                params.frequency_penalty);
+  require_range(std::abs(params.presence_penalty) <= 2, "presence_penalty", "from -2 to 2",
+                params.presence_penalty);
+  for (const auto& [token, bias] : params.logit_bias) {
+    require_range(std::abs(bias) <= 100, "logit_bias", "from -100 to 100", bias);
+    check_token(token, vocab_size, "logit_bias");
+  }
+}
+
+void check_request(const Request& request, const OutputConstraints& constraints, const EngineInfo& engine) {
   check_range("n", request.n, 1, kMaxSamples);
   if (request.prompts.empty() || request.prompts.size() * request.n > kMaxChoices) {
     throw InvalidRequest(
@@ -69,29 +92,11 @@ void check_request(const Request& request, const EngineInfo& engine) {
   }
   check_sampling(request.sampling, engine.vocab_size);
   for (const Token token : request.stop_token_ids) check_token(token, engine.vocab_size, "stop_token_ids");
-  if (request.thinking_budget) {
-    for (const Token token : request.thinking_budget->closing)
+  if (constraints.thinking_budget) {
+    for (const Token token : constraints.thinking_budget->closing)
       check_token(token, engine.vocab_size, "thinking_budget");
   }
   for (const std::vector<Token>& prompt : request.prompts) check_prompt(prompt, request, engine);
-}
-
-Job::Job(Request accepted, const EngineInfo& engine, Generation::Channel::Flag cancellations)
-    : request(std::move(accepted)),
-      has_own_seed(request.sampling.seed.has_value()),
-      end_tokens(request.stop_token_ids),
-      vocab_size(engine.vocab_size),
-      salt(Sha256().add(request.cache_salt).finish()),
-      channel(checked_choices(request, engine), std::move(cancellations)) {
-  if (!has_own_seed) request.sampling.seed = request.default_seed;
-  if (!request.sampling.seed) {
-    std::random_device entropy;
-    request.sampling.seed = std::uniform_int_distribution<std::uint64_t>()(entropy);
-  }
-  if (!request.ignore_eos)
-    end_tokens.insert(end_tokens.end(), engine.end_tokens.begin(), engine.end_tokens.end());
-  std::ranges::sort(end_tokens);
-  end_tokens.erase(std::ranges::unique(end_tokens).begin(), end_tokens.end());
 }
 
 }  // namespace quire

@@ -4,7 +4,7 @@
 //   .no_exist/COMMIT/FILE   empty: the commit has no such file
 //   refs/REVISION           the commit that a branch or tag was last seen at
 // and locks .locks/models--OWNER--NAME/ETAG.lock while it writes a blob.
-#include "checkpoint/hub.h"
+#include "hub/hub.h"
 
 #include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
@@ -16,11 +16,11 @@
 #include "base/descriptor.h"
 #include "base/environment.h"
 #include "base/files.h"
-#include "checkpoint/blob.h"
-#include "checkpoint/hub_client.h"
 #include "checkpoint/meta.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/weight_files.h"
+#include "hub/blob.h"
+#include "hub/hub_client.h"
 
 namespace quire {
 namespace {

@@ -1,4 +1,4 @@
-#include "checkpoint/blob.h"
+#include "hub/blob.h"
 
 #include <openssl/evp.h>
 #include <spdlog/spdlog.h>

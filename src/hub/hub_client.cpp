@@ -1,4 +1,4 @@
-#include "checkpoint/hub_client.h"
+#include "hub/hub_client.h"
 
 #include <curl/curl.h>
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/descriptor.h"
-#include "checkpoint/hub_client.h"
+#include "hub/hub_client.h"
 
 namespace quire {
 

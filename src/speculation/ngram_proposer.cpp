@@ -1,7 +1,8 @@
-#include "sampling/ngram_lookup.h"
+#include "speculation/ngram_proposer.h"
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "kernels/sampling.h"
 
@@ -27,7 +28,7 @@ int match_length(std::span<const Token> text, int source) {
 
 }  // namespace
 
-NgramLookup::NgramLookup(std::span<const Token> text)
+NgramProposer::NgramProposer(std::span<const Token> text)
     : slots_(std::min(std::bit_ceil(kSlotsPerToken * (text.size() + kUsualOutputTokens)), kMaxSlots)) {
   while (length_ < std::ssize(text)) {
     matched_ = 0;
@@ -35,7 +36,7 @@ NgramLookup::NgramLookup(std::span<const Token> text)
   }
 }
 
-void NgramLookup::extend(std::span<const Token> text) {
+void NgramProposer::extend(std::span<const Token> text) {
   while (length_ < std::ssize(text)) {
     if (matched_ > 0) {
       const bool hit = text[source_++] == text[length_];
@@ -46,15 +47,15 @@ void NgramLookup::extend(std::span<const Token> text) {
   }
 }
 
-float NgramLookup::chance() const { return matched_ > 0 ? rates_[kind()].chance() : 0; }
+float NgramProposer::chance() const { return matched_ > 0 ? rates_[kind()].chance() : 0; }
 
 // A copy that reaches the text's end goes on with its own guesses.
-Token NgramLookup::guess(std::span<const Token> text, int ahead) const {
+Token NgramProposer::draft_token(std::span<const Token> text, int ahead) const {
   return text[source_ + ahead % (length_ - source_)];
 }
 
 // Enters the n-grams that end `text`, and takes an earlier occurrence as the source if it matches further.
-void NgramLookup::index_end(std::span<const Token> text) {
+void NgramProposer::index_end(std::span<const Token> text) {
   std::uint64_t hash = 0;
   for (int n = 1; n <= std::min(kLongNgram, length_); ++n) {
     hash = mix_bits(hash + text[length_ - n] + 1);
@@ -68,6 +69,6 @@ void NgramLookup::index_end(std::span<const Token> text) {
   }
 }
 
-int NgramLookup::kind() const { return (matched_ >= kLongNgram) + (matched_ >= 2 * kLongNgram); }
+int NgramProposer::kind() const { return (matched_ >= kLongNgram) + (matched_ >= 2 * kLongNgram); }
 
 }  // namespace quire

@@ -1,4 +1,4 @@
-#include "sampling/grammar.h"
+#include "grammar/grammar.h"
 
 #include <xgrammar/xgrammar.h>
 

@@ -6,10 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "base/token.h"
 #include "kernels/sampling.h"
-#include "quire/engine.h"
 
 namespace quire {
+
+// A compiled output constraint. It never changes, so requests share it.
+class Grammar;
 
 // Any number of threads may share one.
 class GrammarCompiler {

@@ -5,18 +5,18 @@
 #include <span>
 #include <vector>
 
-#include "quire/engine.h"
-#include "sampling/hit_rate.h"
+#include "base/token.h"
+#include "speculation/hit_rate.h"
 
 namespace quire {
 
 // Guesses that a text goes on as it did the last time that it ended in the same tokens. Each new token
 // costs constant time, and scores the guess that was or could have been made for it, so the chance of a
 // guess is known without ever checking one with the model.
-class NgramLookup {
+class NgramProposer {
  public:
   // Indexes `text`. This is the only allocation: from 32 KiB to 1 MiB.
-  explicit NgramLookup(std::span<const Token> text);
+  explicit NgramProposer(std::span<const Token> text);
 
   // `text` is that of the last call, with any tokens added.
   void extend(std::span<const Token> text);
@@ -25,7 +25,7 @@ class NgramLookup {
   float chance() const;
 
   // The token `ahead` places after the next. There must be a guess, and `text` is that of the last call.
-  Token guess(std::span<const Token> text, int ahead) const;
+  Token draft_token(std::span<const Token> text, int ahead) const;
 
  private:
   void index_end(std::span<const Token> text);

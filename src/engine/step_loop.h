@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "cache/page_map.h"
+#include "engine/output_constraints.h"
+#include "engine/request_handle.h"
+#include "quire/engine.h"
+
+namespace quire {
+
+// A loaded model and the thread that schedules and runs its steps. Quire's own front ends use this directly,
+// and the public Engine is a thin layer over it. All member functions may be called from any thread.
+class StepLoop {
+ public:
+  // Downloads the model if needed, and returns when it is ready.
+  explicit StepLoop(const EngineOptions& options);
+  ~StepLoop();
+
+  // Throws as check_request does, or queues the request. `watcher` may be called before this returns, and
+  // must outlive the handle.
+  RequestHandle submit(Request request, OutputConstraints constraints = {},
+                       RequestWatcher* watcher = nullptr);
+
+  const EngineInfo& info() const;
+  EngineStats stats() const;
+  PageMap page_map(int max_bins) const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace quire

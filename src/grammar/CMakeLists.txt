@@ -1,0 +1,1 @@
+quire_library(grammar SOURCES grammar.cpp PUBLIC quire_base PRIVATE deps::xgrammar)

@@ -1,0 +1,5 @@
+quire_library(hub
+  SOURCES blob.cpp hub.cpp hub_client.cpp
+  PUBLIC quire_base
+  PRIVATE quire_checkpoint CURL::libcurl OpenSSL::Crypto)
+quire_unite(quire_hub)

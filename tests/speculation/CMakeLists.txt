@@ -1,0 +1,1 @@
+quire_test(speculation SOURCES ngram_proposer_test.cpp LIBRARIES quire_speculation)
