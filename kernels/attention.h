@@ -39,6 +39,7 @@ struct AttentionShape {
   constexpr int group() const { return query_heads / kv_heads; }
   constexpr int qkv_columns() const { return (query_heads + 2 * kv_heads) * head_dim; }
   constexpr int out_columns() const { return query_heads * head_dim; }
+  bool operator==(const AttentionShape&) const = default;
 };
 
 // One sequence's share of a step: its last `tokens` tokens, which are consecutive rows of qkv.

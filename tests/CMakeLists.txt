@@ -34,6 +34,7 @@ endfunction()
 
 add_subdirectory(kernels/cpu)
 add_subdirectory(backend)
+add_subdirectory(model)
 add_subdirectory(cache)
 add_subdirectory(scheduler)
 add_subdirectory(sampling)

@@ -21,6 +21,14 @@ __device__ int pack_index() { return blockIdx.y * kThreads + threadIdx.x; }
 
 __device__ std::int64_t block_row() { return blockIdx.x; }
 
+__global__ void feed_rows(const TokenFeed* feeds, int count, const ResultEntry* results, int first_token,
+                          int own_tokens, std::int32_t* tokens) {
+  const int index = blockIdx.x * kThreads + threadIdx.x;
+  if (index >= count) return;
+  const int token = results[feeds[index].entry].token - first_token;
+  tokens[feeds[index].row] = token >= 0 && token < own_tokens ? token : -1;
+}
+
 template <typename T>
 __global__ void embed_rows(const T* table, const std::int32_t* tokens, int stride, float* out) {
   const int column = pack_index() * 4;
@@ -190,6 +198,13 @@ __global__ void round_rows(const From* in, int columns, T* out) {
 }
 
 }  // namespace
+
+cudaError_t feed_tokens(std::span<const TokenFeed> feeds, const ResultEntry* results, int first_token,
+                        int own_tokens, std::int32_t* tokens, cudaStream_t stream) {
+  const int count = static_cast<int>(feeds.size());
+  return launch(feed_rows, {dim3(ceil_div(count, kThreads)), kThreads, stream}, feeds.data(), count, results,
+                first_token, own_tokens, tokens);
+}
 
 cudaError_t embed(ElementType type, const void* table, std::span<const std::int32_t> tokens, int columns,
                   float* out, cudaStream_t stream) {

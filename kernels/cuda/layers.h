@@ -12,9 +12,21 @@
 #include "kernels/bias.h"
 #include "kernels/cuda/attention_plan.h"
 #include "kernels/cuda/queue.h"
+#include "kernels/cuda/sampling.h"
 #include "kernels/element.h"
 
 namespace quire::cuda {
+
+struct TokenFeed {
+  std::int32_t row = 0;
+  std::int32_t entry = 0;
+};
+
+// tokens[row] = results[entry].token - first_token for each feed, or -1 unless that is below `own_tokens` and
+// not negative.
+[[nodiscard]] cudaError_t feed_tokens(std::span<const TokenFeed> feeds, const ResultEntry* results,
+                                      int first_token, int own_tokens, std::int32_t* tokens,
+                                      cudaStream_t stream);
 
 // out[i] = table[tokens[i]], or zeros for a negative token.
 [[nodiscard]] cudaError_t embed(ElementType type, const void* table, std::span<const std::int32_t> tokens,

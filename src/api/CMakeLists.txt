@@ -37,5 +37,5 @@ quire_library(api
     transcript.cpp
     unread_fields.cpp
   PUBLIC quire_base quire_engine quire_text
-  PRIVATE quire_checkpoint quire_grammar quire_hub prometheus-cpp::core)
+  PRIVATE quire_model quire_grammar quire_hub prometheus-cpp::core)
 quire_unite(quire_api)

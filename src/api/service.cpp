@@ -26,9 +26,9 @@
 #include "api/template_input.h"
 #include "api/unread_fields.h"
 #include "base/error.h"
-#include "checkpoint/model_config.h"
 #include "engine/model_folders.h"
 #include "hub/hub.h"
+#include "model/config.h"
 #include "text/encode_watch.h"
 
 namespace quire::api {
@@ -51,7 +51,7 @@ std::filesystem::path locate_tokenizer(const std::filesystem::path& model_folder
 // The config comes first, as its errors say best what is wrong with a folder. Random weights may come
 // without a tokenizer.
 Prompter load_prompter(const std::filesystem::path& model_folder, const ServiceOptions& options) {
-  const int vocab_size = read_model_config(model_folder).vocab_size;
+  const int vocab_size = read_model_spec(model_folder).vocab_size;
   const std::filesystem::path folder = locate_tokenizer(model_folder, options);
   const bool needs_tokenizer = options.engine.load_format != LoadFormat::kDummy || folder != model_folder;
   Prompter prompter{.tokenizer = needs_tokenizer || has_tokenizer(folder) ? load_tokenizer(folder)

@@ -85,8 +85,9 @@ bool has_nvidia_device() {
   return has_device_file();
 }
 
-std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec) {
-  return std::unique_ptr<Backend>(entry<decltype(quire_new_cuda_backend)>("quire_new_cuda_backend")(spec));
+std::unique_ptr<Backend> make_cuda_backend(std::span<const Program> ranks, const BackendOptions& options) {
+  return std::unique_ptr<Backend>(
+      entry<decltype(quire_new_cuda_backend)>("quire_new_cuda_backend")(ranks, options));
 }
 
 GpuMemory gpu_memory(int ranks) {
@@ -99,10 +100,6 @@ GpuLimits measure_gpu_limits() {
   GpuLimits limits;
   entry<decltype(quire_measure_gpu_limits)>("quire_measure_gpu_limits")(limits);
   return limits;
-}
-
-std::unique_ptr<LapClock> make_event_clock(const Backend& backend) {
-  return std::unique_ptr<LapClock>(entry<decltype(quire_new_event_clock)>("quire_new_event_clock")(backend));
 }
 
 }  // namespace quire

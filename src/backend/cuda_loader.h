@@ -3,10 +3,10 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "backend/backend.h"
-#include "backend/lap_clock.h"
 
 namespace quire {
 
@@ -29,11 +29,8 @@ struct GpuLimits {
 
 // Each fails with the cause: not built, libraries missing, no driver, a driver or a GPU that is too old, or
 // fewer GPUs than ranks.
-std::unique_ptr<Backend> make_cuda_backend(const BackendSpec& spec);
+std::unique_ptr<Backend> make_cuda_backend(std::span<const Program> ranks, const BackendOptions& options);
 GpuMemory gpu_memory(int ranks);
 GpuLimits measure_gpu_limits();  // Of the first GPU. It takes up to 2 GiB there meanwhile.
-
-// For an eager backend on one GPU, which must outlive it.
-std::unique_ptr<LapClock> make_event_clock(const Backend& backend);
 
 }  // namespace quire

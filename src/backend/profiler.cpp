@@ -1,11 +1,8 @@
 #include "backend/profiler.h"
 
-#include <unordered_map>
 #include <utility>
 
-#include "backend/cpu/cpu_backend.h"
-#include "backend/cuda_loader.h"
-#include "backend/lap_clock.h"
+#include "backend/folds.h"
 
 namespace quire {
 namespace {
@@ -14,235 +11,131 @@ using Clock = std::chrono::steady_clock;
 
 thread_local Profiler* waiting_profiler = nullptr;
 
-// The CPU backend has done an operation when the call returns.
-class HostClock final : public LapClock {
+// The least work of a batch's ops, which are visited in order.
+class WorkCounter {
  public:
-  void run(const std::function<void()>& operations) override {
-    lap_start_ = Clock::now();
-    operations();
+  struct Line {
+    Kernel kernel = Kernel::kRestOfStep;
+    Cost cost;
+  };
+
+  WorkCounter(const Program& program, const Batch& batch, bool on_cuda)
+      : program_(&program), batch_(&batch), on_cuda_(on_cuda), rows_(batch.tokens.size()) {}
+
+  Line operator()(const op::Embed& /*op*/) const { return {}; }
+  Line operator()(const op::Bias& /*op*/) const { return {}; }
+  Line operator()(const op::AllReduce& /*op*/) const { return {}; }
+  Line operator()(const op::Norm& /*op*/) const { return {Kernel::kNorms}; }
+  Line operator()(const op::QkNorm& /*op*/) const { return {Kernel::kNorms}; }
+
+  Line operator()(const op::KeepOutputRows& /*op*/) {
+    rows_ = batch_->output_rows.size();
+    return {};
   }
 
-  void end_lap() override {
-    const Clock::time_point now = Clock::now();
-    laps_.emplace_back(now - std::exchange(lap_start_, now));
+  Line operator()(const op::Linear& op) const {
+    constexpr std::array kByRole{Kernel::kQkvGemm, Kernel::kOutputGemm, Kernel::kGateUpGemm,
+                                 Kernel::kDownGemm};
+    return {kByRole[static_cast<int>(op.role)], gemm(op.matrix)};
   }
 
-  std::vector<std::chrono::nanoseconds> take_laps() override { return std::exchange(laps_, {}); }
+  // Each row multiplies by the key and the value of every position that it sees.
+  Line operator()(const op::Attention& op) const {
+    double positions = 0;
+    double pairs = 0;
+    for (const SequenceSlice& slice : batch_->slices) {
+      positions += slice.context() - first_visible_key(slice.first_position, op.window);
+      for (int position = slice.first_position; position < slice.context(); ++position) {
+        pairs += position + 1 - first_visible_key(position, op.window);
+      }
+    }
+    const int size = op.shape.head_dim;
+    const int head_bytes =
+        program_->cache.int8 ? size + int{sizeof(float)} : size * bytes_of(program_->dtype);
+    return {Kernel::kAttention,
+            {.bytes = positions * 2 * op.shape.kv_heads * head_bytes,
+             .float_operations = 4 * pairs * op.shape.out_columns()}};
+  }
+
+  // A GPU widens quantized weights for its float tensor cores.
+  Cost gemm(WeightId matrix) const {
+    const WeightDecl& weight = program_->weights[matrix];
+    Cost cost{.bytes = rows_ > 0 ? static_cast<double>(weight_bytes(weight)) : 0};
+    const bool in_floats = on_cuda_ || weight.format == WeightFormat::kPlain;
+    (in_floats ? cost.float_operations : cost.int8_operations) = 2.0 * rows_ * weight_elements(weight);
+    return cost;
+  }
 
  private:
-  Clock::time_point lap_start_;
-  std::vector<std::chrono::nanoseconds> laps_;
+  const Program* program_;
+  const Batch* batch_;
+  bool on_cuda_;
+  std::size_t rows_;  // Of the activations, at this point of the step.
 };
-
-// So that every step calls its operations, which a backend's own graphs would replay unseen.
-BackendSpec without_graphs(BackendSpec spec) {
-  spec.enforce_eager = true;
-  return spec;
-}
 
 }  // namespace
 
-class Profiler::TimedBackend final : public CpuBackendWrapper {
+class Profiler::TimedBackend final : public Backend {
  public:
-  TimedBackend(Profiler& profiler, const BackendSpec& spec, bool on_cuda)
-      : profiler_(&profiler),
-        on_cuda_(on_cuda),
-        inner_(on_cuda ? make_cuda_backend(without_graphs(spec))
-                       : make_cpu_backend(spec, nullptr, &step_[Kernel::kSampling].time)),
-        clock_(on_cuda ? make_event_clock(*inner_) : std::make_unique<HostClock>()) {}
+  TimedBackend(Profiler& profiler, Program program, BackendOptions options, bool on_cuda,
+               const MakeBackend& make)
+      : profiler_(&profiler), program_(std::move(program)), on_cuda_(on_cuda) {
+    options.times = &times_;
+    inner_ = make(options);
+  }
 
-  const Backend& inner() const override { return *inner_; }
-  const BackendSpec& spec() const override { return inner_->spec(); }
   std::string description() const override { return inner_->description(); }
+  void write(WeightId weight, std::span<const Tensor> whole) override { inner_->write(weight, whole); }
+  void prepare() override { inner_->prepare(); }
+  MemoryUse memory() const override { return inner_->memory(); }
+  void allocate_cache(int pages, int context) override { inner_->allocate_cache(pages, context); }
+  void finish(const Sampling& sampling) override { inner_->finish(sampling); }
 
-  std::unique_ptr<Weight> load_matrix(std::span<const Tensor> parts, WeightFormat format, Cut cut) override {
-    auto matrix = inner_->load_matrix(parts, format, cut);
-    row_costs_[matrix.get()] = cost_of(parts, format);
-    return matrix;
-  }
-
-  std::unique_ptr<Weight> load_gated_matrix(const Tensor& gate, const Tensor& up,
-                                            WeightFormat format) override {
-    auto matrix = inner_->load_gated_matrix(gate, up, format);
-    row_costs_[matrix.get()] = cost_of(std::array{gate, up}, format);
-    return matrix;
-  }
-
-  std::unique_ptr<Weight> load_vector(const Tensor& vector, Cut cut) override {
-    return inner_->load_vector(vector, cut);
-  }
-
-  std::unique_ptr<Buffer> allocate(BufferRole role) override {
-    auto buffer = inner_->allocate(role);
-    roles_[buffer.get()] = role;
-    return buffer;
-  }
-
-  void define_step(std::function<void()> operations, const Buffer& normed, const Weight& head) override {
-    head_ = &head;
-    inner_->define_step(
-        [this, operations = std::move(operations)] { batch_ ? clock_->run(operations) : operations(); },
-        normed, head);
-  }
-
-  std::int64_t page_bytes() const override { return inner_->page_bytes(); }
-  std::int64_t default_cache_bytes() const override { return inner_->default_cache_bytes(); }
-  void allocate_cache(int pages, std::span<const float> rope) override {
-    inner_->allocate_cache(pages, rope);
-  }
-
-  void start_step(const Batch& batch) override {
+  void forward(const Batch& batch) override {
     start_ = Clock::now();
-    batch_ = &batch;
-    rows_ = batch.tokens.size();
-    step_ = {};
-    step_[Kernel::kAttention] = attention_cost(batch);
-    inner_->start_step(batch);
+    batch_ = batch;
+    times_ = {.ops = std::vector<std::chrono::nanoseconds>(program_.ops.size())};
+    inner_->forward(batch);
   }
 
-  std::span<const SampleResult> finish_step() override {
-    const std::span<const SampleResult> results = inner_->finish_step();
+  std::span<const SampleResult> wait() override {
+    const std::span<const SampleResult> results = inner_->wait();
     const Clock::time_point end = Clock::now();
-    read_clock();
-    if (!on_cuda_) step_[Kernel::kRestOfStep].time += end - start_ - step_time();
-    const bool decodes = batch_->output_rows.size() == batch_->tokens.size();
+    const bool decodes = batch_.output_rows.size() == batch_.tokens.size();
     const bool counts = decodes || profiler_->steps_ == Steps::kAll;
     if (!counts && profiler_->has_counted_) profiler_->profile_ = nullptr;
-    if (counts && profiler_->profile_) report_step();
-    batch_ = nullptr;
+    if (counts && profiler_->profile_) add_step(*profiler_->profile_, end - start_);
     profiler_->last_step_end_ = Clock::now();
     return results;
   }
 
-  void embed(const Weight& table, Buffer& residual) override {
-    timed(Kernel::kRestOfStep, [&] { inner_->embed(table, residual); });
-  }
-
-  void add_rms_norm(Buffer& residual, const Buffer* update, const Weight& gain, float epsilon,
-                    Buffer& normed) override {
-    timed(Kernel::kNorms, [&] { inner_->add_rms_norm(residual, update, gain, epsilon, normed); });
-  }
-
-  void linear(const Buffer& in, const Weight& matrix, Buffer& out) override {
-    timed_gemm(gemm_of(roles_.at(&in)), matrix, [&] { inner_->linear(in, matrix, out); });
-  }
-
-  void add_bias(Buffer& buffer, const Bias& bias) override {
-    timed(Kernel::kRestOfStep, [&] { inner_->add_bias(buffer, bias); });
-  }
-
-  void normalize_heads(Buffer& qkv, const Weight& gain, float epsilon) override {
-    timed(Kernel::kNorms, [&] { inner_->normalize_heads(qkv, gain, epsilon); });
-  }
-
-  void gated_linear(const Buffer& in, const Weight& gate_and_up, Buffer& out) override {
-    timed_gemm(Kernel::kGateUpGemm, gate_and_up, [&] { inner_->gated_linear(in, gate_and_up, out); });
-  }
-
-  void attend(int layer, Buffer& qkv, Buffer& out) override {
-    timed(Kernel::kAttention, [&] { inner_->attend(layer, qkv, out); });
-  }
-
-  void keep_output_rows(Buffer& buffer) override {
-    if (batch_) rows_ = batch_->output_rows.size();
-    timed(Kernel::kRestOfStep, [&] { inner_->keep_output_rows(buffer); });
-  }
-
-  void sample() override {
-    clock_->run([&] { timed_gemm(Kernel::kLmHead, *head_, [&] { inner_->sample(); }); });
-    step_[Kernel::kLmHead].time -= step_[Kernel::kSampling].time;
-  }
-
  private:
-  static Kernel gemm_of(BufferRole input) {
-    if (input == BufferRole::kNormed) return Kernel::kQkvGemm;
-    return input == BufferRole::kAttended ? Kernel::kOutputGemm : Kernel::kDownGemm;
-  }
-
-  template <typename Operation>
-  void timed(Kernel kernel, const Operation& operation) {
-    operation();
-    if (!batch_) return;
-    clock_->end_lap();
-    lap_kernels_.push_back(kernel);
-  }
-
-  template <typename Operation>
-  void timed_gemm(Kernel kernel, const Weight& matrix, const Operation& operation) {
-    timed(kernel, operation);
-    const Cost& row = row_costs_.at(&matrix);
-    step_[kernel] += {.bytes = rows_ > 0 ? row.bytes : 0,
-                      .float_operations = rows_ * row.float_operations,
-                      .int8_operations = rows_ * row.int8_operations};
-  }
-
-  // What it takes to multiply one row by these matrices. A GPU rounds plain ones to its dtype, and widens
-  // quantized ones for its float tensor cores.
-  Cost cost_of(std::span<const Tensor> parts, WeightFormat format) const {
-    double weights = 0;
-    for (const Tensor& part : parts) weights += static_cast<double>(part.rows) * part.columns;
-    if (format == WeightFormat::kPlain) {
-      const ElementType type = on_cuda_ ? spec().precision : parts[0].type;
-      return {.bytes = weights * bytes_of(type), .float_operations = 2 * weights};
+  void add_step(Profile& profile, std::chrono::nanoseconds untimed) {
+    const auto add = [&](Kernel kernel, Cost cost, std::chrono::nanoseconds time) {
+      cost.time = time;
+      profile[kernel] += cost;
+      untimed -= time;
+    };
+    WorkCounter counter(program_, batch_, on_cuda_);
+    for (std::size_t index = 0; index < program_.ops.size(); ++index) {
+      const auto [kernel, cost] = std::visit(counter, program_.ops[index]);
+      add(kernel, cost, times_.ops[index]);
     }
-    Cost cost{.bytes =
-                  weights * bits_of(format) / 8 + weights / kGroupSize * bytes_of(ElementType::kBFloat16)};
-    (on_cuda_ ? cost.float_operations : cost.int8_operations) = 2 * weights;
-    return cost;
-  }
-
-  // Each row multiplies by the key and the value of every position that it sees.
-  Cost attention_cost(const Batch& batch) const {
-    double positions = 0;
-    double pairs = 0;
-    for (int layer = 0; layer < spec().layers; ++layer) {
-      const int window = spec().window(layer);
-      for (const SequenceSlice& slice : batch.slices) {
-        positions += slice.context() - first_visible_key(slice.first_position, window);
-        for (int position = slice.first_position; position < slice.context(); ++position) {
-          pairs += position + 1 - first_visible_key(position, window);
-        }
-      }
-    }
-    return {.bytes = positions * page_bytes() / spec().layers / spec().attention.page_tokens,
-            .float_operations = 4 * pairs * spec().attention.out_columns()};
-  }
-
-  void read_clock() {
-    const std::vector<std::chrono::nanoseconds> laps = clock_->take_laps();
-    for (std::size_t lap = 0; lap < laps.size(); ++lap) step_[lap_kernels_[lap]].time += laps[lap];
-    lap_kernels_.clear();
-  }
-
-  std::chrono::nanoseconds step_time() const {
-    std::chrono::nanoseconds time{};
-    for (const Cost& cost : step_.costs) time += cost.time;
-    return time;
-  }
-
-  void report_step() {
-    step_[Kernel::kBetweenSteps].time = start_ - profiler_->last_step_end_.value_or(start_);
-
-    Profile& profile = *profiler_->profile_;
-    profiler_->has_counted_ = true;
+    add(Kernel::kLmHead, counter.gemm(program_.head.matrix), times_.lm_head);
+    add(Kernel::kSampling, {}, times_.sampling);
+    if (!on_cuda_) add(Kernel::kRestOfStep, {}, untimed);
+    add(Kernel::kBetweenSteps, {}, start_ - profiler_->last_step_end_.value_or(start_));
     profile.steps += 1;
-    profile.rows += std::ssize(batch_->tokens);
-    for (std::size_t i = 0; i < profile.costs.size(); ++i) profile.costs[i] += step_.costs[i];
+    profile.rows += std::ssize(batch_.tokens);
+    profiler_->has_counted_ = true;
   }
 
   Profiler* profiler_;
+  const Program program_;
   bool on_cuda_;
-  Profile step_;
-  const std::unique_ptr<Backend> inner_;
-  const std::unique_ptr<LapClock> clock_;
-  std::vector<Kernel> lap_kernels_;
-  std::unordered_map<const Weight*, Cost> row_costs_;
-  std::unordered_map<const Buffer*, BufferRole> roles_;
-  const Weight* head_ = nullptr;
-
-  const Batch* batch_ =
-      nullptr;            // Null between steps, when a backend may call the operations to tune itself.
-  std::size_t rows_ = 0;  // Of the activations, at this point of the step.
+  StepTimes times_;
+  std::unique_ptr<Backend> inner_;
+  Batch batch_;
   Clock::time_point start_;
 };
 
@@ -262,8 +155,9 @@ Profiler::~Profiler() {
 
 Profiler* Profiler::claim() { return std::exchange(waiting_profiler, nullptr); }
 
-std::unique_ptr<Backend> Profiler::make_backend(const BackendSpec& spec, bool on_cuda) {
-  return std::make_unique<TimedBackend>(*this, spec, on_cuda);
+std::unique_ptr<Backend> Profiler::make_backend(const Program& program, const BackendOptions& options,
+                                                bool on_cuda, const MakeBackend& make) {
+  return std::make_unique<TimedBackend>(*this, program, options, on_cuda, make);
 }
 
 void Profiler::record(Profile& profile, Steps steps) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -57,8 +58,10 @@ class Profiler {
   // The profiler that waits for a model on this thread, if one does. It then waits no longer.
   static Profiler* claim();
 
-  // A backend that reports here. On CUDA it has one GPU, and its steps take far longer than they report.
-  std::unique_ptr<Backend> make_backend(const BackendSpec& spec, bool on_cuda);
+  // The backend that `make` gives for the program, made to report here. No step of it may run ahead.
+  using MakeBackend = std::function<std::unique_ptr<Backend>(const BackendOptions&)>;
+  std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, bool on_cuda,
+                                        const MakeBackend& make);
 
   // Adds steps to `profile` from now on. The wait for the first of them does not count.
   void record(Profile& profile, Steps steps);

@@ -22,6 +22,7 @@ class BlockTable {
   explicit BlockTable(const Digest& salt = {}) : chain_{salt} {}
 
   // Once it has been admitted.
+  int groups() const { return static_cast<int>(groups_.size()); }
   std::span<const PageId> pages(int group) const { return groups_[group].ids; }
 
   int held_pages() const;

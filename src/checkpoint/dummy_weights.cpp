@@ -50,6 +50,7 @@ class DummyWeights final : public Weights {
     return random_tensor(type_, name, 1, length, 1, 0.1f);
   }
   bool contains(const std::string&) const override { return false; }
+  std::optional<ElementType> type_of(const std::string&) const override { return type_; }
   bool holds_apart(const std::string&, const std::string&) const override { return false; }
   ElementType main_type() const override { return type_; }
   std::vector<std::string> unread() const override { return {}; }

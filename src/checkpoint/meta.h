@@ -2,25 +2,23 @@
 // the GPUs that the model was split over.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "base/meta_layout.h"
-#include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
 
 namespace quire {
 
 inline constexpr const char* kMetaFirstPart = "consolidated.00.pth";
 
-ModelConfig read_meta_config(const std::filesystem::path& folder);
-
 // What the first part says of the whole.
 struct MetaParts {
   std::vector<std::string> files;
-  int vocab_size = 0;
+  std::uint64_t vocab_size = 0;
 };
 MetaParts describe_meta_parts(const std::filesystem::path& folder);
 

@@ -63,11 +63,11 @@ MetaParts describe_meta_parts(const std::filesystem::path& folder) {
   const Sizes& norm = find(first, kFinalNorm).shape;
   const std::uint64_t count =
       embedding.size() == 2 && norm.size() == 1 && embedding[1] > 0 ? norm[0] / embedding[1] : 0;
-  if (count < 1 || count > kMaxParts || embedding[0] < 1 || embedding[0] > kMaxVocabulary) {
+  if (count < 1 || count > kMaxParts || embedding[0] < 1) {
     fail("{}: the shapes of {} and {} are not those of a Llama", (folder / kMetaFirstPart).string(),
          kEmbedding, kFinalNorm);
   }
-  MetaParts parts{.vocab_size = static_cast<int>(embedding[0])};
+  MetaParts parts{.vocab_size = embedding[0]};
   for (std::uint64_t i = 0; i < count; ++i) parts.files.push_back(fmt::format("consolidated.{:02}.pth", i));
   return parts;
 }

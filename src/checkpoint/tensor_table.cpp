@@ -16,7 +16,7 @@ namespace {
 constexpr std::size_t kMaxRunningChecksums = 4;
 constexpr std::size_t kLeastBytesForThread = std::size_t{8} << 20;  // Half a millisecond's work.
 
-std::optional<ElementType> type_of(const StoredTensor& tensor) {
+std::optional<ElementType> element_type_of(const StoredTensor& tensor) {
   if (tensor.dtype == "F32") return ElementType::kFloat32;
   if (tensor.dtype == "BF16") return ElementType::kBFloat16;
   if (tensor.dtype == "F16") return ElementType::kFloat16;
@@ -52,6 +52,10 @@ Tensor TensorTable::vector(const std::string& name, int length) {
   return load(name, Sizes{static_cast<std::uint64_t>(length)});
 }
 
+std::optional<ElementType> TensorTable::type_of(const std::string& name) const {
+  return contains(name) ? element_type_of(entries_.at(name).parts.front()) : std::nullopt;
+}
+
 bool TensorTable::holds_apart(const std::string& one, const std::string& other) const {
   return contains(one) && contains(other) && entries_.at(one).parts != entries_.at(other).parts;
 }
@@ -60,7 +64,7 @@ ElementType TensorTable::main_type() const {
   std::map<ElementType, std::uint64_t> totals;
   for (const auto& [name, entry] : entries_) {
     for (const StoredTensor& part : entry.parts) {
-      if (const auto type = type_of(part)) totals[*type] += part.bytes;
+      if (const auto type = element_type_of(part)) totals[*type] += part.bytes;
     }
   }
   if (totals.empty()) fail("{}: no tensor is in F32, F16 or BF16", listing_.string());
@@ -100,7 +104,7 @@ Tensor TensorTable::load(const std::string& name, const Sizes& shape) {
   Entry& entry = found->second;
   const StoredTensor& first = entry.parts.front();
   const std::string where = fmt::format("{}: tensor {}", first.file->path().string(), name);
-  const auto type = type_of(first);
+  const auto type = element_type_of(first);
   if (!type) fail("{} is in {:?}, but only F32, F16 and BF16 are supported", where, first.dtype);
   if (entry.shape != shape) fail("{} has shape {}, but {} implies {}", where, entry.shape, config_, shape);
 

@@ -26,6 +26,7 @@ class TensorTable final : public Weights {
   Tensor matrix(const std::string& name, int rows, int columns) override;
   Tensor vector(const std::string& name, int length) override;
   bool contains(const std::string& name) const override { return entries_.contains(name); }
+  std::optional<ElementType> type_of(const std::string& name) const override;
   bool holds_apart(const std::string& one, const std::string& other) const override;
   ElementType main_type() const override;
   std::vector<std::string> unread() const override;

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,6 +27,13 @@ struct Tensor {
   }
 };
 
+// Floats that outlive the view, as `rows` rows.
+inline Tensor view_of(std::span<const float> values, int rows = 1) {
+  return {.rows = rows,
+          .columns = static_cast<int>(values.size() / rows),
+          .data = {std::shared_ptr<void>(), std::as_bytes(values).data()}};
+}
+
 // Views, which share the matrix's memory.
 inline Tensor rows_of(const Tensor& matrix, int first, int count) {
   return {matrix.type, count, matrix.columns, {matrix.data, matrix.row(first)}, matrix.gap};
@@ -43,6 +52,9 @@ class Weights {
   virtual Tensor matrix(const std::string& name, int rows, int columns) = 0;
   virtual Tensor vector(const std::string& name, int length) = 0;
   virtual bool contains(const std::string& name) const = 0;
+
+  // None if it is missing or cannot be read, which reading it then reports.
+  virtual std::optional<ElementType> type_of(const std::string& name) const = 0;
 
   // Whether both are there, and not as two names for the same stored tensor, as PyTorch saves tied weights.
   virtual bool holds_apart(const std::string& one, const std::string& other) const = 0;

@@ -7,7 +7,7 @@
 #include "base/descriptor.h"
 #include "cli/bench_limits.h"
 #include "cli/commands.h"
-#include "engine/memory_fit.h"
+#include "engine/model_options.h"
 
 namespace quire::cli {
 namespace {

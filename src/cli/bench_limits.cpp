@@ -4,11 +4,11 @@
 
 #include "backend/cpu/limits.h"
 #include "backend/cuda_loader.h"
+#include "backend/folds.h"
 #include "base/machine.h"
-#include "checkpoint/model_config.h"
-#include "engine/memory_fit.h"
 #include "engine/model_folders.h"
-#include "model/llama.h"
+#include "engine/model_options.h"
+#include "model/config.h"
 
 namespace quire::cli {
 namespace {
@@ -93,17 +93,34 @@ std::string profile_table(const char* phase, const Profile& profile, const Limit
   return table + profile_line("all", total, total, profile.steps, limits);
 }
 
-// A JSON object with the bytes for each value of --quantization.
-std::string weight_sizes(const ModelConfig& config, ElementType type) {
-  return fmt::format(
-      R"({{"none": {}, "int8": {}, "int4": {}}})", weight_bytes(config, type, WeightFormat::kPlain),
-      weight_bytes(config, type, WeightFormat::kInt8), weight_bytes(config, type, WeightFormat::kInt4));
+// A step reads the LM head, but only a few rows of a separate embedding.
+std::int64_t step_bytes(const Program& program) {
+  std::int64_t bytes = weight_bytes(program.weights[program.head.matrix]);
+  for (const op::Linear& op : program.ops_of<op::Linear>()) bytes += weight_bytes(program.weights[op.matrix]);
+  return bytes;
 }
 
-int cache_element_bytes(const EngineOptions& options, ElementType checkpoint_type) {
-  if (options.kv_cache_dtype == KvCacheDType::kInt8) return 1;
-  if (options.dtype == DType::kAuto) return bytes_of(checkpoint_type);
-  return options.dtype == DType::kFloat32 ? 4 : 2;
+struct Work {
+  std::int64_t cache_bytes_per_token = 0;  // Without scales.
+  std::int64_t per_token = 0;              // These three count operations.
+  std::int64_t per_output = 0;             // Only the rows that need logits go through the last GEMMs.
+  std::int64_t per_pair = 0;               // Of a query and a key.
+};
+
+Work work_of(const Program& program) {
+  const auto operations = [&](WeightId matrix) { return 2 * weight_elements(program.weights[matrix]); };
+  Work work{.per_output = operations(program.head.matrix)};
+  std::int64_t* gemms = &work.per_token;
+  for (const Op& op : program.ops) {
+    if (std::holds_alternative<op::KeepOutputRows>(op)) gemms = &work.per_output;
+    if (const auto* gemm = std::get_if<op::Linear>(&op)) *gemms += operations(gemm->matrix);
+  }
+  for (const op::Attention& op : program.ops_of<op::Attention>()) {
+    const int element_bytes = program.cache.int8 ? 1 : bytes_of(program.dtype);
+    work.cache_bytes_per_token += 2 * op.shape.kv_heads * op.shape.head_dim * element_bytes;
+    work.per_pair += 4 * op.shape.out_columns();
+  }
+  return work;
 }
 
 }  // namespace
@@ -117,17 +134,18 @@ std::string profile_report(const EngineOptions& options, const Profile& prefill,
 std::string limits_report(const EngineOptions& options) {
   const bool dummy = options.load_format == LoadFormat::kDummy;
   const auto folder = locate_model(options);
-  const ModelConfig config = read_model_config(folder);
-  const ElementType stored = dummy ? config.declared_type : open_weights(folder)->main_type();
-  const ElementType type = runs_on_cuda(options) ? ElementType::kBFloat16 : stored;  // As large as float16.
-  ModelConfig stepped = config;  // A step reads the LM head, but only a few rows of a separate embedding.
-  stepped.tied_embeddings = true;
-  const std::int64_t weights = weight_bytes(stepped, type, WeightFormat::kPlain) / bytes_of(type);
-  // After the last layer's attention, only the rows that need logits go on.
-  const std::int64_t late_weights =
-      std::int64_t{config.hidden_size} *
-      (config.query_heads * config.head_dim + 3 * config.mlp_size + config.vocab_size);
-
+  const ModelSpec model = read_model_spec(folder);
+  const auto weights = dummy ? dummy_weights(model.declared_type) : open_weights(folder);
+  const auto program_in = [&](WeightFormat format) {
+    BuildOptions layout{.precision = precision_for(options, weights->main_type())};
+    layout.precision.weights = format;
+    return build(model, *weights, layout).program;
+  };
+  const auto by_quantization = [&](const auto& fold) {
+    return fmt::format(R"({{"none": {}, "int8": {}, "int4": {}}})", fold(program_in(WeightFormat::kPlain)),
+                       fold(program_in(WeightFormat::kInt8)), fold(program_in(WeightFormat::kInt4)));
+  };
+  const Work work = work_of(program_in(WeightFormat::kPlain));
   const Limits limits = measure_limits(options);
   return fmt::format(
       R"({{
@@ -142,11 +160,9 @@ std::string limits_report(const EngineOptions& options) {
   "attention_operations_per_pair": {}
 }}
 )",
-      limits.own_fields, limits.read_bytes, limits.float_operations, weight_sizes(config, type),
-      weight_sizes(stepped, type),
-      2 * config.layers * config.kv_heads * config.head_dim * cache_element_bytes(options, type),
-      2 * (weights - late_weights), 2 * late_weights,
-      4 * config.layers * config.query_heads * config.head_dim);
+      limits.own_fields, limits.read_bytes, limits.float_operations, by_quantization(matrix_bytes),
+      by_quantization(step_bytes), work.cache_bytes_per_token, work.per_token, work.per_output,
+      work.per_pair);
 }
 
 }  // namespace quire::cli

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "backend/partition.h"
+#include "backend/shard.h"
 #include "base/error.h"
 #include "cli/vllm_flags.h"
 #include "engine/option_ranges.h"

@@ -48,56 +48,63 @@ bool Choice::add_draft(Token token) {
   return true;
 }
 
-void Choice::add_to(Batch& batch, int count) {
+void Choice::add_to(Batch& batch, Sampling& sampling, int count) {
   const int end = computed + count + drafts();
   add_rows(batch, computed, end - computed);
   output_rows_ = 0;
-  first_mask_ = batch.mask_count;
+  first_mask_ = sampling.mask_count;
   // The logits at a position are those of the token after it.
   for (int position = std::max(computed, first_wanted); position < std::min(end, max_length_ - 1);
        ++position) {
     SampleRow row = position + 1 < prompt_tokens_ ? SampleRow{.given_token = tokens[position + 1]}
-                                                  : draw(position + 1, batch);
+                                                  : draw(position + 1, sampling);
     row.top_logprobs = accepted_->request.logprobs.value_or(SampleRow::kNoLogprobs);
     batch.output_rows.push_back(batch.slices.back().first_row + position - computed);
-    batch.samples.push_back(row);
+    sampling.rows.push_back(row);
     ++output_rows_;
   }
-  outlets_.resize(batch.mask_count - first_mask_);
+  outlets_.resize(sampling.mask_count - first_mask_);
 }
 
 void Choice::add_rows(Batch& batch, int first_position, int count) const {
+  batch.page_ids.resize(table.groups());
   batch.slices.push_back({.first_row = static_cast<int>(batch.tokens.size()),
                           .tokens = count,
                           .first_position = first_position,
-                          .first_page = static_cast<int>(batch.page_ids.size())});
-  batch.page_ids.insert(batch.page_ids.end(), table.pages(0).begin(), table.pages(0).end());
+                          .first_page = static_cast<int>(batch.page_ids[0].size())});
+  // A windowed group may have fewer of a long prompt's later pages, but each has those of this step.
+  std::size_t pages = table.pages(0).size();
+  for (int group = 1; group < table.groups(); ++group) pages = std::min(pages, table.pages(group).size());
+  for (int group = 0; group < table.groups(); ++group) {
+    const auto own = table.pages(group).first(pages);
+    batch.page_ids[group].insert(batch.page_ids[group].end(), own.begin(), own.end());
+  }
   const int known = static_cast<int>(tokens.size());
   for (int position = first_position; position < first_position + count; ++position) {
     batch.tokens.push_back(position < known ? tokens[position] : drafts_[position - known]);
   }
 }
 
-SampleRow Choice::draw(int position, Batch& batch) const {
+SampleRow Choice::draw(int position, Sampling& sampling) const {
   SampleRow row =
       sampler_->prepare(position, may_end(position) ? std::span<const Token>() : accepted_->end_tokens,
-                        batch.adjustments, std::span(drafts_).first(position - tokens.size()));
+                        sampling.adjustments, std::span(drafts_).first(position - tokens.size()));
   row.drawable_tokens = drawable_tokens_;
   ThinkingMeter ahead = thinking_;
   for (const Token draft : std::span(drafts_).first(position - tokens.size())) ahead.observe(draft);
   row.given_token = ahead.forced().value_or(SampleRow::kDraw);
-  if (accepted_->constraints.grammar) row.mask = batch.mask_count++;
+  if (accepted_->constraints.grammar) row.mask = sampling.mask_count++;
   return row;
 }
 
-void Choice::fill_masks(Batch& batch) {
-  for (int i = 0; i < std::ssize(outlets_); ++i) outlets_[i] = fill_mask(i, first_mask_ + i, batch);
+void Choice::fill_masks(Sampling& sampling) {
+  for (int i = 0; i < std::ssize(outlets_); ++i) outlets_[i] = fill_mask(i, first_mask_ + i, sampling);
 }
 
-Choice::Outlet Choice::fill_mask(int after_drafts, int mask, Batch& batch) {
+Choice::Outlet Choice::fill_mask(int after_drafts, int mask, Sampling& sampling) {
   const std::size_t words = mask_words(accepted_->vocab_size);
-  batch.masks.resize(std::max(batch.masks.size(), batch.mask_count * words));
-  const std::span bits = std::span(batch.masks).subspan(mask * words, words);
+  sampling.masks.resize(std::max(sampling.masks.size(), sampling.mask_count * words));
+  const std::span bits = std::span(sampling.masks).subspan(mask * words, words);
   if (!matcher_) matcher_.emplace(*accepted_->constraints.grammar);
   const double start = thread_seconds();
   const bool complete = matcher_->fill_mask(std::span(tokens).subspan(prompt_tokens_),

@@ -40,19 +40,19 @@ class Choice : public Sequence {
   int room_for_drafts() const { return std::max(0, max_length_ - static_cast<int>(tokens.size()) - 1); }
 
   // Adds the next `count` tokens and the drafts to the batch, with an output row for each wanted position.
-  void add_to(Batch& batch, int count);
+  void add_to(Batch& batch, Sampling& sampling, int count);
 
   // Adds a slice of the tokens and drafts from `first_position` on, with no output row.
   void add_rows(Batch& batch, int first_position, int count) const;
 
-  // How the token at `position` is drawn, if the drafts before it are right. Its adjustments go to `batch`,
-  // where it gets room for a mask.
-  SampleRow draw(int position, Batch& batch) const;
+  // How the token at `position` is drawn, if the drafts before it are right. Its adjustments go to
+  // `sampling`, where it gets room for a mask.
+  SampleRow draw(int position, Sampling& sampling) const;
 
   // While the layers run, these fill in the masks: those that add_to asked for, or the one for the next
   // draft.
-  void fill_masks(Batch& batch);
-  void fill_draft_mask(int mask, Batch& batch) { fill_mask(drafts(), mask, batch); }
+  void fill_masks(Sampling& sampling);
+  void fill_draft_mask(int mask, Sampling& sampling) { fill_mask(drafts(), mask, sampling); }
 
   // What the unusually slow among those masks took, since the last call.
   double take_slow_mask_seconds() { return std::exchange(slow_mask_seconds_, 0); }
@@ -85,7 +85,7 @@ class Choice : public Sequence {
   enum class Outlet { kTokens, kOnlyTheEnd, kNothing };
 
   bool may_end(int position) const { return position - prompt_tokens_ >= accepted_->request.min_tokens; }
-  Outlet fill_mask(int after_drafts, int mask, Batch& batch);
+  Outlet fill_mask(int after_drafts, int mask, Sampling& sampling);
   Update take(const SampleResult* drawn, std::optional<FinishReason> finish = {});
   ScoredToken scored(const SampleResult& result) const;
 

@@ -42,11 +42,8 @@ class LookupDrafter final : public Drafter {
 // last page it lags until drafts are wanted, so a choice that has backed off costs it one step a page.
 class ModelDrafter final : public Drafter {
  public:
-  ModelDrafter(int most_drafts, Llama& model, const BackendSpec& spec)
-      : most_drafts_(most_drafts),
-        model_(&model),
-        page_tokens_(spec.attention.page_tokens),
-        step_rows_(spec.max_step_rows) {}
+  ModelDrafter(int most_drafts, Backend& model, int page_tokens, int step_rows)
+      : most_drafts_(most_drafts), model_(&model), page_tokens_(page_tokens), step_rows_(step_rows) {}
 
   void draft(std::span<const Slice> plan) override {
     int deepest = 0;
@@ -102,7 +99,7 @@ class ModelDrafter final : public Drafter {
     const int position = static_cast<int>(choice.tokens.size()) + choice.drafts();
     compute_up_to(choice, position);
     batch_.output_rows.push_back(static_cast<int>(batch_.tokens.size()) - 1);
-    batch_.samples.push_back(choice.draw(position, batch_));
+    sampling_.rows.push_back(choice.draw(position, sampling_));
     asking_.push_back(&choice);
   }
 
@@ -110,22 +107,25 @@ class ModelDrafter final : public Drafter {
     if (batch_.tokens.empty()) return;
     model_->forward(batch_);
     for (std::size_t i = 0; i < asking_.size(); ++i) {
-      if (const int mask = batch_.samples[i].mask; mask != SampleRow::kNoMask)
-        asking_[i]->fill_draft_mask(mask, batch_);
+      if (const int mask = sampling_.rows[i].mask; mask != SampleRow::kNoMask)
+        asking_[i]->fill_draft_mask(mask, sampling_);
     }
-    const std::span<const SampleResult> results = model_->sample();
+    model_->finish(sampling_);
+    const std::span<const SampleResult> results = model_->wait();
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (results[i].token != SampleResult::kBroken) asking_[i]->add_draft(results[i].token);
     }
     batch_.clear();
+    sampling_.clear();
     asking_.clear();
   }
 
   int most_drafts_;
-  Llama* model_;
+  Backend* model_;
   int page_tokens_;
   int step_rows_;
   Batch batch_;
+  Sampling sampling_;
   std::vector<Choice*> asking_;  // One for each of the batch's output rows.
 };
 
@@ -135,8 +135,8 @@ std::unique_ptr<Drafter> make_lookup_drafter(int most_drafts) {
   return std::make_unique<LookupDrafter>(most_drafts);
 }
 
-std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Llama& model, const BackendSpec& spec) {
-  return std::make_unique<ModelDrafter>(most_drafts, model, spec);
+std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Backend& model, int page_tokens, int step_rows) {
+  return std::make_unique<ModelDrafter>(most_drafts, model, page_tokens, step_rows);
 }
 
 }  // namespace quire

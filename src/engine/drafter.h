@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "model/llama.h"
+#include "backend/backend.h"
 #include "scheduler/scheduler.h"
 
 namespace quire {
@@ -24,7 +24,7 @@ class Drafter {
 // Looks drafts up in each choice's own text.
 std::unique_ptr<Drafter> make_lookup_drafter(int most_drafts);
 
-// Draws drafts from `model`, which runs on a backend of `spec` with as many pages as the target's.
-std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Llama& model, const BackendSpec& spec);
+// Draws drafts from `model`, whose cache has the groups and pages of the target's.
+std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Backend& model, int page_tokens, int step_rows);
 
 }  // namespace quire

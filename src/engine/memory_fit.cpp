@@ -6,10 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "backend/folds.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/size_text.h"
-#include "model/llama.h"
+#include "engine/model_options.h"
+#include "model/partition.h"
 
 namespace quire {
 namespace {
@@ -28,9 +30,10 @@ class Demand {
 
   std::int64_t bytes(WeightFormat format) const {
     std::int64_t total = 0;
-    for (const auto& [config, type] : models_) {
-      total +=
-          weight_bytes(*config, on_cuda_ ? ElementType::kBFloat16 : type, format, ranks_for(*config, gpus_));
+    for (const auto& [spec, weights] : models_) {
+      const BuildOptions options{.precision = {ElementType::kBFloat16, format, on_cuda_},
+                                 .shard = {0, ranks_for(*spec, gpus_)}};
+      total += matrix_bytes(build(*spec, *weights, options).program);
     }
     return total;
   }
@@ -71,26 +74,23 @@ void check_host(const EngineOptions& options, const Demand& demand) {
 
 }  // namespace
 
-bool runs_on_cuda(const EngineOptions& options) {
-  return options.device == Device::kCuda || (options.device == Device::kAuto && has_nvidia_device());
-}
-
-void check_ranks(const EngineOptions& options, const ModelConfig& model) {
+void check_ranks(const EngineOptions& options, const ModelSpec& model) {
   const int ranks = options.tensor_parallel_size;
   if (ranks == 1) return;
-  const std::vector<int> allowed = partition_of(model).allowed_ranks();
+  const std::vector<int> allowed = allowed_ranks(model);
   if (std::ranges::count(allowed, ranks) == 0) {
+    const auto& [attention, mlp] = model.layers.front();
     fail(
         "--tensor-parallel-size is {}, but a model of {} query heads, {} KV heads and {} MLP columns allows "
         "only {}",
-        ranks, model.query_heads, model.kv_heads, model.mlp_size, fmt::join(allowed, ", "));
+        ranks, attention.query_heads, attention.kv_heads, mlp.size, fmt::join(allowed, ", "));
   }
   if (!runs_on_cuda(options)) {
     fail("--tensor-parallel-size is {}, but must be 1 on the CPU, where --threads shares the work", ranks);
   }
 }
 
-int ranks_for(const ModelConfig& model, int gpus) { return partition_of(model).allowed_ranks(gpus).back(); }
+int ranks_for(const ModelSpec& model, int gpus) { return allowed_ranks(model, gpus).back(); }
 
 // A cache of a given size is not bound by --gpu-memory-utilization.
 void check_gpu_fit(const EngineOptions& options, std::span<const ModelToFit> models,
@@ -106,8 +106,7 @@ void check_gpu_fit(const EngineOptions& options, std::span<const ModelToFit> mod
 
   const Demand demand(models, true, ranks);
   std::vector<std::string> flags = demand.quantizations_that_fit(room);
-  for (const int gpus :
-       partition_of(*models.front().config).allowed_ranks(std::min(visible_gpus, kMaxRanks))) {
+  for (const int gpus : allowed_ranks(*models.front().spec, std::min(visible_gpus, kMaxRanks))) {
     if (!fits_well(bytes_with(gpus), room)) continue;
     flags.insert(flags.begin(),
                  fmt::format("--tensor-parallel-size {} ({})", gpus, size_text(bytes_with(gpus))));

@@ -4,23 +4,22 @@
 #include <span>
 
 #include "backend/cuda_loader.h"
-#include "checkpoint/model_config.h"
+#include "checkpoint/weights.h"
+#include "model/spec.h"
 #include "quire/engine.h"
 
 namespace quire {
 
 struct ModelToFit {
-  const ModelConfig* config = nullptr;
-  ElementType weight_type = ElementType::kFloat32;
+  const ModelSpec* spec = nullptr;
+  const Weights* weights = nullptr;  // For their names and types. Dummy ones will do.
 };
 
-bool runs_on_cuda(const EngineOptions& options);
-
 // Fails, with those that would do, unless `model` can be split over --tensor-parallel-size GPUs.
-void check_ranks(const EngineOptions& options, const ModelConfig& model);
+void check_ranks(const EngineOptions& options, const ModelSpec& model);
 
 // A draft model takes the first of `gpus`, as many as its own shape allows.
-int ranks_for(const ModelConfig& model, int gpus);
+int ranks_for(const ModelSpec& model, int gpus);
 
 // Fails with the sizes, and with the flags that would make the models fit together. The first is the target.
 void check_memory_fit(const EngineOptions& options, std::span<const ModelToFit> models);

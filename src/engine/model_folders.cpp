@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "checkpoint/model_config.h"
 #include "checkpoint/weight_files.h"
 #include "engine/memory_fit.h"
+#include "model/config.h"
 #include "text/tokenizer.h"
 
 namespace quire {
@@ -13,10 +13,10 @@ namespace {
 std::filesystem::path locate(const EngineOptions& options, bool is_draft, const FolderCheck& check) {
   const auto check_with_fit = [&](const std::filesystem::path& small_files) {
     refuse_adapter(small_files);
-    const ModelConfig config = read_model_config(small_files);
-    if (!is_draft) check_ranks(options, config);
+    const ModelSpec spec = read_model_spec(small_files);
+    if (!is_draft) check_ranks(options, spec);
     // A config may be silent or wrong about the weights' type, so this takes the smallest.
-    check_memory_fit(options, std::array{ModelToFit{&config, ElementType::kBFloat16}});
+    check_memory_fit(options, std::array{ModelToFit{&spec, dummy_weights(ElementType::kBFloat16).get()}});
     if (check) check(small_files);
   };
   const bool with_weights = options.load_format != LoadFormat::kDummy;

@@ -24,7 +24,10 @@ double seconds_since(Clock::time_point start) {
 }
 
 std::unique_ptr<Drafter> make_drafter(const LoadedModel& model) {
-  if (model.draft.executor) return make_model_drafter(model.most_drafts, *model.draft.executor, model.spec);
+  if (model.draft) {
+    return make_model_drafter(model.most_drafts, *model.draft, model.info.block_size,
+                              model.options.max_step_rows);
+  }
   return model.most_drafts > 0 ? make_lookup_drafter(model.most_drafts) : nullptr;
 }
 
@@ -36,10 +39,11 @@ class StepLoop::Impl {
  public:
   explicit Impl(const EngineOptions& options)
       : model_(load_model(options)),
-        blocks_(model_.pages, {{model_.window}, model_.spec.attention.page_tokens, model_.spec.max_step_rows},
+        blocks_(info().kv_cache_pages,
+                {model_.cache_windows, info().block_size, model_.options.max_step_rows},
                 options.enable_prefix_caching),
         scheduler_(blocks_,
-                   {.step_tokens = model_.spec.max_step_rows,
+                   {.step_tokens = model_.options.max_step_rows,
                     .running_sequences = info().max_num_seqs,
                     .chunk_beside_decodes = model_.chunk_beside_decodes},
                    model_.step_costs),
@@ -118,10 +122,12 @@ class StepLoop::Impl {
     for (const Slice& slice : plan) choice_of(slice).mark_started(*step_start_);
     if (drafter_) drafter_->draft(plan);
     batch_.clear();
-    for (const Slice& slice : plan) choice_of(slice).add_to(batch_, slice.tokens);
-    model_.executor->forward(batch_);
-    for (const Slice& slice : plan) choice_of(slice).fill_masks(batch_);
-    std::span<const SampleResult> results = model_.executor->sample();
+    sampling_.clear();
+    for (const Slice& slice : plan) choice_of(slice).add_to(batch_, sampling_, slice.tokens);
+    model_.backend->forward(batch_);
+    for (const Slice& slice : plan) choice_of(slice).fill_masks(sampling_);
+    model_.backend->finish(sampling_);
+    std::span<const SampleResult> results = model_.backend->wait();
     for (const Slice& slice : plan) scheduler_.commit(slice);
 
     for (const Slice& slice : plan) {
@@ -229,6 +235,7 @@ class StepLoop::Impl {
   std::unique_ptr<Drafter> drafter_;                            // Null without speculation.
   std::unordered_map<const void*, std::list<Choice>> choices_;  // By request. No list is empty.
   Batch batch_;
+  Sampling sampling_;
   EngineStats totals_;                                   // Those that the scheduler does not keep.
   std::vector<Update> updates_;                          // Sent once the statistics include them.
   std::vector<std::pair<Choice*, std::size_t>> outbox_;  // Whose they are, and how many.

@@ -17,7 +17,6 @@
 #include "base/environment.h"
 #include "base/files.h"
 #include "checkpoint/meta.h"
-#include "checkpoint/model_config.h"
 #include "checkpoint/weight_files.h"
 #include "hub/blob.h"
 #include "hub/hub_client.h"
@@ -155,8 +154,6 @@ class HubModel {
     const RemoteFile remote_config = find_config();
     commit_ = remote_config.commit;  // The other files come from it, even if the branch moves meanwhile.
     store(remote_config);
-    read_model_config(snapshot());  // Refuses an unsupported model early.
-
     fetch_small_files();
     if (lacks_weights()) {
       if (source_.check) source_.check(snapshot());

@@ -1,1 +1,13 @@
-quire_library(model SOURCES key_balance.cpp llama.cpp tensors.cpp PUBLIC quire_backend quire_checkpoint)
+file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
+list(TRANSFORM families REPLACE "^.*/(.+)\\.cpp$" "\\1()" OUTPUT_VARIABLE calls)
+list(JOIN calls ", " family_calls)
+list(JOIN calls ";\nFamily " family_declarations)
+set(family_declarations "Family ${family_declarations};")
+configure_file(families.h.in generated/model/families.h @ONLY)
+
+quire_library(model
+  SOURCES build.cpp cache_groups.cpp config.cpp key_balance.cpp meta_config.cpp partition.cpp positions.cpp tensors.cpp
+    ${families}
+  PUBLIC quire_backend quire_checkpoint)
+target_include_directories(quire_model PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+quire_unite(quire_model)

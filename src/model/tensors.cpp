@@ -1,8 +1,11 @@
 #include "model/tensors.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <span>
 
 #include "base/error.h"
@@ -33,112 +36,61 @@ Tensor deinterleaved(const Tensor& heads, int head_dim) {
   });
 }
 
-void require_one_type(std::span<const Tensor> parts, const std::string& names) {
-  for (const Tensor& part : parts) {
-    if (part.type != parts[0].type) {
-      fail("the tensors {} must have one type, but are {} and {}", names, name_of(parts[0].type),
-           name_of(part.type));
-    }
-  }
+int sum_of(std::span<const int> counts) { return std::reduce(counts.begin(), counts.end()); }
+
+Tensor in_kernel_order(const TensorSource& source, int part, Tensor stored) {
+  const int head_dim = source.interleaved_head_dim;
+  return head_dim > 0 && part < 2 ? deinterleaved(stored, head_dim) : std::move(stored);
 }
 
-void append(std::vector<float>& to, std::span<const float> values) {
-  to.insert(to.end(), values.begin(), values.end());
+// `read` gives a tensor by its name and its number of rows.
+template <typename Read>
+std::vector<Tensor> read_parts(const TensorSource& source, const Read& read) {
+  const bool is_packed = source.names.size() < source.outputs.size();
+  const Tensor packed = is_packed ? read(source.names[0], sum_of(source.outputs)) : Tensor();
+  std::vector<Tensor> parts;
+  for (int first = 0; const int rows : source.outputs) {
+    const int part = static_cast<int>(parts.size());
+    parts.push_back(in_kernel_order(
+        source, part, is_packed ? rows_of(packed, first, rows) : read(source.names[part], rows)));
+    first += rows;
+  }
+  return parts;
 }
 
 }  // namespace
 
-LayerTensors::LayerTensors(const ModelConfig& config, Weights& weights, int layer)
-    : config_(&config),
-      weights_(&weights),
-      prefix_(fmt::format("model.layers.{}.", layer)),
-      query_size_(config.query_heads * config.head_dim),
-      kv_size_(config.kv_heads * config.head_dim) {}
+std::string TensorSource::text() const {
+  return fmt::format("{}{}", fmt::join(names, " + "), interleaved_head_dim > 0 ? ", interleaved" : "");
+}
 
-std::array<Tensor, 3> LayerTensors::qkv() const {
-  const int hidden = config_->hidden_size;
-  std::array<Tensor, 3> parts;
-  if (config_->packed_qkv) {
-    const Tensor packed = matrix("self_attn.W_pack.weight", query_size_ + 2 * kv_size_, hidden);
-    parts = {rows_of(packed, 0, query_size_), rows_of(packed, query_size_, kv_size_),
-             rows_of(packed, query_size_ + kv_size_, kv_size_)};
-  } else {
-    parts = {matrix("self_attn.q_proj.weight", query_size_, hidden),
-             matrix("self_attn.k_proj.weight", kv_size_, hidden),
-             matrix("self_attn.v_proj.weight", kv_size_, hidden)};
-    require_one_type(parts, prefix_ + "self_attn.{q,k,v}_proj.weight");
-  }
-  if (config_->interleaved_rope) {
-    for (Tensor& heads : std::span(parts).first(2)) heads = deinterleaved(heads, config_->head_dim);
+std::vector<Tensor> TensorSource::read_matrix(Weights& weights) const {
+  std::vector<Tensor> parts = read_parts(
+      *this, [&](const std::string& name, int rows) { return weights.matrix(name, rows, inputs); });
+  for (const Tensor& part : parts) {
+    if (part.type == parts[0].type) continue;
+    fail("the tensors {} must have one type, but are {} and {}", fmt::join(names, ", "),
+         name_of(parts[0].type), name_of(part.type));
   }
   return parts;
 }
 
-std::array<Tensor, 2> LayerTensors::gate_and_up() const {
-  const int size = config_->mlp_size;
-  if (config_->packed_gate_and_up) {
-    const Tensor packed = matrix("mlp.gate_up_proj.weight", 2 * size, config_->hidden_size);
-    return {rows_of(packed, 0, size), rows_of(packed, size, size)};
+Tensor TensorSource::read_part(Weights& weights, int part) const {
+  if (names.size() < outputs.size()) return read_matrix(weights)[part];
+  return in_kernel_order(*this, part, weights.matrix(names[part], outputs[part], inputs));
+}
+
+std::vector<float> TensorSource::read_vector(Weights& weights) const {
+  const auto read_column = [&](const std::string& name, int length) {
+    Tensor vector = weights.vector(name, length);
+    std::swap(vector.rows, vector.columns);
+    return vector;
+  };
+  std::vector<float> values;
+  for (const Tensor& part : read_parts(*this, read_column)) {
+    for (int i = 0; i < part.rows; ++i) values.push_back(load_element(part.type, part.data.get(), i));
   }
-  std::array parts{matrix("mlp.gate_proj.weight", size, config_->hidden_size),
-                   matrix("mlp.up_proj.weight", size, config_->hidden_size)};
-  require_one_type(parts, prefix_ + "mlp.{gate,up}_proj.weight");
-  return parts;
-}
-
-Tensor LayerTensors::attention_out() const {
-  return matrix("self_attn.o_proj.weight", config_->hidden_size, query_size_);
-}
-
-Tensor LayerTensors::down() const {
-  return matrix("mlp.down_proj.weight", config_->hidden_size, config_->mlp_size);
-}
-
-std::vector<float> LayerTensors::attention_norm() const {
-  return vector("input_layernorm.weight", config_->hidden_size);
-}
-
-std::vector<float> LayerTensors::mlp_norm() const {
-  return vector("post_attention_layernorm.weight", config_->hidden_size);
-}
-
-std::vector<float> LayerTensors::output_bias() const {
-  return vector("self_attn.o_proj.bias", config_->hidden_size);
-}
-
-std::vector<float> LayerTensors::qkv_bias() const {
-  std::vector<float> bias = in_kernel_order(vector("self_attn.q_proj.bias", query_size_));
-  append(bias, in_kernel_order(vector("self_attn.k_proj.bias", kv_size_)));
-  append(bias, vector("self_attn.v_proj.bias", kv_size_));
-  return bias;
-}
-
-std::vector<float> LayerTensors::head_norm() const {
-  const std::vector<float> query = vector("self_attn.q_norm.weight", config_->head_dim);
-  const std::vector<float> key = vector("self_attn.k_norm.weight", config_->head_dim);
-  std::vector<float> gains;
-  for (int head = 0; head < config_->query_heads + config_->kv_heads; ++head) {
-    append(gains, head < config_->query_heads ? query : key);
-  }
-  return in_kernel_order(std::move(gains));
-}
-
-Tensor LayerTensors::matrix(std::string_view name, int rows, int columns) const {
-  return weights_->matrix(prefix_ + std::string(name), rows, columns);
-}
-
-std::vector<float> LayerTensors::vector(std::string_view name, int length) const {
-  const Tensor tensor = weights_->vector(prefix_ + std::string(name), length);
-  std::vector<float> values(length);
-  for (int i = 0; i < length; ++i) values[i] = load_element(tensor.type, tensor.data.get(), i);
   return values;
-}
-
-std::vector<float> LayerTensors::in_kernel_order(std::vector<float> heads) const {
-  if (!config_->interleaved_rope) return heads;
-  std::vector<float> ordered(heads.size());
-  for (int i = 0; i < std::ssize(heads); ++i) ordered[i] = heads[interleaved_place(i, config_->head_dim)];
-  return ordered;
 }
 
 Tensor with_unit_rows(const Tensor& matrix, ElementType type) {

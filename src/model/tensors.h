@@ -1,46 +1,30 @@
-// A checkpoint's tensors in the one form that the executor takes, however their family stores them.
-//
-// Packed matrices are cut apart. The kernels turn channel i of a head with channel i + head_dim / 2, so the
-// query and key channels of an interleaved checkpoint are put in that order, which changes no score.
+// A checkpoint's tensors in the one form that the ops take, however their family stores them.
 #pragma once
 
-#include <array>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
 
 namespace quire {
 
-class LayerTensors {
- public:
-  LayerTensors(const ModelConfig& config, Weights& weights, int layer);
+// Where a checkpoint has a weight that is a stack of parts, such as the queries, the keys and the values.
+struct TensorSource {
+  std::vector<std::string> names;  // One for each part, or one that holds them all.
+  std::vector<int> outputs;        // Of each part.
+  int inputs = 1;
 
-  // The parts of each have one type.
-  std::array<Tensor, 3> qkv() const;
-  std::array<Tensor, 2> gate_and_up() const;
+  // The kernels rotate channel i of a head with channel i + head_dim / 2. If this is not 0, the first two
+  // parts have heads of this size with interleaved pairs. They are put in the kernels' order, which changes
+  // no score.
+  int interleaved_head_dim = 0;
 
-  Tensor attention_out() const;
-  Tensor down() const;
+  std::string text() const;
 
-  std::vector<float> attention_norm() const;
-  std::vector<float> mlp_norm() const;
-  std::vector<float> output_bias() const;
-  std::vector<float> qkv_bias() const;
-  std::vector<float> head_norm() const;  // A gain for each column of the queries and the keys.
-
- private:
-  Tensor matrix(std::string_view name, int rows, int columns) const;
-  std::vector<float> vector(std::string_view name, int length) const;
-  std::vector<float> in_kernel_order(std::vector<float> heads) const;
-
-  const ModelConfig* config_;
-  Weights* weights_;
-  std::string prefix_;
-  int query_size_;
-  int kv_size_;
+  // The parts of a matrix have one type. Those of a vector come end to end.
+  std::vector<Tensor> read_matrix(Weights& weights) const;
+  Tensor read_part(Weights& weights, int part) const;
+  std::vector<float> read_vector(Weights& weights) const;
 };
 
 // Each row divided by its length, in `type`.

@@ -1,42 +1,35 @@
-// Every backend, driven by the real executor, against a forward pass made of the reference kernels.
+// Every backend, on a Program that build() has made, against a forward pass made of the reference kernels.
 #include "backend/backend.h"
 
 #include <fmt/format.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/host_data.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/reference/reference.h"
-#include "model/llama.h"
+#include "model/cache_groups.h"
 #include "tests/support/on_each_device.h"
 #include "tests/support/random_floats.h"
+#include "tests/support/small_model.h"
 
 namespace quire {
 namespace {
 
 using reference::Floats;
 
+constexpr int kVocabulary = 301;
 constexpr int kTokens = 70;
 constexpr int kPageTokens = 16;
+constexpr int kTablePages = 5;
 
 // No size is a multiple of a tile, and the heads do not add up to the hidden size.
-ModelConfig odd_config(bool tied) {
-  ModelConfig config{.vocab_size = 301,
-                     .hidden_size = 72,
-                     .mlp_size = 104,
-                     .layers = 2,
-                     .query_heads = 6,
-                     .kv_heads = 2,
-                     .head_dim = 24,
-                     .rms_norm_epsilon = 1e-5f,
-                     .tied_embeddings = tied};
-  for (int i = 0; i < config.head_dim / 2; ++i) config.rope_frequencies.push_back(std::pow(0.5f, i));
-  return config;
-}
-
-AttentionShape shape_of(const ModelConfig& config) {
-  return {config.query_heads, config.kv_heads, config.head_dim, kPageTokens};
+ModelSpec odd_model(bool tied = true) {
+  ModelSpec model = small_model(kVocabulary, 72, std::vector(2, small_layer(6, 2, 24, 104)));
+  model.tied_embeddings = tied;
+  return model;
 }
 
 Floats values_of(const Tensor& tensor) {
@@ -45,10 +38,9 @@ Floats values_of(const Tensor& tensor) {
   return values;
 }
 
-Floats reference_logits(const ModelConfig& config, Weights& weights, std::span<const Token> tokens,
+Floats reference_logits(const ModelSpec& model, Weights& weights, std::span<const Token> tokens,
                         ElementType cache_type, WeightFormat format) {
-  const int hidden = config.hidden_size;
-  const AttentionShape shape = shape_of(config);
+  const int hidden = model.hidden_size;
   const auto matrix = [&](const std::string& name, int rows, int columns) {
     Floats values = values_of(weights.matrix(name + ".weight", rows, columns));
     if (format == WeightFormat::kPlain) return values;
@@ -56,122 +48,203 @@ Floats reference_logits(const ModelConfig& config, Weights& weights, std::span<c
                                 name.starts_with("model.layers") ? format : WeightFormat::kInt8);
   };
   const auto norm = [&](const Floats& in, const std::string& name) {
-    return reference::rms_norm(in, values_of(weights.vector(name + ".weight", hidden)),
-                               config.rms_norm_epsilon);
+    return reference::rms_norm(in, values_of(weights.vector(name + ".weight", hidden)), model.norm_epsilon);
   };
   const auto linear = [&](const Floats& in, const std::string& name, int rows, int columns) {
     return reference::linear(in, matrix(name, rows, columns), columns);
   };
 
-  const Floats embedding = matrix("model.embed_tokens", config.vocab_size, hidden);
+  const Floats embedding = matrix("model.embed_tokens", model.vocab_size, hidden);
   Floats x;
   for (const Token token : tokens) std::copy_n(&embedding[token * hidden], hidden, std::back_inserter(x));
   const auto add = [&](const Floats& update) { std::ranges::transform(x, update, x.begin(), std::plus()); };
-  for (int index = 0; index < config.layers; ++index) {
-    const std::string layer = fmt::format("model.layers.{}.", index);
+  for (int index = 0; const auto& [attention, mlp] : model.layers) {
+    const std::string layer = fmt::format("model.layers.{}.", index++);
+    const AttentionShape shape{attention.query_heads, attention.kv_heads, attention.head_dim, kPageTokens};
     Floats qkv = matrix(layer + "self_attn.q_proj", shape.out_columns(), hidden);
     for (const char* part : {"self_attn.k_proj", "self_attn.v_proj"}) {
-      std::ranges::copy(matrix(layer + part, config.kv_heads * config.head_dim, hidden),
+      std::ranges::copy(matrix(layer + part, shape.kv_heads * shape.head_dim, hidden),
                         std::back_inserter(qkv));
     }
     const Floats attended =
         reference::attend(shape, reference::linear(norm(x, layer + "input_layernorm"), qkv, hidden),
-                          rope_table(config, kTokens), cache_type);
+                          rope_table(attention.positions, kTokens), cache_type, {.window = attention.window});
     add(linear(attended, layer + "self_attn.o_proj", hidden, shape.out_columns()));
     const Floats normed = norm(x, layer + "post_attention_layernorm");
-    const Floats gated = reference::swiglu(linear(normed, layer + "mlp.gate_proj", config.mlp_size, hidden),
-                                           linear(normed, layer + "mlp.up_proj", config.mlp_size, hidden));
-    add(linear(gated, layer + "mlp.down_proj", hidden, config.mlp_size));
+    const Floats gated = reference::swiglu(linear(normed, layer + "mlp.gate_proj", mlp.size, hidden),
+                                           linear(normed, layer + "mlp.up_proj", mlp.size, hidden));
+    add(linear(gated, layer + "mlp.down_proj", hidden, mlp.size));
   }
-  return linear(norm(x, "model.norm"), config.tied_embeddings ? "model.embed_tokens" : "lm_head",
-                config.vocab_size, hidden);
+  return linear(norm(x, "model.norm"), model.tied_embeddings ? "model.embed_tokens" : "lm_head",
+                model.vocab_size, hidden);
 }
 
-// The chunk [first, end) of one sequence, with an output at each position from `first_output` on.
-Batch chunk_of(std::span<const Token> tokens, int first, int end, int first_output) {
-  Batch batch{.slices = {{.tokens = end - first, .first_position = first}}, .page_ids = {3, 0, 4, 2, 1}};
-  for (int position = first; position < end; ++position) {
-    batch.tokens.push_back(tokens[position]);
-    if (position < first_output) continue;
-    batch.output_rows.push_back(position - first);
-    batch.samples.push_back({.given_token = position, .top_logprobs = 1});
-  }
-  return batch;
-}
+struct Case {
+  ModelSpec model = odd_model();
+  ElementType weight_type = ElementType::kFloat16;
+  ElementType dtype = weight_type;
+  WeightFormat format = WeightFormat::kPlain;
+  bool with_cublas = false;
+};
 
 class Backends : public OnEachDevice {
  protected:
-  static void expect_reference_logprobs(ElementType weight_type, ElementType precision, bool tied,
-                                        float tolerance, MatmulBackend matmul_backend = MatmulBackend::kAuto,
-                                        bool deterministic = true,
-                                        WeightFormat format = WeightFormat::kPlain) {
-    const ModelConfig config = odd_config(tied);
-    const auto weights = dummy_weights(weight_type);
-    const BackendSpec spec{.precision = precision,
-                           .attention = shape_of(config),
-                           .layers = config.layers,
-                           .hidden_size = config.hidden_size,
-                           .mlp_size = config.mlp_size,
-                           .vocab_size = config.vocab_size,
-                           .max_context = kTokens,
-                           .max_step_rows = 64,
-                           .max_step_slices = 1,
-                           .threads = 2,
-                           .matmul_backend = matmul_backend,
-                           .attention_backend = GetParam().attention_backend,
-                           .deterministic = deterministic};
-    const auto backend = on_cuda() ? make_cuda_backend(spec) : make_cpu_backend(spec);
-    Llama llama(config, *weights, format, *backend);
-    backend->allocate_cache(5, rope_table(config, kTokens));
+  // With room for two sequences.
+  void load(const Case& wanted) {
+    weights = dummy_weights(wanted.weight_type);
+    built = build(wanted.model, *weights,
+                  {.precision = {wanted.dtype, wanted.format, on_cuda()},
+                   .page_tokens = kPageTokens,
+                   .cache_windows = choose_cache_windows(wanted.model, kTokens)});
+    const bool wgmma = GetParam().attention_backend == AttentionBackend::kWgmma;
+    const BackendOptions options{
+        .max_context = kTokens,
+        .max_step_rows = 64,
+        .max_step_slices = 2,
+        .gemms = wanted.with_cublas ? GemmPreference::kCublasLt : GemmPreference::kAuto,
+        .attention = wgmma ? AttentionPreference::kWgmma : AttentionPreference::kMma,
+        .deterministic = !wanted.with_cublas};
+    backend = on_cuda() ? make_cuda_backend({&built.program, 1}, options)
+                        : make_cpu_backend(built.program, options, std::make_shared<ThreadPool>(2));
+    built.load(*weights, *backend);
+    backend->prepare();
+    backend->allocate_cache(2 * kTablePages * built.program.cache.groups, kTokens);
+  }
 
+  // Adds tokens of a sequence from position `first` on, with an output at each from `first_output` on.
+  void add_slice(Batch& batch, int sequence, std::span<const Token> tokens, int first,
+                 int first_output) const {
+    const int groups = built.program.cache.groups;
+    batch.page_ids.resize(groups);
+    batch.slices.push_back({static_cast<int>(batch.tokens.size()), static_cast<int>(tokens.size()), first,
+                            static_cast<int>(batch.page_ids[0].size())});
+    for (int group = 0; group < groups; ++group) {
+      for (const int page : {3, 0, 4, 2, 1})
+        batch.page_ids[group].push_back((2 * page + sequence) * groups + group);
+    }
+    for (int position = first; const Token token : tokens) {
+      if (position++ >= first_output) batch.output_rows.push_back(static_cast<int>(batch.tokens.size()));
+      batch.tokens.push_back(token);
+    }
+  }
+
+  void expect_reference_logprobs(const Case& wanted, float tolerance) {
+    load(wanted);
     std::mt19937 random(1);
     std::vector<Token> tokens(kTokens);
-    for (Token& token : tokens) token = random_int(random, 0, config.vocab_size - 1);
-    const Floats logits = reference_logits(config, *weights, tokens, precision, format);
+    for (Token& token : tokens) token = random_int(random, 0, kVocabulary - 1);
+    const Floats logits = reference_logits(wanted.model, *weights, tokens, wanted.dtype, wanted.format);
 
     // A chunk with no outputs, one with some (more than one block of logits), and a decode.
     int position = 9;
     for (const auto& [first, end] : {std::pair(0, 5), {5, kTokens - 1}, {kTokens - 1, kTokens}}) {
-      const Batch batch = chunk_of(tokens, first, end, position);
-      llama.forward(batch);
-      for (const SampleResult& result : llama.sample()) {
-        const SampleResult wanted =
-            reference::sample(std::span(logits).subspan(position * config.vocab_size, config.vocab_size),
+      Batch batch;
+      add_slice(batch, 0, std::span(tokens).subspan(first, end - first), first, position);
+      Sampling sampling;
+      for (const int row : batch.output_rows)
+        sampling.rows.push_back({.given_token = first + row, .top_logprobs = 1});
+      backend->forward(batch);
+      backend->finish(sampling);
+      for (const SampleResult& result : backend->wait()) {
+        const SampleResult expected =
+            reference::sample(std::span(logits).subspan(position * kVocabulary, kVocabulary),
                               {.given_token = position, .top_logprobs = 1}, {});
-        EXPECT_NEAR(result.logprob, wanted.logprob, tolerance) << "at " << position;
-        EXPECT_NEAR(result.top_logprobs[0], wanted.top_logprobs[0], tolerance) << "at " << position;
+        EXPECT_NEAR(result.logprob, expected.logprob, tolerance) << "at " << position;
+        EXPECT_NEAR(result.top_logprobs[0], expected.top_logprobs[0], tolerance) << "at " << position;
         ++position;
       }
     }
     EXPECT_EQ(position, kTokens);
   }
+
+  // The sampled tokens and logprobs of two sequences, which swap rows in each step.
+  std::vector<std::pair<Token, float>> generate(bool runs_ahead) {
+    std::vector<std::pair<Token, float>> answers;
+    const auto collect = [&] {
+      for (const SampleResult& result : backend->wait()) answers.emplace_back(result.token, result.logprob);
+    };
+    for (int position = 0; position < 4; ++position) {
+      if (position > 0 && !runs_ahead) collect();
+      Batch batch;
+      Sampling sampling;
+      for (const int row : {0, 1}) {
+        const Token token = position == 0 || runs_ahead ? row : answers.rbegin()[row].first;
+        add_slice(batch, (row + position) % 2, {&token, 1}, position, 0);
+        if (position > 0 && runs_ahead) batch.feeds.push_back({.row = row, .output = 1 - row});
+        sampling.rows.push_back({.top_logprobs = 3, .temperature = 1, .noise_key = 2U * position + row});
+      }
+      backend->forward(batch);
+      if (position > 0 && runs_ahead) collect();
+      backend->finish(sampling);
+    }
+    collect();
+    return answers;
+  }
+
+  std::unique_ptr<Weights> weights;
+  BuiltModel built;
+  std::unique_ptr<Backend> backend;
 };
 INSTANTIATE_ON_EACH_DEVICE(Backends);
 
 TEST_P(Backends, MatchTheReferenceInBFloat16) {
-  expect_reference_logprobs(ElementType::kBFloat16, ElementType::kBFloat16, true, 0.06f);
+  expect_reference_logprobs({.weight_type = ElementType::kBFloat16}, 0.06f);
 }
 
 TEST_P(Backends, MatchTheReferenceInFloat16) {
-  expect_reference_logprobs(ElementType::kFloat16, ElementType::kFloat16, false, 0.008f);
+  expect_reference_logprobs({.model = odd_model(false)}, 0.008f);
 }
 
 TEST_P(Backends, MatchTheReferenceWhenCublasIsAskedFor) {
-  expect_reference_logprobs(ElementType::kFloat16, ElementType::kFloat16, false, 0.008f,
-                            MatmulBackend::kCublasLt, false);
+  expect_reference_logprobs({.model = odd_model(false), .with_cublas = true}, 0.008f);
 }
 
-// The CPU also rounds a product's inputs to 8 bits.
+// The CPU also rounds a GEMM's inputs to 8 bits.
 TEST_P(Backends, MatchTheReferenceWithQuantizedWeights) {
   for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
-    expect_reference_logprobs(ElementType::kBFloat16, ElementType::kFloat16, format == WeightFormat::kInt8,
-                              on_cuda() ? 0.008f : 0.1f, MatmulBackend::kAuto, true, format);
+    expect_reference_logprobs(
+        {odd_model(format == WeightFormat::kInt8), ElementType::kBFloat16, ElementType::kFloat16, format},
+        on_cuda() ? 0.008f : 0.1f);
   }
 }
 
 TEST_P(Backends, MatchTheReferenceWithFloat32Weights) {
-  expect_reference_logprobs(ElementType::kFloat32, on_cuda() ? ElementType::kFloat16 : ElementType::kFloat32,
-                            false, on_cuda() ? 0.012f : 1e-4f);
+  expect_reference_logprobs(
+      {odd_model(false), ElementType::kFloat32, on_cuda() ? ElementType::kFloat16 : ElementType::kFloat32},
+      on_cuda() ? 0.012f : 1e-4f);
+}
+
+TEST_P(Backends, MatchTheReferenceWhereLayersDifferInShapeWindowAndRope) {
+  ModelSpec model = odd_model();
+  model.layers = {small_layer(6, 2, 24, 104, 7), small_layer(3, 3, 10, 40), small_layer(4, 2, 24, 72),
+                  small_layer(6, 2, 24, 104, 7)};
+  model.layers[3].attention.positions.rope_frequencies[0] = 0.3f;
+  expect_reference_logprobs({.model = model}, 0.012f);
+  EXPECT_EQ(built.program.cache.groups, 2);
+  EXPECT_EQ(built.program.cache.slabs.size(), 3);
+}
+
+TEST_P(Backends, GiveTheSameBitsWhenAStepIsFedByTheOneBefore) {
+  load({});
+  EXPECT_EQ(generate(true), generate(false));
+}
+
+TEST_P(Backends, TakeNewWeightsInPlace) {
+  for (const WeightFormat format : {WeightFormat::kPlain, WeightFormat::kInt4}) {
+    const Case original{.format = format};
+    load(original);
+    const auto before = generate(false);
+
+    Case other = original;  // Random weights follow from their names.
+    other.model.tensors.layers = "other.";
+    other.model.tensors.embedding = "other";
+    const BuiltModel rebuilt = build(other.model, *weights, {.precision = {other.dtype, format}});
+    rebuilt.load(*weights, *backend);
+    const auto after = generate(false);
+    EXPECT_NE(after, before);
+    load(other);
+    EXPECT_EQ(generate(false), after);
+  }
 }
 
 }  // namespace

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "api/generation_defaults.h"
-#include "checkpoint/model_config.h"
 #include "checkpoint/weight_files.h"
 #include "cli/options.h"
+#include "model/config.h"
 #include "tests/fuzz/harness.h"
 #include "text/chat_template.h"
 
@@ -13,18 +13,19 @@ namespace quire::fuzz {
 namespace {
 
 // What the executor takes on trust.
-void check_model(const ModelConfig& config) {
-  check(std::min({config.vocab_size, config.hidden_size, config.mlp_size, config.layers, config.query_heads,
-                  config.kv_heads, config.head_dim, config.max_positions}) > 0,
+void check_model(const ModelSpec& model) {
+  check(std::min({model.vocab_size, model.hidden_size, model.max_positions}) > 0 && !model.layers.empty(),
         "each size is positive");
-  check(std::ssize(config.rope_frequencies) * 2 == config.head_dim, "each pair has a frequency");
-  check(config.windows.empty() || std::ssize(config.windows) == config.layers, "each layer has a window");
-  for (const float frequency : config.rope_frequencies) {
-    check(std::isfinite(frequency * config.max_positions), "each angle is finite");
+  for (const auto& [attention, mlp] : model.layers) {
+    check(std::min({mlp.size, attention.query_heads, attention.kv_heads, attention.head_dim}) > 0,
+          "each size is positive");
+    check(attention.positions.head_dim() == attention.head_dim, "each pair has a frequency");
+    for (const float frequency : attention.positions.rope_frequencies) {
+      check(std::isfinite(frequency * model.max_positions), "each angle is finite");
+    }
+    check(std::isfinite(attention.positions.rope_magnitude), "RoPE's magnitude is finite");
   }
-  check(std::isfinite(config.rope_magnitude), "RoPE's magnitude is finite");
-  for (const Token token : config.end_tokens)
-    check(token >= 0 && token < config.vocab_size, "ends are tokens");
+  for (const Token token : model.eos_tokens) check(token >= 0 && token < model.vocab_size, "ends are tokens");
 }
 
 bool read_configs(std::string_view input) {
@@ -36,7 +37,7 @@ bool read_configs(std::string_view input) {
   const auto read_if = [&](const char* name, const std::function<void()>& read) {
     if (files.contains(name) && !reads(read)) all_read = false;
   };
-  const auto read_model = [] { check_model(read_model_config(folder())); };
+  const auto read_model = [] { check_model(read_model_spec(folder())); };
   read_if("config.json", read_model);
   read_if("params.json", read_model);
   read_if("generation_config.json", [] { api::read_generation_defaults(folder()); });

@@ -26,17 +26,12 @@ class OnEachDevice : public testing::TestWithParam<TestDevice> {
  private:
   // Only the module links CUDA, and its description names the GPU.
   static bool has_hopper() {
-    const BackendSpec least{.precision = ElementType::kFloat16,
-                            .attention = {.query_heads = 1, .kv_heads = 1, .head_dim = 2, .page_tokens = 16},
-                            .layers = 1,
-                            .hidden_size = 1,
-                            .mlp_size = 1,
-                            .vocab_size = 1,
-                            .max_context = 1,
-                            .max_step_rows = 1,
-                            .max_step_slices = 1,
-                            .attention_backend = AttentionBackend::kMma};
-    return make_cuda_backend(least)->description().find("sm90") != std::string::npos;
+    const Program least{
+        .dtype = ElementType::kFloat16,
+        .vocab_size = 1,
+        .weights = {{.kind = WeightDecl::Kind::kMatrix, .outputs = {{0, 1}}, .type = ElementType::kFloat16}}};
+    return make_cuda_backend({&least, 1}, {.max_step_rows = 1})->description().find("sm90") !=
+           std::string::npos;
   }
 };
 

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "backend/cuda/blas.h"
 #include "backend/cuda/graph_timer.h"
 #include "base/error.h"
 #include "kernels/cuda/peak.h"
@@ -20,7 +21,6 @@ using cuda::DeviceMemory;
 
 constexpr ElementType kType = ElementType::kBFloat16;
 constexpr std::int64_t kElementBytes = bytes_of(kType);
-constexpr std::int64_t kWorkspaceBytes = 32 << 20;  // What cuBLAS's manual recommends for Hopper.
 
 void check(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLAS failed: {}", cublasGetStatusString(status));
@@ -40,7 +40,7 @@ class Gpu {
     check(cublasCreate(&blas));
     blas_.reset(blas);
     check(cublasSetStream(blas, stream()));
-    check(cublasSetWorkspace(blas, workspace_.get(), kWorkspaceBytes));
+    check(cublasSetWorkspace(blas, workspace_.get(), cuda::kBlasWorkspaceBytes));
   }
 
   cudaStream_t stream() const { return stream_.get(); }
@@ -91,7 +91,7 @@ class Gpu {
 
   cuda::DeviceInfo device_ = cuda::open_device();
   cuda::Stream stream_ = cuda::make_stream();
-  DeviceMemory workspace_ = cuda::allocate_device(kWorkspaceBytes, "cuBLAS");
+  DeviceMemory workspace_ = cuda::allocate_device(cuda::kBlasWorkspaceBytes, "cuBLAS");
   cuda::Owned<cublasHandle_t, cublasDestroy> blas_;
   cuda::GraphTimer timer_;
   std::uint64_t seed_ = 0;
@@ -102,13 +102,13 @@ class Gpu {
 //   keys, values  [sequence][kv_head][key][head_dim]
 class UnfusedAttention {
  public:
-  UnfusedAttention(Gpu& gpu, const ModelConfig& model, const Step& step)
+  UnfusedAttention(Gpu& gpu, const AttentionSpec& attention, const Step& step)
       : gpu_(&gpu),
-        heads_(step.sequences * model.kv_heads),
-        rows_(model.query_heads / model.kv_heads * step.tokens),
+        heads_(step.sequences * attention.kv_heads),
+        rows_(attention.query_heads / attention.kv_heads * step.tokens),
         tokens_(step.tokens),
         context_(step.context),
-        head_dim_(model.head_dim),
+        head_dim_(attention.head_dim),
         scale_(1 / std::sqrt(static_cast<float>(head_dim_))),
         queries_(gpu.random(std::int64_t{heads_} * rows_ * head_dim_)),
         keys_(gpu.random(std::int64_t{heads_} * context_ * head_dim_)),
@@ -162,14 +162,15 @@ class UnfusedAttention {
 
 void time_cublas(const Setup& setup) {
   Gpu gpu(setup.rounds);
-  const ModelConfig& model = setup.model;
-  const int hidden = model.hidden_size;
+  const AttentionSpec& attention = setup.layer().attention;
+  const int mlp_size = setup.layer().mlp.size;
+  const int hidden = setup.model.hidden_size;
   const std::tuple<const char*, int, int> matrices[] = {
-      {"qkv", (model.query_heads + 2 * model.kv_heads) * model.head_dim, hidden},
-      {"out", hidden, model.query_heads * model.head_dim},
-      {"gate_up", 2 * model.mlp_size, hidden},
-      {"down", hidden, model.mlp_size},
-      {"head", model.vocab_size, hidden}};
+      {"qkv", (attention.query_heads + 2 * attention.kv_heads) * attention.head_dim, hidden},
+      {"out", hidden, attention.query_heads * attention.head_dim},
+      {"gate_up", 2 * mlp_size, hidden},
+      {"down", hidden, mlp_size},
+      {"head", setup.model.vocab_size, hidden}};
   for (const auto& [name, outputs, inputs] : matrices) {
     const std::int64_t elements = std::int64_t{outputs} * inputs;
     const int copies = setup.copies_of(elements * kElementBytes);
@@ -187,16 +188,17 @@ void time_cublas(const Setup& setup) {
 
 void time_unfused_attention(const Setup& setup) {
   Gpu gpu(setup.rounds);
-  const ModelConfig& model = setup.model;
+  const AttentionSpec& attention = setup.layer().attention;
   for (const Step& step : setup.steps) {
     if (step.context % kScoreUnit != 0) fail("the context of {} is no multiple of {}", step.name, kScoreUnit);
     const std::int64_t kv_elements =
-        std::int64_t{step.sequences} * step.context * 2 * model.kv_heads * model.head_dim;
+        std::int64_t{step.sequences} * step.context * 2 * attention.kv_heads * attention.head_dim;
     const int count = setup.copies_of(kv_elements * kElementBytes);
     std::vector<UnfusedAttention> copies;
     copies.reserve(count);
-    while (std::ssize(copies) < count) copies.emplace_back(gpu, model, step);
-    const DeviceMemory scores = Gpu::allocate(std::int64_t{step.rows()} * model.query_heads * step.context);
+    while (std::ssize(copies) < count) copies.emplace_back(gpu, attention, step);
+    const DeviceMemory scores =
+        Gpu::allocate(std::int64_t{step.rows()} * attention.query_heads * step.context);
     const double seconds = gpu.timer().per_call(count, [&](int copy) { copies[copy].run(scores.get()); });
     copies.back().verify();
     report(step.name, "attention", seconds);

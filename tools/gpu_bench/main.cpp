@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cli/options.h"
+#include "model/config.h"
 #include "tools/gpu_bench/tasks.h"
 
 namespace quire::bench {
@@ -38,7 +39,7 @@ void run(const std::vector<std::string>& arguments) {
   cli::Options options;
   cli::apply_config_file(arguments[1], cli::bind_options(options));
   Setup setup{.engine = options.service.engine,
-              .model = read_model_config(options.service.engine.model),
+              .model = read_model_spec(options.service.engine.model),
               .rounds = options.rounds,
               .rotation_bytes = std::stoll(arguments[2])};
   std::transform(arguments.begin() + 3, arguments.end(), std::back_inserter(setup.steps), parse_step);

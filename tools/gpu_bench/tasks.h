@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "checkpoint/model_config.h"
+#include "model/spec.h"
 #include "quire/engine.h"
 
 namespace quire::bench {
@@ -24,11 +24,12 @@ struct Step {
 
 struct Setup {
   EngineOptions engine;
-  ModelConfig model;
+  ModelSpec model;
   int rounds = 0;
   std::int64_t rotation_bytes = 0;  // Inputs are rotated among copies of this much in all, to defeat L2.
   std::vector<Step> steps;
 
+  const LayerSpec& layer() const { return model.layers.front(); }  // It stands for all.
   int copies_of(std::int64_t bytes) const;
 };
 

@@ -11,6 +11,8 @@
 
 namespace quire::cuda {
 
+inline constexpr std::int64_t kBlasWorkspaceBytes = 32 << 20;  // What cuBLAS's manual recommends for Hopper.
+
 class Blas {
  public:
   // All on the device. A gated GEMM leaves [rows][gate | up] in `gate_and_up`, for a kernel of ours. With no

@@ -106,6 +106,12 @@ Stream make_stream() {
   return Stream(stream);
 }
 
+Event make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+  return Event(event);
+}
+
 DeviceMemory allocate_device(std::int64_t bytes, std::string_view purpose) {
   // There the driver would take what the host needs to live, and can hang the machine.
   if (shares_host_memory() && bytes > memory_info().free_bytes) fail_for_memory(bytes, purpose);

@@ -49,10 +49,12 @@ template <typename Handle, auto kDestroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<kDestroy>>;
 
 using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using DeviceMemory = Owned<std::byte*, cudaFree>;
 using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
 
 Stream make_stream();
+Event make_event();  // Without a time.
 
 // The memory is not cleared. Running out fails with `purpose` and the sizes.
 DeviceMemory allocate_device(std::int64_t bytes, std::string_view purpose);

@@ -83,7 +83,7 @@ class Tuner {
 
   std::string key_of(const GemmOperands& gemm) const {
     constexpr const char* kBackends[] = {"auto", "quire", "cublaslt"};
-    return fmt::format("{}, {}{}", text_of(gemm), kBackends[static_cast<int>(tuning_.backend)],
+    return fmt::format("{}, {}{}", text_of(gemm), kBackends[static_cast<int>(tuning_.preference)],
                        candidates_->has_wgmma() ? " with wgmma" : "");
   }
 
@@ -141,7 +141,7 @@ class Tuner {
     if (!begin(gemm, kernels[0])) return {};
     const Timed own = fastest(gemm, kernels);
     const Timed cublaslt = fastest(gemm, candidates_->of_cublaslt(gemm));
-    if (tuning_.backend == MatmulBackend::kCublasLt) return {own.kernel, cublaslt.kernel, 1};
+    if (tuning_.preference == GemmPreference::kCublasLt) return {own.kernel, cublaslt.kernel, 1};
     if (cublaslt.seconds >= own.seconds) return {own.kernel};
     // With fewer rows, our kernel takes at least their share of its time.
     return {own.kernel, cublaslt.kernel,

@@ -48,8 +48,8 @@ std::vector<int> tuned_row_counts(int most_rows);
 
 struct GemmTuning {
   double seconds = 0;
-  MatmulBackend backend =
-      MatmulBackend::kAuto;  // kCublasLt takes an admitted algorithm even if it is slower.
+  // kCublasLt takes an admitted algorithm even if it is slower.
+  GemmPreference preference = GemmPreference::kAuto;
   Queue queue = nullptr;
 };
 

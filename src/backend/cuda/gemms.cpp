@@ -10,17 +10,15 @@ namespace quire::cuda {
 namespace {
 
 // As much as PyTorch gives cuBLAS on Hopper and Blackwell.
-constexpr std::int64_t kWorkspaceBytes = 32 << 20;
-
 class InvariantGemms final : public Gemms {
  public:
-  InvariantGemms(MatmulBackend backend, const DeviceInfo& device, const FastPaths& fast,
+  InvariantGemms(GemmPreference preference, const DeviceInfo& device, const FastPaths& fast,
                  std::span<std::byte> scratch, cudaStream_t stream)
-      : backend_(backend),
+      : preference_(preference),
         device_(device),
         trial_queue_(stream, fast.overlap),
         candidates_(device, fast.wgmma_gemm,
-                    backend == MatmulBackend::kQuire ? std::nullopt : std::optional(scratch)) {}
+                    preference == GemmPreference::kQuire ? std::nullopt : std::optional(scratch)) {}
 
   std::string description() const override { return "batch-invariant GEMMs"; }
 
@@ -34,7 +32,7 @@ class InvariantGemms final : public Gemms {
 
   void tune(std::span<const GemmOperands> gemms, double seconds) override {
     TuningRecord record(tuning_record_path(device_));
-    choices_ = tune_gemms(gemms, {seconds, backend_, trial_queue_}, candidates_, record);
+    choices_ = tune_gemms(gemms, {seconds, preference_, trial_queue_}, candidates_, record);
     record.save();
   }
 
@@ -58,7 +56,7 @@ class InvariantGemms final : public Gemms {
   // As a fresh allocation is, and so as in the trials. cuBLASLt may follow the alignment as it does the rows.
   static bool is_aligned(const void* address) { return reinterpret_cast<std::uintptr_t>(address) % 256 == 0; }
 
-  MatmulBackend backend_;
+  GemmPreference preference_;
   DeviceInfo device_;
   Queue trial_queue_;
   GemmCandidates candidates_;
@@ -68,12 +66,12 @@ class InvariantGemms final : public Gemms {
 // The heuristic's first choice for each row count, which is asked for when that count first occurs.
 class FreeGemms final : public Gemms {
  public:
-  explicit FreeGemms(const BackendSpec& spec)
-      : gate_and_up_(allocate_device(gate_bytes(spec), "activations (see --max-num-batched-tokens)")),
-        workspace_(allocate_device(kWorkspaceBytes, "cuBLAS's workspace")),
-        blas_({.gate_and_up = std::span(gate_and_up_.get(), gate_bytes(spec)),
-               .gate_type = spec.precision,
-               .workspace = std::span(workspace_.get(), kWorkspaceBytes)}) {}
+  FreeGemms(ElementType dtype, std::int64_t gate_bytes)
+      : gate_and_up_(allocate_device(gate_bytes, "activations (see --max-num-batched-tokens)")),
+        workspace_(allocate_device(kBlasWorkspaceBytes, "cuBLAS's workspace")),
+        blas_({.gate_and_up = std::span(gate_and_up_.get(), gate_bytes),
+               .gate_type = dtype,
+               .workspace = std::span(workspace_.get(), kBlasWorkspaceBytes)}) {}
 
   std::string description() const override {
     const std::size_t version = cublasLtGetVersion();
@@ -98,27 +96,34 @@ class FreeGemms final : public Gemms {
   }
 
  private:
-  static std::int64_t gate_bytes(const BackendSpec& spec) {
-    return std::int64_t{spec.max_step_rows} * 2 * padded(spec.mlp_size) * bytes_of(spec.precision);
-  }
-
   DeviceMemory gate_and_up_;
   DeviceMemory workspace_;
   Blas blas_;
   std::map<std::pair<GemmShape, int>, std::vector<cublasLtMatmulAlgo_t>> algorithms_;  // By shape and rows.
 };
 
+// Of the largest gated GEMM's two results.
+std::int64_t gate_bytes(const Program& program, int rows) {
+  int outputs = 1;
+  for (const WeightDecl& weight : program.weights) {
+    if (weight.kind == WeightDecl::Kind::kGated) outputs = std::max(outputs, weight.rows() / 2);
+  }
+  return std::int64_t{rows} * 2 * padded(outputs) * bytes_of(program.dtype);
+}
+
 }  // namespace
 
-std::unique_ptr<Gemms> make_gemms(const BackendSpec& spec, const DeviceInfo& device, const FastPaths& fast,
+std::unique_ptr<Gemms> make_gemms(const Program& program, const BackendOptions& options,
+                                  const DeviceInfo& device, const FastPaths& fast,
                                   std::span<std::byte> scratch, cudaStream_t stream) {
-  if (spec.quantized_weights && spec.matmul_backend == MatmulBackend::kCublasLt) {
+  const bool quantized = program.has_quantized_weights();
+  if (quantized && options.gemms == GemmPreference::kCublasLt) {
     fail("--matmul-backend cublaslt cannot multiply by quantized weights: use quire, or no --quantization");
   }
-  if (spec.deterministic || spec.quantized_weights || spec.matmul_backend == MatmulBackend::kQuire) {
-    return std::make_unique<InvariantGemms>(spec.matmul_backend, device, fast, scratch, stream);
+  if (options.deterministic || quantized || options.gemms == GemmPreference::kQuire) {
+    return std::make_unique<InvariantGemms>(options.gemms, device, fast, scratch, stream);
   }
-  return std::make_unique<FreeGemms>(spec);
+  return std::make_unique<FreeGemms>(program.dtype, gate_bytes(program, options.max_step_rows));
 }
 
 }  // namespace quire::cuda

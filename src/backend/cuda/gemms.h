@@ -28,9 +28,10 @@ class Gemms {
   virtual void multiply(const GemmOperands& operands, int most_rows, Queue queue) = 0;
 };
 
-// They are batch-invariant, unless the spec gives that up and allows cuBLASLt, which then chooses freely.
+// They are batch-invariant, unless the options give that up and allow cuBLASLt, which then chooses freely.
 // `scratch` is device memory that a GEMM may overwrite.
-std::unique_ptr<Gemms> make_gemms(const BackendSpec& spec, const DeviceInfo& device, const FastPaths& fast,
+std::unique_ptr<Gemms> make_gemms(const Program& program, const BackendOptions& options,
+                                  const DeviceInfo& device, const FastPaths& fast,
                                   std::span<std::byte> scratch, cudaStream_t stream);
 
 }  // namespace quire::cuda

@@ -17,7 +17,7 @@ class TimedEvent {
   double seconds_since(const TimedEvent& earlier) const;
 
  private:
-  Owned<cudaEvent_t, cudaEventDestroy> event_;
+  Event event_;
 };
 
 // Times work as a graph between device events, so that the host's pace of launching is not in the result.

@@ -5,11 +5,11 @@
 namespace quire::cuda {
 
 // Tensor cores take rows 8 or 16 at a time, so finer buckets would save next to nothing.
-std::vector<int> graph_buckets(const BackendSpec& spec) {
+std::vector<int> graph_buckets(const BackendOptions& options) {
   // A larger step keeps the GPU busy for longer than the host takes to launch its kernels.
   constexpr int kMaxGraphRows = 512;
-  if (spec.enforce_eager) return {};
-  const int max_rows = std::min(spec.max_step_slices, kMaxGraphRows);
+  if (options.enforce_eager || options.times) return {};
+  const int max_rows = std::min(options.max_step_slices, kMaxGraphRows);
   std::vector<int> buckets;
   for (int rows = 1; rows < max_rows; rows += rows < 64 ? std::min(rows, 8) : 16) buckets.push_back(rows);
   buckets.push_back(max_rows);
@@ -17,7 +17,7 @@ std::vector<int> graph_buckets(const BackendSpec& spec) {
 }
 
 Graph record_graph(cudaStream_t stream, const std::function<void()>& queue_work) {
-  // The relaxed mode lets cuBLAS set itself up in its first product.
+  // The relaxed mode lets cuBLAS set itself up in its first GEMM.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "record a graph");
   cudaGraph_t graph = nullptr;
   try {

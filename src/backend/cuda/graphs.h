@@ -10,7 +10,7 @@
 namespace quire::cuda {
 
 // The row counts that get a graph, ascending. A step is padded to the next.
-std::vector<int> graph_buckets(const BackendSpec& spec);
+std::vector<int> graph_buckets(const BackendOptions& options);
 
 using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using ReadyGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;

@@ -5,14 +5,15 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "backend/cuda/gemm_kernels.h"
 #include "backend/cuda/graphs.h"
+#include "backend/cuda/sampler.h"
 #include "backend/cuda/step_inputs.h"
 #include "backend/cuda/weights.h"
 #include "base/error.h"
 #include "kernels/cuda/gemm_wgmma.h"
-#include "kernels/cuda/sampling.h"
 #include "kernels/reference/reference.h"
 
 namespace quire::cuda {
@@ -36,13 +37,18 @@ std::span<const float> rows_of(std::span<const float> values, int columns, int f
   return values.subspan(std::size_t{1} * first * columns, std::size_t{1} * count * columns);
 }
 
-std::unique_ptr<DeviceWeight> upload_rows(const KernelCheck& test, std::span<const float> values, int columns,
-                                          WeightFormat format = WeightFormat::kPlain) {
-  const Tensor tensor{.rows = static_cast<int>(values.size()) / columns,
-                      .columns = columns,
-                      .data = {std::shared_ptr<void>(), std::as_bytes(values).data()}};
-  return WeightUploader(test.spec.precision, 1, test.stream, std::ssize(std::as_bytes(values)))
-      .matrix({&tensor, 1}, format);
+DeviceWeight upload_rows(const KernelCheck& test, std::span<const float> values, int columns,
+                         WeightFormat format = WeightFormat::kPlain) {
+  const Tensor tensor = view_of(values, static_cast<int>(values.size()) / columns);
+  DeviceWeight weight = allocate_weight({.kind = WeightDecl::Kind::kMatrix,
+                                         .outputs = {{0, tensor.rows}},
+                                         .inputs = {0, columns},
+                                         .format = format,
+                                         .type = test.program.dtype},
+                                        test.stream);
+  WeightUploader(test.program.dtype, 1, test.stream, std::ssize(std::as_bytes(values)))
+      .write_matrix({&tensor, 1}, weight);
+  return weight;
 }
 
 // Padded rows on the device, which are NaN until a kernel writes them.
@@ -104,33 +110,32 @@ class AttentionCheck {
  public:
   static constexpr int kTokens = 1560;
 
-  AttentionCheck(const KernelCheck& test, AttentionRecipe recipe)
+  AttentionCheck(const KernelCheck& test, const op::Attention& layer, AttentionRecipe recipe)
       : test_(&test),
         recipe_(recipe),
-        spec_(cut_down(test.spec)),
-        qkv_(random_floats(kTokens * spec_.attention.qkv_columns(), 1, spec_.precision, 2)),
-        rope_(random_floats(kTokens * spec_.attention.head_dim, 2, kFloat32, 1)),
-        pages_(ceil_div(kTokens, spec_.attention.page_tokens)),
+        layer_(cut_down(layer)),
+        slopes_(first_slopes(test.program.positions[layer.positions].alibi_slopes, layer_.shape.query_heads)),
+        qkv_(random_floats(kTokens * layer_.shape.qkv_columns(), 1, test_->program.dtype, 2)),
+        rope_(random_floats(kTokens * layer_.shape.head_dim, 2, kFloat32, 1)),
+        pages_(ceil_div(kTokens, layer_.shape.page_tokens)),
         rope_on_device_(upload_floats(rope_, kPurpose, test.stream)),
-        slopes_on_device_(upload_floats(spec_.alibi_slopes, kPurpose, test.stream)),
+        slopes_on_device_(upload_floats(slopes_, kPurpose, test.stream)),
         cache_(test, kFloat32, static_cast<int>(pages_.size()),
-               static_cast<int>(page_bytes(spec_.attention, spec_.int8_cache) / sizeof(float))) {
+               static_cast<int>(page_bytes(layer_.shape, test_->program.cache.int8) / sizeof(float))) {
     std::iota(pages_.rbegin(), pages_.rend(), 0);
-    for (float& value : std::span(qkv_).last(spec_.attention.kv_heads * spec_.attention.head_dim))
-      value *= 0x1p14f;
+    for (float& value : std::span(qkv_).last(layer_.shape.kv_heads * layer_.shape.head_dim)) value *= 0x1p14f;
   }
 
-  int columns() const { return spec_.attention.out_columns(); }
+  int columns() const { return layer_.shape.out_columns(); }
 
   // Q, the probabilities and the result are each rounded to 8 bits or more. That is about 1% of a row's
   // largest element, or of the size of a mean of its values, where they happen to cancel. ALiBi may leave
   // only one.
   void require_reference(std::span<const float> found, int position) const {
     const Floats wanted = reference::attend(
-        spec_.attention, rows_of(qkv_, spec_.attention.qkv_columns(), 0, position + 1), rope_,
-        spec_.precision, {spec_.int8_cache, spec_.window(0), spec_.alibi_slopes, position});
-    const int values =
-        spec_.alibi_slopes.empty() ? position + 1 - first_visible_key(position, spec_.window(0)) : 1;
+        layer_.shape, rows_of(qkv_, layer_.shape.qkv_columns(), 0, position + 1), rope_, test_->program.dtype,
+        {test_->program.cache.int8, layer_.window, slopes_, position});
+    const int values = slopes_.empty() ? position + 1 - first_visible_key(position, layer_.window) : 1;
     float size = 2 / std::sqrt(static_cast<float>(values));
     for (const float element : wanted) size = std::max(size, std::abs(element));
     require_close(found, wanted, 0.025f * size);
@@ -150,44 +155,46 @@ class AttentionCheck {
  private:
   static constexpr int kPartials = 32;
 
-  static BackendSpec cut_down(BackendSpec spec) {
-    const int kv_heads = std::min(spec.attention.kv_heads, spec.attention.group() <= 8 ? 2 : 1);
-    spec.attention.query_heads = kv_heads * spec.attention.group();
-    spec.attention.kv_heads = kv_heads;
-    if (!spec.alibi_slopes.empty()) spec.alibi_slopes.resize(spec.attention.query_heads);
-    if (!spec.windows.empty()) spec.windows = {std::ranges::max(spec.windows)};
-    spec.layers = spec.vocab_size = spec.max_step_slices = 1;
-    spec.max_context = spec.max_step_rows = kTokens;
-    return spec;
+  static op::Attention cut_down(op::Attention layer) {
+    const int kv_heads = std::min(layer.shape.kv_heads, layer.shape.group() <= 8 ? 2 : 1);
+    layer.shape.query_heads = kv_heads * layer.shape.group();
+    layer.shape.kv_heads = kv_heads;
+    layer.cache_group = 0;
+    return layer;
+  }
+
+  static std::vector<float> first_slopes(std::vector<float> slopes, int heads) {
+    if (!slopes.empty()) slopes.resize(heads);
+    return slopes;
   }
 
   Floats run(const std::vector<SequenceSlice>& slices, const AttentionResources& resources,
              bool attends) const {
-    const AttentionShape& shape = spec_.attention;
+    const AttentionShape& shape = layer_.shape;
     Floats rows;
     for (const SequenceSlice& slice : slices) {
       std::ranges::copy(rows_of(qkv_, shape.qkv_columns(), slice.first_position, slice.tokens),
                         std::back_inserter(rows));
     }
     const auto qkv = upload_rows(*test_, rows, shape.qkv_columns());
-    const Result out(*test_, spec_.precision, slices.back().first_row + slices.back().tokens, columns());
+    const Result out(*test_, test_->program.dtype, slices.back().first_row + slices.back().tokens, columns());
     const DeviceMemory scratch = allocate_device(kPartials * partial_floats(shape) * sizeof(float), kPurpose);
-    const Batch batch{.slices = slices, .page_ids = pages_};
-    StepInputs inputs(spec_, {}, resources, test_->stream);
-    inputs.pack(batch, 0);
-    inputs.send();
+    StepInputs inputs({&layer_, 1}, {.max_context = kTokens, .max_step_rows = kTokens, .max_step_slices = 1},
+                      {}, resources);
+    inputs.pack({.slices = slices, .page_ids = {pages_}}, 0);
+    inputs.send(test_->stream);
     const AttentionOperands operands{.shape = shape,
-                                     .type = spec_.precision,
-                                     .qkv = qkv->memory.get(),
+                                     .type = test_->program.dtype,
+                                     .qkv = qkv.memory.get(),
                                      .cache = cache_.data(),
                                      .out = out.data(),
                                      .rope = as<float>(rope_on_device_),
                                      .partials = as<float>(scratch),
                                      .recipe = recipe_,
-                                     .int8_cache = spec_.int8_cache,
-                                     .window = spec_.window(0),
+                                     .int8_cache = test_->program.cache.int8,
+                                     .window = layer_.window,
                                      .alibi_slopes = as<float>(slopes_on_device_)};
-    DeviceAttentionPlan plan = inputs.attention(operands.window);
+    DeviceAttentionPlan plan = inputs.attention(layer_);
     if (!attends) plan.wide = {};
     check(attend(operands, plan, test_->stream), "launch it");
     return out.values();
@@ -195,7 +202,8 @@ class AttentionCheck {
 
   const KernelCheck* test_;
   AttentionRecipe recipe_;
-  BackendSpec spec_;
+  op::Attention layer_;
+  std::vector<float> slopes_;
   Floats qkv_;
   Floats rope_;
   std::vector<std::int32_t> pages_;
@@ -204,7 +212,12 @@ class AttentionCheck {
   Result cache_;
 };
 
-// Some outputs of the QKV GEMM, whose sums are near 1. The rows end inside a second tile of any height.
+const WeightDecl& first_matrix(const KernelCheck& test) {
+  const std::vector<op::Linear> gemms = test.program.ops_of<op::Linear>();
+  return test.program.weights[gemms.empty() ? test.program.head.matrix : gemms.front().matrix];
+}
+
+// Some outputs of the first GEMM, whose sums are near 1. The rows end inside a second tile of any height.
 class GemmCheck {
  public:
   static constexpr int kRows = 130;
@@ -214,18 +227,18 @@ class GemmCheck {
       : test_(&test),
         format_(format),
         inputs_(inputs),
-        in_(random_floats(std::size_t{kRows} * inputs, 3, test.spec.precision, 1)),
-        weight_(random_floats(std::size_t{kOutputs} * inputs, 4, test.spec.precision,
+        in_(random_floats(std::size_t{kRows} * inputs, 3, test.program.dtype, 1)),
+        weight_(random_floats(std::size_t{kOutputs} * inputs, 4, test.program.dtype,
                               3 / std::sqrt(static_cast<float>(inputs)))),
         in_on_device_(upload_rows(test, in_, inputs)),
         weight_on_device_(upload_rows(test, weight_, inputs, format)) {}
 
   // With all the outputs, to choose the kernel that the model would get.
   GemmOperands whole(int rows) const {
-    return {.type = test_->spec.precision,
+    return {.type = test_->program.dtype,
             .format = format_,
             .rows = rows,
-            .outputs = padded(test_->spec.attention.qkv_columns()),
+            .outputs = padded(first_matrix(*test_).rows()),
             .inputs = padded(inputs_)};
   }
 
@@ -234,8 +247,8 @@ class GemmCheck {
   GemmOperands operands(int first_row, void* out) const {
     GemmOperands gemm = whole(kRows - first_row);
     gemm.outputs = kOutputs;
-    gemm.in = in_on_device_->memory.get() + std::int64_t{first_row} * gemm.inputs * 2;
-    gemm.weight = weight_on_device_->memory.get();
+    gemm.in = in_on_device_.memory.get() + std::int64_t{first_row} * gemm.inputs * 2;
+    gemm.weight = weight_on_device_.memory.get();
     gemm.out = out;
     return gemm;
   }
@@ -258,22 +271,20 @@ class GemmCheck {
   int inputs_;
   Floats in_;
   Floats weight_;
-  std::unique_ptr<DeviceWeight> in_on_device_;
-  std::unique_ptr<DeviceWeight> weight_on_device_;
+  DeviceWeight in_on_device_;
+  DeviceWeight weight_on_device_;
 };
 
 constexpr int kLastRow = GemmCheck::kRows - 1;
 
-}  // namespace
-
-void check_attention(const KernelCheck& test, AttentionRecipe recipe) {
+void check_layer(const KernelCheck& test, const op::Attention& layer, AttentionRecipe recipe) {
   // Chunks at the end, at the start and across the edge of a split, beside a decode.
   constexpr int kEnd = AttentionCheck::kTokens;
   const std::vector<SequenceSlice> slices{{0, 34, kEnd - 34}, {34, 130, 0}, {164, 18, 247}, {182, 1, 600}};
   constexpr int kPositions[] = {kEnd - 2, 129, 17, 1, 255, 256, 600};
   constexpr int kRows[] = {32, 163, 51, 35, 172, 173, 182};
 
-  const AttentionCheck attention(test, recipe);
+  const AttentionCheck attention(test, layer, recipe);
   const int columns = attention.columns();
   attention.fill_cache();
   const Floats prefill = attention.on_two_blocks(slices);
@@ -286,22 +297,36 @@ void check_attention(const KernelCheck& test, AttentionRecipe recipe) {
   require_equal(attention.decode({kPositions, 1}), rows_of(batch, columns, 0), "between batch sizes");
 }
 
+}  // namespace
+
+void check_attention(const KernelCheck& test, AttentionRecipe recipe) {
+  std::vector<op::Attention> layers = test.program.ops_of<op::Attention>();
+  std::ranges::stable_sort(layers, std::greater(), &op::Attention::window);  // A window tests more than none.
+  std::vector<AttentionShape> checked;
+  for (const op::Attention& layer : layers) {
+    if (std::ranges::count(checked, layer.shape) > 0) continue;
+    checked.push_back(layer.shape);
+    check_layer(test, layer, recipe);
+  }
+}
+
 void check_portable_gemm(const KernelCheck& test) {
-  const auto check_format = [&](WeightFormat format) {
-    const GemmCheck gemm(test, format, test.spec.hidden_size);
+  std::set<WeightFormat> formats;
+  for (const WeightDecl& weight : test.program.weights) {
+    if (weight.kind != WeightDecl::Kind::kVector) formats.insert(weight.format);
+  }
+  for (const WeightFormat format : formats) {
+    const GemmCheck gemm(test, format, first_matrix(test).inputs.count);
     const Floats alone = gemm.run(gemm.portable(1), kLastRow);
     require_close(alone, gemm.reference_for(kLastRow), 0.01f);
-    const Floats batch = gemm.run(gemm.portable(test.spec.max_step_rows), 0);
+    const Floats batch = gemm.run(gemm.portable(test.options.max_step_rows), 0);
     require_equal(alone, rows_of(batch, GemmCheck::kOutputs, kLastRow), "between batch sizes");
-  };
-  if (!test.spec.quantized_weights) return check_format(WeightFormat::kPlain);
-  check_format(WeightFormat::kInt8);
-  check_format(WeightFormat::kInt4);
+  }
 }
 
 void check_wgmma_gemm(const KernelCheck& test) {
-  const GemmCheck gemm(test, WeightFormat::kPlain, round_up(test.spec.hidden_size, kPanelInputs));
-  for (const auto& [rows, first_row] : {std::pair(1, kLastRow), {test.spec.max_step_rows, 0}}) {
+  const GemmCheck gemm(test, WeightFormat::kPlain, round_up(first_matrix(test).inputs.count, kPanelInputs));
+  for (const auto& [rows, first_row] : {std::pair(1, kLastRow), {test.options.max_step_rows, 0}}) {
     require_equal(gemm.run(wgmma_kernels(gemm.whole(rows), test.device, 1).front(), first_row),
                   gemm.run(gemm.portable(rows), first_row), "from the portable kernel's");
   }
@@ -309,10 +334,10 @@ void check_wgmma_gemm(const KernelCheck& test) {
 
 // In a graph, a GEMM multiplies what the one before it writes.
 void check_overlap(const KernelCheck& test) {
-  const GemmCheck first(test, WeightFormat::kPlain, test.spec.hidden_size);
+  const GemmCheck first(test, WeightFormat::kPlain, first_matrix(test).inputs.count);
   const GemmCheck second(test, WeightFormat::kPlain, GemmCheck::kOutputs);
   const auto run = [&](bool overlaps) {
-    const Result between(test, test.spec.precision, 1, GemmCheck::kOutputs);
+    const Result between(test, test.program.dtype, 1, GemmCheck::kOutputs);
     const Result out(test, kFloat32, 1, GemmCheck::kOutputs);
     GemmOperands writing = first.operands(kLastRow, between.data());
     writing.output = GemmOutput::kRounded;
@@ -331,39 +356,30 @@ void check_overlap(const KernelCheck& test) {
 
 // A few tokens stand so far above the rest, and apart, that no rounding can change which of them wins.
 void check_sampling(const KernelCheck& test) {
-  const int vocab_size = test.spec.vocab_size;
+  const int vocab_size = test.program.vocab_size;
   const int top = std::min(3, vocab_size);
   Floats logits = random_floats(vocab_size, 5, kFloat32, 1);
   for (int rank = 0; rank < 8; ++rank) logits[(vocab_size - 1) * (rank * 3 % 8) / 7] = 20 - 0.25f * rank;
-  const Batch batch{
-      .samples = {{.top_logprobs = top},
-                  {.top_logprobs = top, .temperature = 1, .noise_key = 1},
-                  {.top_logprobs = top, .temperature = 2, .top_k = 6, .top_p = 0.5f, .noise_key = 2}}};
-  const int rows = static_cast<int>(batch.samples.size());
+  const Sampling sampling{
+      .rows = {{.top_logprobs = top},
+               {.top_logprobs = top, .temperature = 1, .noise_key = 1},
+               {.top_logprobs = top, .temperature = 2, .top_k = 6, .top_p = 0.5f, .noise_key = 2}}};
+  const int rows = static_cast<int>(sampling.rows.size());
 
   Floats all(std::size_t{1} * rows * padded(vocab_size));
   for (int row = 0; row < rows; ++row) std::ranges::copy(logits, all.begin() + row * padded(vocab_size));
   const DeviceMemory on_device = upload_floats(all, kPurpose, test.stream);
-  BackendSpec spec = test.spec;
-  spec.max_context = spec.max_step_slices = spec.max_step_rows = rows;
-  StepInputs inputs(spec, {}, {0, test.device.multiprocessors}, test.stream);
-  inputs.pack(batch, 0);
-  inputs.send();
-  const Result entries(test, kFloat32, inputs.result_entries(), sizeof(ResultEntry) / sizeof(float));
-  check(sample({.rows = inputs.arrays().samples,
-                .logits = as<float>(on_device),
-                .vocab_size = vocab_size,
-                .first_entries = inputs.arrays().first_entries.data(),
-                .results = entries.data<ResultEntry>()},
-               test.stream),
-        "launch it");
+  Sampler sampler(vocab_size, rows, 0, test.stream);
+  sampler.start(sampling);
+  sampler.send(sampling, 0, rows);
+  sampler.sample(0, rows, as<float>(on_device), nullptr, test.stream);
+  sampler.fetch();
+  check(cudaStreamSynchronize(test.stream), "run it");
 
-  std::vector<SampleResult> results(rows);
-  unpack_results(batch.samples, vocab_size, reinterpret_cast<const ResultEntry*>(entries.bytes().data()),
-                 results);
+  const std::span<const SampleResult> results = sampler.unpack();
   for (int row = 0; row < rows; ++row) {
     const SampleResult& found = results[row];
-    const SampleResult wanted = reference::sample(logits, batch.samples[row], {});
+    const SampleResult wanted = reference::sample(logits, sampling.rows[row], {});
     if (found.token != wanted.token)
       fail("it gave token {} where the reference gives {}", found.token, wanted.token);
     require_close({&found.logprob, 1}, {&wanted.logprob, 1}, 1e-3f);

@@ -8,12 +8,14 @@
 namespace quire::cuda {
 
 struct KernelCheck {
-  const BackendSpec& spec;
+  const Program& program;
+  const BackendOptions& options;
   const DeviceInfo& device;
   cudaStream_t stream;
 };
 
-// Against the reference, and a row's bits in prefill against decode, alone and in a batch.
+// For each shape of heads: against the reference, and a row's bits in prefill against decode, alone and in a
+// batch.
 void check_attention(const KernelCheck& test, AttentionRecipe recipe);
 
 // Against the reference, and a row's bits alone and in a batch.

@@ -14,7 +14,6 @@ constexpr int kRounds = 5;
 constexpr std::int64_t kMostReadBytes = std::int64_t{2} << 30;  // Forty times an H100's L2.
 constexpr std::int64_t kLeastGemmSize = 128;
 constexpr std::int64_t kMostGemmSize = 8192;
-constexpr std::int64_t kGemmWorkspaceBytes = 32 << 20;  // What cuBLAS's manual recommends for Hopper.
 constexpr double kLongRunSeconds = 0.02;
 constexpr std::string_view kPurpose = "measuring the GPU's limits";
 
@@ -48,8 +47,8 @@ Trial try_reading(std::int64_t bytes, cudaStream_t stream) {
 
 // cuBLASLt has each generation's fastest instruction. A loop of our own would understate all but Ampere.
 double gemm_rate(cudaStream_t stream) {
-  const DeviceMemory workspace = allocate_device(kGemmWorkspaceBytes, kPurpose);
-  const Blas blas({.workspace = {workspace.get(), kGemmWorkspaceBytes}});
+  const DeviceMemory workspace = allocate_device(kBlasWorkspaceBytes, kPurpose);
+  const Blas blas({.workspace = {workspace.get(), kBlasWorkspaceBytes}});
   return rate_up_to(kLeastGemmSize, kMostGemmSize, [&](std::int64_t size) {
     const std::int64_t bytes = size * size * bytes_of(ElementType::kBFloat16);
     const DeviceMemory in = random_array(bytes, 1, stream);

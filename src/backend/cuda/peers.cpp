@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backend/partition.h"
+#include "backend/shard.h"
 #include "base/error.h"
 #include "kernels/cuda/layers.h"
 
@@ -87,12 +87,14 @@ void Peers::exchange(const Outgoing& outgoing, const Incoming& incoming, cudaStr
 
 void Peers::connect() {
   const Stream stream = make_stream();
+  const Event summed = make_event();
   const std::size_t bytes = ranks() * kPackFloats * sizeof(float);
   first_message_ = allocate_device(bytes, "a first message");
   check(cudaMemsetAsync(first_message_.get(), 0, bytes, stream.get()), "clear a buffer");
   threads_->meet();  // NCCL would wait for ever for a rank that has not come this far.
   sum({as<float>(first_message_), kPackFloats}, as<float>(first_message_) + kPackFloats, stream.get());
-  await_stream(stream.get());
+  check(cudaEventRecord(summed.get(), stream.get()), "record an event");
+  await_event(summed.get());
 }
 
 // With few values, every rank adds all of them. With many, each adds one slice and hands out its sums. Either
@@ -120,7 +122,7 @@ std::int64_t Peers::sum_scratch_floats(std::int64_t values) {
 }
 
 void Peers::gather_logits(float* parts, int rows, int vocab_size, float* logits, cudaStream_t stream) {
-  const auto tokens_of = [&](int rank) { return vocabulary_part(vocab_size, rank, ranks()); };
+  const auto tokens_of = [&](int rank) { return Shard{rank, ranks()}.vocabulary(vocab_size); };
   const auto floats_of = [&](int rank) { return std::size_t{1} * rows * padded(tokens_of(rank).count); };
   const auto gathered = [&](int rank) { return parts + std::size_t{1} * rows * tokens_of(rank).first; };
   exchange(
@@ -136,9 +138,15 @@ void Peers::gather_logits(float* parts, int rows, int vocab_size, float* logits,
   }
 }
 
-void Peers::await_stream(cudaStream_t stream) {
+void Peers::share_results(std::span<ResultEntry> results, cudaStream_t stream) {
+  const std::span words(reinterpret_cast<float*>(results.data()), results.size_bytes() / sizeof(float));
+  exchange([&](int) { return rank_ == 0 ? words : std::span<float>(); },
+           [&](int peer) { return peer == 0 ? words : std::span<float>(); }, stream);
+}
+
+void Peers::await_event(cudaEvent_t event) {
   cudaError_t status = cudaSuccess;
-  while ((status = cudaStreamQuery(stream)) == cudaErrorNotReady) {
+  while ((status = cudaEventQuery(event)) == cudaErrorNotReady) {
     cudaGetLastError();  // Clears it, or cuBLAS would report it as its own.
     threads_->check();
     int transfers = Nccl::kSuccess;

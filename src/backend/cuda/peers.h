@@ -12,6 +12,7 @@
 #include "backend/cuda/device.h"
 #include "backend/cuda/nccl.h"
 #include "backend/cuda/rank_threads.h"
+#include "kernels/cuda/sampling.h"
 
 namespace quire::cuda {
 
@@ -35,24 +36,27 @@ class Peers {
   // Comes first. NCCL connects a pair at its first message, and takes memory for that.
   void connect();
 
-  // These two only queue work, which a graph can record. Their arrays are on the device.
+  // These three only queue work, which a graph can record. Their arrays are on the device.
 
   // Each rank's `values` become the sums over all ranks, added in FP32 in rank order. They are a whole number
   // of 16-byte packs.
   void sum(std::span<float> values, float* scratch, cudaStream_t stream);
   static std::int64_t sum_scratch_floats(std::int64_t values);
 
-  // Each rank has [rows][padded(its vocabulary_part)] at the start of `parts`. The first rank gets them side
-  // by side as `logits` [rows][padded(vocab_size)], and its `parts` needs as much room.
+  // Each rank has [rows][padded(its part of the vocabulary)] at the start of `parts`. The first rank gets
+  // them side by side as `logits` [rows][padded(vocab_size)], and its `parts` needs as much room.
   void gather_logits(float* parts, int rows, int vocab_size, float* logits, cudaStream_t stream);
+
+  // Every rank's `results` become the first rank's.
+  void share_results(std::span<ResultEntry> results, cudaStream_t stream);
 
   // Must follow the launch of any kernel that waits for other ranks, as in a graph. A later call into CUDA
   // may wait for that kernel while it holds a lock of the whole process, and so keep them from launching
   // theirs.
   void await_launches() { threads_->meet(); }
 
-  // Like cudaStreamSynchronize, but throws if another rank fails meanwhile.
-  void await_stream(cudaStream_t stream);
+  // Like cudaEventSynchronize, but throws if another rank fails meanwhile.
+  void await_event(cudaEvent_t event);
 
  private:
   // Sends outgoing(peer) to each other rank, and receives incoming(peer). Both give spans, which may be

@@ -9,10 +9,11 @@
 
 namespace quire::cuda {
 
-FastPaths run_self_test(const BackendSpec& spec, const DeviceInfo& device, cudaStream_t stream) {
+FastPaths run_self_test(const Program& program, const BackendOptions& options, const DeviceInfo& device,
+                        cudaStream_t stream) {
   // `way_out` is for a kernel that faults or hangs, after which this process can run no other.
   const auto failure_in = [&](std::string_view part, std::string_view way_out, const auto& check_part) {
-    return failure_of([&] { check_part(KernelCheck{spec, device, stream}); }, stream,
+    return failure_of([&] { check_part(KernelCheck{program, options, device, stream}); }, stream,
                       fmt::format("run the self-test of {} (try {})", part, way_out));
   };
   const auto require = [&](std::string_view part, std::string_view way_out, const auto& check_part) {
@@ -33,7 +34,7 @@ FastPaths run_self_test(const BackendSpec& spec, const DeviceInfo& device, cudaS
   constexpr std::string_view kMma = "--attention-backend mma";
   constexpr std::string_view kNoTuning = "--kernel-tuning-seconds 0";
 
-  const bool names_wgmma = spec.attention_backend == AttentionBackend::kWgmma;
+  const bool names_wgmma = options.attention == AttentionPreference::kWgmma;
   if (names_wgmma && !device.is_hopper) {
     fail("--attention-backend wgmma needs a Hopper GPU (sm90), and this one is {}: use mma", device.name);
   }
@@ -44,14 +45,14 @@ FastPaths run_self_test(const BackendSpec& spec, const DeviceInfo& device, cudaS
   if (names_wgmma) {
     require("wgmma attention", kMma, attention(AttentionRecipe::kWgmma));
     fast.wgmma_attention = true;
-  } else if (device.is_hopper && spec.attention_backend == AttentionBackend::kAuto) {
+  } else if (device.is_hopper && options.attention == AttentionPreference::kAuto) {
     fast.wgmma_attention = passes("wgmma attention", kMma, attention(AttentionRecipe::kWgmma));
   }
   if (!fast.wgmma_attention) require("mma attention", kCpu, attention(AttentionRecipe::kMma));
 
-  if (spec.kernel_tuning_seconds == 0) return fast;
-  fast.wgmma_gemm =
-      device.is_hopper && !spec.quantized_weights && passes("the wgmma GEMM", kNoTuning, check_wgmma_gemm);
+  if (options.kernel_tuning_seconds == 0) return fast;
+  fast.wgmma_gemm = device.is_hopper && !program.has_quantized_weights() &&
+                    passes("the wgmma GEMM", kNoTuning, check_wgmma_gemm);
   fast.overlap = kernels_can_overlap() && passes("dependent launch", kNoTuning, check_overlap);
   return fast;
 }

@@ -8,14 +8,15 @@
 
 namespace quire::cuda {
 
-// Those that the GPU has, the spec allows, and the test has passed.
+// Those that the GPU has, the options allow, and the test has passed.
 struct FastPaths {
   bool wgmma_attention = false;
   bool wgmma_gemm = false;
   bool overlap = false;  // Programmatic dependent launch.
 };
 
-// A fast path that fails is dropped with a warning, unless the spec names it. Any other failure is thrown.
-FastPaths run_self_test(const BackendSpec& spec, const DeviceInfo& device, cudaStream_t stream);
+// A fast path that fails is dropped with a warning, unless the options name it. Any other failure is thrown.
+FastPaths run_self_test(const Program& program, const BackendOptions& options, const DeviceInfo& device,
+                        cudaStream_t stream);
 
 }  // namespace quire::cuda

@@ -1,17 +1,16 @@
-// All that the device needs to know of a step, packed in pinned memory and sent in one copy.
+// All that the ops need to know of a batch, with the plans of its attention.
 //
-// The arrays lie end to end. Those that a graph reads come first, so their addresses follow from the number
-// of rows. The page ids and the adjustments move from step to step, so the indexes into them count from the
-// start of the memory.
+// The arrays that a graph reads come first in the packet, so their addresses follow from the number of rows.
+// The page ids move from step to step, so the indexes into them count from the packet's start.
 #pragma once
 
 #include <span>
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/cuda/device.h"
-#include "backend/partition.h"
+#include "backend/cuda/packet.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/layers.h"
 
 namespace quire::cuda {
 
@@ -19,85 +18,54 @@ class StepInputs {
  public:
   // Spans of device memory.
   struct Arrays {
-    std::span<const std::int32_t> tokens;  // As rows of this GPU's embedding, or -1 if another has them.
+    std::span<std::int32_t> tokens;  // As rows of this GPU's embedding, or -1 if another has them.
     std::span<const std::int32_t> output_rows;
-    std::span<const SampleRow> samples;
-    std::span<const std::int32_t> first_entries;  // Of each sample's result.
-    std::span<const RowPlace> places;
-    // A batch may have more adjustments than are worth reserving memory for, so the device has a window
-    // on them. These two are as in SamplingOperands.
-    const LogitAdjustment* adjustments = nullptr;
-    int first_adjustment = 0;
+    std::span<const RowPlace> places;  // Those of any cache group: for the positions.
+    std::span<const TokenFeed> feeds;
   };
 
-  StepInputs(const BackendSpec& spec, Range own_tokens, const AttentionResources& resources,
-             cudaStream_t stream);
+  StepInputs(std::span<const op::Attention> layers, const BackendOptions& options, Range own_tokens,
+             const AttentionResources& resources);
 
-  // Whether every slice is narrow, and every row is sampled.
+  // Whether every slice is narrow, and every row is an output row.
   bool can_pad(const Batch& batch) const;
 
-  // Plans the attention and fills the pinned memory, which the last step must have finished with. `batch`
-  // stays unchanged while the step runs. Unless `padded_rows` is 0, it is padded to that many rows, and
-  // the addresses that a graph holds then depend on nothing else. A padding row reads and writes no page,
-  // and its result lies behind the batch's.
-  void pack(const Batch& batch, int padded_rows);
-
-  // Starts the copy.
-  void send() { send_from(0); }
-
-  bool has_all_adjustments() const { return batch_->adjustments.size() <= window_size_; }
-
-  // How many of the samples from `first` on have their adjustments on the device: at least one, at most
-  // `limit`. If the window has to move for that, this waits for the device.
-  int prepare_samples(int first, int limit);
+  // Unless `padded_rows` is 0, the batch is padded to that many rows, and the addresses that a graph holds
+  // then depend on nothing else. A padding row reads and writes no page. `result_entries` says where each
+  // output row of the step before has its result.
+  void pack(const Batch& batch, int padded_rows, std::span<const std::int32_t> result_entries = {});
+  void send(cudaStream_t stream) { packet_.send(stream); }
 
   const Arrays& arrays() const { return arrays_; }
-
-  // For the layers with this BackendSpec::window.
-  const DeviceAttentionPlan& attention(int sliding_window) const;
-
-  // What the batch's results take.
-  int result_entries() const { return result_entries_; }
+  const DeviceAttentionPlan& attention(const op::Attention& layer) const;
 
  private:
-  // Layers that share a sliding window, or have none, share a plan.
+  // Layers that differ in none of these share a plan.
   struct LayerKind {
-    int sliding_window = 0;
+    AttentionShape shape;
+    int window = 0;
+    int cache_group = 0;
     AttentionPlan plan;
     DeviceAttentionPlan sent;
+    int lanes = 0;
+    int first_page = 0;  // Of its page ids in the packet.
+
+    bool has(const op::Attention& layer) const {
+      return layer.shape == shape && layer.window == window && layer.cache_group == cache_group;
+    }
   };
 
-  static std::vector<LayerKind> kinds_of(const BackendSpec& spec, const AttentionResources& resources);
-
-  // These spans are of the pinned memory.
-  template <typename T>
-  std::span<T> append(std::span<const T> array, std::size_t least_size = 0);
-  template <typename T>
-  std::span<const T> on_device(std::span<T> packed) const;
-  template <typename T>
-  int index_in_memory(std::span<T> packed) const;
-
+  static std::vector<LayerKind> kinds_of(std::span<const op::Attention> layers, int max_rows,
+                                         const AttentionResources& resources);
+  std::size_t capacity_bytes(const BackendOptions& options) const;
   void pack_attention(const Batch& batch, int padded_rows);
-  std::span<AttentionItem> pack_narrow(int lanes);
-  std::span<LogitAdjustment> pack_window(int first);
-  void send_from(std::size_t offset);
+  void pack_narrow(std::span<AttentionItem> packed);
 
-  AttentionShape shape_;
   AttentionResources resources_;
-  int vocab_size_;
   Range own_tokens_;
-  cudaStream_t stream_;
   std::vector<LayerKind> kinds_;
-  std::size_t window_size_;
-  std::size_t capacity_bytes_;
-  PinnedMemory host_;
-  DeviceMemory device_;
-
-  const Batch* batch_ = nullptr;
+  Packet packet_;
   Arrays arrays_;
-  int result_entries_ = 0;
-  std::size_t used_bytes_ = 0;
-  std::size_t window_offset_ = 0;
 };
 
 }  // namespace quire::cuda

@@ -5,9 +5,8 @@ namespace quire::cuda {
 // Ways to close the gaps between a step's kernels. None changes a bit.
 struct StepStyle {
   bool one_pass_norm = false;
-  bool overlaps = false;          // Each kernel is a programmatic dependent launch.
-  bool prefetches = false;        // Before its wait, a GEMM asks more of its weights into L2.
-  bool samples_in_graph = false;  // A step with no masks has its LM head and sampling in its graph.
+  bool overlaps = false;    // Each kernel is a programmatic dependent launch.
+  bool prefetches = false;  // Before its wait, a GEMM asks more of its weights into L2.
 };
 
 // In place of a graph's rows: all steps that are launched kernel by kernel.

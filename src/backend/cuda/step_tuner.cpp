@@ -8,11 +8,13 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <numeric>
 #include <optional>
 
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/trial.h"
 #include "backend/cuda/tuning_record.h"
+#include "backend/folds.h"
 #include "base/error.h"
 #include "base/sha256.h"
 #include "kernels/rounding.h"
@@ -28,8 +30,7 @@ struct Feature {
 // In the order in which they are tried, each on top of those that were kept.
 constexpr Feature kFeatures[] = {{&StepStyle::one_pass_norm, "one-pass RMSNorm"},
                                  {&StepStyle::overlaps, "dependent launch"},
-                                 {&StepStyle::prefetches, "weight prefetch"},
-                                 {&StepStyle::samples_in_graph, "sampling in the graph"}};
+                                 {&StepStyle::prefetches, "weight prefetch"}};
 
 // Each stands for the graphs from its size up to the next one's.
 constexpr int kTrialRows[] = {1, 32, 256};
@@ -54,9 +55,8 @@ class StepTrials {
  public:
   StepTrials(Backend& backend, const StepTuning& tuning)
       : backend_(&backend),
-        spec_(backend.spec()),
         tuning_(&tuning),
-        deadline_(spec_.kernel_tuning_seconds * kStepTuningShare),
+        deadline_(tuning.options.kernel_tuning_seconds * kStepTuningShare),
         record_(tuning_record_path(open_device())) {}
 
   // A size that time did not suffice for takes the style of the one before it.
@@ -98,14 +98,10 @@ class StepTrials {
   }
 
   std::string key_of(int rows) const {
-    const AttentionShape& heads = spec_.attention;
-    const std::array shape{spec_.layers,     spec_.hidden_size, spec_.mlp_size,
-                           spec_.vocab_size, heads.query_heads, heads.kv_heads,
-                           heads.head_dim,   heads.page_tokens, spec_.ranks};
     const Digest digest =
         Sha256()
-            .add(fmt::format("{} {} {} {} {} {}", backend_->description(), name_of(spec_.precision), shape,
-                             spec_.int8_cache, tuning_->can_overlap, tuning_->kernels))
+            .add(fmt::format("{} {} {} {} {}", backend_->description(), arithmetic_of(tuning_->program),
+                             page_tokens(), tuning_->can_overlap, tuning_->kernels))
             .finish();
     return fmt::format("{} of {}", name_of_steps(rows), to_hex(std::span(digest).first(8)));
   }
@@ -122,13 +118,10 @@ class StepTrials {
     banned_.*feature.flag = true;
   }
 
-  // A graph's LM head has padding rows, which would change the choice of cuBLASLt's heuristic.
-  bool is_possible(const Feature& feature, const StepStyle& style, int rows) const {
+  bool is_possible(const Feature& feature, const StepStyle& style) const {
     if (banned_.*feature.flag) return false;
     if (feature.flag == &StepStyle::overlaps) return tuning_->can_overlap;
-    if (feature.flag == &StepStyle::prefetches) return style.overlaps;
-    if (feature.flag != &StepStyle::samples_in_graph) return true;
-    return rows != kNoGraph && spec_.ranks == 1 && spec_.deterministic;
+    return feature.flag != &StepStyle::prefetches || style.overlaps;
   }
 
   // None if time runs out.
@@ -139,11 +132,11 @@ class StepTrials {
     if (!best) return std::nullopt;
     if (!best->failure.empty()) fail("{}", best->failure);
     if (!best->repeats) {
-      if (!spec_.deterministic) return kept;
+      if (!tuning_->options.deterministic) return kept;
       fail("this GPU cannot give batch-invariant results: {} differ from run to run", name_of_steps(rows));
     }
     for (const Feature& feature : kFeatures) {
-      if (!is_possible(feature, kept, rows)) continue;
+      if (!is_possible(feature, kept)) continue;
       StepStyle style = kept;
       style.*feature.flag = true;
       const std::optional<Outcome> outcome = time(rows, style);
@@ -181,53 +174,57 @@ class StepTrials {
 
   void step(const Batch& batch, std::vector<SampleResult>& first_results, Outcome& outcome) {
     const double start = deadline_.seconds_spent();
-    backend_->start_step(batch);
-    backend_->sample();
-    const std::span<const SampleResult> results = backend_->finish_step();
+    backend_->forward(batch);
+    backend_->finish({.rows = std::vector(batch.output_rows.size(), SampleRow{.top_logprobs = 0})});
+    const std::span<const SampleResult> results = backend_->wait();
     outcome.seconds = std::min(outcome.seconds, deadline_.seconds_spent() - start);
     if (first_results.empty()) first_results.assign(results.begin(), results.end());
     outcome.repeats &= have_same_bits(results, first_results);
   }
 
-  // Only its last row is sampled. Its logprob depends on every logit.
-  void add_sequence(Batch& batch, int first_position, int tokens, int variant) const {
+  // Only its last row is sampled. Its logprob depends on every logit. All cache groups can have one table,
+  // since no layer reads what another step wrote.
+  void add_sequence(Batch& batch, int first_position, int tokens, std::span<const std::int32_t> table,
+                    int variant) const {
     const int first_row = static_cast<int>(batch.tokens.size());
-    batch.slices.push_back({first_row, tokens, first_position, static_cast<int>(batch.page_ids.size())});
+    batch.page_ids.resize(tuning_->program.cache.groups);
+    batch.slices.push_back({first_row, tokens, first_position, static_cast<int>(batch.page_ids[0].size())});
+    for (auto& ids : batch.page_ids) ids.insert(ids.end(), table.begin(), table.end());
     for (int row = first_row; row < first_row + tokens; ++row) {
-      batch.tokens.push_back(static_cast<std::int32_t>(mix_bits(2 * row + variant + 1) % spec_.vocab_size));
+      batch.tokens.push_back(
+          static_cast<std::int32_t>(mix_bits(2 * row + variant + 1) % tuning_->program.vocab_size));
     }
     batch.output_rows.push_back(first_row + tokens - 1);
-    batch.samples.push_back({.top_logprobs = 0});
   }
 
   // Each row begins a page of its own, after a past in the page of zeros.
   Batch decodes(int rows, int variant) const {
-    const int past_pages = std::min(kTrialTokens, tuning_->positions - 1) / spec_.attention.page_tokens;
+    const int past_pages = std::min(kTrialTokens, tuning_->context - 1) / page_tokens();
+    std::vector<std::int32_t> table(past_pages + 1, tuning_->pages - 1);
     Batch batch;
     for (int row = 0; row < rows; ++row) {
-      add_sequence(batch, past_pages * spec_.attention.page_tokens, 1, variant);
-      batch.page_ids.insert(batch.page_ids.end(), past_pages, tuning_->pages - 1);
-      batch.page_ids.push_back(row);
+      table.back() = row;
+      add_sequence(batch, past_pages * page_tokens(), 1, table, variant);
     }
     return batch;
   }
 
+  int page_tokens() const { return tuning_->program.cache.page_tokens; }
+
   int prompt_tokens() const {
-    return std::min({kTrialTokens, spec_.max_step_rows, tuning_->positions,
-                     (tuning_->pages - 1) * spec_.attention.page_tokens});
+    return std::min({kTrialTokens, tuning_->options.max_step_rows, tuning_->context,
+                     (tuning_->pages - 1) * page_tokens()});
   }
 
   Batch prompt(int variant) const {
+    std::vector<std::int32_t> table(ceil_div(prompt_tokens(), page_tokens()));
+    std::iota(table.begin(), table.end(), 0);
     Batch batch;
-    add_sequence(batch, 0, prompt_tokens(), variant);
-    for (int page = 0; page < ceil_div(prompt_tokens(), spec_.attention.page_tokens); ++page) {
-      batch.page_ids.push_back(page);
-    }
+    add_sequence(batch, 0, prompt_tokens(), table, variant);
     return batch;
   }
 
   Backend* backend_;
-  BackendSpec spec_;
   const StepTuning* tuning_;
   Deadline deadline_;
   TuningRecord record_;
@@ -237,9 +234,9 @@ class StepTrials {
 }  // namespace
 
 void tune_steps(Backend& backend, const StepTuning& tuning) {
-  const std::vector<int> graphs = graph_buckets(backend.spec());
+  const std::vector<int> graphs = graph_buckets(tuning.options);
   std::map<int, StepStyle> styles;
-  if (backend.spec().kernel_tuning_seconds > 0) styles = StepTrials(backend, tuning).run(graphs);
+  if (tuning.options.kernel_tuning_seconds > 0) styles = StepTrials(backend, tuning).run(graphs);
   tuning.set_style(kNoGraph, styles[kNoGraph]);
   styles.try_emplace(1);
   for (const int rows : graphs) tuning.set_style(rows, std::prev(styles.upper_bound(rows))->second);

@@ -9,12 +9,14 @@
 
 namespace quire::cuda {
 
-// Of BackendSpec::kernel_tuning_seconds. The GEMMs get the rest.
+// Of BackendOptions::kernel_tuning_seconds. The GEMMs get the rest.
 inline constexpr double kStepTuningShare = 0.4;
 
 struct StepTuning {
-  int pages = 0;      // Of the cache, which is still unused: trials overwrite all but the last.
-  int positions = 0;  // Of the RoPE table.
+  const Program& program;  // Of the first rank.
+  const BackendOptions& options;
+  int pages = 0;  // Of the cache, which is still unused: trials overwrite all but the last.
+  int context = 0;
   bool can_overlap = false;
   std::string kernels;  // Names those that the steps launch. With other kernels, the trials are run again.
   std::function<void(int graph_rows, const StepStyle&)> set_style;

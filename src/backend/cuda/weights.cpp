@@ -35,6 +35,22 @@ void copy_in_parallel(const Tensor& from, std::byte* to, int threads) {
 
 }  // namespace
 
+DeviceWeight allocate_weight(const WeightDecl& decl, cudaStream_t stream) {
+  const bool is_vector = decl.kind == WeightDecl::Kind::kVector;
+  DeviceWeight weight{.format = decl.format,
+                      .gated = decl.kind == WeightDecl::Kind::kGated,
+                      .rows = 1,
+                      .columns = padded(is_vector ? decl.rows() : decl.inputs.count)};
+  if (!is_vector) weight.rows = weight.gated ? 2 * padded(decl.rows() / 2) : padded(decl.rows());
+  const std::int64_t bytes =
+      decl.format == WeightFormat::kPlain
+          ? std::int64_t{weight.rows} * weight.columns * bytes_of(decl.type)
+          : std::int64_t{weight.rows / kPanelOutputs} * panel_bytes(decl.format, decl.inputs.count);
+  weight.memory = allocate_device(bytes, kPurpose);
+  check(cudaMemsetAsync(weight.memory.get(), 0, bytes, stream), kAction);
+  return weight;
+}
+
 DeviceMemory upload_floats(std::span<const float> values, std::string_view purpose, cudaStream_t stream) {
   if (values.empty()) return nullptr;
   DeviceMemory memory = allocate_device(std::ssize(std::as_bytes(values)), purpose);
@@ -52,64 +68,28 @@ WeightUploader::WeightUploader(ElementType type, int threads, cudaStream_t strea
       unconverted_(allocate_device(buffer_bytes, kPurpose)) {
   for (Slot& slot : slots_) {
     slot.memory = allocate_pinned(buffer_bytes);
-    cudaEvent_t event = nullptr;
-    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
-    slot.copied.reset(event);
+    slot.copied = make_event();
   }
 }
 
 // The buffers may still be in use. An error stays, and the stream's next user reports it.
 WeightUploader::~WeightUploader() { static_cast<void>(cudaStreamSynchronize(stream_)); }
 
-std::unique_ptr<DeviceWeight> WeightUploader::matrix(std::span<const Tensor> parts, WeightFormat format) {
-  int rows = 0;
-  for (const Tensor& part : parts) rows += part.rows;
-  auto weight = zero_matrix(padded(rows), parts.front().columns, format);
+void WeightUploader::write_matrix(std::span<const Tensor> parts, const DeviceWeight& weight) {
+  if (weight.gated) {
+    const bool alternates = weight.format != WeightFormat::kPlain;
+    send_rows(parts[0], weight, 0, alternates ? 2 : 1);
+    send_rows(parts[1], weight, alternates ? 1 : weight.rows / 2, alternates ? 2 : 1);
+    return;
+  }
   for (int first_row = 0; const Tensor& part : parts) {
-    send_rows(part, *weight, first_row);
+    send_rows(part, weight, first_row);
     first_row += part.rows;
   }
-  return weight;
 }
 
-std::unique_ptr<DeviceWeight> WeightUploader::gated_matrix(const Tensor& gate, const Tensor& up,
-                                                           WeightFormat format) {
-  auto weight = zero_matrix(2 * padded(gate.rows), gate.columns, format);
-  if (format == WeightFormat::kPlain) {
-    send_rows(gate, *weight, 0);
-    send_rows(up, *weight, padded(gate.rows));
-  } else {
-    send_rows(gate, *weight, 0, 2);
-    send_rows(up, *weight, 1, 2);
-  }
-  return weight;
-}
-
-std::unique_ptr<DeviceWeight> WeightUploader::vector(const Tensor& tensor) {
-  std::vector<float> values(padded(tensor.columns));
-  for (int i = 0; i < tensor.columns; ++i) values[i] = load_element(tensor.type, tensor.data.get(), i);
-  const auto bytes = std::as_bytes(std::span(values));
-
-  auto weight = std::make_unique<DeviceWeight>();
-  weight->rows = 1;
-  weight->columns = padded(tensor.columns);
-  weight->memory = allocate_device(std::ssize(bytes), kPurpose);
-  send({.rows = 1, .columns = weight->columns, .data = {std::shared_ptr<void>(), bytes.data()}},
-       weight->memory.get());
-  return weight;
-}
-
-std::unique_ptr<DeviceWeight> WeightUploader::zero_matrix(int rows, int columns, WeightFormat format) {
-  const std::int64_t bytes = format == WeightFormat::kPlain
-                                 ? std::int64_t{rows} * padded(columns) * bytes_of(type_)
-                                 : std::int64_t{rows / kPanelOutputs} * panel_bytes(format, columns);
-  auto weight = std::make_unique<DeviceWeight>();
-  weight->format = format;
-  weight->rows = rows;
-  weight->columns = padded(columns);
-  weight->memory = allocate_device(bytes, kPurpose);
-  check(cudaMemsetAsync(weight->memory.get(), 0, bytes, stream_), kAction);
-  return weight;
+void WeightUploader::write_vector(std::span<const float> values, const DeviceWeight& weight) {
+  send(view_of(values), weight.memory.get());
 }
 
 void WeightUploader::send(const Tensor& rows, std::byte* to) {

@@ -4,18 +4,23 @@
 #include <array>
 #include <span>
 
-#include "backend/backend.h"
 #include "backend/cuda/device.h"
+#include "backend/program.h"
+#include "checkpoint/weights.h"
 
 namespace quire::cuda {
 
 // A vector is one row of floats. A matrix is laid out as in kernels/cuda/gemm.h.
-struct DeviceWeight final : Weight {
+struct DeviceWeight {
   WeightFormat format = WeightFormat::kPlain;
+  bool gated = false;
   int rows = 0;  // Padding included, as in `columns`.
   int columns = 0;
   DeviceMemory memory;
 };
+
+// It starts as zeros. A plain matrix must have a 16-bit type.
+DeviceWeight allocate_weight(const WeightDecl& decl, cudaStream_t stream);
 
 // Copies them to new device memory, and waits for that. With no values, the memory is null.
 DeviceMemory upload_floats(std::span<const float> values, std::string_view purpose, cudaStream_t stream);
@@ -35,18 +40,16 @@ class WeightUploader {
   WeightUploader& operator=(const WeightUploader&) = delete;
   ~WeightUploader();
 
-  // Stacks `parts`.
-  std::unique_ptr<DeviceWeight> matrix(std::span<const Tensor> parts, WeightFormat format);
-  std::unique_ptr<DeviceWeight> gated_matrix(const Tensor& gate, const Tensor& up, WeightFormat format);
-  std::unique_ptr<DeviceWeight> vector(const Tensor& tensor);
+  // `parts` are stacked, or are gate and up.
+  void write_matrix(std::span<const Tensor> parts, const DeviceWeight& weight);
+  void write_vector(std::span<const float> values, const DeviceWeight& weight);
 
  private:
   struct Slot {
     PinnedMemory memory;
-    Owned<cudaEvent_t, cudaEventDestroy> copied;
+    Event copied;
   };
 
-  std::unique_ptr<DeviceWeight> zero_matrix(int rows, int columns, WeightFormat format);
   void send(const Tensor& rows, std::byte* to);  // Without their gaps.
   // Row i of the tensor becomes row first_row + i * row_step of the weight. A plain one's step is 1.
   void send_rows(const Tensor& tensor, const DeviceWeight& weight, int first_row, int row_step = 1);

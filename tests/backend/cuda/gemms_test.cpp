@@ -26,6 +26,18 @@ Tensor fleeting_tensor(const Floats& values, int columns, ElementType type) {
   return {type, static_cast<int>(values.size()) / columns, columns, {memory, memory.get() + 1}};
 }
 
+WeightDecl decl_of(WeightDecl::Kind kind, int rows, int columns, WeightFormat format = WeightFormat::kPlain) {
+  return {.kind = kind, .outputs = {{0, rows}}, .inputs = {0, columns}, .format = format, .type = kType};
+}
+
+DeviceWeight upload(WeightUploader& uploader, WeightDecl::Kind kind, std::span<const Tensor> parts,
+                    WeightFormat format = WeightFormat::kPlain, cudaStream_t stream = nullptr) {
+  const int rows = static_cast<int>(parts.size()) * parts[0].rows;
+  DeviceWeight weight = allocate_weight(decl_of(kind, rows, parts[0].columns, format), stream);
+  uploader.write_matrix(parts, weight);
+  return weight;
+}
+
 Floats download(const DeviceWeight& weight, ElementType type) {
   Floats values(weight.rows * weight.columns);
   std::vector<std::byte> bytes(values.size() * bytes_of(type));
@@ -43,10 +55,11 @@ TEST_F(CudaWeights, PassThroughBuffersMuchSmallerThanThey) {
     for (const int columns : {24, 21}) {
       const std::array values{random_floats(kRows * columns, 1, from),
                               random_floats(kRows * columns, 2, from)};
-      const auto weight =
-          uploader.gated_matrix(fleeting_tensor(values[0], columns, from),
-                                fleeting_tensor(values[1], columns, from), WeightFormat::kPlain);
-      const auto gain = uploader.vector(fleeting_tensor(Floats(columns, 3), columns, from));
+      const DeviceWeight weight = upload(
+          uploader, WeightDecl::Kind::kGated,
+          std::array{fleeting_tensor(values[0], columns, from), fleeting_tensor(values[1], columns, from)});
+      const DeviceWeight gain = allocate_weight({.outputs = {{0, columns}}}, nullptr);
+      uploader.write_vector(Floats(columns, 3), gain);
 
       Floats expected(2 * padded(kRows) * padded(columns));
       for (int part = 0; part < 2; ++part) {
@@ -55,10 +68,10 @@ TEST_F(CudaWeights, PassThroughBuffersMuchSmallerThanThey) {
               round_to(kType, values[part][i]);
         }
       }
-      EXPECT_EQ(download(*weight, kType), expected) << name_of(from) << ", " << columns;
+      EXPECT_EQ(download(weight, kType), expected) << name_of(from) << ", " << columns;
       Floats expected_gain(columns, 3);
       expected_gain.resize(padded(columns));
-      EXPECT_EQ(download(*gain, ElementType::kFloat32), expected_gain);
+      EXPECT_EQ(download(gain, ElementType::kFloat32), expected_gain);
     }
   }
 }
@@ -68,20 +81,22 @@ TEST_F(CudaWeights, AreCopiedWholeBySeveralThreads) {
   const auto bytes = std::make_shared<std::vector<std::uint16_t>>(3304 * kColumns);
   for (std::size_t i = 0; i < bytes->size(); ++i) (*bytes)[i] = i % 65521;
   const Tensor tensor{kType, 3304, kColumns, {bytes, reinterpret_cast<const std::byte*>(bytes->data())}};
-  const auto weight = WeightUploader(kType, 3, nullptr).matrix(std::array{tensor}, WeightFormat::kPlain);
+  WeightUploader uploader(kType, 3, nullptr);
+  const DeviceWeight weight = upload(uploader, WeightDecl::Kind::kMatrix, {&tensor, 1});
   std::vector<std::uint16_t> copy(bytes->size());
-  check(cudaMemcpy(copy.data(), weight->memory.get(), copy.size() * 2, cudaMemcpyDeviceToHost), "download");
+  check(cudaMemcpy(copy.data(), weight.memory.get(), copy.size() * 2, cudaMemcpyDeviceToHost), "download");
   EXPECT_TRUE(copy == *bytes);
 }
 
 TEST_F(CudaWeights, ThatAreQuantizedAreRefusedByCublas) {
-  const BackendSpec spec{.quantized_weights = true, .matmul_backend = MatmulBackend::kCublasLt};
-  EXPECT_THAT([&] { make_gemms(spec, open_device(), {}, {}, nullptr); },
-              fails_with("--matmul-backend cublaslt", "--quantization"));
+  const Program program{.weights = {{.format = WeightFormat::kInt8}}};
+  EXPECT_THAT(
+      [&] { make_gemms(program, {.gemms = GemmPreference::kCublasLt}, open_device(), {}, {}, nullptr); },
+      fails_with("--matmul-backend cublaslt", "--quantization"));
 }
 
 struct Mode {
-  MatmulBackend backend;
+  GemmPreference backend;
   bool deterministic;
   const char* description;
   WeightFormat format = WeightFormat::kPlain;
@@ -93,13 +108,13 @@ class CudaGemms : public GpuTest, public testing::WithParamInterface<Mode> {};
 
 INSTANTIATE_TEST_SUITE_P(
     EachMode, CudaGemms,
-    testing::Values(Mode{MatmulBackend::kAuto, true, "batch-invariant"},
-                    Mode{MatmulBackend::kQuire, false, "batch-invariant"},
-                    Mode{MatmulBackend::kAuto, true, "batch-invariant", WeightFormat::kInt8},
-                    Mode{MatmulBackend::kAuto, false, "batch-invariant", WeightFormat::kInt4},
-                    Mode{MatmulBackend::kCublasLt, true, "batch-invariant"},
-                    Mode{MatmulBackend::kAuto, false, "nondeterministic cuBLAS"},
-                    Mode{MatmulBackend::kCublasLt, false, "nondeterministic cuBLAS"}));
+    testing::Values(Mode{GemmPreference::kAuto, true, "batch-invariant"},
+                    Mode{GemmPreference::kQuire, false, "batch-invariant"},
+                    Mode{GemmPreference::kAuto, true, "batch-invariant", WeightFormat::kInt8},
+                    Mode{GemmPreference::kAuto, false, "batch-invariant", WeightFormat::kInt4},
+                    Mode{GemmPreference::kCublasLt, true, "batch-invariant"},
+                    Mode{GemmPreference::kAuto, false, "nondeterministic cuBLAS"},
+                    Mode{GemmPreference::kCublasLt, false, "nondeterministic cuBLAS"}));
 
 template <typename Body>
 void run_as_graph(cudaStream_t stream, Body body) {
@@ -115,13 +130,10 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   constexpr int kInputs = 515;
   const WeightFormat format = GetParam().format;
   const Stream stream = make_stream();
-  const auto gemms = make_gemms({.precision = kType,
-                                 .quantized_weights = format != WeightFormat::kPlain,
-                                 .mlp_size = kOutputs,
-                                 .max_step_rows = kRows,
-                                 .matmul_backend = GetParam().backend,
-                                 .deterministic = GetParam().deterministic},
-                                open_device(), {}, {}, stream.get());
+  const auto gemms = make_gemms(
+      {.dtype = kType, .weights = {decl_of(WeightDecl::Kind::kGated, 2 * kOutputs, kInputs, format)}},
+      {.max_step_rows = kRows, .gemms = GetParam().backend, .deterministic = GetParam().deterministic},
+      open_device(), {}, {}, stream.get());
   ASSERT_THAT(gemms->description(), testing::StartsWith(GetParam().description));
 
   const Floats in_values = random_floats(kRows * kInputs, 1, kType);
@@ -129,8 +141,9 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   const Floats up = random_floats(kOutputs * kInputs, 3, kType, 0.04f);
   const std::array parts{fleeting_tensor(gate, kInputs, kType), fleeting_tensor(up, kInputs, kType)};
   WeightUploader uploader(kType, 1, stream.get(), 10 * kInputs * 2);  // Its buffers end inside a panel.
-  const auto matrix = uploader.matrix(std::span(parts).first(1), format);
-  const auto gate_and_up = uploader.gated_matrix(parts[0], parts[1], format);
+  const auto matrix =
+      upload(uploader, WeightDecl::Kind::kMatrix, std::span(parts).first(1), format, stream.get());
+  const auto gate_and_up = upload(uploader, WeightDecl::Kind::kGated, parts, format, stream.get());
   const DeviceRows in(kType, in_values, kInputs);
 
   const auto results = [&](int rows) {
@@ -143,10 +156,10 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
           count, stream.get());
     };
     run_as_graph(stream.get(), [&] {
-      multiply(*matrix, GemmOutput::kFloat32, rows, full.data());
-      multiply(*matrix, GemmOutput::kRounded, rows, rounded.data());
-      multiply(*gate_and_up, GemmOutput::kGated, rows, gated.data());
-      multiply(*gate_and_up, GemmOutput::kGated, 0, nullptr);
+      multiply(matrix, GemmOutput::kFloat32, rows, full.data());
+      multiply(matrix, GemmOutput::kRounded, rows, rounded.data());
+      multiply(gate_and_up, GemmOutput::kGated, rows, gated.data());
+      multiply(gate_and_up, GemmOutput::kGated, 0, nullptr);
     });
     EXPECT_THAT(gated.padding(), testing::Each(0));
     return std::array{full.values(), rounded.values(), gated.values()};

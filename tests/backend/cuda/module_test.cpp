@@ -2,25 +2,29 @@
 #include <array>
 #include <cstdlib>
 
-#include "tests/backend/cuda/tensor_of.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/fails_with.h"
+#include "tests/support/small_model.h"
 
 namespace quire::cuda {
 namespace {
 
 using CudaModule = GpuTest;
 
-constexpr BackendSpec kSpec{
-    .precision = ElementType::kFloat16,
-    .attention = {.query_heads = 1, .kv_heads = 1, .head_dim = 64, .page_tokens = 128},
-    .layers = 2,
-    .hidden_size = 20,
-    .mlp_size = 8,
-    .vocab_size = 301,
-    .max_context = 512,
-    .max_step_rows = 300,
-    .max_step_slices = 1};
+constexpr int kVocabulary = 301;
+constexpr int kHidden = 20;
+
+struct Plan {
+  ModelSpec model = small_model(kVocabulary, kHidden, {small_layer(1, 1, 64, 8), small_layer(1, 1, 64, 8)});
+  BuildOptions build{.precision = {.dtype = ElementType::kFloat16, .rounds_weights = true},
+                     .page_tokens = 128};
+  BackendOptions options{.max_context = 512, .max_step_rows = 300, .max_step_slices = 1};
+
+  std::unique_ptr<Backend> backend() const {
+    const Program program = quire::build(model, *dummy_weights(ElementType::kFloat16), build).program;
+    return make_cuda_backend({&program, 1}, options);
+  }
+};
 
 TEST_F(CudaModule, SeesNoDeviceWhenTheEnvironmentHidesThem) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, in which CUDA has not started.
@@ -31,119 +35,128 @@ TEST_F(CudaModule, SeesNoDeviceWhenTheEnvironmentHidesThem) {
 }
 
 TEST_F(CudaModule, SizesTheCacheFromItsShareOfTheGpu) {
-  BackendSpec spec = kSpec;
-  spec.gpu_memory_utilization = 0.25;
+  Plan plan;
+  plan.options.gpu_memory_utilization = 0.25;
   const std::int64_t share = memory_info().total_bytes / 4;
-  const std::int64_t bytes = make_cuda_backend(spec)->default_cache_bytes();
+  const std::int64_t bytes = plan.backend()->memory().default_cache_bytes;
   EXPECT_LT(bytes, share);
   EXPECT_GT(bytes, share - (256 << 20));
 
-  spec.gpu_memory_utilization = 1e-6;
-  EXPECT_THAT([&] { make_cuda_backend(spec)->default_cache_bytes(); },
-              fails_with("no GPU memory is left", "--gpu-memory-utilization 1e-06"));
+  plan.options.gpu_memory_utilization = 1e-6;
+  const MemoryUse memory = plan.backend()->memory();
+  EXPECT_LT(memory.default_cache_bytes, memory.page_bytes);
+  EXPECT_THAT(memory.account, testing::HasSubstr("--gpu-memory-utilization 1e-06"));
 }
 
 TEST_F(CudaModule, TakesWgmmaOnHopperUnlessToldNotTo) {
-  BackendSpec spec = kSpec;
-  const DeviceInfo device = open_device();
-  EXPECT_THAT(make_cuda_backend(spec)->description(),
-              testing::HasSubstr(device.is_hopper ? "wgmma attention" : " mma attention"));
-  spec.attention_backend = AttentionBackend::kMma;
-  EXPECT_THAT(make_cuda_backend(spec)->description(), testing::HasSubstr(" mma attention"));
+  Plan plan;
+  EXPECT_THAT(plan.backend()->description(),
+              testing::HasSubstr(open_device().is_hopper ? "wgmma attention" : " mma attention"));
+  plan.options.attention = AttentionPreference::kMma;
+  EXPECT_THAT(plan.backend()->description(), testing::HasSubstr(" mma attention"));
 }
 
 // A false alarm would refuse a model. Naming an attention kernel makes its failure an error too.
 TEST_F(CudaModule, PassesItsSelfTestAtUnusualShapes) {
-  const std::function<void(BackendSpec&)> changes[] = {
-      [](BackendSpec& spec) { spec.vocab_size = spec.hidden_size = 1; },
-      [](BackendSpec& spec) { spec.vocab_size = 2, spec.attention.head_dim = 2; },
-      [](BackendSpec& spec) { spec.attention.head_dim = 2, spec.alibi_slopes = {0.5f}; },
-      [](BackendSpec& spec) { spec.attention.head_dim = 6, spec.windows = {0, 3}, spec.int8_cache = true; },
-      [](BackendSpec& spec) { spec.attention = {6, 3, 256, 16}, spec.int8_cache = true; },
-      [](BackendSpec& spec) { spec.attention = {17, 1, 80, 32}, spec.vocab_size = 262144; },
-      [](BackendSpec& spec) { spec.hidden_size = 4099, spec.quantized_weights = true; }};
+  const std::function<void(Plan&)> changes[] = {
+      [](Plan& plan) { plan.model.vocab_size = plan.model.hidden_size = 1; },
+      [](Plan& plan) { plan.model.vocab_size = 2, plan.model.layers = {small_layer(1, 1, 2, 8)}; },
+      [](Plan& plan) {
+        plan.model.layers = {small_layer(1, 1, 2, 8)};
+        plan.model.layers[0].attention.positions.alibi_slopes = {0.5f};
+      },
+      [](Plan& plan) {
+        plan.model.layers = {small_layer(1, 1, 6, 8), small_layer(1, 1, 6, 8, 3)};
+        plan.build.precision.int8_cache = true;
+      },
+      [](Plan& plan) {
+        plan.model.layers = {small_layer(6, 3, 256, 8)};
+        plan.build.page_tokens = 16;
+        plan.build.precision.int8_cache = true;
+      },
+      [](Plan& plan) {
+        plan.model = small_model(262144, kHidden, {small_layer(17, 1, 80, 8)});
+        plan.build.page_tokens = 32;
+      },
+      [](Plan& plan) { plan.model.hidden_size = 4099, plan.build.precision.weights = WeightFormat::kInt4; }};
   for (const auto& change : changes) {
-    BackendSpec spec = kSpec;
-    spec.precision = ElementType::kBFloat16;
-    spec.attention_backend = open_device().is_hopper ? AttentionBackend::kWgmma : AttentionBackend::kMma;
-    change(spec);
-    EXPECT_NO_THROW(make_cuda_backend(spec)) << &change - changes;
+    Plan plan;
+    plan.build.precision.dtype = ElementType::kBFloat16;
+    plan.options.attention =
+        open_device().is_hopper ? AttentionPreference::kWgmma : AttentionPreference::kMma;
+    change(plan);
+    EXPECT_NO_THROW(plan.backend()) << &change - changes;
   }
 }
 
 TEST_F(CudaModule, HasInt8PagesOfHalfTheSizeAndTheirScales) {
-  BackendSpec spec = kSpec;
-  spec.int8_cache = true;
-  EXPECT_EQ(make_cuda_backend(spec)->page_bytes(), kSpec.layers * 2 * 128 * (64 + 4));
+  Plan plan;
+  plan.build.precision.int8_cache = true;
+  EXPECT_EQ(plan.backend()->memory().page_bytes, plan.model.layers.size() * 2 * 128 * (64 + 4));
 }
 
 TEST_F(CudaModule, NamesTheSizesWhenMemoryRunsOut) {
-  const auto backend = make_cuda_backend(kSpec);
-  const auto pages = static_cast<int>((std::int64_t{4} << 40) / backend->page_bytes());
-  EXPECT_THAT([&] { backend->allocate_cache(pages, Floats(64)); },
+  const auto backend = Plan().backend();
+  const auto pages = static_cast<int>((std::int64_t{4} << 40) / backend->memory().page_bytes);
+  EXPECT_THAT([&] { backend->allocate_cache(pages, 1); },
               fails_with("out of GPU memory", "4096.00 GiB", "KV cache", "is free"));
 }
 
 TEST_F(CudaModule, RefusesACacheThatLeavesTheDriverNoRoom) {
-  const auto backend = make_cuda_backend(kSpec);
-  const auto pages = static_cast<int>((memory_info().free_bytes - (32 << 20)) / backend->page_bytes());
-  EXPECT_THAT([&] { backend->allocate_cache(pages, Floats(64)); },
+  const auto backend = Plan().backend();
+  const auto pages = static_cast<int>((memory_info().free_bytes - (32 << 20)) / backend->memory().page_bytes);
+  EXPECT_THAT([&] { backend->allocate_cache(pages, 1); },
               fails_with("out of GPU memory", "the driver needs", "--kv-cache-memory-bytes"));
 }
 
+// In a model with no layers.
 TEST_F(CudaModule, SamplesMoreRowsMasksAndAdjustmentsThanItHoldsAtOnce) {
-  const auto backend = make_cuda_backend(kSpec);
-  const Floats table_values = random_floats(kSpec.vocab_size * kSpec.hidden_size, 1, kSpec.precision, 0.3f);
-  const Floats gain_values(kSpec.hidden_size, 1);
-  const auto table = backend->load_matrix(std::array{tensor_of(table_values, kSpec.hidden_size)},
-                                          WeightFormat::kPlain, Cut::kVocabulary);
-  const auto gain = backend->load_vector(tensor_of(gain_values, kSpec.hidden_size), Cut::kNone);
-  const auto residual = backend->allocate(BufferRole::kResidual);
-  const auto normed = backend->allocate(BufferRole::kNormed);
-  backend->define_step(
-      [&] {
-        backend->embed(*table, *residual);
-        backend->add_rms_norm(*residual, nullptr, *gain, 0, *normed);
-      },
-      *normed, *table);
-  backend->allocate_cache(3, Floats(kSpec.max_context * kSpec.attention.head_dim));
+  constexpr int kRows = 600;
+  Plan plan;
+  plan.model.layers.clear();
+  plan.model.norm_epsilon = 0;
+  plan.options.max_step_rows = kRows;
+  const auto backend = plan.backend();
+  const Floats table = random_floats(kVocabulary * kHidden, 1, ElementType::kFloat16, 0.3f);
+  const Floats norm_weight(kHidden, 1);
+  backend->write(0, std::array{view_of(table, kVocabulary)});
+  backend->write(1, std::array{view_of(norm_weight)});
+  backend->prepare();
+  backend->allocate_cache(1, 1);
 
-  // Every third row has a mask, and 40 of the last rows have adjustments. Both ban all tokens but one.
-  Batch batch{.slices = {{.tokens = kSpec.max_step_rows}}, .page_ids = {0, 1, 2}};
-  const auto allowed_token = [](int row) { return row * 7 % kSpec.vocab_size; };
-  for (int row = 0; row < kSpec.max_step_rows; ++row) {
-    batch.tokens.push_back(row);
+  // Every other row has a mask, and 30 of the last rows have adjustments. Both ban all tokens but one.
+  Batch batch;
+  Sampling sampling;
+  const auto allowed_token = [](int row) { return row * 7 % kVocabulary; };
+  for (int row = 0; row < kRows; ++row) {
+    batch.tokens.push_back(row % kVocabulary);
     batch.output_rows.push_back(row);
-    SampleRow sample{.top_logprobs = 0, .first_adjustment = static_cast<int>(batch.adjustments.size())};
-    if (row % 3 == 1) {
-      sample.mask = batch.mask_count++;
-    } else if (row < kSpec.max_step_rows - 60) {
-      sample.given_token = allowed_token(row);
+    SampleRow& sample = sampling.rows.emplace_back(SampleRow{.top_logprobs = 0});
+    const int allowed = allowed_token(row);
+    if (row % 2 == 1) {
+      sample.mask = sampling.mask_count++;
+      sampling.masks.resize(sampling.mask_count * mask_words(kVocabulary));
+      sampling.masks[sample.mask * mask_words(kVocabulary) + allowed / kMaskWordTokens] = mask_bit(allowed);
+    } else if (row < kRows - 60) {
+      sample.given_token = allowed;
     } else {
-      sample.adjustments = kSpec.vocab_size;
-      for (int token = 0; token < kSpec.vocab_size; ++token) {
-        batch.adjustments.push_back({.token = token, .bias = token == allowed_token(row) ? 0 : -INFINITY});
+      sample.first_adjustment = static_cast<int>(sampling.adjustments.size());
+      sample.adjustments = kVocabulary;
+      for (int token = 0; token < kVocabulary; ++token) {
+        sampling.adjustments.push_back({.token = token, .bias = token == allowed ? 0 : -INFINITY});
       }
     }
-    batch.samples.push_back(sample);
   }
-  backend->start_step(batch);
-  for (int row = 0; row < kSpec.max_step_rows; ++row) {
-    if (batch.samples[row].mask == SampleRow::kNoMask) continue;
-    batch.masks.resize(batch.masks.size() + mask_words(kSpec.vocab_size));
-    const int token = allowed_token(row);
-    batch.masks.end()[token / kMaskWordTokens - mask_words(kSpec.vocab_size)] = mask_bit(token);
-  }
-  backend->sample();
-  const std::span<const SampleResult> results = backend->finish_step();
+  backend->forward(batch);
+  backend->finish(sampling);
+  const std::span<const SampleResult> results = backend->wait();
 
-  const Floats logits =
-      reference::linear(reference::rms_norm(table_values, gain_values, 0), table_values, kSpec.hidden_size);
-  ASSERT_EQ(results.size(), batch.samples.size());
-  for (int row = 0; row < kSpec.max_step_rows; ++row) {
+  const Floats logits = reference::linear(reference::rms_norm(table, norm_weight, 0), table, kHidden);
+  ASSERT_EQ(results.size(), kRows);
+  for (int row = 0; row < kRows; ++row) {
     const SampleResult expected =
-        reference::sample(std::span(logits).subspan(row * kSpec.vocab_size, kSpec.vocab_size),
-                          batch.samples[row], batch.adjustments, batch.masks);
+        reference::sample(std::span(logits).subspan(batch.tokens[row] * kVocabulary, kVocabulary),
+                          sampling.rows[row], sampling.adjustments, sampling.masks);
     EXPECT_EQ(results[row].token, allowed_token(row));
     EXPECT_NEAR(results[row].logprob, expected.logprob, 0.01) << row;
   }

@@ -4,12 +4,14 @@
 #include <algorithm>
 
 #include "backend/cuda/peers.h"
+#include "backend/folds.h"
 #include "engine/memory_fit.h"
 #include "grammar/grammar.h"
-#include "model/llama.h"
+#include "model/config.h"
 #include "tests/engine/tiny_engine.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/fails_with.h"
+#include "tests/support/small_model.h"
 
 namespace quire::cuda {
 namespace {
@@ -19,40 +21,14 @@ using testing::ElementsAre;
 
 constexpr double kGiB = 1 << 30;
 
-ModelConfig llama_70b() { return read_model_config(QUIRE_SOURCE_DIR "/models/llama-2-70b"); }
+ModelSpec llama_70b() { return read_model_spec(QUIRE_SOURCE_DIR "/models/llama-2-70b"); }
 
-TEST(Partition, AllowsWholeGroupsOrCopiesOfOneKvHead) {
-  EXPECT_THAT(partition_of(llama_70b()).allowed_ranks(), ElementsAre(1, 2, 4, 8, 16));
-  EXPECT_THAT((Partition{9, 3, 1536, 49152}.allowed_ranks()), ElementsAre(1, 3, 9));
-  EXPECT_THAT((Partition{12, 4, 1536, 49152}.allowed_ranks()), ElementsAre(1, 2, 4, 12));
-  EXPECT_THAT((Partition{8, 8, 96, 49152}.allowed_ranks()), ElementsAre(1, 2));
-  EXPECT_THAT((Partition{8, 8, 1536, 25}.allowed_ranks()), ElementsAre(1, 2, 4));
-}
-
-TEST(Partition, CoversEverythingAndKeepsQueriesWithTheirKvHead) {
-  std::mt19937 random(1);
-  for (int round = 0; round < 300; ++round) {
-    const int kv_heads = random_int(random, 1, 12);
-    const int group = random_int(random, 1, 8);
-    const Partition model{group * kv_heads, kv_heads, random_int(random, 1, 900), random_int(random, 1, 300)};
-    for (const int ranks : model.allowed_ranks()) {
-      RankPart before;
-      for (int rank = 0; rank < ranks; ++rank) {
-        const RankPart part = model.part(rank, ranks);
-        for (const auto range : {&RankPart::query_heads, &RankPart::mlp_columns, &RankPart::vocabulary}) {
-          ASSERT_EQ((part.*range).first, (before.*range).end());
-          ASSERT_GT((part.*range).count, 0);
-          ASSERT_LE((part.*range).count, (model.part(0, ranks).*range).count);
-        }
-        ASSERT_EQ(part.mlp_columns.first % kGroupSize, 0);
-        ASSERT_EQ(part.kv_heads.first, part.query_heads.first / group);
-        ASSERT_EQ(part.kv_heads.end() - 1, (part.query_heads.end() - 1) / group);
-        before = part;
-      }
-      ASSERT_THAT((std::array{before.query_heads.end(), before.mlp_columns.end(), before.vocabulary.end()}),
-                  ElementsAre(model.query_heads, model.mlp_size, model.vocab_size));
-    }
+std::vector<Program> programs_of(const ModelSpec& model, int ranks) {
+  std::vector<Program> programs(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    programs[rank] = build_in_float16(model, {.page_tokens = 32, .shard = {rank, ranks}}).program;
   }
+  return programs;
 }
 
 TEST(Partition, ThatIsImpossibleIsRefusedWithThePossibleOnes) {
@@ -69,14 +45,13 @@ TEST(Partition, ThatIsImpossibleIsRefusedWithThePossibleOnes) {
 TEST(MemoryPlan, OfLlama70BNeedsTwoH100s) {
   constexpr std::int64_t kMatrixWeights = 68'976'648'192 - (2 * 80 + 1) * 8192;  // Less the norms.
   constexpr std::int64_t kKvWeights = std::int64_t{80} * 2 * 1024 * 8192;
-  const ModelConfig config = llama_70b();
-  const std::array models{ModelToFit{&config, ElementType::kFloat16}};
+  const ModelSpec model = llama_70b();
+  const auto weights = dummy_weights(ElementType::kFloat16);
+  const std::array models{ModelToFit{&model, weights.get()}};
   GpuMemory h100s{
       .free_bytes = std::int64_t{80'500} << 20, .total_bytes = std::int64_t{81'000} << 20, .visible_gpus = 8};
   const auto fit = [&](int ranks) { check_gpu_fit({.tensor_parallel_size = ranks}, models, h100s); };
-  const auto bytes = [&](int ranks) {
-    return weight_bytes(config, ElementType::kFloat16, WeightFormat::kPlain, ranks);
-  };
+  const auto bytes = [&](int ranks) { return matrix_bytes(programs_of(model, ranks).front()); };
   for (const int ranks : {2, 4, 8}) {
     EXPECT_EQ(bytes(ranks), 2 * kMatrixWeights / ranks);
     EXPECT_NO_THROW(fit(ranks));
@@ -163,73 +138,64 @@ TEST_P(SumsOnGpus, AreInRankOrderAtEverySize) {
       const DeviceArray<float> scratch(Peers::sum_scratch_floats(count));
       threads.meet();
       peers[rank]->sum({own.data(), wanted.size()}, scratch.data(), nullptr);
-      peers[rank]->await_stream(nullptr);
+      const Event summed = make_event();
+      check(cudaEventRecord(summed.get()), "record an event");
+      peers[rank]->await_event(summed.get());
       EXPECT_TRUE(own.download() == wanted) << count << " values on rank " << rank;
     });
   }
 }
 
-class MemoryOnGpus : public OnGpus {
- protected:
-  BackendSpec spec_of(const ModelConfig& config, int step_rows) const {
-    return {.precision = ElementType::kFloat16,
-            .attention = {config.query_heads, config.kv_heads, config.head_dim, 32},
-            .layers = config.layers,
-            .hidden_size = config.hidden_size,
-            .mlp_size = config.mlp_size,
-            .vocab_size = config.vocab_size,
-            .max_context = config.max_positions,
-            .max_step_rows = step_rows,
-            .max_step_slices = std::min(step_rows, 256),
-            .gpu_memory_utilization = 0.9,
-            .enforce_eager = true,
-            .ranks = ranks};
-  }
-};
+using MemoryOnGpus = OnGpus;
 INSTANTIATE_TEST_SUITE_P(Ranks, MemoryOnGpus, testing::Values(2, 4, 8));
 
 TEST_P(MemoryOnGpus, HoldOnlyTheirShareOfTheWeights) {
-  ModelConfig config = llama_70b();
-  config.layers = 1;
-  config.hidden_size = 1024;
-  config.mlp_size = config.vocab_size = 8192;
-  const auto backend = make_cuda_backend(spec_of(config, 1));
-  const std::int64_t before = gpu_memory(ranks).free_bytes;
-  const Llama llama(config, *dummy_weights(ElementType::kFloat16), WeightFormat::kPlain, *backend);
-  const auto share =
-      static_cast<double>(weight_bytes(config, ElementType::kFloat16, WeightFormat::kPlain, ranks));
-  EXPECT_NEAR(before - gpu_memory(ranks).free_bytes, share, share / 4);  // A driver allocates in 2 MiB.
+  std::vector<std::unique_ptr<Backend>> backends;
+  const auto bytes_taken_and_declared = [&](int layers) {
+    const auto programs =
+        programs_of(small_model(8192, 1024, std::vector(layers, small_layer(64, 8, 128, 8192))), ranks);
+    const std::int64_t before = gpu_memory(ranks).free_bytes;
+    backends.push_back(
+        make_cuda_backend(programs, {.max_context = 1, .max_step_rows = 1, .max_step_slices = 1}));
+    return std::pair(before - gpu_memory(ranks).free_bytes, matrix_bytes(programs.front()));
+  };
+  const auto [taken_by_one, declared_by_one] = bytes_taken_and_declared(1);
+  const auto [taken, declared] = bytes_taken_and_declared(9);
+  const auto share = static_cast<double>(declared - declared_by_one);
+  EXPECT_NEAR(taken - taken_by_one, share, share / 3);  // A driver allocates in 2 MiB.
 }
 
-// All is as in a real start but the weights, which are allocated and not filled.
+// All is as in a real start but the weights, of which one layer's stand for all and the rest is only
+// allocated.
 TEST_P(MemoryOnGpus, OfAnH100LeaveLlama70BItsCache) {
   const double total_gib = static_cast<double>(gpu_memory(ranks).total_bytes) / kGiB;
   if (total_gib < 79) GTEST_SKIP() << "the GPUs are smaller than H100s";
-  const ModelConfig config = llama_70b();
-  const auto backend = make_cuda_backend(spec_of(config, 4096));
-  std::vector<std::unique_ptr<Buffer>> buffers;
-  using enum BufferRole;
-  for (const BufferRole role : {kResidual, kNormed, kQkv, kAttended, kGated, kUpdate}) {
-    buffers.push_back(backend->allocate(role));
+  std::vector<Program> programs = programs_of(llama_70b(), ranks);
+  const std::int64_t all_bytes = matrix_bytes(programs.front());
+  for (Program& program : programs) {
+    for (WeightDecl& weight : std::span(program.weights).subspan(8)) weight.inputs.count = 1;
   }
+  const auto backend = make_cuda_backend(programs, {.max_context = 4096,
+                                                    .max_step_rows = 4096,
+                                                    .max_step_slices = 256,
+                                                    .gpu_memory_utilization = 0.9,
+                                                    .enforce_eager = true});
   std::vector<DeviceMemory> taken;
   const auto take = [&](int gpu, std::int64_t bytes) {
     open_device(gpu);
     taken.push_back(allocate_device(bytes, "a test"));
   };
-  for (int gpu = 0; gpu < ranks; ++gpu) {
-    take(gpu, weight_bytes(config, ElementType::kFloat16, WeightFormat::kPlain, ranks));
-  }
-  EXPECT_EQ(backend->page_bytes(), 32 * 80 * 2 * (8 / ranks) * 128 * 2);
-  const auto cache_gib = [&] { return static_cast<double>(backend->default_cache_bytes()) / kGiB; };
-  const double alone_gib = cache_gib();
+  for (int gpu = 0; gpu < ranks; ++gpu) take(gpu, all_bytes - matrix_bytes(programs.front()));
+  const std::int64_t page_bytes = backend->memory().page_bytes;
+  EXPECT_EQ(page_bytes, 32 * 80 * 2 * (8 / ranks) * 128 * 2);
+  const auto cache_bytes = [&] { return backend->memory().default_cache_bytes; };
+  const double alone_gib = cache_bytes() / kGiB;
   EXPECT_NEAR(0.9 * total_gib - 128.48 / ranks - alone_gib, 0.6, 0.2);  // Activations and scratch memory.
-  RecordProperty("cache_tokens", backend->default_cache_bytes() / backend->page_bytes() * 32);
+  RecordProperty("cache_tokens", cache_bytes() / page_bytes * 32);
 
   take(1, 1 << 30);  // The fullest GPU decides.
-  EXPECT_NEAR(cache_gib(), alone_gib - 1, 0.01);
-  backend->allocate_cache(static_cast<int>(backend->default_cache_bytes() / backend->page_bytes()),
-                          rope_table(config, config.max_positions));
+  EXPECT_NEAR(cache_bytes() / kGiB, alone_gib - 1, 0.01);
+  backend->allocate_cache(static_cast<int>(cache_bytes() / page_bytes), 4096);
 }
 
 // With four ranks, a KV head has two copies. Neither the MLP nor the vocabulary divides evenly.

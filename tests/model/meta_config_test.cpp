@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "checkpoint/model_config.h"
+#include "model/config.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/temp_folder.h"
 
@@ -9,10 +9,10 @@ namespace {
 
 const std::string kSevenB = R"("dim": 4096, "multiple_of": 256, "n_heads": 32, "n_layers": 32)";
 
-ModelConfig read_meta(const std::string& settings) {
+ModelSpec read_meta(const std::string& settings) {
   const TempFolder folder;
   folder.write("params.json", '{' + settings + '}');
-  return read_model_config(folder.path());
+  return read_model_spec(folder.path());
 }
 
 TEST(MetaConfig, GivesTheShapesOfTheConvertedModels) {
@@ -21,26 +21,26 @@ TEST(MetaConfig, GivesTheShapesOfTheConvertedModels) {
       {"llama-2-13b", R"("dim": 5120, "multiple_of": 256, "n_heads": 40, "n_layers": 40)"},
       {"llama-2-70b", R"("dim": 8192, "multiple_of": 4096, "ffn_dim_multiplier": 1.3, "n_heads": 64,
                          "n_kv_heads": 8, "n_layers": 80)"}};
-  const auto shape = [](const ModelConfig& c) {
-    return std::tie(c.vocab_size, c.hidden_size, c.mlp_size, c.layers, c.query_heads, c.kv_heads, c.head_dim,
-                    c.max_positions, c.rms_norm_epsilon, c.rope_frequencies, c.end_tokens, c.tied_embeddings);
+  const auto shape = [](const ModelSpec& c) {
+    return std::tie(c.vocab_size, c.hidden_size, c.layers, c.max_positions, c.norm_epsilon, c.eos_tokens,
+                    c.tied_embeddings);
   };
   for (const auto& [name, settings] : published) {
-    const ModelConfig config = read_meta(settings + R"(, "norm_eps": 1e-05, "vocab_size": -1)");
-    EXPECT_EQ(shape(config), shape(read_model_config(std::string(QUIRE_SOURCE_DIR "/models/") + name)));
-    EXPECT_TRUE(config.interleaved_rope);
+    const ModelSpec config = read_meta(settings + R"(, "norm_eps": 1e-05, "vocab_size": -1)");
+    EXPECT_EQ(shape(config), shape(read_model_spec(std::string(QUIRE_SOURCE_DIR "/models/") + name)));
+    EXPECT_TRUE(config.tensors.interleaved_rope);
   }
 }
 
 TEST(MetaConfig, CodeLlamaHasALongerContext) {
-  const ModelConfig config = read_meta(kSevenB + R"(, "rope_theta": 1000000)");
+  const ModelSpec config = read_meta(kSevenB + R"(, "rope_theta": 1000000)");
   EXPECT_EQ(config.max_positions, 16384);
-  EXPECT_FLOAT_EQ(config.rope_frequencies[32], 1e-3);
+  EXPECT_FLOAT_EQ(config.layers[0].attention.positions.rope_frequencies[32], 1e-3);
   EXPECT_EQ(read_meta(kSevenB + R"(, "max_seq_len": 100)").max_positions, 100);
 }
 
 TEST(MetaConfig, WhatMayBeLlama1IsSureOfItsContextAlone) {
-  const ModelConfig config = read_meta(kSevenB + R"(, "norm_eps": 1e-06)");
+  const ModelSpec config = read_meta(kSevenB + R"(, "norm_eps": 1e-06)");
   EXPECT_EQ(config.sure_positions, 2048);
   EXPECT_EQ(config.max_positions, 4096);
   const std::string wide = R"("dim": 8192, "n_heads": 64, "n_layers": 80, "norm_eps": 1e-05)";

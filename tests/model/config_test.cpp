@@ -1,4 +1,4 @@
-#include "checkpoint/model_config.h"
+#include "model/config.h"
 
 #include <map>
 
@@ -14,33 +14,35 @@ using testing::IsEmpty;
 using testing::Pointwise;
 
 // `fields` are those after model_type. A later key replaces an earlier one.
-ModelConfig read(const std::string& fields, const std::string& generation_config = "") {
+ModelSpec read(const std::string& fields, const std::string& generation_config = "") {
   const TempFolder folder;
   folder.write("config.json", R"({"model_type": "llama")" + (fields.empty() ? "" : ", " + fields) + "}");
   if (!generation_config.empty()) folder.write("generation_config.json", generation_config);
-  return read_model_config(folder.path());
+  return read_model_spec(folder.path());
 }
 
-ModelConfig read_shape(const std::string& name) {
-  return read_model_config(std::filesystem::path(QUIRE_SOURCE_DIR) / "models" / name);
+ModelSpec read_shape(const std::string& name) {
+  return read_model_spec(std::filesystem::path(QUIRE_SOURCE_DIR) / "models" / name);
 }
 
 TEST(ModelConfig, AbsentKeysHaveTheDefaultsOfTransformers) {
-  const ModelConfig config = read(R"("num_key_value_heads": null, "rope_scaling": null)");
-  EXPECT_THAT((std::vector{config.vocab_size, config.hidden_size, config.mlp_size, config.layers,
-                           config.query_heads, config.kv_heads, config.head_dim, config.max_positions}),
+  const ModelSpec config = read(R"("num_key_value_heads": null, "rope_scaling": null)");
+  EXPECT_THAT((std::vector{config.vocab_size, config.hidden_size, config.layers[0].mlp.size,
+                           static_cast<int>(config.layers.size()), config.layers[0].attention.query_heads,
+                           config.layers[0].attention.kv_heads, config.layers[0].attention.head_dim,
+                           config.max_positions}),
               ElementsAre(32000, 4096, 11008, 32, 32, 32, 128, 2048));
-  EXPECT_EQ(config.rms_norm_epsilon, 1e-6f);
-  EXPECT_FLOAT_EQ(config.rope_frequencies.at(32), 0.01f);
+  EXPECT_EQ(config.norm_epsilon, 1e-6f);
+  EXPECT_FLOAT_EQ(config.layers.back().attention.positions.rope_frequencies.at(32), 0.01f);
   EXPECT_FALSE(config.tied_embeddings);
   EXPECT_EQ(config.declared_type, ElementType::kFloat32);
-  EXPECT_THAT(config.end_tokens, ElementsAre(2));
+  EXPECT_THAT(config.eos_tokens, ElementsAre(2));
 }
 
 TEST(ModelConfig, AnExplicitHeadSizeNeedNotFollowFromTheHiddenSize) {
-  const ModelConfig config = read(R"("hidden_size": 100, "num_attention_heads": 6, "head_dim": 24)");
-  EXPECT_EQ(config.head_dim, 24);
-  EXPECT_EQ(config.rope_frequencies.size(), 12);
+  const ModelSpec config = read(R"("hidden_size": 100, "num_attention_heads": 6, "head_dim": 24)");
+  EXPECT_EQ(config.layers[0].attention.head_dim, 24);
+  EXPECT_EQ(config.layers.back().attention.positions.rope_frequencies.size(), 12);
 }
 
 TEST(ModelConfig, ReadsBothNamesOfTheType) {
@@ -54,8 +56,10 @@ TEST(ModelConfig, ReadsBothSpellingsOfRope) {
       {R"("rope_theta": 256, "rope_scaling": {"type": "linear", "factor": 2})",
        R"("rope_theta": 256, "rope_scaling": {"rope_type": "linear", "factor": 2})",
        R"("rope_parameters": {"rope_type": "linear", "rope_theta": 256, "factor": 2}, "rope_scaling": null)"}) {
-    const ModelConfig config = read(R"("head_dim": 8, )" + rope);
-    EXPECT_THAT(config.rope_frequencies, ElementsAre(0.5, 0.125, 0.03125, 0.0078125)) << rope;
+    const ModelSpec config = read(R"("head_dim": 8, )" + rope);
+    EXPECT_THAT(config.layers.back().attention.positions.rope_frequencies,
+                ElementsAre(0.5, 0.125, 0.03125, 0.0078125))
+        << rope;
     EXPECT_EQ(config.max_positions, 4096);
   }
 }
@@ -64,21 +68,23 @@ TEST(ModelConfig, ScalesLlama3RopeAsTransformersDoes) {
   // Frequencies 13 to 19 from transformers 5.17: two that stay, three that are blended, two that are slowed.
   const std::vector<float> expected = {0.00483942125f,  0.00321144611f,  0.00129054801f, 0.000429556705f,
                                        9.70828623e-05f, 1.94616387e-05f, 1.29147675e-05f};
-  const std::vector<float> all = read_shape("llama-3.2-1b").rope_frequencies;
+  const std::vector<float> all =
+      read_shape("llama-3.2-1b").layers.back().attention.positions.rope_frequencies;
   ASSERT_EQ(all.size(), 32);
   EXPECT_THAT(std::vector(all.begin() + 13, all.begin() + 20), Pointwise(FloatEq(), expected));
 }
 
 TEST(ModelConfig, YarnLengthensTheContextThatItWasTrainedFor) {
-  const ModelConfig config = read(R"("model_type": "qwen3", "max_position_embeddings": 40960,
+  const ModelSpec config = read(R"("model_type": "qwen3", "max_position_embeddings": 40960,
       "rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768})");
   EXPECT_EQ(config.max_positions, 131072);
-  EXPECT_FLOAT_EQ(config.rope_magnitude, 1.13862944f);
+  EXPECT_FLOAT_EQ(config.layers.back().attention.positions.rope_magnitude, 1.13862944f);
 }
 
 TEST(ModelConfig, MistralHasAWindowUnlessItIsNull) {
-  EXPECT_EQ(read(R"("model_type": "mistral")").windows, std::vector(32, 4096));
-  EXPECT_THAT(read(R"("model_type": "mistral", "sliding_window": null)").windows, IsEmpty());
+  const auto window = testing::Field(&LayerSpec::attention, testing::Field(&AttentionSpec::window, 4096));
+  EXPECT_THAT(read(R"("model_type": "mistral")").layers, testing::Each(window));
+  EXPECT_EQ(read(R"("model_type": "mistral", "sliding_window": null)").layers.back().attention.window, 0);
 }
 
 TEST(ModelConfig, TellsBaichuansApartByTheirShapes) {
@@ -93,17 +99,17 @@ TEST(ModelConfig, TellsBaichuansApartByTheirShapes) {
 }
 
 TEST(ModelConfig, JoinsTheEndTokensOfBothFiles) {
-  EXPECT_THAT(read(R"("eos_token_id": 7)", R"({"eos_token_id": [9, 7, 8]})").end_tokens,
+  EXPECT_THAT(read(R"("eos_token_id": 7)", R"({"eos_token_id": [9, 7, 8]})").eos_tokens,
               ElementsAre(7, 8, 9));
-  EXPECT_THAT(read(R"("eos_token_id": [4, 5])", R"({"eos_token_id": 6})").end_tokens, ElementsAre(4, 5, 6));
-  EXPECT_THAT(read("", R"({"eos_token_id": 6})").end_tokens, ElementsAre(6));
-  EXPECT_THAT(read(R"("eos_token_id": null)").end_tokens, IsEmpty());
-  EXPECT_THAT(read(R"("eos_token_id": [-1, 32000, 4294967298, 18446744073709551615])").end_tokens, IsEmpty());
+  EXPECT_THAT(read(R"("eos_token_id": [4, 5])", R"({"eos_token_id": 6})").eos_tokens, ElementsAre(4, 5, 6));
+  EXPECT_THAT(read("", R"({"eos_token_id": 6})").eos_tokens, ElementsAre(6));
+  EXPECT_THAT(read(R"("eos_token_id": null)").eos_tokens, IsEmpty());
+  EXPECT_THAT(read(R"("eos_token_id": [-1, 32000, 4294967298, 18446744073709551615])").eos_tokens, IsEmpty());
 }
 
 TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
   const std::map<std::string, std::string> causes = {
-      {R"("model_type": "gemma")", R"(model_type is "gemma", but only llama, mistral, )"},
+      {R"("model_type": "gemma")", R"(model_type is "gemma", but only baichuan, glm, llama, )"},
       {R"("model_type": "chatglm")", "ends in -hf"},
       {R"("model_type": "qwen2", "architectures": ["LlamaForCausalLM"])", "only Qwen2ForCausalLM"},
       {R"("is_causal": false)", "only causal"},
@@ -148,18 +154,6 @@ TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
     EXPECT_THAT([&] { read(refusal.first); }, fails_with("config.json: ", refusal.second)) << refusal.first;
   }
   EXPECT_THAT([] { read("", "{"); }, fails_with("generation_config.json", "not valid JSON"));
-}
-
-TEST(ModelConfig, TheShapesInModelsHaveTheirPublishedParameterCounts) {
-  const std::map<std::string, std::int64_t> counts = {
-      {"llama-2-7b", 6'738'415'616}, {"llama-2-13b", 13'015'864'320}, {"llama-2-70b", 68'976'648'192},
-      {"llama-3-8b", 8'030'261'248}, {"llama-3.2-1b", 1'235'814'400}, {"smollm2-135m", 134'515'008}};
-  for (const auto& [name, count] : counts) {
-    const ModelConfig c = read_shape(name);
-    const std::int64_t layer_rows = 2 * (c.query_heads + c.kv_heads) * c.head_dim + 3 * c.mlp_size + 2;
-    const std::int64_t rows = c.layers * layer_rows + (c.tied_embeddings ? 1 : 2) * c.vocab_size + 1;
-    EXPECT_EQ(rows * c.hidden_size, count) << name;
-  }
 }
 
 }  // namespace

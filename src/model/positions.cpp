@@ -1,6 +1,6 @@
 // RoPE's arithmetic is in float and in transformers' order: late in a long context, a frequency's last bit
 // shows in the angle.
-#include "checkpoint/positions.h"
+#include "model/positions.h"
 
 #include <algorithm>
 #include <bit>
@@ -11,9 +11,9 @@ namespace quire {
 namespace {
 
 // The context before scaling.
-float trained_positions(const Field& file, const Field& rope, const ModelConfig& config) {
+float trained_positions(const Field& file, const Field& rope, const ModelSpec& model) {
   constexpr const char* kKey = "original_max_position_embeddings";
-  return file[kKey].count(rope[kKey].count(config.max_positions, kMaxPositions), kMaxPositions);
+  return file[kKey].count(rope[kKey].count(model.max_positions, kMaxPositions), kMaxPositions);
 }
 
 // As in vLLM, scaling lengthens the context whether max_position_embeddings says so or not.
@@ -26,13 +26,14 @@ float inverse_frequency(float theta, int pair, int pairs) {
 }
 
 // Llama 3.1's rule: long waves are slowed by the factor, short ones stay, and those between are blended.
-void scale_as_llama3(const Field& file, const Field& rope, ModelConfig& config) {
-  const float trained = trained_positions(file, rope, config);
+void scale_as_llama3(const Field& file, const Field& rope, const ModelSpec& model,
+                     PositionEncoding& encoding) {
+  const float trained = trained_positions(file, rope, model);
   const float factor = rope["factor"].positive();
   const float low = rope["low_freq_factor"].positive();
   const float high = rope["high_freq_factor"].positive();
   if (high < low) rope["high_freq_factor"].refuse_value("must be at least low_freq_factor");
-  for (float& frequency : config.rope_frequencies) {
+  for (float& frequency : encoding.rope_frequencies) {
     // PyTorch divides a number by a tensor through the reciprocal, which decides the last bit.
     const float wavelength = 1 / frequency * (2 * std::numbers::pi_v<float>);
     if (wavelength >= trained / low) {
@@ -55,10 +56,11 @@ float yarn_magnitude(const Field& rope, double factor) {
 
 // Pairs that turn more than beta_fast times in the trained context stay, those that turn less than beta_slow
 // times are slowed by the factor, and those between are blended.
-void scale_as_yarn(const Field& file, const Field& rope, float theta, ModelConfig& config) {
-  const int pairs = static_cast<int>(config.rope_frequencies.size());
-  const float trained = trained_positions(file, rope, config);
-  const float factor = rope["factor"].positive(config.max_positions / trained);
+void scale_as_yarn(const Field& file, const Field& rope, float theta, ModelSpec& model,
+                   PositionEncoding& encoding) {
+  const int pairs = static_cast<int>(encoding.rope_frequencies.size());
+  const float trained = trained_positions(file, rope, model);
+  const float factor = rope["factor"].positive(model.max_positions / trained);
   const auto pair_that_turns = [&](double times) {
     return pairs * std::log(trained / (times * 2 * std::numbers::pi)) / std::log(double{theta});
   };
@@ -74,85 +76,92 @@ void scale_as_yarn(const Field& file, const Field& rope, float theta, ModelConfi
   for (int pair = 0; pair < pairs; ++pair) {
     const float kept = 1 - std::clamp((pair - static_cast<float>(first)) / width, 0.0f, 1.0f);
     const float slowed = 1 / (factor * inverse_frequency(theta, pair, pairs));
-    config.rope_frequencies[pair] = slowed * (1 - kept) + config.rope_frequencies[pair] * kept;
+    encoding.rope_frequencies[pair] = slowed * (1 - kept) + encoding.rope_frequencies[pair] * kept;
   }
-  config.rope_magnitude = yarn_magnitude(rope, factor);
-  config.max_positions = scaled_positions(trained, factor);
+  encoding.rope_magnitude = yarn_magnitude(rope, factor);
+  model.max_positions = scaled_positions(trained, factor);
 }
 
-int turned_pairs(const Field& file, const Field& rope, const ModelConfig& config) {
+int rotated_pairs(const Field& file, const Field& rope, const ModelSpec& model, int head_dim) {
   constexpr const char* kKey = "partial_rotary_factor";
   const Field& settings = rope[kKey] ? rope : file;
-  if (!config.interleaved_rope) settings[kKey].refuse_unless(1, "this architecture turns the whole head");
-  const double channels = std::floor(config.head_dim * settings[kKey].positive(1));
-  if (channels < 2 || channels > config.head_dim || std::fmod(channels, 2) != 0) {
-    settings[kKey].refuse_value("must take an even number of a head's {} channels", config.head_dim);
+  if (!model.tensors.interleaved_rope)
+    settings[kKey].refuse_unless(1, "this architecture rotates the whole head");
+  const double channels = std::floor(head_dim * settings[kKey].positive(1));
+  if (channels < 2 || channels > head_dim || std::fmod(channels, 2) != 0) {
+    settings[kKey].refuse_value("must take an even number of a head's {} channels", head_dim);
   }
   return static_cast<int>(channels) / 2;
 }
 
 }  // namespace
 
-void read_rope(const Field& file, ModelConfig& config) {
+void read_rope(const Field& file, ModelSpec& model) {
   // Older code saved these tables, which follow from the config.
-  config.harmless_tensors.insert(config.harmless_tensors.end(),
-                                 {"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"});
+  model.tensors.harmless.insert(model.tensors.harmless.end(),
+                                {"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"});
   const Field rope = file[file["rope_scaling"].json().empty() ? "rope_parameters" : "rope_scaling"];
   for (const char* kind : {"full_attention", "sliding_attention"}) {
     rope[kind].refuse_unless(nullptr, "only one RoPE for all layers is supported");
   }
   const float theta = rope["rope_theta"].positive(file["rope_theta"].positive(10000));
-  const int pairs = turned_pairs(file, rope, config);
+  const int head_dim = model.layers.front().attention.head_dim;
+  const int pairs = rotated_pairs(file, rope, model, head_dim);
+  PositionEncoding encoding;
   for (int pair = 0; pair < pairs; ++pair) {
-    config.rope_frequencies.push_back(1 / inverse_frequency(theta, pair, pairs));
+    encoding.rope_frequencies.push_back(1 / inverse_frequency(theta, pair, pairs));
   }
 
   const char* type_key = rope["rope_type"] ? "rope_type" : "type";
   if (rope[type_key] == "linear") {
     const float factor = rope["factor"].positive();
-    for (float& frequency : config.rope_frequencies) frequency /= factor;
-    config.max_positions = scaled_positions(config.max_positions, factor);
+    for (float& frequency : encoding.rope_frequencies) frequency /= factor;
+    model.max_positions = scaled_positions(model.max_positions, factor);
   } else if (rope[type_key] == "llama3") {
-    scale_as_llama3(file, rope, config);
+    scale_as_llama3(file, rope, model, encoding);
   } else if (rope[type_key] == "yarn") {
-    scale_as_yarn(file, rope, theta, config);
+    scale_as_yarn(file, rope, theta, model, encoding);
   } else {
     rope[type_key].refuse_unless("default",
                                  "only the RoPE types default, linear, llama3 and yarn are supported");
   }
-  const auto is_finite = [&](float frequency) { return std::isfinite(frequency * config.max_positions); };
-  if (!std::ranges::all_of(config.rope_frequencies, is_finite) || !std::isfinite(config.rope_magnitude)) {
+  const auto is_finite = [&](float frequency) { return std::isfinite(frequency * model.max_positions); };
+  if (!std::ranges::all_of(encoding.rope_frequencies, is_finite) || !std::isfinite(encoding.rope_magnitude)) {
     const Field& settings = rope["rope_theta"] ? rope : file;
     settings["rope_theta"].refuse_value("with the other settings, RoPE's numbers are not finite");
   }
-  config.rope_frequencies.resize(config.head_dim / 2);
+  encoding.rope_frequencies.resize(head_dim / 2);
+  for (LayerSpec& layer : model.layers) layer.attention.positions = encoding;
 }
 
 // The slopes of a power of two of heads fall geometrically to 1 / 256. Further heads take those halfway
 // between.
-void use_alibi(ModelConfig& config) {
-  const int regular = static_cast<int>(std::bit_floor<unsigned>(config.query_heads));
-  for (int head = 0; head < config.query_heads; ++head) {
-    const double step = head < regular ? head + 1 : head - regular + 0.5;
-    config.alibi_slopes.push_back(static_cast<float>(std::exp2(-8 * step / regular)));
+void use_alibi(ModelSpec& model) {
+  for (LayerSpec& layer : model.layers) {
+    AttentionSpec& attention = layer.attention;
+    const int regular = static_cast<int>(std::bit_floor<unsigned>(attention.query_heads));
+    attention.positions = {.rope_frequencies = std::vector<float>(attention.head_dim / 2)};
+    for (int head = 0; head < attention.query_heads; ++head) {
+      const double step = head < regular ? head + 1 : head - regular + 0.5;
+      attention.positions.alibi_slopes.push_back(static_cast<float>(std::exp2(-8 * step / regular)));
+    }
   }
-  config.rope_frequencies.resize(config.head_dim / 2);
 }
 
-void read_windows(const Field& file, int window, int full_layers, ModelConfig& config) {
+void read_windows(const Field& file, int window, int full_layers, ModelSpec& model) {
+  const int layers = static_cast<int>(model.layers.size());
   const Json& types = file["layer_types"].json();
-  if (!types.is_null() && (!types.is_array() || std::ssize(types) != config.layers)) {
-    file["layer_types"].refuse_value("must list the type of each of the {} layers", config.layers);
+  if (!types.is_null() && (!types.is_array() || std::ssize(types) != layers)) {
+    file["layer_types"].refuse_value("must list the type of each of the {} layers", layers);
   }
   for (const Json& type : types) {
     if (type == "full_attention" || (type == "sliding_attention" && window > 0)) continue;
     file["layer_types"].refuse_value(
         "only full_attention, and sliding_attention with a window in use, are supported");
   }
-  if (window == 0) return;
-  for (int layer = 0; layer < config.layers; ++layer) {
+  for (int layer = 0; layer < layers; ++layer) {
     const bool slides = types.is_null() ? layer >= full_layers : types[layer] == "sliding_attention";
-    config.windows.push_back(slides ? window : 0);
+    model.layers[layer].attention.window = slides ? window : 0;
   }
 }
 

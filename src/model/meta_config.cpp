@@ -1,3 +1,5 @@
+#include "model/meta_config.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -6,8 +8,8 @@
 #include "base/field.h"
 #include "base/files.h"
 #include "checkpoint/meta.h"
-#include "checkpoint/positions.h"
 #include "kernels/attention.h"
+#include "model/positions.h"
 
 namespace quire {
 namespace {
@@ -16,7 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr int kLlama2Vocabulary = 32000;
 constexpr int kLlama3Vocabulary = 128256;
-constexpr Token kEndToken = 2;
+constexpr Token kEosToken = 2;
 constexpr float kLlama2Theta = 10000;
 
 // params.json seldom gives the context.
@@ -59,50 +61,57 @@ int vocab_size(const fs::path& folder, const Field& file) {
   if (file["vocab_size"] && file["vocab_size"] != -1) {
     return file["vocab_size"].count(0, kMaxVocabulary);
   }
-  return is_present(folder / kMetaFirstPart) ? describe_meta_parts(folder).vocab_size : kLlama2Vocabulary;
+  if (!is_present(folder / kMetaFirstPart)) return kLlama2Vocabulary;
+  const std::uint64_t rows = describe_meta_parts(folder).vocab_size;
+  if (rows > kMaxVocabulary) {
+    fail("{}: the embedding has {} rows, and the limit is {}", (folder / kMetaFirstPart).string(), rows,
+         kMaxVocabulary);
+  }
+  return static_cast<int>(rows);
 }
 
 // Its 65B has the epsilon of Llama 2, but no grouped heads. The file of its 7B equals that of Llama 2 7B
 // Chat.
-bool could_be_llama1(const ModelConfig& config) {
+bool could_be_llama1(const ModelSpec& model) {
   constexpr int kWidthOf65B = 8192;
-  return config.kv_heads == config.query_heads &&
-         (config.rms_norm_epsilon == 1e-6f || config.hidden_size == kWidthOf65B);
+  const AttentionSpec& heads = model.layers.front().attention;
+  return heads.kv_heads == heads.query_heads &&
+         (model.norm_epsilon == 1e-6f || model.hidden_size == kWidthOf65B);
 }
 
 }  // namespace
 
-ModelConfig read_meta_config(const fs::path& folder) {
+ModelSpec read_meta_config(const fs::path& folder) {
   const Field file = read_json_file(folder / kMetaConfig);
   refuse_other_models(folder, file);
 
-  ModelConfig config;
-  config.hidden_size = file["dim"].in_range(1, kMaxWidth);
-  config.layers = file["n_layers"].in_range(1, kMaxLayers);
-  config.query_heads = file["n_heads"].in_range(1, kMaxHeads);
-  config.kv_heads = file["n_kv_heads"].count(config.query_heads, kMaxHeads);
-  if (config.query_heads % config.kv_heads != 0) {
-    file["n_kv_heads"].refuse_value("must divide n_heads, {}", config.query_heads);
+  ModelSpec model{.name = "Llama"};
+  AttentionSpec heads;
+  model.hidden_size = file["dim"].in_range(1, kMaxWidth);
+  const int layers = file["n_layers"].in_range(1, kMaxLayers);
+  heads.query_heads = file["n_heads"].in_range(1, kMaxHeads);
+  heads.kv_heads = file["n_kv_heads"].count(heads.query_heads, kMaxHeads);
+  if (heads.query_heads % heads.kv_heads != 0) {
+    file["n_kv_heads"].refuse_value("must divide n_heads, {}", heads.query_heads);
   }
-  config.head_dim = config.hidden_size / config.query_heads;
-  if (config.hidden_size % (2 * config.query_heads) != 0 || config.head_dim > kMaxHeadDim) {
-    file["n_heads"].refuse_value("must split dim, {}, into heads of an even size up to {}",
-                                 config.hidden_size, kMaxHeadDim);
+  heads.head_dim = model.hidden_size / heads.query_heads;
+  if (model.hidden_size % (2 * heads.query_heads) != 0 || heads.head_dim > kMaxHeadDim) {
+    file["n_heads"].refuse_value("must split dim, {}, into heads of an even size up to {}", model.hidden_size,
+                                 kMaxHeadDim);
   }
-  config.mlp_size = mlp_size(file, config.hidden_size);
-  config.vocab_size = vocab_size(folder, file);
-  config.rms_norm_epsilon = file["norm_eps"].positive(1e-5);
-  config.declared_type = ElementType::kBFloat16;
-  if (kEndToken < config.vocab_size) config.end_tokens = {kEndToken};
+  model.layers.assign(layers, {heads, {mlp_size(file, model.hidden_size)}});
+  model.vocab_size = vocab_size(folder, file);
+  model.norm_epsilon = file["norm_eps"].positive(1e-5);
+  model.declared_type = ElementType::kBFloat16;
+  if (kEosToken < model.vocab_size) model.eos_tokens = {kEosToken};
 
   const bool is_code_llama = file["rope_theta"].positive(kLlama2Theta) > kLlama2Theta;
-  config.max_positions =
+  model.max_positions =
       file["max_seq_len"].count(is_code_llama ? kCodeLlamaContext : kLlama2Context, kMaxPositions);
-  if (!file["max_seq_len"] && !is_code_llama && could_be_llama1(config))
-    config.sure_positions = kLlama1Context;
-  config.interleaved_rope = true;
-  read_rope(file, config);
-  return config;
+  if (!file["max_seq_len"] && !is_code_llama && could_be_llama1(model)) model.sure_positions = kLlama1Context;
+  model.tensors.interleaved_rope = true;
+  read_rope(file, model);
+  return model;
 }
 
 }  // namespace quire

@@ -1,0 +1,210 @@
+#include "backend/cpu/ops.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "backend/host_data.h"
+#include "base/error.h"
+#include "kernels/bias.h"
+#include "kernels/cpu/norm.h"
+
+namespace quire::cpu {
+namespace {
+
+// Enough rows that the LM head is bound by arithmetic, in 25 MB for a vocabulary of 128k.
+constexpr int kLogitRows = 48;
+
+// Handing fewer rows of a norm to another thread takes longer than computing them.
+constexpr int kRowsPerTask = 8;
+
+}  // namespace
+
+Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
+    : program_(&program), pool_(&pool), logits_(allocate_rows(kLogitRows, program.vocab_size)) {
+  int widest_input = 0;
+  for (const WeightDecl& decl : program.weights) widest_input = std::max(widest_input, decl.inputs.count);
+  rounded_ = arena_.allocate<std::byte>(rounded_bytes(max_rows, widest_input));
+  for (const ValueShape& value : program.values) values_.push_back(allocate_rows(max_rows, value.columns));
+
+  for (const WeightDecl& decl : program.weights) {
+    Weight& weight = weights_.emplace_back();
+    if (decl.kind == WeightDecl::Kind::kVector) {
+      weight.vector = allocate_rows(1, decl.rows()).data;
+      continue;
+    }
+    const bool gated = decl.kind == WeightDecl::Kind::kGated;
+    weight.matrix = {.type = decl.type,
+                     .format = decl.format,
+                     .outputs = decl.rows() / (gated ? 2 : 1),
+                     .inputs = decl.inputs.count,
+                     .gated = gated};
+    weight.matrix.data = arena_.allocate<std::byte>(weight.matrix.bytes());
+  }
+
+  WeightId previous = program.head.matrix;
+  for (const op::Linear& linear : program.ops_of<op::Linear>()) {
+    weights_[std::exchange(previous, linear.matrix)].next = &weights_[linear.matrix].matrix;
+  }
+  for (const op::Attention& op : program.ops_of<op::Attention>()) {
+    if (kind_of(op) == kinds_.end()) kinds_.push_back({op.shape, {.window = op.window}});
+  }
+}
+
+void Ops::write(WeightId id, std::span<const Tensor> whole) {
+  const WeightDecl& decl = program_->weights[id];
+  if (decl.kind == WeightDecl::Kind::kVector) {
+    std::ranges::copy(own_vector(decl, whole), weights_[id].vector);
+    return;
+  }
+  PackedMatrix& matrix = weights_[id].matrix;
+  if (matrix.quantized()) matrix.type = whole.front().type;
+  std::vector<MatrixPart> parts;
+  for (const Tensor& part : own_matrix(decl, whole)) {
+    if (part.type != matrix.type || part.gap != 0) {
+      fail("{} must be {} with {} columns, but is {} with {}", decl.source, name_of(matrix.type),
+           matrix.inputs, name_of(part.type), part.columns + part.gap);
+    }
+    parts.push_back({part.data.get(), part.rows});
+  }
+  pool_->for_each(matrix.strips(), [&](int strip, int) { pack_strip(matrix, parts, strip); });
+}
+
+std::int64_t Ops::page_bytes(const AttentionShape& slab) const {
+  return layer_page_bytes(slab, program_->dtype, program_->cache.int8);
+}
+
+std::int64_t Ops::page_bytes() const {
+  std::int64_t bytes = 0;
+  for (const AttentionShape& slab : program_->cache.slabs) bytes += page_bytes(slab);
+  return bytes;
+}
+
+void Ops::allocate_cache(int pages, int context) {
+  auto* next = arena_.allocate<std::byte>(pages * page_bytes());
+  for (const AttentionShape& slab : program_->cache.slabs) {
+    slabs_.push_back(std::exchange(next, next + pages * page_bytes(slab)));
+  }
+  for (const PositionEncoding& encoding : program_->positions) rope_.push_back(rope_table(encoding, context));
+}
+
+void Ops::start_step(const Batch& batch, std::span<const std::int32_t> tokens) {
+  batch_ = &batch;
+  tokens_ = tokens;
+  for (LayerKind& kind : kinds_) kind.plan.prepare(kind.shape, batch.slices, pool_->threads());
+}
+
+template <typename Body>
+void Ops::for_each_row(int rows, const Body& body) {
+  pool_->for_each(ceil_div(rows, kRowsPerTask), [&](int task, int) {
+    for (int row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); ++row) body(row);
+  });
+}
+
+void Ops::operator()(const op::Embed& op) {
+  const PackedMatrix& table = weights_[op.table].matrix;
+  const Rows& out = resize(op.out, static_cast<int>(tokens_.size()));
+  for_each_row(out.count, [&](int row) {
+    unpack_output(table, tokens_[row], out[row]);
+    std::fill(out[row] + table.inputs, out[row + 1], 0.0f);  // A broken row leaves NaN there.
+  });
+}
+
+void Ops::operator()(const op::Norm& op) {
+  const Rows& in = values_[op.residual];
+  const Rows& out = resize(op.out, in.count);
+  const int columns = program_->values[op.residual].columns;
+  for_each_row(in.count, [&](int row) {
+    add_rms_norm(in[row], op.update ? values_[*op.update][row] : nullptr, weights_[op.weight].vector, columns,
+                 op.epsilon, out[row]);
+  });
+}
+
+void Ops::operator()(const op::Linear& op) {
+  multiply(values_[op.in], op.matrix, resize(op.out, values_[op.in].count));
+}
+
+void Ops::operator()(const op::Bias& op) {
+  BiasOperands bias{program_->values[op.value].columns, weights_[op.bias].vector};
+  if (const auto& balance = op.balance) {
+    bias.centre = weights_[balance->centre].vector;
+    bias.gain = weights_[balance->gain].vector;
+    bias.rope = rope_[balance->positions].data();
+    bias.head_dim = program_->positions[balance->positions].head_dim();
+  }
+  const Rows& rows = values_[op.value];
+  for_each_row(rows.count, [&](int row) {
+    const auto slice = std::ranges::upper_bound(batch_->slices, row, {}, &SequenceSlice::first_row) - 1;
+    const int position = slice->first_position + row - slice->first_row;
+    for (int i = 0; i < bias.columns; ++i) rows[row][i] = biased(rows[row][i], bias, i, position);
+  });
+}
+
+void Ops::operator()(const op::QkNorm& op) {
+  const Rows& rows = values_[op.qkv];
+  for_each_row(rows.count, [&](int row) {
+    normalize_heads(op.shape, weights_[op.weight].vector, op.epsilon, rows[row]);
+  });
+}
+
+void Ops::operator()(const op::Attention& op) {
+  const std::vector<float>& slopes = program_->positions[op.positions].alibi_slopes;
+  const Attention attention{.shape = op.shape,
+                            .cache_type = program_->dtype,
+                            .int8_cache = program_->cache.int8,
+                            .cache = slabs_[op.cache_slab],
+                            .page_ids = batch_->page_ids[op.cache_group].data(),
+                            .rope = rope_[op.positions].data(),
+                            .qkv = values_[op.qkv],
+                            .out = resize(op.out, values_[op.qkv].count),
+                            .alibi_slopes = slopes.empty() ? nullptr : slopes.data()};
+  AttentionPlan& plan = kind_of(op)->plan;
+  const auto run = [&](const std::vector<AttentionTask>& tasks, const auto& kernel) {
+    pool_->for_each(static_cast<int>(tasks.size()), [&](int task, int) { kernel(attention, plan, task); });
+  };
+  run(plan.appends, append_keys);
+  run(plan.tasks, attend);
+}
+
+void Ops::operator()(const op::KeepOutputRows& op) {
+  const Rows& rows = resize(op.value, static_cast<int>(batch_->output_rows.size()));
+  for (int row = 0; row < rows.count; ++row) {
+    std::memmove(rows[row], rows[batch_->output_rows[row]], rows.stride * sizeof(float));
+  }
+}
+
+Rows Ops::logits(int first) {
+  const Rows& in = values_[program_->head.in];
+  const int count = std::min(kLogitRows, in.count - first);
+  multiply(in.slice(first, count), program_->head.matrix, logits_);
+  return logits_.slice(0, count);
+}
+
+std::vector<Ops::LayerKind>::iterator Ops::kind_of(const op::Attention& op) {
+  return std::ranges::find_if(
+      kinds_, [&](const LayerKind& kind) { return kind.shape == op.shape && kind.plan.window == op.window; });
+}
+
+Rows Ops::allocate_rows(int count, int columns) {
+  const int stride = row_stride(columns);
+  return {arena_.allocate<float>(std::size_t{1} * count * stride), count, stride};
+}
+
+const Rows& Ops::resize(ValueId value, int rows) {
+  values_[value].count = rows;
+  return values_[value];
+}
+
+void Ops::multiply(const Rows& in, WeightId matrix, const Rows& out) {
+  const Product product{.in = in,
+                        .matrix = weights_[matrix].matrix,
+                        .out = out,
+                        .bfloat16_dot = program_->dtype == ElementType::kBFloat16 && has_bfloat16_dot(),
+                        .rounded = rounded_,
+                        .threads = pool_->threads(),
+                        .next_matrix = weights_[matrix].next};
+  if (product.rounds_inputs()) for_each_row(in.count, [&](int row) { round_row(product, row); });
+  pool_->for_each(count_tasks(product), [&](int task, int) { run_task(product, task); });
+}
+
+}  // namespace quire::cpu

@@ -1,0 +1,78 @@
+// A Program's weights, values and cache in host memory, and the kernel calls for each of its ops.
+#pragma once
+
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cpu/arena.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace quire::cpu {
+
+class Ops {
+ public:
+  // The program and the pool outlive it.
+  Ops(const Program& program, int max_rows, ThreadPool& pool);
+
+  void write(WeightId id, std::span<const Tensor> whole);
+
+  std::int64_t page_bytes() const;
+  void allocate_cache(int pages, int context);
+
+  // Both stay unchanged until the last op has run. `tokens` stands for the batch's.
+  void start_step(const Batch& batch, std::span<const std::int32_t> tokens);
+
+  void operator()(const op::Embed& op);
+  void operator()(const op::Norm& op);
+  void operator()(const op::Linear& op);
+  void operator()(const op::Bias& op);
+  void operator()(const op::QkNorm& op);
+  void operator()(const op::Attention& op);
+  void operator()(const op::AllReduce& /*op*/) {}  // There is one rank.
+  void operator()(const op::KeepOutputRows& op);
+
+  // The logits of the output rows from `first` on, as many as fit a bounded buffer. Valid until the next
+  // call.
+  Rows logits(int first);
+
+ private:
+  struct Weight {
+    float* vector = nullptr;
+    PackedMatrix matrix;
+    const PackedMatrix* next = nullptr;  // The one that a step multiplies by after this one.
+  };
+
+  // Layers of one shape and window share a plan.
+  struct LayerKind {
+    AttentionShape shape;
+    AttentionPlan plan;
+  };
+
+  std::vector<LayerKind>::iterator kind_of(const op::Attention& op);
+  std::int64_t page_bytes(const AttentionShape& slab) const;
+  Rows allocate_rows(int count, int columns);
+  const Rows& resize(ValueId value, int rows);
+  void multiply(const Rows& in, WeightId matrix, const Rows& out);
+  template <typename Body>
+  void for_each_row(int rows, const Body& body);
+
+  const Program* program_;
+  ThreadPool* pool_;
+  Arena arena_;
+  std::vector<Weight> weights_;
+  std::vector<Rows> values_;
+  std::vector<std::byte*> slabs_;         // [page], each as in kernels/cpu/attention.h.
+  std::vector<std::vector<float>> rope_;  // By PositionsId.
+  std::vector<LayerKind> kinds_;
+  std::byte* rounded_ = nullptr;  // Scratch for a GEMM.
+  Rows logits_;
+
+  const Batch* batch_ = nullptr;
+  std::span<const std::int32_t> tokens_;
+};
+
+}  // namespace quire::cpu

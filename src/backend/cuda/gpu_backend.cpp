@@ -1,0 +1,233 @@
+// The Backend on one GPU. All work is on one stream, so a step that runs ahead starts where the last one
+// ends:
+//
+//   forward   copy the inputs, feed tokens from the last results, run the ops as a graph or one by one
+//   finish    run the LM head, sample, copy the results to the host, record an event
+//   wait      for that event
+#include "backend/cuda/gpu_backend.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "backend/cuda/event_clock.h"
+#include "backend/cuda/graphs.h"
+#include "backend/cuda/ops.h"
+#include "backend/cuda/sampler.h"
+#include "backend/cuda/step_tuner.h"
+#include "backend/host_data.h"
+#include "base/error.h"
+#include "base/size_text.h"
+
+namespace quire::cuda {
+namespace {
+
+// Left to the driver, which loads a kernel's code at its first use. The second holds for a cache of any size.
+constexpr std::int64_t kDriverReserveBytes = 256 << 20;
+constexpr std::int64_t kLeastFreeBytes = 64 << 20;
+
+struct StepGraph {
+  StepStyle style;
+  ReadyGraph graph;
+};
+
+class CudaBackend final : public GpuBackend {
+ public:
+  CudaBackend(Program program, const BackendOptions& options, std::unique_ptr<Peers> peers)
+      : program_(std::move(program)),
+        options_(options),
+        device_(open_device(program_.shard.rank)),
+        free_bytes_at_start_(memory_info().free_bytes),
+        stream_(make_stream()),
+        fast_(run_self_test(program_, options, device_, stream())),
+        ops_(program_, options, device_, fast_, peers.get(), stream()),
+        sampler_(program_.vocab_size, options.max_step_rows, ops_.max_logit_rows(), stream()),
+        finished_(make_event()),
+        peers_(std::move(peers)) {}
+
+  std::string description() const override {
+    return fmt::format("CUDA ({}, {} attention, {})", device_.name, fast_.wgmma_attention ? "wgmma" : "mma",
+                       ops_.gemms().description());
+  }
+
+  void write(WeightId id, std::span<const Tensor> whole) override {
+    if (!uploader_) uploader_.emplace(program_.dtype, options_.threads, stream());
+    const WeightDecl& weight = program_.weights[id];
+    if (weight.kind == WeightDecl::Kind::kVector) {
+      uploader_->write_vector(own_vector(weight, whole), ops_.weight(id));
+    } else {
+      uploader_->write_matrix(own_matrix(weight, whole), ops_.weight(id));
+    }
+  }
+
+  void prepare() override {
+    uploader_.reset();
+    if (const double seconds = options_.kernel_tuning_seconds; seconds > 0) {
+      ops_.tune_gemms(seconds * (1 - kStepTuningShare));
+    }
+    reserve_graphs();
+  }
+
+  // The utilization is this backend's share of the whole GPU, so that engines can share one. What it has used
+  // is the fall in the GPU's free memory, so they must start one after another.
+  MemoryUse memory() const override {
+    const auto [free, total] = memory_info();
+    const auto share =
+        static_cast<std::int64_t>(options_.gpu_memory_utilization * static_cast<double>(total));
+    const std::int64_t used = free_bytes_at_start_ - free;
+    return {ops_.page_bytes(),
+            std::min(share - used, free - kDriverReserveBytes) - ops_.rope_bytes(options_.max_context),
+            fmt::format("the model takes {}, --gpu-memory-utilization {} allows {}, and {} of {} is free",
+                        size_text(used), options_.gpu_memory_utilization, size_text(share), size_text(free),
+                        size_text(total))};
+  }
+
+  void allocate_cache(int pages, int context) override {
+    ops_.allocate_cache(pages, context);
+    if (const std::int64_t free = memory_info().free_bytes; free < kLeastFreeBytes) {
+      fail(
+          "out of GPU memory: the KV cache of {} leaves {} free, and the driver needs {} (see "
+          "--kv-cache-memory-bytes)",
+          size_text(pages * ops_.page_bytes()), size_text(free), size_text(kLeastFreeBytes));
+    }
+    if (peers_) return;
+    tune_steps(*this, {.program = program_,
+                       .options = options_,
+                       .pages = pages,
+                       .context = context,
+                       .can_overlap = can_overlap(),
+                       .kernels = gemm_choices(),
+                       .set_style = std::bind_front(&CudaBackend::set_style, this)});
+    if (options_.times) clock_.emplace(stream());  // Not for the trials, whose times are kept.
+  }
+
+  void forward(const Batch& batch) override {
+    StepInputs& inputs = ops_.inputs();
+    const auto bucket =
+        inputs.can_pad(batch) ? graphs_.lower_bound(static_cast<int>(batch.tokens.size())) : graphs_.end();
+    const bool has_graph = bucket != graphs_.end();
+    inputs.pack(batch, has_graph ? bucket->first : 0, sampler_.first_entries());
+    inputs.send(stream());
+    if (!batch.feeds.empty()) feed();
+    ops_.set_style(has_graph ? bucket->second.style : eager_style_);
+    if (clock_) return clock_->run([&] { queue_ops(); });
+    if (!has_graph) return queue_ops();
+    check(cudaGraphLaunch(bucket->second.graph.get(), stream()), "launch a step's graph");
+    if (peers_) peers_->await_launches();
+  }
+
+  void finish(const Sampling& sampling) override {
+    sampler_.start(sampling);
+    for (int first = 0; first < std::ssize(sampling.rows); first = load_.end()) {
+      if (first > 0) {
+        mark_finished();
+        await_finished();
+      }
+      load_ = {first, sampler_.end_of_load(first) - first};
+      if (samples()) sampler_.send(sampling, load_.first, load_.end());
+      clock_ ? clock_->run([&] { repeat_head(); }) : repeat_head();
+    }
+    if (samples()) sampler_.fetch();
+    mark_finished();
+  }
+
+  std::span<const SampleResult> wait() override {
+    await_finished();
+    if (clock_) clock_->add_laps();
+    return samples() ? sampler_.unpack() : std::span<const SampleResult>();
+  }
+
+  bool can_overlap() const override { return fast_.overlap; }
+  std::string gemm_choices() const override { return ops_.gemms().choices(); }
+
+  void set_style(int graph_rows, const StepStyle& style) override {
+    if (graph_rows == kNoGraph) {
+      eager_style_ = style;
+      return;
+    }
+    StepGraph& bucket = graphs_[graph_rows] = {style};  // The old graph's memory goes first.
+    bucket.graph = make_ready(record_step(graph_rows, style), stream());
+    check(cudaStreamSynchronize(stream()), "upload a graph");
+  }
+
+  void repeat(const Op& op) override { std::visit(ops_, op); }
+
+  void repeat_head() override {
+    for (int first = load_.first; first < load_.end(); first += ops_.max_logit_rows()) {
+      const int rows = std::min(ops_.max_logit_rows(), load_.end() - first);
+      const auto [logits, spare] = ops_.logits(first, rows);
+      if (samples()) sampler_.sample(first, rows, logits, spare, ops_.queue());
+    }
+    if (clock_) clock_->end_lap(options_.times->lm_head);
+  }
+
+  cudaStream_t stream() const override { return stream_.get(); }
+
+ private:
+  bool samples() const { return program_.shard.rank == 0; }
+
+  void feed() {
+    if (peers_) peers_->share_results(sampler_.entries(), stream());
+    const StepInputs::Arrays& arrays = ops_.inputs().arrays();
+    const Range own = program_.own_tokens();
+    check(feed_tokens(arrays.feeds, sampler_.entries().data(), own.first, own.count, arrays.tokens.data(),
+                      stream()),
+          "feed the sampled tokens");
+  }
+
+  void queue_ops() {
+    for (std::size_t index = 0; index < program_.ops.size(); ++index) {
+      std::visit(ops_, program_.ops[index]);
+      if (clock_) clock_->end_lap(options_.times->ops[index]);
+    }
+  }
+
+  void mark_finished() { check(cudaEventRecord(finished_.get(), stream()), "run a step"); }
+
+  void await_finished() {
+    if (peers_) return peers_->await_event(finished_.get());
+    check(cudaEventSynchronize(finished_.get()), "run a step");
+  }
+
+  // A decode step of `rows` rows. It is recorded with only padding, whose launches are those of any other.
+  Graph record_step(int rows, const StepStyle& style) {
+    ops_.inputs().pack({}, rows);
+    ops_.set_style(style);
+    return record_graph(stream(), [&] { queue_ops(); });
+  }
+
+  // Nothing recorded here can run, as there is no cache yet. It makes the driver and cuBLAS take the memory
+  // that graphs and kernels need, before the cache is sized from what is left.
+  void reserve_graphs() {
+    const std::vector<int> buckets = graph_buckets(options_);
+    if (buckets.empty()) return;
+    for (int rows = options_.max_step_rows; rows > buckets.back(); rows /= 2) record_step(rows, {});
+    for (const int rows : buckets) set_style(rows, {});
+  }
+
+  const Program program_;
+  const BackendOptions options_;
+  const DeviceInfo device_;
+  const std::int64_t free_bytes_at_start_;
+  const Stream stream_;
+  const FastPaths fast_;
+  Ops ops_;
+  Sampler sampler_;
+  const Event finished_;
+  std::optional<WeightUploader> uploader_;
+  std::optional<EventClock> clock_;
+  // Null on one GPU. It stands here to be destroyed after the graphs, and before any memory.
+  const std::unique_ptr<Peers> peers_;
+  std::map<int, StepGraph> graphs_;  // By rows.
+  StepStyle eager_style_;
+  Range load_;  // The output rows that the sampler has.
+};
+
+}  // namespace
+
+std::unique_ptr<GpuBackend> make_gpu_backend(const Program& program, const BackendOptions& options,
+                                             std::unique_ptr<Peers> peers) {
+  return std::make_unique<CudaBackend>(program, options, std::move(peers));
+}
+
+}  // namespace quire::cuda

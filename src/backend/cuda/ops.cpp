@@ -1,0 +1,226 @@
+#include "backend/cuda/ops.h"
+
+#include <algorithm>
+
+#include "backend/host_data.h"
+#include "kernels/cuda/quantized.h"
+
+namespace quire::cuda {
+namespace {
+
+// With this many rows, reading the LM head's weights once more costs no more than multiplying by them.
+constexpr int kMaxLogitRows = 256;
+constexpr std::int64_t kMaxPartialBytes = 64 << 20;
+// About what memory delivers in the gap that a decode's attention leaves, and a third of an H100's L2.
+constexpr int kPrefetchBytes = 16 << 20;
+
+// Of split-KV attention, in the layer where it is largest.
+std::int64_t partial_bytes(const Program& program) {
+  int floats = 1;
+  for (const op::Attention& op : program.ops_of<op::Attention>())
+    floats = std::max(floats, partial_floats(op.shape));
+  return floats * sizeof(float);
+}
+
+int partials_for(const Program& program, const BackendOptions& options) {
+  const std::int64_t most = std::int64_t{options.max_step_rows} * Splits().count(options.max_context);
+  return static_cast<int>(std::min(most, kMaxPartialBytes / partial_bytes(program)));
+}
+
+}  // namespace
+
+Ops::Ops(const Program& program, const BackendOptions& options, const DeviceInfo& device,
+         const FastPaths& fast, Peers* peers, cudaStream_t stream)
+    : program_(&program),
+      max_rows_(options.max_step_rows),
+      max_logit_rows_(std::min(max_rows_, kMaxLogitRows)),
+      attention_kernel_(fast.wgmma_attention ? AttentionRecipe::kWgmma : AttentionRecipe::kMma),
+      peers_(peers),
+      stream_(stream),
+      resources_{partials_for(program, options), device.multiprocessors},
+      inputs_(program.ops_of<op::Attention>(), options, program.own_tokens(), resources_),
+      values_(allocate_values()),
+      scratch_(allocate_device(scratch_bytes(), "scratch memory (see --max-num-batched-tokens)")),
+      gemms_(make_gemms(program, options, device, fast, std::span(scratch_.get(), scratch_bytes()), stream)),
+      positions_(program.positions.size()),
+      // Steps are recorded before there is a cache too, and a driver may refuse to map a null one for TMA.
+      slabs_(program.cache.slabs.size(), scratch_.get()) {
+  for (const WeightDecl& weight : program.weights) weights_.push_back(allocate_weight(weight, stream));
+}
+
+std::vector<Ops::Value> Ops::allocate_values() const {
+  std::vector<Value> values;
+  for (const ValueShape& shape : program_->values) {
+    Value& value = values.emplace_back();
+    value.type = shape.is_float32 ? ElementType::kFloat32 : program_->dtype;
+    value.row_bytes = padded(shape.columns) * bytes_of(value.type);
+    const std::int64_t bytes = std::int64_t{max_rows_} * value.row_bytes;
+    value.memory = allocate_device(bytes, "activations (see --max-num-batched-tokens)");
+    check(cudaMemsetAsync(value.memory.get(), 0, bytes, stream_), "clear a buffer");
+  }
+  return values;
+}
+
+std::int64_t Ops::logit_floats() const {
+  return std::int64_t{max_logit_rows_} * padded(program_->vocab_size);
+}
+
+std::int64_t Ops::scratch_bytes() const {
+  constexpr std::int64_t kFloatBytes = sizeof(float);
+  const auto bytes_in = [&](ValueId value) { return std::int64_t{max_rows_} * values_[value].row_bytes; };
+  std::int64_t bytes =
+      std::max(resources_.partials * partial_bytes(*program_), 2 * logit_floats() * kFloatBytes);
+  for (const auto& op : program_->ops_of<op::KeepOutputRows>()) bytes = std::max(bytes, bytes_in(op.value));
+  for (const auto& op : program_->ops_of<op::AllReduce>()) {
+    bytes = std::max(bytes, Peers::sum_scratch_floats(bytes_in(op.value) / kFloatBytes) * kFloatBytes);
+  }
+  return bytes;
+}
+
+void Ops::tune_gemms(double seconds) {
+  std::vector<GemmOperands> gemms;
+  for (const op::Linear& op : program_->ops_of<op::Linear>()) {
+    gemms.push_back(gemm_of(op.matrix, values_[op.out].type, max_rows_));
+  }
+  gemms.push_back(gemm_of(program_->head.matrix, ElementType::kFloat32, max_logit_rows_));
+  gemms_->tune(gemms, seconds);
+}
+
+std::int64_t Ops::page_bytes() const {
+  std::int64_t bytes = 0;
+  for (const AttentionShape& slab : program_->cache.slabs)
+    bytes += cuda::page_bytes(slab, program_->cache.int8);
+  return bytes;
+}
+
+std::int64_t Ops::rope_bytes(int context) const {
+  std::int64_t floats = 0;
+  for (const PositionEncoding& encoding : program_->positions) floats += encoding.head_dim();
+  return floats * context * sizeof(float);
+}
+
+void Ops::allocate_cache(int pages, int context) {
+  std::ranges::transform(program_->positions, positions_.begin(), [&](const PositionEncoding& encoding) {
+    return Positions{
+        upload_floats(rope_table(encoding, context), "the RoPE table (see --max-model-len)", stream_),
+        upload_floats(encoding.alibi_slopes, "the ALiBi slopes", stream_)};
+  });
+  cache_ = allocate_device(pages * page_bytes(), "the KV cache (see --kv-cache-memory-bytes)");
+  std::byte* end = cache_.get();
+  for (std::size_t slab = 0; slab < slabs_.size(); ++slab) {
+    const std::int64_t bytes = cuda::page_bytes(program_->cache.slabs[slab], program_->cache.int8);
+    slabs_[slab] = end;
+    end += pages * bytes;
+    check(cudaMemsetAsync(end - bytes, 0, bytes, stream_), "clear the last page");
+  }
+}
+
+void Ops::operator()(const op::Embed& op) {
+  const auto tokens = inputs_.arrays().tokens;
+  const DeviceWeight& table = weights_[op.table];
+  values_[op.out].rows = static_cast<int>(tokens.size());
+  auto* const out = as<float>(values_[op.out].memory);
+  check(table.format == WeightFormat::kPlain
+            ? embed(program_->dtype, table.memory.get(), tokens, table.columns, out, stream_)
+            : embed_quantized(table.format, table.memory.get(), tokens, table.columns, out, stream_),
+        "embed the tokens");
+}
+
+void Ops::operator()(const op::Norm& op) {
+  const Value& residual = values_[op.residual];
+  Value& out = values_[op.out];
+  out.rows = residual.rows;
+  check(add_rms_norm(out.type, as<float>(residual.memory),
+                     op.update ? as<float>(values_[*op.update].memory) : nullptr, floats(op.weight),
+                     op.epsilon, out.rows, program_->values[op.residual].columns, out.memory.get(),
+                     style_.one_pass_norm ? NormPasses::kOne : NormPasses::kTwo, queue()),
+        "run RMSNorm");
+}
+
+void Ops::operator()(const op::Linear& op) {
+  Value& out = values_[op.out];
+  out.rows = values_[op.in].rows;
+  GemmOperands gemm = gemm_of(op.matrix, out.type, out.rows);
+  gemm.in = values_[op.in].memory.get();
+  gemm.out = out.memory.get();
+  gemms_->multiply(gemm, max_rows_, queue());
+}
+
+void Ops::operator()(const op::Bias& op) {
+  BiasOperands bias{program_->values[op.value].columns, floats(op.bias)};
+  if (const auto& balance = op.balance) {
+    bias.centre = floats(balance->centre);
+    bias.gain = floats(balance->gain);
+    bias.rope = as<float>(positions_[balance->positions].rope);
+    bias.head_dim = program_->positions[balance->positions].head_dim();
+  }
+  const Value& value = values_[op.value];
+  check(add_bias(value.type, value.memory.get(), value.rows, bias, inputs_.arrays().places.data(), queue()),
+        "add a bias");
+}
+
+void Ops::operator()(const op::QkNorm& op) {
+  const Value& qkv = values_[op.qkv];
+  check(
+      normalize_heads(qkv.type, op.shape, floats(op.weight), op.epsilon, qkv.rows, qkv.memory.get(), queue()),
+      "normalize the heads");
+}
+
+void Ops::operator()(const op::Attention& op) {
+  values_[op.out].rows = values_[op.qkv].rows;
+  const AttentionOperands operands{.shape = op.shape,
+                                   .type = program_->dtype,
+                                   .qkv = values_[op.qkv].memory.get(),
+                                   .cache = slabs_[op.cache_slab],
+                                   .out = values_[op.out].memory.get(),
+                                   .rope = as<float>(positions_[op.positions].rope),
+                                   .partials = as<float>(scratch_),
+                                   .recipe = attention_kernel_,
+                                   .int8_cache = program_->cache.int8,
+                                   .window = op.window,
+                                   .alibi_slopes = as<float>(positions_[op.positions].alibi_slopes)};
+  check(attend(operands, inputs_.attention(op), queue()), "run attention");
+}
+
+void Ops::operator()(const op::AllReduce& op) {
+  const Value& value = values_[op.value];
+  const std::size_t count = std::size_t{1} * value.rows * value.row_bytes / sizeof(float);
+  peers_->sum({as<float>(value.memory), count}, as<float>(scratch_), stream_);
+}
+
+void Ops::operator()(const op::KeepOutputRows& op) {
+  Value& value = values_[op.value];
+  const auto kept = inputs_.arrays().output_rows;
+  if (std::ssize(kept) == value.rows) return;  // They ascend, so each is in its place.
+  value.rows = static_cast<int>(kept.size());
+  check(gather_rows(value.memory.get(), kept, value.row_bytes, scratch_.get(), stream_), "gather rows");
+  check(cudaMemcpyAsync(value.memory.get(), scratch_.get(), kept.size() * value.row_bytes,
+                        cudaMemcpyDeviceToDevice, stream_),
+        "gather rows");
+}
+
+Ops::Logits Ops::logits(int first, int rows) {
+  const Logits logits{as<float>(scratch_), as<float>(scratch_) + logit_floats()};
+  const Value& in = values_[program_->head.in];
+  GemmOperands gemm = gemm_of(program_->head.matrix, ElementType::kFloat32, rows);
+  gemm.in = in.memory.get() + std::int64_t{first} * in.row_bytes;
+  gemm.out = peers_ ? logits.spare : logits.values;
+  gemms_->multiply(gemm, std::min(max_logit_rows_, max_rows_ - first), queue());
+  if (peers_) peers_->gather_logits(logits.spare, rows, program_->vocab_size, logits.values, stream_);
+  return logits;
+}
+
+GemmOperands Ops::gemm_of(WeightId matrix, ElementType out_type, int rows) const {
+  const DeviceWeight& weight = weights_[matrix];
+  const GemmOutput ungated = out_type == ElementType::kFloat32 ? GemmOutput::kFloat32 : GemmOutput::kRounded;
+  return {.type = program_->dtype,
+          .format = weight.format,
+          .output = weight.gated ? GemmOutput::kGated : ungated,
+          .rows = rows,
+          .outputs = weight.rows,
+          .inputs = weight.columns,
+          .weight = weight.memory.get(),
+          .prefetch_bytes = style_.prefetches ? kPrefetchBytes : 0};
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,93 @@
+// A Program's weights, values and cache on one GPU, and the kernel launches for each of its ops.
+//
+// A value that is not float32 has the program's 16-bit dtype, as have plain matrices.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/cuda/gemms.h"
+#include "backend/cuda/peers.h"
+#include "backend/cuda/step_inputs.h"
+#include "backend/cuda/step_style.h"
+#include "backend/cuda/weights.h"
+
+namespace quire::cuda {
+
+class Ops {
+ public:
+  // The program outlives it, and so do `peers`, which are null on one GPU.
+  Ops(const Program& program, const BackendOptions& options, const DeviceInfo& device, const FastPaths& fast,
+      Peers* peers, cudaStream_t stream);
+
+  const DeviceWeight& weight(WeightId id) const { return weights_[id]; }
+  const Gemms& gemms() const { return *gemms_; }
+  void tune_gemms(double seconds);
+
+  std::int64_t page_bytes() const;
+  std::int64_t rope_bytes(int context) const;
+  void allocate_cache(int pages, int context);
+
+  // The launches below are for the batch that was packed last, in the style that was set last.
+  StepInputs& inputs() { return inputs_; }
+  void set_style(const StepStyle& style) { style_ = style; }
+  Queue queue() const { return {stream_, style_.overlaps}; }
+
+  void operator()(const op::Embed& op);
+  void operator()(const op::Norm& op);
+  void operator()(const op::Linear& op);
+  void operator()(const op::Bias& op);
+  void operator()(const op::QkNorm& op);
+  void operator()(const op::Attention& op);
+  void operator()(const op::AllReduce& op);
+  void operator()(const op::KeepOutputRows& op);
+
+  // Both are [row][padded(vocab_size)] in scratch memory, which the next op may overwrite.
+  struct Logits {
+    float* values;  // Only the first rank gets them.
+    float* spare;
+  };
+
+  // Of up to max_logit_rows() output rows from `first` on.
+  Logits logits(int first, int rows);
+  int max_logit_rows() const { return max_logit_rows_; }
+
+ private:
+  struct Value {
+    ElementType type = ElementType::kFloat32;
+    int row_bytes = 0;  // Padding included, which stays zero.
+    int rows = 0;
+    DeviceMemory memory;
+  };
+
+  struct Positions {
+    DeviceMemory rope;
+    DeviceMemory alibi_slopes;
+  };
+
+  std::vector<Value> allocate_values() const;
+  std::int64_t logit_floats() const;
+  std::int64_t scratch_bytes() const;
+  const float* floats(WeightId vector) const { return as<float>(weights_[vector].memory); }
+  GemmOperands gemm_of(WeightId matrix, ElementType out_type, int rows) const;
+
+  const Program* program_;
+  int max_rows_;
+  int max_logit_rows_;
+  AttentionRecipe attention_kernel_;
+  Peers* peers_;
+  cudaStream_t stream_;
+  AttentionResources resources_;
+  StepInputs inputs_;
+  std::vector<Value> values_;
+  DeviceMemory scratch_;  // One op at a time uses it.
+  std::unique_ptr<Gemms> gemms_;
+  std::vector<DeviceWeight> weights_;
+  std::vector<Positions> positions_;
+  DeviceMemory cache_;
+  std::vector<std::byte*> slabs_;  // In cache_: [page], each as in kernels/cuda/attention.h.
+  StepStyle style_;
+};
+
+}  // namespace quire::cuda

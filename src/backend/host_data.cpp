@@ -1,0 +1,53 @@
+#include "backend/host_data.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace quire {
+
+std::vector<Tensor> own_matrix(const WeightDecl& weight, std::span<const Tensor> whole) {
+  std::vector<Tensor> parts;
+  int rows = 0;
+  for (const Range& range : weight.outputs) {
+    for (int start = 0; const Tensor& matrix : whole) {
+      const int first = std::max(range.first - start, 0);
+      const int count = std::min(range.end() - start, matrix.rows) - first;
+      start += matrix.rows;
+      if (count <= 0 || matrix.columns < weight.inputs.end()) continue;
+      parts.push_back(columns_of(rows_of(matrix, first, count), weight.inputs.first, weight.inputs.count));
+      rows += count;
+    }
+  }
+  if (rows != weight.rows()) fail("the matrix given for {} is too small", weight.source);
+  return parts;
+}
+
+std::vector<float> own_vector(const WeightDecl& weight, std::span<const Tensor> whole) {
+  const Tensor& vector = whole.front();
+  std::vector<float> values;
+  for (const Range& range : weight.outputs) {
+    if (range.end() > vector.columns) fail("the vector given for {} is too short", weight.source);
+    for (int i = range.first; i < range.end(); ++i)
+      values.push_back(load_element(vector.type, vector.data.get(), i));
+  }
+  return values;
+}
+
+std::vector<float> rope_table(const PositionEncoding& encoding, int context) {
+  const std::size_t half = encoding.rope_frequencies.size();
+  std::vector<float> table(2 * half * context);
+  for (int position = 0; position < context; ++position) {
+    for (std::size_t i = 0; i < half; ++i) {
+      // Rounded to a float, as it was in training.
+      const double angle = static_cast<float>(position) * encoding.rope_frequencies[i];
+      const double magnitude = encoding.rope_magnitude_of(i);
+      table[2 * half * position + i] = static_cast<float>(magnitude * std::cos(angle));
+      table[2 * half * position + half + i] = static_cast<float>(magnitude * std::sin(angle));
+    }
+  }
+  return table;
+}
+
+}  // namespace quire

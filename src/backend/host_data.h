@@ -1,0 +1,19 @@
+// What every backend computes on the host before it fills its own memory.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/program.h"
+#include "checkpoint/weights.h"
+
+namespace quire {
+
+// The part of a whole weight that `weight` declares. A matrix's comes as views to stack.
+std::vector<Tensor> own_matrix(const WeightDecl& weight, std::span<const Tensor> whole);
+std::vector<float> own_vector(const WeightDecl& weight, std::span<const Tensor> whole);
+
+// The cosines and sines of RoPE for positions below `context`, laid out as in kernels/attention.h.
+std::vector<float> rope_table(const PositionEncoding& encoding, int context);
+
+}  // namespace quire

@@ -1,0 +1,185 @@
+// A model as one device runs it: a flat list of ops over numbered values and weights. model/build.h makes it.
+//
+// Every op computes a row from that row's own sequence alone, in an order that the number of rows does not
+// change. A new op is a struct here, a reference kernel, and a case in cpu/ops.cpp and cuda/ops.cpp.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "backend/shard.h"
+#include "kernels/attention.h"
+#include "kernels/element.h"
+#include "kernels/quantization.h"
+
+namespace quire {
+
+// Indexes into Program's lists.
+using ValueId = int;
+using WeightId = int;
+using PositionsId = int;
+
+// Activations, with a row for each token of a step. An op gives its output as many rows as its input has.
+struct ValueShape {
+  int columns = 0;
+  bool is_float32 = false;  // Otherwise a device may round it to Program::dtype.
+};
+
+// A weight, and the part of it that this device holds. Its stored form is its own: a model may mix them.
+struct WeightDecl {
+  enum class Kind {
+    kVector,  // One row of floats, with an element for each output.
+    kMatrix,  // [outputs][inputs].
+    kGated,   // A gate matrix stacked on an up matrix, with a range of outputs in each.
+  };
+
+  std::string source;  // The checkpoint's tensors, and what is done to them on the way.
+  Kind kind = Kind::kVector;
+  std::vector<Range> outputs;  // Of the whole weight, and laid end to end here.
+  Range inputs{0, 1};
+  WeightFormat format = WeightFormat::kPlain;
+  ElementType type = ElementType::kFloat32;  // Of a plain one's elements.
+
+  int rows() const {
+    int sum = 0;
+    for (const Range& range : outputs) sum += range.count;
+    return sum;
+  }
+};
+
+// How attention knows positions: by RoPE, or by ALiBi with all frequencies 0.
+struct PositionEncoding {
+  std::vector<float> rope_frequencies;  // head_dim / 2 angles per position, scaling included.
+  float rope_magnitude = 1;             // Multiplies the pairs that rotate.
+  std::vector<float> alibi_slopes;      // Empty, or one for each query head.
+
+  int head_dim() const { return 2 * static_cast<int>(rope_frequencies.size()); }
+  float rope_magnitude_of(std::size_t pair) const { return rope_frequencies[pair] == 0 ? 1 : rope_magnitude; }
+  bool operator==(const PositionEncoding&) const = default;
+};
+
+// The KV cache is a list of slabs, each with one layer's keys and values for every page. A page id stands for
+// that page of all slabs. A sequence has a page table for each group, and so layers of different groups can
+// share a slab: they never hold the same page.
+struct CacheDecl {
+  bool int8 = false;  // Otherwise it holds Program::dtype.
+  int groups = 1;
+  int page_tokens = 0;
+  std::vector<AttentionShape> slabs;  // Their query heads mean nothing.
+};
+
+namespace op {
+
+// out = the rows of `table` for the step's tokens, and zeros for tokens outside Program::own_tokens.
+struct Embed {
+  WeightId table;
+  ValueId out;
+};
+
+// residual += update, if there is one; out = RMSNorm(residual) * weight.
+struct Norm {
+  ValueId residual;
+  std::optional<ValueId> update;
+  WeightId weight;
+  float epsilon;
+  ValueId out;
+};
+
+// out = in * transpose(matrix). With a gated matrix, silu(gate) * up of the two results.
+struct Linear {
+  enum class Role { kQkv, kAttentionOut, kGateUp, kDown };  // Its line in the profile.
+
+  Role role;
+  ValueId in;
+  WeightId matrix;
+  ValueId out;
+};
+
+// value += bias in each row, as kernels/bias.h says.
+struct Bias {
+  struct KeyBalance {
+    WeightId centre;
+    WeightId gain;
+    PositionsId positions;
+  };
+
+  ValueId value;
+  WeightId bias;
+  std::optional<KeyBalance> balance;
+};
+
+// Each query and key head becomes RMSNorm(head) * weight. The weight has an element for each of their
+// columns.
+struct QkNorm {
+  ValueId qkv;
+  AttentionShape shape;
+  WeightId weight;
+  float epsilon;
+};
+
+// The fused paged attention of kernels/attention.h. It may overwrite qkv.
+struct Attention {
+  ValueId qkv;
+  AttentionShape shape;
+  int window;
+  PositionsId positions;
+  int cache_group;
+  int cache_slab;
+  ValueId out;
+};
+
+// Each rank's float32 value becomes the sum over all ranks.
+struct AllReduce {
+  ValueId value;
+};
+
+// Drops all but the step's output rows. None may be left, and later ops then do nothing.
+struct KeepOutputRows {
+  ValueId value;
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Embed, op::Norm, op::Linear, op::Bias, op::QkNorm, op::Attention, op::AllReduce,
+                        op::KeepOutputRows>;
+
+// logits = in * transpose(matrix), where `in` has the step's output rows.
+struct LmHead {
+  ValueId in = 0;
+  WeightId matrix = 0;
+};
+
+struct Program {
+  // Of the KV cache, and the least precision of activations. Never float32 on CUDA.
+  ElementType dtype = ElementType::kFloat32;
+  int vocab_size = 0;
+  Shard shard;
+  std::vector<ValueShape> values;
+  std::vector<WeightDecl> weights;
+  std::vector<PositionEncoding> positions;
+  CacheDecl cache;
+  std::vector<Op> ops;
+  LmHead head;
+
+  // The rows of the embedding and of the LM head that this device holds.
+  Range own_tokens() const { return shard.vocabulary(vocab_size); }
+
+  bool has_quantized_weights() const {
+    return std::ranges::any_of(weights,
+                               [](const WeightDecl& one) { return one.format != WeightFormat::kPlain; });
+  }
+
+  template <typename Kind>
+  std::vector<Kind> ops_of() const {
+    std::vector<Kind> found;
+    for (const Op& op : ops) {
+      if (const Kind* one = std::get_if<Kind>(&op)) found.push_back(*one);
+    }
+    return found;
+  }
+};
+
+}  // namespace quire

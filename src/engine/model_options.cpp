@@ -1,0 +1,114 @@
+#include "engine/model_options.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "backend/cuda_loader.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "engine/option_ranges.h"
+
+namespace quire {
+namespace {
+
+struct StepDefaults {
+  int tokens;
+  int sequences;
+  int chunk_beside_decodes;
+};
+
+// A CPU is bound by arithmetic from a few dozen rows on, so larger steps would only delay running streams.
+constexpr StepDefaults kCpuSteps{.tokens = 512, .sequences = 128, .chunk_beside_decodes = 128};
+constexpr StepDefaults kCudaSteps{.tokens = 4096, .sequences = 256, .chunk_beside_decodes = 2048};
+
+void check_range(const char* flag, std::optional<int> value, int most) {
+  if (value && (*value < 1 || *value > most)) fail("{} must be from 1 to {}, but is {}", flag, most, *value);
+}
+
+GemmPreference preference_of(MatmulBackend backend) {
+  if (backend == MatmulBackend::kAuto) return GemmPreference::kAuto;
+  return backend == MatmulBackend::kQuire ? GemmPreference::kQuire : GemmPreference::kCublasLt;
+}
+
+AttentionPreference preference_of(AttentionBackend backend) {
+  if (backend == AttentionBackend::kAuto) return AttentionPreference::kAuto;
+  return backend == AttentionBackend::kMma ? AttentionPreference::kMma : AttentionPreference::kWgmma;
+}
+
+ElementType choose_dtype(DType dtype, ElementType checkpoint_type, bool on_cuda) {
+  if (dtype == DType::kBFloat16) return ElementType::kBFloat16;
+  if (dtype == DType::kFloat16) return ElementType::kFloat16;
+  if (dtype == DType::kFloat32) {
+    if (on_cuda) fail("--dtype float32 does not run on CUDA: use bfloat16 or float16, or --device cpu");
+    return ElementType::kFloat32;
+  }
+  return on_cuda && checkpoint_type == ElementType::kFloat32 ? ElementType::kBFloat16 : checkpoint_type;
+}
+
+}  // namespace
+
+void check_options(const EngineOptions& options) {
+  check_range("--threads", options.threads, kMaxThreads);
+  check_range("--tensor-parallel-size", options.tensor_parallel_size, kMaxRanks);
+  check_range("--max-num-seqs", options.max_num_seqs, kMaxRunningSequences);
+  check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMaxStepTokens);
+  if (const int drafts = options.num_speculative_tokens; drafts < 0 || drafts > kMaxSpeculativeTokens) {
+    fail("--num-speculative-tokens must be from 0 to {}, but is {}", kMaxSpeculativeTokens, drafts);
+  }
+  if (options.tokenizer_vocab_size.value_or(1) < 1) fail("the tokenizer has no tokens");
+  const int page_tokens = options.block_size.value_or(kDefaultPageTokens);
+  if (page_tokens < 16 || page_tokens > 128 || !std::has_single_bit<unsigned>(page_tokens)) {
+    fail("--block-size must be 16, 32, 64 or 128, but is {}", page_tokens);
+  }
+  if (const double share = options.gpu_memory_utilization; !(share > 0) || share > 1) {
+    fail("--gpu-memory-utilization must be above 0 and at most 1, but is {}", share);
+  }
+  if (const double seconds = options.kernel_tuning_seconds; !(seconds >= 0) || seconds > kMaxTuningSeconds) {
+    fail("--kernel-tuning-seconds must be from 0 to {}, but is {}", kMaxTuningSeconds, seconds);
+  }
+}
+
+bool runs_on_cuda(const EngineOptions& options) {
+  return options.device == Device::kCuda || (options.device == Device::kAuto && has_nvidia_device());
+}
+
+WeightFormat format_of(Quantization quantization) {
+  if (quantization == Quantization::kNone) return WeightFormat::kPlain;
+  return quantization == Quantization::kInt8 ? WeightFormat::kInt8 : WeightFormat::kInt4;
+}
+
+Precision precision_for(const EngineOptions& options, ElementType checkpoint_type) {
+  const bool on_cuda = runs_on_cuda(options);
+  return {.dtype = choose_dtype(options.dtype, checkpoint_type, on_cuda),
+          .weights = format_of(options.quantization),
+          .rounds_weights = on_cuda,
+          .int8_cache = options.kv_cache_dtype == KvCacheDType::kInt8};
+}
+
+int context_for(const EngineOptions& options, const ModelSpec& model) {
+  check_range("--max-model-len", options.max_model_len, model.max_positions);
+  return options.max_model_len.value_or(model.sure_positions.value_or(model.max_positions));
+}
+
+BackendOptions backend_options_for(const EngineOptions& options, int max_context) {
+  const StepDefaults defaults = runs_on_cuda(options) ? kCudaSteps : kCpuSteps;
+  const int sequences = options.max_num_seqs.value_or(defaults.sequences);
+  const int step_tokens = options.max_num_batched_tokens.value_or(std::max(defaults.tokens, 2 * sequences));
+  return {.max_context = max_context,
+          .max_step_rows = step_tokens,
+          .max_step_slices = std::min(sequences, step_tokens),
+          .threads = options.threads ? *options.threads : usable_cores(),
+          .gpu_memory_utilization = options.gpu_memory_utilization,
+          .gemms = preference_of(options.matmul_backend),
+          .attention = preference_of(options.attention_backend),
+          .deterministic = options.deterministic,
+          .enforce_eager = options.enforce_eager,
+          .kernel_tuning_seconds = options.kernel_tuning_seconds};
+}
+
+int chunk_beside_decodes_for(const EngineOptions& options) {
+  const StepDefaults defaults = runs_on_cuda(options) ? kCudaSteps : kCpuSteps;
+  return options.max_num_batched_tokens.value_or(defaults.chunk_beside_decodes);
+}
+
+}  // namespace quire

@@ -1,0 +1,27 @@
+// What EngineOptions mean for a model and its backend, with what is left unset chosen to suit the device.
+#pragma once
+
+#include "model/build.h"
+#include "quire/engine.h"
+
+namespace quire {
+
+inline constexpr int kDefaultPageTokens = 32;
+
+// Fails, naming the flag, if one is out of its range.
+void check_options(const EngineOptions& options);
+
+bool runs_on_cuda(const EngineOptions& options);
+
+WeightFormat format_of(Quantization quantization);
+Precision precision_for(const EngineOptions& options, ElementType checkpoint_type);
+
+// The longest sequence that the options and the model allow. The KV cache may hold less.
+int context_for(const EngineOptions& options, const ModelSpec& model);
+
+BackendOptions backend_options_for(const EngineOptions& options, int max_context);
+
+// See SchedulerLimits.
+int chunk_beside_decodes_for(const EngineOptions& options);
+
+}  // namespace quire

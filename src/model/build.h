@@ -1,0 +1,43 @@
+// The one executor: it turns any ModelSpec into the Program for one device.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "backend/backend.h"
+#include "model/spec.h"
+
+namespace quire {
+
+struct Precision {
+  ElementType dtype = ElementType::kFloat32;  // See Program.
+  WeightFormat weights = WeightFormat::kPlain;
+  bool rounds_weights = false;  // Plain matrices take `dtype`, as on CUDA, and not the checkpoint's type.
+  bool int8_cache = false;
+};
+
+struct BuildOptions {
+  Precision precision;
+  int page_tokens = 0;
+  std::vector<int> cache_windows{0};  // From choose_cache_windows.
+  std::optional<int> vocab_size;      // For a draft model whose vocabulary is padded unlike its target's.
+  Shard shard;                        // The model must allow so many ranks.
+};
+
+struct BuiltModel {
+  Program program;
+
+  // Each reads a few tensors and writes the weights that come from them. They write whole weights, and so are
+  // the same for every shard.
+  std::vector<std::function<void(Weights&, Backend&)>> loaders;
+
+  void load(Weights& weights, Backend& backend) const {
+    for (const auto& loader : loaders) loader(weights, backend);
+  }
+};
+
+// It asks `weights` for names and types, and reads no tensor.
+BuiltModel build(const ModelSpec& model, const Weights& weights, const BuildOptions& options);
+
+}  // namespace quire

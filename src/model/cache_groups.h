@@ -1,0 +1,21 @@
+// How layers are divided into cache groups, so that windowed ones can free their pages beside full ones.
+//
+// A page has room for as many layers as the largest group, so groups should be equally large. A layer can be
+// in any group whose window is at least its own. Throughout, a window of 0 sees everything.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "model/spec.h"
+
+namespace quire {
+
+// A window for each group, the widest first: those with which a sequence of `context` tokens takes the least
+// memory. A draft model has no groups of its own, and may widen the first.
+std::vector<int> choose_cache_windows(const ModelSpec& model, int context, const ModelSpec* draft = nullptr);
+
+// A group for each layer, with as few as can be in the largest.
+std::vector<int> assign_cache_groups(const ModelSpec& model, std::span<const int> group_windows);
+
+}  // namespace quire

@@ -1,0 +1,124 @@
+#include "model/config.h"
+
+#include <fmt/ranges.h>
+#include <strings.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/field.h"
+#include "base/files.h"
+#include "base/meta_layout.h"
+#include "kernels/attention.h"
+#include "model/families.h"
+#include "model/meta_config.h"
+
+namespace quire {
+namespace {
+
+Family family_of(const Field& file) {
+  const auto known = families::all();
+  const Field type = file["model_type"];
+  const auto* family = std::ranges::find_if(known, [&](const Family& one) { return type == one.model_type; });
+  if (family == known.end()) {
+    std::vector<std::string_view> types;
+    std::ranges::transform(known, std::back_inserter(types), &Family::model_type);
+    const char* hint = type == "chatglm" ? "; for GLM-4, take its repository that ends in -hf" : "";
+    type.refuse_value("only {} are supported{}", fmt::join(types, ", "), hint);
+  }
+  for (const Json& name : file["architectures"].json()) {
+    if (!name.is_string() ||
+        strcasecmp(name.get_ref<const std::string&>().c_str(), family->architecture) != 0) {
+      file["architectures"].refuse_value("only {} is supported", family->architecture);
+    }
+  }
+  return *family;
+}
+
+void refuse_other_arithmetic(const Field& file) {
+  if (file["hidden_act"] != "swish") file["hidden_act"].refuse_unless("silu", "only \"silu\" is supported");
+  file["is_causal"].refuse_unless(true, "only causal attention is supported");
+  for (const char* key : {"quantization_config", "quantization"}) {
+    if (!file[key]) continue;
+    (file[key].json().contains("quant_method") ? file[key]["quant_method"] : file[key])
+        .refuse_value(
+            "only checkpoints in float32, float16 or bfloat16 are supported, which --quantization int8 or "
+            "int4 shrinks as they load");
+  }
+}
+
+ElementType read_declared_type(const Field& file) {
+  const char* key = file["dtype"] ? "dtype" : "torch_dtype";
+  for (const ElementType type : {ElementType::kBFloat16, ElementType::kFloat16}) {
+    if (file[key] == name_of(type)) return type;
+  }
+  file[key].refuse_unless("float32", "only float32, float16 and bfloat16 are supported");
+  return ElementType::kFloat32;
+}
+
+// An id outside the vocabulary, such as -1 for "none", can never be sampled and is left out.
+void add_eos_tokens(const Field& file, ModelSpec& model) {
+  // The library iterates over a number as over a list of one, and over null as over an empty one.
+  for (const Json& id : file["eos_token_id"].json()) {
+    if (!id.is_number_integer()) file["eos_token_id"].refuse_value("must be a token id or a list of them");
+    // The library would compare an id from 2^63 on as a negative one.
+    if (std::cmp_less(id.get<std::uint64_t>(), model.vocab_size)) model.eos_tokens.push_back(id);
+  }
+}
+
+// The family's default counts only if neither file names any.
+void read_eos_tokens(const std::filesystem::path& folder, const Field& written, const Field& file,
+                     ModelSpec& model) {
+  add_eos_tokens(written, model);
+  if (const auto path = folder / "generation_config.json"; is_present(path)) {
+    add_eos_tokens(read_json_file(path), model);
+  }
+  std::vector<Token>& tokens = model.eos_tokens;
+  if (tokens.empty()) add_eos_tokens(file, model);
+  std::ranges::sort(tokens);
+  tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
+}
+
+AttentionSpec read_heads(const Field& file, const std::filesystem::path& path, int hidden_size) {
+  const int query_heads = file["num_attention_heads"].count(32, kMaxHeads);
+  const int kv_heads = file["num_key_value_heads"].count(query_heads, kMaxHeads);
+  if (query_heads % kv_heads != 0) {
+    file["num_key_value_heads"].refuse_value("must divide num_attention_heads, {}", query_heads);
+  }
+  if (!file["head_dim"] && hidden_size % query_heads != 0) {
+    file["num_attention_heads"].refuse_value("must divide hidden_size, {}", hidden_size);
+  }
+  const int head_dim = file["head_dim"].count(hidden_size / query_heads, kMaxWidth);
+  if (head_dim % 2 != 0 || head_dim > kMaxHeadDim) {
+    fail("{}: the head size is {}, but must be even and at most {}", path.string(), head_dim, kMaxHeadDim);
+  }
+  return {query_heads, kv_heads, head_dim};
+}
+
+}  // namespace
+
+// The fallbacks are those of transformers' LlamaConfig.
+ModelSpec read_model_spec(const std::filesystem::path& folder) {
+  if (is_meta_folder(folder)) return read_meta_config(folder);
+  const std::filesystem::path path = folder / "config.json";
+  const Field written = read_json_file(path);
+  const Family family = family_of(written);
+  const Field file = written.with_defaults(Json::parse(family.defaults));
+  refuse_other_arithmetic(file);
+
+  ModelSpec model{.vocab_size = file["vocab_size"].count(32000, kMaxVocabulary),
+                  .hidden_size = file["hidden_size"].count(4096, kMaxWidth),
+                  .norm_epsilon = file["rms_norm_eps"].positive(1e-6),
+                  .tied_embeddings = file["tie_word_embeddings"].value_or(false),
+                  .max_positions = file["max_position_embeddings"].count(2048, kMaxPositions),
+                  .declared_type = read_declared_type(file)};
+  const LayerSpec layer{read_heads(file, path, model.hidden_size),
+                        {file["intermediate_size"].count(11008, kMaxWidth)}};
+  model.layers.assign(file["num_hidden_layers"].count(32, kMaxLayers), layer);
+  family.describe(file, model);
+  read_eos_tokens(folder, written, file, model);
+  return model;
+}
+
+}  // namespace quire
