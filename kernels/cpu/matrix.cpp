@@ -71,6 +71,7 @@ void pack_strip(const PackedMatrix& matrix, std::span<const MatrixPart> parts, i
     const int end = std::min(first + kBlockInputs, matrix.inputs);
     if (end - first < kBlockInputs) std::ranges::fill(plain, std::byte{});
     pack_plain(matrix.type, sources, first, end, plain);
+    std::memset(target, 0, block_bytes(matrix.format));
     quantize_block(matrix.type, plain, matrix.format, target);
   }
 }

@@ -38,7 +38,7 @@ struct MatrixPart {
   int outputs = 0;
 };
 
-// Fills one strip of a matrix whose memory is zero. `parts` are stacked, or are gate and up.
+// Fills one strip of a matrix whose padding is zero. `parts` are stacked, or are gate and up.
 void pack_strip(const PackedMatrix& matrix, std::span<const MatrixPart> parts, int strip);
 
 // One output's weights, of a matrix that is not gated: an embedding.

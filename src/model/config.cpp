@@ -107,12 +107,14 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
   const Field file = written.with_defaults(Json::parse(family.defaults));
   refuse_other_arithmetic(file);
 
-  ModelSpec model{.vocab_size = file["vocab_size"].count(32000, kMaxVocabulary),
-                  .hidden_size = file["hidden_size"].count(4096, kMaxWidth),
-                  .norm_epsilon = file["rms_norm_eps"].positive(1e-6),
-                  .tied_embeddings = file["tie_word_embeddings"].value_or(false),
-                  .max_positions = file["max_position_embeddings"].count(2048, kMaxPositions),
-                  .declared_type = read_declared_type(file)};
+  // Not in braces: if one of these throws there, GCC 12 destroys the tensor names twice.
+  ModelSpec model;
+  model.vocab_size = file["vocab_size"].count(32000, kMaxVocabulary);
+  model.hidden_size = file["hidden_size"].count(4096, kMaxWidth);
+  model.norm_epsilon = file["rms_norm_eps"].positive(1e-6);
+  model.tied_embeddings = file["tie_word_embeddings"].value_or(false);
+  model.max_positions = file["max_position_embeddings"].count(2048, kMaxPositions);
+  model.declared_type = read_declared_type(file);
   const LayerSpec layer{read_heads(file, path, model.hidden_size),
                         {file["intermediate_size"].count(11008, kMaxWidth)}};
   model.layers.assign(file["num_hidden_layers"].count(32, kMaxLayers), layer);
