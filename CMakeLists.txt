@@ -22,7 +22,8 @@ include(cmake/install_engine.cmake)
 include(cmake/archive.cmake)
 
 if(QUIRE_TESTS)
-  enable_testing()
+  set(DART_TESTING_TIMEOUT 900)  # Seconds for each test. The longest takes a minute, on a simulated GPU.
+  include(CTest)
   add_subdirectory(tests)
   if(QUIRE_CUDA)
     add_subdirectory(tools/gpu_bench)

@@ -4,12 +4,16 @@ find_package(rapidcheck REQUIRED)
 # Tests spend their time in the libraries, so they are compiled for a short build instead.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 
+# All that CTest runs, without the programs that only pytest needs.
+add_custom_target(ctest_programs)
+
 # quire_test(NAME SOURCES ... LIBRARIES ...) defines the program NAME_test and the CTest test NAME.
 function(quire_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name}_test ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main rapidcheck)
   target_compile_definitions(${name}_test PRIVATE QUIRE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  add_dependencies(ctest_programs ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 endfunction()

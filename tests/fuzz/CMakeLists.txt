@@ -13,6 +13,7 @@ target_link_libraries(fuzz_targets PUBLIC ${libraries})
 
 add_executable(fuzz_replay replay.cpp)
 target_link_libraries(fuzz_replay PRIVATE fuzz_targets)
+add_dependencies(ctest_programs fuzz_replay)
 add_test(NAME fuzz_replay COMMAND fuzz_replay ${CMAKE_CURRENT_SOURCE_DIR}/seeds)
 
 # Only the preset `fuzz` can build this. In the others it is here for the linter.
