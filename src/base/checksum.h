@@ -9,8 +9,7 @@ namespace quire {
 
 using Checksum = std::array<std::uint8_t, 16>;
 
-// Tells data apart nearly as fast as memory is read, ten times as fast as SHA-256. Unlike that, it is easy
-// to forge on purpose.
+// XXH3, which runs at about the speed of memory, several times as fast as SHA-256. It is not cryptographic.
 Checksum checksum_of(std::span<const std::byte> bytes);
 
 }  // namespace quire
