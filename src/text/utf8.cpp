@@ -10,26 +10,31 @@
 
 namespace quire {
 
-Utf8Start scan_utf8(std::string_view bytes) {
-  const auto lead = static_cast<unsigned char>(bytes[0]);
-  if (lead < 0x80) return {Utf8Start::kWhole, 1};
-  if (lead < 0xC2 || lead > 0xF4) return {Utf8Start::kInvalid, 1};
-  const std::size_t size = 2 + (lead >= 0xE0) + (lead >= 0xF0);
+namespace {
 
-  // The second byte's range rules out overlong forms, surrogates and what lies beyond U+10FFFF.
-  int lowest = 0x80;
-  int highest = 0xBF;
-  if (lead == 0xE0) lowest = 0xA0;
-  if (lead == 0xF0) lowest = 0x90;
-  if (lead == 0xED) highest = 0x9F;
-  if (lead == 0xF4) highest = 0x8F;
-  for (std::size_t i = 1; i < size; ++i) {
-    if (i == bytes.size()) return {Utf8Start::kCutOff, i};
-    const auto byte = static_cast<unsigned char>(bytes[i]);
-    if (i == 1 ? byte < lowest || byte > highest : !is_continuation(bytes[i]))
-      return {Utf8Start::kInvalid, i};
+// The size of the character that starts `bytes`, or a negative number if no whole and valid one does.
+utf8proc_ssize_t valid_character_size(std::string_view bytes) {
+  utf8proc_int32_t code = 0;
+  return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(bytes.data()), std::ssize(bytes), &code);
+}
+
+// Whether some continuation bytes would make a character of `start`. If any do, the lowest or the highest do.
+bool can_be_completed(std::string_view start) {
+  return valid_character_size(std::string(start) + "\x80\x80\x80") > 0 ||
+         valid_character_size(std::string(start) + "\xBF\xBF\xBF") > 0;
+}
+
+}  // namespace
+
+Utf8Start scan_utf8(std::string_view bytes) {
+  if (static_cast<unsigned char>(bytes[0]) < 0x80) return {Utf8Start::kWhole, 1};  // Most text is ASCII.
+  if (const auto size = valid_character_size(bytes); size > 0)
+    return {Utf8Start::kWhole, static_cast<std::size_t>(size)};
+  for (std::size_t size = 0; size < bytes.size(); ++size) {
+    if (!can_be_completed(bytes.substr(0, size + 1)))
+      return {Utf8Start::kInvalid, std::max<std::size_t>(size, 1)};
   }
-  return {Utf8Start::kWhole, size};
+  return {Utf8Start::kCutOff, bytes.size()};
 }
 
 void require_utf8(std::string_view bytes, std::string_view what) {

@@ -35,6 +35,7 @@ inline std::string_view last_character(std::string_view text) {
   return text.substr(start);
 }
 
+// BPE calls this for each character, so it is inline and does not validate again, as utf8proc would.
 inline char32_t code_point(std::string_view character) {
   const auto lead = static_cast<unsigned char>(character[0]);
   char32_t code = character.size() == 1 ? lead : lead & (0x7F >> character.size());
