@@ -4,6 +4,7 @@
 #include <sstream>
 #include <utility>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/spelling.h"
@@ -66,7 +67,7 @@ void apply_flags(const GivenFlags& given, const std::vector<FurtherWords>& furth
 void take_keys_from_environment(Options& options) {
   Words& keys = options.server.api_keys;
   if (!keys.empty()) return;
-  if (const char* list = std::getenv("QUIRE_API_KEYS")) {
+  if (const char* list = std::getenv("QUIRE_API_KEYS")) {  // environment() would take an empty one for unset.
     std::string spaced = list;
     if (spaced.starts_with(kByteOrderMark)) spaced.erase(0, kByteOrderMark.size());  // From a file.
     std::ranges::replace(spaced, ',', ' ');
@@ -74,7 +75,7 @@ void take_keys_from_environment(Options& options) {
     for (std::string key; stream >> key;) keys.push_back(key);
     if (keys.empty()) fail("QUIRE_API_KEYS is set, but holds no key");
     options.notes.push_back(fmt::format("Requests need one of the {} key(s) in QUIRE_API_KEYS", keys.size()));
-  } else if (const char* key = std::getenv("VLLM_API_KEY"); key && *key) {
+  } else if (const std::string key = environment("VLLM_API_KEY"); !key.empty()) {
     keys = {key};
     options.notes.emplace_back("Requests need the key in VLLM_API_KEY");
   }

@@ -3,11 +3,11 @@
 #include <curl/curl.h>
 
 #include <charconv>
-#include <cstdlib>
 #include <exception>
 #include <filesystem>
 #include <memory>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace quire {
@@ -18,13 +18,13 @@ constexpr long kMaxRedirects = 10;
 constexpr long kConnectSeconds = 10;
 constexpr long kStalledSeconds = 60;
 
-// The path that is built into libcurl is wrong once the library has been moved.
-const char* certificate_bundle() {
-  if (const char* path = std::getenv("SSL_CERT_FILE"); path && *path) return path;
+// The path that is built into libcurl is wrong once the library has been moved. Empty if there is none.
+std::string certificate_bundle() {
+  if (std::string path = environment("SSL_CERT_FILE"); !path.empty()) return path;
   for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"}) {
     if (std::filesystem::exists(path)) return path;
   }
-  return nullptr;
+  return {};
 }
 
 std::string escape(const std::string& text) {
@@ -54,7 +54,7 @@ class Transfer {
     set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_LOW_SPEED_TIME, kStalledSeconds);
-    if (const char* bundle = certificate_bundle()) set(CURLOPT_CAINFO, bundle);
+    if (const std::string bundle = certificate_bundle(); !bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
     if (!token.empty()) {
       // libcurl drops these credentials at a redirect to another host, port or scheme.
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
