@@ -226,6 +226,7 @@ std::vector<Option> bind_options(Options& target) {
   for (const VllmFlags& group : vllm_flags()) {
     std::ranges::move(bind_vllm_flags(group, notes), std::back_inserter(options));
   }
+  std::ranges::move(bind_dropped_flags(notes), std::back_inserter(options));
   return options;
 }
 

@@ -75,8 +75,12 @@ Respelled respell(const Words& arguments, const std::vector<Option>& options) {
     const Option* option = find_option(options, flag.name);
     const bool value_follows = flag.value.empty() && next != arguments.end();
 
+    const Option* opposite = option ? nullptr : find_opposite(options, flag.name);
+    if (const Option* named = option ? option : opposite; named && named->commands.empty()) {
+      fail("{} is not supported, and vLLM has dropped it too: remove it", flag.name);
+    }
+
     if (!option && flag.field.empty()) {
-      const Option* opposite = find_opposite(options, flag.name);
       result.arguments.push_back(opposite ? opposite->opposite_flag() + flag.value : argument);
     } else if (!flag.field.empty()) {
       if (option && option->takes_object() && (value_follows || !flag.value.empty())) {

@@ -2,7 +2,9 @@
 
 #include <strings.h>
 
+#include <algorithm>
 #include <array>
+#include <iterator>
 #include <ranges>
 
 namespace quire::cli {
@@ -13,24 +15,21 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"trust_remote_code code_revision= model_impl=", "*",
      "Quire runs its own code for each model, and none from a checkpoint"},
     {"enable_auto_tool_choice", "*", "automatic tool choice is always on"},
-    {"enable_reasoning", "*", "reasoning follows the chat template, or --reasoning-parser"},
     {"enable_prompt_tokens_details", "*", "usage always counts the cached tokens"},
-    {"enable_chunked_prefill async_scheduling num_scheduler_steps= multi_step_stream_outputs "
-     "scheduler_delay_factor= max_num_partial_prefills= max_long_partial_prefills= "
-     "long_prefill_token_threshold= stream_interval= performance_mode=", "*",
-     "Quire has one scheduler, which always cuts long prompts into chunks"},
-    {"swap_space= preemption_mode= cpu_offload_gb= kv_offloading_size= kv_offloading_backend=", "*",
-     "nothing is moved off the device, and a preempted sequence is recomputed"},
-    {"use_v2_block_manager disable_hybrid_kv_cache_manager prefix_caching_hash_algo=", "*",
+    {"enable_chunked_prefill async_scheduling long_prefill_token_threshold= stream_interval= performance_mode=",
+     "*", "Quire has one scheduler, which always uses chunked prefill"},
+    {"cpu_offload_gb= kv_offloading_size= kv_offloading_backend=", "*",
+     "nothing is offloaded, and a preempted sequence is recomputed"},
+    {"disable_hybrid_kv_cache_manager prefix_caching_hash_algo=", "*",
      "Quire has one block manager, which hashes with SHA-256"},
     {"num_gpu_blocks_override=", "*", "--kv-cache-memory-bytes sets the cache's size"},
-    {"compilation_config,-cc={} optimization_level= cudagraph_capture_sizes=... cuda_graph_sizes=... "
-     "max_cudagraph_capture_size= max_seq_len_to_capture= attention_config,-ac={} kernel_config={} "
-     "enable_flashinfer_autotune disable_cascade_attn linear_backend= moe_backend=", "*",
+    {"compilation_config,-cc={} optimization_level= cudagraph_capture_sizes=... "
+     "max_cudagraph_capture_size= attention_config,-ac={} kernel_config={} "
+     "enable_flashinfer_autotune linear_backend= moe_backend=", "*",
      "Quire's kernels are built ahead of time, and it chooses among them itself"},
     {"distributed_executor_backend= disable_custom_all_reduce enable_expert_parallel,-ep "
-     "max_parallel_loading_workers= api_server_count,-asc= disable_frontend_multiprocessing "
-     "tokenizer_pool_size= safetensors_load_strategy=", "*",
+     "max_parallel_loading_workers= api_server_count,-asc= "
+     "safetensors_load_strategy=", "*",
      "Quire is one process, with a thread for each GPU"},
     {"uvicorn_log_level= log_level= disable_uvicorn_access_log disable_access_log_for_endpoints= "
      "disable_log_requests enable_log_requests enable_log_outputs max_log_len= disable_log_stats "
@@ -39,10 +38,8 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"enable_server_load_tracking enable_request_id_headers enable_sleep_mode enable_offline_docs "
      "otlp_traces_endpoint= collect_detailed_traces=... root_path=", "*",
      "Quire has no such routes or traces, and always sends X-Request-Id"},
-    {"guided_decoding_backend=", "*", "structured output always uses XGrammar"},
-    {"ngram_prompt_lookup_max= ngram_prompt_lookup_min=", "*", "Quire chooses the lengths that it looks up"},
     {"language_model_only limit_mm_per_prompt={} mm_processor_kwargs={} media_io_kwargs={} "
-     "mm_processor_cache_gb= mm_processor_cache_type= disable_mm_preprocessor_cache mm_encoder_tp_mode= "
+     "mm_processor_cache_gb= mm_processor_cache_type= mm_encoder_tp_mode= "
      "skip_mm_profiling allowed_local_media_path= allowed_media_domains=...", "*",
      "Quire takes text alone, and refuses a request with anything else"},
     {"max_loras= max_lora_rank= max_cpu_loras=", "*", "it matters only with --enable-lora"},
@@ -50,10 +47,10 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"tokenizer_mode= config_format=", "auto hf slow mistral",
      "Quire reads the checkpoint's config.json, tokenizer and chat template"},
     {"chat_template_content_format=", "auto string", "a template gets each message's content as a string"},
-    {"runner= task= convert=", "auto generate none", "Quire only generates text"},
+    {"runner= convert=", "auto generate none", "Quire only generates text"},
     {"pipeline_parallel_size,-pp= data_parallel_size,-dp= nnodes=", "1",
      "Quire splits a model only by --tensor-parallel-size"},
-    {"spec_method=", "ngram draft_model", "guesses come from --draft-model, or else from the text"},
+    {"spec_method=", "ngram draft_model", "draft tokens come from --draft-model, or else from n-gram speculation"},
     {"scheduling_policy=", "fcfs", "requests have no priorities"},
     {"response_role=", "assistant", "answers have the role assistant"},
     {"max_logprobs=", "20", "a request may ask for up to 20 logprobs"},
@@ -74,6 +71,16 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"skip_tokenizer_init enable_prompt_embeds return_tokens_as_token_ids enable_force_include_usage "
      "trust_request_chat_template exclude_tools_when_tool_choice_none structured_outputs_config={}", "",
      "Quire's requests and replies have one form"},
+});
+
+// Flags that vLLM has dropped. The command line refuses them, but format 1 of the config file has them as keys.
+constexpr auto kDroppedFlags = std::to_array<VllmFlags>({
+    {"cuda_graph_sizes=... disable_cascade_attn disable_frontend_multiprocessing disable_mm_preprocessor_cache "
+     "enable_reasoning guided_decoding_backend= max_long_partial_prefills= max_num_partial_prefills= "
+     "max_seq_len_to_capture= multi_step_stream_outputs ngram_prompt_lookup_max= ngram_prompt_lookup_min= "
+     "num_scheduler_steps= preemption_mode= scheduler_delay_factor= swap_space= tokenizer_pool_size= "
+     "use_v2_block_manager", "*", "vLLM has dropped it"},
+    {"task=", "auto generate none", "Quire only generates text"},
 });
 // clang-format on
 
@@ -111,6 +118,15 @@ std::span<const VllmFlags> vllm_flags() { return kFlags; }
 std::vector<Option> bind_vllm_flags(const VllmFlags& group, Words& notes) {
   std::vector<Option> options;
   for (const std::string& flag : split(group.flags, ' ')) options.push_back(bind_flag(flag, group, notes));
+  return options;
+}
+
+std::vector<Option> bind_dropped_flags(Words& notes) {
+  std::vector<Option> options;
+  for (const VllmFlags& group : kDroppedFlags) {
+    std::ranges::move(bind_vllm_flags(group, notes), std::back_inserter(options));
+  }
+  for (Option& option : options) option.commands.clear();
   return options;
 }
 

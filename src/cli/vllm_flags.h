@@ -23,6 +23,9 @@ std::span<const VllmFlags> vllm_flags();
 // The options of one group. They have no help, and add to `notes` when they are accepted.
 std::vector<Option> bind_vllm_flags(const VllmFlags& group, Words& notes);
 
+// The flags that vLLM has dropped, as options of no command: only a config file may have them.
+std::vector<Option> bind_dropped_flags(Words& notes);
+
 // Makes `binding` take vLLM's `values` too, in any case, as "auto" and with a note.
 Binding or_auto_for(std::string_view flag, const Words& values, Words& notes, Binding binding);
 

@@ -38,7 +38,8 @@ Words names_of(const std::string& flags) {
 TEST(VllmLines, QwenWithToolsAndReasoning) {
   const Options options = parse(
       "serve Qwen/Qwen3-8B --host 0.0.0.0 --port 8001 --trust-remote-code -tp 1 --disable-log-requests "
-      "--swap-space 16 --distributed-executor-backend mp --max-num-batched-tokens 32768 --max-model-len 32k "
+      "--cpu-offload-gb 4 --distributed-executor-backend mp --max-num-batched-tokens 32768 --max-model-len "
+      "32k "
       "--no-enable-prefix-caching --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser "
       "qwen3");
   EXPECT_EQ(options.service.engine.model, "Qwen/Qwen3-8B");
@@ -50,7 +51,7 @@ TEST(VllmLines, QwenWithToolsAndReasoning) {
   EXPECT_THAT(options.notes,
               ElementsAre(StartsWith("--trust-remote-code has no effect"),
                           StartsWith("--disable-log-requests"), StartsWith("--enable-auto-tool-choice"),
-                          StartsWith("--swap-space"), StartsWith("--distributed-executor-backend")));
+                          StartsWith("--cpu-offload-gb"), StartsWith("--distributed-executor-backend")));
 }
 
 TEST(VllmLines, MistralWithUnderscores) {
@@ -68,7 +69,7 @@ TEST(VllmLines, LlamaFromAHelmChart) {
       "--tool-call-parser llama3_json --no-enable-chunked-prefill --enable-prefix-caching --max-model-len "
       "16384 "
       "--dtype half --tensor-parallel-size 1 --max-num-seqs 32 --gpu_memory_utilization 0.8 --max_loras 4 "
-      "--runner generate --convert none --served-model-name llama gpt-4o --swap-space 0");
+      "--runner generate --convert none --served-model-name llama gpt-4o");
   EXPECT_EQ(options.service.call_format, api::CallFormat::kLlama3);
   EXPECT_EQ(options.service.engine.dtype, DType::kFloat16);
   EXPECT_EQ(options.service.engine.gpu_memory_utilization, 0.8);
@@ -215,6 +216,22 @@ TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
   for (const auto& refusal : causes) {
     EXPECT_THAT([&] { parse("serve " + refusal.first); }, fails_with(refusal.second)) << refusal.first;
   }
+}
+
+TEST(VllmFlags, ThoseThatVllmHasDroppedAreRefusedButAConfigFileStillOpens) {
+  for (const std::string flag :
+       {"--swap-space", "--task", "--enable-reasoning", "--no-multi-step-stream-outputs"}) {
+    EXPECT_THAT([&] { parse("serve m " + flag); }, fails_with(flag, "vLLM has dropped it", "remove it"));
+  }
+  const TempFolder folder;
+  const auto with_config = [&](const char* text) {
+    return parse("serve m --config " + folder.write("c.json", text).string());
+  };
+  const Options options =
+      with_config(R"({"cuda_graph_sizes": [1, 2], "port": 1, "swap_space": 4, "task": "generate"})");
+  EXPECT_EQ(options.server.port, 1);
+  EXPECT_THAT(options.notes, SizeIs(3));
+  EXPECT_THAT([&] { with_config(R"({"task": "embed"})"); }, fails_with("only generates text"));
 }
 
 TEST(VllmFlags, NoneHidesAnotherOfServe) {
