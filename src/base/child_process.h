@@ -40,7 +40,7 @@ class ChildProcess {
   std::chrono::nanoseconds cpu_time() const;  // Of all its threads.
   std::int64_t resident_bytes() const;
 
-  // Once it has closed the link: whether it died by its own fault, and neither left nor was killed.
+  // Once it has closed the link: whether it crashed, rather than exited or was killed.
   bool has_crashed() const;
 
  private:

@@ -33,7 +33,7 @@ std::optional<std::int64_t> read_field(const fs::path& path, std::string_view ke
   return std::nullopt;
 }
 
-// This process's control groups and all their ancestors, in version 2 and for one version 1 controller.
+// This process's cgroups and all their ancestors, in version 2 and for one version 1 controller.
 std::vector<fs::path> control_groups(const fs::path& root, const std::string& controller) {
   std::vector<fs::path> groups;
   std::ifstream file(root / "proc/self/cgroup");
@@ -88,7 +88,7 @@ std::int64_t host_available_memory_bytes(const fs::path& root) {
 
 std::int64_t available_memory_bytes(const fs::path& root) {
   std::int64_t available = host_available_memory_bytes(root);
-  // Cached files count against a group's limit too, but they give way.
+  // Cached files count against a group's limit too, but the kernel can reclaim them.
   for (const fs::path& group : control_groups(root, "memory")) {
     for (const auto& [limit_file, used_key] :
          {std::pair("memory.max", "anon"), {"memory.limit_in_bytes", "total_rss"}}) {

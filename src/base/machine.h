@@ -11,7 +11,7 @@ namespace quire {
 // The least of the physical cores in the affinity mask and the CPU quota, rounded down, and at least 1.
 int usable_cores(const std::filesystem::path& root = "/");
 
-// What the whole machine can still give without swapping. Cached files count, as they give way.
+// What the whole machine can still give without swapping. Cached files count, as the kernel can reclaim them.
 std::int64_t host_available_memory_bytes(const std::filesystem::path& root = "/");
 
 // What this process can take of that without passing its memory limit.

@@ -29,7 +29,7 @@ struct StoredTensor {
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 
-// How the parts of a matrix make the whole: each holds some of its rows, or some of its columns.
+// How the shards of a matrix make the whole: each holds some of its rows, or some of its columns.
 enum class Split { kRows, kColumns };
 
 // Refuses the pointer that a clone without Git LFS has in the file's place.
@@ -38,7 +38,7 @@ std::shared_ptr<const Descriptor> open_weight_file(const std::filesystem::path& 
 // Fewer bytes come back where the file ends.
 std::string read_at(const Descriptor& file, std::uint64_t offset, std::uint64_t bytes);
 
-// A vector, or the matrix that `parts` of one shape and type make, row-major. It is a mapping of the file
+// A vector, or the matrix that `parts` of one shape and dtype make, row-major. It is an mmap of the file
 // where it lies there in that order, and else a copy. Either way its pages leave the process with it.
 std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> parts, Split split,
                                             std::size_t element_bytes);

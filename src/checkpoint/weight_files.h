@@ -9,8 +9,8 @@
 
 namespace quire {
 
-// Each format has a listing: its only file, its index, or its first part. These are the ones that can go with
-// the folder's config, best first.
+// Each format has a listing: its only file, its index, or its first shard. These are the ones that can go
+// with the folder's config, best first.
 std::span<const char* const> weight_listings(const std::filesystem::path& folder);
 
 // The first of those that is there with all its files. A download that leaves out one format's weights often

@@ -41,7 +41,8 @@ std::string hex_digest(const EVP_MD* algorithm, std::string_view prefix, const D
   return to_hex(std::span(digest).first(length));
 }
 
-// The hub's ETag is the SHA-256 of a large file, and git's name for any other. A mirror's may be neither.
+// The hub's ETag is the SHA-256 of a large file, and git's SHA-1 object id for any other. A mirror's may be
+// neither.
 bool matches(const Descriptor& file, const RemoteFile& remote) {
   const std::int64_t bytes = size_of(file);
   if (remote.bytes && bytes != *remote.bytes) return false;
@@ -69,7 +70,7 @@ void request_rest(const HubClient& hub, const RemoteFile& remote, const Descript
   }
 }
 
-// A broken transfer is taken up again for as long as each try gets further than the last.
+// A broken transfer is resumed for as long as each attempt gets further than the last.
 void complete(const HubClient& hub, const RemoteFile& remote, const Descriptor& file) {
   for (std::int64_t held = size_of(file); !remote.bytes || held < *remote.bytes; held = size_of(file)) {
     try {

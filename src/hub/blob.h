@@ -21,7 +21,7 @@ class FileLock {
 };
 
 // The caller holds the blob's lock. The blob appears only when it is whole and matches its checksum. Until
-// then its bytes are in BLOB.incomplete, from which a later call goes on.
+// then its bytes are in BLOB.incomplete, from which a later call resumes.
 void download_blob(const HubClient& hub, const RemoteFile& remote, const std::filesystem::path& blob);
 
 }  // namespace quire

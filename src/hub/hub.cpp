@@ -97,9 +97,9 @@ class HubModel {
  private:
   fs::path snapshot() const { return root_ / "snapshots" / commit_; }
   fs::path ref() const { return root_ / "refs" / source_.revision; }
-  fs::path absence_mark(const std::string& name) const { return root_ / ".no_exist" / commit_ / name; }
+  fs::path no_exist_marker(const std::string& name) const { return root_ / ".no_exist" / commit_ / name; }
   bool has(const std::string& name) const { return fs::exists(snapshot() / name); }
-  bool is_settled(const std::string& name) const { return has(name) || fs::exists(absence_mark(name)); }
+  bool is_settled(const std::string& name) const { return has(name) || fs::exists(no_exist_marker(name)); }
 
   // A revision without a ref is a commit itself, or else names no snapshot.
   std::string cached_commit() const {
@@ -112,7 +112,7 @@ class HubModel {
 
   // Another tool may have cached the model, and left out files that it did not need.
   // A hub that has lost the commit would call each of them absent, and huggingface_hub would believe the
-  // marks.
+  // .no_exist markers.
   void add_small_files() {
     if (std::ranges::all_of(kSmallFiles, [&](const char* name) { return is_settled(name); })) return;
     try {
@@ -123,7 +123,7 @@ class HubModel {
       }
     } catch (const std::runtime_error& error) {
       commit_ = cached_commit();
-      // Nearly every model has these two, which hold its end tokens and its chat template.
+      // Nearly every model has these two, which hold its EOS tokens and its chat template.
       require_settled("tokenizer_config.json", error);
       if (source_.with_weights) require_settled("generation_config.json", error);
       spdlog::warn("Using the cached files of {} without checking for more: {}", source_.model, error.what());
@@ -196,8 +196,8 @@ class HubModel {
       store(*remote);
       return true;
     }
-    fs::create_directories(absence_mark(name).parent_path());
-    const Descriptor mark(absence_mark(name), O_WRONLY | O_CREAT);
+    fs::create_directories(no_exist_marker(name).parent_path());
+    const Descriptor marker(no_exist_marker(name), O_WRONLY | O_CREAT);
     return false;
   }
 

@@ -9,7 +9,7 @@ namespace quire {
 using FolderCheck = std::function<void(const std::filesystem::path&)>;
 
 struct CheckpointSource {
-  std::string model;  // A folder, or a Hugging Face name.
+  std::string model;  // A folder, or a Hugging Face repo id.
   std::string revision = "main";
   bool with_weights = true;
   // Called if weights are about to be downloaded, on the folder that holds the other files. It may throw.

@@ -9,7 +9,7 @@ namespace {
 constexpr float kBan = -std::numeric_limits<float>::infinity();
 
 // Every bit of the result depends on every bit of both, so neighbouring seeds, choices and positions
-// get unrelated noise.
+// get unrelated Gumbel noise.
 std::uint64_t combine(std::uint64_t key, std::uint64_t value) { return mix_bits(mix_bits(key) + value + 1); }
 
 }  // namespace
@@ -43,13 +43,13 @@ SampleRow Sampler::prepare(int position, std::span<const Token> banned,
     const bool is_first = &*std::ranges::find(drafts, token) == &token;
     if (is_first && !std::ranges::binary_search(entries_, token, {}, &Entry::token)) adjust({.token = token});
   }
-  const bool keeps_only_the_top = params_->top_p == 0;  // The kernels' filter would keep nothing.
+  const bool is_greedy = params_->top_p == 0;  // The kernels' filter would keep nothing.
   return {.first_adjustment = first,
           .adjustments = static_cast<int>(adjustments.size()) - first,
-          .temperature = keeps_only_the_top ? 0 : params_->temperature,
+          .temperature = is_greedy ? 0 : params_->temperature,
           .min_p = params_->min_p,
           .top_k = std::max(params_->top_k, 0),
-          .top_p = keeps_only_the_top ? 1 : params_->top_p,
+          .top_p = is_greedy ? 1 : params_->top_p,
           .noise_key = combine(choice_key_, position)};
 }
 

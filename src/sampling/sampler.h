@@ -29,7 +29,7 @@ class Sampler {
   // `params` outlives the sampler. `sample` tells apart the choices that share its seed.
   Sampler(const SamplerParams& params, std::span<const Token> prompt, int sample);
 
-  // The row that draws the token for `position`, with its adjustments appended to the step's.
+  // The row that samples the token for `position`, with its logit adjustments appended to the step's.
   // `banned` is ascending and has no repeats. `drafts` count as if they had been observed.
   SampleRow prepare(int position, std::span<const Token> banned, std::vector<LogitAdjustment>& adjustments,
                     std::span<const Token> drafts = {}) const;

@@ -1,4 +1,4 @@
-// Ends a model's reasoning after a number of tokens, by giving it the closing tag in place of a sample.
+// Ends a model's reasoning after a number of tokens, by forcing the closing tag in place of sampled tokens.
 #pragma once
 
 #include <functional>
@@ -18,13 +18,13 @@ struct ThinkingBudget {
   };
 
   Tag opener, closer;
-  std::vector<Token> closing;                      // For each byte of the closer, the token to go on with.
+  std::vector<Token> closing;                      // For each byte of the closer, the token to force next.
   std::function<std::string_view(Token)> text_of;  // Empty for a special token.
   int tokens = 0;                                  // Between the tags.
   bool opened = false;                             // By the prompt.
 };
 
-// Follows one choice's output. It depends on the tokens alone, so a copy may look ahead through drafts.
+// Follows one choice's output. It depends on the tokens alone, so a copy may look ahead through draft tokens.
 class ThinkingMeter {
  public:
   // `budget` outlives this, or is null for none.
@@ -36,7 +36,7 @@ class ThinkingMeter {
   std::optional<Token> forced() const;
 
  private:
-  // Only blanks may come before the opener.
+  // Only white space may come before the opener.
   enum class Stage { kStart, kReasoning, kAnswer };
 
   const ThinkingBudget::Tag& awaited() const;

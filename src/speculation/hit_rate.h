@@ -2,7 +2,8 @@
 
 namespace quire {
 
-// The chance that a kind of guess comes true, judged by the latest few dozen and starting from a prior.
+// Estimates the acceptance rate of one source of draft tokens: a moving average over the latest few dozen,
+// which starts from a prior.
 class HitRate {
  public:
   explicit constexpr HitRate(float prior) : prior_(prior) {}
@@ -15,15 +16,15 @@ class HitRate {
     tries_ += 1;
   }
 
-  // Lets an occasion pass without a guess. The chance drifts back to the prior.
+  // For a step without a draft token. The estimate decays toward the prior.
   void fade() {
-    hits_ *= kMemory;
-    tries_ *= kMemory;
+    hits_ *= kDecay;
+    tries_ *= kDecay;
   }
 
  private:
   static constexpr float kPriorTries = 3;
-  static constexpr float kMemory = 0.98f;
+  static constexpr float kDecay = 0.98f;
 
   float prior_;
   float hits_ = 0;

@@ -40,16 +40,16 @@ void NgramProposer::extend(std::span<const Token> text) {
   while (length_ < std::ssize(text)) {
     if (matched_ > 0) {
       const bool hit = text[source_++] == text[length_];
-      rates_[kind()].record(hit);
+      rates_[match_class()].record(hit);
       matched_ = hit ? matched_ + 1 : 0;
     }
     index_end(text.first(++length_));
   }
 }
 
-float NgramProposer::chance() const { return matched_ > 0 ? rates_[kind()].chance() : 0; }
+float NgramProposer::chance() const { return matched_ > 0 ? rates_[match_class()].chance() : 0; }
 
-// A copy that reaches the text's end goes on with its own guesses.
+// A copy that reaches the text's end continues with its own draft tokens.
 Token NgramProposer::draft_token(std::span<const Token> text, int ahead) const {
   return text[source_ + ahead % (length_ - source_)];
 }
@@ -69,6 +69,6 @@ void NgramProposer::index_end(std::span<const Token> text) {
   }
 }
 
-int NgramProposer::kind() const { return (matched_ >= kLongNgram) + (matched_ >= 2 * kLongNgram); }
+int NgramProposer::match_class() const { return (matched_ >= kLongNgram) + (matched_ >= 2 * kLongNgram); }
 
 }  // namespace quire

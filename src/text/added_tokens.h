@@ -15,18 +15,19 @@ namespace quire {
 // Ids must lie below this. The largest published vocabularies have about 260,000 tokens.
 inline constexpr Token kMaxTokenizerIds = 1 << 22;
 
-// A token that is looked for in the text before the model sees it.
+// A token that is matched in the text before pre-tokenization and BPE.
 struct AddedToken {
   std::string content;
   std::optional<Token> id;
   bool special = true;
-  bool normalized = false;   // Looked for in the normalized text, and not in the original.
+  bool normalized = false;   // Matched in the normalized text, and not in the original.
   bool single_word = false;  // Not next to a letter, a digit or an underscore.
-  bool lstrip = false;       // Swallows the white space before it.
-  bool rstrip = false;       // Swallows the white space after it.
+  bool lstrip = false;       // Strips the white space before it.
+  bool rstrip = false;       // Strips the white space after it.
 };
 
-// For each id, whether it gives a chat its structure. It may be shorter than the vocabulary.
+// For each id, whether it is a control token, which gives a chat its structure. It may be shorter than the
+// vocabulary.
 using ControlTokens = std::vector<bool>;
 
 // Keeps control tokens out of the quoted bytes of one text. The default forbids nothing.

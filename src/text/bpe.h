@@ -41,7 +41,7 @@ struct BpeOptions {
   bool ignore_merges = false;          // A word that is in the vocabulary is taken whole.
 };
 
-// Byte-pair encoding: of the neighbouring tokens in a word, the pair with the earliest rule is merged,
+// Byte-pair encoding: of the neighbouring tokens in a word, the pair with the lowest merge rank is merged,
 // leftmost first, until no rule applies.
 class Bpe {
  public:

@@ -62,7 +62,7 @@ bool is_between(std::string_view name, std::string_view opener, std::string_view
   return name.size() > opener.size() + closer.size() && name.starts_with(opener) && name.ends_with(closer);
 }
 
-// Renders with a mark after the last message's content, and cuts the text there.
+// Renders with a sentinel after the last message's content, and cuts the text there.
 MarkedText render_unfinished(ordered_json messages,
                              const std::function<MarkedText(const ordered_json&)>& render) {
   if (messages.empty() || !messages.back().contains("content") || !messages.back()["content"].is_string()) {

@@ -6,7 +6,7 @@
 
 namespace quire {
 
-// Turns tokens that continue a text into UTF-8, one at a time. A leading space is kept. Half a
+// Incremental detokenization of tokens that continue a text. A leading space is kept. Half a
 // character is held back until it is whole, and bytes that cannot be UTF-8 become U+FFFD.
 class Detokenizer {
  public:

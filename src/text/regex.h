@@ -9,7 +9,7 @@ struct pcre2_real_code_8;
 
 namespace quire {
 
-// A pattern of tokenizer.json, compiled to machine code. Cheap to copy, and safe to share among threads.
+// A pattern of tokenizer.json, JIT-compiled by PCRE2. Cheap to copy, and safe to share among threads.
 class Regex {
  public:
   enum Syntax { kPattern, kLiteral };

@@ -7,11 +7,11 @@
 
 namespace quire {
 
-// Aho and Corasick's automaton. A state stands for the longest end of the text that begins a stop. That
+// An Aho-Corasick automaton. A state stands for the longest suffix of the text that begins a stop. That
 // is just what has to be held back, so a matcher needs no buffer. State 0 is the empty text.
 class StopMatcher::Automaton {
  public:
-  // The states are made in the order of their lengths, because a fallback needs all shorter ones. As the
+  // The states are made in the order of their lengths, because a failure link needs all shorter ones. As the
   // stops are sorted, a state's children then lie side by side, in the order of their last bytes.
   explicit Automaton(std::vector<std::string> stops) : stops_(std::move(stops)) {
     std::ranges::sort(stops_);
@@ -56,7 +56,7 @@ class StopMatcher::Automaton {
   struct State {
     const char* text = "";  // In a stop.
     int size = 0;
-    int fallback = 0;     // The state of the longest proper suffix that has one.
+    int fallback = 0;     // The failure link: the state of the longest proper suffix that has one.
     int match_bytes = 0;  // Of the longest stop that ends the text.
     int first_child = 0;
     int children = 0;
@@ -84,7 +84,7 @@ StopMatcher::StopMatcher(const std::vector<std::string>& stops, bool include_sto
     : automaton_(std::make_shared<const Automaton>(stops)), include_stop_(include_stop) {}
 
 std::string StopMatcher::push(std::string_view text, bool may_stop) {
-  // Places count from the start of the held text, which `text` follows.
+  // Offsets count from the start of the held text, which `text` follows.
   struct Match {
     std::size_t start;
     std::string_view stop;

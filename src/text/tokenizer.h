@@ -36,7 +36,7 @@ class Tokenizer {
   // What the token adds in the middle of a text. It may be part of a character.
   virtual std::string_view bytes_of(Token token) const = 0;
 
-  // The token as the vocabulary spells it, such as "Ġthe" or "<0x0A>".
+  // The token's piece, as the vocabulary spells it, such as "Ġthe" or "<0x0A>".
   virtual std::string_view name_of(Token token) const = 0;
 
   virtual bool is_special(Token token) const = 0;

@@ -13,7 +13,7 @@ namespace {
 
 using nlohmann::json;
 
-// Takes the events of the library's parser.
+// A SAX handler for nlohmann's parser.
 class Reader final : public json::json_sax_t {
  public:
   Reader(json& settings, BpeTables& tables) : settings_(&settings), tables_(&tables) {}

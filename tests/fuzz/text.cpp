@@ -3,7 +3,7 @@
 
 #include "tests/fuzz/harness.h"
 #include "text/jinja/builtins.h"
-#include "text/jinja/limits.h"
+#include "text/jinja/render_limits.h"
 #include "text/jinja/template.h"
 #include "text/tokenizer.h"
 

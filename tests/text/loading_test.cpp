@@ -8,7 +8,7 @@
 #include "tests/support/fails_with.h"
 #include "tests/support/temp_folder.h"
 #include "text/chat_template.h"
-#include "text/jinja/limits.h"
+#include "text/jinja/render_limits.h"
 #include "text/jinja/template.h"
 #include "text/tokenizer.h"
 #include "text/utf8.h"

@@ -4,7 +4,7 @@
 #include <array>
 #include <charconv>
 
-#include "text/jinja/limits.h"
+#include "text/jinja/render_limits.h"
 #include "text/utf8.h"
 
 namespace quire::jinja {

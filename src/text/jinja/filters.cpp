@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "text/jinja/builtins.h"
-#include "text/jinja/limits.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/render_limits.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
 

@@ -2,8 +2,8 @@
 #include <ctime>
 
 #include "text/jinja/builtins.h"
-#include "text/jinja/limits.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/render_limits.h"
 
 namespace quire::jinja {
 namespace {

@@ -2,14 +2,15 @@
 #include <utility>
 
 #include "text/jinja/builtins.h"
-#include "text/jinja/limits.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/render_limits.h"
 #include "text/jinja/template.h"
 
 namespace quire::jinja {
 namespace {
 
-// The template, each pass of a loop, each macro call and each captured body has a scope. An `if` has none.
+// The template, each iteration of a loop, each macro call and each captured body has a scope. An `if` has
+// none.
 struct Scope {
   std::shared_ptr<const Scope> parent;
   std::vector<std::pair<std::string_view, Value>> variables;
@@ -131,7 +132,7 @@ class Interpreter {
     Selection kept{all};
     if (statement.expressions.size() > 2) select_after(0, statement, all, scope, kept);
 
-    // Jinja runs the `else` unless a pass has reached the end of the body.
+    // Jinja runs the `else` unless an iteration has reached the end of the body.
     bool has_finished_a_pass = false;
     for (std::size_t i = 0; i < kept.items.as_items().size(); ++i) {
       const ScopePointer pass = scope_within(scope);
@@ -141,7 +142,7 @@ class Interpreter {
       const Flow flow = execute(statement.blocks[0], pass);
       if (flow == kBreak) break;
       has_finished_a_pass = has_finished_a_pass || flow == kOnward;
-      // Jinja tests an item only when its turn comes.
+      // Jinja tests an item only when the loop reaches it.
       if (kept.read_a_namespace && namespace_writes_ != writes)
         select_after(i + 1, statement, all, scope, kept);
     }

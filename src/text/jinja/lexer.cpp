@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "text/jinja/limits.h"
+#include "text/jinja/render_limits.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
 

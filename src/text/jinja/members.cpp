@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "text/jinja/builtins.h"
-#include "text/jinja/limits.h"
+#include "text/jinja/render_limits.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
 
@@ -51,7 +51,7 @@ Value python_attribute(const Value& object, const Value& name) {
   return member ? *member : Value::undefined(name.as_string());
 }
 
-// The places start, start + step... that a slice takes of `size` items.
+// The indexes start, start + step... that a slice takes of `size` items.
 struct Stride {
   std::int64_t start, step, count;
 };

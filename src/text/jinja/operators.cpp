@@ -3,8 +3,8 @@
 #include <compare>
 
 #include "text/jinja/builtins.h"
-#include "text/jinja/limits.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/render_limits.h"
 #include "text/jinja/strings.h"
 
 namespace quire::jinja {
@@ -50,7 +50,7 @@ double float_arithmetic(std::string_view name, double a, double b) {
   if (name == "*") return a * b;
   if (name == "/") return a / b;
   if (name == "**") return std::pow(a, b);
-  spend_steps(256);  // fmod takes a turn for each bit between the two exponents.
+  spend_steps(256);  // fmod takes an iteration for each bit between the two exponents.
   double remainder = std::fmod(a, b);
   if (remainder != 0 && (remainder < 0) != (b < 0)) remainder += b;
   return name == "//" ? std::round((a - remainder) / b) : remainder;

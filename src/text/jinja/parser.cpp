@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "text/jinja/expression_parser.h"
-#include "text/jinja/limits.h"
+#include "text/jinja/render_limits.h"
 #include "text/jinja/template.h"
 #include "text/utf8.h"
 

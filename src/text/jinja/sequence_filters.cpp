@@ -3,8 +3,8 @@
 
 #include "text/jinja/builtins.h"
 #include "text/jinja/filters.h"
-#include "text/jinja/limits.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/render_limits.h"
 #include "text/jinja/strings.h"
 
 namespace quire::jinja {

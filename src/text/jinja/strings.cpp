@@ -7,8 +7,8 @@
 #include <cstring>
 #include <map>
 
-#include "text/jinja/limits.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/render_limits.h"
 #include "text/utf8.h"
 
 namespace quire::jinja {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "text/jinja/limits.h"
+#include "text/jinja/render_limits.h"
 #include "text/jinja/value.h"
 #include "text/utf8.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "text/jinja/limits.h"
+#include "text/jinja/render_limits.h"
 #include "text/utf8.h"
 
 namespace quire::jinja {
