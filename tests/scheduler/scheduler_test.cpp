@@ -429,14 +429,14 @@ TEST(Scheduler, LongPromptsDoNotRunEachOtherOutOfPages) {
 // The shared window is not freed when one of them leaves it behind.
 TEST(Scheduler, LongPromptsThatShareAWindowDoNotRunEachOtherOutOfPages) {
   constexpr int kShared = 32;
-  Simulation simulation(48, {8, 8}, true, {kShared});
+  Simulation simulation(32, {8, 8}, true, {kShared});
   for (Token own = 0; own < 8; ++own) {
     std::vector<Token> prompt(kShared, 99);
     prompt.resize(kShared + 100, own);
     simulation.add(prompt, 1);
   }
   simulation.run_until_idle();
-  EXPECT_LE(simulation.scheduler.totals().preemptions, 1);
+  EXPECT_EQ(simulation.scheduler.totals().preemptions, 0);
 }
 
 TEST(Scheduler, ASequenceWhoseLastTokenIsInFlightMakesRoomAtOnce) {
