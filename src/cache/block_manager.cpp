@@ -12,6 +12,13 @@ void BlockTable::Group::push(PageRef page) {
   pages.push_back(std::move(page));
 }
 
+void BlockTable::append_to(std::vector<std::vector<PageId>>& ids) const {
+  const int pages = std::ranges::min_element(groups_, {}, &Group::size)->size();
+  ids.resize(groups_.size());
+  for (std::size_t group = 0; group < groups_.size(); ++group)
+    ids[group].insert(ids[group].end(), groups_[group].ids.begin(), groups_[group].ids.begin() + pages);
+}
+
 int BlockTable::held_pages() const {
   int pages = 0;
   for (const Group& group : groups_) pages += group.size() - group.dropped_pages;

@@ -22,8 +22,10 @@ class BlockTable {
   explicit BlockTable(const Digest& salt = {}) : chain_{salt} {}
 
   // Once it has been admitted.
-  int groups() const { return static_cast<int>(groups_.size()); }
   std::span<const PageId> pages(int group) const { return groups_[group].ids; }
+
+  // Appends each group's pages to `ids[group]`, as far as all groups have them, which covers the next step.
+  void append_to(std::vector<std::vector<PageId>>& ids) const;
 
   int held_pages() const;
 

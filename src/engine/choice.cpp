@@ -30,9 +30,9 @@ Choice::Choice(std::shared_ptr<AcceptedRequest> accepted, int index, int max_mod
       accepted_(std::move(accepted)),
       index_(index),
       prompt_tokens_(static_cast<int>(tokens.size())),
-      max_length_(accepted_->request.max_tokens ? prompt_tokens_ + *accepted_->request.max_tokens
-                                                : max_model_len),
       drawable_tokens_(drawable_tokens) {
+  const std::optional<int> max_tokens = accepted_->request.max_tokens;
+  max_length = max_tokens ? prompt_tokens_ + *max_tokens : max_model_len;
   first_wanted = accepted_->request.prompt_logprobs ? 0 : prompt_tokens_ - 1;
 }
 
@@ -48,63 +48,74 @@ bool Choice::add_draft(Token token) {
   return true;
 }
 
-void Choice::add_to(Batch& batch, Sampling& sampling, int count) {
-  const int end = computed + count + drafts();
-  add_rows(batch, computed, end - computed);
-  output_rows_ = 0;
-  first_mask_ = sampling.mask_count;
+void Choice::add_to(Batch& batch, int count) {
+  const int first_row = static_cast<int>(batch.tokens.size());
+  if (pending() == 0)
+    batch.feeds.push_back({.row = first_row, .output = in_flight_.first + in_flight_.count - 1});
+  add_rows(batch, computed, count + drafts());
+
   // The logits at a position are those of the token after it.
-  for (int position = std::max(computed, first_wanted); position < std::min(end, max_length_ - 1);
-       ++position) {
-    SampleRow row = position + 1 < prompt_tokens_ ? SampleRow{.given_token = tokens[position + 1]}
-                                                  : draw(position + 1, sampling);
-    row.top_logprobs = accepted_->request.logprobs.value_or(SampleRow::kNoLogprobs);
-    batch.output_rows.push_back(batch.slices.back().first_row + position - computed);
-    sampling.rows.push_back(row);
-    ++output_rows_;
-  }
-  outlets_.resize(sampling.mask_count - first_mask_);
+  const int first = std::max(computed, first_wanted);
+  const int end = std::min(computed + count + drafts(), max_length - 1);
+  planned_ = {.first = static_cast<int>(batch.output_rows.size()),
+              .count = std::max(0, end - first),
+              .first_position = first};
+  for (int position = first; position < end; ++position)
+    batch.output_rows.push_back(first_row + position - computed);
 }
 
 void Choice::add_rows(Batch& batch, int first_position, int count) const {
-  batch.page_ids.resize(table.groups());
+  const std::size_t first_page = batch.page_ids.empty() ? 0 : batch.page_ids.front().size();
   batch.slices.push_back({.first_row = static_cast<int>(batch.tokens.size()),
                           .tokens = count,
                           .first_position = first_position,
-                          .first_page = static_cast<int>(batch.page_ids[0].size())});
-  // A windowed group may have fewer of a long prompt's later pages, but each has those of this step.
-  std::size_t pages = table.pages(0).size();
-  for (int group = 1; group < table.groups(); ++group) pages = std::min(pages, table.pages(group).size());
-  for (int group = 0; group < table.groups(); ++group) {
-    const auto own = table.pages(group).first(pages);
-    batch.page_ids[group].insert(batch.page_ids[group].end(), own.begin(), own.end());
-  }
+                          .first_page = static_cast<int>(first_page)});
+  table.append_to(batch.page_ids);
   const int known = static_cast<int>(tokens.size());
   for (int position = first_position; position < first_position + count; ++position) {
-    batch.tokens.push_back(position < known ? tokens[position] : drafts_[position - known]);
+    const int ahead = position - known;
+    const Token unknown = 0;  // A fed row's.
+    batch.tokens.push_back(ahead < 0 ? tokens[position] : ahead < drafts() ? drafts_[ahead] : unknown);
   }
 }
 
-SampleRow Choice::draw(int position, Sampling& sampling) const {
+void Choice::add_sampling(Sampling& sampling) {
+  in_flight_ = planned_;
+  pad_sampling(sampling, in_flight_.first);
+  outlets_.clear();
+  for (int i = 0; i < in_flight_.count; ++i) {
+    const int position = in_flight_.first_position + i + 1;
+    if (position < prompt_tokens_) {
+      sampling.rows.push_back({.given_token = tokens[position]});
+    } else {
+      const auto [row, outlet] = sample_after(position - static_cast<int>(tokens.size()), sampling);
+      sampling.rows.push_back(row);
+      outlets_.push_back(outlet);
+    }
+    sampling.rows.back().top_logprobs = accepted_->request.logprobs.value_or(SampleRow::kNoLogprobs);
+  }
+}
+
+// How the token after the first `drafts` drafts is sampled, if those are right.
+Choice::Sample Choice::sample_after(int drafts, Sampling& sampling) {
+  const int position = static_cast<int>(tokens.size()) + drafts;
+  const std::span<const Token> assumed = std::span(drafts_).first(drafts);
   SampleRow row =
       sampler_->prepare(position, may_end(position) ? std::span<const Token>() : accepted_->end_tokens,
-                        sampling.adjustments, std::span(drafts_).first(position - tokens.size()));
+                        sampling.adjustments, assumed);
   row.drawable_tokens = drawable_tokens_;
   ThinkingMeter ahead = thinking_;
-  for (const Token draft : std::span(drafts_).first(position - tokens.size())) ahead.observe(draft);
+  for (const Token draft : assumed) ahead.observe(draft);
   row.given_token = ahead.forced().value_or(SampleRow::kDraw);
-  if (accepted_->constraints.grammar) row.mask = sampling.mask_count++;
-  return row;
-}
+  if (!accepted_->constraints.grammar) return {row};
 
-void Choice::fill_masks(Sampling& sampling) {
-  for (int i = 0; i < std::ssize(outlets_); ++i) outlets_[i] = fill_mask(i, first_mask_ + i, sampling);
-}
-
-Choice::Outlet Choice::fill_mask(int after_drafts, int mask, Sampling& sampling) {
+  row.mask = sampling.mask_count++;
   const std::size_t words = mask_words(accepted_->vocab_size);
   sampling.masks.resize(std::max(sampling.masks.size(), sampling.mask_count * words));
-  const std::span bits = std::span(sampling.masks).subspan(mask * words, words);
+  return {row, fill_mask(drafts, std::span(sampling.masks).subspan(row.mask * words, words))};
+}
+
+Choice::Outlet Choice::fill_mask(int after_drafts, std::span<MaskWord> bits) {
   if (!matcher_) matcher_.emplace(*accepted_->constraints.grammar);
   const double start = thread_seconds();
   const bool complete = matcher_->fill_mask(std::span(tokens).subspan(prompt_tokens_),
@@ -122,11 +133,9 @@ Choice::Outlet Choice::fill_mask(int after_drafts, int mask, Sampling& sampling)
   return complete ? Outlet::kOnlyTheEnd : Outlet::kNothing;
 }
 
-void Choice::advance(std::span<const SampleResult>& results, std::vector<Update>& updates) {
-  const std::span<const SampleResult> own = results.first(output_rows_);
-  results = results.subspan(output_rows_);
+void Choice::advance(std::span<const SampleResult> results, std::vector<Update>& updates) {
   verdict_ = {.drafted = drafts()};
-  for (const SampleResult& result : own) {
+  for (const SampleResult& result : results.subspan(in_flight_.first, in_flight_.count)) {
     if (result.token == SampleResult::kBroken) {
       failure_ = kBrokenLogits;
       break;
@@ -135,7 +144,7 @@ void Choice::advance(std::span<const SampleResult>& results, std::vector<Update>
       scored_prompt_.push_back(scored(result));
       continue;
     }
-    const Outlet outlet = outlets_.empty() ? Outlet::kTokens : outlets_[verdict_.accepted];
+    const Outlet outlet = outlets_[verdict_.accepted];
     if (outlet == Outlet::kNothing) failure_ = kDeadEnd;
     // The grammar is done, and there is no end token that may say so.
     if (outlet == Outlet::kOnlyTheEnd) updates.push_back(take(nullptr, FinishReason::kStop));
@@ -150,22 +159,23 @@ void Choice::advance(std::span<const SampleResult>& results, std::vector<Update>
   if (!finished_ && pending() == 0) updates.push_back(take(nullptr));
 }
 
-// `drawn` is null if the choice ends without a token.
-Update Choice::take(const SampleResult* drawn, std::optional<FinishReason> finish) {
+// `sampled` is null if the choice ends without a token.
+Update Choice::take(const SampleResult* sampled, std::optional<FinishReason> finish) {
   Update update{.choice = index_, .finish = finish};
   if (generated_tokens() == 0) {
     update.cached_tokens = *cached_tokens;
     update.prompt = std::move(scored_prompt_);
     update.started = *started_;
   }
-  if (drawn) {
-    update.token = scored(*drawn);
-    tokens.push_back(drawn->token);
-    sampler_->observe(drawn->token);
-    thinking_.observe(drawn->token);
-    if (std::ranges::binary_search(accepted_->end_tokens, drawn->token)) update.finish = FinishReason::kStop;
+  if (sampled) {
+    update.token = scored(*sampled);
+    tokens.push_back(sampled->token);
+    sampler_->observe(sampled->token);
+    thinking_.observe(sampled->token);
+    if (std::ranges::binary_search(accepted_->end_tokens, sampled->token))
+      update.finish = FinishReason::kStop;
   }
-  if (!update.finish && std::ssize(tokens) == max_length_) update.finish = FinishReason::kLength;
+  if (!update.finish && std::ssize(tokens) == max_length) update.finish = FinishReason::kLength;
   finished_ = update.finish.has_value();
   return update;
 }
@@ -181,5 +191,7 @@ ScoredToken Choice::scored(const SampleResult& result) const {
   }
   return token;
 }
+
+void pad_sampling(Sampling& sampling, int rows) { sampling.rows.resize(rows, {.given_token = 0}); }
 
 }  // namespace quire

@@ -20,8 +20,11 @@ namespace quire {
 
 // One sequence of a request: which logits it wants, what it makes of them, and when it ends.
 //
-// Drafts are guesses at the tokens after `tokens`, and last for one step. Only what the target has drawn
-// enters `tokens`.
+// A step calls add_to(), add_sampling() and advance() in turn. When the loop runs ahead, add_to() comes
+// before the advance() of the step before, and its token is then fed on the device. add_sampling() never
+// does, so penalties, grammars and thinking budgets know every token.
+//
+// Draft tokens follow `tokens`, and last for one step. Only what the target has sampled enters `tokens`.
 class Choice : public Sequence {
  public:
   struct Verdict {
@@ -37,32 +40,30 @@ class Choice : public Sequence {
   // Refuses a token that would end the choice, as nothing is wanted of the position after it.
   bool add_draft(Token token);
   int drafts() const { return static_cast<int>(drafts_.size()); }
-  int room_for_drafts() const { return std::max(0, max_length_ - static_cast<int>(tokens.size()) - 1); }
+  int room_for_drafts() const { return std::max(0, max_length - static_cast<int>(tokens.size()) - 1); }
 
   // Adds the next `count` tokens and the drafts to the batch, with an output row for each wanted position.
-  void add_to(Batch& batch, Sampling& sampling, int count);
+  void add_to(Batch& batch, int count);
 
   // Adds a slice of the tokens and drafts from `first_position` on, with no output row.
   void add_rows(Batch& batch, int first_position, int count) const;
 
-  // How the token at `position` is drawn, if the drafts before it are right. Its adjustments go to
-  // `sampling`, where it gets room for a mask.
-  SampleRow draw(int position, Sampling& sampling) const;
+  // Says how the output rows of the last add_to() are sampled. Choices come in the order of the batch.
+  void add_sampling(Sampling& sampling);
 
-  // While the layers run, these fill in the masks: those that add_to asked for, or the one for the next
-  // draft.
-  void fill_masks(Sampling& sampling);
-  void fill_draft_mask(int mask, Sampling& sampling) { fill_mask(drafts(), mask, sampling); }
+  // The row that samples the next draft token. Its adjustments and mask go to `sampling`.
+  SampleRow sample_draft(Sampling& sampling) { return sample_after(drafts(), sampling).row; }
 
   // What the unusually slow among those masks took, since the last call.
   double take_slow_mask_seconds() { return std::exchange(slow_mask_seconds_, 0); }
 
-  // After the step is committed: takes this choice's results off the front of `results`, and appends what
-  // there is to tell to `updates`.
-  void advance(std::span<const SampleResult>& results, std::vector<Update>& updates);
+  // After the step is committed: reads its own among the step's `results`, and appends what there is to tell
+  // to `updates`.
+  void advance(std::span<const SampleResult> results, std::vector<Update>& updates);
   Verdict verdict() const { return verdict_; }  // On the drafts of its last step.
 
   bool cancelled() const { return accepted_->channel.closed[index_]; }
+  void abandon() { finished_ = true; }
   bool finished() const { return finished_; }
   const char* failure() const { return failure_; }  // Why it has finished before its end, or null.
   std::shared_ptr<Channel> channel() const { return {accepted_, &accepted_->channel}; }
@@ -84,32 +85,47 @@ class Choice : public Sequence {
   // What a grammar leaves for a position.
   enum class Outlet { kTokens, kOnlyTheEnd, kNothing };
 
+  // A run of a step's output rows.
+  struct Outputs {
+    int first = 0;
+    int count = 0;
+    int first_position = 0;
+  };
+
+  struct Sample {
+    SampleRow row;
+    Outlet outlet = Outlet::kTokens;
+  };
+
   bool may_end(int position) const { return position - prompt_tokens_ >= accepted_->request.min_tokens; }
-  Outlet fill_mask(int after_drafts, int mask, Sampling& sampling);
-  Update take(const SampleResult* drawn, std::optional<FinishReason> finish = {});
+  Sample sample_after(int drafts, Sampling& sampling);
+  Outlet fill_mask(int after_drafts, std::span<MaskWord> bits);
+  Update take(const SampleResult* sampled, std::optional<FinishReason> finish = {});
   ScoredToken scored(const SampleResult& result) const;
 
   std::shared_ptr<AcceptedRequest> accepted_;
   int index_;
   int prompt_tokens_;
-  int max_length_;  // Of prompt and output together.
   int drawable_tokens_;
   ThinkingMeter thinking_{accepted_->constraints.thinking_budget.get()};
   // These two are made when they are needed, as thousands of choices may be waiting.
   std::optional<Sampler> sampler_;
   std::optional<GrammarMatcher> matcher_;
-  std::vector<Outlet> outlets_;  // For the rows that draw in this step, if there is a grammar.
+  std::vector<Outlet> outlets_;  // For the rows in flight that sample a token.
   std::vector<ScoredToken> scored_prompt_;
   std::vector<Token> drafts_;
   Verdict verdict_;
   std::optional<std::chrono::steady_clock::time_point> started_;
   double slow_mask_seconds_ = 0;
-  // In the last batch:
-  int output_rows_ = 0;
-  int first_mask_ = 0;
+  Outputs planned_;    // By the last add_to(),
+  Outputs in_flight_;  // and by the last that add_sampling() has followed.
   bool finished_ = false;
   const char* failure_ = nullptr;
 };
+
+// Adds rows whose results no one reads, until there are `rows`. They stand for choices that have ended since
+// the step's layers were launched.
+void pad_sampling(Sampling& sampling, int rows);
 
 inline Choice& choice_of(const Slice& slice) { return static_cast<Choice&>(*slice.sequence); }
 

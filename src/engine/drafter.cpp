@@ -94,22 +94,17 @@ class ModelDrafter final : public Drafter {
     }
   }
 
-  // With the target's own penalties, grammar and noise: two models that think alike then draw alike.
+  // With the target's own penalties, grammar and noise: two models that think alike then sample alike.
   void ask_for_draft(Choice& choice) {
-    const int position = static_cast<int>(choice.tokens.size()) + choice.drafts();
-    compute_up_to(choice, position);
+    compute_up_to(choice, static_cast<int>(choice.tokens.size()) + choice.drafts());
     batch_.output_rows.push_back(static_cast<int>(batch_.tokens.size()) - 1);
-    sampling_.rows.push_back(choice.draw(position, sampling_));
     asking_.push_back(&choice);
   }
 
   void run_batch() {
     if (batch_.tokens.empty()) return;
     model_->forward(batch_);
-    for (std::size_t i = 0; i < asking_.size(); ++i) {
-      if (const int mask = sampling_.rows[i].mask; mask != SampleRow::kNoMask)
-        asking_[i]->fill_draft_mask(mask, sampling_);
-    }
+    for (Choice* choice : asking_) sampling_.rows.push_back(choice->sample_draft(sampling_));
     model_->finish(sampling_);
     const std::span<const SampleResult> results = model_->wait();
     for (std::size_t i = 0; i < results.size(); ++i) {

@@ -8,7 +8,7 @@
 
 namespace quire {
 
-// Guesses tokens for the target to check. Its guesses decide only how many steps an answer takes.
+// Proposes draft tokens for the target to verify. They decide only how many steps an answer takes.
 // The sequences of a plan are Choices.
 class Drafter {
  public:
@@ -24,7 +24,7 @@ class Drafter {
 // Looks drafts up in each choice's own text.
 std::unique_ptr<Drafter> make_lookup_drafter(int most_drafts);
 
-// Draws drafts from `model`, whose cache has the groups and pages of the target's.
+// Samples drafts from `model`, whose cache has the groups and pages of the target's.
 std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Backend& model, int page_tokens, int step_rows);
 
 }  // namespace quire

@@ -160,6 +160,7 @@ int choose_pages(const EngineOptions& options, const LoadedModel& model, const M
   return static_cast<int>(std::min<std::int64_t>(bytes / memory.page_bytes, 1 << 20));
 }
 
+// Of all sequences together, if no layer frees a page.
 int cache_tokens(const LoadedModel& model) {
   return model.info.kv_cache_pages / static_cast<int>(model.cache_windows.size()) * model.info.block_size;
 }
@@ -167,17 +168,18 @@ int cache_tokens(const LoadedModel& model) {
 // One sequence must fit the cache alone, so that every accepted request can finish.
 int choose_context(const EngineOptions& options, const LoadedModel& model, std::int64_t cache_bytes) {
   const int wanted = model.options.max_context;
-  if (wanted <= cache_tokens(model)) return wanted;
+  const int longest = model.cache_layout().longest_sequence(model.info.kv_cache_pages, wanted);
+  if (longest == wanted) return wanted;
   if (options.max_model_len) {
     fail(
         "--max-model-len is {}, but the KV cache of {} holds {} tokens: lower it, or raise "
         "--kv-cache-memory-bytes",
-        wanted, size_text(cache_bytes), cache_tokens(model));
+        wanted, size_text(cache_bytes), longest);
   }
   spdlog::warn(
       "Lowering the context from {} tokens to the {} that the KV cache holds (--kv-cache-memory-bytes)",
-      wanted, cache_tokens(model));
-  return cache_tokens(model);
+      wanted, longest);
+  return longest;
 }
 
 // Returns its bytes on each device.
@@ -216,6 +218,12 @@ void log_choices(const EngineOptions& options, const LoadedModel& model, const C
                model.info.max_model_len, size_text(cache_bytes),
                program.shard.ranks > 1 ? " on each GPU" : "", cache_tokens(model),
                model.options.max_step_slices, model.options.max_step_rows);
+  const CacheLayout layout = model.cache_layout();
+  if (const int pages = layout.most_pages(model.info.max_model_len);
+      pages < layout.groups() * layout.pages_for(model.info.max_model_len)) {
+    spdlog::info("Layers with a sliding window free their pages, so the cache holds {:.1f} whole contexts",
+                 static_cast<double>(model.info.kv_cache_pages) / pages);
+  }
   if (target.spec().sure_positions && !options.max_model_len) {
     spdlog::info("These files may be Llama 1's; if they are Llama 2's, give --max-model-len {}",
                  target.spec().max_positions);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "cache/cache_layout.h"
 #include "quire/engine.h"
 #include "scheduler/draft_policy.h"
 
@@ -23,6 +24,8 @@ struct LoadedModel {
   int most_drafts = 0;           // For one sequence in one step.
   StepCosts step_costs;
   EngineInfo info;
+
+  CacheLayout cache_layout() const { return {cache_windows, info.block_size, options.max_step_rows}; }
 };
 
 // Logs what it chose. Fails, naming the option, if one is out of range or does not fit.

@@ -23,6 +23,8 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+bool has_ended(const Slice& slice) { return choice_of(slice).finished(); }
+
 std::unique_ptr<Drafter> make_drafter(const LoadedModel& model) {
   if (model.draft) {
     return make_model_drafter(model.most_drafts, *model.draft, model.info.block_size,
@@ -35,19 +37,25 @@ std::unique_ptr<Drafter> make_drafter(const LoadedModel& model) {
 
 // The loop's thread alone touches the scheduler, the pages and the model; it meets the callers'
 // threads at the inbox and at each request's channel, and never waits for one of them.
+//
+//   depth 0   plan n, forward n, finish n, collect n
+//   depth 1   plan n, forward n, collect n - 1, finish n
+//
+// At depth 1 the device runs the layers of step n while the host delivers step n - 1 and fills masks, and
+// samples while the host plans step n + 1. A choice that turns out to have ended leaves both steps at once:
+// its extra row is computed, but never committed or read. Scheduler says why its pages can be reused.
 class StepLoop::Impl {
  public:
-  explicit Impl(const EngineOptions& options)
+  Impl(const EngineOptions& options, std::optional<int> depth)
       : model_(load_model(options)),
-        blocks_(info().kv_cache_pages,
-                {model_.cache_windows, info().block_size, model_.options.max_step_rows},
-                options.enable_prefix_caching),
+        blocks_(info().kv_cache_pages, model_.cache_layout(), options.enable_prefix_caching),
         scheduler_(blocks_,
                    {.step_tokens = model_.options.max_step_rows,
                     .running_sequences = info().max_num_seqs,
                     .chunk_beside_decodes = model_.chunk_beside_decodes},
                    model_.step_costs),
         drafter_(make_drafter(model_)),
+        runs_ahead_(!drafter_ && (depth ? *depth > 0 : model_.may_run_ahead)),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
   RequestHandle submit(Request request, OutputConstraints constraints, RequestWatcher* watcher) {
@@ -88,6 +96,7 @@ class StepLoop::Impl {
   void run(const std::stop_token& stop) {
     try {
       while (wait_for_work(stop)) step();
+      collect();
       fail_all("the engine has shut down");
     } catch (const std::exception& error) {
       spdlog::error("The engine has failed: {}", error.what());
@@ -98,7 +107,7 @@ class StepLoop::Impl {
   bool wait_for_work(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     step_start_.reset();
-    arrived_.wait(lock, stop, [&] { return !choices_.empty() || !inbox_.empty(); });
+    arrived_.wait(lock, stop, [&] { return is_in_flight_ || !choices_.empty() || !inbox_.empty(); });
     step_start_ = Clock::now();
     published_stats_.waiting_sequences += std::exchange(choices_in_inbox_, 0);
     for (std::list<Choice>& choices : inbox_) {
@@ -117,33 +126,61 @@ class StepLoop::Impl {
   void step() {
     const std::span<const Slice> plan = scheduler_.plan();
     publish_stats();
-    if (plan.empty()) return;
+    if (plan.empty()) return collect();
+    forward(plan);
+    collect();
+    const double slow_mask_seconds = finish();
+    if (!runs_ahead_) collect();
+    scheduler_.slow_lane().earn(seconds_since(*step_start_) - slow_mask_seconds);
+  }
 
+  void forward(std::span<const Slice> plan) {
     for (const Slice& slice : plan) choice_of(slice).mark_started(*step_start_);
     if (drafter_) drafter_->draft(plan);
     batch_.clear();
-    sampling_.clear();
-    for (const Slice& slice : plan) choice_of(slice).add_to(batch_, sampling_, slice.tokens);
+    for (const Slice& slice : plan) choice_of(slice).add_to(batch_, slice.tokens);
     model_.backend->forward(batch_);
-    for (const Slice& slice : plan) choice_of(slice).fill_masks(sampling_);
-    model_.backend->finish(sampling_);
-    std::span<const SampleResult> results = model_.backend->wait();
-    for (const Slice& slice : plan) scheduler_.commit(slice);
+    forwarded_.assign(plan.begin(), plan.end());
+  }
 
-    for (const Slice& slice : plan) {
+  // Returns the seconds that slow masks took.
+  double finish() {
+    sampling_.clear();
+    for (const Slice& slice : forwarded_) choice_of(slice).add_sampling(sampling_);
+    pad_sampling(sampling_, static_cast<int>(batch_.output_rows.size()));
+    model_.backend->finish(sampling_);
+    std::swap(in_flight_, forwarded_);
+    is_in_flight_ = true;
+
+    double slow_mask_seconds = 0;
+    for (const Slice& slice : in_flight_) {
+      scheduler_.commit(slice);
+      const double seconds = choice_of(slice).take_slow_mask_seconds();
+      if (seconds > 0) scheduler_.slow_lane().enter(*slice.sequence, seconds);
+      slow_mask_seconds += seconds;
+    }
+    return slow_mask_seconds;
+  }
+
+  // Waits for the step in flight, if there is one, and delivers its results.
+  void collect() {
+    if (!std::exchange(is_in_flight_, false)) return;
+    const std::span<const SampleResult> results = model_.backend->wait();
+    for (const Slice& slice : in_flight_) {
       advance(choice_of(slice), results);
       scheduler_.settle_drafts(slice);
     }
-    if (drafter_) drafter_->review(plan);
-    rest_after_slow_masks(plan);
-    for (const Slice& slice : plan) {
-      if (choice_of(slice).finished()) scheduler_.remove(*slice.sequence);
+    if (drafter_) drafter_->review(in_flight_);
+    for (const Slice& slice : in_flight_) {
+      if (has_ended(slice)) scheduler_.remove(*slice.sequence);
     }
+    in_flight_.clear();
+    std::erase_if(forwarded_, has_ended);
     publish_stats();
     deliver();
   }
 
-  void advance(Choice& choice, std::span<const SampleResult>& results) {
+  void advance(Choice& choice, std::span<const SampleResult> results) {
     const int generated_before = choice.generated_tokens();
     const std::size_t updates_before = updates_.size();
     choice.advance(results, updates_);
@@ -153,16 +190,6 @@ class StepLoop::Impl {
     totals_.generated_tokens += choice.generated_tokens() - generated_before;
     totals_.drafted_tokens += choice.verdict().drafted;
     totals_.accepted_draft_tokens += choice.verdict().accepted;
-  }
-
-  void rest_after_slow_masks(std::span<const Slice> plan) {
-    double other_seconds = seconds_since(*step_start_);
-    for (const Slice& slice : plan) {
-      const double seconds = choice_of(slice).take_slow_mask_seconds();
-      if (seconds > 0) scheduler_.slow_lane().enter(*slice.sequence, seconds);
-      other_seconds -= seconds;
-    }
-    scheduler_.slow_lane().earn(other_seconds);
   }
 
   // Also drops the choices that have finished.
@@ -191,19 +218,23 @@ class StepLoop::Impl {
   }
 
   void drop_cancelled_choices() {
+    std::list<Choice> dropped;
     for (auto entry = choices_.begin(); entry != choices_.end();) {
       std::list<Choice>& choices = entry->second;
       const std::shared_ptr<Channel> channel = choices.front().channel();
       if (channel->has_cancellations.exchange(false)) {
-        choices.remove_if([&](Choice& choice) {
-          if (!choice.cancelled() && !channel->overflowed) return false;
+        for (auto next = choices.begin(); next != choices.end();) {
+          Choice& choice = *next++;
+          if (!choice.cancelled() && !channel->overflowed) continue;
+          choice.abandon();
           scheduler_.remove(choice);
-          return true;
-        });
+          dropped.splice(dropped.end(), choices, choice.place);
+        }
       }
       if (choices.empty()) channel->end();
       entry = choices.empty() ? choices_.erase(entry) : std::next(entry);
     }
+    std::erase_if(in_flight_, has_ended);
   }
 
   void publish_stats() {
@@ -233,9 +264,14 @@ class StepLoop::Impl {
   BlockManager blocks_;
   Scheduler scheduler_;
   std::unique_ptr<Drafter> drafter_;                            // Null without speculation.
+  const bool runs_ahead_;                                       // Drafts need the last token on the host.
   std::unordered_map<const void*, std::list<Choice>> choices_;  // By request. No list is empty.
   Batch batch_;
   Sampling sampling_;
+  // Both lose the slices of choices that end, and may become empty.
+  std::vector<Slice> forwarded_;                         // Of the step between forward() and finish().
+  std::vector<Slice> in_flight_;                         // Of the step between finish() and collect(),
+  bool is_in_flight_ = false;                            // if there is one.
   EngineStats totals_;                                   // Those that the scheduler does not keep.
   std::vector<Update> updates_;                          // Sent once the statistics include them.
   std::vector<std::pair<Choice*, std::size_t>> outbox_;  // Whose they are, and how many.
@@ -256,7 +292,8 @@ class StepLoop::Impl {
   std::jthread thread_;  // Last, so that it starts after the rest and stops before it.
 };
 
-StepLoop::StepLoop(const EngineOptions& options) : impl_(std::make_unique<Impl>(options)) {}
+StepLoop::StepLoop(const EngineOptions& options, std::optional<int> depth)
+    : impl_(std::make_unique<Impl>(options, depth)) {}
 
 StepLoop::~StepLoop() = default;
 

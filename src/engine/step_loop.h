@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "cache/page_map.h"
 #include "engine/output_constraints.h"
@@ -14,7 +15,10 @@ namespace quire {
 class StepLoop {
  public:
   // Downloads the model if needed, and returns when it is ready.
-  explicit StepLoop(const EngineOptions& options);
+  //
+  // `depth` is how many steps the loop runs ahead, 0 or 1, and changes no result. Only tests give it: it is 1
+  // on a GPU and 0 on the CPU, and always 0 with speculation.
+  explicit StepLoop(const EngineOptions& options, std::optional<int> depth = {});
   ~StepLoop();
 
   // Throws as check_request does, or queues the request. `watcher` may be called before this returns, and

@@ -43,7 +43,7 @@ struct Sequence {
   int pending() const { return static_cast<int>(tokens.size()) - computed; }
 };
 
-// The next `tokens` tokens of a sequence, and room after them for drafts: guesses at the tokens to come.
+// The next `tokens` tokens of a sequence, and room after them for draft tokens.
 struct Slice {
   Sequence* sequence = nullptr;
   int tokens = 0;

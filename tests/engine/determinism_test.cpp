@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tests/engine/tiny_engine.h"
+#include "tests/engine/tiny_requests.h"
 #include "tests/support/on_each_device.h"
 
 namespace quire {
@@ -178,6 +179,26 @@ TEST_P(Determinism, WithAWindowWhosePagesAreFreed) {
   expect_same(next, wanted_next);
 }
 
+TEST_P(Determinism, WithWindowedLayersThatFreeTheirPagesBesideAFullOne) {
+  options.model = tiny_mixed_model();
+  const Request first = sampled(random_tokens(250, 1), 10);
+  Engine roomy(options);
+  const Answer wanted = generate(roomy, first);
+
+  options.block_size = 16;
+  options.max_num_batched_tokens = 49;
+  options.kv_cache_memory_bytes = 160 * 2 * kTinyTokenBytes;
+  Engine cramped(options);
+  // Of 40 pages, each windowed layer needs 2 for its window and 4 for a chunk. The full one has the rest.
+  EXPECT_EQ(cramped.info().kv_cache_pages, 40);
+  EXPECT_EQ(cramped.info().max_model_len, 22 * 16);
+  expect_same(generate(cramped, first), wanted);
+  const Answer again = generate(cramped, first);
+  EXPECT_EQ(again.cached_tokens, 240);
+  expect_same(again, wanted);
+  EXPECT_EQ(cramped.stats().preemptions, 0);
+}
+
 TEST_P(Determinism, AfterPreemption) {
   Request pair = sampled({}, 50);
   pair.prompts = {random_tokens(24, 2), random_tokens(40, 3)};
@@ -194,15 +215,6 @@ TEST_P(Determinism, AfterPreemption) {
     EXPECT_EQ(cramped.stats().kv_cache_usage, 0);
     for (int choice = 0; choice < 2; ++choice) expect_same(answers[choice], wanted[choice]);
   }
-}
-
-// The bias keeps a reply to a few tokens, so that it often repeats itself.
-Request repetitive(int prompt_tokens, int max_tokens, int seed) {
-  return {
-      .prompts = {random_tokens(prompt_tokens, seed)},
-      .sampling = {.logit_bias = {{5, 14}, {6, 12}, {7, 11}}, .temperature = seed % 3 * 0.5f, .seed = seed},
-      .max_tokens = max_tokens,
-      .logprobs = 2};
 }
 
 void expect_drafts_accepted_and_rejected(const EngineStats& stats) {
@@ -229,22 +241,6 @@ TEST_P(Determinism, WithDraftsFromLookupOrAModel) {
 }
 
 constexpr int kCrampedContext = 96;
-
-Request any_request(std::mt19937& random) {
-  const auto one_in = [&](int n) { return random_int(random, 1, n) == 1; };
-  Request request =
-      repetitive(random_int(random, 1, 40), random_int(random, 0, 50), random_int(random, 0, 5));
-  request.n = random_int(random, 1, 3);
-  request.prompt_logprobs = one_in(4);
-  request.min_tokens = random_int(random, 0, *request.max_tokens);
-  if (one_in(3)) request.max_tokens.reset();
-  if (one_in(3)) request.stop_token_ids = {random_int(random, 5, 7)};
-  if (one_in(3)) request.sampling.repetition_penalty = 1.1f;
-  if (one_in(3)) request.sampling.frequency_penalty = 0.1f;
-  if (one_in(3)) request.sampling.presence_penalty = 1;
-  if (one_in(3)) request.sampling.top_p = 0.9f;
-  return request;
-}
 
 // Every other request goes on from the last reply, and so reads pages that were written while drafting.
 EngineStats compare_under_pressure(EngineOptions options, const std::string& draft_model, int token_bytes,
@@ -298,6 +294,17 @@ TEST(Speculation, ChangesNoAnswerWithAWindow) {
   expect_drafts_accepted_and_rejected(
       compare_under_pressure(options, tiny_windowed_model(1, 40), kTinyTokenBytes * 3 / 2, 7));
   const EngineStats stats = compare_under_pressure(options, options.model, 2 * kTinyTokenBytes, 64);
+  EXPECT_EQ(stats.accepted_draft_tokens, stats.drafted_tokens);
+}
+
+// Whichever of the two has the windows.
+TEST(Speculation, ChangesNoAnswerWithSeveralCacheGroups) {
+  EngineOptions options = tiny_options();
+  compare_under_pressure(options, tiny_mixed_model(), 3 * kTinyTokenBytes, 7);
+  options.model = tiny_mixed_model();
+  compare_under_pressure(options, tiny_draft_model(), 3 * kTinyTokenBytes, 7);
+  const EngineStats stats = compare_under_pressure(options, options.model, 3 * kTinyTokenBytes, 7);
+  EXPECT_GT(stats.drafted_tokens, 100);
   EXPECT_EQ(stats.accepted_draft_tokens, stats.drafted_tokens);
 }
 

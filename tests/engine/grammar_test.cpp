@@ -1,21 +1,12 @@
-#include "grammar/grammar.h"
-
 #include <gmock/gmock.h>
 
 #include "tests/engine/tiny_engine.h"
+#include "tests/engine/tiny_requests.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/on_each_device.h"
 
 namespace quire {
 namespace {
-
-// The tiny model's ids from 32 to 126 stand for those characters.
-OutputConstraints matching(const std::string& pattern) {
-  std::vector<std::string> tokens(kTinyVocab);
-  for (char character = ' '; character <= '~'; ++character) tokens[character] = character;
-  return {.grammar =
-              GrammarCompiler(tokens, 1).compile(R"({"type": "regex", "pattern": ")" + pattern + "\"}")};
-}
 
 Request short_request() {
   return {.prompts = {random_tokens(9, 1)}, .sampling = {.seed = 1}, .max_tokens = 40, .logprobs = 1};

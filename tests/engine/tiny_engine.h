@@ -53,6 +53,16 @@ inline std::string tiny_windowed_model(int layers, int window) {
   return folder.path();
 }
 
+// One full layer and then three with a window, so it has twice the tiny model's KV bytes for each token.
+inline std::string tiny_mixed_model() {
+  static const TempFolder folder;
+  folder.write("config.json", R"({
+    "model_type": "qwen2", "dtype": "bfloat16", "vocab_size": 200, "hidden_size": 128, "intermediate_size": 96,
+    "num_attention_heads": 2, "num_key_value_heads": 2, "max_position_embeddings": 1024, "eos_token_id": 2,
+    "num_hidden_layers": 4, "use_sliding_window": true, "max_window_layers": 1, "sliding_window": 21})");
+  return folder.path();
+}
+
 inline std::vector<Token> random_tokens(int count, int seed) {
   std::mt19937 random(seed);
   std::vector<Token> tokens(count);
