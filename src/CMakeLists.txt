@@ -16,8 +16,11 @@ add_subdirectory(grammar)
 add_subdirectory(engine)
 add_subdirectory(embed)
 
+add_subdirectory(chat)
+add_subdirectory(serving)
 add_subdirectory(api)
 
 add_subdirectory(server)
 
+add_subdirectory(batch)
 add_subdirectory(cli)

@@ -58,7 +58,10 @@ if(QUIRE_CUDA)
   add_subdirectory(e2e)
 endif()
 
+add_subdirectory(chat)
+add_subdirectory(serving)
 add_subdirectory(api)
+add_subdirectory(batch)
 
 add_subdirectory(server)
 

@@ -1,41 +1,8 @@
 quire_library(api
   SOURCES
-    answer_parser.cpp
-    answer_shape.cpp
-    anthropic_format.cpp
-    anthropic_request.cpp
-    block_format.cpp
-    call_parser.cpp
-    choice_decoder.cpp
-    conversation.cpp
-    dialect.cpp
-    errors.cpp
-    footprint.cpp
-    generation_defaults.cpp
-    grammar_pool.cpp
-    grammar_worker.cpp
-    grammars.cpp
-    job_limits.cpp
-    metrics.cpp
-    openai_chat.cpp
-    openai_format.cpp
-    openai_request.cpp
-    origin.cpp
-    page_state.cpp
-    prompter.cpp
-    reply.cpp
-    request_body.cpp
-    responses_format.cpp
-    responses_request.cpp
-    responses_tools.cpp
-    run.cpp
-    schema.cpp
-    service.cpp
-    settings.cpp
-    shape.cpp
-    template_input.cpp
-    transcript.cpp
-    unread_fields.cpp
-  PUBLIC quire_base quire_engine quire_text
-  PRIVATE quire_model quire_grammar quire_hub prometheus-cpp::core)
+    block_writer.cpp common_fields.cpp endpoints.cpp errors.cpp unread_fields.cpp
+    anthropic/reply.cpp anthropic/request.cpp
+    openai/reply.cpp openai/request.cpp
+    responses/reply.cpp responses/request.cpp responses/tools.cpp
+  PUBLIC quire_serving)
 quire_unite(quire_api)

@@ -1,6 +1,8 @@
-#include <nlohmann/json.hpp>
+#include "api/errors.h"
 
-#include "api/service.h"
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
 
 namespace quire::api {
 namespace {
@@ -43,7 +45,7 @@ Json anthropic_error(const std::exception& error) {
 }  // namespace
 
 int status_of(const std::exception& error) {
-  if (const auto* refusal = dynamic_cast<const StatusError*>(&error)) return refusal->status();
+  if (const auto* refusal = dynamic_cast<const serving::StatusError*>(&error)) return refusal->status();
   return dynamic_cast<const InvalidRequest*>(&error) ? 400 : 500;
 }
 
@@ -51,6 +53,10 @@ Json body_of(const std::exception& error, std::string_view path) {
   const Json body = path.starts_with("/v1/messages") ? anthropic_error(error) : openai_error(error);
   // A message may quote bytes that are not UTF-8, which a plain dump() would throw on.
   return Json::parse(body.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+serving::StatusError unknown_path(std::string_view path) {
+  return {404, fmt::format("The path {:.200} does not exist.", path), "", "unknown_url"};
 }
 
 }  // namespace quire::api

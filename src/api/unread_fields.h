@@ -4,7 +4,7 @@
 // anywhere.
 #pragma once
 
-#include "api/request_body.h"
+#include "base/field.h"
 
 namespace quire::api {
 

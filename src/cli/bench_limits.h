@@ -4,6 +4,7 @@
 #include <string>
 
 #include "backend/profiler.h"
+#include "quire/engine.h"
 
 namespace quire::cli {
 

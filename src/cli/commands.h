@@ -18,7 +18,6 @@ std::optional<Invocation> parse_command_line(const Words& arguments);
 
 void generate(const Options& options);
 void chat(const Options& options);
-void batch(const Options& options);
 void bench(const Options& options);
 
 }  // namespace quire::cli

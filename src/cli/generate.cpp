@@ -8,12 +8,15 @@
 
 #include "base/descriptor.h"
 #include "cli/commands.h"
-#include "cli/prompt.h"
+#include "serving/run.h"
+#include "text/utf8.h"
 
 namespace quire::cli {
 namespace {
 
-using api::Json;
+using chat::Message;
+using chat::Role;
+using serving::ServedModel;
 
 constexpr std::chrono::milliseconds kInterruptLatency(50);
 
@@ -34,73 +37,83 @@ class InterruptGuard {
   void (*previous_)(int);
 };
 
-const char* limit_that_cut(const api::Service& service, const Json& body, int answer_tokens) {
-  if (body.value("max_tokens", Json()) == kPlainPromptMaxTokens) return "the default of --max-tokens";
-  if (!body.contains("max_tokens") && service.max_new_tokens() == answer_tokens) {
+serving::TextRequest request_for(serving::Input input, const ServedModel& model, const Options& options) {
+  serving::TextRequest request{
+      .input = std::move(input),
+      .params = {.sampling = model.defaults.sampling, .max_tokens = options.max_tokens},
+      .output = {.stream = true}};
+  if (options.temperature) request.params.sampling.temperature = static_cast<float>(*options.temperature);
+  if (options.seed && options.seed != -1) request.params.sampling.seed = *options.seed;
+  return request;
+}
+
+const char* limit_that_cut(const ServedModel& model, std::optional<int> max_tokens,
+                           std::int64_t output_tokens) {
+  if (max_tokens == serving::kPlainPromptMaxTokens) return "the default of --max-tokens";
+  if (!max_tokens && model.defaults.max_new_tokens == output_tokens) {
     return "the model's max_new_tokens, which --max-tokens overrides";
   }
   return "the end of the context";
 }
 
-std::string text_in(const Json& chunk, const char* path) {
-  const Json text = chunk.value(Json::json_pointer(path), Json());
-  return text.is_string() ? text.get<std::string>() : "";
-}
-
-// Prints the answer as it is made, after the thought that leads to it, and returns the answer alone.
-std::string print_answer(api::Service& service, Json body, const Options& options) {
-  fill_sampling(body, options);
-  body["stream"] = true;
-  body["stream_options"]["include_usage"] = true;
-  const char* text_at = body.contains("messages") ? "/choices/0/delta/content" : "/choices/0/text";
+// Prints the answer as it is made, after the reasoning that leads to it, and returns the answer alone.
+std::string print_answer(ServedModel& model, serving::TextRequest request, const Options& options) {
+  const std::optional<int> max_tokens = request.params.max_tokens;
   const Descriptor output = Descriptor::duplicate(STDOUT_FILENO, "standard output");
 
   std::string answer;
-  bool thinking = false;
+  bool in_reasoning = false;
   bool cut = false;
-  Json usage;
-  const auto reply = service.post(path_for(body), body);
-  while (!reply->done() && !interrupted) {
+  serving::Run run(model, std::move(request));
+  while (!run.done() && !interrupted) {
     std::string shown;
-    for (const Json& chunk : reply->next(kInterruptLatency)) {
-      const std::string thought = text_in(chunk, "/choices/0/delta/reasoning");
-      const std::string text = text_in(chunk, text_at);
-      if (!thought.empty()) shown += (std::exchange(thinking, true) ? "" : "<think>\n") + thought;
-      if (!text.empty()) shown += (std::exchange(thinking, false) ? "\n</think>\n\n" : "") + text;
-      answer += text;
-      cut = cut || text_in(chunk, "/choices/0/finish_reason") == "length";
-      usage = chunk.at("usage");
+    for (serving::Delta& delta : run.next(kInterruptLatency)) {
+      append(delta.parts, {.text = delta.text});
+      for (const chat::Part& part : delta.parts) {
+        const bool is_reasoning = part.kind == chat::Part::Kind::kReasoning;
+        if (std::exchange(in_reasoning, is_reasoning) != is_reasoning) {
+          shown += is_reasoning ? "<think>\n" : "\n</think>\n\n";
+        }
+        shown += part.text;
+        if (!is_reasoning) answer += part.text;
+      }
+      cut = delta.finish == FinishReason::kLength;
     }
     output.write_all(shown);
   }
   output.write_all("\n");
-  if (cut && !options.max_tokens && reply->done()) {
+  if (cut && !options.max_tokens) {
     spdlog::info("The answer was cut short by {}",
-                 limit_that_cut(service, body, usage.at("completion_tokens")));
+                 limit_that_cut(model, max_tokens, run.usage().completion_tokens));
   }
   return answer;
 }
 
+std::int64_t count_tokens(const ServedModel& model, const std::vector<Message>& messages) {
+  return std::ssize(serving::tokenize(chat::Conversation{.messages = messages}, model.prompter));
+}
+
 // Forgets the oldest exchanges, from message `first` on, until there is room for an answer.
-void make_room(api::Service& service, Json& messages, std::size_t first, const Options& options) {
-  const int context = service.engine().info().max_model_len;
-  const int room = options.max_tokens.value_or(std::min(kPlainPromptMaxTokens, context / 4));
-  while (messages.size() > first + 1 && count_tokens(service, {{"messages", messages}}) + room > context) {
-    messages.erase(first);
-    messages.erase(first);
+void make_room(const ServedModel& model, std::vector<Message>& messages, int first, const Options& options) {
+  const int context = model.engine.info().max_model_len;
+  const int room = options.max_tokens.value_or(std::min(serving::kPlainPromptMaxTokens, context / 4));
+  while (std::ssize(messages) > first + 1 && count_tokens(model, messages) + room > context) {
+    messages.erase(messages.begin() + first, messages.begin() + first + 2);
   }
 }
 
-// The conversation changes only if the turn succeeds.
-void take_turn(api::Service& service, Json& conversation, const std::string& line, const Options& options) {
-  Json messages = conversation;
-  messages.push_back(message("user", line));
-  make_room(service, messages, options.system_prompt ? 1 : 0, options);
-  const std::size_t forgotten = conversation.size() + 1 - messages.size();
+// The history changes only if the turn succeeds.
+void take_turn(ServedModel& model, std::vector<Message>& history, const std::string& line,
+               const Options& options) {
+  std::vector<Message> messages = history;
+  messages.push_back({Role::kUser, line});
+  make_room(model, messages, options.system_prompt ? 1 : 0, options);
+  const std::size_t forgotten = history.size() + 1 - messages.size();
 
   const InterruptGuard guard;
-  messages.push_back(message("assistant", print_answer(service, {{"messages", messages}}, options)));
-  conversation = std::move(messages);
+  serving::TextRequest request = request_for(chat::Conversation{.messages = messages}, model, options);
+  messages.push_back({Role::kAssistant, print_answer(model, std::move(request), options)});
+  history = std::move(messages);
   if (forgotten > 0) spdlog::info("The context is full: the oldest {} messages were forgotten", forgotten);
 }
 
@@ -108,16 +121,27 @@ void take_turn(api::Service& service, Json& conversation, const std::string& lin
 
 void generate(const Options& options) {
   if (!options.prompt) fail("generate needs --prompt TEXT");
-  api::Service service(options.service);
-  print_answer(service, body_for_prompt(service, *options.prompt, options), options);
+  serving::Service service(options.service);
+  ServedModel& model = service.model();
+  serving::TextRequest request =
+      request_for(serving::plain_input(*options.prompt, options.chat), model, options);
+  if (!options.max_tokens) {
+    request.params.max_tokens =
+        serving::plain_max_tokens(request.input, model.prompter, model.engine.info().max_model_len);
+  }
+  print_answer(model, std::move(request), options);
 }
 
 void chat(const Options& options) {
-  Json conversation = Json::array();
-  if (options.system_prompt) conversation.push_back(message("system", *options.system_prompt));
-  api::Service service(options.service);
+  std::vector<Message> history;
+  if (options.system_prompt) {
+    require_utf8(*options.system_prompt, "--system-prompt");
+    history.push_back({Role::kSystem, *options.system_prompt});
+  }
+  serving::Service service(options.service);
+  ServedModel& model = service.model();
   // A model without a chat template is refused now, not after the first message has been typed.
-  service.post("/tokenize", {{"messages", Json::array({message("user", "Hello")})}});
+  count_tokens(model, {{Role::kUser, "Hello"}});
 
   const bool interactive = isatty(STDIN_FILENO);
   if (interactive) std::cerr << "Ctrl-C stops an answer, and Ctrl-D ends the chat.\n";
@@ -127,7 +151,7 @@ void chat(const Options& options) {
     line.erase(line.find_last_not_of(" \t\r") + 1);
     if (line.empty()) continue;
     try {
-      take_turn(service, conversation, line, options);
+      take_turn(model, history, line, options);
     } catch (const InvalidRequest& error) {
       spdlog::error("That message was left out: {}", error.what());
     }

@@ -2,15 +2,13 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "api/openai_chat.h"
 #include "base/json.h"
+#include "chat/conversation.h"
 #include "cli/vllm_flags.h"
 #include "engine/option_ranges.h"
 
 namespace quire::cli {
 namespace {
-
-using api::Json;
 
 constexpr auto kReadFields = std::to_array<std::string_view>({"method", "model", "num_speculative_tokens"});
 
@@ -69,17 +67,15 @@ Binding speculative_config(EngineOptions& engine, Words& notes) {
           }};
 }
 
-Binding template_variables(std::string& field) {
+Binding template_variables(Json& field) {
   return {kJsonValue, "", [&field](const std::string& text) {
             const Json variables = parse_config(text);
             for (const auto& [name, value] : variables.items()) {
               if (name.find('.') != std::string::npos) fail("an object with no dot in a key");
             }
-            try {
-              field = api::read_template_variables(Field(variables, api::refuse_request)).dump();
-            } catch (const InvalidRequest& error) {
-              fail("an object without {:?}, which Quire sets itself", error.field());
-            }
+            field = chat::read_template_variables(Field(variables, [](const BadValue& bad) {
+              fail("an object without {:?}, which Quire sets itself", bad.field);
+            }));
           }};
 }
 

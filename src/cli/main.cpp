@@ -7,8 +7,9 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "api/grammar_worker.h"
+#include "batch/batch.h"
 #include "cli/commands.h"
+#include "grammar/compile_worker.h"
 
 namespace quire::cli {
 namespace {
@@ -34,7 +35,7 @@ void run(const Invocation& invocation) {
 
   switch (invocation.command) {
     case Command::kServe: {
-      api::ServiceOptions service = options.service;
+      serving::ServiceOptions service = options.service;
       if (options.seed != -1) service.seed = options.seed;
       server::serve(service, options.server);
       break;
@@ -45,9 +46,12 @@ void run(const Invocation& invocation) {
     case Command::kChat:
       chat(options);
       break;
-    case Command::kBatch:
-      batch(options);
+    case Command::kBatch: {
+      batch::BatchOptions job = options.batch;
+      job.rows = {options.max_tokens, options.temperature, options.seed.value_or(0), options.chat};
+      batch::run(options.service, job);
       break;
+    }
     case Command::kBench:
       bench(options);
       break;
@@ -60,8 +64,8 @@ void run(const Invocation& invocation) {
 int main(int argc, char** argv) {
   quire::cli::occupy_closed_streams();
   try {
-    if (argc == 1 && argv[0] == quire::api::kGrammarWorkerName) {
-      quire::api::run_grammar_worker();
+    if (argc == 1 && argv[0] == quire::kGrammarWorkerName) {
+      quire::run_grammar_worker();
       return 0;
     }
     const quire::cli::Words arguments(argv + std::min(argc, 1), argv + argc);

@@ -8,6 +8,7 @@
 #include "cli/vllm_flags.h"
 #include "engine/option_ranges.h"
 #include "server/hosts.h"
+#include "serving/request.h"
 
 namespace quire::cli {
 namespace {
@@ -19,7 +20,7 @@ constexpr int kMaxQueuedRequests = 1 << 15;
 constexpr double kMaxSeconds = 86400;
 constexpr std::int64_t kMaxSeed = std::numeric_limits<std::int64_t>::max();
 
-Binding shard(Shard& field) {
+Binding shard(batch::Shard& field) {
   return {"K/N", "", [&field](std::string_view text) {
             const std::size_t slash = text.find('/');
             const bool is_pair = slash != std::string_view::npos &&
@@ -137,7 +138,7 @@ std::vector<Option> bind_options(Options& target) {
        "Take them from this revision. Default: --revision, or main for another model."},
       {"chat_template", with_text, text(target.service.chat_template, "FILE"),
        "A Jinja template to use instead of the model's own."},
-      {"default_chat_template_kwargs", with_text, template_variables(target.service.default_template_variables),
+      {"default_chat_template_kwargs", with_text, template_variables(target.service.prompter.default_variables),
        R"(Variables for the template, such as {"enable_thinking": false}. A request's own values win.)"},
       {"special_tokens_in_messages", with_text, toggle(target.service.special_tokens_in_messages),
        "Read special tokens in messages as tokens, and not as text. Whoever writes one can then forge a turn."},
@@ -146,12 +147,12 @@ std::vector<Option> bind_options(Options& target) {
       {"served_model_name", {kServe, kBatch}, words(target.service.served_model_names, "NAME"),
        "The model's names in requests. Replies and metrics use the first. Default: MODEL as given."},
       {"tool_call_parser", {kServe, kBatch},
-       choice(target.service.call_format, {"auto", "hermes", "llama3_json", "mistral"},
-              {{"qwen3_json", api::CallFormat::kHermes}, {"llama4_json", api::CallFormat::kLlama3}}),
+       choice(target.service.prompter.tool_call_format, {"auto", "hermes", "llama3_json", "mistral"},
+              {{"qwen3_json", chat::ToolCallFormat::kHermes}, {"llama4_json", chat::ToolCallFormat::kLlama3}}),
        "How the model writes tool calls; auto tells from the chat template."},
       {"reasoning_parser", {kServe, kBatch},
-       choice(target.service.reasoning, {"auto", "deepseek_r1", "none"},
-              {{"qwen3", api::ReasoningFormat::kThink}, {"glm45", api::ReasoningFormat::kThink}}),
+       choice(target.service.prompter.reasoning, {"auto", "deepseek_r1", "none"},
+              {{"qwen3", chat::ReasoningFormat::kThink}, {"glm45", chat::ReasoningFormat::kThink}}),
        "With deepseek_r1, qwen3 or glm45, text in think tags is reasoning; auto tells from the chat template."},
       {"max_grammar_seconds", {kServe, kBatch}, number(target.service.max_grammar_seconds, 1, 86400),
        "The CPU time in which a request's schema, regex or grammar must compile."},
@@ -190,25 +191,25 @@ std::vector<Option> bind_options(Options& target) {
       {"system_prompt", {kChat}, text(target.system_prompt, "TEXT"), "The conversation's system message."},
       {"max_tokens", sampling, number(target.max_tokens, 1, kMaxTokens),
        fmt::format("The most tokens in an answer. Default: {} for a plain prompt, otherwise as in the API.",
-                   kPlainPromptMaxTokens)},
+                   serving::kPlainPromptMaxTokens)},
       {"temperature", sampling, number(target.temperature, 0.0, 2.0),
        "0 takes the likeliest token. Default: as in the API."},
       {"seed", with_text, number(target.seed, -kMaxSeed, kMaxSeed),
        "Makes sampling repeatable. Default: random, but 0 in batch, where each row gets its own from it."},
 
-      {"input", {kBatch}, text(target.input, "FILE"),
+      {"input", {kBatch}, text(target.batch.input, "FILE"),
        "JSONL, CSV, TSV or a prompt on each line, plain or gzipped; - is standard input. Required.", 'i'},
-      {"output", {kBatch}, text(target.output, "FILE"),
+      {"output", {kBatch}, text(target.batch.output, "FILE"),
        "Where the answers go, as JSONL; - is standard output. Required.", 'o'},
-      {"input_format", {kBatch}, choice(target.input_format, {"auto", "jsonl", "text", "csv"}, {{"tsv", InputFormat::kTable}}),
+      {"input_format", {kBatch}, choice(target.batch.input_format, {"auto", "jsonl", "text", "csv"}, {{"tsv", batch::InputFormat::kTable}}),
        "Whether the input holds JSON requests, plain prompts or a table. Also tsv: the header tells the separator."},
-      {"prompt_column", {kBatch}, text(target.prompt_column, "NAME"), "The column of a table that holds the prompts. Default: prompt."},
-      {"overwrite", {kBatch}, toggle(target.overwrite), "Replace an existing output file."},
-      {"resume", {kBatch}, toggle(target.resume),
+      {"prompt_column", {kBatch}, text(target.batch.prompt_column, "NAME"), "The column of a table that holds the prompts. Default: prompt."},
+      {"overwrite", {kBatch}, toggle(target.batch.overwrite), "Replace an existing output file."},
+      {"resume", {kBatch}, toggle(target.batch.resume),
        "Keep the answers in the output file, if there is one, and add those that it lacks."},
-      {"force_resume", {kBatch}, toggle(target.force_resume),
+      {"force_resume", {kBatch}, toggle(target.batch.force_resume),
        "Resume even if those answers were made with another model, release or settings."},
-      {"shard", {kBatch}, shard(target.shard),
+      {"shard", {kBatch}, shard(target.batch.shard),
        "Answer only every Nth row, starting with row K+1. K is from 0 to N-1."},
 
       {"input_len", {kBench}, number(target.input_len, 1, kMaxTokens), "Tokens in each prompt."},

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "api/service.h"
+#include "batch/options.h"
 #include "cli/bindings.h"
-#include "cli/shard.h"
 #include "server/server.h"
+#include "serving/service.h"
 
 namespace quire::cli {
 
@@ -31,13 +31,8 @@ inline constexpr std::array<CommandInfo, 5> kCommands = {{
     {Command::kBench, "bench", "Measure prefill and decode speed on random prompts"},
 }};
 
-enum class InputFormat { kAuto, kJsonl, kText, kTable };
-
-// For a prompt given as plain text. The API's own default, 16, is less than a sentence.
-inline constexpr int kPlainPromptMaxTokens = 256;
-
 struct Options {
-  api::ServiceOptions service;
+  serving::ServiceOptions service;
   server::ServerOptions server;
   std::optional<std::string> download_dir;
   std::optional<std::string> hf_token;
@@ -50,14 +45,7 @@ struct Options {
   bool chat = false;
   std::optional<std::string> system_prompt;
 
-  std::optional<std::filesystem::path> input;
-  std::optional<std::filesystem::path> output;
-  InputFormat input_format = InputFormat::kAuto;
-  std::optional<std::string> prompt_column;
-  bool overwrite = false;
-  bool resume = false;
-  bool force_resume = false;
-  Shard shard;
+  batch::BatchOptions batch;  // Its rows take their defaults from the options above.
 
   int input_len = 512;
   int output_len = 128;

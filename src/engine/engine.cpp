@@ -1,6 +1,7 @@
 // The public API, over the step loop.
 #include "quire/engine.h"
 
+#include "engine/request_checks.h"
 #include "engine/step_loop.h"
 
 namespace quire {
@@ -36,6 +37,7 @@ Engine::Engine(const EngineOptions& options) : impl_(std::make_unique<Impl>(opti
 Engine::~Engine() = default;
 
 Generation Engine::submit(Request request) {
+  check_request(request, {}, info());
   return Generation(std::make_unique<Generation::Impl>(impl_->loop.submit(std::move(request))));
 }
 

@@ -11,18 +11,18 @@
 namespace quire {
 namespace {
 
-void check_range(const char* field, int value, int least, int most) {
+void check_range(const std::string& field, int value, int least, int most) {
   if (value >= least && value <= most) return;
   throw InvalidRequest(field, fmt::format("{} must be from {} to {}, but is {}", field, least, most, value));
 }
 
-void check_token(Token token, int vocab_size, const char* field) {
+void check_token(Token token, int vocab_size, const std::string& field) {
   if (token >= 0 && token < vocab_size) return;
   throw InvalidRequest(field, fmt::format("{} has the token id {}, but the vocabulary's ids are 0 to {}",
                                           field, token, vocab_size - 1));
 }
 
-void require_range(bool holds, const char* field, const char* range, float value) {
+void require_range(bool holds, const std::string& field, const char* range, float value) {
   if (!holds) throw InvalidRequest(field, fmt::format("{} must be {}, but is {}", field, range, value));
 }
 
@@ -33,19 +33,20 @@ void require_range(bool holds, const char* field, const char* range, float value
                        "context_length_exceeded");
 }
 
-void check_prompt(const std::vector<Token>& prompt, const Request& request, const EngineInfo& engine) {
-  if (prompt.empty()) throw InvalidRequest("prompt", "prompt must have at least one token");
+void check_prompt(const std::vector<Token>& prompt, const Request& request, const EngineInfo& engine,
+                  const FieldNames& names) {
+  if (prompt.empty()) throw InvalidRequest(names.prompt, names.prompt + " must have at least one token");
   const std::int64_t room = engine.max_model_len - std::ssize(prompt);
   if (room < std::min(request.max_tokens.value_or(1), 1)) {
-    refuse_long_prompt(engine.max_model_len, std::to_string(prompt.size()), "prompt");
+    refuse_long_prompt(engine.max_model_len, std::to_string(prompt.size()), names.prompt);
   }
   if (const int output = request.max_tokens.value_or(request.min_tokens); output > room) {
-    const char* field = request.max_tokens ? "max_tokens" : "min_tokens";
+    const std::string& field = request.max_tokens ? names.max_tokens : names.min_tokens;
     refuse_length(
         field, engine.max_model_len,
         fmt::format("The prompt has {} tokens and {} asks for {} more.", prompt.size(), field, output));
   }
-  for (const Token token : prompt) check_token(token, engine.vocab_size, "prompt");
+  for (const Token token : prompt) check_token(token, engine.vocab_size, names.prompt);
 }
 
 }  // namespace
@@ -56,14 +57,14 @@ void refuse_long_prompt(int context, const std::string& count, const std::string
 }
 
 // Each condition is false for NaN.
-void check_sampling(const SamplingParams& params, int vocab_size) {
+void check_sampling(const SamplingParams& params, int vocab_size, const FieldNames& names) {
   require_range(params.temperature >= 0 && std::isfinite(params.temperature), "temperature", "0 or more",
                 params.temperature);
   require_range(params.top_p >= 0 && params.top_p <= 1, "top_p", "from 0 to 1", params.top_p);
   require_range(params.min_p >= 0 && params.min_p <= 1, "min_p", "from 0 to 1", params.min_p);
   require_range(params.top_k >= -1, "top_k", "-1 or more", static_cast<float>(params.top_k));
   require_range(params.repetition_penalty >= 0.001f && params.repetition_penalty <= 1000,
-                "repetition_penalty", "from 0.001 to 1000", params.repetition_penalty);
+                names.repetition_penalty, "from 0.001 to 1000", params.repetition_penalty);
   require_range(std::abs(params.frequency_penalty) <= 2, "frequency_penalty", "from -2 to 2",
                 params.frequency_penalty);
   require_range(std::abs(params.presence_penalty) <= 2, "presence_penalty", "from -2 to 2",
@@ -74,29 +75,30 @@ void check_sampling(const SamplingParams& params, int vocab_size) {
   }
 }
 
-void check_request(const Request& request, const OutputConstraints& constraints, const EngineInfo& engine) {
+void check_request(const Request& request, const OutputConstraints& constraints, const EngineInfo& engine,
+                   const FieldNames& names) {
   check_range("n", request.n, 1, kMaxSamples);
   if (request.prompts.empty() || request.prompts.size() * request.n > kMaxChoices) {
-    throw InvalidRequest(
-        "prompt", fmt::format("the number of prompts times n must be from 1 to {}, but is {}", kMaxChoices,
-                              request.prompts.size() * request.n));
+    throw InvalidRequest(names.prompt,
+                         fmt::format("the number of prompts times n must be from 1 to {}, but is {}",
+                                     kMaxChoices, request.prompts.size() * request.n));
   }
   if (request.max_tokens.value_or(0) < 0) {
-    throw InvalidRequest("max_tokens",
-                         fmt::format("max_tokens must be 0 or more, but is {}", *request.max_tokens));
+    throw InvalidRequest(names.max_tokens, fmt::format("{} must be 0 or more, but is {}", names.max_tokens,
+                                                       *request.max_tokens));
   }
-  check_range("min_tokens", request.min_tokens, 0, request.max_tokens.value_or(engine.max_model_len));
-  check_range("logprobs", request.logprobs.value_or(0), 0, std::min(kMaxTopLogprobs, engine.vocab_size));
+  check_range(names.min_tokens, request.min_tokens, 0, request.max_tokens.value_or(engine.max_model_len));
+  check_range(names.logprobs, request.logprobs.value_or(0), 0, std::min(kMaxTopLogprobs, engine.vocab_size));
   if (request.prompt_logprobs && !request.logprobs) {
     throw InvalidRequest("logprobs", "prompt_logprobs needs logprobs to be set");
   }
-  check_sampling(request.sampling, engine.vocab_size);
+  check_sampling(request.sampling, engine.vocab_size, names);
   for (const Token token : request.stop_token_ids) check_token(token, engine.vocab_size, "stop_token_ids");
   if (constraints.thinking_budget) {
     for (const Token token : constraints.thinking_budget->closing)
       check_token(token, engine.vocab_size, "thinking_budget");
   }
-  for (const std::vector<Token>& prompt : request.prompts) check_prompt(prompt, request, engine);
+  for (const std::vector<Token>& prompt : request.prompts) check_prompt(prompt, request, engine, names);
 }
 
 }  // namespace quire

@@ -11,7 +11,6 @@
 #include "engine/choice.h"
 #include "engine/drafter.h"
 #include "engine/loaded_model.h"
-#include "engine/request_checks.h"
 #include "engine/waker.h"
 
 namespace quire {
@@ -59,7 +58,6 @@ class StepLoop::Impl {
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
   RequestHandle submit(Request request, OutputConstraints constraints, RequestWatcher* watcher) {
-    check_request(request, constraints, info());
     const auto accepted = std::make_shared<AcceptedRequest>(std::move(request), std::move(constraints),
                                                             info(), cancellations_, watcher);
     std::list<Choice> choices;

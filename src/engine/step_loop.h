@@ -21,7 +21,7 @@ class StepLoop {
   explicit StepLoop(const EngineOptions& options, std::optional<int> depth = {});
   ~StepLoop();
 
-  // Throws as check_request does, or queues the request. `watcher` may be called before this returns, and
+  // Queues a request that has passed check_request. `watcher` may be called before this returns, and
   // must outlive the handle.
   RequestHandle submit(Request request, OutputConstraints constraints = {},
                        RequestWatcher* watcher = nullptr);

@@ -1,1 +1,7 @@
 quire_library(grammar SOURCES grammar.cpp PUBLIC quire_base PRIVATE deps::xgrammar)
+
+# From a request's schema or regex to a Grammar. The engine needs none of it.
+quire_library(constraints
+  SOURCES compile_pool.cpp compile_worker.cpp grammar_cache.cpp schema.cpp structural_tag.cpp
+  PUBLIC quire_grammar)
+quire_unite(quire_constraints)

@@ -24,7 +24,7 @@ class GrammarCompiler {
 
   // `format` is one of XGrammar's structural-tag formats, as JSON. Fails with the cause if the format is
   // broken, or if no text can start it. Nothing bounds its time or memory: a request's format goes
-  // through api::Grammars.
+  // through GrammarCache.
   std::shared_ptr<const Grammar> compile(const std::string& format);
 
  private:

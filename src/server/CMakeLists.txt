@@ -16,9 +16,9 @@ quire_library(server
     open_sockets.cpp
     openapi.cpp
     page.cpp
+    page_state.cpp
     routes.cpp
     server.cpp
-    stop_signal.cpp
     tls.cpp
   PUBLIC quire_api
   PRIVATE deps::httplib OpenSSL::SSL)

@@ -6,7 +6,7 @@
 #include <limits>
 #include <numeric>
 
-#include "api/service.h"
+#include "serving/errors.h"
 
 namespace quire::server {
 namespace {
@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 constexpr int kRecentRequests = 32;
 constexpr auto kLongestRetry = 30s;  // OpenAI's clients ignore a Retry-After of over a minute.
 
-api::StatusError overloaded(std::string_view cause) {
+serving::StatusError overloaded(std::string_view cause) {
   return {429, fmt::format("{}. Try again later.", cause), "", "queue_full"};
 }
 
@@ -69,7 +69,7 @@ void Admission::Ticket::hold(Use use, std::size_t bytes) {
   const std::size_t total = std::reduce(held.begin(), held.end()) - std::min(answer, of(Use::kPromised));
   const std::size_t beyond_free = total - std::min(total, kFreeBytes);
   if (const std::size_t most = kRoomsAlone * room.limit(); beyond_free > most) {
-    throw api::StatusError(
+    throw serving::StatusError(
         413,
         fmt::format("The request needs about {} MiB of memory, and this server's limit is {} MiB: split it.",
                     total >> 20, most >> 20));

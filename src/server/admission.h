@@ -6,8 +6,8 @@
 #include <mutex>
 #include <optional>
 
-#include "api/allowance.h"
 #include "server/fair_pool.h"
+#include "serving/origin.h"
 
 namespace quire::server {
 
@@ -23,7 +23,7 @@ class Admission {
   static constexpr std::size_t kRoomsAlone = 5;
 
   // One open request. It must not outlive its Admission.
-  class Ticket final : public api::Allowance {
+  class Ticket final : public serving::Allowance {
    public:
     Ticket(Admission& admission, std::size_t key);
     Ticket(const Ticket&) = delete;

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <ranges>
 
-#include "api/service.h"
 #include "base/error.h"
+#include "serving/errors.h"
 
 namespace quire::server {
 namespace {
@@ -83,8 +83,9 @@ void refuse_foreign_page(const CorsOptions& options, const HttpRequest& request)
   if (origin.empty() || allows(options.origins, origin)) return;
   const std::string site = request.header("Sec-Fetch-Site");
   if (site.empty() ? was_sent_to(origin, request) : site == "same-origin") return;
-  throw api::StatusError(403, fmt::format("The server's --allowed-origins does not list '{:.200}'.", origin),
-                         "", "origin_not_allowed");
+  throw serving::StatusError(403,
+                             fmt::format("The server's --allowed-origins does not list '{:.200}'.", origin),
+                             "", "origin_not_allowed");
 }
 
 bool is_preflight(const CorsOptions& options, const HttpRequest& request) {

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "api/job.h"
-
 namespace quire::server {
 
 std::string log_line(const Exchange& exchange) {
@@ -21,7 +19,7 @@ std::string log_line(const Exchange& exchange) {
   add_text("client_id", exchange.client_id);
   if (exchange.key) line += fmt::format(" key={}", *exchange.key + 1);
   add_text("fault", exchange.fault);
-  if (const api::Account* account = exchange.reply ? exchange.reply->account() : nullptr) {
+  if (const serving::Account* account = exchange.reply ? exchange.reply->account() : nullptr) {
     line += fmt::format(" prompt_tokens={} cached_tokens={} output_tokens={}", account->usage.prompt_tokens,
                         account->usage.cached_tokens, account->usage.completion_tokens);
     add_seconds("queue_s", account->started_seconds);

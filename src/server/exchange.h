@@ -4,14 +4,14 @@
 #include <optional>
 #include <string>
 
-#include "api/service.h"
+#include "api/endpoints.h"
 #include "server/admission.h"
 
 namespace quire::server {
 
 // One request, from its first byte to the last of its answer.
 struct Exchange {
-  api::Origin origin;
+  serving::Origin origin;
   std::string method;
   std::string path;
   std::string client_address;

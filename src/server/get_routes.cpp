@@ -4,15 +4,17 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "api/endpoints.h"
+#include "api/errors.h"
 #include "server/json_response.h"
 #include "server/openapi.h"
 #include "server/page.h"
+#include "server/page_state.h"
 
 namespace quire::server {
 namespace {
 
-using api::Json;
-using api::Service;
+using serving::Service;
 
 HttpResponse for_page(HttpResponse response) {
   response.headers.assign(kPageHeaders.begin(), kPageHeaders.end());
@@ -23,33 +25,37 @@ constexpr std::string_view kModelPathPrefix = "/v1/models/";
 constexpr std::string_view kModelPath = "/v1/models/{model}";
 
 // Routes has already seen to it that the engine is well.
-HttpResponse health(const Service&, std::string_view) { return {}; }
+HttpResponse health(Service&, std::string_view) { return {}; }
 
-HttpResponse metrics(const Service& service, std::string_view) {
-  return {.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = service.metrics()};
+HttpResponse metrics(Service& service, std::string_view) {
+  const serving::ServedModel& served = service.model();
+  return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
+          .body = served.metrics.text(served.engine.stats())};
 }
 
-HttpResponse version(const Service&, std::string_view) { return json_response({{"version", QUIRE_VERSION}}); }
+HttpResponse version(Service&, std::string_view) { return json_response({{"version", QUIRE_VERSION}}); }
 
-HttpResponse openapi(const Service&, std::string_view) {
+HttpResponse openapi(Service&, std::string_view) {
   return {.content_type = "application/json", .body = std::string(openapi_document())};
 }
 
-HttpResponse models(const Service& service, std::string_view) {
+HttpResponse models(Service& service, std::string_view) {
   Json cards = Json::array();
-  for (const std::string& name : service.model_names()) cards.push_back(service.model_card(name));
+  for (const std::string& name : service.model().names)
+    cards.push_back(api::model_card(service.model(), name));
   return json_response({{"object", "list"}, {"data", std::move(cards)}});
 }
 
-HttpResponse model(const Service& service, std::string_view path) {
-  return json_response(service.model_card(path.substr(kModelPathPrefix.size())));
+HttpResponse model(Service& service, std::string_view path) {
+  const std::string_view name = path.substr(kModelPathPrefix.size());
+  return json_response(api::model_card(service.model(name), name));
 }
 
-HttpResponse page_state(const Service& service, std::string_view) {
-  return for_page(json_response(service.page_state()));
+HttpResponse live_view(Service& service, std::string_view) {
+  return for_page(json_response(page_state(service.model())));
 }
 
-HttpResponse page_file(const Service&, std::string_view path) {
+HttpResponse page_file(Service&, std::string_view path) {
   const std::optional<PageFile> file = find_page_file(path);
   if (!file) throw api::unknown_path(path);
   return for_page({.content_type = file->content_type, .body = std::string(file->bytes)});
@@ -60,7 +66,7 @@ constexpr GetRoute kPageFileRoute = {"/", page_file, false};
 constexpr std::array kGetRoutes = {
     GetRoute{kHealthPath, health, false}, GetRoute{"/metrics", metrics, false}, GetRoute{"/version", version},
     GetRoute{"/openapi.json", openapi},   GetRoute{"/v1/models", models},       GetRoute{kModelPath, model},
-    GetRoute{kPageStatePath, page_state},
+    GetRoute{kPageStatePath, live_view},
 };
 
 }  // namespace

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "api/service.h"
 #include "server/http.h"
+#include "serving/service.h"
 
 namespace quire::server {
 
@@ -12,7 +12,7 @@ inline constexpr std::string_view kHealthPath = "/health";
 
 struct GetRoute {
   std::string_view path;
-  HttpResponse (*answer)(const api::Service& service, std::string_view path);
+  HttpResponse (*answer)(serving::Service& service, std::string_view path);
   bool needs_key = true;
 };
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include "api/service.h"
 #include "base/error.h"
+#include "serving/errors.h"
 
 namespace quire::server {
 namespace {
@@ -62,8 +62,8 @@ void check_host(std::string_view header, const std::vector<std::string>& allowed
   if (std::ranges::any_of(allowed,
                           [&](const std::string& name) { return name == "*" || bare_host(name) == host; }))
     return;
-  throw api::StatusError(403, fmt::format("The server's --allowed-hosts does not list '{:.200}'.", host), "",
-                         "host_not_allowed");
+  throw serving::StatusError(403, fmt::format("The server's --allowed-hosts does not list '{:.200}'.", host),
+                             "", "host_not_allowed");
 }
 
 }  // namespace quire::server

@@ -127,7 +127,7 @@ void install(Routes& routes, httplib::Server& http) {
     };
     respond(routes.post(serving->exchange, view), response);
   };
-  for (const std::string_view path : api::Service::post_paths()) http.Post(std::string(path), post);
+  for (const std::string_view path : api::post_paths()) http.Post(std::string(path), post);
   // httplib's own refusals come without a body.
   http.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
     if (!response.body.empty()) return;

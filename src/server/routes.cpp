@@ -4,26 +4,26 @@
 
 #include <algorithm>
 
-#include "api/footprint.h"
+#include "api/errors.h"
 #include "base/json.h"
 #include "server/capacity.h"
 #include "server/get_routes.h"
 #include "server/hosts.h"
 #include "server/json_response.h"
 #include "server/page.h"
+#include "serving/service.h"
 
 namespace quire::server {
 namespace {
 
-using api::Json;
-using api::StatusError;
+using serving::StatusError;
 using namespace std::chrono_literals;
 
 constexpr auto kHangUpCheck = 500ms;  // How often a request that has no news looks at its socket.
 constexpr auto kUploadTimeout = 5min;
 constexpr int kClientHungUp = 499;  // As in nginx's logs.
 
-using Use = api::Allowance::Use;
+using Use = serving::Allowance::Use;
 
 std::vector<std::string> hosts_to_allow(const ServerOptions& options, bool is_on_loopback) {
   std::vector<std::string> hosts = options.allowed_hosts;
@@ -72,6 +72,13 @@ StatusError stalled() {
   return {503, "The engine's step has taken longer than --step-timeout.", "", "engine_stalled"};
 }
 
+// About its memory until the request has started. Fails if it is over JSON's limits.
+std::size_t parsed_body_bytes(std::string_view text) {
+  // The tree, a conversation, the template's values, its output, and a vector's spare room.
+  constexpr std::size_t kCopies = 5;
+  return text.size() + kCopies * parsed_json_bytes(text);
+}
+
 // Room is taken as the bytes come, so a client that only announces them holds none.
 Json read_body(Exchange& exchange, const HttpRequest& request) {
   std::string body;
@@ -92,7 +99,7 @@ Json read_body(Exchange& exchange, const HttpRequest& request) {
   if (refusal) std::rethrow_exception(refusal);
   if (!is_whole) throw InvalidRequest("", "Bad request body: it must be whole, uncompressed JSON.");
   try {
-    exchange.ticket->hold(Use::kBody, api::body_bytes(body));
+    exchange.ticket->hold(Use::kBody, parsed_body_bytes(body));
     return parse_json_object<Json>(body);
   } catch (const std::runtime_error& error) {
     throw InvalidRequest("", fmt::format("Bad request body: {}.", error.what()));
@@ -101,13 +108,14 @@ Json read_body(Exchange& exchange, const HttpRequest& request) {
 
 }  // namespace
 
-Routes::Routes(api::Service& service, const ServerOptions& options, bool is_on_loopback)
+Routes::Routes(serving::Service& service, const ServerOptions& options, bool is_on_loopback)
     : service_(&service),
       options_(&options),
       keys_(options.api_keys),
       allowed_hosts_(hosts_to_allow(options, is_on_loopback)),
-      admission_(options.max_queued_requests.value_or(service.engine().info().max_num_seqs + kDefaultWaiting),
-                 room_for_requests()) {}
+      admission_(
+          options.max_queued_requests.value_or(service.model().engine.info().max_num_seqs + kDefaultWaiting),
+          room_for_requests()) {}
 
 std::optional<HttpResponse> Routes::answer_head(Exchange& exchange, const HttpRequest& request,
                                                 std::size_t body_bytes) {
@@ -148,14 +156,14 @@ std::optional<HttpResponse> Routes::route(Exchange& exchange, const HttpRequest&
 }
 
 void Routes::check_ready() const {
-  const EngineStats stats = service_->engine().stats();
+  const EngineStats stats = service_->model().engine.stats();
   if (stats.failed) throw StatusError(503, "The engine has failed: see the log.", "", "engine_failed");
   if (stats.step_seconds > options_->step_timeout_seconds) throw stalled();
   if (refusing_) throw shutting_down();
 }
 
 bool Routes::engine_is_stalled() const {
-  return service_->engine().stats().step_seconds > options_->step_timeout_seconds;
+  return service_->model().engine.stats().step_seconds > options_->step_timeout_seconds;
 }
 
 HttpResponse Routes::post(Exchange& exchange, const HttpRequest& request) {
@@ -192,7 +200,7 @@ void Routes::start(Exchange& exchange, const HttpRequest& request) {
     if (ending_) throw shutting_down();
     if (request.hung_up()) throw client_hung_up();
   };
-  exchange.reply = service_->post(request.path, body, exchange.origin);
+  exchange.reply = api::post(*service_, request.path, body, exchange.origin);
 }
 
 std::vector<Json> Routes::wait_for_news(api::Reply& reply) const {
@@ -249,7 +257,7 @@ void Routes::finish(Exchange& exchange, bool delivered) {
   const bool has_failed = exchange.status >= 400;
   if (exchange.status == 0 || (exchange.is_routine && !has_failed)) return;
   if (!delivered && !has_failed) exchange.status = kClientHungUp;
-  service_->count_http_response(exchange.status);
+  service_->model().metrics.http_response(exchange.status);
   if (options_->access_log) spdlog::info("{}", log_line(exchange));
 }
 

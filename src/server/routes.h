@@ -4,7 +4,7 @@
 #include <atomic>
 #include <optional>
 
-#include "api/service.h"
+#include "api/endpoints.h"
 #include "server/admission.h"
 #include "server/api_keys.h"
 #include "server/exchange.h"
@@ -17,7 +17,7 @@ namespace quire::server {
 class Routes {
  public:
   // `options` must outlive this.
-  Routes(api::Service& service, const ServerOptions& options, bool is_on_loopback);
+  Routes(serving::Service& service, const ServerOptions& options, bool is_on_loopback);
 
   // A request passes these four in turn. The first answers all that can be answered without reading a body,
   // and only if it does not is the second called. The third gives the headers that any answer gets.
@@ -38,16 +38,16 @@ class Routes {
   std::optional<HttpResponse> route(Exchange& exchange, const HttpRequest& request, std::size_t body_bytes);
   void check_ready() const;
   void start(Exchange& exchange, const HttpRequest& request);
-  std::vector<api::Json> wait_for_news(api::Reply& reply) const;
+  std::vector<Json> wait_for_news(api::Reply& reply) const;
   StreamPiece next_events(Exchange& exchange) const;
   HttpResponse refusal(Exchange& exchange, const HttpRequest& request, const std::exception& error) const;
 
-  api::Service* service_;
+  serving::Service* service_;
   const ServerOptions* options_;
   ApiKeys keys_;
   std::vector<std::string> allowed_hosts_;
   Admission admission_;
-  std::vector<std::string_view> post_paths_ = api::Service::post_paths();
+  std::vector<std::string_view> post_paths_ = api::post_paths();
   std::atomic<bool> refusing_ = false;
   std::atomic<bool> ending_ = false;
 };

@@ -8,9 +8,10 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/stop_signal.h"
 #include "server/listener.h"
 #include "server/routes.h"
-#include "server/stop_signal.h"
+#include "serving/service.h"
 
 namespace quire::server {
 namespace {
@@ -91,24 +92,24 @@ class ExitDeadline {
 
 }  // namespace
 
-void serve(const api::ServiceOptions& service_options, const ServerOptions& options) {
+void serve(const serving::ServiceOptions& service_options, const ServerOptions& options) {
   exit_at_stop_signal();
   ExitDeadline exit_deadline;  // It outlives the rest.
   std::optional<BackgroundLog> log;
   Listener listener(options);
-  api::Service service(service_options);
+  serving::Service service(service_options);
   Routes routes(service, options, listener.is_on_loopback());
   log.emplace();  // Only now, as progress bars go to standard error directly.
   const StopSignal stop_signal;
   listener.start(routes);
-  spdlog::info("Serving {} at {}", service.model_name(), listener.url());
+  spdlog::info("Serving {} at {}", service.model().name(), listener.url());
 
-  const std::optional<int> signal = watch(service.engine(), listener, routes);
+  const std::optional<int> signal = watch(service.model().engine, listener, routes);
   routes.refuse_new_requests();
   spdlog::info("Shutting down, with {} request(s) open", routes.admission().open_tickets());
   if (signal == SIGTERM) wait_for_requests(routes.admission(), Seconds(options.shutdown_timeout_seconds));
 
-  const bool engine_failed = service.engine().stats().failed;
+  const bool engine_failed = service.model().engine.stats().failed;
   if (!engine_failed) routes.end_open_requests();  // Otherwise each ends with the engine's own message.
   wait_for_requests(routes.admission(), kFarewellTimeout);
   exit_deadline.start(signal && !engine_failed ? 0 : 1);

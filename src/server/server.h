@@ -1,4 +1,4 @@
-// The HTTP server in front of api::Service.
+// The HTTP server in front of serving::Service.
 #pragma once
 
 #include <filesystem>
@@ -6,8 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "api/service.h"
 #include "server/cors.h"
+
+namespace quire::serving {
+struct ServiceOptions;
+}
 
 namespace quire::server {
 
@@ -30,6 +33,6 @@ struct ServerOptions {
 
 // Takes the port, loads the model, logs the URL, and serves until SIGINT, or until SIGTERM and the end of the
 // open requests. If the engine fails, so does this, once the open requests have been told.
-void serve(const api::ServiceOptions& service_options, const ServerOptions& options);
+void serve(const serving::ServiceOptions& service_options, const ServerOptions& options);
 
 }  // namespace quire::server

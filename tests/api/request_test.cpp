@@ -1,13 +1,11 @@
+#include "api/openai/request.h"
+
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
 
-#include "api/job_limits.h"
-#include "api/limits.h"
-#include "api/openai_request.h"
-#include "base/json.h"
+#include "tests/support/byte_prompter.h"
 #include "tests/support/fails_with.h"
-#include "tests/support/temp_folder.h"
 
 namespace quire::api {
 namespace {
@@ -24,37 +22,33 @@ class ReadRequest : public testing::Test {
   }
 
   // `changes` is an object, or its text.
-  Job completion(const Json& changes) const {
-    return read_completion(Field(merged(R"({"prompt": "a"})", changes), refuse_request), prompter, {});
+  serving::PreparedRequest completion(const Json& changes) const {
+    return prepared_by<openai::read_completion>(merged(R"({"prompt": "a"})", changes), *prompter);
   }
 
-  Job chat(const Json& changes) const {
+  serving::PreparedRequest chat(const Json& changes) const {
     const Json body = merged(R"({"messages": [{"role": "user", "content": "Hi"}]})", changes);
-    return read_chat_completion(Field(body, refuse_request), prompter, {});
+    return prepared_by<openai::read_chat_completion>(body, *prompter);
   }
 
   std::string chat_text(const Json& changes) const {
-    return prompter.tokenizer->decode(chat(changes).request.prompts.at(0), false);
+    return prompter->tokenizer().decode(chat(changes).request.prompts.at(0), false);
   }
 
-  TempFolder folder;
-  Prompter prompter{.tokenizer = byte_tokenizer(300),
-                    .chat_template = ChatTemplate::load(
-                        folder.path(), folder.write("t.jinja",
-                                                    "{% if no %}{{ raise_exception('No way') }}{% endif %}"
-                                                    "{% for m in messages %}{{ m.role }}{{ m.name }}:"
-                                                    "{{ m.content }}|{% endfor %}{{ extra }}"
-                                                    "{% if add_generation_prompt %}>{% endif %}"))};
+  std::optional<chat::Prompter> prompter = byte_prompter(
+      "{% if no %}{{ raise_exception('No way') }}{% endif %}"
+      "{% for m in messages %}{{ m.role }}{{ m.name }}:{{ m.content }}|{% endfor %}{{ extra }}"
+      "{% if add_generation_prompt %}>{% endif %}");
 };
 
 TEST_F(ReadRequest, EachFieldReachesItsPlace) {
-  const Job job = completion(R"({
+  const serving::PreparedRequest prepared = completion(R"({
     "logit_bias": {"7": -1.5}, "repetition_penalty": 1.25, "frequency_penalty": 0.5, "presence_penalty": -1,
     "temperature": 2, "min_p": 0.125, "top_k": 4.0, "top_p": 0.75, "seed": -2, "n": 3, "best_of": 3,
     "max_tokens": 9, "min_tokens": 5, "ignore_eos": true, "stop_token_ids": [1, 2], "stop": "x",
     "cache_salt": "salt", "include_stop_str_in_output": true, "skip_special_tokens": false, "stream": true,
     "logprobs": 0, "echo": true})");
-  const Request& request = job.request;
+  const Request& request = prepared.request;
   const SamplingParams& s = request.sampling;
   EXPECT_THAT(s.logit_bias, ElementsAre(Pair(7, -1.5)));
   EXPECT_EQ(std::tuple(s.repetition_penalty, s.frequency_penalty, s.presence_penalty, s.temperature),
@@ -64,17 +58,19 @@ TEST_F(ReadRequest, EachFieldReachesItsPlace) {
             std::tuple(3, 9, 5, 0));
   EXPECT_THAT(request.stop_token_ids, ElementsAre(1, 2));
   EXPECT_EQ(request.cache_salt, "salt");
-  EXPECT_THAT(job.stops, ElementsAre("x"));
-  EXPECT_THAT(job.echoes, ElementsAre("a"));
-  EXPECT_TRUE(request.ignore_eos && request.prompt_logprobs && job.include_stop && job.stream);
-  EXPECT_FALSE(job.skip_special_tokens);
+  EXPECT_THAT(prepared.output.stops, ElementsAre("x"));
+  EXPECT_THAT(prepared.echoes, ElementsAre("a"));
+  EXPECT_TRUE(request.ignore_eos && request.prompt_logprobs && prepared.output.include_stop &&
+              prepared.output.stream);
+  EXPECT_FALSE(prepared.output.skip_special_tokens);
 }
 
 TEST_F(ReadRequest, NullAndNeutralValuesAskForNothing) {
-  const Job job = completion(R"({"max_tokens": null, "stop": null, "seed": null, "suffix": "", "tools": [],
+  const serving::PreparedRequest prepared =
+      completion(R"({"max_tokens": null, "stop": null, "seed": null, "suffix": "", "tools": [],
     "tool_choice": "auto", "response_format": {"type": "text"}, "length_penalty": 1.0, "guided_json": null})");
-  EXPECT_EQ(job.request.max_tokens, 16);
-  EXPECT_FALSE(job.request.sampling.seed);
+  EXPECT_EQ(prepared.request.max_tokens, 16);
+  EXPECT_FALSE(prepared.request.sampling.seed);
   EXPECT_EQ(completion(R"({"min_tokens": 20})").request.max_tokens, 20);
   EXPECT_FALSE(completion(R"({"n_predict": -1})").request.max_tokens);
   EXPECT_FALSE(chat("{}").request.max_tokens);
@@ -115,7 +111,7 @@ TEST_F(ReadRequest, LimitsAreExact) {
                                                                {"stop", kMaxStopBytes, nullptr},
                                                                {"stop_token_ids", kMaxStopTokenIds, 1},
                                                                {"cache_salt", kMaxCacheSaltBytes, nullptr},
-                                                               {"prompt", kMaxPrompts, "x"}}) {
+                                                               {"prompt", openai::kMaxPrompts, "x"}}) {
     const char* field = std::get<0>(row);
     const std::size_t limit = std::get<1>(row);
     with_size(field, limit, std::get<2>(row));
@@ -140,36 +136,6 @@ TEST(ParseBody, GivesWhatTheLibraryGives) {
   for (const char* text : {"", "{", "{}{}", R"({"a": 1e999})", R"({"a": [1,]})", "{\"a\": \"\xFF\"}"}) {
     EXPECT_THAT([&] { parse_json_object<Json>(text); }, fails_with("not valid JSON"));
   }
-}
-
-TEST(JobLimits, ProductsAreLimitedExactly) {
-  const EngineInfo engine{.vocab_size = 1 << 16, .max_model_len = 1 << 20};
-  Job job;
-  job.request.n = 128;
-  job.request.prompts = {std::vector<Token>(kMaxTokensOfChoices / 128)};
-  check_job(job, engine);
-  job.request.prompts[0].push_back(0);
-  EXPECT_THAT([&] { check_job(job, engine); }, fails_with("input tokens times 'n'", "33554432"));
-
-  job.request.prompts.assign(32, {0});
-  for (Token id = 0; id < 1024; ++id) job.request.sampling.logit_bias[id] = 1;
-  check_job(job, engine);
-  job.request.sampling.logit_bias[1024] = 1;
-  EXPECT_THAT([&] { check_job(job, engine); }, fails_with("'logit_bias' times", "4194304"));
-}
-
-TEST(JobLimits, AReplyThatIsHeldWholeIsLimited) {
-  const auto expect_room_for = [](std::size_t count, const Delta& delta) {
-    ReplySize size;
-    for (std::size_t i = 0; i < count; ++i) size.add(delta);
-    size.check();
-    size.add(delta);
-    EXPECT_THAT([&] { size.check(); }, fails_with("set 'stream'"));
-  };
-  const std::string mebibyte(1 << 20, 'a');
-  expect_room_for(128, {.text = mebibyte});
-  expect_room_for(128, {.parts = {{.text = mebibyte}}});
-  expect_room_for(kMaxReplyLogprobs / 16, {.tokens = {{.token = {.top = std::vector<Candidate>(15)}}}});
 }
 
 TEST_F(ReadRequest, MessagesAreMadePlainForTheTemplate) {
@@ -198,7 +164,7 @@ TEST_F(ReadRequest, BadChatsAreRefused) {
            {R"({"echo": true})", "'echo'"}}) {
     EXPECT_THAT([&] { chat(refusal.first); }, fails_with(refusal.second));
   }
-  prompter.chat_template.reset();
+  prompter = byte_prompter("");
   EXPECT_THAT([&] { chat("{}"); }, fails_with("--chat-template"));
 }
 

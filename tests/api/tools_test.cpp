@@ -1,14 +1,14 @@
 #include <gmock/gmock.h>
 
-#include "api/answer_parser.h"
-#include "api/limits.h"
-#include "api/openai_request.h"
+#include "api/openai/request.h"
+#include "chat/parsers/output_parser.h"
+#include "tests/support/byte_prompter.h"
 #include "tests/support/fails_with.h"
-#include "tests/support/temp_folder.h"
 
 namespace quire::api {
 namespace {
 
+using namespace chat;
 using testing::EndsWith;
 using testing::HasSubstr;
 using testing::StartsWith;
@@ -43,37 +43,35 @@ constexpr const char* kTwoCalls = R"({"messages": [
 
 class Tools : public testing::Test {
  protected:
-  const Dialect& use(const std::string& source, CallFormat calls = CallFormat::kAuto,
-                     ReasoningFormat reasoning = ReasoningFormat::kAuto) {
-    prompter.chat_template = ChatTemplate::load(folder.path(), folder.write("t.jinja", source));
-    return prompter.dialect = detect_dialect(prompter.chat_template, *prompter.tokenizer, calls, reasoning);
+  const chat::TemplateTraits& use(const std::string& source, ToolCallFormat calls = ToolCallFormat::kAuto,
+                                  ReasoningFormat reasoning = ReasoningFormat::kAuto) {
+    return prompter.emplace(byte_prompter(source, {calls, reasoning})).traits();
   }
 
-  Job chat(const std::string& changes) const {
+  serving::PreparedRequest chat(const std::string& changes) const {
     Json body = Json::parse(R"({"messages": [{"role": "user", "content": "Q"}],
                                 "tools": [{"type": "function", "function": {"name": "f"}}]})");
     body.update(Json::parse(changes));
-    return read_chat_completion(Field(body, refuse_request), prompter, {});
+    return prepared_by<openai::read_chat_completion>(body, *prompter);
   }
 
   std::string prompt(const std::string& changes) const {
-    return prompter.tokenizer->decode(chat(changes).request.prompts.at(0), false);
+    return prompter->tokenizer().decode(chat(changes).request.prompts.at(0), false);
   }
 
-  TempFolder folder;
-  Prompter prompter{byte_tokenizer(300)};
+  std::optional<chat::Prompter> prompter;
 };
 
 TEST_F(Tools, TheTemplateTellsTheFormatUnlessAnOptionDoes) {
   EXPECT_EQ(use(writing_calls(kHermesCall)).calls, &kHermesCalls);
-  EXPECT_TRUE(prompter.dialect.tools && prompter.dialect.parallel_calls);
+  EXPECT_TRUE(prompter->traits().tools && prompter->traits().parallel_calls);
   EXPECT_EQ(use(writing_calls(kLlama3Call)).calls, &kLlama3Calls);
   EXPECT_EQ(use(writing_calls(kMistralCall)).calls, &kMistralNamedCalls);
   EXPECT_EQ(use(writing_calls("[TOOL_CALLS] [{{ c.function | tojson }}]")).calls, &kMistralArrayCalls);
-  EXPECT_EQ(use(writing_calls(kMistralCall), CallFormat::kMistral).calls, &kMistralNamedCalls);
-  EXPECT_EQ(use(writing_calls(kHermesCall), CallFormat::kLlama3).calls, &kLlama3Calls);
+  EXPECT_EQ(use(writing_calls(kMistralCall), ToolCallFormat::kMistral).calls, &kMistralNamedCalls);
+  EXPECT_EQ(use(writing_calls(kHermesCall), ToolCallFormat::kLlama3).calls, &kLlama3Calls);
   EXPECT_FALSE(use(writing_calls(kForeignCall)).tools);
-  EXPECT_TRUE(use(writing_calls(kForeignCall), CallFormat::kHermes).tools);
+  EXPECT_TRUE(use(writing_calls(kForeignCall), ToolCallFormat::kHermes).tools);
 }
 
 TEST_F(Tools, ATemplateWithoutToolsGetsThemAsText) {
@@ -151,13 +149,14 @@ TEST_F(Tools, NoPartOfAToolVanishes) {
 
 TEST_F(Tools, OnlyACallThatTheGrammarHasWatchedIsOneOfAStrictTool) {
   use(writing_calls(kLlama3Call));
-  const Job job = chat(R"({"tools": [{"function": {"name": "f", "strict": true}}]})");
+  const serving::PreparedRequest prepared =
+      chat(R"({"tools": [{"function": {"name": "f", "strict": true}}]})");
   const auto calls = [&](std::string_view answer) {
-    AnswerParser parser(job.syntax.value());
+    OutputParser parser(prepared.syntax.value());
     std::vector<Part> parts;
     parser.push(answer, parts);
     parser.finish(parts);
-    return parts.at(0).kind == Part::Kind::kCall;
+    return parts.at(0).kind == Part::Kind::kToolCall;
   };
   EXPECT_TRUE(calls(R"({"type": "function", "name": "f", "parameters": {}})"));
   EXPECT_TRUE(calls(R"({"name":"f","parameters":{}})"));
@@ -166,9 +165,9 @@ TEST_F(Tools, OnlyACallThatTheGrammarHasWatchedIsOneOfAStrictTool) {
 }
 
 TEST_F(Tools, ASpecialMarkerThatIsSpelledOutIsText) {
-  const AnswerSyntax syntax{.calls = &kMistralNamedCalls, .tools = {"f"}};
+  const OutputSyntax syntax{.calls = &kMistralNamedCalls, .tools = {"f"}};
   const std::string call = "[TOOL_CALLS]f[ARGS]{}";
-  AnswerParser parser(syntax, {kMistralNamedCalls.opener});
+  OutputParser parser(syntax, {kMistralNamedCalls.opener});
   parser.expect_token(call.size() + kMistralNamedCalls.opener.size());
   std::vector<Part> parts;
   parser.push(call + call, parts);
@@ -191,7 +190,7 @@ TEST_F(Tools, MistralGetsIdsOfNineCharacters) {
 }
 
 TEST_F(Tools, ThePromptsEndSaysWhetherTheModelThinks) {
-  const auto thinking = [&](const std::string& changes) { return chat(changes).syntax.value().thinking; };
+  const auto thinking = [&](const std::string& changes) { return chat(changes).syntax.value().reasoning; };
   const auto continuing = [&](const std::string& begun) {
     return thinking(R"({"continue_final_message": true, "messages": [{"role": "assistant", "content": ")" +
                     begun + "\"}]}");
@@ -199,28 +198,28 @@ TEST_F(Tools, ThePromptsEndSaysWhetherTheModelThinks) {
   use(std::string(kPlain) +
       ".{{ reasoning_effort }}{% if enable_thinking is defined %}<think>\n"
       "{{ '</think>\n\n' if not enable_thinking }}{% endif %}");
-  EXPECT_EQ(thinking(R"({"messages": [{"role": "user", "content": "<think>"}]})"), Thinking::kPossible);
+  EXPECT_EQ(thinking(R"({"messages": [{"role": "user", "content": "<think>"}]})"), Reasoning::kPossible);
   EXPECT_THAT(prompt(R"({"reasoning_effort": "low"})"), EndsWith(".low<think>\n"));
-  EXPECT_EQ(thinking(R"({"reasoning_effort": "low"})"), Thinking::kOpened);
-  EXPECT_EQ(thinking(R"({"reasoning_effort": "none"})"), Thinking::kNone);
+  EXPECT_EQ(thinking(R"({"reasoning_effort": "low"})"), Reasoning::kOpened);
+  EXPECT_EQ(thinking(R"({"reasoning_effort": "none"})"), Reasoning::kNone);
   EXPECT_EQ(thinking(R"({"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": false}})"),
-            Thinking::kNone);
-  EXPECT_EQ(continuing("<think>a"), Thinking::kOpened);
-  EXPECT_EQ(continuing("<think>a</think>b"), Thinking::kNone);
-  EXPECT_EQ(continuing("b"), Thinking::kNone);
+            Reasoning::kNone);
+  EXPECT_EQ(continuing("<think>a"), Reasoning::kOpened);
+  EXPECT_EQ(continuing("<think>a</think>b"), Reasoning::kNone);
+  EXPECT_EQ(continuing("b"), Reasoning::kNone);
 
-  EXPECT_FALSE(use(kPlain).thinks);
-  EXPECT_TRUE(use(kPlain, CallFormat::kAuto, ReasoningFormat::kThink).thinks);
-  EXPECT_FALSE(use("<think>", CallFormat::kAuto, ReasoningFormat::kNone).thinks);
+  EXPECT_FALSE(use(kPlain).parses_reasoning);
+  EXPECT_TRUE(use(kPlain, ToolCallFormat::kAuto, ReasoningFormat::kThink).parses_reasoning);
+  EXPECT_FALSE(use("<think>", ToolCallFormat::kAuto, ReasoningFormat::kNone).parses_reasoning);
 }
 
 TEST_F(Tools, OnlyForcedCallsAndStrictToolsCostAGrammar) {
   use(kPlain);
-  EXPECT_FALSE(chat("{}").shape);
-  EXPECT_TRUE(chat(R"({"tool_choice": "required"})").shape);
-  EXPECT_TRUE(chat(R"({"tools": [{"function": {"name": "f", "strict": true}}]})").shape);
-  EXPECT_FALSE(
-      chat(R"({"tools": [{"function": {"name": "f", "strict": true}}], "tool_choice": "none"})").shape);
+  EXPECT_FALSE(chat("{}").grammar_source);
+  EXPECT_TRUE(chat(R"({"tool_choice": "required"})").grammar_source);
+  EXPECT_TRUE(chat(R"({"tools": [{"function": {"name": "f", "strict": true}}]})").grammar_source);
+  EXPECT_FALSE(chat(R"({"tools": [{"function": {"name": "f", "strict": true}}], "tool_choice": "none"})")
+                   .grammar_source);
 }
 
 TEST_F(Tools, BadToolsAreRefused) {

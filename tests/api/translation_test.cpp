@@ -1,14 +1,14 @@
-// The requests of /v1/responses and /v1/messages must become the Job of the chat completion that means the
-// same.
+// The requests of /v1/responses and /v1/messages must become the request of the chat completion that means
+// the same.
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
 
-#include "api/anthropic_request.h"
-#include "api/openai_request.h"
-#include "api/responses_request.h"
+#include "api/anthropic/request.h"
+#include "api/openai/request.h"
+#include "api/responses/request.h"
+#include "tests/support/byte_prompter.h"
 #include "tests/support/fails_with.h"
-#include "tests/support/temp_folder.h"
 
 namespace quire::api {
 namespace {
@@ -46,34 +46,32 @@ class Translation : public testing::Test {
     return body;
   }
 
-  Job chat(const char* changes) const {
-    return read_chat_completion(
-        Field(merged(R"({"messages": [{"role": "user", "content": "Hi"}]})", changes), refuse_request),
-        prompter, {});
+  serving::PreparedRequest chat(const char* changes) const {
+    return prepared_by<openai::read_chat_completion>(
+        merged(R"({"messages": [{"role": "user", "content": "Hi"}]})", changes), *prompter);
   }
 
-  Job response(const char* changes) const {
-    return read_response(Field(merged(R"({"input": "Hi"})", changes), refuse_request), prompter, {});
+  serving::PreparedRequest response(const char* changes) const {
+    return prepared_by<responses::read_request>(merged(R"({"input": "Hi"})", changes), *prompter);
   }
 
-  Job message(const char* changes) const {
+  serving::PreparedRequest message(const char* changes) const {
     const char* base = R"({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9})";
-    return read_anthropic_message(Field(merged(base, changes), refuse_request), prompter, {});
+    return prepared_by<anthropic::read_request>(merged(base, changes), *prompter);
   }
 
-  std::string text(const Job& job) const {
-    return prompter.tokenizer->decode(job.request.prompts.at(0), false);
+  std::string text(const serving::PreparedRequest& prepared) const {
+    return prompter->tokenizer().decode(prepared.request.prompts.at(0), false);
   }
-  static std::string shape(const Job& job) { return job.shape ? job.shape->format : ""; }
+  static std::string grammar(const serving::PreparedRequest& prepared) {
+    return prepared.grammar_source ? prepared.grammar_source->tag : "";
+  }
 
-  TempFolder folder;
-  Prompter prompter{.tokenizer = byte_tokenizer(300),
-                    .chat_template = ChatTemplate::load(folder.path(), folder.write("t.jinja", kTemplate)),
-                    .dialect = {.tools = true}};
+  std::optional<chat::Prompter> prompter = byte_prompter(kTemplate, {chat::ToolCallFormat::kHermes});
 };
 
 TEST_F(Translation, ItemsBecomeTheTurnsOfAChat) {
-  const Job job = response(R"({
+  const serving::PreparedRequest prepared = response(R"({
     "instructions": "Be brief.",
     "input": [
       {"role": "developer", "content": "Be kind."},
@@ -88,12 +86,12 @@ TEST_F(Translation, ItemsBecomeTheTurnsOfAChat) {
     "tools": [{"type": "function", "name": "f", "description": "Does", "parameters": {"type": "object"}},
               {"type": "namespace", "name": "mcp", "tools": [{"type": "function", "name": "g"}]}],
     "reasoning": {"effort": "low"}})");
-  EXPECT_EQ(text(job), text(chat(kChatWithCalls)));
-  EXPECT_THAT(text(job), testing::HasSubstr("|assistant::Hmm:Wait["));
+  EXPECT_EQ(text(prepared), text(chat(kChatWithCalls)));
+  EXPECT_THAT(text(prepared), testing::HasSubstr("|assistant::Hmm:Wait["));
 }
 
 TEST_F(Translation, BlocksBecomeTheTurnsOfAChat) {
-  const Job job = message(R"({
+  const serving::PreparedRequest prepared = message(R"({
     "system": [{"type": "text", "text": "x-anthropic-billing-header: cch=1;"},
                {"type": "text", "text": "Be brief."}, {"type": "text", "text": "Be kind."}],
     "messages": [
@@ -110,7 +108,7 @@ TEST_F(Translation, BlocksBecomeTheTurnsOfAChat) {
         {"type": "text", "text": "Go on"}]}],
     "tools": [{"name": "f", "description": "Does", "input_schema": {"type": "object"}}, {"name": "mcp__g"}],
     "thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}})");
-  EXPECT_EQ(text(job), text(chat(kChatWithCalls)));
+  EXPECT_EQ(text(prepared), text(chat(kChatWithCalls)));
 }
 
 TEST_F(Translation, AConversationGoesOnAfterACallThatIsNoJson) {
@@ -143,33 +141,33 @@ TEST_F(Translation, APrefillIsLeftOpenUnlessItIsEmpty) {
 
 TEST_F(Translation, ToolChoicesForceWhatChatsDo) {
   const std::string named =
-      shape(chat(R"({"tools": [{"function": {"name": "f"}}, {"function": {"name": "g"}}],
+      grammar(chat(R"({"tools": [{"function": {"name": "f"}}, {"function": {"name": "g"}}],
                                            "tool_choice": {"function": {"name": "g"}}})"));
   const std::string one_of_two =
-      shape(chat(R"({"tools": [{"function": {"name": "f"}}, {"function": {"name": "g"}}],
+      grammar(chat(R"({"tools": [{"function": {"name": "f"}}, {"function": {"name": "g"}}],
                                                 "tool_choice": "required", "parallel_tool_calls": false})"));
   ASSERT_NE(named, one_of_two);
   EXPECT_EQ(
       named,
-      shape(response(R"({"tools": [{"type": "function", "name": "f"}, {"type": "function", "name": "g"}],
+      grammar(response(R"({"tools": [{"type": "function", "name": "f"}, {"type": "function", "name": "g"}],
                                       "tool_choice": {"type": "function", "name": "g"}})")));
-  EXPECT_EQ(named, shape(message(R"({"tools": [{"name": "f"}, {"name": "g"}],
+  EXPECT_EQ(named, grammar(message(R"({"tools": [{"name": "f"}, {"name": "g"}],
                                      "tool_choice": {"type": "tool", "name": "g"}})")));
-  EXPECT_EQ(one_of_two, shape(message(R"({"tools": [{"name": "f"}, {"name": "g"}],
+  EXPECT_EQ(one_of_two, grammar(message(R"({"tools": [{"name": "f"}, {"name": "g"}],
                                           "tool_choice": {"type": "any", "disable_parallel_tool_use": true}})")));
-  EXPECT_EQ(one_of_two, shape(response(R"({
+  EXPECT_EQ(one_of_two, grammar(response(R"({
     "tools": [{"type": "function", "name": "e"}, {"type": "function", "name": "f"}, {"type": "function", "name": "g"}],
     "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [{"name": "f"}, {"name": "g"}]},
     "parallel_tool_calls": false})")));
 }
 
 TEST_F(Translation, EveryApiHonoursOtherEnginesSpellings) {
-  const auto summary = [&](const Job& job) {
-    const Request& request = job.request;
-    return Json{text(job),
-                shape(job),
-                job.stops,
-                job.include_stop,
+  const auto summary = [&](const serving::PreparedRequest& prepared) {
+    const Request& request = prepared.request;
+    return Json{text(prepared),
+                grammar(prepared),
+                prepared.output.stops,
+                prepared.output.include_stop,
                 request.min_tokens,
                 request.sampling.temperature,
                 request.sampling.repetition_penalty,

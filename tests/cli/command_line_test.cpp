@@ -29,7 +29,7 @@ EngineOptions engine_of(const std::string& flags) { return parse("serve m " + fl
 
 // The model, and then the served names.
 Words names_of(const std::string& flags) {
-  const api::ServiceOptions service = parse("serve " + flags).service;
+  const serving::ServiceOptions service = parse("serve " + flags).service;
   Words names = service.served_model_names;
   names.insert(names.begin(), service.engine.model);
   return names;
@@ -46,8 +46,8 @@ TEST(VllmLines, QwenWithToolsAndReasoning) {
   EXPECT_EQ(options.server.port, 8001);
   EXPECT_EQ(options.service.engine.max_model_len, 32000);
   EXPECT_FALSE(options.service.engine.enable_prefix_caching);
-  EXPECT_EQ(options.service.call_format, api::CallFormat::kHermes);
-  EXPECT_EQ(options.service.reasoning, api::ReasoningFormat::kThink);
+  EXPECT_EQ(options.service.prompter.tool_call_format, chat::ToolCallFormat::kHermes);
+  EXPECT_EQ(options.service.prompter.reasoning, chat::ReasoningFormat::kThink);
   EXPECT_THAT(options.notes,
               ElementsAre(StartsWith("--trust-remote-code has no effect"),
                           StartsWith("--disable-log-requests"), StartsWith("--enable-auto-tool-choice"),
@@ -59,7 +59,7 @@ TEST(VllmLines, MistralWithUnderscores) {
       "serve mistralai/Mistral-7B-Instruct-v0.3 --tokenizer_mode mistral --config_format mistral "
       "--load_format mistral --enable_auto_tool_choice --tool_call_parser=mistral");
   EXPECT_EQ(options.service.engine.load_format, LoadFormat::kAuto);
-  EXPECT_EQ(options.service.call_format, api::CallFormat::kMistral);
+  EXPECT_EQ(options.service.prompter.tool_call_format, chat::ToolCallFormat::kMistral);
   EXPECT_THAT(options.notes, SizeIs(4));
 }
 
@@ -70,7 +70,7 @@ TEST(VllmLines, LlamaFromAHelmChart) {
       "16384 "
       "--dtype half --tensor-parallel-size 1 --max-num-seqs 32 --gpu_memory_utilization 0.8 --max_loras 4 "
       "--runner generate --convert none --served-model-name llama gpt-4o");
-  EXPECT_EQ(options.service.call_format, api::CallFormat::kLlama3);
+  EXPECT_EQ(options.service.prompter.tool_call_format, chat::ToolCallFormat::kLlama3);
   EXPECT_EQ(options.service.engine.dtype, DType::kFloat16);
   EXPECT_EQ(options.service.engine.gpu_memory_utilization, 0.8);
   EXPECT_THAT(options.service.served_model_names, ElementsAre("llama", "gpt-4o"));
@@ -85,7 +85,7 @@ TEST(VllmLines, AContainersTuning) {
   EXPECT_EQ(options.service.engine.model, "m");
   EXPECT_EQ(options.service.engine.dtype, DType::kFloat32);
   EXPECT_FALSE(options.service.engine.enable_prefix_caching);
-  EXPECT_EQ(options.service.reasoning, api::ReasoningFormat::kThink);
+  EXPECT_EQ(options.service.prompter.reasoning, chat::ReasoningFormat::kThink);
   EXPECT_EQ(options.download_dir, "/data");
   EXPECT_EQ(options.seed, 0);
 }
@@ -163,8 +163,8 @@ TEST(CommandLine, ValuesAreNeverRespelled) {
   }
   EXPECT_THAT(names_of("m_1 --served-model-name [a,b] chat"), ElementsAre("m_1", "[a,b]", "chat"));
   const Options batch = parse("batch -i - -oa_b.jsonl --seed -3");
-  EXPECT_EQ(batch.input, "-");
-  EXPECT_EQ(batch.output, "a_b.jsonl");
+  EXPECT_EQ(batch.batch.input, "-");
+  EXPECT_EQ(batch.batch.output, "a_b.jsonl");
   EXPECT_EQ(batch.seed, -3);
   EXPECT_THAT(batch.notes, IsEmpty());
 }

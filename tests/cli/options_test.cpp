@@ -71,8 +71,8 @@ TEST(Options, ChoicesNameTheRightEnumerators) {
             AttentionBackend::kMma);
   EXPECT_EQ(read_config(R"({"attention_backend": "wgmma"})").service.engine.attention_backend,
             AttentionBackend::kWgmma);
-  EXPECT_EQ(read_config(R"({"input_format": "jsonl"})").input_format, InputFormat::kJsonl);
-  EXPECT_EQ(read_config(R"({"input_format": "text"})").input_format, InputFormat::kText);
+  EXPECT_EQ(read_config(R"({"input_format": "jsonl"})").batch.input_format, batch::InputFormat::kJsonl);
+  EXPECT_EQ(read_config(R"({"input_format": "text"})").batch.input_format, batch::InputFormat::kText);
 }
 
 TEST(Options, SizesTakeSuffixes) {

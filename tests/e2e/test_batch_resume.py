@@ -157,7 +157,7 @@ def test_without_locks_a_second_job_repeats_no_row(job):
     job.output.unlink()
     env = {
         **os.environ,
-        "LD_PRELOAD": f"{QUIRE.parent}/tests/cli/libno_locks.so:{os.environ.get('LD_PRELOAD', '')}",
+        "LD_PRELOAD": f"{QUIRE.parent}/tests/batch/libno_locks.so:{os.environ.get('LD_PRELOAD', '')}",
     }
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     arguments = command(*job.arguments("--input-format", "jsonl", piped=True))
@@ -288,14 +288,7 @@ def test_an_output_of_an_earlier_release_is_resumed(tmp_path):
     assert "Resuming after 3 answered and 3 failed" in job.run("--force-resume")
     assert job.output.read_bytes() == stored
 
-    # Its fingerprint is that of one build on one kind of CPU, and a response has none.
-    lines = [line for line in stored.splitlines(keepends=True) if b'"object":"response"' not in line]
-    torn = b"".join(lines)[:-9]
-    job.output.write_bytes(re.sub(rb"fp_\w+", b"fp_0", torn))
-    assert re.search('fingerprint was "fp_0".*earlier release.*--force-resume', job.refusal())
-    for flags, fingerprint in [(["--force-resume"], "fp_0"), ([], job.answers[0]["settings"]["fingerprint"])]:
-        job.output.write_bytes(re.sub(rb"fp_\w+", fingerprint.encode(), torn))
-        assert "Resuming after 1 answered and 3 failed" in job.run(*flags)
-        assert [line["id"] for line in answers(job.output.read_bytes())] == [
-            line["id"] for line in job.answers
-        ]
+    job.output.write_bytes(stored[:-9])
+    assert re.search("fingerprint was unset.*--force-resume", job.refusal())
+    assert "Resuming after 2 answered and 3 failed" in job.run("--force-resume")
+    assert [line["id"] for line in answers(job.output.read_bytes())] == [line["id"] for line in job.answers]

@@ -1,21 +1,21 @@
-// The target calls: a model's answer, read in each syntax, whole and in pieces.
+// The target calls: a model's output, read in each syntax, whole and in pieces.
 #include <algorithm>
 #include <array>
 #include <random>
 
-#include "api/answer_parser.h"
+#include "chat/parsers/output_parser.h"
 #include "tests/fuzz/harness.h"
 #include "text/utf8.h"
 
 namespace quire::fuzz {
 namespace {
 
-using namespace api;
+using namespace chat;
 
 // Pushes pieces of up to `longest` bytes, each taken on to the end of its character.
-std::vector<Part> parse(const AnswerSyntax& syntax, std::string_view text, std::size_t longest) {
+std::vector<Part> parse(const OutputSyntax& syntax, std::string_view text, std::size_t longest) {
   std::minstd_rand random(text.size());
-  AnswerParser parser(syntax);
+  OutputParser parser(syntax);
   std::vector<Part> whole;
   do {
     std::size_t size = std::min(1 + random() % longest, text.size());
@@ -37,12 +37,12 @@ bool is_same(const Part& a, const Part& b) {
 }
 
 // The first byte picks the syntax.
-bool read_answer(std::string_view input) {
+bool read_output(std::string_view input) {
   if (input.empty() || !is_utf8(input.substr(1))) return false;
   constexpr std::array kCalls = {&kHermesCalls, &kLlama3Calls, &kMistralArrayCalls, &kMistralNamedCalls,
-                                 static_cast<const CallSyntax*>(nullptr)};
+                                 static_cast<const ToolCallSyntax*>(nullptr)};
   const int choice = static_cast<unsigned char>(input[0]);
-  const AnswerSyntax syntax{.thinking = static_cast<Thinking>(choice / 5 % 3),
+  const OutputSyntax syntax{.reasoning = static_cast<Reasoning>(choice / 5 % 3),
                             .calls = kCalls[choice % 5],
                             .tools = {"f", "get-é"},
                             .single_call = choice / 15 % 2 == 1};
@@ -56,16 +56,17 @@ bool read_answer(std::string_view input) {
   std::string said;
   for (const Part& part : parts) {
     said += part.text;
-    if (part.kind != Part::Kind::kCall) continue;
+    if (part.kind != Part::Kind::kToolCall) continue;
     check(syntax.tools.contains(part.name) && part.text.starts_with('{'), "a call has a tool and an object");
     ++calls;
   }
   check(calls <= 1 || !syntax.single_call, "a single call has no second");
-  check(calls > 0 || syntax.thinking != Thinking::kNone || said == text, "a text without calls is unchanged");
+  check(calls > 0 || syntax.reasoning != Reasoning::kNone || said == text,
+        "a text without calls is unchanged");
   return calls > 0;
 }
 
-const Target kCalls("calls", read_answer);
+const Target kCalls("calls", read_output);
 
 }  // namespace
 }  // namespace quire::fuzz

@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/generation_defaults.h"
 #include "checkpoint/weight_files.h"
 #include "cli/options.h"
 #include "model/config.h"
+#include "serving/generation_defaults.h"
 #include "tests/fuzz/harness.h"
 #include "text/chat_template.h"
 
@@ -40,7 +40,7 @@ bool read_configs(std::string_view input) {
   const auto read_model = [] { check_model(read_model_spec(folder())); };
   read_if("config.json", read_model);
   read_if("params.json", read_model);
-  read_if("generation_config.json", [] { api::read_generation_defaults(folder()); });
+  read_if("generation_config.json", [] { serving::read_generation_defaults(folder()); });
   read_if("model.safetensors.index.json", [] { find_complete_listing(folder()); });
   read_if("tokenizer_config.json", [] { ChatTemplate::load(folder(), std::nullopt); });
   read_if("quire.json", [] {

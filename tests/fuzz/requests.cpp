@@ -1,20 +1,19 @@
-// The target requests: a body becomes a Job as in Service, and an answer to it is written. There is no
-// engine, and a shape is not compiled.
+// The target requests: a body is read and prepared as in api::post, and a reply to it is written. There is no
+// engine, and no grammar is compiled.
 #include <nlohmann/json.hpp>
 
-#include "api/anthropic_format.h"
-#include "api/anthropic_request.h"
-#include "api/job_limits.h"
-#include "api/openai_request.h"
-#include "api/responses_format.h"
-#include "api/responses_request.h"
-#include "base/json.h"
+#include "api/anthropic/request.h"
+#include "api/errors.h"
+#include "api/openai/request.h"
+#include "api/responses/request.h"
 #include "tests/fuzz/harness.h"
 
 namespace quire::fuzz {
 namespace {
 
 using namespace api;
+using chat::Prompter;
+using chat::ToolCallFormat;
 
 constexpr int kVocabulary = 256;
 
@@ -27,45 +26,43 @@ constexpr std::string_view kToolsTemplate = R"({{ tools | tojson }}{% for messag
   <tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}{% endfor %}
   {{ '<think>' if enable_thinking }})";
 
-Prompter make_prompter(std::string_view source, CallFormat calls) {
+Prompter make_prompter(std::string_view source, ToolCallFormat calls) {
   put_files({{"chat_template.jinja", source}});
-  Prompter prompter{.tokenizer = byte_tokenizer(kVocabulary),
-                    .chat_template = ChatTemplate::load(folder(), std::nullopt)};
-  prompter.dialect =
-      detect_dialect(prompter.chat_template, *prompter.tokenizer, calls, ReasoningFormat::kAuto);
-  return prompter;
+  return {PromptEncoder({.model_folder = folder(), .byte_vocab_size = kVocabulary}),
+          {calls},
+          serving::refuse_request};
 }
 
-template <auto read_job, auto make_format>
-void answer(const Json& json, const Prompter& prompter) {
-  const Field body(json, refuse_request);
-  const Job job = read_job(body, prompter, {});
-  check_job(job, {.vocab_size = kVocabulary, .max_model_len = 8192});
-  if (job.shape) check(Json::accept(job.shape->format), "a shape is JSON");
+template <auto read, auto make_writer>
+void answer(const Json& body, const Prompter& prompter) {
+  auto [request, reply] = read(Field(body, serving::refuse_request), {});
+  const serving::PreparedRequest prepared =
+      serving::prepare(std::move(request), prompter, {}, {.vocab_size = kVocabulary, .max_model_len = 8192});
+  if (prepared.grammar_source) check(Json::accept(prepared.grammar_source->tag), "a structural tag is JSON");
 
-  const Author author{.tokenizer = prompter.tokenizer.get()};
-  const std::unique_ptr<Format> format = make_format(body, job, author);
+  const std::unique_ptr<ReplyWriter> writer =
+      make_writer(std::move(reply), {.tokenizer = &prompter.tokenizer()});
   const Delta delta{.first = true, .text = "a", .finish = FinishReason::kStop, .parts = {{.text = "a"}}};
   std::vector<Json> chunks;
-  if (job.stream) {
-    format->add_chunks(delta, {}, chunks);
-    format->add_last_chunks({}, chunks);
+  if (prepared.output.stream) {
+    writer->add_chunks(delta, {}, chunks);
+    writer->add_last_chunks({}, chunks);
   } else {
-    chunks.push_back(format->whole({delta}, {}));
+    chunks.push_back(writer->whole({delta}, {}));
   }
   for (const Json& chunk : chunks) check(!chunk.dump().empty(), "a reply can be written");
 }
 
 const std::map<std::string, void (*)(const Json&, const Prompter&)> kRoutes = {
-    {"/v1/completions", answer<read_completion, completion_format>},
-    {"/v1/chat/completions", answer<read_chat_completion, chat_completion_format>},
-    {"/v1/responses", answer<read_response, responses_format>},
-    {"/v1/messages", answer<read_anthropic_message, anthropic_format>}};
+    {"/v1/completions", answer<openai::read_completion, openai::completion_writer>},
+    {"/v1/chat/completions", answer<openai::read_chat_completion, openai::chat_writer>},
+    {"/v1/responses", answer<responses::read_request, responses::response_writer>},
+    {"/v1/messages", answer<anthropic::read_request, anthropic::message_writer>}};
 
 bool post(std::string_view input) {
-  static const std::array kPrompters = {make_prompter(kToolsTemplate, CallFormat::kAuto),
-                                        make_prompter(kPlainTemplate, CallFormat::kLlama3),
-                                        make_prompter(kPlainTemplate, CallFormat::kMistral)};
+  static const std::array kPrompters = {make_prompter(kToolsTemplate, ToolCallFormat::kAuto),
+                                        make_prompter(kPlainTemplate, ToolCallFormat::kLlama3),
+                                        make_prompter(kPlainTemplate, ToolCallFormat::kMistral)};
   const auto bodies =
       sections_of(input, {"/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages"});
   if (bodies.empty()) return false;

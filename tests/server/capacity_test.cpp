@@ -11,18 +11,18 @@
 #include <list>
 #include <thread>
 
-#include "api/lane.h"
-#include "api/service.h"
 #include "base/descriptor.h"
+#include "grammar/lane.h"
 #include "server/admission.h"
 #include "server/connection_threads.h"
 #include "server/open_sockets.h"
+#include "serving/errors.h"
 
 namespace quire::server {
 namespace {
 
 using namespace std::chrono_literals;
-using Use = api::Allowance::Use;
+using Use = serving::Allowance::Use;
 
 TEST(ConnectionThreads, RunsUpToItsLimitAtOnceAndReusesFreedPlaces) {
   constexpr int kLimit = 3;
@@ -57,7 +57,7 @@ int status_of(const std::function<void()>& request) {
   try {
     request();
     return 0;
-  } catch (const api::StatusError& error) {
+  } catch (const serving::StatusError& error) {
     return error.status();
   }
 }
@@ -87,7 +87,7 @@ TEST(Admission, ASlotIsHeldUntilTheQueueIsLeftAndAConnectionUntilTheEnd) {
 
 TEST(Admission, LargeRequestsShareTheRoomAndShutOutNoSmallOneAndNoOtherKey) {
   Admission admission(/*places=*/9, /*room_bytes=*/100 * Admission::kStepBytes);
-  const auto hold = [](Admission::Ticket& ticket, std::size_t steps, Use use = Use::kJob) {
+  const auto hold = [](Admission::Ticket& ticket, std::size_t steps, Use use = Use::kRequest) {
     return status_of([&] { ticket.hold(use, Admission::kFreeBytes + steps * Admission::kStepBytes); });
   };
   Admission::Ticket same_key(admission, 0);
@@ -115,7 +115,7 @@ TEST(Admission, AReplyGrowsIntoItsPromisedRoomThoughAllOtherRoomIsTaken) {
   Admission::Ticket other(admission, 0);
   constexpr std::size_t kPromisedBytes = Admission::kFreeBytes + kRoomBytes / 2;
   ticket.hold(Use::kPromised, kPromisedBytes);
-  other.hold(Use::kJob, kPromisedBytes);
+  other.hold(Use::kRequest, kPromisedBytes);
   EXPECT_EQ(status_of([&] { ticket.hold(Use::kUnread, kPromisedBytes / 4); }), 0);
   EXPECT_EQ(status_of([&] { ticket.hold(Use::kBacklog, kPromisedBytes / 4); }), 0);
   EXPECT_EQ(status_of([&] { ticket.hold(Use::kReply, kPromisedBytes / 2); }), 0);
@@ -147,8 +147,8 @@ TEST(FairPool, GreedyKeysEndWithEqualSharesAndNeverPassTheReserve) {
 }
 
 TEST(Lane, TenantsTakeTurnsAndNoneLosesATurnThatItHas) {
-  api::Lane lane(/*width=*/1);
-  std::list<std::pair<char, std::optional<api::Lane::Ticket>>> tickets;
+  Lane lane(/*width=*/1);
+  std::list<std::pair<char, std::optional<Lane::Ticket>>> tickets;
   for (const std::string_view tenant : {"a", "a", "a", "b", "b", "c"})
     tickets.emplace_back(tenant[0], std::nullopt).second.emplace(lane, tenant);
   std::string order;

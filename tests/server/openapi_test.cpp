@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/endpoints.h"
 #include "server/get_routes.h"
 
 namespace quire::server {
@@ -12,11 +13,10 @@ namespace {
 TEST(OpenApi, HasEveryRouteAndNoOther) {
   std::vector<std::string> routes = {"get /"};
   for (const std::string_view path : get_paths()) routes.push_back("get " + std::string(path));
-  for (const std::string_view path : api::Service::post_paths())
-    routes.push_back("post " + std::string(path));
+  for (const std::string_view path : api::post_paths()) routes.push_back("post " + std::string(path));
 
   std::vector<std::string> documented;
-  const api::Json document = api::Json::parse(openapi_document());
+  const Json document = Json::parse(openapi_document());
   for (const auto& [path, operations] : document.at("paths").items()) {
     for (const auto& [method, operation] : operations.items()) documented.push_back(method + ' ' += path);
   }

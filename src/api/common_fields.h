@@ -1,0 +1,80 @@
+// The fields that every wire format reads alike, in the spellings of OpenAI, vLLM, llama.cpp and others.
+// Types and the limits here are checked as they are read, and ranges by serving::prepare().
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+
+#include "base/field.h"
+#include "serving/request.h"
+
+namespace quire::api {
+
+inline constexpr std::size_t kMaxMessages = 16384;
+inline constexpr std::size_t kMaxTools = 1024;
+inline constexpr std::size_t kMaxToolNameBytes = 256;
+inline constexpr std::size_t kMaxStops = 256;
+inline constexpr std::size_t kMaxStopBytes = 1024;
+inline constexpr std::size_t kMaxStopTokenIds = 1024;
+inline constexpr std::size_t kMaxCacheSaltBytes = 1024;
+inline constexpr std::size_t kMaxFreeValues = 1 << 20;
+
+// All that a body says: what to generate, and how its format's writer is to write the reply. The tools'
+// schemas stay in the body, which must live until the request has been prepared.
+template <typename ReplyOptions>
+struct WireRequest {
+  serving::TextRequest request;
+  ReplyOptions reply;
+};
+
+// Of the names that engines have for one thing: the first that is present, or an absent Field. Refuses two
+// that differ.
+Field one_spelling(std::initializer_list<Field> spellings);
+
+// Bounds the JSON of free form in a request, which is copied several times on its way to the template.
+class ValueBudget {
+ public:
+  // Refuses `blamed` once there have been more than kMaxFreeValues.
+  void spend(const Json& value, const Field& blamed);
+
+ private:
+  std::size_t spent_ = 0;
+};
+
+// All but the input: sampling, n, the limits on length, stops, cache_salt and stream.
+serving::TextRequest read_generation(const Field& body, const SamplingParams& defaults);
+
+// Whether `body` says how long the output may be.
+bool limits_length(const Field& body);
+
+// For the formats whose replies have room for one choice.
+void refuse_several_choices(const Field& body);
+
+// response_format, vLLM's structured_outputs and guided_* fields, and json_schema, regex, grammar and ebnf.
+std::optional<GrammarSource> read_constraint(const Field& body);
+
+// What every conversation may have: chat_template_kwargs, the settings for reasoning, add_special_tokens and
+// an output constraint.
+void read_chat_extensions(const Field& body, chat::Conversation& conversation);
+
+// Hands `effort`, if present, to the template. "none" turns reasoning off, unless the variables say
+// otherwise.
+void set_reasoning_effort(chat::Conversation& conversation, const Field& effort);
+
+// Nothing for a name that is no role. "developer" is kSystem.
+std::optional<chat::Role> role_named(std::string_view name);
+
+// Reads name, description, strict, and the schema under `schema_key`.
+chat::Tool read_tool(const Field& function, std::string_view schema_key);
+
+// A tool call's arguments, as text. The body's limits have not seen the JSON inside its strings.
+Json read_arguments(const Field& text, ValueBudget& budget);
+
+// OpenAI's "none", "auto" or "required", or absent. A refusal says that it must be `kind`.
+chat::ToolChoice read_tool_mode(const Field& mode, std::string_view kind);
+
+// Forces one call of the tool with this name, which must be among the conversation's.
+void require_tool(chat::Conversation& conversation, const Field& name);
+
+}  // namespace quire::api

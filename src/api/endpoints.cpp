@@ -1,0 +1,178 @@
+#include "api/endpoints.h"
+
+#include <fmt/chrono.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "api/anthropic/request.h"
+#include "api/errors.h"
+#include "api/openai/request.h"
+#include "api/responses/request.h"
+#include "serving/run.h"
+
+namespace quire::api {
+namespace {
+
+using serving::Origin;
+using serving::ServedModel;
+using Use = serving::Allowance::Use;
+
+class GeneratedReply final : public Reply {
+ public:
+  GeneratedReply(ServedModel& model, serving::TextRequest request, const Origin& origin,
+                 std::unique_ptr<ReplyWriter> writer)
+      : writer_(std::move(writer)), run_(model, std::move(request), origin, writer_->costs()) {}
+
+  bool streamed() const override { return run_.streamed(); }
+  bool done() const override { return run_.done(); }
+  bool names_events() const override { return writer_->names_events(); }
+  Json error_chunk(const std::exception& error) override { return writer_->error_chunk(error); }
+  const serving::Account* account() const override { return &run_.account(); }
+
+  std::vector<Json> next(std::chrono::milliseconds timeout) override {
+    std::vector<Json> ready;
+    if (done()) return ready;
+    const std::vector<Delta> deltas = run_.next(timeout);
+    if (streamed()) {
+      for (const Delta& delta : deltas) writer_->add_chunks(delta, run_.usage(), ready);
+      if (done()) writer_->add_last_chunks(run_.usage(), ready);
+    } else if (done()) {
+      ready.push_back(writer_->whole(deltas, run_.usage()));
+    }
+    return ready;
+  }
+
+ private:
+  std::unique_ptr<ReplyWriter> writer_;
+  serving::Run run_;
+};
+
+// For a request that needs no work of the engine.
+class ReadyReply final : public Reply {
+ public:
+  explicit ReadyReply(Json body) { unread_.push_back(std::move(body)); }
+
+  bool streamed() const override { return false; }
+  bool done() const override { return unread_.empty(); }
+  bool names_events() const override { return false; }
+  Json error_chunk(const std::exception& error) override { return body_of(error); }
+  const serving::Account* account() const override { return nullptr; }
+  std::vector<Json> next(std::chrono::milliseconds) override { return std::exchange(unread_, {}); }
+
+ private:
+  std::vector<Json> unread_;
+};
+
+// A wire format for generation is a request reader and a reply writer.
+template <auto read, auto make_writer>
+std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Origin& origin) {
+  auto [request, reply] = read(body, model.defaults.sampling);
+  ReplyHeader header{model.name(), model.engine.info().fingerprint, &model.prompter.tokenizer(), origin.id};
+  return std::make_unique<GeneratedReply>(model, std::move(request), origin,
+                                          make_writer(std::move(reply), std::move(header)));
+}
+
+std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const Origin& origin) {
+  const std::vector<Token> tokens = serving::tokenize(openai::read_tokenize(body), model.prompter, origin);
+  const bool with_names = body["return_token_strs"].value_or(false);
+  // A number or a short string, in the JSON and as text.
+  origin.allowance->hold(Use::kReply, tokens.size() * (with_names ? 160 : 40));
+  Json names;
+  if (with_names) {
+    names = Json::array();
+    for (const Token token : tokens) names.push_back(model.prompter.tokenizer().name_of(token));
+  }
+  // All the keys come first, as an object copies what it holds when it grows.
+  Json reply = {{"count", tokens.size()},
+                {"max_model_len", model.engine.info().max_model_len},
+                {"tokens", nullptr},
+                {"token_strs", nullptr}};
+  reply["tokens"] = tokens;
+  reply["token_strs"] = std::move(names);
+  return std::make_unique<ReadyReply>(std::move(reply));
+}
+
+std::unique_ptr<Reply> detokenize(ServedModel& model, const Field& body, const Origin& origin) {
+  const Tokenizer& tokenizer = model.prompter.tokenizer();
+  const Field field = body["tokens"];
+  field.limit_items(serving::kMaxTokenizeTokens);
+  const auto tokens = field.as<std::vector<Token>>();
+  const int vocab_size = std::max(model.engine.info().vocab_size, tokenizer.vocab_size());
+  for (const Token id : tokens) {
+    if (id < 0 || id >= vocab_size) field.refuse("must hold ids from 0 to {}, not {}", vocab_size - 1, id);
+  }
+  const std::size_t text_bytes = tokenizer.text_bytes(tokens);
+  serving::check_reply_text(field.path(), text_bytes);
+  origin.allowance->hold(Use::kReply, text_bytes * ReplyCosts().per_text_byte);
+  return std::make_unique<ReadyReply>(
+      Json{{"prompt", tokenizer.decode(tokens, /*skip_special_tokens=*/false)}});
+}
+
+std::unique_ptr<Reply> count_tokens(ServedModel& model, const Field& body, const Origin& origin) {
+  const std::size_t count =
+      serving::tokenize(anthropic::read_count_tokens(body), model.prompter, origin).size();
+  return std::make_unique<ReadyReply>(Json{{"input_tokens", count}});
+}
+
+void limit_values(const Field& body) {
+  ValueBudget budget;
+  for (const auto& [key, value] : body.json().items()) {
+    const bool holds_token_ids = key == "prompt" || key == "tokens";
+    if (!holds_token_ids) budget.spend(value, body.member(key, value));
+  }
+}
+
+struct Endpoint {
+  std::string_view path;
+  std::unique_ptr<Reply> (*start)(ServedModel& model, const Field& body, const Origin& origin);
+};
+
+constexpr std::array kEndpoints = {
+    Endpoint{"/v1/completions", generate<openai::read_completion, openai::completion_writer>},
+    Endpoint{"/v1/chat/completions", generate<openai::read_chat_completion, openai::chat_writer>},
+    Endpoint{"/v1/responses", generate<responses::read_request, responses::response_writer>},
+    Endpoint{"/v1/messages", generate<anthropic::read_request, anthropic::message_writer>},
+    Endpoint{"/v1/messages/count_tokens", count_tokens},
+    Endpoint{"/tokenize", tokenize},
+    Endpoint{"/detokenize", detokenize},
+};
+
+}  // namespace
+
+std::unique_ptr<Reply> post(serving::Service& service, std::string_view path, const Json& body,
+                            const Origin& origin) {
+  const auto* endpoint = std::ranges::find(kEndpoints, path, &Endpoint::path);
+  if (endpoint == kEndpoints.end()) throw unknown_path(path);
+  if (!body.is_object()) throw InvalidRequest("", "The body must be a JSON object.");
+  const Field fields(body, serving::refuse_request);
+  ServedModel& model = fields["model"] ? service.model(fields["model"].as<std::string>()) : service.model();
+  limit_values(fields);
+  std::unique_ptr<Reply> reply = endpoint->start(model, fields, origin);
+  if (!reply->account()) origin.allowance->leave_queue();
+  return reply;
+}
+
+std::vector<std::string_view> post_paths() {
+  std::vector<std::string_view> paths(kEndpoints.size());
+  std::ranges::transform(kEndpoints, paths.begin(), &Endpoint::path);
+  return paths;
+}
+
+Json model_card(const ServedModel& model, std::string_view name) {
+  const int max_model_len = model.engine.info().max_model_len;
+  return {{"id", name},
+          {"object", "model"},
+          {"created", model.created},
+          {"owned_by", "quire"},
+          {"max_model_len", max_model_len},
+          // The rest is for Anthropic's clients.
+          {"type", "model"},
+          {"display_name", name},
+          {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(model.created))},
+          {"lifecycle", "active"},
+          {"max_input_tokens", max_model_len}};
+}
+
+}  // namespace quire::api

@@ -1,0 +1,215 @@
+#include "api/openai/reply.h"
+
+#include <fmt/ranges.h>
+
+#include <ctime>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "api/errors.h"
+#include "serving/origin.h"
+#include "text/detokenizer.h"
+
+namespace quire::api::openai {
+namespace {
+
+std::vector<std::uint8_t> byte_values(std::string_view bytes) { return {bytes.begin(), bytes.end()}; }
+
+// A token that is not whole characters is spelled "bytes:\xe2\x82", so that no two of them look alike.
+std::string token_text(const Tokenizer& tokenizer, Token token) {
+  const std::string_view bytes = tokenizer.bytes_of(token);
+  if (Detokenizer(tokenizer, /*skip_special_tokens=*/false).push(token) == bytes) return std::string(bytes);
+  return fmt::format("bytes:\\x{:02x}", fmt::join(byte_values(bytes), "\\x"));
+}
+
+Json candidate_json(const Tokenizer& tokenizer, const Candidate& candidate) {
+  return {{"token", token_text(tokenizer, candidate.id)},
+          {"logprob", candidate.logprob},
+          {"bytes", byte_values(tokenizer.bytes_of(candidate.id))}};
+}
+
+Json usage_json(const Usage& usage) {
+  return {{"prompt_tokens", usage.prompt_tokens},
+          {"completion_tokens", usage.completion_tokens},
+          {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
+          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
+}
+
+// What completions and chat completions share: all but the inside of a choice.
+class ChoicesWriter : public ReplyWriter {
+ public:
+  ChoicesWriter(ReplyOptions options, ReplyHeader header, std::string_view id_prefix, const char* object)
+      : options_(options),
+        header_(std::move(header)),
+        id_(std::string(id_prefix) + header_.request_id),
+        object_(object) {}
+
+  void add_chunks(const Delta& delta, const Usage& so_far, std::vector<Json>& chunks) final {
+    Json& chunk = chunks.emplace_back(envelope());
+    chunk["choices"].push_back(choice_json(delta));
+    if (options_.usage_at_end) chunk["usage"] = options_.usage_throughout ? usage_json(so_far) : Json();
+  }
+
+  void add_last_chunks(const Usage& usage, std::vector<Json>& chunks) final {
+    if (options_.usage_at_end) chunks.push_back(whole({}, usage));
+  }
+
+  Json whole(const std::vector<Delta>& choices, const Usage& usage) final {
+    Json body = envelope();
+    body["usage"] = usage_json(usage);
+    for (const Delta& choice : choices) body["choices"].push_back(choice_json(choice));
+    return body;
+  }
+
+  bool names_events() const final { return false; }
+  Json error_chunk(const std::exception& error) final { return body_of(error); }
+
+ protected:
+  const ReplyOptions& options() const { return options_; }
+  const Tokenizer& tokenizer() const { return *header_.tokenizer; }
+
+ private:
+  virtual void add_text(const Delta& delta, Json& choice) = 0;
+  virtual const char* stop_reason(int /*choice*/) const { return "stop"; }
+  virtual Json logprobs_json(const std::vector<PlacedToken>& tokens) const = 0;
+
+  // An ordered object copies its members whenever it grows, so room is made first.
+  static Json object_for(std::size_t members) {
+    Json object = Json::object();
+    object.get_ref<Json::object_t&>().reserve(members);
+    return object;
+  }
+
+  Json envelope() const {
+    Json body = object_for(7);
+    body["id"] = id_;
+    body["object"] = object_;
+    body["created"] = created_;
+    body["model"] = header_.model_name;
+    body["system_fingerprint"] = header_.fingerprint;
+    body["choices"] = Json::array();
+    return body;
+  }
+
+  Json choice_json(const Delta& delta) {
+    Json choice = object_for(4);
+    choice["index"] = delta.choice;
+    add_text(delta, choice);
+    choice["logprobs"] = options_.with_logprobs ? logprobs_json(delta.tokens) : Json();
+    Json& reason = choice["finish_reason"];
+    if (delta.finish) reason = delta.finish == FinishReason::kStop ? stop_reason(delta.choice) : "length";
+    return choice;
+  }
+
+  ReplyOptions options_;
+  ReplyHeader header_;
+  std::string id_;
+  const char* object_;
+  std::time_t created_ = std::time(nullptr);
+};
+
+class CompletionWriter final : public ChoicesWriter {
+ public:
+  CompletionWriter(ReplyOptions options, ReplyHeader header)
+      : ChoicesWriter(options, std::move(header), "cmpl-", "text_completion") {}
+
+  ReplyCosts costs() const override { return {.per_logprob = 256}; }
+
+ private:
+  void add_text(const Delta& delta, Json& choice) override { choice["text"] = delta.text; }
+
+  Json logprobs_json(const std::vector<PlacedToken>& tokens) const override {
+    Json lists;
+    for (const char* name : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) {
+      lists[name] = Json::array();
+    }
+    for (const auto& [token, text_offset, scored] : tokens) {
+      lists["tokens"].push_back(token_text(tokenizer(), token.id));
+      lists["token_logprobs"].push_back(scored ? Json(token.logprob) : Json());
+      lists["top_logprobs"].push_back(scored ? candidates_json(token) : Json());
+      lists["text_offset"].push_back(text_offset);
+    }
+    return lists;
+  }
+
+  // The sampled token is always among them. Of two tokens with one text, the likelier stays.
+  Json candidates_json(const ScoredToken& token) const {
+    Json candidates;
+    for (const Candidate& top : token.top) candidates.emplace(token_text(tokenizer(), top.id), top.logprob);
+    candidates.emplace(token_text(tokenizer(), token.id), token.logprob);
+    return candidates;
+  }
+};
+
+class ChatWriter final : public ChoicesWriter {
+ public:
+  ChatWriter(ReplyOptions options, ReplyHeader header)
+      : ChoicesWriter(options, std::move(header), "chatcmpl-",
+                      options.stream ? "chat.completion.chunk" : "chat.completion") {}
+
+ private:
+  void add_text(const Delta& delta, Json& choice) override {
+    std::string content;
+    std::string reasoning;
+    Json calls;
+    for (const Part& part : delta.parts) {
+      if (part.kind == Part::Kind::kText) content += part.text;
+      if (part.kind == Part::Kind::kReasoning && options().with_reasoning) reasoning += part.text;
+      if (part.kind == Part::Kind::kToolCall) calls.push_back(call_json(part, calls_[delta.choice]));
+    }
+
+    Json& message = choice[options().stream ? "delta" : "message"];
+    if (!options().stream || delta.first) message["role"] = "assistant";
+    message["content"] = content.empty() && !calls.empty() ? Json() : Json(std::move(content));
+    if (!options().stream) message["refusal"] = nullptr;
+    if (!reasoning.empty()) {
+      message["reasoning"] = reasoning;                     // vLLM's name,
+      message["reasoning_content"] = std::move(reasoning);  // and DeepSeek's.
+    }
+    if (!calls.empty()) message["tool_calls"] = std::move(calls);
+  }
+
+  Json call_json(const Part& part, int& calls_so_far) const {
+    Json call;
+    if (!part.name.empty()) {
+      ++calls_so_far;
+      call = {{"id", serving::random_id("call_")}, {"type", "function"}, {"function", {{"name", part.name}}}};
+    }
+    call["function"]["arguments"] = part.text;
+    if (options().stream) call["index"] = calls_so_far - 1;
+    return call;
+  }
+
+  const char* stop_reason(int choice) const override {
+    return calls_.contains(choice) ? "tool_calls" : "stop";
+  }
+
+  Json logprobs_json(const std::vector<PlacedToken>& tokens) const override {
+    Json lists = {{"content", Json::array()}, {"refusal", nullptr}};
+    for (const PlacedToken& placed : tokens)
+      lists["content"].push_back(logprob_json(tokenizer(), placed.token));
+    return lists;
+  }
+
+  std::map<int, int> calls_;  // How many each choice has made, if any.
+};
+
+}  // namespace
+
+Json logprob_json(const Tokenizer& tokenizer, const ScoredToken& token) {
+  Json entry = candidate_json(tokenizer, {token.id, token.logprob});
+  Json& top = entry["top_logprobs"] = Json::array();
+  for (const Candidate& candidate : token.top) top.push_back(candidate_json(tokenizer, candidate));
+  return entry;
+}
+
+std::unique_ptr<ReplyWriter> completion_writer(ReplyOptions options, ReplyHeader header) {
+  return std::make_unique<CompletionWriter>(options, std::move(header));
+}
+
+std::unique_ptr<ReplyWriter> chat_writer(ReplyOptions options, ReplyHeader header) {
+  return std::make_unique<ChatWriter>(options, std::move(header));
+}
+
+}  // namespace quire::api::openai

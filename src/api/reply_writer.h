@@ -1,0 +1,45 @@
+#pragma once
+
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "serving/delta.h"
+#include "text/tokenizer.h"
+
+namespace quire::api {
+
+using chat::Part;
+using serving::Delta;
+using serving::PlacedToken;
+using serving::ReplyCosts;
+using serving::Usage;
+
+// What a reply says of itself and of its model.
+struct ReplyHeader {
+  std::string model_name;
+  std::string fingerprint;
+  const Tokenizer* tokenizer = nullptr;  // It outlives the writer.
+  std::string request_id;                // The reply's id ends with it.
+};
+
+// Writes the reply to one request in one wire format: either as a stream or whole.
+class ReplyWriter {
+ public:
+  virtual ~ReplyWriter() = default;
+
+  virtual void add_chunks(const Delta& delta, const Usage& so_far, std::vector<Json>& chunks) = 0;
+  virtual void add_last_chunks(const Usage& usage, std::vector<Json>& chunks) = 0;
+
+  // Each Delta is all of a choice, and they are in order.
+  virtual Json whole(const std::vector<Delta>& choices, const Usage& usage) = 0;
+
+  virtual ReplyCosts costs() const { return {}; }
+
+  // As in Reply.
+  virtual bool names_events() const = 0;
+  virtual Json error_chunk(const std::exception& error) = 0;
+};
+
+}  // namespace quire::api

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "batch/options.h"
+#include "serving/service.h"
+
+namespace quire::batch {
+
+// Answers the rows of the input, or those that a resumed output lacks. Returns only if each has its line.
+void run(const serving::ServiceOptions& service_options, const BatchOptions& options);
+
+}  // namespace quire::batch

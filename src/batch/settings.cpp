@@ -1,0 +1,61 @@
+#include "batch/settings.h"
+
+#include <fmt/ranges.h>
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/sha256.h"
+
+namespace quire::batch {
+namespace {
+
+// Short, since each line of a batch job's output has several.
+template <typename... Parts>
+std::string short_digest(const Parts&... parts) {
+  const Digest digest = Sha256().add(fmt::to_string(std::tie(parts...))).finish();
+  return to_hex(std::span(digest).first(4));
+}
+
+std::string chat_digest(const chat::Prompter& prompter) {
+  const PromptEncoder& encoder = prompter.encoder();
+  std::vector<Token> builtin_sample;
+  if (encoder.builtin_chat())
+    builtin_sample = encoder.builtin_chat()(std::array{ChatMessage{"user", "a"}}, {});
+  std::string identity = encoder.chat_template() ? encoder.chat_template()->identity() : "";
+  if (!encoder.source().quotes_messages) identity += " unquoted";
+  return short_digest(identity, builtin_sample,
+                      nlohmann::json(prompter.default_variables()).dump(),  // With its keys sorted.
+                      static_cast<int>(prompter.traits().calls->format), prompter.traits().parses_reasoning);
+}
+
+std::string defaults_digest(const serving::GenerationDefaults& defaults, const EngineInfo& engine) {
+  const SamplingParams& sampling = defaults.sampling;
+  return short_digest(sampling.repetition_penalty, sampling.temperature, sampling.min_p, sampling.top_k,
+                      sampling.top_p, defaults.max_new_tokens.value_or(0), engine.end_tokens);
+}
+
+}  // namespace
+
+Json settings_of(const serving::ServedModel& model, const serving::ServiceOptions& options,
+                 const RowDefaults& rows, InputFormat format) {
+  const EngineInfo& engine = model.engine.info();
+  Json settings = {
+      {"fingerprint", engine.fingerprint},
+      {"tokenizer", short_digest(tokenizer_identity(model.prompter.encoder().source().tokenizer_folder))},
+      {"chat_template", chat_digest(model.prompter)},
+      {"generation_config", defaults_digest(model.defaults, engine)},
+      {"max_model_len", engine.max_model_len},
+      {"input_format", name_of(format)}};
+  if (rows.chat) settings["chat"] = true;
+  if (rows.max_tokens) settings["max_tokens"] = *rows.max_tokens;
+  if (rows.temperature) settings["temperature"] = *rows.temperature;
+  if (rows.seed != 0) settings["seed"] = rows.seed;
+  // They decide which rows are refused. The default is left out, so that the model's folder may move.
+  if (!options.served_model_names.empty()) {
+    settings["served_model_name"] = fmt::to_string(fmt::join(options.served_model_names, " "));
+  }
+  return settings;
+}
+
+}  // namespace quire::batch

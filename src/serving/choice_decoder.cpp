@@ -1,0 +1,109 @@
+#include "serving/choice_decoder.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "text/utf8.h"
+
+namespace quire::serving {
+namespace {
+
+int count_characters(std::string_view utf8) {
+  return static_cast<int>(std::ssize(utf8) - std::ranges::count_if(utf8, is_continuation));
+}
+
+// The start of `text` that a prompt token with this `piece` of text stands for. The tokenizer may have
+// added the token (BOS) or its leading space (SentencePiece), and then the text lacks them.
+std::string_view covered_by(std::string_view piece, bool special, std::string_view text) {
+  if (!text.starts_with(piece)) {
+    if (special) return {};
+    if (piece.starts_with(' ')) piece.remove_prefix(1);
+  }
+  return text.substr(0, piece.size());
+}
+
+}  // namespace
+
+ChoiceDecoder::ChoiceDecoder(const PreparedRequest& prepared, const Tokenizer& tokenizer, StopMatcher stops)
+    : prepared_(&prepared),
+      tokenizer_(&tokenizer),
+      detokenizer_(tokenizer, prepared.output.skip_special_tokens),
+      stop_matcher_(std::move(stops)) {
+  if (!prepared.syntax) return;
+  std::vector<std::string_view> special;
+  for (const Token token : prepared.syntax->special_markers) special.push_back(tokenizer.bytes_of(token));
+  parser_.emplace(*prepared.syntax, std::move(special));
+}
+
+Delta ChoiceDecoder::push(Update update) {
+  Delta delta{.choice = update.choice, .first = generated_tokens_ == 0, .finish = update.finish};
+  if (delta.first && !prepared_->echoes.empty()) echo(update, delta);
+
+  std::string text;
+  if (update.token) {
+    ++generated_tokens_;
+    if (update.finish != FinishReason::kStop || prepared_->output.include_stop)
+      text = text_of(update.token->id);
+    if (prepared_->request.logprobs) delta.tokens.push_back({std::move(*update.token), characters_});
+  }
+  if (update.finish) text += detokenizer_.finish();
+  add_text(text, delta);
+  if (parser_) parse(delta);
+  return delta;
+}
+
+std::string ChoiceDecoder::text_of(Token token) {
+  if (!parser_ || std::ranges::count(prepared_->syntax->special_markers, token) == 0)
+    return detokenizer_.push(token);
+  std::string text = detokenizer_.finish().append(tokenizer_->bytes_of(token));
+  parser_->expect_token(bytes_ + text.size());
+  return text;
+}
+
+void ChoiceDecoder::parse(Delta& delta) {
+  const bool was_reasoning = parser_->in_reasoning();
+  parser_->push(std::exchange(delta.text, {}), delta.parts);
+  if (was_reasoning || parser_->in_reasoning())
+    reasoning_tokens_ = generated_tokens_;  // Reasoning comes first.
+  if (parser_->done()) delta.finish = FinishReason::kStop;
+  if (delta.finish) parser_->finish(delta.parts);
+}
+
+void ChoiceDecoder::add_text(const std::string& text, Delta& delta) {
+  bytes_ += text.size();
+  characters_ += count_characters(text);
+  // A stop string would leave broken arguments in a call that is said to be complete.
+  const bool in_call = parser_ && (prepared_->syntax->forced_call || parser_->in_arguments());
+  const bool may_stop = generated_tokens_ > prepared_->request.min_tokens && !in_call;
+  delta.text += stop_matcher_.push(text, may_stop);
+  if (stop_matcher_.stopped()) {
+    delta.finish = FinishReason::kStop;
+    delta.stop = stop_matcher_.match();
+  } else if (delta.finish) {
+    delta.text += stop_matcher_.finish();
+  }
+}
+
+void ChoiceDecoder::echo(Update& update, Delta& delta) {
+  const int prompt = update.choice / prepared_->request.n;
+  delta.text = prepared_->echoes[prompt];
+  characters_ = count_characters(delta.text);
+  if (!prepared_->request.prompt_logprobs) return;
+
+  delta.tokens.push_back({.token = {.id = prepared_->request.prompts[prompt].front()}, .scored = false});
+  for (ScoredToken& token : update.prompt) delta.tokens.push_back({.token = std::move(token)});
+
+  Detokenizer pieces(*tokenizer_, /*skip_special_tokens=*/false);
+  std::string_view rest = delta.text;
+  int offset = 0;
+  for (PlacedToken& placed : delta.tokens) {
+    const Token id = placed.token.id;
+    const std::string_view covered = covered_by(pieces.push(id), tokenizer_->is_special(id), rest);
+    placed.text_offset = offset;
+    offset += count_characters(covered);
+    rest.remove_prefix(covered.size());
+  }
+}
+
+}  // namespace quire::serving

@@ -1,0 +1,30 @@
+// A request is refused with an InvalidRequest, which names the field at fault.
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "quire/engine.h"
+
+namespace quire {
+struct BadValue;
+}
+
+namespace quire::serving {
+
+// A refusal whose HTTP status is not InvalidRequest's 400.
+class StatusError : public InvalidRequest {
+ public:
+  StatusError(int status, const std::string& message, std::string field = {}, std::string code = {})
+      : InvalidRequest(std::move(field), message, std::move(code)), status_(status) {}
+
+  int status() const { return status_; }
+
+ private:
+  int status_;
+};
+
+// The wording for requests: throws an InvalidRequest such as "'stream' must be true or false, not 1."
+[[noreturn]] void refuse_request(const BadValue& bad);
+
+}  // namespace quire::serving

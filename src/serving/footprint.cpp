@@ -1,0 +1,106 @@
+#include "serving/footprint.h"
+
+#include <algorithm>
+
+#include "grammar/grammar.h"
+#include "serving/errors.h"
+#include "text/stop_matcher.h"
+
+namespace quire::serving {
+namespace {
+
+constexpr std::size_t kChoiceBytes = 1024;
+constexpr std::size_t kBytesOfChoicesToken = sizeof(Token) + 2;  // With its part of a page's digest.
+constexpr std::size_t kMapNodeBytes = 64;
+constexpr std::size_t kSamplerEntryBytes = 32;
+
+// A choice gets a sampler and scores its prompt only once it starts.
+std::size_t bytes_of_started_choice(const Request& request, std::size_t prompt_tokens) {
+  const std::size_t penalized = request.sampling.repetition_penalty == 1 ? 0 : prompt_tokens;
+  const std::size_t scored = request.prompt_logprobs ? prompt_tokens : 0;
+  return kSamplerEntryBytes * (request.sampling.logit_bias.size() + penalized) +
+         scored * (3 * sizeof(ScoredToken) + request.logprobs.value_or(0) * sizeof(Candidate));
+}
+
+// The cache has one reference and the request another. With more, it is counted for the one that came first.
+std::size_t bytes_of_own_grammar(const OutputConstraints& constraints) {
+  return constraints.grammar && constraints.grammar.use_count() <= 2 ? memory_bytes(*constraints.grammar) : 0;
+}
+
+}  // namespace
+
+ReplySize ReplySize::of_echoes(const PreparedRequest& prepared) {
+  const Request& request = prepared.request;
+  ReplySize size;
+  for (const std::string& echo : prepared.echoes) size.text_bytes += echo.size() * request.n;
+  if (!request.prompt_logprobs) return size;
+  for (const std::vector<Token>& prompt : request.prompts)
+    size.logprobs += prompt.size() * request.n * (1 + request.logprobs.value_or(0));
+  return size;
+}
+
+void ReplySize::add(const Delta& delta) {
+  text_bytes += delta.text.size();
+  for (const chat::Part& part : delta.parts) text_bytes += part.text.size();
+  for (const PlacedToken& placed : delta.tokens) logprobs += 1 + placed.token.top.size();
+}
+
+std::size_t ReplySize::bytes(const ReplyCosts& costs) const {
+  return costs.fixed_bytes + text_bytes * costs.per_text_byte + logprobs * costs.per_logprob;
+}
+
+void ReplySize::check() const {
+  if (text_bytes <= kMaxReplyTextBytes && logprobs <= kMaxReplyLogprobs) return;
+  throw InvalidRequest("stream",
+                       fmt::format("The reply has grown past the limit of {} MiB of text or {} logprobs: "
+                                   "split the request, or over HTTP set 'stream'.",
+                                   kMaxReplyTextBytes >> 20, kMaxReplyLogprobs));
+}
+
+void check_reply_text(const std::string& field, std::size_t bytes) {
+  if (bytes <= kMaxReplyTextBytes) return;
+  refuse_request(
+      {field, fmt::format("asks for more than the limit of {} MiB of text", kMaxReplyTextBytes >> 20)});
+}
+
+std::size_t request_bytes(const PreparedRequest& prepared, const EngineInfo& engine) {
+  const Request& request = prepared.request;
+  // The Run and the engine each have the request.
+  std::size_t bytes = 2 * kMapNodeBytes * request.sampling.logit_bias.size();
+  std::size_t longest = 0;
+  for (const std::vector<Token>& prompt : request.prompts) {
+    bytes += sizeof(Token) * (prompt.capacity() + prompt.size());
+    bytes += request.n * (kChoiceBytes + kBytesOfChoicesToken * prompt.size());
+    longest = std::max(longest, prompt.size());
+  }
+  const std::size_t started = std::min<std::size_t>(request.prompts.size() * request.n, engine.max_num_seqs);
+  bytes += started * bytes_of_started_choice(request, longest);
+
+  for (const std::string& stop : prepared.output.stops)
+    bytes += (1 + StopMatcher::kMemoryPerStopByte) * stop.size();
+  for (const std::string& echo : prepared.echoes) bytes += echo.capacity();
+  if (prepared.grammar_source) {
+    bytes += prepared.grammar_source->tag.capacity() + bytes_of_own_grammar(prepared.constraints);
+  }
+  if (prepared.syntax) {
+    for (const std::string& tool : prepared.syntax->tools) bytes += 2 * (kMapNodeBytes + tool.size());
+  }
+  return bytes;
+}
+
+std::size_t known_reply_bytes(const PreparedRequest& prepared, const ReplyCosts& costs) {
+  return (prepared.output.stream ? ReplySize() : ReplySize::of_echoes(prepared)).bytes(costs);
+}
+
+std::size_t promised_reply_bytes(const PreparedRequest& prepared, const ReplyCosts& costs) {
+  constexpr std::size_t kAmpleBytesOfToken = 16;
+  const Request& request = prepared.request;
+  if (prepared.output.stream || !request.logprobs || !prepared.states_length || !request.max_tokens) return 0;
+  const std::size_t tokens = request.prompts.size() * request.n * *request.max_tokens;
+  ReplySize size = ReplySize::of_echoes(prepared);
+  size.text_bytes = std::min(size.text_bytes + tokens * kAmpleBytesOfToken, kMaxReplyTextBytes);
+  size.logprobs = std::min(size.logprobs + tokens * (1 + *request.logprobs), kMaxReplyLogprobs);
+  return size.bytes(costs);
+}
+
+}  // namespace quire::serving

@@ -1,0 +1,145 @@
+#include "serving/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <cmath>
+#include <vector>
+
+namespace quire::serving {
+namespace {
+
+// 1, 2, 5, 10, 20, 50 and so on, from 10^first to 10^last.
+std::vector<double> buckets(int first, int last) {
+  std::vector<double> bounds;
+  for (int exponent = first; exponent <= last; ++exponent) {
+    // Dividing gives the double nearest to 0.005, say, which multiplying by 0.001 need not.
+    const double scale = std::pow(10, std::abs(exponent));
+    for (const double digit : {1, 2, 5}) bounds.push_back(exponent < 0 ? digit / scale : digit * scale);
+  }
+  bounds.resize(bounds.size() - 2);
+  return bounds;
+}
+
+Metrics::Latency totals_of(const prometheus::Histogram& seconds) {
+  const prometheus::ClientMetric::Histogram totals = seconds.Collect().histogram;
+  return {.count = totals.sample_count, .seconds = totals.sample_sum};
+}
+
+}  // namespace
+
+struct Metrics::Series {
+  prometheus::Histogram& histogram(const char* name, const char* help, const std::vector<double>& bounds) {
+    return prometheus::BuildHistogram().Name(name).Help(help).Register(registry).Add(
+        {{"model_name", model_name}}, bounds);
+  }
+
+  prometheus::Counter& finishes(const char* reason) {
+    return prometheus::BuildCounter()
+        .Name("vllm:request_success_total")
+        .Help("Choices that have ended.")
+        .Register(registry)
+        .Add({{"model_name", model_name}, {"finished_reason", reason}});
+  }
+
+  std::string model_name;
+  prometheus::Registry registry{};
+  prometheus::Counter& stops = finishes("stop");
+  prometheus::Counter& lengths = finishes("length");
+  prometheus::Counter& aborts = finishes("abort");
+  prometheus::Family<prometheus::Counter>& responses = prometheus::BuildCounter()
+                                                           .Name("quire:http_requests_total")
+                                                           .Help("Requests that have ended, as in the log.")
+                                                           .Labels({{"model_name", model_name}})
+                                                           .Register(registry);
+  prometheus::Histogram& queue_seconds =
+      histogram("vllm:request_queue_time_seconds", "From arrival to the first step.", buckets(-3, 3));
+  prometheus::Histogram& first_token_seconds =
+      histogram("vllm:time_to_first_token_seconds", "From arrival to the first token.", buckets(-3, 3));
+  prometheus::Histogram& inter_token_seconds =
+      histogram("vllm:inter_token_latency_seconds", "From one token to the next.", buckets(-3, 2));
+  prometheus::Histogram& request_seconds =
+      histogram("vllm:e2e_request_latency_seconds", "From arrival to the last token.", buckets(-2, 4));
+  prometheus::Histogram& prompt_tokens =
+      histogram("vllm:request_prompt_tokens", "Prompt tokens of a finished choice.", buckets(0, 6));
+  prometheus::Histogram& generated_tokens =
+      histogram("vllm:request_generation_tokens", "Generated tokens of a finished choice.", buckets(0, 6));
+};
+
+Metrics::Metrics(const std::string& model_name, const EngineOptions& options, const EngineInfo& engine)
+    : series_(new Series{.model_name = model_name}) {
+  prometheus::BuildGauge()
+      .Name("vllm:cache_config_info")
+      .Help("The KV cache, in its labels.")
+      .Register(series_->registry)
+      .Add({{"model_name", model_name},
+            {"block_size", std::to_string(engine.block_size)},
+            {"num_gpu_blocks", std::to_string(engine.kv_cache_pages)},
+            {"cache_dtype", options.kv_cache_dtype == KvCacheDType::kInt8 ? "int8" : "auto"},
+            {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"}})
+      .Set(1);
+  // A series that began at 1 would hide its first rise from rate().
+  for (const char* status : {"200", "400", "401", "429", "499", "500", "503"})
+    series_->responses.Add({{"status", status}});
+}
+
+Metrics::~Metrics() = default;
+
+void Metrics::started(Seconds since_arrival) { series_->queue_seconds.Observe(since_arrival.count()); }
+
+void Metrics::first_token(Seconds since_arrival) {
+  series_->first_token_seconds.Observe(since_arrival.count());
+}
+
+void Metrics::later_token(Seconds since_previous) {
+  series_->inter_token_seconds.Observe(since_previous.count());
+}
+
+void Metrics::finished(FinishReason reason, Seconds since_arrival, int prompt_tokens, int generated_tokens) {
+  (reason == FinishReason::kStop ? series_->stops : series_->lengths).Increment();
+  series_->request_seconds.Observe(since_arrival.count());
+  series_->prompt_tokens.Observe(prompt_tokens);
+  series_->generated_tokens.Observe(generated_tokens);
+}
+
+void Metrics::aborted(int choices) { series_->aborts.Increment(choices); }
+
+void Metrics::http_response(int status) {
+  series_->responses.Add({{"status", std::to_string(status)}}).Increment();
+}
+
+Metrics::Latency Metrics::first_token_latency() const { return totals_of(series_->first_token_seconds); }
+
+Metrics::Latency Metrics::later_token_latency() const { return totals_of(series_->inter_token_seconds); }
+
+std::string Metrics::text(const EngineStats& stats) const {
+  std::vector<prometheus::MetricFamily> families = series_->registry.Collect();
+  const auto add = [&](prometheus::MetricType type, const char* name, const char* help, double value) {
+    prometheus::ClientMetric sample;
+    sample.label = {{"model_name", series_->model_name}};
+    sample.counter.value = sample.gauge.value = value;
+    families.push_back({name, help, type, {sample}});
+  };
+  using enum prometheus::MetricType;
+  add(Gauge, "vllm:num_requests_running", "Choices that hold KV pages.", stats.running_sequences);
+  add(Gauge, "vllm:num_requests_waiting", "Choices in the queue.", stats.waiting_sequences);
+  add(Gauge, "vllm:kv_cache_usage_perc", "Share of KV pages in use, from 0 to 1.", stats.kv_cache_usage);
+  add(Gauge, "quire:step_seconds", "How long the step under way has taken so far.", stats.step_seconds);
+  add(Counter, "vllm:prompt_tokens_total", "Prompt tokens, cached ones included.", stats.prompt_tokens);
+  add(Counter, "vllm:generation_tokens_total", "Generated tokens.", stats.generated_tokens);
+  add(Counter, "vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.",
+      stats.prefix_cache_queried_tokens);
+  add(Counter, "vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.",
+      stats.prefix_cache_hit_tokens);
+  add(Counter, "vllm:num_preemptions_total", "Times that a choice gave its pages back.", stats.preemptions);
+  add(Counter, "vllm:spec_decode_num_draft_tokens_total", "Draft tokens that were checked.",
+      stats.drafted_tokens);
+  add(Counter, "vllm:spec_decode_num_accepted_tokens_total", "Draft tokens that were right.",
+      stats.accepted_draft_tokens);
+  return prometheus::TextSerializer().Serialize(families);
+}
+
+}  // namespace quire::serving

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "quire/engine.h"
+
+namespace quire::serving {
+
+// Prometheus metrics under vLLM's names. Each choice counts as a request. Any thread may call these.
+class Metrics {
+ public:
+  using Seconds = std::chrono::duration<double>;
+
+  // Totals since the start.
+  struct Latency {
+    std::uint64_t count = 0;
+    double seconds = 0;
+  };
+
+  Metrics(const std::string& model_name, const EngineOptions& options, const EngineInfo& engine);
+  ~Metrics();
+
+  void started(Seconds since_arrival);
+  void first_token(Seconds since_arrival);
+  void later_token(Seconds since_previous);
+  void finished(FinishReason reason, Seconds since_arrival, int prompt_tokens, int generated_tokens);
+  void aborted(int choices);
+  void http_response(int status);
+
+  Latency first_token_latency() const;
+  Latency later_token_latency() const;
+  std::string text(const EngineStats& stats) const;
+
+ private:
+  struct Series;
+  std::unique_ptr<Series> series_;
+};
+
+}  // namespace quire::serving

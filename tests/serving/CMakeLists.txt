@@ -1,0 +1,2 @@
+quire_test(serving SOURCES choice_decoder_test.cpp request_test.cpp LIBRARIES quire_serving)
+quire_unite(serving_test)
