@@ -30,4 +30,7 @@ class Sha256 {
 
 std::string to_hex(std::span<const std::uint8_t> bytes);
 
+// The first 16 digits, which are enough to tell apart things that nobody forges.
+inline std::string short_hex(const Digest& digest) { return to_hex(std::span(digest).first(8)); }
+
 }  // namespace quire

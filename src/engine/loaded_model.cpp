@@ -201,7 +201,7 @@ std::string fingerprint_of(const LoadedModel& model, const Checkpoint& target) {
                                              model.backend->description(), model.drawable_tokens,
                                              target.weights().identity(), arithmetic_of(target.program())))
                             .finish();
-  return "fp_" + to_hex(std::span(digest).first(8));
+  return "fp_" + short_hex(digest);
 }
 
 void log_choices(const EngineOptions& options, const LoadedModel& model, const Checkpoint& target,

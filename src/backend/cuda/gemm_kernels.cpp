@@ -88,7 +88,7 @@ std::vector<GemmKernel> GemmCandidates::of_cublaslt(const GemmOperands& operands
   std::vector<GemmKernel> kernels;
   for (const cublasLtMatmulAlgo_t& algorithm : algorithms) {
     const Digest digest = Sha256().add(std::as_bytes(std::span(algorithm.data))).finish();
-    kernels.push_back({GemmKernel::Family::kCublasLt, "cuBLASLt " + to_hex(std::span(digest).first(8)),
+    kernels.push_back({GemmKernel::Family::kCublasLt, "cuBLASLt " + short_hex(digest),
                        [this, algorithm](const GemmOperands& any, Queue queue) {
                          blas_->multiply(any, algorithm, queue.stream);
                        }});

@@ -103,7 +103,7 @@ class StepTrials {
             .add(fmt::format("{} {} {} {} {}", backend_->description(), arithmetic_of(tuning_->program),
                              page_tokens(), tuning_->can_overlap, tuning_->kernels))
             .finish();
-    return fmt::format("{} of {}", name_of_steps(rows), to_hex(std::span(digest).first(8)));
+    return fmt::format("{} of {}", name_of_steps(rows), short_hex(digest));
   }
 
   static std::string name_of_steps(int rows) {

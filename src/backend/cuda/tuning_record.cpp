@@ -70,7 +70,7 @@ fs::path tuning_record_path(const DeviceInfo& device) {
                             .add(fmt::format("{} {} {} {} {}", device.name, device.multiprocessors,
                                              driver_name(), cublasLtGetVersion(), build))
                             .finish();
-  return cache_home() / "quire" / fmt::format("tuning-{}.txt", to_hex(std::span(digest).first(8)));
+  return cache_home() / "quire" / fmt::format("tuning-{}.txt", short_hex(digest));
 }
 
 TuningRecord::TuningRecord(fs::path path) : path_(std::move(path)), stored_(read_entries(path_)) {}
