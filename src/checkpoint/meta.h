@@ -13,14 +13,14 @@
 
 namespace quire {
 
-inline constexpr const char* kMetaFirstPart = "consolidated.00.pth";
+inline constexpr const char* kMetaFirstShard = "consolidated.00.pth";
 
-// What the first part says of the whole.
-struct MetaParts {
+// What the first shard says of the whole.
+struct MetaShards {
   std::vector<std::string> files;
   std::uint64_t vocab_size = 0;
 };
-MetaParts describe_meta_parts(const std::filesystem::path& folder);
+MetaShards describe_meta_shards(const std::filesystem::path& folder);
 
 // Under transformers' names, but with the rows of Q and K in Meta's order, which is for interleaved RoPE.
 std::unique_ptr<Weights> open_meta_weights(const std::filesystem::path& folder);

@@ -16,14 +16,14 @@ std::shared_ptr<const std::byte> map_bytes(const StoredTensor& tensor) {
 
 std::uint64_t rows_of(const StoredTensor& tensor) { return tensor.shape.size() == 2 ? tensor.shape[0] : 1; }
 
-void copy_rows(const StoredTensor& part, std::size_t element_bytes, std::byte* out,
+void copy_rows(const StoredTensor& shard, std::size_t element_bytes, std::byte* out,
                std::size_t out_row_bytes) {
-  const std::uint64_t columns = part.shape.back();
-  const std::size_t row_step = (part.strides.empty() ? columns : part.strides.front()) * element_bytes;
-  const std::size_t column_step = (part.strides.empty() ? 1 : part.strides.back()) * element_bytes;
+  const std::uint64_t columns = shard.shape.back();
+  const std::size_t row_step = (shard.strides.empty() ? columns : shard.strides.front()) * element_bytes;
+  const std::size_t column_step = (shard.strides.empty() ? 1 : shard.strides.back()) * element_bytes;
   const std::size_t run_columns = column_step == element_bytes ? columns : 1;
-  const std::shared_ptr<const std::byte> in = map_bytes(part);
-  for (std::uint64_t row = 0; row < rows_of(part); ++row) {
+  const std::shared_ptr<const std::byte> in = map_bytes(shard);
+  for (std::uint64_t row = 0; row < rows_of(shard); ++row) {
     for (std::uint64_t column = 0; column < columns; column += run_columns) {
       std::memcpy(out + row * out_row_bytes + column * element_bytes,
                   in.get() + row * row_step + column * column_step, run_columns * element_bytes);
@@ -49,18 +49,18 @@ std::string read_at(const Descriptor& file, std::uint64_t offset, std::uint64_t 
   return text;
 }
 
-std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> parts, Split split,
+std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> shards, Split split,
                                             std::size_t element_bytes) {
-  const StoredTensor& first = parts.front();
-  if (parts.size() == 1 && first.strides.empty()) return map_bytes(first);
+  const StoredTensor& first = shards.front();
+  if (shards.size() == 1 && first.strides.empty()) return map_bytes(first);
 
-  const std::size_t part_row_bytes = first.shape.back() * element_bytes;
-  const std::size_t part_bytes = rows_of(first) * part_row_bytes;
+  const std::size_t shard_row_bytes = first.shape.back() * element_bytes;
+  const std::size_t shard_bytes = rows_of(first) * shard_row_bytes;
   const bool by_rows = split == Split::kRows;
-  std::shared_ptr<std::byte> whole = allocate_tensor(parts.size() * part_bytes);
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    copy_rows(parts[i], element_bytes, whole.get() + i * (by_rows ? part_bytes : part_row_bytes),
-              (by_rows ? 1 : parts.size()) * part_row_bytes);
+  std::shared_ptr<std::byte> whole = allocate_tensor(shards.size() * shard_bytes);
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    copy_rows(shards[i], element_bytes, whole.get() + i * (by_rows ? shard_bytes : shard_row_bytes),
+              (by_rows ? 1 : shards.size()) * shard_row_bytes);
   }
   return whole;
 }

@@ -38,9 +38,9 @@ std::shared_ptr<const Descriptor> open_weight_file(const std::filesystem::path& 
 // Fewer bytes come back where the file ends.
 std::string read_at(const Descriptor& file, std::uint64_t offset, std::uint64_t bytes);
 
-// A vector, or the matrix that `parts` of one shape and dtype make, row-major. It is an mmap of the file
+// A vector, or the matrix that `shards` of one shape and dtype make, row-major. It is an mmap of the file
 // where it lies there in that order, and else a copy. Either way its pages leave the process with it.
-std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> parts, Split split,
+std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> shards, Split split,
                                             std::size_t element_bytes);
 
 // Fresh memory that goes back to the system as soon as it is dropped.

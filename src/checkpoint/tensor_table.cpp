@@ -25,23 +25,23 @@ std::optional<ElementType> element_type_of(const StoredTensor& tensor) {
 
 }  // namespace
 
-void TensorTable::add(const std::string& name, std::vector<StoredTensor> parts, Split split) {
-  const StoredTensor& first = parts.front();
+void TensorTable::add(const std::string& name, std::vector<StoredTensor> shards, Split split) {
+  const StoredTensor& first = shards.front();
   if (const auto other = entries_.find(name); other != entries_.end()) {
     fail("{}: tensor {:?} is also in {}", first.file->path().string(), name,
-         other->second.parts.front().file->path().filename().string());
+         other->second.shards.front().file->path().filename().string());
   }
   Sizes shape = first.shape;
-  if (parts.size() > 1) {
-    for (const StoredTensor& part : parts) {
-      if (part.shape.size() == 2 && part.shape == first.shape && part.dtype == first.dtype) continue;
+  if (shards.size() > 1) {
+    for (const StoredTensor& shard : shards) {
+      if (shard.shape.size() == 2 && shard.shape == first.shape && shard.dtype == first.dtype) continue;
       fail("{}: its part of {:?} is {} {}, but must be a matrix, and like the {} {} in {}",
-           part.file->path().string(), name, part.dtype, part.shape, first.dtype, first.shape,
+           shard.file->path().string(), name, shard.dtype, shard.shape, first.dtype, first.shape,
            first.file->path().filename().string());
     }
-    shape[split == Split::kRows ? 0 : 1] *= parts.size();
+    shape[split == Split::kRows ? 0 : 1] *= shards.size();
   }
-  entries_.emplace(name, Entry{.parts = std::move(parts), .split = split, .shape = std::move(shape)});
+  entries_.emplace(name, Entry{.shards = std::move(shards), .split = split, .shape = std::move(shape)});
 }
 
 Tensor TensorTable::matrix(const std::string& name, int rows, int columns) {
@@ -53,18 +53,18 @@ Tensor TensorTable::vector(const std::string& name, int length) {
 }
 
 std::optional<ElementType> TensorTable::type_of(const std::string& name) const {
-  return contains(name) ? element_type_of(entries_.at(name).parts.front()) : std::nullopt;
+  return contains(name) ? element_type_of(entries_.at(name).shards.front()) : std::nullopt;
 }
 
 bool TensorTable::holds_apart(const std::string& one, const std::string& other) const {
-  return contains(one) && contains(other) && entries_.at(one).parts != entries_.at(other).parts;
+  return contains(one) && contains(other) && entries_.at(one).shards != entries_.at(other).shards;
 }
 
 ElementType TensorTable::main_type() const {
   std::map<ElementType, std::uint64_t> totals;
   for (const auto& [name, entry] : entries_) {
-    for (const StoredTensor& part : entry.parts) {
-      if (const auto type = element_type_of(part)) totals[*type] += part.bytes;
+    for (const StoredTensor& shard : entry.shards) {
+      if (const auto type = element_type_of(shard)) totals[*type] += shard.bytes;
     }
   }
   if (totals.empty()) fail("{}: no tensor is in F32, F16 or BF16", listing_.string());
@@ -74,15 +74,15 @@ ElementType TensorTable::main_type() const {
 std::vector<std::string> TensorTable::unread() const {
   std::map<std::pair<const Descriptor*, std::uint64_t>, const Entry*> read;
   const auto place = [](const Entry& entry) {
-    return std::pair(entry.parts[0].file.get(), entry.parts[0].offset);
+    return std::pair(entry.shards[0].file.get(), entry.shards[0].offset);
   };
   for (const auto& [name, entry] : entries_) {
     if (entry.checksum.valid()) read[place(entry)] = &entry;
   }
   std::vector<std::string> names;
   for (const auto& [name, entry] : entries_) {
-    const auto twin = read.find(place(entry));
-    const bool is_alias = twin != read.end() && twin->second->parts == entry.parts;
+    const auto same_offset = read.find(place(entry));
+    const bool is_alias = same_offset != read.end() && same_offset->second->shards == entry.shards;
     if (!entry.checksum.valid() && !is_alias) names.push_back(name);
   }
   return names;
@@ -92,7 +92,7 @@ std::string TensorTable::identity() const {
   Sha256 hash;
   for (const auto& [name, entry] : entries_) {
     if (!entry.checksum.valid()) continue;
-    hash.add(fmt::format("{:?} {} {} {}", name, entry.parts.front().dtype, entry.shape,
+    hash.add(fmt::format("{:?} {} {} {}", name, entry.shards.front().dtype, entry.shape,
                          to_hex(entry.checksum.get())));
   }
   return to_hex(hash.finish());
@@ -102,23 +102,23 @@ Tensor TensorTable::load(const std::string& name, const Sizes& shape) {
   const auto found = entries_.find(name);
   if (found == entries_.end()) fail("{}: tensor {} is missing", listing_.string(), name);
   Entry& entry = found->second;
-  const StoredTensor& first = entry.parts.front();
+  const StoredTensor& first = entry.shards.front();
   const std::string where = fmt::format("{}: tensor {}", first.file->path().string(), name);
   const auto type = element_type_of(first);
   if (!type) fail("{} is in {:?}, but only F32, F16 and BF16 are supported", where, first.dtype);
   if (entry.shape != shape) fail("{} has shape {}, but {} implies {}", where, entry.shape, config_, shape);
 
   const int rows = shape.size() == 2 ? shape.front() : 1;
-  const std::uint64_t bytes = shape.back() * rows * bytes_of(*type) / entry.parts.size();
-  for (const StoredTensor& part : entry.parts) {
-    if (part.strides.empty() && part.bytes != bytes) {
-      fail("{} has {} bytes, but its shape needs {}", where, part.bytes, bytes);
+  const std::uint64_t bytes = shape.back() * rows * bytes_of(*type) / entry.shards.size();
+  for (const StoredTensor& shard : entry.shards) {
+    if (shard.strides.empty() && shard.bytes != bytes) {
+      fail("{} has {} bytes, but its shape needs {}", where, shard.bytes, bytes);
     }
   }
   Tensor tensor{.type = *type,
                 .rows = rows,
                 .columns = static_cast<int>(shape.back()),
-                .data = load_bytes(entry.parts, entry.split, bytes_of(*type))};
+                .data = load_bytes(entry.shards, entry.split, bytes_of(*type))};
   entry.checksum = start_checksum(tensor);
   return tensor;
 }

@@ -20,8 +20,8 @@ class TensorTable final : public Weights {
   TensorTable(std::filesystem::path listing, std::string config)
       : listing_(std::move(listing)), config_(std::move(config)) {}
 
-  // Several parts must be matrices of one shape and type.
-  void add(const std::string& name, std::vector<StoredTensor> parts, Split split = Split::kRows);
+  // Several shards must be matrices of one shape and dtype.
+  void add(const std::string& name, std::vector<StoredTensor> shards, Split split = Split::kRows);
 
   Tensor matrix(const std::string& name, int rows, int columns) override;
   Tensor vector(const std::string& name, int length) override;
@@ -34,7 +34,7 @@ class TensorTable final : public Weights {
 
  private:
   struct Entry {
-    std::vector<StoredTensor> parts;
+    std::vector<StoredTensor> shards;
     Split split;
     Sizes shape;                            // Of the whole.
     std::shared_future<Checksum> checksum;  // Valid once it has been read.

@@ -18,7 +18,7 @@ using nlohmann::json;
 
 constexpr std::array kTransformersListings = {"model.safetensors", "model.safetensors.index.json",
                                               "pytorch_model.bin", "pytorch_model.bin.index.json"};
-constexpr std::array kMetaListings = {kMetaFirstPart};
+constexpr std::array kMetaListings = {kMetaFirstShard};
 
 std::set<std::string> read_index(const fs::path& index) {
   const json map = read_json_object(index)["weight_map"];
@@ -39,8 +39,8 @@ std::set<std::string> read_index(const fs::path& index) {
 [[noreturn]] void refuse_folder(const fs::path& folder) {
   const std::string missing =
       fmt::format("{}: {} is missing", folder.string(), weight_listings(folder).front());
-  if (is_present(folder / kMetaFirstPart)) {
-    fail("{}, and {} is read only beside a {} and no config.json", missing, kMetaFirstPart, kMetaConfig);
+  if (is_present(folder / kMetaFirstShard)) {
+    fail("{}, and {} is read only beside a {} and no config.json", missing, kMetaFirstShard, kMetaConfig);
   }
   for (const fs::path& file : fs::directory_iterator(folder)) {
     if (file.extension() == ".gguf") {
@@ -77,8 +77,8 @@ std::optional<fs::path> find_complete_listing(const fs::path& folder) {
 
 std::set<std::string> listed_weight_files(const fs::path& listing) {
   if (listing.extension() == ".json") return read_index(listing);
-  if (listing.filename() != kMetaFirstPart) return {listing.filename()};
-  const std::vector<std::string> parts = describe_meta_parts(listing.parent_path()).files;
+  if (listing.filename() != kMetaFirstShard) return {listing.filename()};
+  const std::vector<std::string> parts = describe_meta_shards(listing.parent_path()).files;
   return {parts.begin(), parts.end()};
 }
 

@@ -59,7 +59,7 @@ class Weights {
   // Whether both are there, and not as two names for the same stored tensor, as PyTorch saves tied weights.
   virtual bool holds_apart(const std::string& one, const std::string& other) const = 0;
 
-  // The type that holds the most bytes.
+  // The dtype that holds the most bytes.
   virtual ElementType main_type() const = 0;
 
   // The names of the tensors that nothing has asked for, under any of their names.
@@ -69,7 +69,7 @@ class Weights {
   virtual std::string identity() const = 0;
 };
 
-// Safetensors, PyTorch .bin files or the parts of Meta's release, all under transformers' tensor names.
+// Safetensors, PyTorch .bin files or the shards of Meta's release, all under transformers' tensor names.
 std::unique_ptr<Weights> open_weights(const std::filesystem::path& folder);
 
 // Any tensor that is asked for, as a function of its name and shape. Matrices are random, scaled to keep

@@ -16,7 +16,7 @@
 #include "base/descriptor.h"
 #include "base/environment.h"
 #include "base/files.h"
-#include "checkpoint/meta.h"
+#include "base/meta_layout.h"
 #include "checkpoint/weight_files.h"
 #include "hub/blob.h"
 #include "hub/hub_client.h"

@@ -61,10 +61,10 @@ int vocab_size(const fs::path& folder, const Field& file) {
   if (file["vocab_size"] && file["vocab_size"] != -1) {
     return file["vocab_size"].count(0, kMaxVocabulary);
   }
-  if (!is_present(folder / kMetaFirstPart)) return kLlama2Vocabulary;
-  const std::uint64_t rows = describe_meta_parts(folder).vocab_size;
+  if (!is_present(folder / kMetaFirstShard)) return kLlama2Vocabulary;
+  const std::uint64_t rows = describe_meta_shards(folder).vocab_size;
   if (rows > kMaxVocabulary) {
-    fail("{}: the embedding has {} rows, and the limit is {}", (folder / kMetaFirstPart).string(), rows,
+    fail("{}: the embedding has {} rows, and the limit is {}", (folder / kMetaFirstShard).string(), rows,
          kMaxVocabulary);
   }
   return static_cast<int>(rows);
