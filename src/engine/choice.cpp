@@ -73,9 +73,11 @@ void Choice::add_rows(Batch& batch, int first_position, int count) const {
   table.append_to(batch.page_ids);
   const int known = static_cast<int>(tokens.size());
   for (int position = first_position; position < first_position + count; ++position) {
-    const int ahead = position - known;
-    const Token unknown = 0;  // A fed row's.
-    batch.tokens.push_back(ahead < 0 ? tokens[position] : ahead < drafts() ? drafts_[ahead] : unknown);
+    if (position < known) {
+      batch.tokens.push_back(tokens[position]);
+    } else {
+      batch.tokens.push_back(drafts_.empty() ? 0 : drafts_[position - known]);  // A fed row's is ignored.
+    }
   }
 }
 

@@ -42,7 +42,7 @@ void look_for_trigger() {
 }
 
 cudaError_t after_wait(cudaError_t status) {
-  look_for_trigger();
+  if (!faulty_gpu()) look_for_trigger();
   return is_broken() ? cudaErrorIllegalAddress : status;
 }
 
