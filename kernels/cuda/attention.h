@@ -3,6 +3,9 @@
 // Layout    cache [page][kv_head][K | V][slot][padded(head_dim)], K rotated. The rows of qkv and out are
 //           padded too (see sizes.h). Padding is neither read nor written.
 //           In an int8 cache, [slot][padded_codes(head_dim)] codes are followed by [slot] scales.
+// Launches  Up to four: the append, the prefill ("wide") kernel, the decode ("narrow") kernel, and the merge
+//           of split-KV. With wgmma, one launch does both prefill and decode. A graph holds all but the
+//           prefill kernel, and other steps skip those that have no work.
 // Races     One launch rotates Q in place and appends, with one writer for each slot. The launches after
 //           it only read the cache. Each may overlap the kernel ahead of it, so the plan must come from the
 //           host.

@@ -1,6 +1,9 @@
 // The wide and the narrow kernel of the mma recipe, for the engine and for the library. The arithmetic is all
 // in attention_recipe.cuh.
 //
+// A head runs in the next larger compiled size, padded with zeros in shared memory only. A warp takes 16
+// query rows, since a split's sums fill its other registers, so shared memory's bandwidth bounds prefill.
+//
 // A Source is their operands (see attention_rows.cuh), and says where keys lie and what is done to scores:
 //   scale                Of the scores, with log2(e). Positive.
 //   splits               Those of its window.

@@ -1,6 +1,9 @@
 // The loaders of the wgmma recipe, which bring tiles from their pages to the ring of tile_ring.cuh. Each of
 // the producer's four warps brings a quarter of every tile's keys. It calls bring() for each tile in the
 // ring's order, and finish() after the block's last.
+//
+// The driver must accept a tensor map in which two axes have the same stride, as Triton's ragged descriptors
+// do. The self-test checks that at each start.
 #pragma once
 
 #include <algorithm>

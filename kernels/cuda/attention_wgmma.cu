@@ -3,6 +3,7 @@
 // One block stays on each multiprocessor and works through its tasks. Its first warpgroup produces tiles,
 // and runs ahead into the next task. Two warpgroups consume them. Wide and narrow items run the same
 // instructions: a narrow one leaves most of the 64 rows empty, which is free while memory is the limit.
+// This is FlashAttention-3's shape. It is compiled for sm_90a alone, whatever CMAKE_CUDA_ARCHITECTURES says.
 #include "kernels/cuda/attention_producers.cuh"
 #include "kernels/cuda/attention_tasks.cuh"
 #include "kernels/cuda/attention_wgmma.h"

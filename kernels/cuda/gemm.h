@@ -7,6 +7,8 @@
 //           codes. No tile splits the chain, so its bits depend on neither the tile nor the other rows. One
 //           launch, no scratch memory, no host sync.
 // Bound by  The weight's bytes for few rows, tensor cores for many. References: reference::linear and swiglu.
+//           The price of no split-K is that every block reads its rows of `in` again, from L2. That is most
+//           of the traffic for a weight of few outputs at tens to hundreds of rows.
 #pragma once
 
 #include "kernels/cuda/queue.h"

@@ -1,5 +1,6 @@
 // How a block of a GEMM is shaped, and how its operands get to shared memory. A stage holds the rows of
 // `in`, then those of a plain weight or the bricks of a quantized one. What lies outside them is zero.
+// They arrive by 16-byte cp.async copies, swizzled so that no tile has a bank conflict.
 #pragma once
 
 #include <bit>

@@ -6,6 +6,7 @@
 //      loads.
 //   3. What an earlier kernel wrote is never read by __ldg or through __restrict__, which let the compiler
 //      hoist a load above the wait.
+// A simulator that runs one kernel at a time cannot see a late wait, which is why that test reads the code.
 #pragma once
 
 #include <cuda_runtime.h>
