@@ -1,5 +1,5 @@
 // Quire's C++ API: load a model, submit prompts as token ids, and read tokens as they are generated.
-// TextCodec tokenizes and detokenizes. docs/embedding.md says how to build against it.
+// TextCodec tokenizes and detokenizes. docs/libraries.md says how to build against it.
 //
 // Structs here may gain fields at their end, with defaults that keep the old behaviour, so fill them
 // by name. Failures are exceptions: InvalidRequest for a bad request, std::runtime_error for the rest.

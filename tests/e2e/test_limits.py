@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md, on a server that has little memory to spare."""
+"""The limits of docs/api.md, on a server that has little memory to spare."""
 
 import concurrent.futures
 import contextlib
