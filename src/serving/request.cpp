@@ -20,18 +20,18 @@ EncodeWatch watch_tokenizer(const Origin& origin) {
 }
 
 // JSON's parser has seen to this, but a terminal or a file of plain prompts has not.
-const std::string& as_utf8(const std::string& text) {
+void check_utf8(const Input& input) {
   try {
-    require_utf8(text, "the text");
+    if (const auto* conversation = std::get_if<chat::Conversation>(&input)) {
+      for (const chat::Message& message : conversation->messages) require_utf8(message.content, "the text");
+      return;
+    }
+    for (const Prompt& prompt : std::get<Completion>(input).prompts) {
+      if (const auto* text = std::get_if<std::string>(&prompt.content)) require_utf8(*text, "the text");
+    }
   } catch (const std::runtime_error& error) {
     throw InvalidRequest("prompt", error.what());
   }
-  return text;
-}
-
-const chat::Conversation& as_utf8(const chat::Conversation& conversation) {
-  for (const chat::Message& message : conversation.messages) as_utf8(message.content);
-  return conversation;
 }
 
 TokenLimit context_limit(int max_model_len, const std::string& field) {
@@ -49,7 +49,7 @@ TokenLimit tokenize_limit(const std::string& field) {
 void add_conversation(const chat::Conversation& conversation, const chat::Prompter& prompter,
                       int max_model_len, PreparedRequest& prepared) {
   chat::ChatPrompt prompt =
-      prompter.prepare(as_utf8(conversation), context_limit(max_model_len, conversation.messages_field));
+      prompter.prepare(conversation, context_limit(max_model_len, conversation.messages_field));
   prepared.request.prompts.push_back(std::move(prompt.tokens));
   prepared.grammar_source = std::move(prompt.constraint);
   prepared.constraints.thinking_budget = std::move(prompt.thinking_budget);
@@ -68,7 +68,7 @@ void add_completion(Completion completion, const chat::Prompter& prompter, int m
   for (Prompt& prompt : completion.prompts) {
     std::string* text = std::get_if<std::string>(&prompt.content);
     const std::vector<Token>& tokens = request.prompts.emplace_back(
-        text ? prompter.encoder().encode(as_utf8(*text), completion.add_special_tokens, limit)
+        text ? prompter.encoder().encode(*text, completion.add_special_tokens, limit)
              : std::get<std::vector<Token>>(std::move(prompt.content)));
     if (tokens.empty()) refuse_request({prompt.field, "must not be empty"});
     if (!completion.echo) continue;
@@ -101,6 +101,7 @@ void check_totals(const PreparedRequest& prepared) {
 
 PreparedRequest prepare(TextRequest request, const chat::Prompter& prompter,
                         const GenerationDefaults& defaults, const EngineInfo& engine, const Origin& origin) {
+  check_utf8(request.input);
   PreparedRequest prepared{.request = std::move(request.params), .output = std::move(request.output)};
   const EncodeWatch watch = watch_tokenizer(origin);
   if (const auto* conversation = std::get_if<chat::Conversation>(&request.input)) {
@@ -128,17 +129,18 @@ PreparedRequest prepare(TextRequest request, const chat::Prompter& prompter,
 }
 
 std::vector<Token> tokenize(const Input& input, const chat::Prompter& prompter, const Origin& origin) {
+  check_utf8(input);
   const EncodeWatch watch = watch_tokenizer(origin);
   std::vector<Token> tokens;
   if (const auto* conversation = std::get_if<chat::Conversation>(&input)) {
-    tokens = prompter.encode(as_utf8(*conversation), tokenize_limit(conversation->messages_field));
+    tokens = prompter.encode(*conversation, tokenize_limit(conversation->messages_field));
   } else {
     const auto& completion = std::get<Completion>(input);
     const Prompt& prompt = completion.prompts.at(0);
     const std::string* text = std::get_if<std::string>(&prompt.content);
-    tokens = text ? prompter.encoder().encode(as_utf8(*text), completion.add_special_tokens,
-                                              tokenize_limit(prompt.field))
-                  : std::get<std::vector<Token>>(prompt.content);
+    tokens =
+        text ? prompter.encoder().encode(*text, completion.add_special_tokens, tokenize_limit(prompt.field))
+             : std::get<std::vector<Token>>(prompt.content);
   }
   origin.allowance->hold(Allowance::Use::kScratch, 0);
   return tokens;

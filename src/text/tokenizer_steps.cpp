@@ -138,7 +138,7 @@ void add_byte_level(const Field& step, std::vector<PreTokenizer>& steps) {
 }
 
 std::string prepend_scheme(const Field& metaspace) {
-  std::string scheme = metaspace["prepend_scheme"].value_or<std::string>(
+  auto scheme = metaspace["prepend_scheme"].value_or<std::string>(
       metaspace["add_prefix_space"].value_or(true) ? "always" : "never");
   if (scheme != "always" && scheme != "first" && scheme != "never") {
     refuse("prepend_scheme", scheme, "always, first, never");
@@ -147,7 +147,7 @@ std::string prepend_scheme(const Field& metaspace) {
 }
 
 std::string space_mark(const Field& metaspace) {
-  std::string mark = metaspace["replacement"].as<std::string>();
+  auto mark = metaspace["replacement"].as<std::string>();
   if (mark.empty() || first_character(mark) != mark) fail("Metaspace's replacement must be one character");
   return mark;
 }
