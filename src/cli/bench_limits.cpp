@@ -132,6 +132,7 @@ std::string profile_report(const EngineOptions& options, const Profile& prefill,
 }
 
 std::string limits_report(const EngineOptions& options) {
+  check_options(options);
   const bool dummy = options.load_format == LoadFormat::kDummy;
   const auto folder = locate_model(options);
   const ModelSpec model = read_model_spec(folder);

@@ -38,10 +38,7 @@ AttentionPreference preference_of(AttentionBackend backend) {
 ElementType choose_dtype(DType dtype, ElementType checkpoint_type, bool on_cuda) {
   if (dtype == DType::kBFloat16) return ElementType::kBFloat16;
   if (dtype == DType::kFloat16) return ElementType::kFloat16;
-  if (dtype == DType::kFloat32) {
-    if (on_cuda) fail("--dtype float32 does not run on CUDA: use bfloat16 or float16, or --device cpu");
-    return ElementType::kFloat32;
-  }
+  if (dtype == DType::kFloat32) return ElementType::kFloat32;
   return on_cuda && checkpoint_type == ElementType::kFloat32 ? ElementType::kBFloat16 : checkpoint_type;
 }
 
@@ -54,6 +51,9 @@ void check_options(const EngineOptions& options) {
   check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMaxStepTokens);
   if (const int drafts = options.num_speculative_tokens; drafts < 0 || drafts > kMaxSpeculativeTokens) {
     fail("--num-speculative-tokens must be from 0 to {}, but is {}", kMaxSpeculativeTokens, drafts);
+  }
+  if (options.dtype == DType::kFloat32 && runs_on_cuda(options)) {
+    fail("--dtype float32 does not run on CUDA: use bfloat16 or float16, or --device cpu");
   }
   if (options.tokenizer_vocab_size.value_or(1) < 1) fail("the tokenizer has no tokens");
   const int page_tokens = options.block_size.value_or(kDefaultPageTokens);
