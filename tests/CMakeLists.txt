@@ -13,6 +13,8 @@ function(quire_test name)
   add_executable(${name}_test ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main rapidcheck)
   target_compile_definitions(${name}_test PRIVATE QUIRE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  # The checks of each pointer's use take a third of the time to compile. The libraries under test keep them.
+  target_compile_options(${name}_test PRIVATE $<$<CONFIG:Sanitize>:-fno-sanitize=null,alignment,pointer-overflow,vptr>)
   add_dependencies(ctest_programs ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
