@@ -1,3 +1,7 @@
+add_subdirectory(regex)
+add_subdirectory(schema)
+add_subdirectory(cfg)
+
 quire_library(grammar SOURCES grammar.cpp PUBLIC quire_base PRIVATE deps::xgrammar)
 
 # From a request's schema or regex to a Grammar. The engine needs none of it.

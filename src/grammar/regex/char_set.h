@@ -1,0 +1,26 @@
+// Sets of Unicode scalar values.
+#pragma once
+
+#include <vector>
+
+namespace quire::grammar {
+
+inline constexpr char32_t kLastChar = 0x10FFFF;
+inline constexpr char32_t kFirstSurrogate = 0xD800;
+inline constexpr char32_t kLastSurrogate = 0xDFFF;
+
+struct CharRange {
+  char32_t first = 0;
+  char32_t last = 0;
+
+  auto operator<=>(const CharRange&) const = default;
+};
+
+// Ascending, apart from each other, and without surrogates.
+using CharSet = std::vector<CharRange>;
+
+// Of ranges in any order, which may overlap.
+CharSet char_set(std::vector<CharRange> ranges);
+CharSet complement(const CharSet& set);
+
+}  // namespace quire::grammar
