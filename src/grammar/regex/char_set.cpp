@@ -1,5 +1,7 @@
 #include "grammar/regex/char_set.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 
 namespace quire::grammar {
@@ -27,6 +29,20 @@ CharSet complement(const CharSet& set) {
   }
   gaps.push_back({next, kLastChar});
   return char_set(std::move(gaps));
+}
+
+bool contains(const CharSet& set, char32_t character) {
+  const auto range = std::ranges::lower_bound(set, character, {}, &CharRange::last);
+  return range != set.end() && range->first <= character;
+}
+
+std::optional<char32_t> take_char(std::string_view& utf8) {
+  utf8proc_int32_t character = 0;
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(utf8.data());
+  const auto length = utf8proc_iterate(bytes, std::ssize(utf8), &character);
+  if (length <= 0) return std::nullopt;
+  utf8.remove_prefix(length);
+  return character;
 }
 
 }  // namespace quire::grammar

@@ -1,6 +1,8 @@
 // Sets of Unicode scalar values.
 #pragma once
 
+#include <optional>
+#include <string_view>
 #include <vector>
 
 namespace quire::grammar {
@@ -22,5 +24,9 @@ using CharSet = std::vector<CharRange>;
 // Of ranges in any order, which may overlap.
 CharSet char_set(std::vector<CharRange> ranges);
 CharSet complement(const CharSet& set);
+bool contains(const CharSet& set, char32_t character);
+
+// Removes the first character and returns it. Nothing if the text is empty or does not start with UTF-8.
+std::optional<char32_t> take_char(std::string_view& utf8);
 
 }  // namespace quire::grammar

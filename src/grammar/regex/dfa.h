@@ -36,6 +36,7 @@ struct Dfa {
 
   int next(int state, char32_t character) const;  // Or kDead.
   bool matches(std::string_view utf8) const;
+  bool accepts_all_from(int state) const;  // It accepts, and every character leads back to it.
 };
 
 using DfaPtr = std::shared_ptr<const Dfa>;
