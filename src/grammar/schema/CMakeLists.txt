@@ -1,0 +1,6 @@
+
+quire_library(schema
+  SOURCES document.cpp equality.cpp formula_builder.cpp read_containers.cpp read_unevaluated.cpp read_values.cpp
+    reader.cpp satisfies.cpp uri.cpp
+  PUBLIC quire_regex quire_numbers
+  PRIVATE quire_formats)
