@@ -42,11 +42,11 @@ void overlay(std::span<const Dfa::Edge> a, std::span<const Dfa::Edge> b, Visit v
 DfaPtr product(const Dfa& a, const Dfa& b, bool (*keeps)(bool, bool), Budget& budget) {
   const bool needs_a = !keeps(false, true);
   const bool needs_b = !keeps(true, false);
-  PairNumbering pairs;
+  Numbering<2> pairs;
   const auto number_of = [&](int x, int y) {
     budget.spend(kStepsPerLookup);
     if ((needs_a && x == kDead) || (needs_b && y == kDead)) return kDead;
-    return pairs.number_of(x, y);
+    return pairs.number_of({x, y});
   };
   number_of(0, 0);
   DfaBuilder builder(budget);
@@ -158,17 +158,17 @@ DfaPtr with_length(const DfaPtr& language, int least, int most, Budget& budget) 
 
   // A state is paired with the length so far, until all that may follow is within the bounds.
   constexpr int kUncounted = -1;
-  PairNumbering pairs;
+  Numbering<2> pairs;
   const auto number_of = [&](int state, int length) {
     budget.spend(kStepsPerLookup);
-    if (length == kUncounted) return pairs.number_of(state, kUncounted);
+    if (length == kUncounted) return pairs.number_of({state, kUncounted});
     const int low = length + shortest[state];
     const int high = longest[state] == INT_MAX ? INT_MAX : length + longest[state];
     if (low > most || high < least) return kDead;
-    return pairs.number_of(state, low >= least && high <= most ? kUncounted : length);
+    return pairs.number_of({state, low >= least && high <= most ? kUncounted : length});
   };
   if (number_of(0, 0) == kDead) return no_text();
-  if (pairs[0].second == kUncounted) return language;
+  if (pairs[0][1] == kUncounted) return language;
   DfaBuilder builder(budget);
   while (builder.states() < pairs.size()) {
     const auto [state, length] = pairs[builder.states()];

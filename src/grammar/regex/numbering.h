@@ -1,28 +1,30 @@
+// Hash consing of the small tuples that stand for states and terms.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 #include <vector>
 
 namespace quire::grammar {
 
-// Numbers pairs of integers in the order in which they are first seen.
-class PairNumbering {
+// Numbers tuples of N integers in the order in which they are first seen.
+template <std::size_t N>
+class Numbering {
  public:
-  using Pair = std::pair<int, int>;
+  using Key = std::array<int, N>;
 
-  int size() const { return static_cast<int>(pairs_.size()); }
-  Pair operator[](int number) const { return pairs_[number]; }
+  int size() const { return static_cast<int>(keys_.size()); }
+  Key operator[](int number) const { return keys_[number]; }
 
-  int number_of(int a, int b) {
-    if (2 * pairs_.size() >= slots_.size()) grow();
-    int& slot = slot_of({a, b});
+  int number_of(const Key& key) {
+    if (2 * keys_.size() >= slots_.size()) grow();
+    int& slot = slot_of(key);
     if (slot == kFree) {
       slot = size();
-      pairs_.emplace_back(a, b);
+      keys_.push_back(key);
     }
     return slot;
   }
@@ -30,23 +32,22 @@ class PairNumbering {
  private:
   static constexpr int kFree = -1;
 
-  int& slot_of(Pair pair) {
+  int& slot_of(const Key& key) {
     constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-    std::uint64_t hash =
-        (static_cast<std::uint64_t>(pair.first) * kGoldenRatio) ^ static_cast<unsigned>(pair.second);
-    hash = (hash ^ std::rotr(hash, 29)) * kGoldenRatio;
-    for (std::size_t index = hash >> 32;; ++index) {
+    std::uint64_t hash = 0;
+    for (const int part : key) hash = std::rotr((hash + static_cast<unsigned>(part)) * kGoldenRatio, 29);
+    for (std::size_t index = (hash * kGoldenRatio) >> 32;; ++index) {
       int& slot = slots_[index & (slots_.size() - 1)];
-      if (slot == kFree || pairs_[slot] == pair) return slot;
+      if (slot == kFree || keys_[slot] == key) return slot;
     }
   }
 
   void grow() {
     slots_.assign(std::max<std::size_t>(64, 2 * slots_.size()), kFree);
-    for (int number = 0; number < size(); ++number) slot_of(pairs_[number]) = number;
+    for (int number = 0; number < size(); ++number) slot_of(keys_[number]) = number;
   }
 
-  std::vector<Pair> pairs_;
+  std::vector<Key> keys_;
   std::vector<int> slots_;  // Open addressing. The size is a power of two.
 };
 

@@ -4,3 +4,4 @@ quire_library(schema
     reader.cpp satisfies.cpp uri.cpp
   PUBLIC quire_regex quire_numbers
   PRIVATE quire_formats)
+quire_library(formats SOURCES formats.cpp PUBLIC quire_regex)
