@@ -89,16 +89,17 @@ string ipv4_network() {
 
 // Groups after `::` are taken only with the prefix 128.
 string ipv6_network() {
-  constexpr const char* kLastDigits[] = {kHex, "[02468ACEace]", "[048Cc]", "[08]"};  // By trailing zero bits.
-  string pattern = ipv6() + "(/128)?|::/" + numbers(0, 128);
-  for (int groups = 1; groups <= 8; ++groups) {
-    const string zero = ":0{1,4}";
-    const string rest =
-        group(times(zero, 8 - groups) + (groups < 8 ? "|" + times(zero, 0, 7 - groups) + "::" : ""));
-    string ends = "0{1,4}" + rest + "/" + numbers(16 * groups - 16, 128);
+  constexpr const char* kDigitsByTrailingZeros[] = {"[13579BDFbdf]", "[26AEae]", "[4Cc]", "8"};
+  const auto zeros_after = [](int groups) {
+    const string zero = ":0(000)?";
+    return group(times(zero, 8 - groups) + (groups < 8 ? "|" + times(zero, 0, 7 - groups) + "::" : ""));
+  };
+  string pattern = ipv6() + "(/128)?|(::|0" + zeros_after(1) + ")/" + numbers(0, 128);
+  for (int groups = 1; groups <= 8; ++groups) {  // Up to the last that is not zero.
+    string ends;
     for (int zeros = 0; zeros < 16; ++zeros) {
-      ends += "|" + times(kHex, 0, 3 - zeros / 4) + kLastDigits[zeros % 4] + string(zeros / 4, '0') + rest +
-              "/" + numbers(16 * groups - zeros, zeros == 0 ? 128 : 16 * groups - zeros);
+      ends += (zeros == 0 ? "" : "|") + times(kHex, 0, 3 - zeros / 4) + kDigitsByTrailingZeros[zeros % 4] +
+              string(zeros / 4, '0') + zeros_after(groups) + "/" + numbers(16 * groups - zeros, 128);
     }
     pattern += "|" + times(times(kHex, 1, 4) + ":", groups - 1) + group(ends);
   }
