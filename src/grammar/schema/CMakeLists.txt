@@ -5,3 +5,5 @@ quire_library(schema
   PUBLIC quire_regex quire_numbers
   PRIVATE quire_formats)
 quire_library(formats SOURCES formats.cpp PUBLIC quire_regex)
+quire_library(numbers SOURCES decimal.cpp number_texts.cpp numbers.cpp PUBLIC quire_base)
+quire_unite(quire_numbers)

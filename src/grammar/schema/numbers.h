@@ -1,6 +1,7 @@
 // Sets of JSON numbers, and which texts can still become one of them. All arithmetic is exact and decimal.
 #pragma once
 
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -32,7 +33,7 @@ class NumberSet {
   bool is_exact() const;
 
   // At most the number of members that differ as doubles, and at most `most`.
-  int count(int most) const;
+  int count(int most, Budget& budget) const;
 
   struct Verdict {
     bool is_prefix =
@@ -42,6 +43,13 @@ class NumberSet {
 
   // Of any bytes, so it also checks JSON's syntax. It is called for each number token of a vocabulary.
   Verdict check(std::string_view text) const;
+
+  struct Rules;
+
+ private:
+  const Rules& rules() const;
+
+  std::shared_ptr<const Rules> rules_;  // Null for all numbers.
 };
 
 }  // namespace quire::grammar

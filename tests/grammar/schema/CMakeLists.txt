@@ -1,0 +1,1 @@
+quire_test(numbers SOURCES numbers_test.cpp LIBRARIES quire_numbers)
