@@ -9,3 +9,8 @@ quire_library(constraints
   SOURCES compile_pool.cpp compile_worker.cpp grammar_cache.cpp schema.cpp structural_tag.cpp
   PUBLIC quire_grammar)
 quire_unite(quire_constraints)
+add_subdirectory(json)
+quire_library(matcher
+  SOURCES compile.cpp masks.cpp matcher.cpp parser.cpp vocabulary.cpp
+  PUBLIC quire_cfg quire_json_grammar)
+quire_unite(quire_matcher)
