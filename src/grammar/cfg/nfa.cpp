@@ -1,12 +1,13 @@
 #include "grammar/cfg/nfa.h"
 
 #include <fmt/format.h>
-#include <utf8proc.h>
 
 #include <algorithm>
 #include <bit>
 #include <map>
 #include <ranges>
+
+#include "text/utf8.h"
 
 namespace quire::grammar {
 
@@ -209,10 +210,10 @@ class Translator {
     }
     if (wide.empty()) return;
     if (wide.front().first == wide.back().last) {
-      std::array<std::uint8_t, 4> bytes{};
-      const std::size_t size = utf8proc_encode_char(wide.front().first, bytes.data());
-      const int rest = add_text({reinterpret_cast<const char*>(&bytes[1]), size - 1}, to);
-      return nfa_.add_bytes(from, bytes[0], bytes[0], rest);
+      std::string text;
+      append_utf8(text, wide.front().first);
+      const std::uint8_t lead = text.front();
+      return nfa_.add_bytes(from, lead, lead, add_text(text.substr(1), to));
     }
     const auto [known, is_new] = class_rules_.try_emplace(std::move(wide));
     if (is_new) {
