@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <random>
 #include <vector>
 
 namespace quire::grammar {
@@ -34,7 +35,7 @@ class Numbering {
 
   int& slot_of(const Key& key) {
     constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-    std::uint64_t hash = 0;
+    std::uint64_t hash = seed_;
     for (const int part : key) hash = std::rotr((hash + static_cast<unsigned>(part)) * kGoldenRatio, 29);
     for (std::size_t index = (hash * kGoldenRatio) >> 32;; ++index) {
       int& slot = slots_[index & (slots_.size() - 1)];
@@ -47,6 +48,16 @@ class Numbering {
     for (int number = 0; number < size(); ++number) slot_of(keys_[number]) = number;
   }
 
+  // A pattern chooses its counts freely, and must not be able to choose colliding ones.
+  static std::uint64_t process_seed() {
+    static const std::uint64_t seed = [] {
+      std::random_device device;
+      return std::uniform_int_distribution<std::uint64_t>()(device);
+    }();
+    return seed;
+  }
+
+  std::uint64_t seed_ = process_seed();
   std::vector<Key> keys_;
   std::vector<int> slots_;  // Open addressing. The size is a power of two.
 };

@@ -245,7 +245,7 @@ string base64(const string& last_two_digits) {
 
 constexpr const char* kJsonPointer = "(/([^~]|~[01])*)?";
 
-// Regexes that JavaScript, Python and Rust all compile, with groups three deep.
+// Regexes that JavaScript and Python both compile, with groups three deep.
 string portable_regex() {
   const string escape = R"(\\[dDsSwWnrt!-/:;=?@\[-^`{-~])";
   const string range = R"(a-[a-z]|[a-z]-z|A-[A-Z]|[A-Z]-Z|0-\d|1-[1-9]|\d-9)";
