@@ -1,11 +1,18 @@
 // `unevaluatedProperties` and `unevaluatedItems` are about what no other subschema of the same value speaks
 // of. A subschema counts only if it holds, so each comes with a condition.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <climits>
 
 #include "grammar/schema/reader.h"
 
 namespace quire::grammar {
+namespace {
+
+constexpr int kMaxEvaluatorDepth = 50;  // A level takes 4 KiB of stack under ASan.
+
+}  // namespace
 
 std::vector<SchemaReader::Evaluator> SchemaReader::evaluators_of(const Node& schema) {
   Evaluators evaluators;
@@ -16,7 +23,9 @@ std::vector<SchemaReader::Evaluator> SchemaReader::evaluators_of(const Node& sch
 void SchemaReader::collect_evaluators(const Node& subschema, TermId condition, int depth,
                                       Evaluators& evaluators) {
   if (!subschema->is_object() || !evaluators.seen.emplace(subschema.json, condition).second) return;
-  if (depth > kMaxTermDepth / 2) throw Refusal("its neighbours nest too deeply");
+  if (depth > kMaxEvaluatorDepth)
+    throw Refusal(
+        fmt::format("the subschemas beside it nest deeper than the limit of {}", kMaxEvaluatorDepth));
   budget_.spend(64 + 8 * std::ssize(*subschema));
   const Node schema = document_.enter(subschema);
   const auto collect = [&](const Node& node, TermId further) {

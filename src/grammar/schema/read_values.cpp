@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "grammar/regex/regex.h"
+#include "grammar/schema/constants.h"
 #include "grammar/schema/formats.h"
 #include "grammar/schema/reader.h"
 
@@ -60,67 +61,13 @@ unsigned SchemaReader::read_type(const Node& schema) {
 }
 
 void SchemaReader::read_constants(const Node& schema) {
-  read_keyword(schema, "const",
-               [&](const Node& keyword) { return one_of_values({keyword.json, 1}, keyword); });
+  read_keyword(schema, "const", [&](const Node& keyword) {
+    return one_of_values({keyword.json, 1}, keyword.place, builder_, budget_);
+  });
   read_keyword(schema, "enum", [&](const Node& keyword) {
     if (!keyword->is_array()) throw Refusal("must be an array");
-    return one_of_values(keyword->get_ref<const Json::array_t&>(), keyword);
+    return one_of_values(keyword->get_ref<const Json::array_t&>(), keyword.place, builder_, budget_);
   });
-}
-
-// With structure_of(), it recurses to at most kMaxJsonDepth.
-TermId SchemaReader::one_of_values(std::span<const Json> values, const Node& keyword) {
-  budget_.spend(8 * std::ssize(values));
-  unsigned kinds = 0;
-  std::vector<std::string> texts;
-  std::vector<Json> numbers;
-  std::vector<TermId> choices{kFalse};  // The first is for all the scalars.
-  for (const Json& value : values) {
-    if (value.is_structured()) {
-      choices.push_back(structure_of(value, keyword));
-    } else if (value.is_string()) {
-      kinds |= Kinds::kString;
-      texts.push_back(value.get<std::string>());
-    } else if (value.is_number()) {
-      kinds |= Kinds::kNumber;
-      numbers.push_back(value);
-    } else if (value.is_boolean()) {
-      kinds |= value.get<bool>() ? Kinds::kTrue : Kinds::kFalse;
-    } else {
-      kinds |= Kinds::kNull;
-    }
-  }
-  if (kinds != 0) {
-    std::vector<TermId> scalars{add(Kinds{kinds}, keyword)};
-    if (!texts.empty()) scalars.push_back(add(term::Text{one_of_texts(texts, budget_)}, keyword));
-    if (!numbers.empty())
-      scalars.push_back(add(term::Number{NumberKeyword::kOneOf, std::move(numbers)}, keyword));
-    choices.front() = add(term::All{std::move(scalars)}, keyword);
-  }
-  return add(term::Any{std::move(choices)}, keyword);
-}
-
-TermId SchemaReader::structure_of(const Json& container, const Node& keyword) {
-  const unsigned kind = container.is_array() ? Kinds::kArray : Kinds::kObject;
-  const auto size = static_cast<int>(container.size());
-  std::vector<TermId> parts{add(Kinds{kind}, keyword)};
-  if (container.is_array()) {
-    for (int i = 0; i < size; ++i) {
-      parts.push_back(add(term::Item{i, one_of_values({&container[i], 1}, keyword)}, keyword));
-    }
-  } else {
-    term::Members listed{.members = {}, .is_ordered = false};
-    term::Required required;
-    for (const auto& [name, value] : container.get_ref<const Json::object_t&>()) {
-      budget_.spend(std::ssize(name));
-      listed.members.emplace_back(name, one_of_values({&value, 1}, keyword));
-      required.names.push_back(name);
-    }
-    parts.push_back(add(std::move(listed), keyword));
-    parts.push_back(add(std::move(required), keyword));
-  }
-  parts.push_back(add(term::Size{kind, size, size}, keyword));
-  return add(term::All{std::move(parts)}, keyword);
 }
 
 void SchemaReader::read_number(const Node& schema) {

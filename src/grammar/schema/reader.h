@@ -72,8 +72,6 @@ class SchemaReader {
   void read_number(const Node& schema);
   void read_string(const Node& schema);
   void read_size(const Node& schema, unsigned kind, std::string_view least, std::string_view most);
-  TermId one_of_values(std::span<const Json> values, const Node& keyword);
-  TermId structure_of(const Json& container, const Node& keyword);
   DfaPtr language_of(std::string_view pattern);
   static int count_of(const Node& keyword);
 

@@ -151,6 +151,29 @@ TEST(ReadSchema, OnlyRealNestingCountsAgainstTheDepthLimit) {
   expect_values(chain_of(200, R"({"not": @})"), "[1, 1.5]", "[]", Unenforceable::kIgnore);
 }
 
+TEST(ReadSchema, TheDeepestValuesMeetTheDeepestFormulas) {
+  const std::string deep = std::string(kMaxJsonDepth - 1, '[') + std::string(kMaxJsonDepth - 1, ']');
+  const std::string values = '[' + deep + ']';
+  expect_values(R"({"const": )" + deep + '}', values.c_str(), "[[[]]]");
+
+  Json schema = Json::parse(chain_of(90, R"({"not": @})"));
+  schema["$defs"]["90"] = Json::parse(R"({"type": "array", "items": {"$ref": "#"}})");
+  expect_values(schema.dump(), values.c_str(), "[[[1]]]");
+}
+
+TEST(ReadSchema, UnevaluatedMembersAreSeenThroughReferences) {
+  expect_values(
+      R"({"$ref": "#/$defs/a", "unevaluatedProperties": false, "$defs": {"a": {"properties": {"a": {}}}},
+                    "oneOf": [{"required": ["b"], "properties": {"b": {}}}, {"properties": {"c": {}}, "maxProperties": 1}]})",
+      R"([{"a": 1, "b": 1}, {"c": 1}])", R"([{"b": 1, "c": 1}, {"d": 1}])");
+}
+
+TEST(ReadSchema, ContainsMayAskForNone) {
+  expect_values(R"({"contains": {"const": 1}, "minContains": 0})", "[[], [2]]", "[]");
+  expect_values(R"({"contains": {"const": 1}, "minContains": 0, "maxContains": 0})", "[[2], 1]", "[[2, 1]]");
+  expect_values(R"({"contains": {"const": 1}, "minContains": 2})", "[[1]]", "[[2]]", Unenforceable::kIgnore);
+}
+
 TEST(ReadSchema, WorkGrowsLinearlyAndEndsAtTheBudget) {
   const auto steps_for = [](int definitions, std::int64_t limit) {
     Budget budget(limit, "too much work");
