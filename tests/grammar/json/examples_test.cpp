@@ -1,0 +1,116 @@
+#include "tests/grammar/support.h"
+#include "tests/support/fails_with.h"
+
+namespace quire::grammar {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+// Each of `cut` must be refused at its last byte, and no sooner.
+void expect_texts(const std::string& schema, const Texts& whole, const Texts& cut) {
+  SCOPED_TRACE(schema);
+  const auto grammar = grammar_of(Source::Notation::kSchema, schema);
+  for (const std::string& text : whole) EXPECT_TRUE(takes(*grammar, text)) << text;
+  for (const std::string& text : cut) {
+    EXPECT_EQ(progress_after(*grammar, text), GrammarMatcher::Progress::kImpossible) << text;
+    EXPECT_NE(progress_after(*grammar, text.substr(0, text.size() - 1)),
+              GrammarMatcher::Progress::kImpossible)
+        << text;
+  }
+}
+
+TEST(JsonStrings, CountCodePointsInEverySpelling) {
+  expect_texts(R"({"type": "string", "minLength": 1, "maxLength": 2})",
+               {R"("\"\n")", R"("\\\/")", "\"é😀\"", R"("\u0041\ud83d\uDE00")"},
+               {"\"\"", "\"abc", "\"ab\\", "\"\n", "\"\\x", "\"\\udc", "\"\\ud83d\"", "\"\\ud83d\\u0",
+                "\"\xC0", "\"\xE0\x80", "\"\xED\xA0", "\"\xF4\x90", "\"\xC3\""});
+}
+
+TEST(JsonStrings, ObeyPatternFormatAndLengthTogether) {
+  expect_texts(R"({"type": "string", "pattern": "^https://"})", {R"("https://a \"b\"")"}, {"\"http:"});
+  expect_texts(R"({"type": "string", "pattern": "^\\d{2}(-\\d{2,4})?$"})", {"\"19\"", "\"19-45\""},
+               {"\"194", "\"\\"});
+  expect_texts(R"({"type": "string", "pattern": "^(abc)*$", "minLength": 1, "maxLength": 5})", {"\"abc\""},
+               {"\"abca"});
+  expect_texts(R"({"type": "string", "format": "date", "pattern": "-0[24]-"})", {"\"2024-02-29\""},
+               {"\"2023-02-29", "\"2031-04-31", "\"2024-03"});
+  expect_texts(R"({"enum": ["é", "a\"b"]})", {"\"é\"", R"("\u00e9")", R"("a\"b")"},
+               {"\"\\u00e8", "\"\\u006"});
+}
+
+TEST(JsonObjects, KeepTheSchemasOrderAndRepeatNoName) {
+  expect_texts(R"({"type": "object", "properties": {"a": {}, "b": {}, "c": {}}, "required": ["b"]})",
+               {R"({"b":1})", R"({ "a": 1, "b": [], "c": {} })"},
+               {"{}", R"({"c)", R"({"b":1,"a)", R"({"b":1,"c":1,)"});
+  expect_texts(R"({"type": "object"})", {R"({"a":1,"ab":{"a":1}})"}, {R"({"a":1,"\u0061")", R"({"a":1,})"});
+  expect_texts(R"({"type": "object", "propertyNames": {"enum": ["ab", "c"]}})", {R"({"c":1,"ab":2})"},
+               {R"({"ab":1,"a)", R"({"ab":1,"c":1,)"});
+}
+
+TEST(JsonObjects, HaveUnlistedMembersOnlyIfTheSchemaMentionsThem) {
+  expect_texts(R"({"type": "object", "properties": {"a": {}}})", {"{}"}, {R"({"b)"});
+  expect_texts(R"({"type": "object", "properties": {"a": {"type": "null"}}, "additionalProperties": true})",
+               {R"({"a":null,"ab":1})"}, {R"({"a":1)"});
+}
+
+TEST(JsonArrays, NeverComeToWhereEveryItemIsARepeat) {
+  expect_texts(R"({"type": "array", "uniqueItems": true, "items": {"enum": ["red", "rose", 1]}})",
+               {R"(["red","rose",1])"}, {R"(["red","re)", R"([1,1)", R"(["red",1,"rose",)"});
+  expect_texts(R"({"type": "array", "uniqueItems": true})", {R"([1,10,"1",[1],[1,1],{"a":1},{"a":1,"b":2}])"},
+               {"[1,1.0]", R"(["a","\u0061")", R"([{"a":1,"b":2},{"b":2,"a":1})", "[true,t", "[[],[]"});
+  expect_texts(
+      R"({"type": "array", "uniqueItems": true, "items": {"type": "object", "required": ["k", "on"],
+                   "properties": {"k": {"enum": ["x", "y"]}, "on": {"type": "boolean"}}}})",
+      {R"([{"k":"x","on":true},{"k":"x","on":false}])"},
+      {R"([{"k":"x","on":true},{"k":"x","on":t)", R"([{"k":"x","on":true},{"k":"x","on":false},{"k":"x)"});
+}
+
+TEST(JsonArrays, KeepRoomForWhatTheyMustContain) {
+  expect_texts(R"({"type": "array", "contains": {"const": 7}, "maxItems": 2})", {"[7]", "[1,7]", "[7,1]"},
+               {"[1]", "[1,2"});
+}
+
+TEST(JsonValues, MatchExactlyOneBranchOfAOneOf) {
+  expect_texts(R"({"oneOf": [{"type": "integer", "maximum": 10}, {"type": "integer", "minimum": 5}]})",
+               {"4", "11", "70"}, {});
+  expect_texts(
+      R"({"type": "object", "properties": {"a": {}, "b": {}}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]})",
+      {R"({"a":1})", R"({"b":1})"}, {"{}", R"({"a":1,)"});
+  expect_texts(
+      R"({"oneOf": [{"type": "array", "items": {"type": "null"}}, {"type": "array", "items": {"const": 1}}]})",
+      {"[null]", "[1,1]"}, {"[]"});
+}
+
+TEST(JsonValues, HaveBoundedWhiteSpaceAndDepth) {
+  expect_texts("{}", {"[" + std::string(32, ' ') + "]"},
+               {" ", "[] ", "[" + std::string(33, ' '), std::string(101, '[')});
+}
+
+TEST(JsonSchemas, AreRefusedIfNoValueCanBeWritten) {
+  const auto compile_schema = [](const char* schema) {
+    return [=] { grammar_of(Source::Notation::kSchema, schema); };
+  };
+  for (const char* schema :
+       {R"({"type": "integer", "minimum": 0.2, "maximum": 0.8})",
+        R"({"type": "object", "required": ["a"], "properties": {"a": {"$ref": "#"}}})",
+        R"({"type": "array", "items": {"type": "boolean"}, "uniqueItems": true, "minItems": 3})"}) {
+    EXPECT_THAT(compile_schema(schema), fails_with("no value can satisfy it")) << schema;
+  }
+  EXPECT_THAT(compile_schema(R"({"type": "array", "not": {"uniqueItems": true}})"),
+              fails_with("#/not/uniqueItems", "cannot be enforced"));
+}
+
+TEST(JsonSchemas, ThatAreLooseAreEnforcedAsFarAsTheyCanBe) {
+  const auto partly =
+      grammar_of(Source::Notation::kLooseSchema,
+                 R"({"type": "object", "properties": {"a": {"type": "string", "pattern": "(.)\\1"}}})");
+  EXPECT_TRUE(takes(*partly, R"({"a": "xy"})"));
+  EXPECT_FALSE(takes(*partly, R"({"a": 1})"));
+  const auto impossible = grammar_of(Source::Notation::kLooseSchema,
+                                     R"({"type": "object", "minProperties": 2, "maxProperties": 1})");
+  EXPECT_TRUE(takes(*impossible, R"({"a": 1})"));
+  EXPECT_FALSE(takes(*impossible, "1"));
+}
+
+}  // namespace
+}  // namespace quire::grammar
