@@ -36,7 +36,7 @@ foreach(path IN LISTS loaded)
 endforeach()
 
 file(WRITE "${index}"
-  "Quire comes with XGrammar and with these packages of conda-forge, unchanged but for the path at which they were\n"
+  "Quire comes with these packages of conda-forge, unchanged but for the path at which they were\n"
   "installed. Their licences are in this folder.\n"
   "Each package's recipe, at https://github.com/conda-forge, names its source code.\n\n")
 
@@ -62,6 +62,6 @@ foreach(path IN LISTS records)
   file(INSTALL "${deps}/licenses/${name}" DESTINATION "${license_folder}" MESSAGE_NEVER)
 endforeach()
 
-file(INSTALL "${index}" "${deps}/share/xgrammar" DESTINATION "${license_folder}")
+file(INSTALL "${index}" DESTINATION "${license_folder}")
 # GCC's packages hold their exception to the GPL, but not the GPL. Debian and Ubuntu have it here.
 file(INSTALL /usr/share/common-licenses/GPL-3 DESTINATION "${license_folder}" OPTIONAL)

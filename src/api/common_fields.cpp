@@ -93,39 +93,39 @@ Field read_length_limit(const Field& body) {
 }
 
 // vLLM takes a schema as a value or as its text.
-Json read_schema(const Field& schema) {
-  if (!schema.json().is_string()) return tag::json_schema(schema);
+grammar::Constraint read_schema(const Field& schema) {
+  if (!schema.json().is_string()) return grammar::json_schema(schema);
   Json value;
   try {
     value = parse_json_object<Json>(schema.as<std::string>());
   } catch (const std::runtime_error& error) {
     schema.refuse("cannot be read: {}", error.what());
   }
-  return tag::json_schema(schema.with_value(std::move(value)));
+  return grammar::json_schema(schema.with_value(std::move(value)));
 }
 
 struct ConstraintKind {
   const char* key;         // In structured_outputs.
   const char* guided_key;  // In the body.
-  Json (*read)(const Field&);
+  grammar::Constraint (*read)(const Field&);
 };
 
 constexpr std::array kConstraintKinds = {
     ConstraintKind{"json", "guided_json", read_schema},
-    ConstraintKind{"regex", "guided_regex", tag::regex},
-    ConstraintKind{"choice", "guided_choice", tag::choice},
-    ConstraintKind{"grammar", "guided_grammar", tag::grammar},
+    ConstraintKind{"regex", "guided_regex", grammar::regex},
+    ConstraintKind{"choice", "guided_choice", grammar::choice},
+    ConstraintKind{"grammar", "guided_grammar", grammar::gbnf_or_lark},
 };
 
-// Null for plain text.
-Json read_response_format(const Field& format) {
+// None for plain text.
+std::optional<grammar::Constraint> read_response_format(const Field& format) {
   const auto type = format["type"].as<std::string>();
-  if (type == "text") return nullptr;
+  if (type == "text") return std::nullopt;
   format["type"].expect(type == "json_object" || type == "json_schema", "text, json_object or json_schema");
   // llama.cpp, Fireworks and Together have the schema one level up, and with either type.
   const Field schema = one_spelling({format["json_schema"]["schema"], format["schema"]});
-  return type == "json_object" && !schema && !format["json_schema"] ? tag::any_object()
-                                                                    : tag::json_schema(schema);
+  return type == "json_object" && !schema && !format["json_schema"] ? grammar::any_object(format)
+                                                                    : grammar::json_schema(schema);
 }
 
 void read_reasoning(const Field& body, chat::Conversation& conversation) {
@@ -213,12 +213,13 @@ bool limits_length(const Field& body) { return read_length_limit(body) || read_p
 
 void refuse_several_choices(const Field& body) { read_choices(body).refuse_unless(1); }
 
-std::optional<GrammarSource> read_constraint(const Field& body) {
-  std::optional<GrammarSource> constraint;
-  const auto take = [&](const Field& field, const Json& rule) {
-    if (rule.is_null()) return;
+std::optional<grammar::Constraint> read_constraint(const Field& body) {
+  std::optional<grammar::Constraint> constraint;
+  const auto take = [&](const Field& field, std::optional<grammar::Constraint> read) {
+    if (!read) return;
     if (constraint) field.refuse("cannot be combined with '{}'", constraint->field);
-    constraint = {rule.dump(), field.path()};
+    constraint = std::move(read);
+    constraint->field = field.path();
   };
   if (const Field format = body["response_format"]) take(format, read_response_format(format));
 
@@ -227,16 +228,18 @@ std::optional<GrammarSource> read_constraint(const Field& body) {
        {options["structural_tag"], options["whitespace_pattern"], options["disable_any_whitespace"]}) {
     field.refuse_unless(false);
   }
-  if (options["json_object"].value_or(false)) take(options["json_object"], tag::any_object());
+  if (options["json_object"].value_or(false))
+    take(options["json_object"], grammar::any_object(options["json_object"]));
   for (const ConstraintKind& kind : kConstraintKinds) {
     for (const Field& field : {options[kind.key], body[kind.guided_key]}) {
       if (field) take(field, kind.read(field));
     }
   }
   // The names of llama.cpp and SGLang, whose clients send an empty string for none.
-  for (const auto& [key, read] : {std::pair{"json_schema", &read_schema}, std::pair{"regex", &tag::regex},
-                                  std::pair{"grammar", &tag::grammar}, std::pair{"ebnf", &tag::grammar}}) {
-    if (const Field field = body[key].unless("")) take(field, read(field));
+  for (const auto& [key, reader] :
+       {std::pair{"json_schema", &read_schema}, std::pair{"regex", &grammar::regex},
+        std::pair{"grammar", &grammar::gbnf_or_lark}, std::pair{"ebnf", &grammar::gbnf_or_lark}}) {
+    if (const Field field = body[key].unless("")) take(field, reader(field));
   }
   if (!constraint && options && !options.json().empty()) {
     options.refuse("needs one of json, json_object, regex, choice and grammar");
@@ -248,7 +251,7 @@ void read_chat_extensions(const Field& body, chat::Conversation& conversation) {
   conversation.variables = chat::read_template_variables(body["chat_template_kwargs"]);
   read_reasoning(body, conversation);
   body["add_special_tokens"].read_into(conversation.add_special_tokens);
-  std::optional<GrammarSource> constraint = read_constraint(body);
+  std::optional<grammar::Constraint> constraint = read_constraint(body);
   if (!constraint) return;
   if (conversation.constraint) {
     serving::refuse_request(

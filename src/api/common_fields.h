@@ -52,7 +52,7 @@ bool limits_length(const Field& body);
 void refuse_several_choices(const Field& body);
 
 // response_format, vLLM's structured_outputs and guided_* fields, and json_schema, regex, grammar and ebnf.
-std::optional<GrammarSource> read_constraint(const Field& body);
+std::optional<grammar::Constraint> read_constraint(const Field& body);
 
 // What every conversation may have: chat_template_kwargs, the settings for reasoning, add_special_tokens and
 // an output constraint.

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/field.h"
-#include "grammar/structural_tag.h"
+#include "grammar/constraint.h"
 #include "text/chat_template.h"
 
 namespace quire::chat {
@@ -59,7 +59,7 @@ struct Conversation {
   std::optional<std::string> required_tool;  // With kRequired: this one, once.
   bool parallel_calls = true;
 
-  std::optional<GrammarSource> constraint;  // On the output's text.
+  std::optional<grammar::Constraint> constraint;  // On the output's text.
 
   ChatOptions options;
   Json variables = Json::object();  // Further names for the template, such as enable_thinking.

@@ -9,8 +9,8 @@
 namespace quire::chat {
 
 // All that the model may write in a conversation: its reasoning, and then tool calls or text. Nothing if it
-// is unconstrained. OutputParser reads each such output as it is meant here. A ChatRefusal is of the tools.
-std::optional<GrammarSource> output_grammar(const Conversation& conversation, const TemplateTraits& traits,
-                                            Reasoning reasoning);
+// is unconstrained. OutputParser reads each such output as it is meant here.
+std::optional<grammar::Constraint> output_grammar(const Conversation& conversation,
+                                                  const TemplateTraits& traits, Reasoning reasoning);
 
 }  // namespace quire::chat

@@ -74,11 +74,7 @@ ChatPrompt Prompter::prepare(const Conversation& conversation, const TokenLimit&
                                 : Reasoning::kNone;
   const Reasoning parsed = traits_.parses_reasoning ? written : Reasoning::kNone;
   ChatPrompt prompt{.tokens = std::move(tokens), .syntax = output_syntax(conversation, traits_, parsed)};
-  try {
-    prompt.constraint = output_grammar(conversation, traits_, parsed);
-  } catch (const ChatRefusal& refusal) {
-    request()["tools"].refuse("{}", refusal.what());
-  }
+  prompt.constraint = output_grammar(conversation, traits_, parsed);
   // A grammar has room for reasoning only if that is parsed.
   prompt.thinking_budget = thinking_budget(conversation, prompt.constraint ? parsed : written);
   return prompt;

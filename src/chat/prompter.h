@@ -20,7 +20,7 @@ struct PrompterOptions {
 // A conversation's prompt, with what its output must follow and how that is read.
 struct ChatPrompt {
   std::vector<Token> tokens;
-  std::optional<GrammarSource> constraint;
+  std::optional<grammar::Constraint> constraint;
   std::shared_ptr<const ThinkingBudget> thinking_budget;  // Null if there is no limit on reasoning.
   OutputSyntax syntax;
 };

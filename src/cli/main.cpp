@@ -9,7 +9,6 @@
 
 #include "batch/batch.h"
 #include "cli/commands.h"
-#include "grammar/compile_worker.h"
 
 namespace quire::cli {
 namespace {
@@ -64,10 +63,6 @@ void run(const Invocation& invocation) {
 int main(int argc, char** argv) {
   quire::cli::occupy_closed_streams();
   try {
-    if (argc == 1 && argv[0] == quire::kGrammarWorkerName) {
-      quire::run_grammar_worker();
-      return 0;
-    }
     const quire::cli::Words arguments(argv + std::min(argc, 1), argv + argc);
     if (const auto invocation = quire::cli::parse_command_line(arguments)) quire::cli::run(*invocation);
     return 0;

@@ -161,7 +161,8 @@ std::vector<Option> bind_options(Options& target) {
        "With deepseek_r1, qwen3 or glm45, text in think tags is reasoning; "
        "auto detects it from the chat template."},
       {"max_grammar_seconds", {kServe, kBatch}, number(target.service.max_grammar_seconds, 1, 86400),
-       "The CPU time limit for compiling a request's schema, regex or grammar."},
+       "The limit on compiling a request's schema, regex or grammar, in seconds of an idle core; "
+       "more than 8 counts as 8."},
 
       {"host", {kServe}, text(target.server.host, "HOST"), "The address to listen on."},
       {"port", {kServe}, number(target.server.port, 0, 65535), "The port to listen on; 0 picks a free one."},

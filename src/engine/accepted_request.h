@@ -27,6 +27,7 @@ struct AcceptedRequest {
   int vocab_size;
   Digest salt;
   Channel channel;
+  std::atomic<bool> has_slow_masks = false;  // See MaskWorkers.
 };
 
 }  // namespace quire

@@ -1,7 +1,6 @@
 #include "engine/choice.h"
 
 #include <algorithm>
-#include <ctime>
 
 namespace quire {
 namespace {
@@ -9,17 +8,6 @@ namespace {
 constexpr const char* kBrokenLogits =
     "the model's logits are not finite: it overflows float16 (try --dtype bfloat16), or its weights hold NaN";
 constexpr const char* kDeadEnd = "the grammar has led to a place where no token of the vocabulary can follow";
-constexpr const char* kSlowGrammar = "the grammar took more than the limit of 2 s for one token: simplify it";
-
-constexpr double kSlowMaskSeconds = 0.002;  // Most take a hundredth of this.
-constexpr double kSlowestMaskSeconds = 2;
-
-// Not the wall clock, by which any mask is slow on a busy machine.
-double thread_seconds() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
-}
 
 }  // namespace
 
@@ -34,6 +22,10 @@ Choice::Choice(std::shared_ptr<AcceptedRequest> accepted, int index, int max_mod
   const std::optional<int> max_tokens = accepted_->request.max_tokens;
   max_length = max_tokens ? prompt_tokens_ + *max_tokens : max_model_len;
   first_wanted = accepted_->request.prompt_logprobs ? 0 : prompt_tokens_ - 1;
+}
+
+Choice::~Choice() {
+  if (masks_) masks_->cancel();
 }
 
 void Choice::mark_started(std::chrono::steady_clock::time_point now) {
@@ -81,6 +73,18 @@ void Choice::add_rows(Batch& batch, int first_position, int count) const {
   }
 }
 
+void Choice::start_masks(MaskWorkers& workers) {
+  if (!accepted_->constraints.grammar) return;
+  if (!masks_) masks_ = std::make_shared<MaskTask>(accepted_);
+  if (masks_->start(output(), drafts_)) workers.add(masks_);
+}
+
+// New drafts would need new masks, and could make it late for ever.
+void Choice::leave_step() {
+  drafts_.clear();
+  outlook = {};
+}
+
 void Choice::add_sampling(Sampling& sampling) {
   in_flight_ = planned_;
   pad_sampling(sampling, in_flight_.first);
@@ -109,23 +113,18 @@ Choice::Sample Choice::sample_after(int drafts, Sampling& sampling) {
   ThinkingMeter ahead = thinking_;
   for (const Token draft : assumed) ahead.observe(draft);
   row.given_token = ahead.forced().value_or(SampleRow::kDraw);
-  if (!accepted_->constraints.grammar) return {row};
+  if (!has_masks()) return {row};
+  if (!masks_->failure().empty()) return {row, Outlet::kFailure};
 
   row.mask = sampling.mask_count++;
   const std::size_t words = mask_words(accepted_->vocab_size);
   sampling.masks.resize(std::max(sampling.masks.size(), sampling.mask_count * words));
-  return {row, fill_mask(drafts, std::span(sampling.masks).subspan(row.mask * words, words))};
+  return {row, copy_mask(drafts, std::span(sampling.masks).subspan(row.mask * words, words))};
 }
 
-Choice::Outlet Choice::fill_mask(int after_drafts, std::span<MaskWord> bits) {
-  if (!matcher_) matcher_.emplace(*accepted_->constraints.grammar);
-  const double start = thread_seconds();
-  const bool complete = matcher_->fill_mask(std::span(tokens).subspan(prompt_tokens_),
-                                            std::span(drafts_).first(after_drafts), bits);
-  const double seconds = thread_seconds() - start;
-  if (seconds > kSlowMaskSeconds) slow_mask_seconds_ += seconds;
-  if (seconds > kSlowestMaskSeconds) failure_ = kSlowGrammar;
-
+Choice::Outlet Choice::copy_mask(int after_drafts, std::span<MaskWord> bits) const {
+  const auto [filled, complete] = masks_->after(after_drafts);
+  std::ranges::copy(filled, bits.begin());
   const bool ends = complete && may_end(static_cast<int>(tokens.size()) + after_drafts);
   for (const Token token : accepted_->end_tokens) {
     MaskWord& word = bits[token / kMaskWordTokens];
@@ -148,6 +147,7 @@ void Choice::advance(std::span<const SampleResult> results, std::vector<Update>&
     }
     const Outlet outlet = outlets_[verdict_.accepted];
     if (outlet == Outlet::kNothing) failure_ = kDeadEnd;
+    if (outlet == Outlet::kFailure) failure_ = masks_->failure().c_str();
     // The grammar is done, and there is no end token that may say so.
     if (outlet == Outlet::kOnlyTheEnd) updates.push_back(take(nullptr, FinishReason::kStop));
     if (outlet != Outlet::kTokens) break;

@@ -10,7 +10,7 @@
 
 #include "backend/batch.h"
 #include "engine/accepted_request.h"
-#include "grammar/grammar.h"
+#include "engine/mask_workers.h"
 #include "sampling/sampler.h"
 #include "sampling/thinking_budget.h"
 #include "scheduler/scheduler.h"
@@ -34,6 +34,10 @@ class Choice : public Sequence {
 
   Choice(std::shared_ptr<AcceptedRequest> accepted, int index, int max_model_len, int drawable_tokens);
 
+  Choice(const Choice&) = delete;
+  Choice& operator=(const Choice&) = delete;
+  ~Choice();
+
   // Before each step that it is in.
   void mark_started(std::chrono::steady_clock::time_point now);
 
@@ -48,14 +52,25 @@ class Choice : public Sequence {
   // Adds a slice of the tokens and drafts from `first_position` on, with no output row.
   void add_rows(Batch& batch, int first_position, int count) const;
 
+  bool samples_a_token() const {
+    return planned_.count > 0 && planned_.first_position + planned_.count >= prompt_tokens_;
+  }
+
+  // Once its last token is known: has the masks filled for the tokens after that and after its drafts, unless
+  // they are there or under way.
+  void start_masks(MaskWorkers& workers);
+  bool is_masking() const { return masks_ && masks_->is_busy(); }
+
+  // Whether the last add_to() samples a token whose mask is not there. The choice must then leave that step.
+  bool is_late() const { return samples_a_token() && accepted_->constraints.grammar && !has_masks(); }
+  void leave_step();
+
   // Says how the output rows of the last add_to() are sampled. Choices come in the order of the batch.
   void add_sampling(Sampling& sampling);
 
-  // The row that samples the next draft token. Its adjustments and mask go to `sampling`.
+  // The row that samples the next draft token. Its adjustments, and its mask if that is there, go to
+  // `sampling`.
   SampleRow sample_draft(Sampling& sampling) { return sample_after(drafts(), sampling).row; }
-
-  // What the unusually slow among those masks took, since the last call.
-  double take_slow_mask_seconds() { return std::exchange(slow_mask_seconds_, 0); }
 
   // After the step is committed: reads its own among the step's `results`, and appends what there is to tell
   // to `updates`.
@@ -83,7 +98,7 @@ class Choice : public Sequence {
 
  private:
   // What a grammar leaves for a position.
-  enum class Outlet { kTokens, kOnlyTheEnd, kNothing };
+  enum class Outlet { kTokens, kOnlyTheEnd, kNothing, kFailure };
 
   // A run of a step's output rows.
   struct Outputs {
@@ -97,9 +112,11 @@ class Choice : public Sequence {
     Outlet outlet = Outlet::kTokens;
   };
 
+  std::span<const Token> output() const { return std::span(tokens).subspan(prompt_tokens_); }
+  bool has_masks() const { return masks_ && masks_->has(output(), drafts_); }
   bool may_end(int position) const { return position - prompt_tokens_ >= accepted_->request.min_tokens; }
   Sample sample_after(int drafts, Sampling& sampling);
-  Outlet fill_mask(int after_drafts, std::span<MaskWord> bits);
+  Outlet copy_mask(int after_drafts, std::span<MaskWord> bits) const;
   Update take(const SampleResult* sampled, std::optional<FinishReason> finish = {});
   ScoredToken scored(const SampleResult& result) const;
 
@@ -110,13 +127,12 @@ class Choice : public Sequence {
   ThinkingMeter thinking_{accepted_->constraints.thinking_budget.get()};
   // These two are made when they are needed, as thousands of choices may be waiting.
   std::optional<Sampler> sampler_;
-  std::optional<GrammarMatcher> matcher_;
+  std::shared_ptr<MaskTask> masks_;
   std::vector<Outlet> outlets_;  // For the rows in flight that sample a token.
   std::vector<ScoredToken> scored_prompt_;
   std::vector<Token> drafts_;
   Verdict verdict_;
   std::optional<std::chrono::steady_clock::time_point> started_;
-  double slow_mask_seconds_ = 0;
   Outputs planned_;    // By the last add_to(),
   Outputs in_flight_;  // and by the last that add_sampling() has followed.
   bool finished_ = false;

@@ -42,8 +42,12 @@ class LookupDrafter final : public Drafter {
 // last page it lags until drafts are wanted, so a choice that has backed off costs it one step a page.
 class ModelDrafter final : public Drafter {
  public:
-  ModelDrafter(int most_drafts, Backend& model, int page_tokens, int step_rows)
-      : most_drafts_(most_drafts), model_(&model), page_tokens_(page_tokens), step_rows_(step_rows) {}
+  ModelDrafter(int most_drafts, Backend& model, MaskWorkers& masks, int page_tokens, int step_rows)
+      : most_drafts_(most_drafts),
+        model_(&model),
+        masks_(&masks),
+        page_tokens_(page_tokens),
+        step_rows_(step_rows) {}
 
   void draft(std::span<const Slice> plan) override {
     int deepest = 0;
@@ -99,11 +103,14 @@ class ModelDrafter final : public Drafter {
     compute_up_to(choice, static_cast<int>(choice.tokens.size()) + choice.drafts());
     batch_.output_rows.push_back(static_cast<int>(batch_.tokens.size()) - 1);
     asking_.push_back(&choice);
+    choice.start_masks(*masks_);
   }
 
   void run_batch() {
     if (batch_.tokens.empty()) return;
+    masks_->launch();
     model_->forward(batch_);
+    masks_->wait();
     for (Choice* choice : asking_) sampling_.rows.push_back(choice->sample_draft(sampling_));
     model_->finish(sampling_);
     const std::span<const SampleResult> results = model_->wait();
@@ -117,6 +124,7 @@ class ModelDrafter final : public Drafter {
 
   int most_drafts_;
   Backend* model_;
+  MaskWorkers* masks_;
   int page_tokens_;
   int step_rows_;
   Batch batch_;
@@ -130,8 +138,9 @@ std::unique_ptr<Drafter> make_lookup_drafter(int most_drafts) {
   return std::make_unique<LookupDrafter>(most_drafts);
 }
 
-std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Backend& model, int page_tokens, int step_rows) {
-  return std::make_unique<ModelDrafter>(most_drafts, model, page_tokens, step_rows);
+std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Backend& model, MaskWorkers& masks,
+                                            int page_tokens, int step_rows) {
+  return std::make_unique<ModelDrafter>(most_drafts, model, masks, page_tokens, step_rows);
 }
 
 }  // namespace quire

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "backend/backend.h"
+#include "engine/mask_workers.h"
 #include "scheduler/scheduler.h"
 
 namespace quire {
@@ -25,6 +26,7 @@ class Drafter {
 std::unique_ptr<Drafter> make_lookup_drafter(int most_drafts);
 
 // Samples drafts from `model`, whose cache has the groups and pages of the target's.
-std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Backend& model, int page_tokens, int step_rows);
+std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Backend& model, MaskWorkers& masks,
+                                            int page_tokens, int step_rows);
 
 }  // namespace quire

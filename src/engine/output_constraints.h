@@ -4,7 +4,7 @@
 
 namespace quire {
 
-class Grammar;
+struct Grammar;
 struct ThinkingBudget;
 
 // What Quire's own front ends may add to a Request. Either may be null.

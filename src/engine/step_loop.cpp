@@ -22,11 +22,13 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+constexpr std::chrono::milliseconds kLongestStall(10);
+
 bool has_ended(const Slice& slice) { return choice_of(slice).finished(); }
 
-std::unique_ptr<Drafter> make_drafter(const LoadedModel& model) {
+std::unique_ptr<Drafter> make_drafter(const LoadedModel& model, MaskWorkers& masks) {
   if (model.draft) {
-    return make_model_drafter(model.most_drafts, *model.draft, model.info.block_size,
+    return make_model_drafter(model.most_drafts, *model.draft, masks, model.info.block_size,
                               model.options.max_step_rows);
   }
   return model.most_drafts > 0 ? make_lookup_drafter(model.most_drafts) : nullptr;
@@ -40,12 +42,15 @@ std::unique_ptr<Drafter> make_drafter(const LoadedModel& model) {
 //   depth 0   plan n, forward n, finish n, collect n
 //   depth 1   plan n, forward n, collect n - 1, finish n
 //
-// At depth 1 the device runs the layers of step n while the host delivers step n - 1 and fills masks, and
-// samples while the host plans step n + 1. A choice that turns out to have ended leaves both steps at once:
-// its extra row is computed, but never committed or read. Scheduler says why its pages can be reused.
+// At depth 1 the device runs the layers of step n while the host delivers step n - 1 and masks are filled,
+// and samples while the host plans step n + 1. A choice that turns out to have ended leaves both steps at
+// once: its extra row is computed, but never committed or read. Scheduler says why its pages can be reused.
+//
+// A choice whose mask is late leaves its step in the same way, and rests until the mask is there. It then
+// computes that row again, with the same bits.
 class StepLoop::Impl {
  public:
-  Impl(const EngineOptions& options, std::optional<int> depth)
+  Impl(const EngineOptions& options, const Timing& timing)
       : model_(load_model(options)),
         blocks_(info().kv_cache_pages, model_.cache_layout(), options.enable_prefix_caching),
         scheduler_(blocks_,
@@ -53,8 +58,9 @@ class StepLoop::Impl {
                     .running_sequences = info().max_num_seqs,
                     .chunk_beside_decodes = model_.chunk_beside_decodes},
                    model_.step_costs),
-        drafter_(make_drafter(model_)),
-        runs_ahead_(!drafter_ && (depth ? *depth > 0 : model_.may_run_ahead)),
+        drafter_(make_drafter(model_, masks_)),
+        runs_ahead_(!drafter_ && (timing.depth ? *timing.depth > 0 : model_.may_run_ahead)),
+        masks_(timing.mask_patience, [this] { wake_for_mask(); }),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
   RequestHandle submit(Request request, OutputConstraints constraints, RequestWatcher* watcher) {
@@ -88,6 +94,7 @@ class StepLoop::Impl {
     return stats;
   }
 
+  std::int64_t late_masks() const { return late_masks_; }
   PageMap page_map(int max_bins) const { return blocks_.pool().map(max_bins); }
 
  private:
@@ -106,6 +113,11 @@ class StepLoop::Impl {
     std::unique_lock lock(mutex_);
     step_start_.reset();
     arrived_.wait(lock, stop, [&] { return is_in_flight_ || !choices_.empty() || !inbox_.empty(); });
+    if (std::exchange(is_stalled_, false)) {
+      // A cancellation wakes no one.
+      arrived_.wait_for(lock, stop, kLongestStall, [&] { return has_new_mask_ || !inbox_.empty(); });
+    }
+    has_new_mask_ = false;
     step_start_ = Clock::now();
     published_stats_.waiting_sequences += std::exchange(choices_in_inbox_, 0);
     for (std::list<Choice>& choices : inbox_) {
@@ -122,14 +134,15 @@ class StepLoop::Impl {
   }
 
   void step() {
+    std::erase_if(resting_, [](Choice* choice) { return !(choice->resting = choice->is_masking()); });
     const std::span<const Slice> plan = scheduler_.plan();
     publish_stats();
+    is_stalled_ = plan.empty() && !is_in_flight_ && !resting_.empty();
     if (plan.empty()) return collect();
     forward(plan);
     collect();
-    const double slow_mask_seconds = finish();
+    finish();
     if (!runs_ahead_) collect();
-    scheduler_.slow_lane().earn(seconds_since(*step_start_) - slow_mask_seconds);
   }
 
   void forward(std::span<const Slice> plan) {
@@ -137,27 +150,44 @@ class StepLoop::Impl {
     if (drafter_) drafter_->draft(plan);
     batch_.clear();
     for (const Slice& slice : plan) choice_of(slice).add_to(batch_, slice.tokens);
-    model_.backend->forward(batch_);
     forwarded_.assign(plan.begin(), plan.end());
+    if (!is_in_flight_) start_masks();
+    model_.backend->forward(batch_);
   }
 
-  // Returns the seconds that slow masks took.
-  double finish() {
+  void start_masks() {
+    for (const Slice& slice : forwarded_) {
+      if (choice_of(slice).samples_a_token()) choice_of(slice).start_masks(masks_);
+    }
+    masks_.launch();
+  }
+
+  void wake_for_mask() {
+    const std::scoped_lock lock(mutex_);
+    has_new_mask_ = true;
+    arrived_.notify_one();
+  }
+
+  bool sits_out(const Slice& slice) {
+    Choice& choice = choice_of(slice);
+    if (!choice.is_late()) return false;
+    choice.leave_step();
+    scheduler_.settle_drafts(slice);
+    resting_.push_back(&choice);
+    ++late_masks_;
+    return true;
+  }
+
+  void finish() {
+    masks_.wait();
+    std::erase_if(forwarded_, [&](const Slice& slice) { return sits_out(slice); });
     sampling_.clear();
     for (const Slice& slice : forwarded_) choice_of(slice).add_sampling(sampling_);
     pad_sampling(sampling_, static_cast<int>(batch_.output_rows.size()));
     model_.backend->finish(sampling_);
     std::swap(in_flight_, forwarded_);
     is_in_flight_ = true;
-
-    double slow_mask_seconds = 0;
-    for (const Slice& slice : in_flight_) {
-      scheduler_.commit(slice);
-      const double seconds = choice_of(slice).take_slow_mask_seconds();
-      if (seconds > 0) scheduler_.slow_lane().enter(*slice.sequence, seconds);
-      slow_mask_seconds += seconds;
-    }
-    return slow_mask_seconds;
+    for (const Slice& slice : in_flight_) scheduler_.commit(slice);
   }
 
   // Waits for the step in flight, if there is one, and delivers its results.
@@ -174,6 +204,7 @@ class StepLoop::Impl {
     }
     in_flight_.clear();
     std::erase_if(forwarded_, has_ended);
+    start_masks();
     publish_stats();
     deliver();
   }
@@ -233,6 +264,7 @@ class StepLoop::Impl {
       entry = choices.empty() ? choices_.erase(entry) : std::next(entry);
     }
     std::erase_if(in_flight_, has_ended);
+    std::erase_if(resting_, std::mem_fn(&Choice::finished));
   }
 
   void publish_stats() {
@@ -267,9 +299,12 @@ class StepLoop::Impl {
   Batch batch_;
   Sampling sampling_;
   // Both lose the slices of choices that end, and may become empty.
-  std::vector<Slice> forwarded_;                         // Of the step between forward() and finish().
-  std::vector<Slice> in_flight_;                         // Of the step between finish() and collect(),
-  bool is_in_flight_ = false;                            // if there is one.
+  std::vector<Slice> forwarded_;  // Of the step between forward() and finish().
+  std::vector<Slice> in_flight_;  // Of the step between finish() and collect(),
+  bool is_in_flight_ = false;     // if there is one.
+  std::vector<Choice*> resting_;  // For their masks.
+  bool is_stalled_ = false;       // No others can run.
+  std::atomic<std::int64_t> late_masks_ = 0;
   EngineStats totals_;                                   // Those that the scheduler does not keep.
   std::vector<Update> updates_;                          // Sent once the statistics include them.
   std::vector<std::pair<Choice*, std::size_t>> outbox_;  // Whose they are, and how many.
@@ -286,12 +321,14 @@ class StepLoop::Impl {
   EngineStats published_stats_;
   std::optional<Clock::time_point> step_start_;  // The engine's thread, its one writer, reads it unlocked.
   std::optional<std::string> failure_;
+  bool has_new_mask_ = false;
 
+  MaskWorkers masks_;    // Its threads use mutex_.
   std::jthread thread_;  // Last, so that it starts after the rest and stops before it.
 };
 
-StepLoop::StepLoop(const EngineOptions& options, std::optional<int> depth)
-    : impl_(std::make_unique<Impl>(options, depth)) {}
+StepLoop::StepLoop(const EngineOptions& options, const Timing& timing)
+    : impl_(std::make_unique<Impl>(options, timing)) {}
 
 StepLoop::~StepLoop() = default;
 
@@ -302,6 +339,8 @@ RequestHandle StepLoop::submit(Request request, OutputConstraints constraints, R
 const EngineInfo& StepLoop::info() const { return impl_->info(); }
 
 EngineStats StepLoop::stats() const { return impl_->stats(); }
+
+std::int64_t StepLoop::late_masks() const { return impl_->late_masks(); }
 
 PageMap StepLoop::page_map(int max_bins) const { return impl_->page_map(max_bins); }
 

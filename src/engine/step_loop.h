@@ -14,11 +14,17 @@ namespace quire {
 // and the public Engine is a thin layer over it. All member functions may be called from any thread.
 class StepLoop {
  public:
+  // Neither changes a result. Only tests give them.
+  struct Timing {
+    // How many steps the loop runs ahead, 0 or 1. It is 1 on a GPU and 0 on the CPU, and always 0 with
+    // speculation.
+    std::optional<int> depth;
+    std::chrono::microseconds mask_patience{3000};  // The most that a step waits for grammar masks.
+  };
+
   // Downloads the model if needed, and returns when it is ready.
-  //
-  // `depth` is how many steps the loop runs ahead, 0 or 1, and changes no result. Only tests give it: it is 1
-  // on a GPU and 0 on the CPU, and always 0 with speculation.
-  explicit StepLoop(const EngineOptions& options, std::optional<int> depth = {});
+  explicit StepLoop(const EngineOptions& options) : StepLoop(options, Timing()) {}
+  StepLoop(const EngineOptions& options, const Timing& timing);
   ~StepLoop();
 
   // Queues a request that has passed check_request. `watcher` may be called before this returns, and
@@ -28,6 +34,7 @@ class StepLoop {
 
   const EngineInfo& info() const;
   EngineStats stats() const;
+  std::int64_t late_masks() const;  // The rows that have sat a step out.
   PageMap page_map(int max_bins) const;
 
  private:

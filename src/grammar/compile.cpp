@@ -1,63 +1,87 @@
 #include "grammar/compile.h"
 
-#include <nlohmann/json.hpp>
+#include <fmt/format.h>
+
+#include <set>
 
 #include "grammar/cfg/notations.h"
-#include "grammar/regex/regex.h"
+#include "grammar/matcher.h"
+#include "grammar/regex/read_regex.h"
 
 namespace quire::grammar {
 namespace {
 
-// About a second, and some hundred MiB at the very most. The largest real schemas take a tenth of it.
-constexpr std::int64_t kCompileSteps = 100'000'000;
-constexpr const char* kTooMuchWork = "compiling it takes more than the limit of work: simplify it";
+constexpr std::int64_t kStepsInASecond = 50'000'000;
 
-// Each loose schema may take this many steps, for as long as half of all are left.
+// A loose schema may take so many steps, for as long as half of all are left.
 constexpr std::int64_t kLooseSchemaSteps = 5'000'000;
+
+std::size_t memory_bytes(const Formula& formula) {
+  std::size_t bytes = formula.terms.size() * 2 * sizeof(Term);
+  for (const std::string& place : formula.places) bytes += sizeof(place) + place.size();
+  std::set<const Dfa*> automata;
+  for (const Term& term : formula.terms) {
+    if (const auto* text = std::get_if<term::Text>(&term)) automata.insert(text->language.get());
+    if (const auto* members = std::get_if<term::MembersMatching>(&term))
+      automata.insert(members->names.get());
+  }
+  for (const Dfa* dfa : automata)
+    bytes += dfa->edges.size() * sizeof(Dfa::Edge) + dfa->states() * sizeof(int);
+  return bytes;
+}
+
+Formula only_objects(Formula formula) {
+  const auto next = static_cast<TermId>(formula.terms.size());
+  formula.terms.emplace_back(term::Kinds{term::Kinds::kObject});
+  formula.terms.emplace_back(term::All{{next, formula.root}});
+  formula.places.resize(formula.terms.size(), "#");
+  formula.root = next + 1;
+  return formula;
+}
 
 class Compiler {
  public:
-  explicit Compiler(const std::function<void()>& poll)
-      : poll_(poll), budget_(kCompileSteps, kTooMuchWork, poll) {}
+  explicit Compiler(const CompileLimits& limits)
+      : seconds_(std::min(limits.seconds, CompileLimits::kMostSeconds)),
+        poll_(limits.poll),
+        budget_(
+            seconds_ * kStepsInASecond,
+            fmt::format("compiling it takes more than the limit of {} s (--max-grammar-seconds)", seconds_),
+            poll_) {}
 
   Grammar compile(const Constraint& constraint) && {
     rules_.resize(constraint.sources.size());
-    for (std::size_t index = 0; const Source& source : constraint.sources) {
-      blaming(source.field, [&] {
-        Expression read = expression_of(source);
-        rules_[index++] = std::move(read);
+    for (int index = 0; index < std::ssize(constraint.sources); ++index) {
+      blaming(index, [&] {
+        Expression read = expression_of(constraint.sources[index]);
+        rules_[index] = std::move(read);
       });
     }
-    blaming(constraint.field, [&] { grammar_.network = build_network(constraint.start, rules_, budget_); });
+    blaming({}, [&] { grammar_.network = build_network(constraint.start, rules_, budget_); });
     grammar_.lead = constraint.lead;
     grammar_.memory_bytes += memory_bytes(*grammar_.network) + grammar_.lead.size();
     return std::move(grammar_);
   }
 
- private:
   template <typename Work>
-  static void blaming(const std::string& field, const Work& work) {
+  static void blaming(std::optional<int> source, const Work& work) {
     try {
       work();
     } catch (const Refusal& refusal) {
-      throw BadConstraint(field, refusal.what());
+      throw BadConstraint(source, refusal.what());
     }
   }
 
+ private:
   Expression expression_of(const Source& source) {
     using enum Source::Notation;
-    switch (source.notation) {
-      case kSchema:
-        return embed(read_schema(Json::parse(source.text), Unenforceable::kRefuse, budget_), budget_);
-      case kLooseSchema:
-        return embed_loosely(Json::parse(source.text));
-      case kRegex:
-        return expr::Language{compile_regex(source.text, Match::kWhole, budget_)};
-      case kGbnf:
-        return read_gbnf(source.text, rules_, budget_);
-      default:
-        return read_lark(source.text, rules_, budget_);
-    }
+    if (source.notation == kRegex) return read_regex(source.text, budget_);
+    if (source.notation == kGbnf) return read_gbnf(source.text, rules_, budget_);
+    if (source.notation == kLark) return read_lark(source.text, rules_, budget_);
+    const Json schema = Json::parse(source.text);
+    if (source.notation == kLooseSchema) return embed_loosely(schema);
+    Formula formula = read_schema(schema, Unenforceable::kRefuse, budget_);
+    return embed(source.notation == kSchema ? std::move(formula) : only_objects(std::move(formula)), budget_);
   }
 
   Expression embed(Formula formula, Budget& budget) {
@@ -68,24 +92,20 @@ class Compiler {
   }
 
   Expression embed_loosely(const Json& schema) {
-    Budget own(std::min(kLooseSchemaSteps, kCompileSteps / 2 - budget_.spent()), kTooMuchWork, poll_);
+    const std::int64_t steps =
+        std::clamp<std::int64_t>(seconds_ * kStepsInASecond / 2 - budget_.spent(), 0, kLooseSchemaSteps);
+    Budget own(steps, "", poll_);
     std::optional<Expression> embedded;
     try {
-      embedded = embed(read_schema(schema, Unenforceable::kIgnore, own), own);
+      embedded = embed(only_objects(read_schema(schema, Unenforceable::kIgnore, own)), own);
     } catch (const Refusal&) {
-      embedded = embed(read_schema({{"type", "object"}}, Unenforceable::kRefuse, budget_), budget_);
+      embedded = expression_of(any_object_source(""));
     }
-    budget_.spend(std::min(own.spent(), kLooseSchemaSteps));
+    budget_.spend(std::min(own.spent(), steps));
     return *embedded;
   }
 
-  static std::size_t memory_bytes(const Formula& formula) {
-    std::size_t bytes = formula.terms.size() * 2 * sizeof(Term);
-    for (const std::string& place : formula.places) bytes += sizeof(place) + place.size();
-    return bytes;
-  }
-  static std::size_t memory_bytes(const Network& network) { return grammar::memory_bytes(network); }
-
+  int seconds_;
   std::function<void()> poll_;
   Budget budget_;
   Rules rules_;
@@ -96,10 +116,16 @@ class Compiler {
 
 std::shared_ptr<const Grammar> compile(const Constraint& constraint,
                                        std::shared_ptr<const Vocabulary> vocabulary,
-                                       const std::function<void()>& poll) {
-  Grammar grammar = Compiler(poll).compile(constraint);
+                                       const CompileLimits& limits) {
+  Grammar grammar = Compiler(limits).compile(constraint);
   grammar.vocabulary = std::move(vocabulary);
-  return std::make_shared<const Grammar>(std::move(grammar));
+  if (!grammar.lead.empty()) {
+    Compiler::blaming({}, [&] {
+      if (GrammarMatcher(grammar, limits.poll).follow({}) != GrammarMatcher::Progress::kImpossible) return;
+      throw Refusal("the message to be continued starts JSON that cannot come to match it");
+    });
+  }
+  return std::make_shared<Grammar>(std::move(grammar));
 }
 
 }  // namespace quire::grammar

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "grammar/cfg/network.h"
@@ -26,20 +27,30 @@ struct Grammar {
 
 namespace grammar {
 
-// A constraint that does not compile, with the field that has the cause.
+// A constraint that does not compile.
 class BadConstraint : public Refusal {
  public:
-  BadConstraint(std::string field, const char* cause) : Refusal(cause), field_(std::move(field)) {}
-  const std::string& field() const { return field_; }
+  BadConstraint(std::optional<int> source, const std::string& cause) : Refusal(cause), source_(source) {}
+
+  const std::string& field_in(const Constraint& constraint) const {
+    return source_ ? constraint.sources[*source_].field : constraint.field;
+  }
 
  private:
-  std::string field_;
+  std::optional<int> source_;
 };
 
-// `poll` is called about every millisecond, and may throw to end the work.
+struct CompileLimits {
+  // The work is counted, and so is its memory bounded: this is about the time that it takes on an idle core.
+  static constexpr int kMostSeconds = 8;
+  int seconds = 2;
+
+  std::function<void()> poll;  // Called about every millisecond. It may throw to end the work.
+};
+
 std::shared_ptr<const Grammar> compile(const Constraint& constraint,
                                        std::shared_ptr<const Vocabulary> vocabulary,
-                                       const std::function<void()>& poll = {});
+                                       const CompileLimits& limits = {});
 
 }  // namespace grammar
 }  // namespace quire

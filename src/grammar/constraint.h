@@ -4,15 +4,20 @@
 #include <string>
 #include <vector>
 
+#include "base/field.h"
 #include "grammar/cfg/expression.h"
 
 namespace quire::grammar {
+
+// Of a request's schemas, regexes, grammars and choices together.
+inline constexpr std::size_t kMaxSourceBytes = 4 << 20;
 
 // A part that the user has written.
 struct Source {
   enum class Notation {
     kSchema,
-    kLooseSchema,  // An object's. What cannot be enforced of it is not, so it is never refused.
+    kObjectSchema,  // Only its objects count, as for a tool's arguments.
+    kLooseSchema,   // The same, but what cannot be enforced is not, so it is never refused.
     kRegex,
     kGbnf,
     kLark,
@@ -24,15 +29,30 @@ struct Source {
 };
 
 struct Constraint {
-  Expression start;  // It has no Language, Chars or Embedded, and a Call stands for that one of the sources.
+  Expression start;  // It has no Chars, Language or Embedded, and a Call stands for that one of the sources.
   std::vector<Source> sources;
-  std::string field;  // To blame for the whole.
-  std::string lead;   // The start of the text, which the prompt has already.
+  std::string field;     // To blame for the whole.
+  bool is_json = false;  // A text that is cut short is then worthless, so no stop string ends it.
+  std::string lead;      // The start of the text, which the prompt has already.
 
   Expression add(Source source) {
     sources.push_back(std::move(source));
     return expr::Call{static_cast<int>(sources.size()) - 1};
   }
+
+  // Equal for constraints that differ only in their fields.
+  std::string key() const;
 };
+
+// These read what a caller has written. Only compiling finds what is wrong inside it.
+Constraint any_object(const Field& cause);
+Constraint json_schema(const Field& schema);
+Constraint regex(const Field& pattern);
+Constraint choice(const Field& strings);
+Constraint gbnf_or_lark(const Field& text);
+
+inline Source any_object_source(std::string field) {
+  return {Source::Notation::kObjectSchema, "{}", std::move(field)};
+}
 
 }  // namespace quire::grammar

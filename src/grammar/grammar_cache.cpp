@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "grammar/structural_tag.h"
+#include <algorithm>
+
+#include "base/machine.h"
 
 namespace quire {
 namespace {
@@ -12,24 +14,38 @@ constexpr std::size_t kBytesOfAnEntry = 4096;  // Besides its grammar.
 
 }  // namespace
 
-CompileResult GrammarCache::compile(const std::string& tag, const Requester& requester) {
-  if (tag.size() > kMaxGrammarSourceBytes) {
-    return {.refusal =
-                fmt::format("it has {} bytes, and the limit is {}", tag.size(), kMaxGrammarSourceBytes)};
-  }
-  const std::shared_ptr<Entry> entry = entry_for(Sha256().add(tag).finish());
-  const Lane::Ticket ticket(entry->lane, requester.tenant);
-  ticket.wait_for_turn(requester.check_wanted);
-  if (entry->result) return *entry->result;
+GrammarCache::GrammarCache(Tokens tokens, int max_seconds)
+    : tokens_(std::move(tokens)),
+      max_seconds_(max_seconds),
+      compiling_(std::clamp(usable_cores() / 4, 2, 4)) {}
 
-  std::call_once(started_, [&] { pool_.emplace(vocabulary_(), max_cpu_time_); });
-  CompileResult result = pool_->compile(tag, requester);
-  entry->result = result;
-  if (result.grammar) {
-    const std::scoped_lock lock(mutex_);
-    count_bytes(*entry, memory_bytes(*result.grammar));
+std::shared_ptr<const Grammar> GrammarCache::compile(const grammar::Constraint& constraint,
+                                                     std::string_view tenant,
+                                                     const std::function<void()>& check_wanted) {
+  const std::string key = constraint.key();
+  if (const std::size_t bytes = key.size() - constraint.lead.size(); bytes > grammar::kMaxSourceBytes) {
+    throw grammar::BadConstraint(
+        {}, fmt::format("it has {} bytes, and the limit is {}", bytes, grammar::kMaxSourceBytes));
   }
-  return result;
+  const std::shared_ptr<Entry> entry = entry_for(Sha256().add(fmt::format("{:?}", tenant)).add(key).finish());
+  const Lane::Ticket ticket(entry->lane, tenant);
+  ticket.wait_for_turn(check_wanted);
+  if (entry->refusal) throw grammar::BadConstraint(*entry->refusal);
+  if (entry->grammar) return entry->grammar;
+
+  const Lane::Ticket turn(compiling_, tenant);
+  turn.wait_for_turn(check_wanted);
+  std::call_once(has_vocabulary_,
+                 [&] { vocabulary_ = std::make_shared<const grammar::Vocabulary>(tokens_()); });
+  try {
+    entry->grammar = grammar::compile(constraint, vocabulary_, {max_seconds_, check_wanted});
+  } catch (const grammar::BadConstraint& refusal) {
+    entry->refusal = refusal;
+    throw;
+  }
+  const std::scoped_lock lock(mutex_);
+  count_bytes(*entry, entry->grammar->memory_bytes);
+  return entry->grammar;
 }
 
 std::shared_ptr<GrammarCache::Entry> GrammarCache::entry_for(const Digest& key) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <list>
 #include <map>
@@ -9,40 +8,45 @@
 #include <optional>
 
 #include "base/sha256.h"
-#include "grammar/compile_pool.h"
+#include "grammar/compile.h"
+#include "grammar/lane.h"
 
 namespace quire {
 
-// Compiles structural tags for one model, and keeps the recent results, refusals too. Any number of threads
-// may share one.
+// Compiles constraints for one model, a few at once, and keeps the recent results, refusals too. Tenants take
+// turns, and share no result, which would let one time what another has asked. Any number of threads may
+// share one.
 class GrammarCache {
  public:
-  // Gives the tokens as GrammarCompiler takes them. It is called at the first compilation: sorting them would
+  // Gives the tokens as a Vocabulary takes them. It is called at the first compilation: sorting them would
   // delay every start, and most never need it.
-  using Vocabulary = std::function<std::vector<std::string>()>;
+  using Tokens = std::function<std::vector<std::string>()>;
 
-  GrammarCache(Vocabulary vocabulary, std::chrono::seconds max_cpu_time)
-      : vocabulary_(std::move(vocabulary)), max_cpu_time_(max_cpu_time) {}
+  GrammarCache(Tokens tokens, int max_seconds);
 
-  // As CompilePool::compile.
-  CompileResult compile(const std::string& tag, const Requester& requester);
+  // Throws a BadConstraint. `check_wanted` is called now and then, and may throw to give up.
+  std::shared_ptr<const Grammar> compile(const grammar::Constraint& constraint, std::string_view tenant,
+                                         const std::function<void()>& check_wanted);
 
  private:
   struct Entry {
     Digest key{};
     std::size_t bytes = 0;  // Guarded by mutex_.
-    Lane lane{1};           // Of the requests that bring a new tag together, only the first compiles it.
-    std::optional<CompileResult> result;  // Guarded by `lane`.
+    Lane lane{1};  // Of the requests that bring a new constraint together, only the first compiles it.
+    // Guarded by `lane`.
+    std::shared_ptr<const Grammar> grammar;
+    std::optional<grammar::BadConstraint> refusal;
   };
   using Entries = std::list<std::shared_ptr<Entry>>;
 
   std::shared_ptr<Entry> entry_for(const Digest& key);
   void count_bytes(Entry& entry, std::size_t bytes);
 
-  Vocabulary vocabulary_;
-  std::chrono::seconds max_cpu_time_;
-  std::once_flag started_;
-  std::optional<CompilePool> pool_;
+  Tokens tokens_;
+  int max_seconds_;
+  Lane compiling_;
+  std::once_flag has_vocabulary_;
+  std::shared_ptr<const grammar::Vocabulary> vocabulary_;
 
   std::mutex mutex_;
   Entries entries_;  // The latest used first.

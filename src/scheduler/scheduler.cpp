@@ -8,7 +8,6 @@ void Scheduler::add(Sequence& sequence) { queue_.add(sequence); }
 
 void Scheduler::remove(Sequence& sequence) {
   if (!sequence.share) return;  // It left when its last token was in flight.
-  slow_lane_.leave(sequence);
   queue_.remove(sequence);
   sequence.table.release();
 }
@@ -17,7 +16,6 @@ std::span<const Slice> Scheduler::plan() {
   release_spent_pages();
   admit(/*pages_ran_out=*/!make_room_for_running());
   queue_.end_round();
-  slow_lane_.release(running());
 
   slices_.clear();
   for (Sequence* sequence : queue_.running()) {
@@ -25,7 +23,7 @@ std::span<const Slice> Scheduler::plan() {
   }
   const int decodes = static_cast<int>(slices_.size());
   for (Sequence* sequence : queue_.running()) {
-    if (sequence->pending() > 1) slices_.push_back({sequence, 0});
+    if (sequence->pending() > 1 && !sequence->resting) slices_.push_back({sequence, 0});
   }
   const int left = limits_.step_tokens - decodes;
   prompt_budget_.divide(std::span(slices_).subspan(decodes),
@@ -82,7 +80,6 @@ bool Scheduler::make_room_for_running() {
 
 void Scheduler::preempt(Sequence& sequence) {
   queue_.preempt(sequence);
-  slow_lane_.leave(sequence);
   sequence.table.release();
   sequence.computed = 0;
   ++totals_.preemptions;

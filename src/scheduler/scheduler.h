@@ -10,7 +10,6 @@
 #include "scheduler/fair_queue.h"
 #include "scheduler/prompt_budget.h"
 #include "scheduler/sequence.h"
-#include "scheduler/slow_lane.h"
 
 namespace quire {
 
@@ -55,19 +54,17 @@ class Scheduler {
   void remove(Sequence& sequence);
 
   // The next step, valid until the next call. Its tokens have their pages. Empty only if no sequence has a
-  // token left to compute. A sequence whose token is in flight must have no outlook for drafts. If that
-  // token is its last, it gives up its slot and its pages now.
+  // token left to compute, or those that run all rest. A sequence whose token is in flight must have no
+  // outlook for drafts. If that token is its last, it gives up its slot and its pages now.
   std::span<const Slice> plan();
 
   // Records that a slice will have run before the next plan's do, drafts apart. By now the owner has appended
-  // any token that was in flight. A slice whose sequence has been removed is not committed.
+  // any token that was in flight. A slice whose sequence has been removed is not committed, and any other
+  // need not be.
   void commit(const Slice& slice);
 
   // For each slice, once the owner has appended the drafts that it accepts and the token after them.
   void settle_drafts(const Slice& slice);
-
-  // Only running sequences enter it.
-  SlowLane& slow_lane() { return slow_lane_; }
 
   int running() const { return static_cast<int>(queue_.running().size()); }
   int waiting() const { return queue_.waiting(); }
@@ -90,7 +87,6 @@ class Scheduler {
   FairQueue queue_;
   std::int64_t admissions_ = 0;
   PromptBudget prompt_budget_;
-  SlowLane slow_lane_;
   std::vector<Slice> slices_;
   DraftPolicy draft_policy_;
   std::vector<DraftOutlook> outlooks_;

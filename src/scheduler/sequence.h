@@ -23,6 +23,7 @@ struct Sequence {
   int max_length = std::numeric_limits<int>::max();  // The owner appends no token beyond this many.
   int first_wanted = 0;  // The first position whose logits the owner still wants. Below tokens.size().
   DraftOutlook outlook;  // For when it is next a decode.
+  bool resting = false;  // It gets no slice, but keeps its slot and its pages.
   const void* request = nullptr;  // The same for sequences that were asked for together.
   std::string_view tenant;        // Whose request that is.
   int prompt = 0;                 // The same for those of a request that begin with the same tokens.
@@ -33,7 +34,6 @@ struct Sequence {
   std::optional<std::int64_t> short_since;  // The first admission after this wait found it short of pages.
   std::optional<std::int64_t> guest_of;     // The arrival of the sequence whose pages it has on loan.
   bool is_running = false;
-  bool resting = false;              // In the slow lane.
   int computed = 0;                  // Tokens whose keys and values are in `table` before the next step runs.
   std::optional<int> cached_tokens;  // What the prefix cache supplied when it was first admitted.
   BlockTable table;

@@ -14,7 +14,7 @@ namespace quire::server {
 namespace {
 
 constexpr std::size_t kLeastConnections = 4096;
-constexpr std::size_t kSpareFiles = 96;  // For the model, grammar workers and the spare threads' connections.
+constexpr std::size_t kSpareFiles = 96;  // For the model and the spare threads' connections.
 
 // What `ulimit -v` and `ulimit -d` leave. Both count a thread's whole stack, used or not.
 std::size_t mappable_bytes() {

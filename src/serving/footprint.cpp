@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "grammar/grammar.h"
+#include "grammar/compile.h"
 #include "serving/errors.h"
 #include "text/stop_matcher.h"
 
@@ -24,7 +24,7 @@ std::size_t bytes_of_started_choice(const Request& request, std::size_t prompt_t
 
 // The cache has one reference and the request another. With more, it is counted for the one that came first.
 std::size_t bytes_of_own_grammar(const OutputConstraints& constraints) {
-  return constraints.grammar && constraints.grammar.use_count() <= 2 ? memory_bytes(*constraints.grammar) : 0;
+  return constraints.grammar && constraints.grammar.use_count() <= 2 ? constraints.grammar->memory_bytes : 0;
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ std::size_t request_bytes(const PreparedRequest& prepared, const EngineInfo& eng
     bytes += (1 + StopMatcher::kMemoryPerStopByte) * stop.size();
   for (const std::string& echo : prepared.echoes) bytes += echo.capacity();
   if (prepared.grammar_source) {
-    bytes += prepared.grammar_source->tag.capacity() + bytes_of_own_grammar(prepared.constraints);
+    bytes += 2 * prepared.grammar_source->key().size() + bytes_of_own_grammar(prepared.constraints);
   }
   if (prepared.syntax) {
     for (const std::string& tool : prepared.syntax->tools) bytes += 2 * (kMapNodeBytes + tool.size());

@@ -111,6 +111,7 @@ PreparedRequest prepare(TextRequest request, const chat::Prompter& prompter,
     add_completion(std::get<Completion>(std::move(request.input)), prompter, engine.max_model_len, prepared);
   }
   origin.allowance->hold(Allowance::Use::kScratch, 0);
+  if (prepared.grammar_source && prepared.grammar_source->is_json) prepared.output.stops.clear();
 
   Request& params = prepared.request;
   params.tenant = origin.tenant;

@@ -29,7 +29,7 @@ struct Completion {
   std::vector<Prompt> prompts;
   bool add_special_tokens = true;  // To those that are text.
   bool echo = false;               // Each choice starts with its prompt.
-  std::optional<GrammarSource> constraint;
+  std::optional<grammar::Constraint> constraint;
 };
 
 using Input = std::variant<Completion, chat::Conversation>;
@@ -57,7 +57,7 @@ struct PreparedRequest {
   OutputOptions output;
   std::optional<chat::OutputSyntax> syntax;  // Only in a conversation.
   std::vector<std::string> echoes;  // Empty, or for each prompt the text that its choices start with.
-  std::optional<GrammarSource> grammar_source;
+  std::optional<grammar::Constraint> grammar_source;
   OutputConstraints constraints;  // The grammar is compiled once there is room for the request.
   bool states_length = false;     // Its max_tokens is not the checkpoint's default.
 };

@@ -42,17 +42,13 @@ Run::~Run() {
 }
 
 void Run::compile_grammar(const Origin& origin) {
-  const auto& [tag, field] = *prepared_.grammar_source;
-  CompileResult result;
+  const grammar::Constraint& source = *prepared_.grammar_source;
   try {
-    result = model_->grammars.compile(tag, {origin.tenant, origin.check_wanted});
-  } catch (const WorkerLost& error) {
-    throw StatusError(503, fmt::format("{} Try again later.", error.what()));
+    prepared_.constraints.grammar = model_->grammars.compile(source, origin.tenant, origin.check_wanted);
+  } catch (const grammar::BadConstraint& refusal) {
+    const std::string& field = refusal.field_in(source);
+    throw InvalidRequest(field, fmt::format("'{}' cannot be made into a grammar: {}", field, refusal.what()));
   }
-  if (!result.grammar) {
-    throw InvalidRequest(field, fmt::format("'{}' cannot be made into a grammar: {}", field, result.refusal));
-  }
-  prepared_.constraints.grammar = std::move(result.grammar);
   // Only now is its size known.
   allowance_->hold(Allowance::Use::kRequest, request_bytes(prepared_, model_->engine.info()));
 }

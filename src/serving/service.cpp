@@ -89,7 +89,7 @@ ServedModel::ServedModel(const ServiceOptions& options, const std::filesystem::p
                                                                     : GenerationDefaults()),
       engine(completed(options.engine, folder, prompter.tokenizer())),
       grammars([this] { return token_texts(prompter.tokenizer(), engine.info().vocab_size); },
-               std::chrono::seconds(options.max_grammar_seconds)),
+               options.max_grammar_seconds),
       names(options.served_model_names.empty() ? std::vector{options.engine.model}
                                                : options.served_model_names),
       metrics(name(), options.engine, engine.info()),

@@ -30,8 +30,8 @@ struct ServiceOptions {
   bool special_tokens_in_messages = false;  // A message may spell control tokens, as a template does.
   chat::PrompterOptions prompter;
   GenerationConfig generation_config = GenerationConfig::kAuto;
-  int max_grammar_seconds = 30;      // Of CPU time, to compile one request's output constraint.
-  std::optional<std::int64_t> seed;  // Of a SeedSequence.
+  int max_grammar_seconds = grammar::CompileLimits().seconds;  // To compile one request's output constraint.
+  std::optional<std::int64_t> seed;                            // Of a SeedSequence.
 };
 
 // One model's engine, with all that stands between it and text. Any number of threads may share one.

@@ -64,7 +64,7 @@ class Translation : public testing::Test {
     return prompter->tokenizer().decode(prepared.request.prompts.at(0), false);
   }
   static std::string grammar(const serving::PreparedRequest& prepared) {
-    return prepared.grammar_source ? prepared.grammar_source->tag : "";
+    return prepared.grammar_source ? prepared.grammar_source->key() : "";
   }
 
   std::optional<chat::Prompter> prompter = byte_prompter(kTemplate, {chat::ToolCallFormat::kHermes});

@@ -148,5 +148,5 @@ def test_the_archive_has_a_licence_for_each_package_that_it_bundles(unpacked):
     packages = re.findall(r"^(\S+) \S+ \S+: ", (folder / "README").read_text(), re.M)
     assert {"cli11", "krb5", "libabseil", "libcurl", "libstdcxx", "openssl"} <= set(packages)
     assert "cmake" not in packages
-    for package in [*packages, "xgrammar"]:
+    for package in packages:
         assert any(path.is_file() for path in (folder / package).rglob("*")), package

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <thread>
+
 #include "tests/engine/tiny_engine.h"
 #include "tests/engine/tiny_requests.h"
 #include "tests/support/fails_with.h"
@@ -66,6 +68,68 @@ TEST_F(Constrained, ScoresThePromptAsWithoutAGrammar) {
   EXPECT_EQ(constrained.logprobs, free.logprobs);
 }
 
+// Each mask takes longer than the one before, until one is over the limit.
+OutputConstraints ambiguous() {
+  return matching(R"(root ::= e e e e e e e e "!"
+e ::= c | e e | e e e | f f
+f ::= e | f e | e f
+c ::= [a-z])",
+                  grammar::Source::Notation::kGbnf);
+}
+
+Request endless_request() {
+  return {.prompts = {random_tokens(3, 1)},
+          .sampling = {.logit_bias = {{'!', -100}}, .seed = 1},
+          .max_tokens = 1000};
+}
+
+TEST_F(Constrained, FailsAloneWhenAMaskIsOverItsLimit) {
+  RequestHandle slow = engine.submit(endless_request(), ambiguous());
+  while (engine.late_masks() == 0) std::this_thread::yield();
+  EXPECT_EQ(text_of(generate(engine, short_request(), matching("ok"))), "ok$");
+  EXPECT_THAT([&] { collect(std::move(slow)); }, fails_with("limit"));
+  EXPECT_EQ(engine.stats().kv_cache_usage, 0);
+}
+
+TEST_F(Constrained, IsCancelledWhileItWaitsForAMask) {
+  Request request = endless_request();
+  request.n = 8;
+  {
+    const RequestHandle slow = engine.submit(request, ambiguous());
+    while (engine.late_masks() < 16) std::this_thread::yield();
+  }
+  while (engine.stats().running_sequences > 0) std::this_thread::yield();
+  EXPECT_EQ(text_of(generate(engine, short_request(), matching("ok"))), "ok$");
+  EXPECT_EQ(engine.stats().kv_cache_usage, 0);
+}
+
+// With no patience, and steps that take microseconds, many are.
+TEST_F(Constrained, GivesTheSameAnswersWhenMasksAreLate) {
+  const OutputConstraints pattern = matching("([ab]{2}-(ab)?){12}[0-9]");
+  Request request = short_request();
+  request.prompts = {random_tokens(21, 1), random_tokens(2, 2)};
+  request.n = 4;
+  request.prompt_logprobs = true;
+  const std::vector<Answer> wanted = collect(engine.submit(request, pattern));
+
+  for (const auto& [depth, drafts, draft_model] :
+       {std::tuple(0, 0, std::string()), {1, 0, ""}, {0, 3, ""}, {0, 3, tiny_draft_model()}}) {
+    EngineOptions options = tiny_options();
+    options.block_size = 16;
+    options.max_num_batched_tokens = 16;
+    options.kv_cache_memory_bytes = 256 * kTinyTokenBytes;
+    options.num_speculative_tokens = drafts;
+    options.draft_model = draft_model;
+    StepLoop hasty(options, {depth, {}});
+    while (hasty.late_masks() < 20 && !HasFailure()) {
+      const std::vector<Answer> answers = collect(hasty.submit(request, pattern));
+      for (std::size_t choice = 0; choice < wanted.size(); ++choice)
+        expect_same(answers[choice], wanted[choice]);
+    }
+    EXPECT_GT(hasty.stats().preemptions, 0);
+  }
+}
+
 using ConstrainedOnDevice = OnEachDevice;
 INSTANTIATE_ON_EACH_DEVICE(ConstrainedOnDevice);
 
@@ -86,7 +150,7 @@ TEST_P(ConstrainedOnDevice, GivesTheSameAnswerAmongOthersAndWithDrafts) {
   options.num_speculative_tokens = 3;
   for (const std::string& draft_model : {std::string(), options.model}) {
     options.draft_model = draft_model;
-    StepLoop engine(options);
+    StepLoop engine(options, {.mask_patience = std::chrono::minutes(1)});
     RequestHandle beside = engine.submit(neighbour);
     const std::vector<Answer> answers = collect(engine.submit(request, matching(pattern)));
     for (int choice = 0; choice < 2; ++choice) expect_same(answers[choice], wanted[choice]);

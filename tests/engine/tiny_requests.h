@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "grammar/grammar.h"
 #include "tests/engine/tiny_engine.h"
+#include "tests/grammar/support.h"
 
 namespace quire {
 
@@ -37,11 +37,11 @@ inline Request any_request(std::mt19937& random) {
 }
 
 // The tiny model's ids from 32 to 126 stand for those characters.
-inline OutputConstraints matching(const std::string& pattern) {
+inline OutputConstraints matching(const std::string& text,
+                                  grammar::Source::Notation notation = grammar::Source::Notation::kRegex) {
   std::vector<std::string> tokens(kTinyVocab);
   for (char character = ' '; character <= '~'; ++character) tokens[character] = character;
-  return {.grammar =
-              GrammarCompiler(tokens, 1).compile(R"({"type": "regex", "pattern": ")" + pattern + "\"}")};
+  return {.grammar = grammar::grammar_of(notation, text, std::make_shared<grammar::Vocabulary>(tokens))};
 }
 
 }  // namespace quire

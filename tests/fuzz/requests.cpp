@@ -38,7 +38,6 @@ void answer(const Json& body, const Prompter& prompter) {
   auto [request, reply] = read(Field(body, serving::refuse_request), {});
   const serving::PreparedRequest prepared =
       serving::prepare(std::move(request), prompter, {}, {.vocab_size = kVocabulary, .max_model_len = 8192});
-  if (prepared.grammar_source) check(Json::accept(prepared.grammar_source->tag), "a structural tag is JSON");
 
   const std::unique_ptr<ReplyWriter> writer =
       make_writer(std::move(reply), {.tokenizer = &prompter.tokenizer()});

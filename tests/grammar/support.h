@@ -1,8 +1,6 @@
 // Grammars over a vocabulary whose first 256 tokens are the bytes.
 #pragma once
 
-#include <gtest/gtest.h>
-
 #include <string>
 #include <vector>
 

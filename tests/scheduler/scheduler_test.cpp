@@ -67,14 +67,11 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
       } else if (kind == 3 && !simulation.jobs.empty()) {
         simulation.remove(*std::next(simulation.jobs.begin(), any(0, simulation.jobs.size() - 1)));
       } else {
-        const auto ran = simulation.step();
-        for (Job& job : simulation.jobs) {
-          if (ran.contains(&job) && job.pending() <= 1 && any(0, 5) == 0)
-            simulation.scheduler.slow_lane().enter(job, 0.01 * any(1, 10));
-        }
-        simulation.scheduler.slow_lane().earn(0.01);
+        for (Job& job : simulation.jobs) job.resting = job.is_running && any(0, 5) == 0;
+        simulation.step();
       }
     }
+    for (Job& job : simulation.jobs) job.resting = false;
     simulation.run_until_idle();
     seen.preemptions += simulation.scheduler.totals().preemptions;
     seen.cached_tokens += simulation.scheduler.totals().cached_tokens;
@@ -364,29 +361,6 @@ TEST(Fairness, NothingIsPreemptedForPagesThatWouldStillBeTooFew) {
   EXPECT_FALSE(other.is_running);
   EXPECT_EQ(simulation.scheduler.totals().preemptions, 0);
   simulation.run_until_idle();
-}
-
-TEST(SlowLane, SlowMasksGetTheirShareOfTimeInTurnAndAllOfItWhenAlone) {
-  constexpr double kStepSeconds = 0.01;
-  constexpr double kMaskSeconds = 0.1;
-  constexpr int kSteps = 800;
-  SlowLane lane;
-  std::array<Sequence, 2> slow;
-  std::array<int, 2> turns{};
-  for (Sequence& sequence : slow) lane.enter(sequence, kMaskSeconds);
-  for (int step = 0; step < kSteps; ++step) {
-    lane.release(/*running=*/3);
-    for (int i = 0; i < 2; ++i) {
-      if (slow[i].resting) continue;
-      ++turns[i];
-      lane.enter(slow[i], kMaskSeconds);
-    }
-    lane.earn(kStepSeconds);
-  }
-  for (const int count : turns)
-    EXPECT_NEAR(count, SlowLane::kShare * kSteps * kStepSeconds / kMaskSeconds / 2, 1);
-  lane.release(/*running=*/2);
-  EXPECT_NE(slow[0].resting, slow[1].resting);
 }
 
 TEST(Scheduler, APrefixThatArrivesManyTimesAtOnceIsComputedOnce) {

@@ -117,11 +117,11 @@ void read_tool_choice(const Field& choice, Conversation& conversation) {
   conversation.parallel_calls = !choice["disable_parallel_tool_use"].value_or(false);
 }
 
-std::optional<GrammarSource> read_output_format(const Field& body) {
+std::optional<grammar::Constraint> read_output_format(const Field& body) {
   const Field format = one_spelling({body["output_config"]["format"], body["output_format"]});
   if (!format) return std::nullopt;
   format["type"].expect(format["type"].json() == "json_schema", "\"json_schema\"");
-  return GrammarSource{tag::json_schema(format["schema"]).dump(), format["schema"].path()};
+  return grammar::json_schema(format["schema"]);
 }
 
 Conversation read_conversation(const Field& body) {

@@ -78,13 +78,13 @@ Conversation read_input(const Field& body) {
   return conversation;
 }
 
-std::optional<GrammarSource> read_text_format(const Field& format) {
+std::optional<grammar::Constraint> read_text_format(const Field& format) {
   if (!format) return std::nullopt;
   const auto type = format["type"].as<std::string>();
   if (type == "json_schema" || (type == "json_object" && format["schema"])) {
-    return GrammarSource{tag::json_schema(format["schema"]).dump(), format["schema"].path()};
+    return grammar::json_schema(format["schema"]);
   }
-  if (type == "json_object") return GrammarSource{tag::any_object().dump(), format.path()};
+  if (type == "json_object") return grammar::any_object(format);
   format["type"].expect(type == "text", "text, json_object or json_schema");
   return std::nullopt;
 }

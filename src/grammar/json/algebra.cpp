@@ -52,7 +52,10 @@ void append(std::vector<Draft>& to, std::vector<Draft> more) {
 }  // namespace
 
 Algebra::Algebra(const Formula& formula, Budget& budget)
-    : formula_(&formula), budget_(&budget), verdicts_(formula.terms.size() * kKinds) {
+    : formula_(&formula),
+      budget_(&budget),
+      verdicts_(formula.terms.size() * kKinds),
+      kinds_in_(formula.terms.size()) {
   nodes_.push_back({});
   nodes_.push_back({.conditions = {{kFalse}}});
 }
@@ -135,6 +138,36 @@ Algebra::Verdict Algebra::judge(const Term& term, unsigned kind) {
   if (const auto* kinds = std::get_if<Kinds>(&term))
     return kinds->kinds & kind ? Verdict::kAlways : Verdict::kNever;
   return kind_of_keyword(term) == kind ? Verdict::kDepends : Verdict::kAlways;
+}
+
+unsigned Algebra::kinds_mentioned(NodeId node) {
+  unsigned kinds = 0;
+  for (const Condition condition : nodes_[node].conditions)
+    kinds |= condition.holds ? kinds_in(condition.term) : 0;
+  return kinds;
+}
+
+// A branch that speaks of none leaves all open.
+unsigned Algebra::kinds_in(TermId id) {
+  constexpr unsigned kAll = (1U << kKinds) - 1;
+  if (kinds_in_[id]) return *kinds_in_[id];
+  const Term& term = formula_->terms[id];
+  unsigned kinds = 0;
+  const auto add = [&](const std::vector<TermId>& terms, unsigned for_none) {
+    for (const TermId one : terms) kinds |= kinds_in(one) != 0 ? kinds_in(one) : for_none;
+  };
+  if (const auto* all = std::get_if<term::All>(&term)) {
+    add(all->terms, 0);
+  } else if (const auto* any = std::get_if<term::Any>(&term)) {
+    add(any->terms, kAll);
+  } else if (const auto* one = std::get_if<term::ExactlyOne>(&term)) {
+    add(one->terms, kAll);
+  } else if (const auto* listed = std::get_if<Kinds>(&term)) {
+    kinds = listed->kinds;
+  } else if (!std::holds_alternative<term::Not>(term)) {
+    kinds = kind_of_keyword(term);
+  }
+  return kinds_in_[id].emplace(kinds);
 }
 
 template <typename Draft>

@@ -96,6 +96,9 @@ class Algebra {
   std::vector<ArrayDraft> place_witnesses(const ArrayDraft& draft);
   std::vector<ObjectDraft> place_witnesses(const ObjectDraft& draft);
 
+  // The term::Kinds that the node's conditions speak of, if they do of any.
+  unsigned kinds_mentioned(NodeId node);
+
   const std::string& name(int id) const { return *names_[id]; }
 
   // The first term for which alternatives were left out, if any were.
@@ -116,6 +119,8 @@ class Algebra {
   // For the values of one of term::Kinds.
   Verdict verdict(Condition condition, unsigned kind);
   Verdict judge(const Term& term, unsigned kind);
+
+  unsigned kinds_in(TermId term);
 
   bool is_surely_empty(NodeId node);
   void note_inexact(TermId term);
@@ -166,7 +171,8 @@ class Algebra {
   std::map<std::vector<Condition>, NodeId> node_ids_;  // By their sorted conditions.
   std::unordered_map<std::string, int> name_ids_;
   std::vector<const std::string*> names_;
-  std::vector<Verdict> verdicts_;  // [term][kind].
+  std::vector<Verdict> verdicts_;                  // [term][kind].
+  std::vector<std::optional<unsigned>> kinds_in_;  // By term.
   int depth_ = 0;
   int omissions_ = 0;  // In the expansion under way.
   std::optional<TermId> first_inexact_;

@@ -14,6 +14,20 @@ constexpr std::size_t kMostWitnesses = 3;
 Witnesses bit_of(std::size_t witness) { return 1U << std::min(witness, kMostWitnesses - 1); }
 Witnesses all_of(std::size_t witnesses) { return (1U << std::min(witnesses, kMostWitnesses)) - 1; }
 
+// A schema with `properties` and no `type` holds for any number too, but its author means an object.
+void drop_unmentioned(Shapes::Node& node, unsigned mentioned) {
+  using term::Kinds;
+  const unsigned possible =
+      node.words | (node.numbers.empty() ? 0U : Kinds::kNumber) | (node.texts.empty() ? 0U : Kinds::kString) |
+      (node.arrays.empty() ? 0U : Kinds::kArray) | (node.objects.empty() ? 0U : Kinds::kObject);
+  if ((possible & mentioned) == 0) return;
+  node.words &= mentioned;
+  if (!(mentioned & Kinds::kNumber)) node.numbers.clear();
+  if (!(mentioned & Kinds::kString)) node.texts.clear();
+  if (!(mentioned & Kinds::kArray)) node.arrays.clear();
+  if (!(mentioned & Kinds::kObject)) node.objects.clear();
+}
+
 class ShapeMaker {
  public:
   ShapeMaker(const Formula& formula, Budget& budget) : algebra_(formula, budget), budget_(&budget) {
@@ -37,6 +51,7 @@ class ShapeMaker {
         for (ObjectDraft& one : algebra_.place_witnesses(object))
           node.objects.push_back(shape_of(std::move(one)));
       }
+      drop_unmentioned(node, algebra_.kinds_mentioned(reached_[shapes_.nodes.size()]));
       shapes_.nodes.push_back(std::move(node));
     }
     return std::move(shapes_);

@@ -6,9 +6,9 @@
 #include "backend/cuda/peers.h"
 #include "backend/folds.h"
 #include "engine/memory_fit.h"
-#include "grammar/grammar.h"
 #include "model/config.h"
 #include "tests/engine/tiny_engine.h"
+#include "tests/grammar/support.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/small_model.h"
@@ -307,8 +307,9 @@ TEST_P(EngineOnGpus, FollowsAGrammarAndChecksDrafts) {
   tokens[202] = "c";
   Request request = request_of({random_tokens(5, 1)});
   request.max_tokens = 6;
-  const OutputConstraints constraints{
-      .grammar = GrammarCompiler(tokens, 1).compile(R"({"type": "regex", "pattern": "([ab]c)+"})")};
+  const OutputConstraints constraints{.grammar =
+                                          grammar::grammar_of(grammar::Source::Notation::kRegex, "([ab]c)+",
+                                                              std::make_shared<grammar::Vocabulary>(tokens))};
   options.model = model(kLlama, 1);
   StepLoop plain(options);
   const Answer wanted = generate(plain, request, constraints);

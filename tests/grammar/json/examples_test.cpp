@@ -1,3 +1,5 @@
+#include <gtest/gtest.h>
+
 #include "tests/grammar/support.h"
 #include "tests/support/fails_with.h"
 
@@ -79,6 +81,12 @@ TEST(JsonValues, MatchExactlyOneBranchOfAOneOf) {
   expect_texts(
       R"({"oneOf": [{"type": "array", "items": {"type": "null"}}, {"type": "array", "items": {"const": 1}}]})",
       {"[null]", "[1,1]"}, {"[]"});
+}
+
+TEST(JsonValues, AreOfTheTypesThatASchemaWithoutOneSpeaksOf) {
+  expect_texts(R"({"properties": {"a": {"minimum": 3}, "b": {"description": "Any."}}})",
+               {R"({"a":3,"b":null})"}, {"1", R"({"a":")"});
+  expect_texts(R"({"anyOf": [{"required": ["a"]}, {"type": "string"}]})", {R"({"a":3})", R"("a")"}, {"1"});
 }
 
 TEST(JsonValues, HaveBoundedWhiteSpaceAndDepth) {

@@ -1,4 +1,6 @@
 // Random schemas are refused or obeyed. The oracle is satisfies(), which shares only the reading of a schema.
+#include <gtest/gtest.h>
+
 #include <algorithm>
 #include <numeric>
 
