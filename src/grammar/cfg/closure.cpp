@@ -35,7 +35,8 @@ void Closure::close(std::vector<Item>& items) {
 }
 
 std::size_t Closure::memory_bytes() const {
-  return origins_.memory_bytes() + seen_.memory_bytes() + settled_.capacity() * sizeof settled_[0] +
+  return origins_.memory_bytes() + seen_.memory_bytes() + returning_.memory_bytes() +
+         settled_.capacity() * sizeof settled_[0] +
          (calls_.capacity() + callers_.capacity() + folded_.capacity()) * sizeof(Caller);
 }
 
@@ -88,14 +89,40 @@ void Closure::settle_origins() {
   }
 }
 
-// A tail call returns straight to its caller's callers, so right recursion does not nest.
+// A tail call returns straight to its caller's callers, so right recursion does not nest. Only tail calls
+// within a component are kept, and a later one returns through them.
 void Closure::add_caller(Caller caller) {
-  const Network::Edge& next = network_.edges_of(caller.then.state).front();
-  if (next.kind != Network::Kind::kReturn || caller.then.origin == Caller::kSelf)
-    return callers_.push_back(caller);
-  for_each_return(next.label, caller.then.origin,
-                  [&](Item then) { callers_.push_back({caller.rule, then}); });
+  const auto returns = [&](Item then) {
+    const Network::Edge& edge = network_.edges_of(then.state).front();
+    if (edge.kind == Network::Kind::kReturn) returning_.intern({&edge.label, 1});
+    return edge.kind == Network::Kind::kReturn;
+  };
+  returning_.clear();
+  if (caller.then.origin == Caller::kSelf || !returns(caller.then)) return callers_.push_back(caller);
+  for (int at = 0; at < returning_.size(); ++at) {
+    for_each_return(returning_[at].front(), caller.then.origin, [&](Item then) {
+      budget_.spend();
+      if (!returns(then)) callers_.push_back({caller.rule, then});
+    });
+  }
   check_items(callers_.size());
+}
+
+// Of callers that differ only in how many more rounds of a repeat they allow, the one with most is enough. So
+// a repeat such as `(word " "?){1,500}`, whose rounds can be counted in many ways, has one count.
+void Closure::drop_subsumed_callers() {
+  const auto subsumes = [&](const Caller& higher, const Caller& lower) {
+    if (higher.rule != lower.rule || higher.then.origin != lower.then.origin) return false;
+    const auto countdown =
+        std::ranges::lower_bound(network_.countdowns, higher.then.state, {}, &Network::Countdown::last);
+    return countdown != network_.countdowns.end() && countdown->first <= lower.then.state;
+  };
+  std::size_t kept = 0;
+  for (const Caller caller : callers_) {
+    if (kept > 0 && subsumes(caller, callers_[kept - 1])) --kept;
+    callers_[kept++] = caller;
+  }
+  callers_.resize(kept);
 }
 
 // Callers that become those of an origin once their references to it are turned into loops are that origin:
@@ -103,6 +130,7 @@ void Closure::add_caller(Caller caller) {
 int Closure::intern_callers() {
   budget_.spend(5);
   sort_unique(callers_, budget_);
+  drop_subsumed_callers();
   int latest = Item::kOutside;
   for (const Caller& caller : callers_) latest = std::max(latest, caller.then.origin);
   folded_ = callers_;

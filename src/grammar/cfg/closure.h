@@ -7,6 +7,7 @@
 #pragma once
 
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "grammar/cfg/interner.h"
@@ -20,7 +21,10 @@ struct Item {
   int state;
   int origin;
 
-  auto operator<=>(const Item&) const = default;
+  bool operator==(const Item&) const = default;
+  auto operator<=>(const Item& other) const {
+    return std::pair(origin, state) <=> std::pair(other.origin, other.state);
+  }
 };
 
 class Closure {
@@ -53,6 +57,7 @@ class Closure {
   bool expand(Item item);  // Whether it waits.
   void settle_origins();
   void add_caller(Caller caller);
+  void drop_subsumed_callers();
   int intern_callers();
   int settled(int origin) const;
 
@@ -69,6 +74,7 @@ class Closure {
   std::vector<std::pair<int, int>> settled_;  // Pending origins, ascending, with what they became.
   std::vector<Caller> callers_;               // Of the origin in progress.
   std::vector<Caller> folded_;
+  Interner<int> returning_;  // The rules that a tail call returns through, each a list of one.
 };
 
 }  // namespace quire::grammar

@@ -165,6 +165,7 @@ std::shared_ptr<const Network> build_network(const Expression& start, const Rule
   trim(nfa);
   const auto network = std::make_shared<Network>();
   network->start = nfa.start;
+  network->countdowns = std::move(nfa.countdowns);
   network->excluded = std::move(nfa.excluded);
   for (const int state : nfa.rule_starts) network->rules.push_back({.start = state});
   sort_edges(nfa, *network);
@@ -175,7 +176,8 @@ std::shared_ptr<const Network> build_network(const Expression& start, const Rule
 
 std::size_t memory_bytes(const Network& network) {
   std::size_t bytes = sizeof network + std::span(network.edges).size_bytes() +
-                      std::span(network.first_edge).size_bytes() + std::span(network.rules).size_bytes();
+                      std::span(network.first_edge).size_bytes() + std::span(network.rules).size_bytes() +
+                      std::span(network.countdowns).size_bytes();
   for (const std::vector<Token>& tokens : network.excluded)
     bytes += sizeof(std::vector<Token>) + std::span(tokens).size_bytes();
   return bytes;

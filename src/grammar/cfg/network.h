@@ -41,10 +41,17 @@ struct Network {
     int component = 0;
   };
 
+  // The states of a counted repeat from which it may end. Each allows one more round than the one before it.
+  struct Countdown {
+    int first = 0;
+    int last = 0;
+  };
+
   int start = 0;                               // Outside all rules.
   std::vector<Edge> edges;                     // By state, then by kind.
   std::vector<int> first_edge;                 // Of each state, and then the number of edges.
   std::vector<Rule> rules;                     // Not numbered as the grammar's.
+  std::vector<Countdown> countdowns;           // Ascending.
   std::vector<std::vector<Token>> excluded;    // Each ascending.
   std::array<std::uint8_t, 256> byte_class{};  // Ascending. No edge tells two bytes of a class apart.
 

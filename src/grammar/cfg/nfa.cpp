@@ -156,6 +156,9 @@ class Translator {
       next = nfa_.state_with({.to = to});
       nfa_.add_edge(next, {.kind = Kind::kCall, .label = rule, .to = next});
       count = repeat.least;
+    } else if (repeat.least < repeat.most) {
+      const int rounds = std::min<int>(repeat.most - repeat.least, Nfa::kMostEdges);
+      nfa_.countdowns.push_back({nfa_.states, nfa_.states + rounds - 1});
     }
     while (count-- > 0) {
       next = nfa_.state_with({.kind = Kind::kCall, .label = rule, .to = next});

@@ -35,6 +35,7 @@ struct Nfa {
   int states = 0;
   std::vector<Arc> arcs;
   std::vector<int> rule_starts;  // No edge leads to one.
+  std::vector<Network::Countdown> countdowns;
   std::vector<std::vector<Token>> excluded;
 };
 

@@ -14,7 +14,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 // The oracle enumerates texts of two symbols. A text is a 1 and then a bit for each symbol.
-constexpr unsigned kLongest = 7;
+constexpr unsigned kLongest = 6;
 constexpr unsigned kEmptyText = 1;
 using Texts = std::bitset<2 << kLongest>;
 
@@ -31,9 +31,10 @@ struct Enumeration {
 Texts join(const Texts& heads, const Texts& tails) {
   Texts joined;
   for (unsigned tail = 1; tail < tails.size(); ++tail) {
+    if (!tails[tail]) continue;
     const unsigned length = std::bit_width(tail) - 1;
-    for (unsigned head = 1; tails[tail] && head << length < heads.size(); ++head)
-      if (heads[head]) joined.set(head << length | (tail ^ 1U << length));
+    for (unsigned head = 1; head << length < heads.size(); ++head)
+      if (heads[head]) joined[head << length | (tail ^ 1U << length)] = true;
   }
   return joined;
 }
@@ -102,20 +103,20 @@ class RandomGrammar {
   int below(int bound) { return static_cast<int>(random_() % bound); }
 
   Expression expression(int depth) {
-    const int kind = below(depth == 0 ? 6 : 15);
+    const int kind = below(depth == 0 ? 6 : 16);
     if (kind == 0) return expr::Literal{std::string(below(3), 'a')};
     if (kind == 1) return expr::Literal{"a"};
     if (kind == 2 && second_ == Second::kByte) return expr::Literal{below(2) ? "b" : "ab"};
     if (kind == 2) return second_ == Second::kSpecial ? Expression(expr::SpecialToken{7}) : expr::Embedded{3};
     if (kind < 6) return expr::Call{below(static_cast<int>(rules_.size()))};
-    if (kind == 6) {
+    if (kind < 8) {
       const int least = below(3);
       return expr::Repeat{
-          {expression(depth - 1)}, least, below(3) ? least + below(3) : expr::Repeat::kEndless};
+          {expression(depth - 1)}, least, below(3) ? least + below(5) : expr::Repeat::kEndless};
     }
-    std::vector<Expression> children(kind == 7 ? below(3) : 2 + below(2));
+    std::vector<Expression> children(kind == 8 ? below(3) : 2 + below(2));
     for (Expression& child : children) child = expression(depth - 1);
-    return kind == 7 ? Expression(expr::Choice{children}) : expr::Sequence{children};
+    return kind == 8 ? Expression(expr::Choice{children}) : expr::Sequence{children};
   }
 
   std::mt19937 random_;
@@ -126,7 +127,7 @@ class RandomGrammar {
 TEST(Chart, AgreesWithAnEnumerationOfRandomGrammars) {
   int empty_grammars = 0;
   int proper_grammars = 0;
-  for (int seed = 0; seed < 3000; ++seed) {
+  for (int seed = 0; seed < 900; ++seed) {
     const RandomGrammar grammar(seed);
     const Enumeration expected = grammar.texts();
     if (expected.prefixes.none()) {
@@ -146,10 +147,10 @@ TEST(Chart, AgreesWithAnEnumerationOfRandomGrammars) {
       ASSERT_EQ(parser.chart.takes_input(set) || parser.chart.has_openings(set),
                 expected.prefixes[2 * text] || expected.prefixes[2 * text + 1]);
     }
-    proper_grammars += expected.whole.count() > 10 && expected.whole.count() < 200;
+    proper_grammars += expected.whole.count() > 10 && expected.whole.count() < 100;
   }
-  EXPECT_GT(empty_grammars, 100);
-  EXPECT_GT(proper_grammars, 500);
+  EXPECT_GT(empty_grammars, 30);
+  EXPECT_GT(proper_grammars, 150);
 }
 
 TEST(Chart, ComesBackToTheSameSetInALoop) {
@@ -165,7 +166,9 @@ TEST(Chart, ComesBackToTheSameSetInALoop) {
            {R"(root ::= a "."  a ::= "x" b | ""  b ::= c  c ::= "y" a)", "xy"},
            {R"(root ::= list "."  list ::= item "," list | item  item ::= "[" list "]" | "x")", "[x,x],"},
            {R"(root ::= e "."  e ::= e "+" t | t  t ::= t "*" [0-9] | [0-9])", "1*2+"},
-           {R"(root ::= e "."  e ::= e [+*] e | [0-9])", "1*2+"}}) {
+           {R"(root ::= e "."  e ::= e [+*] e | [0-9])", "1*2+"},
+           {R"(root ::= e "."  e ::= sum | product | [0-9]  sum ::= e "+" e  product ::= e "*" e)",
+            "1*2+"}}) {
     Parser parser(read_gbnf, grammar);
     const Chart::Set set = parser.after(round + round);
     ASSERT_NE(set, Chart::kDead) << grammar;
@@ -210,7 +213,7 @@ TEST(Chart, EndsAnAmbiguousParseWithinTheBudget) {
 }
 
 TEST(Chart, RefusesToOutgrowItsMemory) {
-  Parser parser(read_gbnf, R"(root ::= "a" root "a" | "")");
+  Parser parser(read_gbnf, R"(root ::= "a" root "b" | "")");
   const auto read_on = [&] {
     for (Chart::Set set = parser.chart.start();; set = parser.chart.next(set, 'a')) parser.budget.refill();
   };

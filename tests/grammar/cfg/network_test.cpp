@@ -89,6 +89,15 @@ TEST(Network, CountsRepeatsInLinearTime) {
   EXPECT_LT(nested.budget.spent(), 100'000);
 }
 
+TEST(Network, KeepsOneCountOfAnAmbiguousRepeat) {
+  Parser parser(read_gbnf, R"(root ::= ([a-z]+ " "?){1,2000})");
+  std::string text;
+  for (int word = 0; word < 2000; ++word) text += "word ";
+  EXPECT_TRUE(parser.accepts(text));
+  EXPECT_EQ(parser.after(text + "s"), Chart::kDead);
+  EXPECT_LT(parser.budget.spent(), 2'000'000);
+}
+
 TEST(Network, KeepsALargeChoiceOfLiteralsCheap) {
   expr::Choice choice;
   for (int i = 0; i < 50'000; ++i) choice.options.emplace_back(expr::Literal{fmt::format("item {}", 7 * i)});

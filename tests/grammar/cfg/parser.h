@@ -31,7 +31,7 @@ struct Parser {
     return build_network(start, rules, budget);
   }
 
-  Budget budget{100'000'000, "too much work"};
+  Budget budget{30'000'000, "too much work"};
   std::shared_ptr<const Network> network;
   Chart chart{*network, budget};
 };
