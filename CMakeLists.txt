@@ -25,6 +25,7 @@ if(QUIRE_TESTS)
   set(DART_TESTING_TIMEOUT 900)  # Seconds for each test. The longest takes a minute, on a simulated GPU.
   include(CTest)
   add_subdirectory(tests)
+  add_subdirectory(tools/maskbench)
   if(QUIRE_CUDA)
     add_subdirectory(tools/gpu_bench)
   endif()
