@@ -124,8 +124,8 @@ std::optional<grammar::Constraint> read_response_format(const Field& format) {
   format["type"].expect(type == "json_object" || type == "json_schema", "text, json_object or json_schema");
   // llama.cpp, Fireworks and Together have the schema one level up, and with either type.
   const Field schema = one_spelling({format["json_schema"]["schema"], format["schema"]});
-  return type == "json_object" && !schema && !format["json_schema"] ? grammar::any_object(format)
-                                                                    : grammar::json_schema(schema);
+  if (type == "json_object" && !schema && !format["json_schema"]) return grammar::any_object(format);
+  return grammar::json_schema(schema, format["json_schema"]["strict"].value_or(false));
 }
 
 void read_reasoning(const Field& body, chat::Conversation& conversation) {

@@ -31,7 +31,8 @@ class Budget {
       : limit_(steps), excess_(std::move(excess)), poll_(std::move(poll)) {}
 
   void spend(std::int64_t steps = 1) {
-    if ((spent_ += steps) >= next_check_) check();
+    spent_ += steps;
+    if (spent_ >= next_check_) check();
   }
 
   std::int64_t spent() const { return spent_; }

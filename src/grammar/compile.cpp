@@ -81,11 +81,12 @@ class Compiler {
     const Json schema = Json::parse(source.text);
     if (source.notation == kLooseSchema) return embed_loosely(schema);
     Formula formula = read_schema(schema, Unenforceable::kRefuse, budget_);
-    return embed(source.notation == kSchema ? std::move(formula) : only_objects(std::move(formula)), budget_);
+    if (source.notation == kObjectSchema) formula = only_objects(std::move(formula));
+    return embed(std::move(formula), source.notation == kSchema ? Unlisted::kAllowed : Unlisted::kLeftOut, budget_);
   }
 
-  Expression embed(Formula formula, Budget& budget) {
-    Shapes shapes = shapes_of(formula, budget);
+  Expression embed(Formula formula, Unlisted unlisted, Budget& budget) {
+    Shapes shapes = shapes_of(formula, unlisted, budget);
     grammar_.memory_bytes += shapes.memory_bytes() + memory_bytes(formula);
     grammar_.schemas.push_back({std::move(formula), std::move(shapes)});
     return expr::Embedded{static_cast<int>(grammar_.schemas.size()) - 1};
@@ -97,7 +98,7 @@ class Compiler {
     Budget own(steps, "", poll_);
     std::optional<Expression> embedded;
     try {
-      embedded = embed(only_objects(read_schema(schema, Unenforceable::kIgnore, own)), own);
+      embedded = embed(only_objects(read_schema(schema, Unenforceable::kIgnore, own)), Unlisted::kLeftOut, own);
     } catch (const Refusal&) {
       embedded = expression_of(any_object_source(""));
     }

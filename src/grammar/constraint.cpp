@@ -37,8 +37,7 @@ void append_key(const Expression& expression, std::string& key) {
 Constraint only(Source source) {
   Constraint constraint;
   constraint.field = source.field;
-  constraint.is_json =
-      source.notation == Source::Notation::kSchema || source.notation == Source::Notation::kObjectSchema;
+  constraint.is_json = source.notation <= Source::Notation::kLooseSchema;
   constraint.start = constraint.add(std::move(source));
   return constraint;
 }
@@ -57,9 +56,9 @@ std::string Constraint::key() const {
 
 Constraint any_object(const Field& cause) { return only(any_object_source(cause.path())); }
 
-Constraint json_schema(const Field& schema) {
+Constraint json_schema(const Field& schema, bool is_strict) {
   schema.expect(schema.json().is_object(), "a JSON schema");
-  return only({Source::Notation::kSchema, schema.json().dump(), schema.path()});
+  return only({is_strict ? Source::Notation::kStrictSchema : Source::Notation::kSchema, schema.json().dump(), schema.path()});
 }
 
 Constraint regex(const Field& pattern) {

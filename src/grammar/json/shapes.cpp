@@ -30,7 +30,7 @@ void drop_unmentioned(Shapes::Node& node, unsigned mentioned) {
 
 class ShapeMaker {
  public:
-  ShapeMaker(const Formula& formula, Budget& budget) : algebra_(formula, budget), budget_(&budget) {
+  ShapeMaker(const Formula& formula, Unlisted unlisted, Budget& budget) : unlisted_(unlisted), algebra_(formula, budget), budget_(&budget) {
     reach(kAnything);
     reach(kNothing);
     shapes_.root = reach(algebra_.narrowed(kAnything, {formula.root}));
@@ -140,12 +140,12 @@ class ShapeMaker {
     return shape;
   }
 
-  // Where a schema lists its properties, others are generated only if it mentions them or needs them.
+  // Members that are left out are still generated if the schema needs them.
   std::vector<Region> regions_of(const ObjectDraft& draft) {
     const auto is_listed = [](const ObjectDraft::Member& member) { return member.place.has_value(); };
     const auto is_usable = [](const ObjectDraft::Member& member) { return member.value != kNothing; };
     const auto forbids = [](const ObjectDraft::Rule& rule) { return rule.value.term == kFalse; };
-    const bool takes_any = kImplicitOthers || std::ranges::none_of(draft.members, is_listed) ||
+    const bool takes_any = unlisted_ == Unlisted::kAllowed || std::ranges::none_of(draft.members, is_listed) ||
                            !draft.witnesses.empty() ||
                            draft.least > std::ranges::count_if(draft.members, is_usable);
     if (!takes_any && std::ranges::all_of(draft.rules, forbids)) return {};
@@ -183,7 +183,7 @@ class ShapeMaker {
     regions = std::move(parts);
   }
 
-  const bool kImplicitOthers = std::getenv("IMPLICIT") != nullptr;
+  Unlisted unlisted_;
   Algebra algebra_;
   Budget* budget_;
   Shapes shapes_;
@@ -209,8 +209,8 @@ std::size_t Shapes::memory_bytes() const {
   return bytes;
 }
 
-Shapes shapes_of(const Formula& formula, Budget& budget) {
-  ShapeMaker maker(formula, budget);
+Shapes shapes_of(const Formula& formula, Unlisted unlisted, Budget& budget) {
+  ShapeMaker maker(formula, unlisted, budget);
   Shapes shapes = maker.make();
   if (prune(shapes, budget)) return shapes;
   if (const std::optional<TermId> term = maker.first_inexact()) {

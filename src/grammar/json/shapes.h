@@ -65,8 +65,12 @@ struct Shapes {
   std::size_t memory_bytes() const;
 };
 
+// Whether an object whose schema lists `properties` may have other members that the schema says nothing of. The
+// standard allows them, but a function that is called with them fails.
+enum class Unlisted { kAllowed, kLeftOut };
+
 // Throws a Refusal if no value can be written.
-Shapes shapes_of(const Formula& formula, Budget& budget);
+Shapes shapes_of(const Formula& formula, Unlisted unlisted, Budget& budget);
 
 // Takes out the alternatives that have no value, and whatever would lead to them. Returns whether the root
 // has any.
