@@ -208,7 +208,8 @@ std::string NotationReader::read_string() {
 }
 
 void NotationReader::fail_at(std::string_view piece, std::string_view cause) const {
-  throw Refusal(fmt::format("line {}: {}", 1 + std::count(text_.data(), piece.data(), '\n'), cause));
+  const std::string_view before = text_.substr(0, piece.data() - text_.data());
+  throw Refusal(fmt::format("line {}: {}", 1 + std::ranges::count(before, '\n'), cause));
 }
 
 void NotationReader::fail_expecting(std::string_view what) const {
