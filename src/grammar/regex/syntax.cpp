@@ -11,9 +11,6 @@ namespace {
 
 using Kind = Node::Kind;
 
-// A level of groups is at most a sequence, a repeat, a look-ahead, its sequence and a choice.
-constexpr int kMaxHeight = 5 * (kMaxNesting + 1);
-
 struct Flags {
   bool ignore_case = false;
   bool dot_all = false;
@@ -166,11 +163,10 @@ class Parser {
     for (int count = 0; const int index : node.children) {
       const Node& child = syntax_.nodes[index];
       ++count;
-      node.height = std::max(node.height, child.height + 1);
+      node.nested_repeats = std::max(node.nested_repeats, child.nested_repeats);
       if (!child.is_optional) node.optional_from = count;
       if (kind == Kind::kChoice) node.is_optional |= child.is_optional;
     }
-    if (node.height > kMaxHeight) refuse_nesting();
     if (kind == Kind::kSequence) node.is_optional = node.optional_from == 0;
     if (kind == Kind::kWordBoundary || kind == Kind::kNotWordBoundary)
       syntax_.word_set = add_set(word_chars());
@@ -184,6 +180,7 @@ class Parser {
     Node& node = syntax_.nodes[index];
     node.min = syntax_.nodes[item].is_optional ? 0 : counts.min;
     node.max = counts.max;
+    if (++node.nested_repeats > kMaxNesting) refuse_nesting();
     node.is_optional = node.min == 0;
     return index;
   }

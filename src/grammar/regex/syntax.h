@@ -11,8 +11,8 @@ namespace quire::grammar::regex {
 
 inline constexpr int kUnbounded = INT_MAX;
 
-// Groups, and quantifiers on quantifiers, may nest this deep.
-inline constexpr int kMaxNesting = 64;
+// Groups and repeats may each nest this deep, which fits a stack of 512 KiB under ASan.
+inline constexpr int kMaxNesting = 32;
 
 struct Node {
   enum class Kind {
@@ -35,7 +35,7 @@ struct Node {
   int set = 0;  // Of kChars.
   int min = 0;  // Of kRepeat.
   int max = 0;
-  int height = 1;
+  int nested_repeats = 0;
   bool is_optional = false;  // It matches the empty text wherever it stands.
   int optional_from = 0;     // The children of a sequence are all optional from this one on.
 };

@@ -40,7 +40,7 @@ class Terms {
   Term either(std::span<const Term> terms);
   Term either(Term a, Term b);
   Term unless(Term term, Term forbidden);
-  Term negation(Term term) { return unless(kAnything, term); }
+  Term negation(Term forbidden) { return unless(kAnything, forbidden); }
 
   template <class Visit>
   void for_each_option(Term term, Visit visit) const {

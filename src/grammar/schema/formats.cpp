@@ -65,7 +65,7 @@ string ipv6() {
     pattern += "|" + (before == 0 ? ":" : times(h16 + ":", before)) + ":";
     if (before == 7) break;
     const string mapped = before <= 5 ? "|" + times(h16 + ":", 0, 5 - before) + ipv4() : "";
-    pattern += group(times(h16 + ":", 0, 6 - before) + h16 + mapped) + "?";
+    pattern += group(times(h16 + ":", 0, 6 - before).append(h16).append(mapped)) + "?";
   }
   return group(pattern);
 }
@@ -161,7 +161,7 @@ string idn_email() {
 }
 
 string name_email() {
-  const string word = "[" + string(kAtext) + "À-ÖØ-öø-ɏΑ-ΡΣ-ώЀ-ҁ" + kSyllables + "]+";
+  const string word = "[" + string(kAtext) + ".À-ÖØ-öø-ɏΑ-ΡΣ-ώЀ-ҁ" + kSyllables + "]+";
   const string name = group(word + "( " + word + R"()*|"[^"\\\x00-\x1F]+")");
   return email() + "|" + name + " ?<" + email() + ">";
 }
@@ -258,7 +258,7 @@ string portable_regex() {
   string pattern;
   for (int depth = 0; depth <= 3; ++depth) {
     const string nested = depth == 0 ? "" : R"(|\((\?:)?)" + pattern + R"(\))";
-    pattern = group(group(atom + nested) + quantifier + R"(|[|^$]|\\[bB])") + "*";
+    pattern = group(group(atom + nested).append(quantifier) + R"(|[|^$]|\\[bB])") + "*";
   }
   return pattern;
 }

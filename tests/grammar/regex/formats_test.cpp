@@ -63,7 +63,7 @@ TEST(Formats, AdmitTheirExamples) {
        {"a@b", "a..b@c.de", "a@b.test", "a@b.c1", std::string(65, 'a') + "@b.de"}},
       {"idn-email", {"a@b.de", "실례@실례.테스트"}, {"실례"}},
       {"name-email",
-       {"José Li <j@li.es>", R"("Li, J." <j@li.es>)", "j@li.es"},
+       {"José A. Li <j@li.es>", R"("Li, J." <j@li.es>)", "j@li.es"},
        {"J <j@li>", "Li, J <j@li.es>"}},
       {"uri",
        {"https://u:p@a.b:8080/c%20?d=e#f", "mailto:a@b.c", "urn:isbn:0", "file:///etc", "ldap://[::1]/c"},

@@ -115,7 +115,7 @@ TEST(Regex, OverlappingCountsMatchAsInPcre2) {
   for (int round = 0; round < 300; ++round) {
     std::string pattern = atom();
     pattern += counted(atom());
-    pattern = counted("(" + pattern + ")");
+    pattern = counted("(" + pattern.append(")"));
     pattern += counted(atom()) + (round % 2 == 0 ? "$" : "b");
     for (const Match match : {Match::kAnywhere, Match::kWhole})
       telling += expect_as_pcre2(pattern, match, texts);
@@ -189,10 +189,10 @@ TEST(Regex, KnowsUnicodeProperties) {
   for (const auto [first, last] : complement({})) {
     for (char32_t c = first; c <= last; ++c) {
       const auto category = utf8proc_category(static_cast<int>(c));
-      ASSERT_EQ(not_private->next(0, c) == Dfa::kDead, category == UTF8PROC_CATEGORY_CO) << int(c);
+      ASSERT_EQ(not_private->next(0, c) == Dfa::kDead, category == UTF8PROC_CATEGORY_CO) << utf8_of(c);
       // The two libraries may know different versions of Unicode, which agree on this much.
       if (c >= 0x1000) continue;
-      ASSERT_EQ(upper->next(0, c) != Dfa::kDead, category == UTF8PROC_CATEGORY_LU) << int(c);
+      ASSERT_EQ(upper->next(0, c) != Dfa::kDead, category == UTF8PROC_CATEGORY_LU) << utf8_of(c);
     }
   }
 }
@@ -239,8 +239,8 @@ TEST(Regex, TheDeepestPatternsFitASmallStack) {
   run_on_deep_stack(512 << 10, [&] {
     constexpr int kDepth = regex::kMaxNesting;
     EXPECT_TRUE(compiled(repeated("(?=b|", kDepth) + "a" + repeated(")+.", kDepth))->matches("a"));
-    EXPECT_TRUE(compiled(repeated("(b|", kDepth) + "a" + repeated(")?c?", kDepth))->matches("a"));
-    EXPECT_TRUE(compiled("a" + repeated("{1,}", 5 * kDepth))->matches("aa"));
+    EXPECT_TRUE(compiled(repeated("(b|", kDepth) + "a" + repeated(")*c?", kDepth))->matches("a"));
+    EXPECT_TRUE(compiled("a" + repeated("{1,}", kDepth))->matches("aa"));
   });
 }
 
