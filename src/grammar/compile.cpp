@@ -82,7 +82,8 @@ class Compiler {
     if (source.notation == kLooseSchema) return embed_loosely(schema);
     Formula formula = read_schema(schema, Unenforceable::kRefuse, budget_);
     if (source.notation == kObjectSchema) formula = only_objects(std::move(formula));
-    return embed(std::move(formula), source.notation == kSchema ? Unlisted::kAllowed : Unlisted::kLeftOut, budget_);
+    return embed(std::move(formula), source.notation == kSchema ? Unlisted::kAllowed : Unlisted::kLeftOut,
+                 budget_);
   }
 
   Expression embed(Formula formula, Unlisted unlisted, Budget& budget) {
@@ -98,7 +99,8 @@ class Compiler {
     Budget own(steps, "", poll_);
     std::optional<Expression> embedded;
     try {
-      embedded = embed(only_objects(read_schema(schema, Unenforceable::kIgnore, own)), Unlisted::kLeftOut, own);
+      embedded =
+          embed(only_objects(read_schema(schema, Unenforceable::kIgnore, own)), Unlisted::kLeftOut, own);
     } catch (const Refusal&) {
       embedded = expression_of(any_object_source(""));
     }

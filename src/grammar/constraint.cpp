@@ -58,7 +58,8 @@ Constraint any_object(const Field& cause) { return only(any_object_source(cause.
 
 Constraint json_schema(const Field& schema, bool is_strict) {
   schema.expect(schema.json().is_object(), "a JSON schema");
-  return only({is_strict ? Source::Notation::kStrictSchema : Source::Notation::kSchema, schema.json().dump(), schema.path()});
+  return only({is_strict ? Source::Notation::kStrictSchema : Source::Notation::kSchema, schema.json().dump(),
+               schema.path()});
 }
 
 Constraint regex(const Field& pattern) {

@@ -1,12 +1,10 @@
 """The limits of docs/api.md, on a server that has little memory to spare."""
 
 import concurrent.futures
-import contextlib
 import json
 import os
 import re
 import resource
-import signal
 from pathlib import Path
 
 import httpx
@@ -140,62 +138,34 @@ def test_a_long_text_just_within_the_limit_is_counted_exactly(capped):
     assert capped.post("/v1/messages/count_tokens", messages=messages) == {"input_tokens": 4 * MIB}
 
 
-# It would compile for minutes.
-SLOW_REGEX = "a" + "*" * 65000
+# Each branch is compared with every other.
+SLOW_SCHEMA = {"oneOf": [{"const": str(number)} for number in range(20_000)]}
 
 
-def shaped(server, regex, **options):
-    body = {"prompt": "a", "max_tokens": 4, "guided_regex": regex}
+def constrained(server, schema, **options):
+    body = {"prompt": "a", "max_tokens": 9, "guided_json": schema}
     return server.http.post(COMPLETIONS, json=body, **options)
 
 
-def status_of(pid):
-    """The fields of proc_pid_stat(5) after the name."""
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+def cpu_seconds(server):
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
-def cpu_ticks(pid):
-    return sum(map(int, status_of(pid)[11:13]))
-
-
-def workers(server):
-    found = []
-    for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError):  # It has ended meanwhile.
-            if int(status_of(pid)[1]) == server.process.pid:
-                found.append(int(pid))
-    return found
-
-
-def test_a_slow_grammar_is_refused_and_not_tried_again(model):
-    with serve(*model, "--max-grammar-seconds", 1) as server:
-        refusal = shaped(server, SLOW_REGEX)
+def test_a_slow_schema_is_refused_holds_up_no_other_and_is_not_tried_again(model):
+    with serve(*model, "--max-grammar-seconds", 1) as server, concurrent.futures.ThreadPoolExecutor() as pool:
+        start = cpu_seconds(server)
+        slow = pool.submit(constrained, server, SLOW_SCHEMA)
+        assert constrained(server, {"const": "abc"}).json()["choices"][0]["text"] == '"abc"'
+        refusal = slow.result(TIMEOUT_SECONDS)
         assert refusal.status_code == 400 and "limit of 1 s (--max-grammar-seconds)" in refusal.text
-        assert workers(server) == []
-        assert shaped(server, "abc").json()["choices"][0]["text"] == "abc"
-        idle = workers(server)  # Another try would take this one, and end it.
-        assert shaped(server, SLOW_REGEX).text == refusal.text
-        assert workers(server) == idle != []
-
-
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGSEGV, 400), (signal.SIGKILL, 503)])
-def test_a_slow_grammar_holds_up_no_other_and_its_crash_ends_only_its_request(model, number, status):
-    with serve(*model) as server, concurrent.futures.ThreadPoolExecutor() as pool:
-        assert shaped(server, "a").status_code == 200
-        [worker] = workers(server)
-        idle_ticks = cpu_ticks(worker)
-        slow = pool.submit(shaped, server, SLOW_REGEX)
-        wait_until(lambda: cpu_ticks(worker) > idle_ticks + 2)
-        assert shaped(server, "abc").json()["choices"][0]["text"] == "abc"
-        os.kill(worker, number)
-        assert slow.result(TIMEOUT_SECONDS).status_code == status
-        assert shaped(server, "xyz").json()["choices"][0]["text"] == "xyz"
+        first = cpu_seconds(server)
+        assert constrained(server, SLOW_SCHEMA).text == refusal.text
+        assert cpu_seconds(server) - first < (first - start) / 2
 
 
 def test_a_hang_up_ends_the_compiling(model):
-    with serve(*model, "--max-grammar-seconds", 600) as server:
-        assert shaped(server, "a").status_code == 200
-        assert workers(server) != []
+    with serve(*model, "--max-grammar-seconds", 8) as server:
         with pytest.raises(httpx.ReadTimeout):
-            shaped(server, SLOW_REGEX, timeout=0.2)
-        wait_until(lambda: workers(server) == [])
+            constrained(server, SLOW_SCHEMA, timeout=0.3)
+        wait_until(lambda: 'code="499"' in server.http.get("/metrics").text)

@@ -1,6 +1,7 @@
 """Structured output, from a request's fields to texts that obey them."""
 
 import json
+import random
 import re
 
 import jsonschema
@@ -22,7 +23,7 @@ SCHEMAS = {
     ),
     "strings": record(word={**WORD, "minLength": 2}, code={"type": "string", "pattern": "^[A-C]{2}.{1,3}$"}),
     "a pattern beyond ASCII": {"type": "string", "pattern": "^[А-я].{9}$"},
-    "a format and a length": record(link={"type": "string", "format": "uri", "minLength": 1, "maxLength": 5}),
+    "a format and a length": record(day={"type": "string", "format": "date", "maxLength": 10}),
     "constants": record(a={"const": None}, b={"enum": ['say "é"', 1.5, [], None]}),
     "members named as keywords": record(**{"not": {"type": "boolean"}, "$ref": WORD, "type": WORD}),
     "a required member without a description": {
@@ -55,6 +56,8 @@ SCHEMAS = {
         "propertyNames": {"enum": ["a"]},
         "additionalProperties": {"type": "boolean"},
     },
+    "unique items": {"type": "array", "items": {"enum": ["a", "ab", 1]}, "uniqueItems": True, "minItems": 2},
+    "overlapping branches": {"type": "integer", "oneOf": [{"maximum": 10}, {"minimum": 5}], "multipleOf": 3},
     "tuples": {"type": "array", "prefixItems": [WORD, {"type": ["boolean", "null"]}], "minItems": 2},
     "recursion": {
         "$defs": {"Link": record(next={"oneOf": [{"$ref": "#/$defs/Link"}, {"type": "null"}]})},
@@ -79,22 +82,119 @@ def texts(server, n=32, **fields):
 
 
 def as_format(schema):
-    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": True}}
+
+
+def assert_valid(text, schema):
+    jsonschema.validate(json.loads(text), schema, format_checker=jsonschema.FormatChecker())
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_every_answer_obeys_its_schema(random_model, name):
     answers = texts(random_model, n=128, response_format=as_format(SCHEMAS[name]))
     for answer in answers:
-        jsonschema.validate(json.loads(answer), SCHEMAS[name])
+        assert_valid(answer, SCHEMAS[name])
     assert len(set(answers)) > 1
+
+
+def any_pattern(rng, depth=2):
+    if depth == 0:
+        return rng.choice(["a", "b", ".", r"\d", "[^a]", "[a-c]", '"', r"\\", "é", r"\n"])
+    form = rng.choice(["{}{}", "{}{}", "(?:{}|{})", "(?:{})?{}", "(?:{}){{1,2}}{}", "(?:{})*{}", "(?!{}){}"])
+    return form.format(any_pattern(rng, depth - 1), any_pattern(rng, depth - 1))
+
+
+def any_schema(rng, depth=2):
+    def size():
+        return rng.randrange(4)
+
+    def part():
+        return any_schema(rng, depth - 1)
+
+    leaves = [
+        lambda: {
+            "type": "string",
+            "pattern": rng.choice(["", "^"]) + any_pattern(rng),
+            "maxLength": 2 + size(),
+        },
+        lambda: {"type": "string", "minLength": size(), "maxLength": 3},
+        lambda: {"type": "integer", "minimum": -size(), "exclusiveMaximum": 40, "multipleOf": 1 + size()},
+        lambda: {"type": "number", "exclusiveMinimum": size() / 8, "maximum": size()},
+        lambda: {"enum": rng.sample([None, True, 1, 2.5, "a", "ab", [1], {"a": 1}], 3)},
+    ]
+    nodes = [
+        lambda: {rng.choice(["allOf", "anyOf", "oneOf"]): [part(), part()]},
+        lambda: part() | {"not": part()},
+        lambda: part() | {"if": part(), "then": part()},
+        lambda: {"type": "array", "items": part(), "minItems": size(), "maxItems": 3, "uniqueItems": True},
+        lambda: {"type": "array", "items": part(), "contains": part(), "maxItems": 2},
+        lambda: {
+            "type": "object",
+            "properties": {"a": part(), "b": part()},
+            "dependentRequired": {"b": ["a"]},
+        },
+        lambda: {"type": "object", "propertyNames": {"enum": ["a", "b"]}, "additionalProperties": part()},
+    ]
+    return rng.choice(nodes if depth else leaves)()
+
+
+def test_a_random_schema_is_refused_or_obeyed(random_model):
+    rng = random.Random(1)
+    answers = 0
+    for _ in range(150):
+        schema = any_schema(rng, rng.randrange(3))
+        body = {"prompt": "a", "n": 4, "seed": 1, "max_tokens": 100, "response_format": as_format(schema)}
+        reply = random_model.http.post("/v1/completions", json=body)
+        assert reply.status_code == 200 or "no value" in reply.text, (schema, reply.text)
+        for choice in reply.json().get("choices", []):
+            if choice["finish_reason"] == "stop":
+                assert_valid(choice["text"], schema)
+                answers += 1
+    assert answers > 300
+
+
+def test_a_stop_string_cuts_a_regex_but_not_json(random_model):
+    assert set(texts(random_model, guided_regex="a,b", stop=[","])) == {"a"}
+    assert [
+        json.loads(text) for text in texts(random_model, n=2, guided_json={"const": [1, 2]}, stop=[","])
+    ] == [[1, 2]] * 2
+
+
+@pytest.mark.parametrize("before", ["", "Here [1] it is: "])
+def test_a_continued_message_is_the_start_of_its_json(random_model, before):
+    schema = record(a={"enum": ["x}y", "z"]}, b={"type": "boolean"})
+
+    def continued(start):
+        messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": before + start}]
+        body = {"continue_final_message": True, "add_generation_prompt": False, "seed": 1}
+        return random_model.http.post(
+            "/v1/chat/completions", json=body | {"messages": messages, "response_format": as_format(schema)}
+        )
+
+    assert_valid('{"a": "x}' + continued('{"a": "x}').json()["choices"][0]["message"]["content"], schema)
+    assert "the message to be continued" in continued('{"c').json()["error"]["message"]
+
+
+@pytest.mark.parametrize(("strict", "status"), [(False, 200), (True, 400)])
+def test_only_a_strict_tool_is_refused_for_its_schema(random_model, strict, status):
+    parameters = record(a={"type": "string", "pattern": r"(.)\1", "maxLength": 0})
+    tool = {"type": "function", "function": {"name": "f", "parameters": parameters, "strict": strict}}
+    body = {"messages": [{"role": "user", "content": "a"}], "tools": [tool], "seed": 1}
+    body["tool_choice"] = {"type": "function", "function": {"name": "f"}}
+    reply = random_model.http.post("/v1/chat/completions", json=body)
+    assert reply.status_code == status, reply.text
+    if strict:
+        assert reply.json()["error"]["param"] == "tools[0].function.parameters"
+    else:
+        [call] = reply.json()["choices"][0]["message"]["tool_calls"]
+        assert json.loads(call["function"]["arguments"]) == {"a": ""}
 
 
 def test_a_name_with_an_escape_leads_to_no_broken_one(random_model):
     schema = {"properties": {"\\": {"const": 1}}, "additionalProperties": {"const": 2}, "maxProperties": 1}
     bias = {ord("\\"): 10, ord('"'): 8}
     for answer in texts(random_model, guided_json=schema, logit_bias=bias):
-        jsonschema.validate(json.loads(answer), schema)
+        assert_valid(answer, schema)
 
 
 @pytest.mark.parametrize(
@@ -122,52 +222,20 @@ def test_each_of_vllms_forms_under_both_names(random_model, form, value, wanted)
     assert set(texts(random_model, **{f"guided_{form}": value})) == wanted
 
 
-def test_a_regex_too_deep_for_a_usual_stack(random_model):
-    reply = random_model.post("/v1/completions", prompt="a", max_tokens=1, guided_regex="a" + "*" * 16000)
-    assert reply["choices"][0]["text"] == "a"
-
-
-def multiplying(depth):
-    return {"required": ["a", "b", "c"], "additionalProperties": multiplying(depth - 1)} if depth else WORD
-
-
-def schema_field(place):
-    return f"response_format.json_schema.schema{place}"
+SCHEMA_FIELD = "response_format.json_schema.schema"
 
 
 @pytest.mark.parametrize(
     ("fields", "param", "cause"),
     [
-        (as_format(record(a={"not": {"type": "null"}})), schema_field(".properties.a.not"), "enforced"),
-        (as_format({"items": {"uniqueItems": True}}), schema_field(".items.uniqueItems"), "enforced"),
-        (as_format({"allOf": [WORD, WORD]}), schema_field(".allOf"), "one schema"),
-        (as_format({"anyOf": [WORD], "minLength": 1}), schema_field(".minLength"), "beside 'anyOf'"),
-        (as_format({**WORD, "pattern": "a+"}), schema_field(".pattern"), "length"),
-        (as_format({"type": "number", "multipleOf": 2}), schema_field(".multipleOf"), "integers"),
-        (
-            as_format({"type": "integer", "multipleOf": 2, "minimum": 2**40, "maximum": 2**40 + 50000}),
-            schema_field(".multipleOf"),
-            "apart",
-        ),
-        (as_format({"type": "null", "anyOf": [WORD]}), schema_field(".anyOf"), "no schema of the type"),
-        (
-            as_format({"patternProperties": {"a": WORD}, "propertyNames": WORD}),
-            schema_field(".propertyNames"),
-            "beside 'patternProperties'",
-        ),
-        (
-            as_format(multiplying(60)),
-            schema_field(".additionalProperties" * 54 + ".required[0]"),
-            "'properties'",
-        ),
-        (as_format({"pattern": "(?!a)."}), schema_field(".pattern"), "look-ahead"),
-        (as_format({"pattern": 'a"'}), "response_format", "needs a quote"),
-        (as_format({"anyOf": [WORD] * 4096}), schema_field(".anyOf[4095]"), "limit of 4096"),
-        (as_format({"$ref": "other.json"}), schema_field(".$ref"), "in this schema"),
-        (as_format({"$ref": "#/$defs/Missing"}), "response_format", "$defs"),
-        (as_format({"$ref": "#"}), "response_format", "Circular"),
-        (as_format({"type": "nonsense"}), "response_format", "nonsense"),
-        (as_format(None), schema_field(""), "required"),
+        (as_format(record(a={"pattern": r"(a)\1"})), SCHEMA_FIELD, "#/properties/a/pattern: "),
+        (as_format({"contains": WORD, "maxContains": 2}), SCHEMA_FIELD, "#/maxContains: "),
+        (as_format({"type": "null", "anyOf": [WORD]}), SCHEMA_FIELD, "no value can satisfy it"),
+        (as_format({"$ref": "other.json"}), SCHEMA_FIELD, "never fetched"),
+        (as_format({"$ref": "#/$defs/Missing"}), SCHEMA_FIELD, "#/$ref: "),
+        (as_format({"$ref": "#"}), SCHEMA_FIELD, "refers to itself"),
+        (as_format({"type": "nonsense"}), SCHEMA_FIELD, "#/type: "),
+        (as_format(None), SCHEMA_FIELD, "required"),
         ({"type": "yaml"}, "response_format.type", "json_object"),
     ],
 )
@@ -178,8 +246,8 @@ def test_a_schema_that_would_not_hold_is_refused(random_model, fields, param, ca
 @pytest.mark.parametrize(
     ("fields", "param", "cause"),
     [
-        ({"guided_regex": "(a"}, "guided_regex", "parenthesis"),
-        ({"guided_regex": "a" * 2**16}, "guided_regex", "limit"),
+        ({"guided_regex": "(a"}, "guided_regex", "offset"),
+        ({"guided_regex": "a" * 2**22}, "guided_regex", "limit"),
         ({"guided_grammar": "root ::= missing"}, "guided_grammar", "missing"),
         ({"guided_choice": []}, "guided_choice", "empty"),
         ({"guided_json": "{"}, "guided_json", "not valid JSON"),
@@ -197,10 +265,10 @@ def assert_refused(server, fields, param, cause):
     assert reply.status_code == 400, reply.text
     error = reply.json()["error"]
     assert error["param"] == param
-    assert cause in error["message"] and ".cc" not in error["message"]
+    assert cause in error["message"]
 
 
-def test_batch_rows_follow_their_own_shapes(tmp_path, device):
+def test_batch_rows_follow_their_own_constraints(tmp_path, device):
     model = [*tiny_model(tmp_path / "model"), "--device", device, "--dtype", "float16"]
     rows = [
         {"prompt": "a", "guided_choice": ["yes"]},

@@ -293,7 +293,8 @@ std::vector<ArrayDraft> Algebra::place_witnesses(const ArrayDraft& draft) {
   List<ArrayDraft> placed{copy(draft)};
   placed[0].witnesses.clear();
   for (const ArrayDraft::Witness& witness : draft.witnesses) {
-    placed = split_each(std::move(placed), witness.value.term, [&](const ArrayDraft& one) {
+    note_inexact(witness.cause);
+    placed = split_each(std::move(placed), witness.cause, [&](const ArrayDraft& one) {
       List<ArrayDraft> parts;
       if (!is_surely_empty(narrowed(one.rest, witness.value)))
         parts.emplace_back(copy(one)).witnesses.push_back(witness);
@@ -313,7 +314,8 @@ std::vector<ObjectDraft> Algebra::place_witnesses(const ObjectDraft& draft) {
   List<ObjectDraft> placed{copy(draft)};
   placed[0].witnesses.clear();
   for (const ObjectDraft::Rule& witness : draft.witnesses) {
-    placed = split_each(std::move(placed), witness.value.term, [&](const ObjectDraft& one) {
+    note_inexact(witness.cause);
+    placed = split_each(std::move(placed), witness.cause, [&](const ObjectDraft& one) {
       List<ObjectDraft> parts;
       for (ObjectDraft::Member member : one.members) {
         budget_->spend(std::ssize(name(member.name)));

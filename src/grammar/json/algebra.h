@@ -42,6 +42,7 @@ struct ArrayDraft {
   struct Witness {
     int first;
     Condition value;
+    TermId cause;
   };
 
   std::vector<NodeId> prefix;
@@ -64,6 +65,7 @@ struct ObjectDraft {
   struct Rule {
     DfaPtr names;
     Condition value;
+    TermId cause = kTrue;
   };
 
   std::vector<Member> members;  // By name. The rules are in their values.
@@ -93,6 +95,7 @@ class Algebra {
   const Drafts& expand(NodeId node);
 
   // Alternatives in which each witness is a named member or an item of the prefix, or else is none of those.
+  // Shapes follow the witnesses that remain only roughly, so these count as inexact.
   std::vector<ArrayDraft> place_witnesses(const ArrayDraft& draft);
   std::vector<ObjectDraft> place_witnesses(const ObjectDraft& draft);
 

@@ -77,7 +77,7 @@ Algebra::List<ArrayDraft> Algebra::keep_keyword(ArrayDraft draft, Condition cond
     kept.push_back(std::move(draft));
   } else if (items) {
     lengthen_prefix(items->first);
-    draft.witnesses.push_back({items->first, {items->value, false}});
+    draft.witnesses.push_back({items->first, {items->value, false}, condition.term});
     draft.least = std::max(draft.least, items->first + 1);
     kept = only_if(items->value != kTrue, std::move(draft));
   } else if (condition.holds) {
@@ -115,6 +115,7 @@ Algebra::List<ObjectDraft> Algebra::keep_keyword(ObjectDraft draft, Condition co
     rule = {language_of({name, false}), {kTrue}};
   }
   if (holds) return keep_rule(std::move(draft), rule);
+  rule.cause = condition.term;
   draft.witnesses.push_back(rule);
   return only_if(!rule.names->is_empty() && !is_surely_empty(narrowed(kAnything, rule.value)),
                  std::move(draft));

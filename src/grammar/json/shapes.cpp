@@ -30,7 +30,8 @@ void drop_unmentioned(Shapes::Node& node, unsigned mentioned) {
 
 class ShapeMaker {
  public:
-  ShapeMaker(const Formula& formula, Unlisted unlisted, Budget& budget) : unlisted_(unlisted), algebra_(formula, budget), budget_(&budget) {
+  ShapeMaker(const Formula& formula, Unlisted unlisted, Budget& budget)
+      : unlisted_(unlisted), algebra_(formula, budget), budget_(&budget) {
     reach(kAnything);
     reach(kNothing);
     shapes_.root = reach(algebra_.narrowed(kAnything, {formula.root}));
@@ -145,8 +146,8 @@ class ShapeMaker {
     const auto is_listed = [](const ObjectDraft::Member& member) { return member.place.has_value(); };
     const auto is_usable = [](const ObjectDraft::Member& member) { return member.value != kNothing; };
     const auto forbids = [](const ObjectDraft::Rule& rule) { return rule.value.term == kFalse; };
-    const bool takes_any = unlisted_ == Unlisted::kAllowed || std::ranges::none_of(draft.members, is_listed) ||
-                           !draft.witnesses.empty() ||
+    const bool takes_any = unlisted_ == Unlisted::kAllowed ||
+                           std::ranges::none_of(draft.members, is_listed) || !draft.witnesses.empty() ||
                            draft.least > std::ranges::count_if(draft.members, is_usable);
     if (!takes_any && std::ranges::all_of(draft.rules, forbids)) return {};
 
@@ -214,8 +215,8 @@ Shapes shapes_of(const Formula& formula, Unlisted unlisted, Budget& budget) {
   Shapes shapes = maker.make();
   if (prune(shapes, budget)) return shapes;
   if (const std::optional<TermId> term = maker.first_inexact()) {
-    throw Refusal(
-        fmt::format("{:.200}: this cannot be enforced together with the rest", formula.places[*term]));
+    throw Refusal(fmt::format("{:.200}: this leaves no value, or cannot be enforced together with the rest",
+                              formula.places[*term]));
   }
   throw Refusal("no value can satisfy it");
 }

@@ -65,8 +65,8 @@ struct Shapes {
   std::size_t memory_bytes() const;
 };
 
-// Whether an object whose schema lists `properties` may have other members that the schema says nothing of. The
-// standard allows them, but a function that is called with them fails.
+// Whether an object whose schema lists `properties` may have other members that the schema says nothing of.
+// The standard allows them, but a function that is called with them fails.
 enum class Unlisted { kAllowed, kLeftOut };
 
 // Throws a Refusal if no value can be written.

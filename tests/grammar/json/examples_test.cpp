@@ -9,7 +9,8 @@ namespace {
 using Texts = std::vector<std::string>;
 
 // Each of `cut` must be refused at its last byte, and no sooner.
-void expect_texts(const std::string& schema, const Texts& whole, const Texts& cut, Source::Notation notation = Source::Notation::kStrictSchema) {
+void expect_texts(const std::string& schema, const Texts& whole, const Texts& cut,
+                  Source::Notation notation = Source::Notation::kStrictSchema) {
   SCOPED_TRACE(schema);
   const auto grammar = grammar_of(notation, schema);
   for (const std::string& text : whole) EXPECT_TRUE(takes(*grammar, text)) << text;
@@ -50,7 +51,8 @@ TEST(JsonObjects, KeepTheSchemasOrderAndRepeatNoName) {
 }
 
 TEST(JsonObjects, HaveUnlistedMembersUnlessTheSchemaIsStrictAndDoesNotMentionThem) {
-  expect_texts(R"({"type": "object", "properties": {"a": {}}, "required": ["a"]})", {R"({"a":1,"b":2})"}, {R"({"b)"}, Source::Notation::kSchema);
+  expect_texts(R"({"type": "object", "properties": {"a": {}}, "required": ["a"]})", {R"({"a":1,"b":2})"},
+               {R"({"b)"}, Source::Notation::kSchema);
   expect_texts(R"({"type": "object", "properties": {"a": {}}})", {"{}"}, {R"({"b)"});
   expect_texts(R"({"type": "object", "properties": {"a": {"type": "null"}}, "additionalProperties": true})",
                {R"({"a":null,"ab":1})"}, {R"({"a":1)"});

@@ -12,18 +12,10 @@ namespace {
 
 using Progress = GrammarMatcher::Progress;
 
-// For a longer run, or another.
-int setting(const char* name, int usual) {
-  const char* value = std::getenv(name);
-  return value ? std::stoi(value) : usual;
-}
-
 // Calls check(schemas, grammar or null, is_valid) for each.
 template <typename Check>
-void for_random_schemas(int usual_count, const std::shared_ptr<const Vocabulary>& vocabulary,
-                        const Check& check) {
-  for (int seed = 0; seed < usual_count * setting("QUIRE_TEST_SCALE", 1) && !testing::Test::HasFailure();
-       ++seed) {
+void for_random_schemas(int count, const std::shared_ptr<const Vocabulary>& vocabulary, const Check& check) {
+  for (int seed = 0; seed < count && !testing::Test::HasFailure(); ++seed) {
     RandomSchemas random(seed);
     const Json schema = random.schema();
     SCOPED_TRACE(std::to_string(seed) + ": " + schema.dump());
@@ -123,7 +115,6 @@ TEST(RandomSchemas, TakeNearlyAllValidValuesAndNoOthers) {
                          ASSERT_TRUE(is_valid(value) || !is_taken) << value;
                          valid += is_valid(value);
                          shut_out += is_valid(value) && !is_taken;
-                         if (std::getenv("SHOW") && is_valid(value) && !is_taken) ADD_FAILURE() << value;
                        }
                      });
   EXPECT_GT(valid, 4000);

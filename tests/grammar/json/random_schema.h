@@ -29,6 +29,8 @@ class RandomSchemas {
   Json schema(int depth = 3) {
     if (below(12) == 0) return below(3) > 0;
     Json schema = Json::object();
+    // Without a type, only values of those that its keywords speak of would be generated.
+    schema["type"] = Json::array({"null", "boolean", "number", "string", "array", "object"});
     if (below(3) > 0)
       schema["type"] = pick(
           R"(["object", "object", "array", "array", "string", "integer", "number", "boolean", ["null", "string"]])");
