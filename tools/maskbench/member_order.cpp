@@ -71,12 +71,16 @@ class Orderer {
   std::vector<std::string> listed_names(const Json& value, const Terms& keywords) const {
     std::vector<std::string> names;
     std::set<std::string_view> seen;
+    const auto add = [&](const std::string& name) {
+      if (value.contains(name) && seen.insert(name).second) names.push_back(name);
+    };
     for (const TermId id : keywords) {
       const auto* listed = as<term::Members>(id);
       if (listed == nullptr || !listed->is_ordered) continue;
-      for (const auto& [name, member] : listed->members) {
-        if (value.contains(name) && seen.insert(name).second) names.push_back(name);
-      }
+      for (const auto& member : listed->members) add(member.first);
+    }
+    for (const TermId id : keywords) {
+      if (const auto* required = as<term::Required>(id)) std::ranges::for_each(required->names, add);
     }
     return names;
   }

@@ -15,11 +15,12 @@ TEST(Maskbench, WritesInstancesAsPythonDoes) {
 
 TEST(Maskbench, OrdersMembersByTheAlternativeThatFits) {
   grammar::Budget budget(1'000'000, "too much work");
-  const Json schema = Json::parse(R"({"properties": {"z": {"items": {"$ref": "#"}}}, "anyOf": [
+  const Json schema =
+      Json::parse(R"({"properties": {"z": {"items": {"$ref": "#"}}}, "required": ["x"], "anyOf": [
       {"properties": {"a": {"const": 1}, "b": {}}}, {"properties": {"b": {}, "a": {"const": 2}}}]})");
   const grammar::Formula formula = read_schema(schema, grammar::Unenforceable::kRefuse, budget);
-  const Json value = Json::parse(R"({"y": 0, "x": 0, "b": 0, "a": 1, "z": [{"a": 2, "b": 0}]})");
-  EXPECT_EQ(in_schema_order(value, formula).dump(), R"({"z":[{"b":0,"a":2}],"a":1,"b":0,"y":0,"x":0})");
+  const Json value = Json::parse(R"({"y": 0, "x": 0, "b": 0, "a": 1, "z": [{"x": 0, "a": 2, "b": 0}]})");
+  EXPECT_EQ(in_schema_order(value, formula).dump(), R"({"z":[{"b":0,"a":2,"x":0}],"a":1,"b":0,"x":0,"y":0})");
 }
 
 }  // namespace
