@@ -2,6 +2,7 @@
 // resolved. A term about one JSON type holds for every value of another.
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
 #include <variant>

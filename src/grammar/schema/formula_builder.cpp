@@ -58,7 +58,7 @@ Formula FormulaBuilder::finish(TermId root) && {
   const std::vector<TermId> simplest = simplify_in_place();
   for (Term& term : formula_.terms) for_each_subterm(term, [&](TermId& id) { id = simplest[id]; });
   formula_.root = simplest[root];
-  if (std::find(is_unknown_.begin(), is_unknown_.end(), true) != is_unknown_.end()) approximate();
+  if (std::ranges::find(is_unknown_, true) != is_unknown_.end()) approximate();
   return std::move(formula_);
 }
 
