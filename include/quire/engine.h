@@ -73,6 +73,9 @@ struct EngineOptions {
   // tokenizer's EOS. To bring your own tokenizer, set this, even to an empty list: the model's is then not
   // read.
   std::optional<std::vector<Token>> end_of_turn_tokens;
+
+  // On CUDA, launch each step while the one before still runs. It never changes the output.
+  bool async_scheduling = true;
 };
 
 // Applied in this order: logit bias, penalties, temperature, min_p, top_k, top_p.

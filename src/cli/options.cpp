@@ -134,6 +134,8 @@ std::vector<Option> bind_options(Options& target) {
        "Without it, cuBLASLt's heuristic picks the GEMM for each batch on CUDA."},
       {"enforce_eager", all, toggle(engine.enforce_eager),
        "Launch CUDA kernels one by one, without graphs."},
+      {"async_scheduling", all, toggle(engine.async_scheduling),
+       "On CUDA, launch each step while the one before still runs."},
       {"kernel_tuning_seconds", all, number(engine.kernel_tuning_seconds, 0.0, kMaxTuningSeconds),
        "The time limit for tuning CUDA kernels at startup, which changes no result; "
        "0 uses the portable kernels."},

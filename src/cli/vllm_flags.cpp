@@ -16,7 +16,7 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
      "Quire runs its own code for each model, and none from a checkpoint"},
     {"enable_auto_tool_choice", "*", "automatic tool choice is always on"},
     {"enable_prompt_tokens_details", "*", "usage always counts the cached tokens"},
-    {"enable_chunked_prefill async_scheduling long_prefill_token_threshold= stream_interval= performance_mode=",
+    {"enable_chunked_prefill long_prefill_token_threshold= stream_interval= performance_mode=",
      "*", "Quire has one scheduler, which always uses chunked prefill"},
     {"cpu_offload_gb= kv_offloading_size= kv_offloading_backend=", "*",
      "nothing is offloaded, and a preempted sequence is recomputed"},

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <set>
 
 #include "backend/cpu/cpu_backend.h"
@@ -154,7 +155,7 @@ int choose_pages(const EngineOptions& options, const LoadedModel& model, const M
   const std::int64_t bytes = options.kv_cache_memory_bytes.value_or(memory.default_cache_bytes);
   if (const std::int64_t least = std::ssize(model.cache_windows) * memory.page_bytes; bytes < least) {
     if (!options.kv_cache_memory_bytes) fail("no memory is left for the KV cache: {}", memory.account);
-    fail("the KV cache has {} bytes, but one page needs {}: raise --kv-cache-memory-bytes", bytes, least);
+    fail("the KV cache has {} bytes, but needs at least {}: raise --kv-cache-memory-bytes", bytes, least);
   }
   // Only a toy model's pages are small enough to reach this limit, which keeps token counts within an int.
   return static_cast<int>(std::min<std::int64_t>(bytes / memory.page_bytes, 1 << 20));
@@ -194,12 +195,25 @@ std::int64_t allocate_cache(const EngineOptions& options, LoadedModel& model) {
   return bytes;
 }
 
+// The C library's functions behind RoPE and logprobs are not correctly rounded, and differ between its
+// makers.
+std::string libm_results() {
+  std::vector<float> results;
+  for (int step = 1; step < 4000; ++step) {
+    const float x = static_cast<float>(step) / 1401;
+    results.insert(results.end(),
+                   {std::pow(1e4F, x), std::log(x), std::exp(x), std::sin(x * x), std::cos(x * x)});
+  }
+  return {reinterpret_cast<const char*>(results.data()), results.size() * sizeof(float)};
+}
+
 // Covers all that can change a bit of a result, and nothing else.
 std::string fingerprint_of(const LoadedModel& model, const Checkpoint& target) {
   const Digest digest = Sha256()
                             .add(fmt::format("{} {} {} {} {} {}", kNumericsVersion, __VERSION__,
                                              model.backend->description(), model.drawable_tokens,
                                              target.weights().identity(), arithmetic_of(target.program())))
+                            .add(libm_results())
                             .finish();
   return "fp_" + short_hex(digest);
 }
@@ -256,9 +270,11 @@ LoadedModel load_model(EngineOptions options) {
   if (draft) models.push_back({&draft->spec(), &draft->weights()});
   check_memory_fit(options, models);
 
-  LoadedModel model{.options = backend_options_for(options, context),
-                    .may_run_ahead = on_cuda && !profiler,
-                    .cache_windows = choose_cache_windows(spec, context, draft ? &draft->spec() : nullptr),
+  const BackendOptions device = backend_options_for(options, context);
+  LoadedModel model{.options = device,
+                    .may_run_ahead = on_cuda && options.async_scheduling && !profiler,
+                    .cache_windows = choose_cache_windows(spec, context, device.max_step_rows,
+                                                          draft ? &draft->spec() : nullptr),
                     .drawable_tokens = drawable_tokens(options, spec),
                     .chunk_beside_decodes = chunk_beside_decodes_for(options),
                     .most_drafts = options.num_speculative_tokens,

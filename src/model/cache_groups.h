@@ -12,8 +12,10 @@
 namespace quire {
 
 // A window for each group, the widest first: those with which a sequence of `context` tokens takes the least
-// memory. A draft model has no groups of its own, and may widen the first.
-std::vector<int> choose_cache_windows(const ModelSpec& model, int context, const ModelSpec* draft = nullptr);
+// memory, if it is computed `chunk` tokens at a time. A draft model has no groups of its own, and may widen
+// the first.
+std::vector<int> choose_cache_windows(const ModelSpec& model, int context, int chunk,
+                                      const ModelSpec* draft = nullptr);
 
 // A group for each layer, with as few as can be in the largest.
 std::vector<int> assign_cache_groups(const ModelSpec& model, std::span<const int> group_windows);

@@ -95,7 +95,7 @@ class Backends : public OnEachDevice {
     built = build(wanted.model, *weights,
                   {.precision = {wanted.dtype, wanted.format, on_cuda()},
                    .page_tokens = kPageTokens,
-                   .cache_windows = choose_cache_windows(wanted.model, kTokens)});
+                   .cache_windows = choose_cache_windows(wanted.model, kTokens, /*chunk=*/1)});
     const bool wgmma = GetParam().attention_backend == AttentionBackend::kWgmma;
     const BackendOptions options{
         .max_context = kTokens,

@@ -30,24 +30,40 @@ ModelSpec with_five_windowed_to_one_full(int layers) {
 }
 
 TEST(CacheGroups, PartWindowedFromFullLayers) {
-  EXPECT_THAT(choose_cache_windows(with_five_windowed_to_one_full(26), 32768),
+  EXPECT_THAT(choose_cache_windows(with_five_windowed_to_one_full(26), 32768, 16),
               ElementsAre(0, 512, 512, 512, 512, 512, 512));
-  EXPECT_THAT(choose_cache_windows(with_five_windowed_to_one_full(62), 32768),
+  EXPECT_THAT(choose_cache_windows(with_five_windowed_to_one_full(62), 32768, 16),
               ElementsAre(0, 512, 512, 512, 512, 512, 512));
-  EXPECT_THAT(choose_cache_windows(with_windows({128, 0, 128, 0}), 32768), ElementsAre(0, 128));
+  EXPECT_THAT(choose_cache_windows(with_windows({128, 0, 128, 0}), 32768, 16), ElementsAre(0, 128));
 }
 
 TEST(CacheGroups, AreOneWhereMoreWouldSaveNothing) {
-  EXPECT_THAT(choose_cache_windows(with_windows({0, 0, 0, 0}), 4096), ElementsAre(0));
-  EXPECT_THAT(choose_cache_windows(with_windows({64, 64, 64, 64}), 4096), ElementsAre(64));
-  EXPECT_THAT(choose_cache_windows(with_five_windowed_to_one_full(26), 512), ElementsAre(0));
+  EXPECT_THAT(choose_cache_windows(with_windows({0, 0, 0, 0}), 4096, 16), ElementsAre(0));
+  EXPECT_THAT(choose_cache_windows(with_windows({64, 64, 64, 64}), 4096, 16), ElementsAre(64));
+  EXPECT_THAT(choose_cache_windows(with_five_windowed_to_one_full(26), 512, 16), ElementsAre(0));
+}
+
+TEST(CacheGroups, AreOneWhereAWindowAndAChunkAreTheWholeContext) {
+  std::vector windows(30, 4096);
+  windows[0] = 0;
+  EXPECT_THAT(choose_cache_windows(with_windows(windows), 8192, 4096), ElementsAre(0));
+  EXPECT_GT(choose_cache_windows(with_windows(windows), 8192, 512).size(), 1);
+}
+
+// Every page has room for the draft model's layers, which only the first group's would use.
+TEST(CacheGroups, AreOneBesideALargeDraftModelWithoutWindows) {
+  const ModelSpec model = with_five_windowed_to_one_full(36);
+  const ModelSpec large = with_windows(std::vector(7, 0));
+  const ModelSpec small = with_windows({0});
+  EXPECT_THAT(choose_cache_windows(model, 32768, 16, &large), ElementsAre(0));
+  EXPECT_GT(choose_cache_windows(model, 32768, 16, &small).size(), 1);
 }
 
 TEST(CacheGroups, KeepWhatADraftModelStillSees) {
   const ModelSpec wider = with_windows({16, 100});
   const ModelSpec narrower = with_windows({16});
-  EXPECT_THAT(choose_cache_windows(with_windows({64, 64}), 4096, &wider), ElementsAre(100));
-  EXPECT_THAT(choose_cache_windows(with_windows({64, 64}), 4096, &narrower), ElementsAre(64));
+  EXPECT_THAT(choose_cache_windows(with_windows({64, 64}), 4096, 16, &wider), ElementsAre(100, 64));
+  EXPECT_THAT(choose_cache_windows(with_windows({64, 64}), 4096, 16, &narrower), ElementsAre(64));
 }
 
 TEST(CacheGroups, GiveEveryLayerItsWindowAndAPlaceOfItsOwn) {
@@ -62,8 +78,10 @@ TEST(CacheGroups, GiveEveryLayerItsWindowAndAPlaceOfItsOwn) {
       return model;
     };
     const std::array models{random_model(), random_model()};
-    const std::vector<int> windows = choose_cache_windows(models[0], random_int(random, 1, 2000), &models[1]);
+    const std::vector<int> windows =
+        choose_cache_windows(models[0], random_int(random, 1, 2000), 16, &models[1]);
     with_several_groups += windows.size() > 1;
+    std::size_t room = 0;
     for (const ModelSpec& model : models) {
       const Program program = build_in_float16(model, {.page_tokens = 16, .cache_windows = windows}).program;
       std::set<std::pair<int, int>> places;
@@ -74,9 +92,10 @@ TEST(CacheGroups, GiveEveryLayerItsWindowAndAPlaceOfItsOwn) {
         const AttentionShape& slab = program.cache.slabs.at(op.cache_slab);
         ASSERT_EQ(std::pair(slab.kv_heads, slab.head_dim), std::pair(op.shape.kv_heads, op.shape.head_dim));
       }
-      if (round % 2 == 0 && &model == models.data()) {
-        ASSERT_LE(7 * program.cache.slabs.size() * windows.size(), 8 * model.layers.size());
-      }
+      room += program.cache.slabs.size() * windows.size();
+    }
+    if (round % 2 == 0) {
+      ASSERT_LE(7 * room, 8 * (models[0].layers.size() + models[1].layers.size()));
     }
   }
   EXPECT_GT(with_several_groups, 100);
@@ -163,7 +182,7 @@ TEST(Program, HasAnotherArithmeticAfterAnyChangeThatCanMoveABit) {
     EXPECT_TRUE(texts.insert(text).second) << &change - changes;
 
     options.page_tokens = 64;
-    options.cache_windows = choose_cache_windows(model, 1000);
+    options.cache_windows = choose_cache_windows(model, 1000, 16);
     EXPECT_EQ(arithmetic_of(build_in_float16(model, options).program), text);
   }
 }

@@ -20,6 +20,7 @@ add_library(quire_cuda MODULE
 target_link_libraries(quire_cuda PRIVATE
   quire_cuda_gemms quire_cuda_ranks quire_kernels quire_kernels_cuda quire_kernels_cuda_peak quire_kernels_reference
   quire_program)
+target_compile_definitions(quire_cuda PRIVATE QUIRE_NVCC_VERSION="${CMAKE_CUDA_COMPILER_VERSION}")
 target_link_options(quire_cuda PRIVATE LINKER:--no-undefined)
 set_target_properties(quire_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -9,7 +9,6 @@
 namespace quire::cuda {
 namespace {
 
-// As much as PyTorch gives cuBLAS on Hopper and Blackwell.
 class InvariantGemms final : public Gemms {
  public:
   InvariantGemms(GemmPreference preference, const DeviceInfo& device, const FastPaths& fast,

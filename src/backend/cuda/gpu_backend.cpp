@@ -46,8 +46,8 @@ class CudaBackend final : public GpuBackend {
         peers_(std::move(peers)) {}
 
   std::string description() const override {
-    return fmt::format("CUDA ({}, {} attention, {})", device_.name, fast_.wgmma_attention ? "wgmma" : "mma",
-                       ops_.gemms().description());
+    return fmt::format("CUDA ({}, nvcc " QUIRE_NVCC_VERSION ", {} attention, {})", device_.name,
+                       fast_.wgmma_attention ? "wgmma" : "mma", ops_.gemms().description());
   }
 
   void write(WeightId id, std::span<const Tensor> whole) override {

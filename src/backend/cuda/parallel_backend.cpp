@@ -98,16 +98,28 @@ class ParallelBackend final : public Backend {
   }
 
   // NVIDIA warns that graphs with NCCL's kernels may deadlock when one process launches them on several GPUs.
-  // A step of one row of padding takes milliseconds, and shows that at the start.
+  // Two steps of one row take milliseconds, and show that at the start. The second is fed from the first, as
+  // when the loop runs ahead.
   void probe_for_deadlock() {
     constexpr std::chrono::seconds kLimit(20);
+    const Batch first{.tokens = {0},
+                      .slices = {{0, 1, 0, 0}},
+                      .page_ids = std::vector(first_program_.cache.groups, std::vector{0}),
+                      .output_rows = {0}};
+    Batch second = first;
+    second.feeds = {{.row = 0, .output = 0}};
+    const Sampling greedy{.rows = {SampleRow()}};
     set_style(1, {});
     try {
       threads_.run(
           [&](int rank) {
-            ranks_[rank]->forward({});
-            ranks_[rank]->finish({});
-            ranks_[rank]->wait();
+            GpuBackend& gpu = *ranks_[rank];
+            gpu.forward(first);
+            gpu.finish(greedy);
+            gpu.forward(second);
+            gpu.wait();
+            gpu.finish(greedy);
+            gpu.wait();
           },
           kLimit);
     } catch (const std::runtime_error& error) {

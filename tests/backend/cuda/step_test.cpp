@@ -37,8 +37,8 @@ class Rig {
                BackendOptions options = kOptions) {
     options.enforce_eager = enforce_eager;
     const BuiltModel built = build_in_float16(
-        model,
-        {.page_tokens = kPageTokens, .cache_windows = choose_cache_windows(model, options.max_context)});
+        model, {.page_tokens = kPageTokens,
+                .cache_windows = choose_cache_windows(model, options.max_context, /*chunk=*/1)});
     groups_ = built.program.cache.groups;
     backend_ = make_cuda_backend({&built.program, 1}, options);
     built.load(*dummy_weights(ElementType::kFloat16), *backend_);
