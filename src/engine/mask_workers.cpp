@@ -12,6 +12,10 @@ namespace {
 // The first mask in a state that allows most of a large vocabulary takes less.
 constexpr std::chrono::milliseconds kSlowMask(5);
 
+// Few outputs take more than the first to follow. Those that do share the second.
+constexpr std::size_t kUsualMatcherBytes = 8 << 20;
+constexpr std::size_t kLargeMatchersBytes = 1 << 30;
+
 }  // namespace
 
 std::size_t MaskTask::masks_that_hold(std::span<const Token> output, std::span<const Token> drafts) const {
@@ -54,11 +58,17 @@ void MaskTask::fill(const std::function<void()>& has_turned_slow) {
       may_end_.push_back(matcher_->fill_mask(output_, std::span(drafts_).first(drafts),
                                              std::span(bits_).subspan(drafts * words(), words())));
     }
+    matcher_bytes_ = matcher_->memory_bytes();
   } catch (const std::exception& error) {
-    failure_ = error.what();
-    matcher_.reset();
+    fail(error.what());
   }
   request_->has_slow_masks = is_slow;
+}
+
+void MaskTask::fail(std::string cause) {
+  failure_ = std::move(cause);
+  matcher_.reset();
+  matcher_bytes_ = 0;
 }
 
 void MaskWorkers::launch() {
@@ -76,7 +86,7 @@ void MaskWorkers::launch() {
     Tenant*& tenant = by_name[name];
     if (!tenant) tenant = &tenants_.emplace_back(Tenant{name});
     const bool is_slow = task->request_->has_slow_masks;
-    awaited_ += !is_slow;
+    tenant->awaited += !is_slow;
     (is_slow ? tenant->slow : tenant->quick).push_back(std::move(task));
   }
   // Each worker that finds more to do wakes the next.
@@ -87,11 +97,19 @@ void MaskWorkers::launch() {
 void MaskWorkers::wait() {
   if (threads_.empty()) return;
   std::unique_lock lock(mutex_);
-  all_there_.wait_for(lock, patience_, [&] { return awaited_ == 0; });
+  all_there_.wait_for(lock, patience_, [&] { return has_all_that_are_awaited(); });
 }
 
-void MaskWorkers::stop_awaiting() {
-  if (--awaited_ == 0) all_there_.notify_one();
+// No step waits for a tenant whose slow tasks have all of its workers.
+bool MaskWorkers::has_all_that_are_awaited() const {
+  return std::ranges::all_of(tenants_, [&](const Tenant& tenant) {
+    return tenant.awaited == 0 || tenant.working_on_slow == workers_ / 2;
+  });
+}
+
+void MaskWorkers::stop_awaiting(Tenant& tenant) {
+  --tenant.awaited;
+  if (has_all_that_are_awaited()) all_there_.notify_one();
 }
 
 void MaskWorkers::work(const std::stop_token& stop) {
@@ -99,7 +117,7 @@ void MaskWorkers::work(const std::stop_token& stop) {
     return !tenant.quick.empty() && tenant.working < workers_ / 2;
   };
   const auto may_do_slow = [&](const Tenant& tenant) {
-    return !tenant.slow.empty() && tenant.working < workers_ / 2 && working_on_slow_ < workers_ / 4;
+    return !tenant.slow.empty() && tenant.working < workers_ / 2 && slow_turns_ < workers_ / 4;
   };
   const auto next_tenant = [&] {
     return std::ranges::find_if(
@@ -115,35 +133,55 @@ void MaskWorkers::work(const std::stop_token& stop) {
     queue.pop_front();
     if (!is_slow && task->request_->has_slow_masks) {  // A sibling has shown that since.
       tenant->slow.push_back(task);
-      stop_awaiting();
+      stop_awaiting(*tenant);
       continue;
     }
     tenants_.splice(tenants_.end(), tenants_, tenant);
     ++tenant->working;
-    working_on_slow_ += is_slow;
+    tenant->working_on_slow += is_slow;
+    slow_turns_ += is_slow;
     if (next_tenant() != tenants_.end()) has_work_.notify_one();
 
     lock.unlock();
-    const bool was_slow = run(*task, is_slow);
+    const bool was_slow = run(task, *tenant, is_slow);
     lock.lock();
 
-    working_on_slow_ -= was_slow;
-    if (!was_slow) stop_awaiting();
+    slow_turns_ -= is_slow;
+    tenant->working_on_slow -= was_slow;
+    if (!was_slow) stop_awaiting(*tenant);
     if (--tenant->working == 0 && tenant->quick.empty() && tenant->slow.empty()) tenants_.erase(tenant);
   }
 }
 
 // Returns whether it has come to count as slow.
-bool MaskWorkers::run(MaskTask& task, bool is_slow) {
-  task.fill([&] {
+bool MaskWorkers::run(const std::shared_ptr<MaskTask>& task, Tenant& tenant, bool is_slow) {
+  task->fill([&] {
     if (std::exchange(is_slow, true)) return;
     const std::scoped_lock lock(mutex_);
-    ++working_on_slow_;
-    stop_awaiting();
+    ++tenant.working_on_slow;
+    stop_awaiting(tenant);
   });
-  task.is_busy_.store(false, std::memory_order_release);
+  if (task->matcher_bytes_ > kUsualMatcherBytes) limit_memory(task);
+  task->is_busy_.store(false, std::memory_order_release);
   on_done_();
   return is_slow;
+}
+
+void MaskWorkers::limit_memory(const std::shared_ptr<MaskTask>& task) {
+  std::size_t bytes = 0;
+  {
+    const std::scoped_lock lock(mutex_);
+    large_.insert(task);
+    std::erase_if(large_, [&](const std::weak_ptr<MaskTask>& one) {
+      const std::shared_ptr<MaskTask> live = one.lock();
+      if (live) bytes += live->matcher_bytes_;
+      return !live;
+    });
+  }
+  if (bytes > kLargeMatchersBytes)
+    task->fail(
+        "the running requests' grammars take more than the limit of 1 GiB: simplify this one, or try again "
+        "later");
 }
 
 }  // namespace quire

@@ -14,6 +14,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <thread>
@@ -53,9 +54,11 @@ class MaskTask {
   std::size_t words() const { return mask_words(request_->vocab_size); }
   std::size_t masks_that_hold(std::span<const Token> output, std::span<const Token> drafts) const;
   void fill(const std::function<void()>& has_turned_slow);
+  void fail(std::string cause);
 
   std::shared_ptr<AcceptedRequest> request_;
   std::optional<GrammarMatcher> matcher_;
+  std::atomic<std::size_t> matcher_bytes_ = 0;
   std::function<void()> poll_;  // Of the fill under way.
   std::vector<Token> output_;
   std::vector<Token> drafts_;
@@ -88,11 +91,15 @@ class MaskWorkers {
     Queue quick;
     Queue slow;
     int working = 0;
+    int working_on_slow = 0;
+    int awaited = 0;  // Tasks that are not done, and not known to be slow.
   };
 
   void work(const std::stop_token& stop);
-  bool run(MaskTask& task, bool is_slow);
-  void stop_awaiting();
+  bool run(const std::shared_ptr<MaskTask>& task, Tenant& tenant, bool is_slow);
+  void limit_memory(const std::shared_ptr<MaskTask>& task);
+  bool has_all_that_are_awaited() const;
+  void stop_awaiting(Tenant& tenant);
 
   const std::chrono::microseconds patience_;
   const std::function<void()> on_done_;
@@ -104,8 +111,9 @@ class MaskWorkers {
   std::condition_variable all_there_;
   std::list<Tenant> tenants_;  // Those with tasks, the next in turn first.
   int workers_ = 0;
-  int working_on_slow_ = 0;
-  int awaited_ = 0;  // Tasks that are not done, and not known to be slow.
+  int slow_turns_ =
+      0;  // Under way. A task that only turns out slow takes none, or new requests could take all.
+  std::set<std::weak_ptr<MaskTask>, std::owner_less<>> large_;  // Those whose matchers take unusual memory.
 
   std::vector<std::jthread> threads_;  // Last, so that they stop first.
 };

@@ -21,6 +21,8 @@ class Arena {
     std::uint32_t used = 0;
   };
 
+  std::size_t memory_bytes() const { return total_bytes_; }
+
   Mark mark() const { return end_; }
   void rewind(Mark mark) { end_ = mark; }
 

@@ -63,6 +63,8 @@ bool GrammarMatcher::fill_mask(std::span<const Token> output, std::span<const To
   return own.parser.chart().accepts(place.set);
 }
 
+std::size_t GrammarMatcher::memory_bytes() const { return impl_->parser.memory_bytes(); }
+
 bool allows_none(std::span<const MaskWord> mask) {
   return std::ranges::all_of(mask, [](MaskWord word) { return word == 0; });
 }

@@ -29,6 +29,8 @@ class GrammarMatcher {
   enum class Progress { kImpossible, kUnfinished, kComplete };
   Progress follow(std::span<const Token> output);
 
+  std::size_t memory_bytes() const;  // Of the part that grows with the output.
+
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;

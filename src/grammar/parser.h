@@ -47,6 +47,8 @@ class Parser {
     return with_openings({chart_.next_special(from.set, token), from.position});
   }
 
+  std::size_t memory_bytes() const { return chart_.memory_bytes() + arena_.memory_bytes(); }
+
   Chart& chart() { return chart_; }
   JsonRecognizer& json() { return json_; }
 

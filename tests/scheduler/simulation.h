@@ -75,13 +75,15 @@ class Simulation {
     const auto has_work = [](const Job& job) {
       return job.pending() > 0 || job.computed + 1 < job.max_length;
     };
-    require(plan.empty() != std::ranges::any_of(jobs, has_work), "a step does work while there is any");
+    require(std::ranges::any_of(jobs, &Job::resting) || plan.empty() != std::ranges::any_of(jobs, has_work),
+            "a step does work while there is any");
     require(scheduler.running() <= limits_.running_sequences, "the limit on sequences holds");
     const std::map<PageId, int> holders = count_holders();
     std::map<const Sequence*, int> ran;
     int step_tokens = 0;
     for (const Slice& slice : plan) {
       require(ran.emplace(slice.sequence, slice.tokens).second, "a sequence has one slice");
+      require(!slice.sequence->resting, "a resting sequence has none");
       compute(slice, holders);
       step_tokens += slice.tokens + slice.drafts;
     }
