@@ -107,12 +107,15 @@ class GrammarWriter {
 
 // The JSON that a message has begun: all of it if it starts as JSON does, or else from its first bracket that
 // is still open, as after "Here it is: ".
-std::string_view begun_json(std::string_view message) {
-  if (const std::size_t closer = message.rfind(kThinkCloser); closer != std::string_view::npos) {
-    message.remove_prefix(closer + kThinkCloser.size());
+std::string_view begun_json(std::string_view message, bool may_reason = true) {
+  constexpr std::string_view kSpaces = " \n\t\r";
+  message.remove_prefix(std::min(message.find_first_not_of(kSpaces), message.size()));
+  if (message.find_first_of("{[\"") == 0) {
+    return Json::accept(message) ? message.substr(0, message.find_last_not_of(kSpaces) + 1) : message;
   }
-  message.remove_prefix(std::min(message.find_first_not_of(" \n\t\r"), message.size()));
-  if (message.find_first_of("{[\"") == 0) return message;
+  if (const std::size_t closer = message.find(kThinkCloser); closer != std::string_view::npos && may_reason) {
+    return begun_json(message.substr(closer + kThinkCloser.size()), /*may_reason=*/false);
+  }
   std::size_t start = 0;
   int depth = 0;
   bool is_in_string = false;

@@ -45,6 +45,7 @@ void Masks::fill(const Place& place, bool is_final, std::span<MaskWord> mask) {
   for (const OpenValue* value = place.values; value; value = value->next) {
     for (const Cursor& cursor : value->state.cursors) allow_plain(cursor, value->state.length, mask);
   }
+  if (!parser_->json().cursors_decide(state)) forbid_repeats(place, mask);
   allow_by_walk(place, vocabulary_->beyond_plain(), mask);
   if (!may_keep) return;
   steady_place_ = {state.frame, state.cursors.data()};
@@ -54,8 +55,8 @@ void Masks::fill(const Place& place, bool is_final, std::span<MaskWord> mask) {
 bool Masks::is_only_in_strings(const Place& place) const {
   for (const OpenValue* value = place.values; value; value = value->next) {
     const JsonState& state = value->state;
-    if (!state.is_in_string() || !state.spelling.is_whole() || !parser_->json().cursors_decide(state))
-      return false;
+    if (!state.is_in_string() || !state.spelling.is_whole()) return false;
+    if (place.values->next && !parser_->json().cursors_decide(state)) return false;
   }
   return place.set == Chart::kDead;
 }
@@ -74,6 +75,29 @@ void Masks::allow_by_walk(const Place& place, const TokenTrie& trie, std::span<M
   };
   trie.walk(enter, [&](Token token) { allow(token, mask); });
   json.rewind(path_[0].second);
+}
+
+// For a place with one value. It follows tokens only for as long as they may lead to a repeat.
+void Masks::forbid_repeats(const Place& place, std::span<MaskWord> mask) {
+  JsonRecognizer& json = parser_->json();
+  const TokenTrie& trie = vocabulary_->all();
+  path_.resize(std::max<std::size_t>(path_.size(), trie.depth() + 1));
+  path_[0] = {place, json.mark()};
+  int dead_from = trie.depth();  // The depth at which the path has died.
+  const auto enter = [&](int depth, char32_t byte) {
+    if (depth > dead_from) return true;
+    const auto& [from, mark] = path_[depth];
+    json.rewind(mark);
+    const Place to = parser_->next(from, static_cast<std::uint8_t>(byte));
+    path_[depth + 1] = {to, json.mark()};
+    dead_from = to.is_dead() ? depth : trie.depth();
+    return to.is_dead() || (byte != '"' && byte != '\\' && !json.cursors_decide(to.values->state));
+  };
+  trie.walk(enter, [&](Token token) {
+    if (dead_from < trie.depth()) mask[token / kMaskWordTokens] &= ~mask_bit(token);
+  });
+  json.rewind(path_[0].second);
+  budget_->spend(vocabulary_->size());
 }
 
 void Masks::allow_special(const Place& place, std::span<MaskWord> mask) {

@@ -26,6 +26,7 @@ class Masks {
 
   bool is_only_in_strings(const Place& place) const;
   void allow_by_walk(const Place& place, const TokenTrie& trie, std::span<MaskWord> mask);
+  void forbid_repeats(const Place& place, std::span<MaskWord> mask);
   void allow_special(const Place& place, std::span<MaskWord> mask);
   void allow_plain(const Cursor& cursor, int length, std::span<MaskWord> mask);
   void walk_plain(const Cursor& cursor, int length);

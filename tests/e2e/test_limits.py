@@ -71,7 +71,6 @@ def calls_with_values(count):
     return [{"role": "assistant", "tool_calls": 16 * [call]}]
 
 
-LONG_CONSTANT = {"const": "a" * 60_000}
 REFUSALS = {
     "the body": (lambda: (COMPLETIONS, " " * (32 * MIB + 1)), "limit of 32 MiB"),
     "nesting": (lambda: raw("user", "[" * 31 * MIB), "limit of 128 levels"),
@@ -106,12 +105,8 @@ REFUSALS = {
     "a stop string": (lambda: completion(stop="a" * 1025), "limit is 1024"),
     "messages": (lambda: chat(messages=16385 * [{"role": "user", "content": ""}]), "limit is 16384"),
     "tools": (lambda: chat(tools=tools(1025)), "limit is 1024"),
-    "a regex": (lambda: completion(guided_regex="a" * 65536), "limit is 65536"),
-    "a schema's parts": (lambda: completion(guided_json={"anyOf": 4096 * [{}]}), "limit of 4096 parts"),
-    "a schema's bytes": (
-        lambda: completion(guided_json={"properties": keys(18, LONG_CONSTANT)}),
-        "limit of 1048576 bytes in a schema",
-    ),
+    "a regex": (lambda: completion(guided_regex="a" * (4 * MIB + 1)), "limit is 4194304"),
+    "a schema": (lambda: completion(guided_json={"const": "a" * 4 * MIB}), "limit is 4194304"),
     "a template's steps": (
         lambda: chat(chat_template_kwargs={"loops": 1000, "piece": "a" * 65536}),
         "limit of 50000000 steps",
@@ -168,4 +163,4 @@ def test_a_hang_up_ends_the_compiling(model):
     with serve(*model, "--max-grammar-seconds", 8) as server:
         with pytest.raises(httpx.ReadTimeout):
             constrained(server, SLOW_SCHEMA, timeout=0.3)
-        wait_until(lambda: 'code="499"' in server.http.get("/metrics").text)
+        wait_until(lambda: re.search(r'status="499".*} 1', server.http.get("/metrics").text))

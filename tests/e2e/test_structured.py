@@ -70,7 +70,7 @@ SCHEMAS = {
 def random_model(tmp_path_factory):
     """It draws bytes nearly at random, so it finds whatever a grammar wrongly allows."""
     folder = tmp_path_factory.mktemp("structured") / "model"
-    with serve(*tiny_model(folder)) as running:
+    with serve(*tiny_model(folder, max_position_embeddings=1024)) as running:
         yield running
 
 
@@ -172,6 +172,9 @@ def test_a_continued_message_is_the_start_of_its_json(random_model, before):
         )
 
     assert_valid('{"a": "x}' + continued('{"a": "x}').json()["choices"][0]["message"]["content"], schema)
+    if not before:
+        assert continued('{"a": "z", "b": true}\n').json()["choices"][0]["message"]["content"] == ""
+        assert "the message to be continued" in continued('{"a": "</think>').json()["error"]["message"]
     assert "the message to be continued" in continued('{"c').json()["error"]["message"]
 
 

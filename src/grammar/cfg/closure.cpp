@@ -13,7 +13,7 @@ void sort_unique(std::vector<T>& values, Budget& budget) {
 }
 
 void check_items(std::size_t items) {
-  if (items > Closure::kMostItems) throw OverBudget("the grammar allows too many parses of the text at once");
+  if (items > Closure::kMostItems) throw OverBudget("the grammar is over the limit on parses of one text");
 }
 
 }  // namespace

@@ -217,6 +217,7 @@ Algebra::List<Draft> Algebra::keep_all(List<Draft> drafts, std::span<const Condi
 // longest.
 template <typename Draft>
 Algebra::List<Draft> Algebra::keep_any(const Draft& draft, std::span<const Condition> conditions) {
+  budget_->spend(2 * std::ssize(conditions));
   List<Draft> kept;
   for (const bool lacks_member : {true, false}) {
     for (const Condition condition : conditions) {
@@ -231,6 +232,7 @@ Algebra::List<Draft> Algebra::keep_any(const Draft& draft, std::span<const Condi
 template <typename Draft>
 Algebra::List<Draft> Algebra::keep_exactly_one(const Draft& draft, std::span<const TermId> terms,
                                                bool holds) {
+  budget_->spend(std::ssize(terms));
   std::vector<TermId> possible;
   std::vector<List<Draft>> branches;
   for (const TermId term : terms) {

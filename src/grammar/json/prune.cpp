@@ -8,17 +8,20 @@
 namespace quire::grammar {
 namespace {
 
-// Values are counted through so many containers. Deeper ones count as one.
-constexpr int kDeepestCount = 4;
-
 class Pruner {
  public:
   Pruner(Shapes& shapes, Budget& budget) : shapes_(&shapes), budget_(&budget) {}
 
   // Counting needs pruned shapes, and may in turn leave others without a value.
   bool run() {
+    bool had_values = false;
     do {
       find_inhabited();
+      if (had_values && !inhabited_[shapes_->root]) {
+        throw Refusal(
+            "no value can satisfy it, or `uniqueItems` cannot be enforced for as many items as it needs");
+      }
+      had_values = inhabited_[shapes_->root];
       for (Shapes::Node& node : shapes_->nodes) {
         std::erase_if(node.arrays, [&](const ArrayShape& shape) { return !has_value(shape); });
         std::erase_if(node.objects, [&](const ObjectShape& shape) { return !has_value(shape); });
@@ -121,9 +124,9 @@ class Pruner {
       const int needed =
           shape.witnesses == 0 ? shape.least : std::max(shape.least, prefix + std::popcount(shape.witnesses));
       for (int index = 1; index < std::min(needed, prefix); ++index) {
-        if (count(shape.prefix[index], index + 1, 0) <= index) return true;
+        if (count_values(*shapes_, shape.prefix[index], index + 1, *budget_) <= index) return true;
       }
-      return needed > std::max(prefix, 1) && count(shape.rest[0], needed, 0) < needed;
+      return needed > std::max(prefix, 1) && count_values(*shapes_, shape.rest[0], needed, *budget_) < needed;
     };
     bool has_dropped = false;
     for (Shapes::Node& node : shapes_->nodes) {
@@ -133,48 +136,6 @@ class Pruner {
       node.arrays = std::move(kept);
     }
     return has_dropped;
-  }
-
-  // These give at most the number of values, and at most `enough`. Alternatives of one type may overlap.
-
-  int count(NodeId id, int enough, int depth) const {
-    budget_->spend(10);
-    const Shapes::Node& node = shapes_->nodes[id];
-    std::int64_t values = std::popcount(node.words);
-    const auto add_largest = [&](const auto& alternatives, const auto& count_of) {
-      int largest = 0;
-      for (const auto& one : alternatives) {
-        if (values + largest < enough) largest = std::max(largest, count_of(one));
-      }
-      values += largest;
-    };
-    const auto count_container = [&](const auto& shape) {
-      return depth < kDeepestCount ? count(shape, enough, depth + 1) : 1;
-    };
-    add_largest(node.numbers, [&](const NumberSet& set) { return set.count(enough, *budget_); });
-    add_largest(node.texts, [&](const TextRule* rule) { return rule->count(enough, *budget_); });
-    add_largest(node.arrays, count_container);
-    add_largest(node.objects, count_container);
-    return static_cast<int>(std::min<std::int64_t>(values, enough));
-  }
-
-  int count(const ArrayShape& shape, int enough, int depth) const {
-    if (shape.most == 0 || shape.witnesses != 0) return 1;
-    if (shape.most == kNoLimit && !shape.is_unique) return enough;
-    return count(shape.prefix.empty() ? shape.rest[0] : shape.prefix[0], enough, depth);
-  }
-
-  int count(const ObjectShape& shape, int enough, int depth) const {
-    const bool has_room = shape.required + std::popcount(shape.witnesses) < shape.most;
-    const auto is_endless = [](const ObjectShape::Others& others) { return others.names->is_endless(0); };
-    if (has_room && std::ranges::any_of(shape.others, is_endless)) return enough;
-    std::int64_t values = 1;
-    for (const ObjectShape::Member& member : shape.members) {
-      const bool is_free = shape.most == kNoLimit && shape.least <= shape.required;
-      if (values >= enough || !(member.is_required || is_free)) continue;
-      values *= count(member.value, enough, depth) + std::int64_t{!member.is_required};
-    }
-    return static_cast<int>(std::min<std::int64_t>(values, enough));
   }
 
   Shapes* shapes_;

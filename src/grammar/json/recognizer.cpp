@@ -1,7 +1,6 @@
 #include "grammar/json/recognizer.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "grammar/json/choices.h"
 
@@ -74,7 +73,9 @@ bool JsonRecognizer::take_between_tokens(JsonState& state, std::uint8_t byte) {
       state.phase = Phase::kNameString;
       state.length = 0;
       state.whole_end = state.end;
-      return byte == '"' && !state.cursors.empty();
+      if (byte != '"') return false;
+      find_alike(state);
+      return !state.cursors.empty();
     case Phase::kColon:
       state.phase = Phase::kValue;
       return byte == ':';
@@ -118,6 +119,7 @@ bool JsonRecognizer::begin_value(JsonState& state, std::uint8_t byte) {
   state.cursors = arena_->copy<Cursor>(cursors_);
   state.length = 0;
   state.whole_end = state.end;
+  find_alike(state);
   return !cursors_.empty();
 }
 
@@ -221,8 +223,10 @@ bool JsonRecognizer::take_in_string(JsonState& state, std::uint8_t byte) {
     if (goes_on) cursors_.push_back(cursor);
     has_changed |= !goes_on || cursor.state != before;
   }
+  if (cursors_.empty()) return false;
   if (has_changed) state.cursors = arena_->copy<Cursor>(cursors_);
-  return !cursors_.empty();
+  if (!state.alike.empty()) narrow_alike(state, character);
+  return true;
 }
 
 bool JsonRecognizer::close_name(JsonState& state) {
@@ -284,8 +288,8 @@ NumberSet::Verdict JsonRecognizer::check_number(const Frame& frame, std::string_
   satisfied_.clear();
   for_each_wanted(frame, [&](NodeId id, const Shapes::Node& node) {
     for (const NumberSet& set : node.numbers) {
-      budget_->spend(10 + std::ssize(number) / 4);
       const NumberSet::Verdict own = set.check(number);
+      budget_->spend(own.steps);
       any.is_prefix |= own.is_prefix;
       if (own.is_accepted) satisfied_.push_back(id);
     }
@@ -294,7 +298,8 @@ NumberSet::Verdict JsonRecognizer::check_number(const Frame& frame, std::string_
   return any;
 }
 
-// Numbers that are one double count as equal, since most readers would take them so.
+// Numbers that are one double count as equal, since most readers would take them so, unless both are
+// integers.
 bool JsonRecognizer::take_in_number(JsonState& state, std::uint8_t byte) {
   const Frame& frame = *state.frame;
   if (!is_space(byte) && byte != ',' && byte != ']' && byte != '}') {
@@ -303,11 +308,10 @@ bool JsonRecognizer::take_in_number(JsonState& state, std::uint8_t byte) {
     return can_be_in_number && check_number(frame, text(state.start, state.end)).is_prefix;
   }
   const std::string_view number = text(state.start, state.end - 1);
-  check_number(frame, number);
-  double own = 0;
-  if (frame.minds_values) std::from_chars(number.data(), number.data() + number.size(), own);
-  find_equal_rivals(frame,
-                    [&](const Json& rival) { return rival.is_number() && rival.get<double>() == own; });
+  if (!check_number(frame, number).is_accepted) return false;
+  budget_->spend(frame.minds_values ? 20 : 0);
+  const Json own = frame.minds_values ? Json::parse(number) : Json();
+  find_equal_rivals(frame, [&](const Json& rival) { return are_equal(rival, own); });
   return close_value(state, frame, state.start, state.end - 1) && take_between_tokens(state, byte);
 }
 

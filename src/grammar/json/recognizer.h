@@ -41,7 +41,7 @@ class JsonRecognizer {
   bool may_end(const JsonState& state);
 
   // Whether every byte that the state's cursors allow in its string is allowed.
-  bool cursors_decide(const JsonState& state) const { return !may_repeat(state); }
+  bool cursors_decide(const JsonState& state) const;
 
   std::string_view text(int start, int end) const { return {text_.data() + start, text_.data() + end}; }
 
@@ -79,6 +79,8 @@ class JsonRecognizer {
     return (state.frame->minds_values || state.frame->earlier) && has_rival(state);
   }
   bool has_rival(const JsonState& state) const;
+  void find_alike(JsonState& state);
+  void narrow_alike(JsonState& state, char32_t character);
   bool has_way_out(const JsonState& state);
   bool search(const JsonState& state, int depth, int& steps_left);
   std::string string_so_far(const JsonState& state) const;
@@ -92,20 +94,33 @@ class JsonRecognizer {
   std::vector<Candidate> candidates_;
   std::vector<Cursor> cursors_;
   std::vector<Rival> rivals_;
+  std::vector<const std::string*> alike_;
   std::vector<NodeId> wanted_;
   std::vector<NodeId> satisfied_;    // By the value that has just ended.
   std::vector<const Rival*> equal_;  // For each rival that it equals, Rival::whole.
 };
 
-// Calls visit(rival) for all that the value which is due in the frame may come to equal.
+// Calls is_one(rival) for those that the value which is due in the frame may come to equal, until it is true.
+template <typename IsOne>
+bool any_rival(const Frame& frame, Budget& budget, const IsOne& is_one) {
+  if (!frame.minds_values) return false;
+  for (const Rival& rival : frame.value_rivals) {
+    budget.spend();
+    if (is_one(rival)) return true;
+  }
+  for (const Earlier* item = frame.keeps_items ? frame.earlier : nullptr; item; item = item->before) {
+    budget.spend();
+    if (is_one(Rival{item->value})) return true;
+  }
+  return false;
+}
+
 template <typename Visit>
 void for_each_rival(const Frame& frame, Budget& budget, const Visit& visit) {
-  if (!frame.minds_values) return;
-  budget.spend(std::ssize(frame.value_rivals) + (frame.keeps_items ? frame.count : 0));
-  for (const Rival& rival : frame.value_rivals) visit(rival);
-  for (const Earlier* item = frame.keeps_items ? frame.earlier : nullptr; item; item = item->before) {
-    visit(Rival{item->value});
-  }
+  any_rival(frame, budget, [&](const Rival& rival) {
+    visit(rival);
+    return false;
+  });
 }
 
 }  // namespace quire::grammar

@@ -1,8 +1,10 @@
 // Keeps a text from a place where every way on ends as a repeated name or item.
 #include <algorithm>
 #include <bitset>
+#include <limits>
 
 #include "grammar/json/recognizer.h"
+#include "text/utf8.h"
 
 namespace quire::grammar {
 namespace {
@@ -14,10 +16,23 @@ constexpr int kMostSearchSteps = 20'000;
 // Only a long text that has one way on gets this far. If it does lead to a repeat, the request fails.
 constexpr int kDeepestSearch = 400;
 
+// Enough to reach every double, and each in few spellings, as those of a container's numbers multiply.
+const char* bytes_to_try_after(std::string_view number, bool is_written) {
+  if (const std::size_t exponent = number.find_first_of("eE"); exponent != std::string_view::npos) {
+    return number.find_first_of("123456789", exponent) == std::string_view::npos && !is_written
+               ? "123456789-"
+               : " 1234567890-";
+  }
+  if (number.find('.') == std::string_view::npos) return " 1234567890.e";
+  const std::string_view digits = number.substr(std::min(number.find_first_of("123456789"), number.size()));
+  const auto significant = std::ssize(digits) - std::ranges::count(digits, '.');
+  if (significant >= std::numeric_limits<double>::max_digits10) return " e";
+  return number.back() == '0' && !is_written ? "1234567890" : " 1234567890e";
+}
+
 // Enough to reach every value, though not in every spelling.
 std::string bytes_to_try(const JsonState& state) {
   using Phase = JsonState::Phase;
-  if (state.phase == Phase::kNumber) return " 1234567890.e-";
   if (state.phase == Phase::kWord) return "aelrsu";
   if (!state.is_in_string()) return "]}:\"ntf1234567890-[{,";
   if (!state.spelling.is_whole() && state.spelling.is_escape()) return "\"\\u0123456789abcdef";
@@ -44,42 +59,72 @@ std::string bytes_to_try(const JsonState& state) {
   return bytes;
 }
 
+// Whether it leads to a string that is no repeat, whatever it takes. A listed name comes only once.
+bool is_safe(const JsonState& state, const Cursor& cursor) {
+  return cursor.rule->is_endless(cursor.state) ||
+         (state.phase != JsonState::Phase::kString && cursor.slot >= 0 && state.frame->rivals.empty());
+}
+
+// Whether the string, or the object whose name it is, is so far like an earlier one.
+bool is_like_a_rival(const JsonState& state) {
+  return !state.alike.empty() ||
+         (state.phase == JsonState::Phase::kNameString && !state.frame->rivals.empty());
+}
+
 }  // namespace
+
+bool JsonRecognizer::cursors_decide(const JsonState& state) const {
+  return !is_like_a_rival(state) ||
+         std::ranges::all_of(state.cursors, std::bind_front(is_safe, std::cref(state)));
+}
 
 bool JsonRecognizer::has_rival(const JsonState& state) const {
   const Frame& frame = *state.frame;
-  const auto any_rival = [&](const auto& is_one) {
-    bool found = false;
-    for_each_rival(frame, *budget_, [&](const Rival& rival) { found = found || is_one(*rival.value); });
-    return found;
+  const auto has_safe_cursor = [&] {
+    return std::ranges::any_of(state.cursors, std::bind_front(is_safe, std::cref(state)));
   };
+  if (state.is_in_string()) {
+    // Within a character, the cursor that is safe may not be one that can take it.
+    return state.spelling.is_whole() ? is_like_a_rival(state) && !has_safe_cursor() : !cursors_decide(state);
+  }
+  if (state.phase == Phase::kName) return (frame.earlier || !frame.rivals.empty()) && !has_safe_cursor();
   if (state.phase == Phase::kAfterValue) return !frame.rivals.empty();
-  if (state.phase == Phase::kNumber) return any_rival([](const Json& rival) { return rival.is_number(); });
-  if (!state.is_in_string() && state.phase != Phase::kName) {
-    const bool may_stay_empty = !frame.is_object && frame.count == 0 && !frame.rivals.empty();
-    return may_stay_empty || any_rival([](const Json& /*rival*/) { return true; });
-  }
+  const bool may_stay_empty =
+      state.phase == Phase::kValue && !frame.is_object && frame.count == 0 && !frame.rivals.empty();
+  return may_stay_empty || any_rival(frame, *budget_, [&](const Rival& rival) {
+           return state.phase != Phase::kNumber || rival.value->is_number();
+         });
+}
 
-  // Within a character, the cursor that is endless may not be one that can take it.
-  const auto is_endless = [&](const Cursor& cursor) { return cursor.rule->is_endless(cursor.state); };
-  const auto is_listed = [](const Cursor& cursor) { return cursor.slot >= 0; };
-  const auto some = [&](const auto& holds) {
-    return state.spelling.is_whole() ? std::ranges::any_of(state.cursors, holds)
-                                     : std::ranges::all_of(state.cursors, holds);
+void JsonRecognizer::find_alike(JsonState& state) {
+  const Frame& frame = *state.frame;
+  state.alike = {};
+  state.alike_bytes = 0;
+  if (!frame.minds_values && !frame.earlier) return;
+  if (std::ranges::all_of(state.cursors, std::bind_front(is_safe, std::cref(state)))) return;
+  alike_.clear();
+  const auto add = [&](const Json& value) {
+    if (value.is_string()) alike_.push_back(&value.get_ref<const std::string&>());
   };
-  if (some(is_endless)) return false;
-  const std::string own = state.is_in_string() ? string_so_far(state) : std::string();
-  const auto goes_on_from_own = [&](const Json& rival) {
-    return rival.is_string() && rival.get_ref<const std::string&>().starts_with(own);
-  };
-  if (state.phase == Phase::kString) return any_rival(goes_on_from_own);
-  if (!frame.rivals.empty()) return true;
-  if (some(is_listed)) return false;
-  budget_->spend(frame.count);
-  for (const Earlier* name = frame.earlier; name; name = name->before) {
-    if (goes_on_from_own(*name->value)) return true;
+  if (state.phase == Phase::kString) {
+    for_each_rival(frame, *budget_, [&](const Rival& rival) { add(*rival.value); });
+  } else {
+    budget_->spend(frame.count);
+    for (const Earlier* name = frame.earlier; name; name = name->before) add(*name->value);
   }
-  return false;
+  state.alike = arena_->copy<const std::string*>(alike_);
+}
+
+void JsonRecognizer::narrow_alike(JsonState& state, char32_t character) {
+  budget_->spend(1 + std::ssize(state.alike));
+  std::string bytes;
+  append_utf8(bytes, character);
+  alike_.clear();
+  for (const std::string* other : state.alike) {
+    if (other->compare(state.alike_bytes, bytes.size(), bytes) == 0) alike_.push_back(other);
+  }
+  state.alike_bytes += static_cast<int>(bytes.size());
+  if (alike_.size() < state.alike.size()) state.alike = arena_->copy<const std::string*>(alike_);
 }
 
 bool JsonRecognizer::has_way_out(const JsonState& state) {
@@ -92,7 +137,10 @@ bool JsonRecognizer::has_way_out(const JsonState& state) {
 
 bool JsonRecognizer::search(const JsonState& state, int depth, int& steps_left) {
   if (depth == kDeepestSearch) return true;
-  for (const char byte : bytes_to_try(state)) {
+  const std::string bytes = state.phase == Phase::kNumber
+                                ? bytes_to_try_after(text(state.start, state.end), /*is_written=*/depth == 0)
+                                : bytes_to_try(state);
+  for (const char byte : bytes) {
     if (--steps_left < 0) return false;
     budget_->spend(3);
     JsonState next = state;

@@ -78,7 +78,10 @@ class ShapeMaker {
 
   const TextRule* rule_of(const TextDraft& text) {
     const TextRule*& rule = rules_[{text.language, text.least, text.most}];
-    if (!rule) rule = &shapes_.rules.emplace_back(text.language, text.least, text.most, *budget_);
+    if (!rule)
+      rule = shapes_.rules
+                 .emplace_back(std::make_unique<TextRule>(text.language, text.least, text.most, *budget_))
+                 .get();
     return rule;
   }
 
@@ -198,7 +201,7 @@ class ShapeMaker {
 
 std::size_t Shapes::memory_bytes() const {
   std::size_t bytes = 0;
-  for (const TextRule& rule : rules) bytes += rule.memory_bytes();
+  for (const auto& rule : rules) bytes += rule->memory_bytes();
   for (const Node& node : nodes) {
     bytes += sizeof(node) + node.numbers.size() * sizeof(NumberSet) + node.texts.size() * sizeof(void*);
     for (const ArrayShape& array : node.arrays) bytes += sizeof(array) + array.prefix.size() * sizeof(NodeId);

@@ -2,7 +2,7 @@
 // Every alternative has a value that can be written, so no choice among them leads to a dead end.
 #pragma once
 
-#include <deque>
+#include <memory>
 #include <vector>
 
 #include "grammar/json/algebra.h"
@@ -57,10 +57,7 @@ struct Shapes {
 
   std::vector<Node> nodes;  // By NodeId.
   NodeId root = kAnything;
-  std::deque<TextRule> rules;
-
-  Shapes() = default;
-  Shapes(Shapes&&) = default;  // A copy would point to the original's rules.
+  std::vector<std::unique_ptr<const TextRule>> rules;
 
   std::size_t memory_bytes() const;
 };
@@ -75,5 +72,8 @@ Shapes shapes_of(const Formula& formula, Unlisted unlisted, Budget& budget);
 // Takes out the alternatives that have no value, and whatever would lead to them. Returns whether the root
 // has any.
 bool prune(Shapes& shapes, Budget& budget);
+
+// At most the number of a node's values, and at most `enough`. The shapes must be pruned.
+int count_values(const Shapes& shapes, NodeId node, int enough, Budget& budget);
 
 }  // namespace quire::grammar

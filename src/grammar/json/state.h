@@ -78,10 +78,13 @@ struct JsonState {
 
   const Frame* frame = nullptr;
   std::span<const Cursor> cursors;  // In a string, and before a name.
-  int start = 0;                    // In the text, of the string, number or word under way.
-  int end = 0;                      // Of the text so far.
-  int length = 0;                   // Of the string's whole characters.
-  int whole_end = 0;                // Where they end.
+  // In a string that may run out of other ways on: the rivals or earlier names that begin as it does.
+  std::span<const std::string* const> alike;
+  int alike_bytes = 0;  // That they have in common with it.
+  int start = 0;        // In the text, of the string, number or word under way.
+  int end = 0;          // Of the text so far.
+  int length = 0;       // Of the string's whole characters.
+  int whole_end = 0;    // Where they end.
   Spelling spelling;
   Phase phase = Phase::kValue;
   std::uint8_t spaces = 0;  // In the run of white space so far.

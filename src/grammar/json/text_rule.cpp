@@ -129,6 +129,11 @@ int TextRule::count(int enough, Budget& budget) const {
   return static_cast<int>(ended);
 }
 
+bool TextRule::is_apart_from(const TextRule& other, Budget& budget) const {
+  budget.spend(50);
+  return most_ < other.least_ || other.most_ < least_ || intersection(dfa_, other.dfa_, budget)->is_empty();
+}
+
 std::size_t TextRule::memory_bytes() const {
   return sizeof(*this) + sizeof(Dfa) + dfa_->edges.size() * sizeof(Dfa::Edge) +
          states_.size() * (sizeof(State) + sizeof(int)) + live_while_short_.size() / 8;

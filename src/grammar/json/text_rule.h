@@ -47,6 +47,9 @@ class TextRule {
   // The number of its strings, but at most `enough`.
   int count(int enough, Budget& budget) const;
 
+  // True only if they have no string in common.
+  bool is_apart_from(const TextRule& other, Budget& budget) const;
+
   std::size_t memory_bytes() const;
 
  private:

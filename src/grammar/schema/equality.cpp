@@ -41,7 +41,8 @@ void append_value(const Json& value, std::string& key, Budget& budget) {
   } else if (value.is_string()) {
     append_text(value.get_ref<const std::string&>(), key, budget);
   } else if (value.is_number()) {
-    key += fmt::to_string(value.get<double>() + 0.0);  // The sum has no negative zero.
+    key += fmt::format("{:a}",
+                       value.get<long double>() + 0.0L);  // It is exact, and the sum has no negative zero.
   } else {
     key += value.dump();
   }

@@ -7,7 +7,7 @@
 
 namespace quire::grammar {
 
-// The same for values that are_equal(), and for no others except integers that round to the same double.
+// The same for values that are exactly equal, and for no others.
 std::string equality_key(const Json& value, Budget& budget);
 
 }  // namespace quire::grammar

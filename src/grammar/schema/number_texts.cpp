@@ -63,14 +63,21 @@ class Mantissa {
     needs_more_ = fraction.size() - (fraction.find_last_not_of('0') + 1) > kMostIdleZeros && !text.exponent;
   }
 
-  bool is_member(int scale) const {
+  // Of a Budget, that its calls have taken.
+  int steps() const {
+    return lookups_ * (15 + static_cast<int>(digits_.size()) / 4) *
+           (1 + static_cast<int>(set_->banned_steps.size()));
+  }
+
+  bool is_member(int scale) {
+    ++lookups_;
     const Decimal own = Decimal::of(digits_, scale);
     return set_->first_from(own) == own;
   }
 
   // Whether, at one of these scales, a member has these digits, or with `may_grow` starts with them.
-  bool fits(int first_scale, int last_scale, bool may_grow) const {
-    for (int scale = first_scale; scale <= last_scale;) {
+  bool fits(int first_scale, int last_scale, bool may_grow) {
+    for (int scale = first_scale; scale <= last_scale; ++lookups_) {
       const Decimal own = Decimal::of(digits_, scale);
       const std::optional<Decimal> next = needs_more_ ? set_->first_above(own) : set_->first_from(own);
       if (!next) break;
@@ -94,9 +101,10 @@ class Mantissa {
   const Magnitudes* set_;
   std::string digits_;
   bool needs_more_;
+  int lookups_ = 1;
 };
 
-NumberSet::Verdict check_exponent(const NumberText& text, std::string_view digits, const Mantissa& mantissa) {
+NumberSet::Verdict check_exponent(const NumberText& text, std::string_view digits, Mantissa& mantissa) {
   const int scale = static_cast<int>(text.whole.size());
   const bool may_rise = text.exponent_sign != '-';
   const bool may_fall = text.exponent_sign == '-' || (text.exponent_sign == 0 && digits.empty());
@@ -111,6 +119,7 @@ NumberSet::Verdict check_exponent(const NumberText& text, std::string_view digit
     first *= 10;
     last = 10 * last + 9;
   }
+  verdict.steps = mantissa.steps();
   return verdict;
 }
 
@@ -128,7 +137,7 @@ NumberSet::Verdict NumberSet::check(std::string_view bytes) const {
   if (text->whole.empty())
     return {.is_prefix = text->is_negative ? set.first_from({}).has_value() : !is_empty()};
 
-  const Mantissa mantissa(*text, set);
+  Mantissa mantissa(*text, set);
   const int scale = static_cast<int>(text->whole.size());
   const bool is_scientific = scale == 1 && text->whole != "0" && !set.step && !own.is_digits_only;
   if (text->exponent)
@@ -137,7 +146,7 @@ NumberSet::Verdict NumberSet::check(std::string_view bytes) const {
   const bool is_prefix =
       mantissa.fits(scale, is_placed && !is_scientific ? scale : scale + kLargestExponent, true) ||
       (is_scientific && mantissa.fits(scale - kLargestExponent, scale - 1, true));
-  return {is_prefix, is_prefix && text->is_whole() && mantissa.is_member(scale)};
+  return {is_prefix, is_prefix && text->is_whole() && mantissa.is_member(scale), mantissa.steps()};
 }
 
 }  // namespace quire::grammar

@@ -73,6 +73,14 @@ bool any_divides(const std::vector<Step>& steps, const Decimal& number) {
   return std::ranges::any_of(steps, [&](const Step& step) { return step.divides(number); });
 }
 
+// A text with a fraction is read as a double, which must not lie beyond a bound such as 2^63 - 1.
+void round_inwards(Interval& interval) {
+  const auto as_read = [](const Decimal& number) { return Decimal::of(number.to_double()); };
+  const Interval inner{as_read(interval.first) < interval.first ? next_above(interval.first) : interval.first,
+                       as_read(interval.last) > interval.last ? next_below(interval.last) : interval.last};
+  if (inner.first <= inner.last) interval = inner;
+}
+
 // Fills in what may be written.
 void settle(NumberSet::Rules& rules) {
   Magnitudes kind{.step = rules.step, .banned_steps = rules.banned_steps};
@@ -93,6 +101,7 @@ void settle(NumberSet::Rules& rules) {
     rules.is_exact = rules.step && -limit <= usable.front().first && usable.back().last <= limit;
     usable = overlap(usable, {{-limit, limit}});
   }
+  if (!rules.is_digits_only) std::ranges::for_each(usable, round_inwards);
   rules.positive = rules.negative = kind;
   rules.positive.intervals = overlap(usable, {{Decimal(), all_doubles().last}});
   std::ranges::reverse(usable);
@@ -170,6 +179,11 @@ bool NumberSet::is_empty() const {
 }
 
 bool NumberSet::is_exact() const { return rules().is_exact; }
+
+bool NumberSet::is_apart_from(const NumberSet& other, Budget& budget) const {
+  budget.spend(10 * (std::ssize(rules().intervals) + std::ssize(other.rules().intervals)));
+  return overlap(rules().intervals, other.rules().intervals).empty();
+}
 
 int NumberSet::count(int most, Budget& budget) const {
   int found = 0;

@@ -35,10 +35,14 @@ class NumberSet {
   // At most the number of members that differ as doubles, and at most `most`.
   int count(int most, Budget& budget) const;
 
+  // True only if they have no number in common.
+  bool is_apart_from(const NumberSet& other, Budget& budget) const;
+
   struct Verdict {
     bool is_prefix =
         false;  // Of an accepted text, or one itself. A text that is no prefix has no extension that is.
     bool is_accepted = false;
+    int steps = 5;  // Of a Budget, that it took to find.
   };
 
   // Of any bytes, so it also checks JSON's syntax. It is called for each number token of a vocabulary.

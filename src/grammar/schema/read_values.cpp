@@ -54,7 +54,7 @@ unsigned SchemaReader::read_type(const Node& schema) {
 
     const bool is_integer = (types & kIntegerType) && !(types & Kinds::kNumber);
     kinds = (types & kAllKinds) | (is_integer ? unsigned{Kinds::kNumber} : 0);
-    if (kinds != kAllKinds) parts_.push_back(add(Kinds{kinds}, keyword));
+    parts_.push_back(add(Kinds{kinds}, keyword));
     return is_integer ? add(term::Number{NumberKeyword::kInteger, {}}, keyword) : kTrue;
   });
   return kinds;

@@ -70,6 +70,63 @@ TEST(JsonArrays, NeverComeToWhereEveryItemIsARepeat) {
       {R"([{"k":"x","on":true},{"k":"x","on":t)", R"([{"k":"x","on":true},{"k":"x","on":false},{"k":"x)"});
 }
 
+std::string unique_items(const std::string& items, int least = 0) {
+  return R"({"type": "array", "uniqueItems": true, "minItems": )" + std::to_string(least) + R"(, "items": )" +
+         items + "}";
+}
+
+TEST(JsonArrays, TellNumbersApartAsReadersDo) {
+  expect_texts(unique_items(R"({"type": "integer"})"), {"[1234567890123456789,1234567890123456790]"},
+               {"[1234567890123456789,1234567890123456789]"});
+  expect_texts(unique_items(R"({"type": "number", "minimum": 0, "maximum": 1})"),
+               {"[0.5,0.50000001,0.250,5e-2]"}, {"[0.3333333333333333,0.33333333333333333"});
+}
+
+TEST(JsonArrays, FindAnotherItemPastTheSpellingsOfNumbers) {
+  expect_texts(unique_items(R"({"type": "object", "required": ["k", "x", "y", "z"], "properties":
+                   {"k": {"enum": ["a", "b"]}, "x": {"const": 1.5}, "y": {"const": 2.5}, "z": {"const": 3.5}}})",
+                            2),
+               {R"([{"k":"a","x":1.5,"y":2.5,"z":3.5},{"k":"b","x":1.50,"y":2.5e0,"z":3.5}])"}, {});
+}
+
+TEST(JsonArrays, CountTheValuesOfAlternativesThatAreApart) {
+  expect_texts(
+      unique_items(R"({"oneOf": [{"const": "a", "title": "A"}, {"const": "b"}, {"const": 1}, {"const": 2}]})",
+                   4),
+      {R"(["b",2,"a",1])"}, {});
+  expect_texts(unique_items(R"({"enum": [{"a": 1}, {"a": 2}, {"b": 1}, [1, 1], [1, 2]]})", 5),
+               {R"([{"a":2},{"b":1},[1,2],{"a":1},[1,1]])"}, {});
+  EXPECT_THAT(
+      [] {
+        grammar_of(Source::Notation::kSchema,
+                   unique_items(R"({"anyOf": [{"enum": ["a", "b"]}, {"const": "a"}]})", 3));
+      },
+      fails_with("uniqueItems"));
+}
+
+TEST(JsonArrays, MaskTokensThatCanOnlyEndAsARepeat) {
+  const auto vocabulary = bytes_and({"bc", "bd", "ab"});
+  const auto allowed_after = [&](const std::string& schema, std::string_view text) {
+    std::vector<MaskWord> mask(mask_words(vocabulary->size()));
+    GrammarMatcher(*grammar_of(Source::Notation::kSchema, schema, vocabulary))
+        .fill_mask(std::vector<Token>(text.begin(), text.end()), {}, mask);
+    return std::vector{allows(mask.data(), 256), allows(mask.data(), 257), allows(mask.data(), 258)};
+  };
+  EXPECT_EQ(allowed_after(unique_items(R"({"type": "string", "maxLength": 2})"), R"(["bc","b",")"),
+            (std::vector{false, true, true}));
+  EXPECT_EQ(
+      allowed_after(unique_items(R"({"type": "string", "anyOf": [{"pattern": "^a"}, {"const": "bc"}]})"),
+                    R"(["bc",")"),
+      (std::vector{false, false, true}));
+}
+
+TEST(JsonNumbers, StayWithinABoundThatIsNoDouble) {
+  const auto grammar =
+      grammar_of(Source::Notation::kSchema, R"({"type": "number", "maximum": 9223372036854775807})");
+  EXPECT_TRUE(takes(*grammar, "9223372036854773000.5"));
+  EXPECT_FALSE(takes(*grammar, "9223372036854775806.5"));
+}
+
 TEST(JsonArrays, KeepRoomForWhatTheyMustContain) {
   expect_texts(R"({"type": "array", "contains": {"const": 7}, "maxItems": 2})", {"[7]", "[1,7]", "[7,1]"},
                {"[1]", "[1,2"});

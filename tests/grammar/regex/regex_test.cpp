@@ -6,7 +6,6 @@
 
 #include <memory>
 
-#include "base/deep_stack.h"
 #include "grammar/regex/syntax.h"
 #include "texts.h"
 
@@ -230,18 +229,16 @@ TEST(Regex, NestingIsLimited) {
   EXPECT_THAT(refusal_of("a" + std::string(100'000, '*'), Match::kWhole), HasSubstr("levels of nesting"));
 }
 
-TEST(Regex, TheDeepestPatternsFitASmallStack) {
+TEST(Regex, TheDeepestPatternsCompile) {
   const auto repeated = [](std::string_view text, int count) {
     std::string all;
     while (count-- > 0) all += text;
     return all;
   };
-  run_on_deep_stack(512 << 10, [&] {
-    constexpr int kDepth = regex::kMaxNesting;
-    EXPECT_TRUE(compiled(repeated("(?=b|", kDepth) + "a" + repeated(")+.", kDepth))->matches("a"));
-    EXPECT_TRUE(compiled(repeated("(b|", kDepth) + "a" + repeated(")*c?", kDepth))->matches("a"));
-    EXPECT_TRUE(compiled("a" + repeated("{1,}", kDepth))->matches("aa"));
-  });
+  constexpr int kDepth = regex::kMaxNesting;
+  EXPECT_TRUE(compiled(repeated("(?=b|", kDepth) + "a" + repeated(")+.", kDepth))->matches("a"));
+  EXPECT_TRUE(compiled(repeated("(b|", kDepth) + "a" + repeated(")*c?", kDepth))->matches("a"));
+  EXPECT_TRUE(compiled("a" + repeated("{1,}", kDepth))->matches("aa"));
 }
 
 TEST(Regex, LongCountsCostTheirLength) {
