@@ -125,7 +125,7 @@ std::optional<grammar::Constraint> read_response_format(const Field& format) {
   // llama.cpp, Fireworks and Together have the schema one level up, and with either type.
   const Field schema = one_spelling({format["json_schema"]["schema"], format["schema"]});
   if (type == "json_object" && !schema && !format["json_schema"]) return grammar::any_object(format);
-  return grammar::json_schema(schema, format["json_schema"]["strict"].value_or(false));
+  return grammar::json_schema(schema);
 }
 
 void read_reasoning(const Field& body, chat::Conversation& conversation) {
@@ -243,6 +243,12 @@ std::optional<grammar::Constraint> read_constraint(const Field& body) {
   }
   if (!constraint && options && !options.json().empty()) {
     options.refuse("needs one of json, json_object, regex, choice and grammar");
+  }
+  if (!options["disable_additional_properties"].value_or(true)) {
+    using enum grammar::Source::Notation;
+    for (grammar::Source& source : constraint->sources) {
+      if (source.notation == kSchema) source.notation = kOpenSchema;
+    }
   }
   return constraint;
 }

@@ -68,7 +68,6 @@ constexpr std::string_view kGenerationFields = R"({
   "response_schema": [], "response_mime_type": ["text/plain"], "json_schema": [], "guided_json": [],
   "guided_json_object": [false], "guided_decoding": [{}], "guided_options_request": [{}], "grammar_string": [""],
   "grammar_lazy": [false], "grammar_triggers": [[]], "structural_tag": [false], "guided_whitespace_pattern": [false],
-  "structured_outputs": {"disable_additional_properties": [false]},
 
   "parallel_tool_calls": [true], "parse_tool_calls": [true], "thinking_token_budget": [-1], "thinking_budget": [-1],
   "thinking_budget_tokens": [-1], "max_thinking_tokens": [-1], "reasoning_budget": [-1],

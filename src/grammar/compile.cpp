@@ -82,7 +82,7 @@ class Compiler {
     if (source.notation == kLooseSchema) return embed_loosely(schema);
     Formula formula = read_schema(schema, Unenforceable::kRefuse, budget_);
     if (source.notation == kObjectSchema) formula = only_objects(std::move(formula));
-    return embed(std::move(formula), source.notation == kSchema ? Unlisted::kAllowed : Unlisted::kLeftOut,
+    return embed(std::move(formula), source.notation == kOpenSchema ? Unlisted::kAllowed : Unlisted::kLeftOut,
                  budget_);
   }
 

@@ -56,10 +56,9 @@ std::string Constraint::key() const {
 
 Constraint any_object(const Field& cause) { return only(any_object_source(cause.path())); }
 
-Constraint json_schema(const Field& schema, bool is_strict) {
+Constraint json_schema(const Field& schema) {
   schema.expect(schema.json().is_object(), "a JSON schema");
-  return only({is_strict ? Source::Notation::kStrictSchema : Source::Notation::kSchema, schema.json().dump(),
-               schema.path()});
+  return only({Source::Notation::kSchema, schema.json().dump(), schema.path()});
 }
 
 Constraint regex(const Field& pattern) {

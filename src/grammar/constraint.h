@@ -15,8 +15,8 @@ inline constexpr std::size_t kMaxSourceBytes = 4 << 20;
 // A part that the user has written.
 struct Source {
   enum class Notation {
-    kSchema,
-    kStrictSchema,  // Where it lists properties, no others are generated unless it mentions them.
+    kOpenSchema,    // As the standard reads it.
+    kSchema,        // Where it lists properties, no others are generated unless it mentions them.
     kObjectSchema,  // The same, and only its objects count, as for a tool's arguments.
     kLooseSchema,   // The same, but what cannot be enforced is not, so it is never refused.
     kRegex,
@@ -47,7 +47,7 @@ struct Constraint {
 
 // These read what a caller has written. Only compiling finds what is wrong inside it.
 Constraint any_object(const Field& cause);
-Constraint json_schema(const Field& schema, bool is_strict = false);
+Constraint json_schema(const Field& schema);
 Constraint regex(const Field& pattern);
 Constraint choice(const Field& strings);
 Constraint gbnf_or_lark(const Field& text);

@@ -153,6 +153,19 @@ def test_a_random_schema_is_refused_or_obeyed(random_model):
     assert answers > 300
 
 
+def test_unlisted_members_come_only_when_asked_for(random_model):
+    def goes_on(**options):
+        options["json"] = record(a={"type": "null"})
+        body = {"prompt": "a", "max_tokens": 200, "seed": 1, "logit_bias": {ord(","): 50}}
+        return (
+            ","
+            in random_model.post("/v1/completions", structured_outputs=options, **body)["choices"][0]["text"]
+        )
+
+    assert not goes_on() and not goes_on(disable_additional_properties=True)
+    assert goes_on(disable_additional_properties=False)
+
+
 def test_a_stop_string_cuts_a_regex_but_not_json(random_model):
     assert set(texts(random_model, guided_regex="a,b", stop=[","])) == {"a"}
     assert [

@@ -17,9 +17,11 @@ namespace quire::maskbench {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: maskbench DATA TOKENIZER [STRIDE] [--quick] [--failures]\n"
+    "usage: maskbench DATA TOKENIZER [STRIDE] [--quick] [--open] [--failures]\n"
     "DATA is maskbench's folder of cases, or one of them. TOKENIZER is a folder.\n"
     "STRIDE takes only every so many cases. --quick feeds the tokens and makes no masks.\n"
+    "--open allows members that a schema neither lists nor forbids, as disable_additional_properties: false "
+    "does.\n"
     "--failures lists each failure, with its cause and the text up to the token that was shut out.";
 constexpr std::size_t kQuotedTokens = 40;
 
@@ -28,6 +30,7 @@ struct Options {
   std::filesystem::path tokenizer;
   int stride = 1;
   bool is_quick = false;
+  bool is_open = false;
   bool lists_failures = false;
 };
 
@@ -132,7 +135,8 @@ class Bench {
   // Null if it is refused.
   std::shared_ptr<const Grammar> compile(const Json& schema) {
     grammar::Constraint constraint;
-    constraint.start = constraint.add({grammar::Source::Notation::kSchema, schema.dump(), "schema"});
+    using enum grammar::Source::Notation;
+    constraint.start = constraint.add({options_.is_open ? kOpenSchema : kSchema, schema.dump(), "schema"});
     return compile_times_.measure([&]() -> std::shared_ptr<const Grammar> {
       try {
         return grammar::compile(constraint, vocabulary_);
@@ -219,6 +223,7 @@ class Bench {
 Options parse_options(std::vector<std::string> arguments) {
   Options options;
   options.is_quick = std::erase(arguments, "--quick") > 0;
+  options.is_open = std::erase(arguments, "--open") > 0;
   options.lists_failures = std::erase(arguments, "--failures") > 0;
   if (arguments.size() < 2 || arguments.size() > 3) fail("{}", kUsage);
   options.data = arguments[0];

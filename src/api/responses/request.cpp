@@ -82,7 +82,7 @@ std::optional<grammar::Constraint> read_text_format(const Field& format) {
   if (!format) return std::nullopt;
   const auto type = format["type"].as<std::string>();
   if (type == "json_schema" || (type == "json_object" && format["schema"])) {
-    return grammar::json_schema(format["schema"], format["strict"].value_or(false));
+    return grammar::json_schema(format["schema"]);
   }
   if (type == "json_object") return grammar::any_object(format);
   format["type"].expect(type == "text", "text, json_object or json_schema");

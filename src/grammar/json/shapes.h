@@ -63,7 +63,7 @@ struct Shapes {
 };
 
 // Whether an object whose schema lists `properties` may have other members that the schema says nothing of.
-// The standard allows them, but a function that is called with them fails.
+// The standard allows them, but models then invent some without end, and a function that gets them fails.
 enum class Unlisted { kAllowed, kLeftOut };
 
 // Throws a Refusal if no value can be written.

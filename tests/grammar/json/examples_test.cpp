@@ -10,7 +10,7 @@ using Texts = std::vector<std::string>;
 
 // Each of `cut` must be refused at its last byte, and no sooner.
 void expect_texts(const std::string& schema, const Texts& whole, const Texts& cut,
-                  Source::Notation notation = Source::Notation::kStrictSchema) {
+                  Source::Notation notation = Source::Notation::kSchema) {
   SCOPED_TRACE(schema);
   const auto grammar = grammar_of(notation, schema);
   for (const std::string& text : whole) EXPECT_TRUE(takes(*grammar, text)) << text;
@@ -50,9 +50,9 @@ TEST(JsonObjects, KeepTheSchemasOrderAndRepeatNoName) {
                {R"({"ab":1,"a)", R"({"ab":1,"c":1,)"});
 }
 
-TEST(JsonObjects, HaveUnlistedMembersUnlessTheSchemaIsStrictAndDoesNotMentionThem) {
+TEST(JsonObjects, HaveUnlistedMembersOnlyIfTheSchemaIsOpenOrMentionsThem) {
   expect_texts(R"({"type": "object", "properties": {"a": {}}, "required": ["a"]})", {R"({"a":1,"b":2})"},
-               {R"({"b)"}, Source::Notation::kSchema);
+               {R"({"b)"}, Source::Notation::kOpenSchema);
   expect_texts(R"({"type": "object", "properties": {"a": {}}})", {"{}"}, {R"({"b)"});
   expect_texts(R"({"type": "object", "properties": {"a": {"type": "null"}}, "additionalProperties": true})",
                {R"({"a":null,"ab":1})"}, {R"({"a":1)"});
@@ -98,7 +98,7 @@ TEST(JsonArrays, CountTheValuesOfAlternativesThatAreApart) {
                {R"([{"a":2},{"b":1},[1,2],{"a":1},[1,1]])"}, {});
   EXPECT_THAT(
       [] {
-        grammar_of(Source::Notation::kSchema,
+        grammar_of(Source::Notation::kOpenSchema,
                    unique_items(R"({"anyOf": [{"enum": ["a", "b"]}, {"const": "a"}]})", 3));
       },
       fails_with("uniqueItems"));
@@ -108,7 +108,7 @@ TEST(JsonArrays, MaskTokensThatCanOnlyEndAsARepeat) {
   const auto vocabulary = bytes_and({"bc", "bd", "ab"});
   const auto allowed_after = [&](const std::string& schema, std::string_view text) {
     std::vector<MaskWord> mask(mask_words(vocabulary->size()));
-    GrammarMatcher(*grammar_of(Source::Notation::kSchema, schema, vocabulary))
+    GrammarMatcher(*grammar_of(Source::Notation::kOpenSchema, schema, vocabulary))
         .fill_mask(std::vector<Token>(text.begin(), text.end()), {}, mask);
     return std::vector{allows(mask.data(), 256), allows(mask.data(), 257), allows(mask.data(), 258)};
   };
@@ -122,7 +122,7 @@ TEST(JsonArrays, MaskTokensThatCanOnlyEndAsARepeat) {
 
 TEST(JsonNumbers, StayWithinABoundThatIsNoDouble) {
   const auto grammar =
-      grammar_of(Source::Notation::kSchema, R"({"type": "number", "maximum": 9223372036854775807})");
+      grammar_of(Source::Notation::kOpenSchema, R"({"type": "number", "maximum": 9223372036854775807})");
   EXPECT_TRUE(takes(*grammar, "9223372036854773000.5"));
   EXPECT_FALSE(takes(*grammar, "9223372036854775806.5"));
 }
@@ -156,7 +156,7 @@ TEST(JsonValues, HaveBoundedWhiteSpaceAndDepth) {
 
 TEST(JsonSchemas, AreRefusedIfNoValueCanBeWritten) {
   const auto compile_schema = [](const char* schema) {
-    return [=] { grammar_of(Source::Notation::kSchema, schema); };
+    return [=] { grammar_of(Source::Notation::kOpenSchema, schema); };
   };
   for (const char* schema :
        {R"({"type": "integer", "minimum": 0.2, "maximum": 0.8})",

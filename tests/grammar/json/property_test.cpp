@@ -23,7 +23,7 @@ void for_random_schemas(int count, const std::shared_ptr<const Vocabulary>& voca
     const Formula formula = read_schema(schema, Unenforceable::kRefuse, budget);
     std::shared_ptr<const Grammar> grammar;
     try {
-      grammar = grammar_of(Source::Notation::kSchema, schema.dump(), vocabulary);
+      grammar = grammar_of(Source::Notation::kOpenSchema, schema.dump(), vocabulary);
     } catch (const Refusal&) {
       grammar = nullptr;
     }
