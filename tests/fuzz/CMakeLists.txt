@@ -1,11 +1,11 @@
 add_library(fuzz_targets OBJECT calls.cpp configs.cpp grammars.cpp harness.cpp requests.cpp text.cpp weights.cpp)
-set(libraries quire_cli quire_api quire_serving quire_chat quire_engine quire_grammar quire_cfg quire_json_grammar quire_schema quire_formats quire_numbers quire_regex quire_checkpoint quire_text)
+set(libraries quire_cli quire_api quire_serving quire_chat quire_engine quire_grammar quire_cfg quire_json_grammar quire_schema quire_formats quire_numbers quire_regex quire_model quire_checkpoint quire_text)
 if(CMAKE_CXX_FLAGS MATCHES fuzzer)
   # As mere files they do not bring in the kernels, which are slow to compile and never called.
   # That needs QUIRE_UNITY off, so that the linker can leave out each source that calls them.
   list(TRANSFORM libraries REPLACE .+ $<TARGET_FILE:\\0>)
   list(APPEND libraries quire_base deps::pcre2 deps::sentencepiece deps::utf8proc deps::zip)
-  target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/src/server/cors.cpp)  # All that options need of the server.
+  target_sources(fuzz_targets PRIVATE ../../src/server/cors.cpp ../../src/server/hosts.cpp)  # All that options need of the server.
   # The linker keeps these objects' copies of inline functions, which the tests' -O0 would make slow.
   target_compile_options(fuzz_targets PUBLIC -O1)
 endif()

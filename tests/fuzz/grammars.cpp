@@ -29,17 +29,15 @@ bool follow(std::string_view input) {
   if (kNotation == Source::Notation::kSchema && !reads([&] { parse_json_object<Json>(input); })) return false;
   grammar::Constraint constraint;
   constraint.start = constraint.add({kNotation, std::string(input)});
-  std::shared_ptr<const Grammar> compiled;
   // Sanitizers make the whole limit take minutes.
   int polls = 0;
   const auto give_up = [&] {
     if (++polls > 30) throw grammar::OverBudget("enough");
   };
-  if (!reads([&] { compiled = grammar::compile(constraint, grammar::bytes_alone(), {.poll = give_up}); }))
-    return false;
   try {
-    walk(*compiled, input.size());
-  } catch (const grammar::Refusal&) {
+    walk(*grammar::compile(constraint, grammar::bytes_alone(), {.poll = give_up}), input.size());
+  } catch (const grammar::Refusal& refusal) {
+    check(std::string_view(refusal.what()).find('\n') == std::string_view::npos, "a refusal is one line");
     return false;
   }
   return true;
