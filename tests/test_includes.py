@@ -25,7 +25,7 @@ USES = {
     "backend": "checkpoint",
     "sampling": "base kernels",
     "speculation": "base kernels",
-    "grammar": "base kernels",
+    "grammar": "text kernels",
     "text": "base",
     "hub": "checkpoint",
     "checkpoint": "base kernels",
