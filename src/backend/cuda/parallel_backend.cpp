@@ -98,8 +98,7 @@ class ParallelBackend final : public Backend {
   }
 
   // NVIDIA warns that graphs with NCCL's kernels may deadlock when one process launches them on several GPUs.
-  // Two steps of one row take milliseconds, and show that at the start. The second is fed from the first, as
-  // when the loop runs ahead.
+  // Steps of one row take milliseconds, and show that at the start.
   void probe_for_deadlock() {
     constexpr std::chrono::seconds kLimit(20);
     const Batch first{.tokens = {0},
@@ -110,18 +109,23 @@ class ParallelBackend final : public Backend {
     second.feeds = {{.row = 0, .output = 0}};
     const Sampling greedy{.rows = {SampleRow()}};
     set_style(1, {});
+    const auto run_alone = [&](int rank) {
+      ranks_[rank]->forward(first);
+      ranks_[rank]->finish(greedy);
+      ranks_[rank]->wait();
+    };
+    const auto run_ahead = [&](int rank) {
+      GpuBackend& gpu = *ranks_[rank];
+      gpu.forward(first);
+      gpu.finish(greedy);
+      gpu.forward(second);
+      gpu.wait();
+      gpu.finish(greedy);
+      gpu.wait();
+    };
     try {
-      threads_.run(
-          [&](int rank) {
-            GpuBackend& gpu = *ranks_[rank];
-            gpu.forward(first);
-            gpu.finish(greedy);
-            gpu.forward(second);
-            gpu.wait();
-            gpu.finish(greedy);
-            gpu.wait();
-          },
-          kLimit);
+      threads_.run(run_alone, kLimit);
+      threads_.run(run_ahead, kLimit);
     } catch (const std::runtime_error& error) {
       fail("the GPUs did not finish their first graph (--enforce-eager turns graphs off): {}", error.what());
     }
