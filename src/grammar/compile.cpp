@@ -18,7 +18,7 @@ constexpr std::int64_t kLooseSchemaSteps = 5'000'000;
 
 std::size_t memory_bytes(const Formula& formula) {
   std::size_t bytes = formula.terms.size() * 2 * sizeof(Term);
-  for (const std::string& place : formula.places) bytes += sizeof(place) + place.size();
+  for (const std::string& place : formula.places) bytes += sizeof(std::string) + place.size();
   std::set<const Dfa*> automata;
   for (const Term& term : formula.terms) {
     if (const auto* text = std::get_if<term::Text>(&term)) automata.insert(text->language.get());

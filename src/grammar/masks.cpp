@@ -22,6 +22,15 @@ bool is_steady(const JsonState& state, int longest_token) {
   return state.phase == JsonState::Phase::kString && std::ranges::none_of(state.cursors, minds_length);
 }
 
+bool is_only_in_strings(const Place& place) {
+  for (const OpenValue* value = place.values; value; value = value->next) {
+    const JsonState& state = value->state;
+    if (!state.is_in_string() || !state.spelling.is_whole()) return false;
+    if (place.values->next && !JsonRecognizer::cursors_decide(state)) return false;
+  }
+  return place.set == Chart::kDead;
+}
+
 }  // namespace
 
 void Masks::fill(const Place& place, bool is_final, std::span<MaskWord> mask) {
@@ -45,20 +54,11 @@ void Masks::fill(const Place& place, bool is_final, std::span<MaskWord> mask) {
   for (const OpenValue* value = place.values; value; value = value->next) {
     for (const Cursor& cursor : value->state.cursors) allow_plain(cursor, value->state.length, mask);
   }
-  if (!parser_->json().cursors_decide(state)) forbid_repeats(place, mask);
+  if (!JsonRecognizer::cursors_decide(state)) forbid_repeats(place, mask);
   allow_by_walk(place, vocabulary_->beyond_plain(), mask);
   if (!may_keep) return;
   steady_place_ = {state.frame, state.cursors.data()};
   steady_mask_.assign(mask.begin(), mask.end());
-}
-
-bool Masks::is_only_in_strings(const Place& place) const {
-  for (const OpenValue* value = place.values; value; value = value->next) {
-    const JsonState& state = value->state;
-    if (!state.is_in_string() || !state.spelling.is_whole()) return false;
-    if (place.values->next && !parser_->json().cursors_decide(state)) return false;
-  }
-  return place.set == Chart::kDead;
 }
 
 void Masks::allow_by_walk(const Place& place, const TokenTrie& trie, std::span<MaskWord> mask) {
@@ -91,7 +91,7 @@ void Masks::forbid_repeats(const Place& place, std::span<MaskWord> mask) {
     const Place to = parser_->next(from, static_cast<std::uint8_t>(byte));
     path_[depth + 1] = {to, json.mark()};
     dead_from = to.is_dead() ? depth : trie.depth();
-    return to.is_dead() || (byte != '"' && byte != '\\' && !json.cursors_decide(to.values->state));
+    return to.is_dead() || (byte != '"' && byte != '\\' && !JsonRecognizer::cursors_decide(to.values->state));
   };
   trie.walk(enter, [&](Token token) {
     if (dead_from < trie.depth()) mask[token / kMaskWordTokens] &= ~mask_bit(token);

@@ -24,7 +24,6 @@ class Masks {
  private:
   using Key = std::tuple<const void*, int, int>;
 
-  bool is_only_in_strings(const Place& place) const;
   void allow_by_walk(const Place& place, const TokenTrie& trie, std::span<MaskWord> mask);
   void forbid_repeats(const Place& place, std::span<MaskWord> mask);
   void allow_special(const Place& place, std::span<MaskWord> mask);

@@ -92,7 +92,7 @@ class Algebra {
   NodeId narrowed(NodeId node, Condition condition);
 
   // Valid as long as the algebra. An alternative may still prove to have no value.
-  const Drafts& expand(NodeId node);
+  const Drafts& expand(NodeId id);
 
   // Alternatives in which each witness is a named member or an item of the prefix, or else is none of those.
   // Shapes follow the witnesses that remain only roughly, so these count as inexact.
@@ -123,9 +123,9 @@ class Algebra {
   Verdict verdict(Condition condition, unsigned kind);
   Verdict judge(const Term& term, unsigned kind);
 
-  unsigned kinds_in(TermId term);
+  unsigned kinds_in(TermId id);
 
-  bool is_surely_empty(NodeId node);
+  bool is_surely_empty(NodeId id);
   void note_inexact(TermId term);
 
   // The combinators. Each gives the part of `draft` that meets one, all, any or exactly one of the

@@ -63,7 +63,7 @@ bool JsonRecognizer::take_between_tokens(JsonState& state, std::uint8_t byte) {
   state.start = state.end - 1;
   const bool is_just_open =
       frame.count == 0 && state.phase == (frame.is_object ? Phase::kName : Phase::kValue);
-  if (frame.parent && byte == (frame.is_object ? '}' : ']')) {
+  if (frame.parent && (frame.is_object ? byte == '}' : byte == ']')) {
     return (is_just_open || state.phase == Phase::kAfterValue) && close_container(state);
   }
   switch (state.phase) {

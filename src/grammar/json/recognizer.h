@@ -41,7 +41,7 @@ class JsonRecognizer {
   bool may_end(const JsonState& state);
 
   // Whether every byte that the state's cursors allow in its string is allowed.
-  bool cursors_decide(const JsonState& state) const;
+  static bool cursors_decide(const JsonState& state);
 
   std::string_view text(int start, int end) const { return {text_.data() + start, text_.data() + end}; }
 
@@ -66,7 +66,7 @@ class JsonRecognizer {
   bool close_string(JsonState& state);
   bool take_in_number(JsonState& state, std::uint8_t byte);
   bool take_in_word(JsonState& state);
-  bool close_value(JsonState& state, const Frame& frame, int start, int end);
+  bool close_value(JsonState& state, const Frame& around, int start, int end);
 
   NumberSet::Verdict check_number(const Frame& frame, std::string_view number);
   template <typename Visit>

@@ -73,7 +73,7 @@ bool is_like_a_rival(const JsonState& state) {
 
 }  // namespace
 
-bool JsonRecognizer::cursors_decide(const JsonState& state) const {
+bool JsonRecognizer::cursors_decide(const JsonState& state) {
   return !is_like_a_rival(state) ||
          std::ranges::all_of(state.cursors, std::bind_front(is_safe, std::cref(state)));
 }

@@ -155,6 +155,7 @@ class ShapeMaker {
     if (!takes_any && std::ranges::all_of(draft.rules, forbids)) return {};
 
     std::vector<std::string> named;
+    named.reserve(draft.members.size());
     for (const ObjectDraft::Member& member : draft.members) named.push_back(algebra_.name(member.name));
     std::vector<Region> regions{{difference(any_text(), one_of_texts(named, *budget_), *budget_)}};
     for (const ObjectDraft::Rule& rule : draft.rules) {

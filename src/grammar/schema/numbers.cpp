@@ -48,10 +48,12 @@ Intervals gaps_of(const Intervals& intervals) {
 Intervals intervals_where(const NumberKeyword& keyword, bool holds) {
   using enum NumberKeyword::Kind;
   std::vector<Decimal> values;
+  values.reserve(keyword.values.size());
   for (const Json& value : keyword.values) values.push_back(Decimal::of(value));
   std::ranges::sort(values);
   values.erase(std::ranges::unique(values).begin(), values.end());
   Intervals closed;
+  closed.reserve(values.size());
   for (const Decimal& value : values) closed.push_back({value, value});
   // An exclusive bound is the negation of the opposite one.
   if (keyword.kind == kMinimum || keyword.kind == kExclusiveMaximum) closed[0].last = all_doubles().last;

@@ -46,7 +46,7 @@ class NumberSet {
   };
 
   // Of any bytes, so it also checks JSON's syntax. It is called for each number token of a vocabulary.
-  Verdict check(std::string_view text) const;
+  Verdict check(std::string_view bytes) const;
 
   struct Rules;
 

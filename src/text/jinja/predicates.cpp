@@ -2,12 +2,11 @@
 
 #include "base/error.h"
 #include "text/jinja/builtins.h"
+#include "text/jinja/filters.h"
 #include "text/utf8.h"
 
 namespace quire::jinja {
 namespace {
-
-using Subject = const Value&;
 
 bool divides(const Value& divisor, const Value& value) {
   if (!value.is_number()) value.refuse("a number");

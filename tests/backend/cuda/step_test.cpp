@@ -8,7 +8,9 @@
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/small_model.h"
 
-static int graph_launches = 0;
+namespace {
+int graph_launches = 0;
+}  // namespace
 
 // The module's calls come here first.
 [[gnu::visibility("default")]] cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {

@@ -25,7 +25,7 @@ void expect_texts(const std::string& schema, const Texts& whole, const Texts& cu
 TEST(JsonStrings, CountCodePointsInEverySpelling) {
   expect_texts(R"({"type": "string", "minLength": 1, "maxLength": 2})",
                {R"("\"\n")", R"("\\\/")", "\"é😀\"", R"("\u0041\ud83d\uDE00")"},
-               {"\"\"", "\"abc", "\"ab\\", "\"\n", "\"\\x", "\"\\udc", "\"\\ud83d\"", "\"\\ud83d\\u0",
+               {"\"\"", "\"abc", "\"ab\\", "\"\n", "\"\\x", "\"\\udc", R"("\ud83d")", R"("\ud83d\u0)",
                 "\"\xC0", "\"\xE0\x80", "\"\xED\xA0", "\"\xF4\x90", "\"\xC3\""});
 }
 

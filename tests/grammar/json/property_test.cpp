@@ -122,40 +122,10 @@ TEST(RandomSchemas, TakeNearlyAllValidValuesAndNoOthers) {
 }
 
 TEST(RandomSchemas, HaveMasksOfExactlyTheTokensThatCanFollow) {
-  const auto vocabulary = bytes_and({"ab",
-                                     "abc",
-                                     "ba",
-                                     "aa",
-                                     "a\"",
-                                     "b\",",
-                                     "\",\"",
-                                     "\":",
-                                     "\": \"a",
-                                     "\"a",
-                                     "\"]",
-                                     "\"}",
-                                     "é",
-                                     "é\"",
-                                     "a\xC3",
-                                     "\xA9"
-                                     "a",
-                                     "\\n",
-                                     "a\\",
-                                     "\\u00",
-                                     "a\n",
-                                     "\xE2\x80\xA8",
-                                     "12",
-                                     "1,",
-                                     "1]",
-                                     ".5",
-                                     ", ",
-                                     "[[",
-                                     "]]",
-                                     "{\"",
-                                     "true",
-                                     "null,",
-                                     "",
-                                     std::string(40, 'a')});
+  const auto vocabulary = bytes_and(
+      {"ab", "abc", "ba",    "aa",    "a\"", "b\",", "\",\"", "\":", "\": \"a",           "\"a", "\"]", "\"}",
+       "é",  "é\"", "a\xC3", "\251a", "\\n", "a\\",  "\\u00", "a\n", "\xE2\x80\xA8",      "12",  "1,",  "1]",
+       ".5", ", ",  "[[",    "]]",    "{\"", "true", "null,", "",    std::string(40, 'a')});
   int compared = 0;
   for_random_schemas(
       150, vocabulary, [&](RandomSchemas& random, const Grammar* grammar, const auto& /*is_valid*/) {
