@@ -101,7 +101,7 @@ TEST_F(Grammars, GoOnFromTheirLead) {
 // The shapes stand for a fault in the compiler.
 TEST_F(Grammars, NeverCallAnInvalidValueComplete) {
   const auto grammar = grammar_of(kSchema, R"({"type": "array", "maxItems": 1})");
-  Shapes& shapes = const_cast<Shapes&>(grammar->schemas[0].shapes);
+  auto& shapes = const_cast<Shapes&>(grammar->schemas[0].shapes);
   shapes.nodes[shapes.root].arrays[0].most = 2;
   EXPECT_TRUE(takes(*grammar, "[1]"));
   EXPECT_THAT([&] { takes(*grammar, "[1,2]"); }, fails_with("not valid under its schema"));
