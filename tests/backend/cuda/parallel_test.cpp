@@ -319,7 +319,7 @@ TEST_P(EngineOnGpus, FollowsAGrammarAndChecksDrafts) {
   options.num_speculative_tokens = 2;
   for (const std::string& draft : {options.model, model(R"("model_type": "llama")", 1, 3)}) {
     options.draft_model = draft;
-    StepLoop engine(options);
+    StepLoop engine(options, {.mask_patience = std::chrono::minutes(1)});
     expect_same(generate(engine, request, constraints), wanted);
     EXPECT_GT(engine.stats().accepted_draft_tokens, 0);
   }
