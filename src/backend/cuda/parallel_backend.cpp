@@ -109,9 +109,9 @@ class ParallelBackend final : public Backend {
     second.feeds = {{.row = 0, .output = 0}};
     const Sampling greedy{.rows = {SampleRow()}};
     set_style(1, {});
-    const auto run_alone = [&](int rank) {
-      ranks_[rank]->forward(first);
-      ranks_[rank]->finish(greedy);
+    const auto run_graph_alone = [&](int rank) {
+      ranks_[rank]->forward({});
+      ranks_[rank]->finish({});
       ranks_[rank]->wait();
     };
     const auto run_ahead = [&](int rank) {
@@ -124,7 +124,7 @@ class ParallelBackend final : public Backend {
       gpu.wait();
     };
     try {
-      threads_.run(run_alone, kLimit);
+      threads_.run(run_graph_alone, kLimit);
       threads_.run(run_ahead, kLimit);
     } catch (const std::runtime_error& error) {
       fail("the GPUs did not finish their first graph (--enforce-eager turns graphs off): {}", error.what());
