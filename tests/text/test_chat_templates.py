@@ -83,6 +83,9 @@ STATEMENTS = [
     "{% set g = n | select %}{{ g | first }}{{ g | list }}{{ g | list }}",
     "a\n  {% generation %}\n  {{ s }}\n  {% endgeneration %}\nb\r\nc\rd\n\n",
     "{% if false %}{{ s | no_such_filter }}{% endif %}{ {{ '}}' }} %} {{ {'a': {'b': 1}} }}",
+    "{% raw %}Answer as {{json}}.{% endraw %} {{ messages[0].content }}{% raw %}{% endraw %}",
+    "{%raw%}{% raw %}{# {{ '{% endraw x %}{% endrawn %}{ % endraw %}{%{%\nendraw\n%}{{ raw }}",
+    "{% for x in n %}{% raw %}{% endfor %}{% endraw %}{% endfor %}{# {% raw %} #}{{ '{% raw %}' }}",
 ]
 
 FAILING = [
@@ -118,6 +121,14 @@ def test_what_jinja_refuses_fails_with_its_line(render, expression):
     assert "line 4: " in render(source)["error"]
 
 
+@pytest.mark.parametrize("tags", ["{% raw %}\n{{ a }}", "{% raw +%}{% endraw %}", "{% endraw %}"])
+def test_a_faulty_raw_block_fails_with_its_line(render, tags):
+    source = "{% raw %}\n\n{% endraw %}\n" + tags
+    with pytest.raises(jinja2.TemplateSyntaxError):
+        expected(source)
+    assert "line 4: " in render(source)["error"]
+
+
 def test_white_space_control(render):
     rng = random.Random(3)
 
@@ -128,6 +139,19 @@ def test_white_space_control(render):
 
     for _ in range(300):
         source = "".join(fragment() for _ in range(8))
+        assert render(source) == {"text": expected(source)}, ascii(source)
+
+
+def test_white_space_control_of_raw_blocks(render):
+    rng = random.Random(4)
+
+    def text():
+        return "".join(rng.choices([*" \t\n\nx\xa0", "\r\n", "{{ 1 }}"], k=rng.randrange(4)))
+
+    for _ in range(300):
+        signs = rng.choices(["", "", "-", "+"], k=4)
+        opener = "{%" + signs[0] + " raw " + signs[1].strip("+") + "%}"
+        source = text() + opener + text() + "{%" + signs[2] + " endraw " + signs[3] + "%}" + text()
         assert render(source) == {"text": expected(source)}, ascii(source)
 
 

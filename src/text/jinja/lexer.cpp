@@ -23,8 +23,12 @@ class Lexer {
 
   std::vector<Lexeme> run() {
     while (!rest_.empty()) {
-      text_before_tag();
+      text_before(next_tag());
       if (rest_.empty()) break;
+      if (const std::size_t size = lone_tag_size(0, "raw", "-")) {
+        raw(size);
+        continue;
+      }
       const char kind = take(2)[1];
       if (!accept("-")) accept("+");
       if (kind == '#') {
@@ -61,9 +65,14 @@ class Lexer {
 
   void skip_space() { take(rest_.size() - trim_start(rest_, is_space).size()); }
 
-  void text_before_tag() {
+  std::size_t next_tag() const {
     std::size_t at = rest_.find('{');
     while (at != kNotFound && !is_one_of(at + 1, "{%#")) at = rest_.find('{', at + 1);
+    return at;
+  }
+
+  // Takes the text up to the tag at `at`, if there is one, and emits what that tag does not strip.
+  void text_before(std::size_t at) {
     std::string_view text = rest_.substr(0, at);
     if (at != kNotFound && is_one_of(at + 2, "-")) {
       text = trim_end(text, is_space);
@@ -88,6 +97,30 @@ class Lexer {
     if (!accept(close)) return false;
     if (is_block) accept("\n");
     return true;
+  }
+
+  // The size of the tag at `at` without its "%}", if it holds just `name` and perhaps one of `signs`. Else 0.
+  std::size_t lone_tag_size(std::size_t at, std::string_view name, std::string_view signs) const {
+    if (!rest_.substr(at).starts_with("{%")) return 0;
+    const std::string_view inside = trim_start(rest_.substr(at + 2 + is_one_of(at + 2, "+-")), is_space);
+    if (!inside.starts_with(name)) return 0;
+    const std::size_t end = rest_.size() - trim_start(inside.substr(name.size()), is_space).size();
+    return rest_.substr(end + is_one_of(end, signs)).starts_with("%}") ? end - at : 0;
+  }
+
+  // Alone among block tags, the one that opens a raw block leaves the line break after it.
+  void raw(std::size_t opener_size) {
+    take(opener_size);
+    if (!accept("%}")) accept_close("%}", true);
+    for (std::size_t at = rest_.find("{%"); at != kNotFound; at = rest_.find("{%", at + 1)) {
+      const std::size_t closer_size = lone_tag_size(at, "endraw", "+-");
+      if (closer_size == 0) continue;
+      text_before(at);
+      take(closer_size);
+      accept_close("%}", true);
+      return;
+    }
+    fail("a raw block is not closed with 'endraw'");
   }
 
   void comment() {

@@ -78,7 +78,7 @@ class StatementParser : ExpressionParser {
     }
     fail(
         "the tag {} is out of place or not supported (supported: break, continue, filter, for, generation, "
-        "if, macro, set)",
+        "if, macro, raw, set)",
         excerpt(name));
   }
 
