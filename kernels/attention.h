@@ -9,6 +9,9 @@
 //           absolute. Where no row of the step sees into a page, the table may name a page of zeros for it.
 // ALiBi     With a slope for each query head, slope * (key's position - row's position) is added to the
 //           scaled score. A layer has a window or slopes, not both.
+// Sinks     With a sink for each query head, the softmax has that one more score, unscaled, with no value.
+// Reuse     With reuses_kv, qkv has only queries, and nothing is appended: a layer before it in this step has
+//           written the same pages.
 // Requires  kv_heads divides query_heads. head_dim is even and at most kMaxHeadDim. No page that is
 //           written is in another sequence's table.
 // Promises  A row's bits depend only on its own sequence's tokens: not on the batch, the chunking, the
@@ -28,16 +31,17 @@
 
 namespace quire {
 
-inline constexpr int kMaxHeadDim = 256;
+inline constexpr int kMaxHeadDim = 512;
 
 struct AttentionShape {
   int query_heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
   int page_tokens = 0;  // 16, 32, 64 or 128.
+  bool reuses_kv = false;
 
   constexpr int group() const { return query_heads / kv_heads; }
-  constexpr int qkv_columns() const { return (query_heads + 2 * kv_heads) * head_dim; }
+  constexpr int qkv_columns() const { return (query_heads + (reuses_kv ? 0 : 2 * kv_heads)) * head_dim; }
   constexpr int out_columns() const { return query_heads * head_dim; }
   bool operator==(const AttentionShape&) const = default;
 };

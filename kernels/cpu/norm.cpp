@@ -26,19 +26,18 @@ void normalize_row(float* residual, const float* update, const float* gain, int 
   }
 }
 
-void normalize_each_head(const AttentionShape& shape, const float* gain, float epsilon, float* qkv) {
-  const int size = shape.head_dim;
+void normalize_each_head(int heads, int size, const float* gain, float epsilon, float* row) {
   const int in_vectors = size / kLanes * kLanes;
-  for (int head = 0; head < shape.query_heads + shape.kv_heads; ++head, qkv += size, gain += size) {
+  for (int head = 0; head < heads; ++head, row += size, gain += size) {
     Floats squares = hn::Zero(kFloats);
-    for (int i = 0; i < in_vectors; i += kLanes) squares = hn::MulAdd(load(qkv + i), load(qkv + i), squares);
+    for (int i = 0; i < in_vectors; i += kLanes) squares = hn::MulAdd(load(row + i), load(row + i), squares);
     float sum = hn::ReduceSum(kFloats, squares);
-    for (int i = in_vectors; i < size; ++i) sum += qkv[i] * qkv[i];
+    for (int i = in_vectors; i < size; ++i) sum += row[i] * row[i];
     const float scale = 1 / std::sqrt(sum / size + epsilon);
     for (int i = 0; i < in_vectors; i += kLanes) {
-      store(hn::Mul(hn::Mul(load(qkv + i), splat(scale)), load(gain + i)), qkv + i);
+      store(hn::Mul(hn::Mul(load(row + i), splat(scale)), load(gain + i)), row + i);
     }
-    for (int i = in_vectors; i < size; ++i) qkv[i] = qkv[i] * scale * gain[i];
+    for (int i = in_vectors; i < size; ++i) row[i] = row[i] * scale * gain[i];
   }
 }
 
@@ -57,8 +56,8 @@ void add_rms_norm(float* residual, const float* update, const float* gain, int c
   HWY_DYNAMIC_DISPATCH(normalize_row)(residual, update, gain, columns, epsilon, normed);
 }
 
-void normalize_heads(const AttentionShape& shape, const float* gain, float epsilon, float* qkv) {
-  HWY_DYNAMIC_DISPATCH(normalize_each_head)(shape, gain, epsilon, qkv);
+void normalize_heads(int heads, int head_dim, const float* gain, float epsilon, float* row) {
+  HWY_DYNAMIC_DISPATCH(normalize_each_head)(heads, head_dim, gain, epsilon, row);
 }
 
 }  // namespace quire::cpu

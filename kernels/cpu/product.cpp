@@ -1,7 +1,5 @@
 #include "kernels/cpu/product.h"
 
-#include <numbers>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/product.cpp"
 #include <hwy/foreach_target.h>
@@ -139,16 +137,10 @@ void multiply_quantized(const Product& product, int first_row, int rows, const T
   }
 }
 
-HWY_INLINE Floats silu(Floats x) {
-  // With e = exp(-|x|), the sigmoid is 1 / (1 + e) for positive x and e / (1 + e) for negative x.
-  const Floats e = exp2_nonpositive(hn::Mul(hn::Abs(x), splat(-std::numbers::log2e_v<float>)));
-  return hn::Div(hn::IfNegativeThenElse(x, hn::Mul(x, e), x), hn::Add(e, splat(1)));
-}
-
-void write_gated(const float* sums, float* out) {
+void write_gated(const Activation& activation, const float* sums, float* out) {
   for (int column = 0; column < kTaskColumns / 2; column += kLanes) {
     const float* gate = sums + column + column / kStripColumns * kStripColumns;
-    store(hn::Mul(silu(load(gate)), load(gate + kStripColumns)), out + column);
+    store(activate(activation, load(gate), load(gate + kStripColumns)), out + column);
   }
 }
 
@@ -198,7 +190,8 @@ void run_product_task(const Product& product, int task) {
 
   for (int row = 0; row < rows; ++row) {
     if (matrix.gated) {
-      write_gated(sums + row * kTaskColumns, product.out[first_row + row] + strip / 2 * kStripColumns);
+      write_gated(product.activation, sums + row * kTaskColumns,
+                  product.out[first_row + row] + strip / 2 * kStripColumns);
     } else {
       write_plain(sums + row * kTaskColumns, product.out[first_row + row] + strip * kStripColumns);
     }

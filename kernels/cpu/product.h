@@ -2,15 +2,16 @@
 
 #include <cstddef>
 
+#include "kernels/activation.h"
 #include "kernels/cpu/matrix.h"
 #include "kernels/cpu/rows.h"
 
 namespace quire::cpu {
 
-// out = in * transpose(matrix); with a gated matrix, silu(gate) * up of that.
+// out = in * transpose(matrix); with a gated matrix, the activation of that.
 // Promises  A row's bits do not depend on the other rows, or on how many there are.
 // Bound by  the matrix's bytes for a few rows, multiply-adds for more.
-// Twins     reference::linear, reference::swiglu.
+// Twins     reference::linear, reference::activate.
 struct Product {
   Rows in;
   PackedMatrix matrix;
@@ -21,6 +22,8 @@ struct Product {
   // Only for prefetching: the threads that share the tasks evenly, and the matrix that they will take next.
   int threads = 1;
   const PackedMatrix* next_matrix = nullptr;
+
+  Activation activation;
 
   // A quantized matrix is multiplied by inputs that are rounded to 8 bits, in groups with their own scales.
   bool rounds_inputs() const {

@@ -9,7 +9,9 @@
 #include <hwy/highway.h>
 
 #include <limits>
+#include <numbers>
 
+#include "kernels/activation.h"
 #include "kernels/cpu/strip.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -58,6 +60,22 @@ HWY_INLINE Floats exp2_nonpositive(Floats x) {
   const hn::RebindToUnsigned<FloatTag> bits;
   const auto scaled = hn::Add(hn::BitCast(bits, power), hn::ShiftLeft<23>(hn::BitCast(bits, shifted)));
   return hn::IfThenZeroElse(hn::Lt(x, splat(-100)), hn::BitCast(kFloats, scaled));
+}
+
+// value * sigmoid(x). With e = exp(-|x|), the sigmoid is 1 / (1 + e) for positive x and e / (1 + e)
+// otherwise.
+HWY_INLINE Floats times_sigmoid(Floats value, Floats x) {
+  const Floats e = exp2_nonpositive(hn::Mul(hn::Abs(x), splat(-std::numbers::log2e_v<float>)));
+  return hn::Div(hn::IfNegativeThenElse(x, hn::Mul(value, e), value), hn::Add(e, splat(1)));
+}
+
+// The comparisons keep a NaN, which hn::Min may drop.
+HWY_INLINE Floats activate(const Activation& activation, Floats gate, Floats up) {
+  const Floats limit = splat(activation.limit);
+  const Floats g = hn::IfThenElse(hn::Gt(gate, limit), limit, gate);
+  const Floats u = hn::IfThenElse(hn::Gt(hn::Abs(up), limit), hn::CopySignToAbs(limit, up), up);
+  const Floats slope = hn::MulAdd(hn::Mul(splat(activation.cubic), g), g, splat(activation.slope));
+  return hn::Mul(times_sigmoid(g, hn::Mul(g, slope)), hn::Add(u, splat(activation.up_offset)));
 }
 
 // The largest of `count` values, a multiple of kLanes.

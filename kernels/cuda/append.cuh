@@ -61,7 +61,7 @@ __device__ void append_elements(const AttentionOperands& operands, const RowPlac
 // A warp takes one head's key and value, since their scales need all of them.
 template <typename T>
 __device__ void append_codes(const AttentionOperands& operands, const RowPlace& place, int kv_head) {
-  constexpr int kPairs = kMaxHeadDim / 2 / kWarpThreads;
+  constexpr int kPairs = 256 / 2 / kWarpThreads;
   const AttentionShape& shape = operands.shape;
   const int half = shape.head_dim / 2;
   const int lane = threadIdx.x % kWarpThreads;
@@ -77,7 +77,7 @@ __device__ void append_codes(const AttentionOperands& operands, const RowPlace& 
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       const int column = min(i * kWarpThreads + lane, half - 1);
-      float (&pair)[2] = pairs[part][i];
+      float(&pair)[2] = pairs[part][i];
       pair[0] = static_cast<float>(elements[column]);
       pair[1] = static_cast<float>(elements[half + column]);
       if (part == 0) rotate(pair[0], pair[1], angles[column], angles[half + column]);

@@ -66,13 +66,13 @@ cudaError_t attend_items(const AttentionOperands& operands, const DeviceAttentio
   if (operands.int8_cache) {
     if (head_dim <= 64) return launch_both_kinds<T, 64, true>(operands, plan, queue);
     if (head_dim <= 128) return launch_both_kinds<T, 128, true>(operands, plan, queue);
-    return launch_both_kinds<T, kMaxHeadDim, true>(operands, plan, queue);
+    return launch_both_kinds<T, 256, true>(operands, plan, queue);
   }
   if (head_dim <= 64) return launch_both_kinds<T, 64>(operands, plan, queue);
   if (head_dim <= 80) return launch_both_kinds<T, 80>(operands, plan, queue);
   if (head_dim <= 96) return launch_both_kinds<T, 96>(operands, plan, queue);
   if (head_dim <= 128) return launch_both_kinds<T, 128>(operands, plan, queue);
-  return launch_both_kinds<T, kMaxHeadDim>(operands, plan, queue);
+  return launch_both_kinds<T, 256>(operands, plan, queue);
 }
 
 }  // namespace

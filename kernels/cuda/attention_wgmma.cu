@@ -398,12 +398,12 @@ cudaError_t attend_items_by_wgmma(const AttentionOperands& operands, const Devic
     if (operands.int8_cache) {
       if (head_dim <= 64) return launch_tasks<T, 64, true>(operands, plan, queue);
       if (head_dim <= 128) return launch_tasks<T, 128, true>(operands, plan, queue);
-      return launch_tasks<T, kMaxHeadDim, true>(operands, plan, queue);
+      return launch_tasks<T, 256, true>(operands, plan, queue);
     }
     if (head_dim <= 64) return launch_tasks<T, 64>(operands, plan, queue);
     if (head_dim <= 96) return launch_tasks<T, 96>(operands, plan, queue);
     if (head_dim <= 128) return launch_tasks<T, 128>(operands, plan, queue);
-    return launch_tasks<T, kMaxHeadDim>(operands, plan, queue);
+    return launch_tasks<T, 256>(operands, plan, queue);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include "kernels/activation.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/element.h"
 
@@ -17,6 +18,11 @@ inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 template <typename Function>
 auto with_half_type(ElementType type, Function function) {
   return type == ElementType::kBFloat16 ? function(__nv_bfloat16{}) : function(__half{});
+}
+
+template <typename Function>
+auto with_any_type(ElementType type, Function function) {
+  return type == ElementType::kFloat32 ? function(float{}) : with_half_type(type, function);
 }
 
 // Shows the compiler that a whole warp has one value, which can then leave the threads' own registers.
@@ -33,8 +39,15 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
   __device__ void set(int index, float value) { elements[index] = static_cast<T>(value); }
 };
 
-// SwiGLU: silu(gate) * up.
-__device__ inline float apply_gate(float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; }
+// value * sigmoid(x).
+__device__ inline float times_sigmoid(float value, float x) { return __fdividef(value, 1 + __expf(-x)); }
+
+// The comparisons keep a NaN, which fminf would drop.
+__device__ inline float activate(const Activation& activation, float gate, float up) {
+  const float g = gate > activation.limit ? activation.limit : gate;
+  const float u = fabsf(up) > activation.limit ? copysignf(activation.limit, up) : up;
+  return times_sigmoid(g, g * fmaf(activation.cubic * g, g, activation.slope)) * (u + activation.up_offset);
+}
 
 __device__ inline float largest_in_warp(float value) {
   for (int step = kWarpThreads / 2; step > 0; step /= 2) {

@@ -116,7 +116,7 @@ struct BrickFragments {
         float group[4] = {};
         multiply_add<T>(group, in[0][down], pairs[0], pairs[1]);
         multiply_add<T>(group, in[1][down], pairs[2], pairs[3]);
-        float (&sum)[4] = sums[down][across];
+        float(&sum)[4] = sums[down][across];
         for (int i = 0; i < 4; ++i) sum[i] = fmaf(group[i], scale[i % 2], sum[i]);
       }
     }
@@ -200,8 +200,8 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const GemmOperan
   } else if (operands.output == GemmOutput::kRounded) {
     sums.template store<T, 1>(operands, corner, as_it_is);
   } else {
-    sums.template store<T, 2>(operands, corner,
-                              [](const float* pair) { return apply_gate(pair[0], pair[1]); });
+    sums.template store<T, 2>(
+        operands, corner, [&](const float* pair) { return activate(operands.activation, pair[0], pair[1]); });
   }
 }
 

@@ -6,11 +6,12 @@
 //           mma.sync m16n8k16, or for a quantized weight, a group's scale times the sum of two over its
 //           codes. No tile splits the chain, so its bits depend on neither the tile nor the other rows. One
 //           launch, no scratch memory, no host sync.
-// Bound by  The weight's bytes for few rows, tensor cores for many. References: reference::linear and swiglu.
+// Bound by  The weight's bytes for few rows, tensor cores for many. References: reference::linear, activate.
 //           The price of no split-K is that every block reads its rows of `in` again, from L2. That is most
 //           of the traffic for a weight of few outputs at tens to hundreds of rows.
 #pragma once
 
+#include "kernels/activation.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/element.h"
 #include "kernels/quantization.h"
@@ -20,7 +21,7 @@ namespace quire::cuda {
 enum class GemmOutput {
   kFloat32,
   kRounded,  // To the inputs' type.
-  // out [rows][outputs / 2] is silu(gate) * up, rounded. A plain weight is [gate | up]. In a quantized one
+  // out [rows][outputs / 2] is the activation, rounded. A plain weight is [gate | up]. In a quantized one
   // their outputs alternate, gate first.
   kGated,
 };
@@ -37,6 +38,7 @@ struct GemmOperands {
   void* out = nullptr;
   // So much of the weight is asked into L2 before the wait for the kernel ahead, if the launch overlaps that.
   int prefetch_bytes = 0;
+  Activation activation;
 };
 
 // Where a block's tile begins.

@@ -61,7 +61,9 @@ __device__ void store_tile(const float (&sums)[kBlocks][4], const GemmOperands& 
       std::uint32_t pairs[kBlocks / 2];
 #pragma unroll
       for (int block = 0; block < kBlocks / 2; ++block) {
-        const auto gated = [&](int i) { return apply_gate(sum(block, i), sum(block + kBlocks / 2, i)); };
+        const auto gated = [&](int i) {
+          return activate(operands.activation, sum(block, i), sum(block + kBlocks / 2, i));
+        };
         pairs[block] = round_pair<T>(gated(0), gated(1));
       }
       store_pairs(pairs, static_cast<T*>(operands.out) + start / 2, outputs_left / 2);

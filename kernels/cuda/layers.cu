@@ -1,29 +1,14 @@
 #include "kernels/cuda/common.cuh"
 #include "kernels/cuda/layers.h"
+#include "kernels/cuda/row_grid.cuh"
 #include "kernels/cuda/sizes.h"
 
 namespace quire::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-
-template <typename Function>
-auto with_any_type(ElementType type, Function function) {
-  return type == ElementType::kFloat32 ? function(float{}) : with_half_type(type, function);
-}
-
-// Most kernels here give each thread one pack of a row, in a grid of (row, the row's packs).
-LaunchShape pack_grid(std::size_t rows, int packs, Queue queue) {
-  return {dim3(rows, ceil_div(packs, kThreads)), kThreads, queue};
-}
-
-__device__ int pack_index() { return blockIdx.y * kThreads + threadIdx.x; }
-
-__device__ std::int64_t block_row() { return blockIdx.x; }
-
 __global__ void feed_rows(const TokenFeed* feeds, int count, const ResultEntry* results, int first_token,
                           int own_tokens, std::int32_t* tokens) {
-  const int index = blockIdx.x * kThreads + threadIdx.x;
+  const int index = blockIdx.x * kRowThreads + threadIdx.x;
   if (index >= count) return;
   const int token = results[feeds[index].entry].token - first_token;
   tokens[feeds[index].row] = token >= 0 && token < own_tokens ? token : -1;
@@ -42,7 +27,7 @@ __global__ void embed_rows(const T* table, const std::int32_t* tokens, int strid
 template <typename T>
 struct NormRow {
   using Floats = Pack<float, 4>;
-  static constexpr int kRoundColumns = kThreads * 4;
+  static constexpr int kRoundColumns = kRowThreads * 4;
 
   __device__ std::int64_t at(int column) const { return block_row() * padded(columns) + column; }
 
@@ -60,7 +45,7 @@ struct NormRow {
   }
 
   __device__ float scale(float squares) const {
-    return 1 / sqrtf(sum_block<kThreads>(squares) / columns + epsilon);
+    return 1 / sqrtf(sum_block<kRowThreads>(squares) / columns + epsilon);
   }
 
   __device__ void store(int column, const Floats& sum, float scale, const Floats& gains) const {
@@ -79,7 +64,7 @@ struct NormRow {
 
 // In the second pass a thread reads only what it wrote in the first.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) norm_in_two_passes(const NormRow<T> row) {
+__global__ void __launch_bounds__(kRowThreads) norm_in_two_passes(const NormRow<T> row) {
   using Floats = Pack<float, 4>;
   let_next_kernel_start();
   wait_for_previous_kernel();
@@ -95,7 +80,7 @@ __global__ void __launch_bounds__(kThreads) norm_in_two_passes(const NormRow<T> 
 
 // All of the row's loads are in flight at once, and the norm's weights arrive before the wait.
 template <typename T, int kRounds>
-__global__ void __launch_bounds__(kThreads) norm_in_one_pass(const NormRow<T> row) {
+__global__ void __launch_bounds__(kRowThreads) norm_in_one_pass(const NormRow<T> row) {
   using Floats = Pack<float, 4>;
   const auto for_each_pack = [&](auto visit) {
 #pragma unroll
@@ -130,37 +115,25 @@ __global__ void bias_rows(T* rows, const BiasOperands bias, const RowPlace* plac
 
 // One warp for each head. A lane takes two neighbouring elements at a time, as head_dim is even.
 template <typename T>
-__global__ void norm_heads(T* qkv, const AttentionShape shape, const float* gain, float epsilon) {
+__global__ void norm_heads(T* values, int stride, const HeadNorm norm) {
   let_next_kernel_start();
   wait_for_previous_kernel();
   const int head = pack_index() / kWarpThreads;
-  if (head >= shape.query_heads + shape.kv_heads) return;
-  T* const row = qkv + block_row() * padded(shape.qkv_columns());
-  const int first = head * shape.head_dim + threadIdx.x % kWarpThreads * 2;
-  const int end = (head + 1) * shape.head_dim;
+  if (head >= norm.heads) return;
+  T* const row = values + block_row() * stride;
+  const int first = head * norm.head_dim + threadIdx.x % kWarpThreads * 2;
+  const int end = (head + 1) * norm.head_dim;
   float squares = 0;
   for (int column = first; column < end; column += 2 * kWarpThreads) {
     const auto two = Pack<T, 2>::load(row + column);
     squares = fmaf(two[1], two[1], fmaf(two[0], two[0], squares));
   }
-  const float scale = 1 / sqrtf(sum_warp(squares) / shape.head_dim + epsilon);
+  const float scale = 1 / sqrtf(sum_warp(squares) / norm.head_dim + norm.epsilon);
   for (int column = first; column < end; column += 2 * kWarpThreads) {
     auto two = Pack<T, 2>::load(row + column);
-    for (int i = 0; i < 2; ++i) two.set(i, two[i] * scale * gain[column + i]);
+    for (int i = 0; i < 2; ++i) two.set(i, two[i] * scale * norm.gain[column + i]);
     two.store(row + column);
   }
-}
-
-template <typename From, typename T>
-__global__ void swiglu_rows(const From* gate_and_up, int stride, T* out) {
-  const int column = pack_index() * kRowUnit;
-  if (column >= stride) return;
-  const From* in = gate_and_up + block_row() * 2 * stride + column;
-  const auto gate = Pack<From, kRowUnit>::load(in);
-  const auto up = Pack<From, kRowUnit>::load(in + stride);
-  Pack<T, kRowUnit> gated;
-  for (int i = 0; i < kRowUnit; ++i) gated.set(i, apply_gate(gate[i], up[i]));
-  gated.store(out + block_row() * stride + column);
 }
 
 __global__ void copy_rows(const uint4* in, const std::int32_t* rows, int packs, uint4* out) {
@@ -170,7 +143,7 @@ __global__ void copy_rows(const uint4* in, const std::int32_t* rows, int packs, 
 
 __global__ void sum_ranks(float* __restrict__ own, const float* __restrict__ others, std::int64_t count,
                           int rank, int ranks) {
-  const std::int64_t index = (std::int64_t{blockIdx.x} * kThreads + threadIdx.x) * 4;
+  const std::int64_t index = (std::int64_t{blockIdx.x} * kRowThreads + threadIdx.x) * 4;
   if (index >= count) return;
   const auto load = [&](int from) {
     return Pack<float, 4>::load((from == rank ? own : others + (from > rank ? from - 1 : from) * count) +
@@ -202,8 +175,8 @@ __global__ void round_rows(const From* in, int columns, T* out) {
 cudaError_t feed_tokens(std::span<const TokenFeed> feeds, const ResultEntry* results, int first_token,
                         int own_tokens, std::int32_t* tokens, cudaStream_t stream) {
   const int count = static_cast<int>(feeds.size());
-  return launch(feed_rows, {dim3(ceil_div(count, kThreads)), kThreads, stream}, feeds.data(), count, results,
-                first_token, own_tokens, tokens);
+  return launch(feed_rows, {dim3(ceil_div(count, kRowThreads)), kRowThreads, stream}, feeds.data(), count,
+                results, first_token, own_tokens, tokens);
 }
 
 cudaError_t embed(ElementType type, const void* table, std::span<const std::int32_t> tokens, int columns,
@@ -217,12 +190,12 @@ cudaError_t embed(ElementType type, const void* table, std::span<const std::int3
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes through `residual`.
 cudaError_t add_rms_norm(ElementType type, float* residual, const float* update, const float* gain,
                          float epsilon, int rows, int columns, void* normed, NormPasses passes, Queue queue) {
-  return with_half_type(type, [&]<typename T>(T) {
+  return with_any_type(type, [&]<typename T>(T) {
     const int rounds = ceil_div(columns, NormRow<T>::kRoundColumns);
     auto kernel = norm_in_two_passes<T>;
     if (passes == NormPasses::kOne && rounds <= 8)
       kernel = rounds <= 4 ? norm_in_one_pass<T, 4> : norm_in_one_pass<T, 8>;
-    return launch(kernel, {dim3(rows), kThreads, queue},
+    return launch(kernel, {dim3(rows), kRowThreads, queue},
                   NormRow<T>{residual, update, gain, epsilon, columns, static_cast<T*>(normed)});
   });
 }
@@ -234,21 +207,11 @@ cudaError_t add_bias(ElementType type, void* values, int rows, const BiasOperand
   });
 }
 
-cudaError_t normalize_heads(ElementType type, const AttentionShape& shape, const float* gain, float epsilon,
-                            int rows, void* qkv, Queue queue) {
-  const int lanes = (shape.query_heads + shape.kv_heads) * kWarpThreads;
-  return with_half_type(type, [&]<typename T>(T) {
-    return launch(norm_heads<T>, pack_grid(rows, lanes, queue), static_cast<T*>(qkv), shape, gain, epsilon);
-  });
-}
-
-cudaError_t swiglu(ElementType in_type, const void* gate_and_up, int rows, int columns, ElementType type,
-                   void* out, cudaStream_t stream) {
-  return with_any_type(in_type, [&]<typename From>(From) {
-    return with_half_type(type, [&]<typename T>(T) {
-      return launch(swiglu_rows<From, T>, pack_grid(rows, ceil_div(columns, kRowUnit), stream),
-                    static_cast<const From*>(gate_and_up), padded(columns), static_cast<T*>(out));
-    });
+cudaError_t normalize_heads(ElementType type, void* values, int rows, int columns, const HeadNorm& norm,
+                            Queue queue) {
+  return with_any_type(type, [&]<typename T>(T) {
+    return launch(norm_heads<T>, pack_grid(rows, norm.heads * kWarpThreads, queue), static_cast<T*>(values),
+                  padded(columns), norm);
   });
 }
 
@@ -261,8 +224,8 @@ cudaError_t gather_rows(const void* in, std::span<const std::int32_t> rows, int 
 
 cudaError_t sum_in_rank_order(std::span<float> own, const float* others, int rank, int ranks,
                               cudaStream_t stream) {
-  const dim3 grid(ceil_div(static_cast<int>(own.size() / 4), kThreads));
-  return launch(sum_ranks, {grid, kThreads, stream}, own.data(), others, std::ssize(own), rank, ranks);
+  const dim3 grid(ceil_div(static_cast<int>(own.size() / 4), kRowThreads));
+  return launch(sum_ranks, {grid, kRowThreads, stream}, own.data(), others, std::ssize(own), rank, ranks);
 }
 
 cudaError_t convert_rows(ElementType in_type, const void* in, int rows, int columns, ElementType type,

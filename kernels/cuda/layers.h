@@ -36,7 +36,8 @@ struct TokenFeed {
 // rows take two in any case.
 enum class NormPasses { kTwo, kOne };
 
-// residual += update, unless that is null; normed = RMSNorm(residual) * gain.
+// residual += update, unless that is null; normed = RMSNorm(residual) * gain. If `type` is float32, `normed`
+// may be `residual`.
 [[nodiscard]] cudaError_t add_rms_norm(ElementType type, float* residual, const float* update,
                                        const float* gain, float epsilon, int rows, int columns, void* normed,
                                        NormPasses passes, Queue queue);
@@ -45,14 +46,16 @@ enum class NormPasses { kTwo, kOne };
 [[nodiscard]] cudaError_t add_bias(ElementType type, void* values, int rows, const BiasOperands& bias,
                                    const RowPlace* places, Queue queue);
 
-// In place, each query and key head becomes RMSNorm(head) * gain. `gain` has a value for each of their
-// columns.
-[[nodiscard]] cudaError_t normalize_heads(ElementType type, const AttentionShape& shape, const float* gain,
-                                          float epsilon, int rows, void* qkv, Queue queue);
+struct HeadNorm {
+  int heads = 0;
+  int head_dim = 0;             // Even.
+  const float* gain = nullptr;  // One for each of the heads' columns.
+  float epsilon = 0;
+};
 
-// out = silu(gate) * up, from gate_and_up [row][gate | up][padded(columns)], whose type may be float32 too.
-[[nodiscard]] cudaError_t swiglu(ElementType in_type, const void* gate_and_up, int rows, int columns,
-                                 ElementType type, void* out, cudaStream_t stream);
+// In place, each of a row's first heads becomes RMSNorm(head) * gain. Here `type` may be float32 too.
+[[nodiscard]] cudaError_t normalize_heads(ElementType type, void* values, int rows, int columns,
+                                          const HeadNorm& norm, Queue queue);
 
 // out[i] = in[rows[i]]. `row_bytes` is a multiple of 16, and the two do not overlap.
 [[nodiscard]] cudaError_t gather_rows(const void* in, std::span<const std::int32_t> rows, int row_bytes,

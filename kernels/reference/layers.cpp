@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <complex>
+#include <numbers>
 
 #include "kernels/reference/reference.h"
 
@@ -31,11 +32,31 @@ Floats quantized(std::span<const float> weight, int inputs, WeightFormat format)
   return held;
 }
 
-Floats swiglu(std::span<const float> gate, std::span<const float> up) {
+Floats activate(std::span<const float> gate, std::span<const float> up, const Activation& activation) {
+  const auto [slope, cubic, limit, up_offset] = activation;
   Floats out(gate.size());
   for (std::size_t i = 0; i < gate.size(); ++i) {
-    out[i] = static_cast<float>(gate[i] / (1 + std::exp(-double{gate[i]})) * up[i]);
+    const double g = std::min(gate[i], limit);
+    const double u = std::clamp(up[i], -limit, limit);
+    out[i] = static_cast<float>(g / (1 + std::exp(-slope * g - cubic * g * g * g)) * (u + up_offset));
   }
+  return out;
+}
+
+Floats apply_gate(GateFunction function, std::span<const float> gate, std::span<const float> values) {
+  Floats out(gate.size());
+  for (std::size_t i = 0; i < gate.size(); ++i) {
+    const double x = gate[i];
+    const double sigmoid = 1 / (1 + std::exp(-x));
+    const double gelu = x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    out[i] = static_cast<float>((function == GateFunction::kSigmoid ? sigmoid : gelu) * values[i]);
+  }
+  return out;
+}
+
+Floats soft_cap(std::span<const float> logits, float cap) {
+  Floats out;
+  for (const double logit : logits) out.push_back(static_cast<float>(cap * std::tanh(logit / cap)));
   return out;
 }
 
@@ -52,13 +73,12 @@ Floats rms_norm(std::span<const float> in, std::span<const float> gain, float ep
   return out;
 }
 
-Floats normalize_heads(const AttentionShape& shape, std::span<const float> qkv, std::span<const float> gain,
+Floats normalize_heads(std::span<const float> in, int columns, int head_dim, std::span<const float> gain,
                        float epsilon) {
-  Floats out(qkv.begin(), qkv.end());
-  for (std::size_t row = 0; row < qkv.size(); row += shape.qkv_columns()) {
-    for (std::size_t head = 0; head < gain.size(); head += shape.head_dim) {
-      const Floats normed =
-          rms_norm(qkv.subspan(row + head, shape.head_dim), gain.subspan(head, shape.head_dim), epsilon);
+  Floats out(in.begin(), in.end());
+  for (std::size_t row = 0; row < in.size(); row += columns) {
+    for (std::size_t head = 0; head < gain.size(); head += head_dim) {
+      const Floats normed = rms_norm(in.subspan(row + head, head_dim), gain.subspan(head, head_dim), epsilon);
       std::ranges::copy(normed, &out[row + head]);
     }
   }

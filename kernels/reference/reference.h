@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/activation.h"
 #include "kernels/attention.h"
 #include "kernels/bias.h"
 #include "kernels/element.h"
@@ -21,14 +22,16 @@ Floats linear(std::span<const float> in, std::span<const float> weight, int inpu
 // weight [outputs][inputs] as `format` holds it.
 Floats quantized(std::span<const float> weight, int inputs, WeightFormat format);
 
-// silu(gate) * up, element by element.
-Floats swiglu(std::span<const float> gate, std::span<const float> up);
+// Element by element.
+Floats activate(std::span<const float> gate, std::span<const float> up, const Activation& activation = {});
+Floats apply_gate(GateFunction function, std::span<const float> gate, std::span<const float> values);
+Floats soft_cap(std::span<const float> logits, float cap);
 
 // Each row of gain.size() values, divided by its root mean square and multiplied by gain.
 Floats rms_norm(std::span<const float> in, std::span<const float> gain, float epsilon);
 
-// Rows of qkv, with rms_norm of each query and key head by its own columns of `gain`.
-Floats normalize_heads(const AttentionShape& shape, std::span<const float> qkv, std::span<const float> gain,
+// Rows of `columns` values, with rms_norm of each head that has columns in `gain`.
+Floats normalize_heads(std::span<const float> in, int columns, int head_dim, std::span<const float> gain,
                        float epsilon);
 
 struct AttendOptions {

@@ -47,9 +47,16 @@ struct BackendOptions {
 
 // Of one device, the fullest.
 struct MemoryUse {
-  std::int64_t page_bytes = 0;           // Of one page over all slabs.
+  std::int64_t page_bytes = 0;           // Of one page over all layers.
   std::int64_t default_cache_bytes = 0;  // For a user who names no size. It may be less than a page.
   std::string account;                   // Why it is no more, for an error message.
+  std::int64_t state_bytes = 0;          // Of one slot of recurrent state over all layers.
+};
+
+struct CacheSize {
+  int pages = 0;
+  int context = 0;  // No sequence is longer.
+  int states = 0;   // Slots of recurrent state.
 };
 
 class Backend {
@@ -61,17 +68,17 @@ class Backend {
 
   // Loading is these four in turn.
 
-  // Fills a weight in place, which may happen again between steps. `whole` is all of it, as parts to stack:
-  // the backend takes what its WeightDecl says, and keeps no reference.
-  virtual void write(WeightId weight, std::span<const Tensor> whole) = 0;
+  // Fills a weight in place, or one expert of it, which may happen again between steps. `whole` is all of
+  // that, as parts to stack: the backend takes what its WeightDecl says, and keeps no reference.
+  virtual void write(WeightId weight, int expert, std::span<const Tensor> whole) = 0;
 
   // Chooses kernels for the weights, and takes all memory but the cache's.
   virtual void prepare() = 0;
 
   virtual MemoryUse memory() const = 0;
 
-  // For sequences of up to `context` tokens. The last page starts as zeros.
-  virtual void allocate_cache(int pages, int context) = 0;
+  // The last page starts as zeros.
+  virtual void allocate_cache(const CacheSize& size) = 0;
 
   // A step is these three in turn, but forward() may come before the wait() of the step before. On a GPU the
   // first two return before their work is done. Neither keeps a reference to its argument.

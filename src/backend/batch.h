@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/attention.h"
+#include "kernels/gated_delta.h"
 #include "kernels/sampling.h"
 
 namespace quire {
@@ -24,6 +25,7 @@ struct Batch {
   // For each cache group, the slices' page tables end to end. A sequence's tables are equally long, so
   // SequenceSlice::first_page serves all groups.
   std::vector<std::vector<std::int32_t>> page_ids;
+  std::vector<StateSlice> states;         // One for each slice, if the model has recurrent state.
   std::vector<std::int32_t> output_rows;  // The rows that need logits, ascending. May be empty.
 
   void clear() {
@@ -31,6 +33,7 @@ struct Batch {
     feeds.clear();
     slices.clear();
     for (auto& ids : page_ids) ids.clear();
+    states.clear();
     output_rows.clear();
   }
 };

@@ -2,16 +2,29 @@
 
 #include <fmt/ranges.h>
 
-#include <array>
-
 namespace quire {
 namespace {
 
 // Each names all of a struct's fields, so that a new field does not compile until it is considered here.
 
-std::array<int, 3> heads_of(const AttentionShape& shape) {
-  const auto& [query_heads, kv_heads, head_dim, page_tokens] = shape;
-  return {query_heads, kv_heads, head_dim};
+std::string text_of(const AttentionShape& shape) {
+  const auto& [query_heads, kv_heads, head_dim, page_tokens, reuses_kv] = shape;
+  return fmt::format("{} {} {} {}", query_heads, kv_heads, head_dim, reuses_kv);
+}
+
+std::string text_of(const GatedDeltaShape& shape) {
+  const auto& [key_heads, value_heads, key_dim, value_dim, conv_taps] = shape;
+  return fmt::format("{} {} {} {} {}", key_heads, value_heads, key_dim, value_dim, conv_taps);
+}
+
+std::string text_of(const Routing& routing) {
+  const auto& [experts, top_k, renormalize, shared_experts] = routing;
+  return fmt::format("{} {} {} {}", experts, top_k, renormalize, shared_experts);
+}
+
+std::string text_of(const Activation& activation) {
+  const auto& [slope, cubic, limit, up_offset] = activation;
+  return fmt::format("{} {} {} {}", slope, cubic, limit, up_offset);
 }
 
 std::string text_of(const ValueShape& value) {
@@ -20,9 +33,9 @@ std::string text_of(const ValueShape& value) {
 }
 
 std::string text_of(const WeightDecl& weight) {
-  const auto& [source, kind, outputs, inputs, format, type] = weight;
-  std::string text = fmt::format("weight {:?} {} {} {} {}+{}", source, fmt::underlying(kind),
-                                 fmt::underlying(format), name_of(type), inputs.first, inputs.count);
+  const auto& [source, kind, outputs, inputs, format, type, experts] = weight;
+  std::string text = fmt::format("weight {:?} {} {} {} {} {}+{}", source, fmt::underlying(kind),
+                                 fmt::underlying(format), name_of(type), experts, inputs.first, inputs.count);
   for (const auto& [first, count] : outputs) text += fmt::format(" {}+{}", first, count);
   return text;
 }
@@ -43,8 +56,18 @@ std::string text_of(const op::Norm& norm) {
 }
 
 std::string text_of(const op::Linear& linear) {
-  const auto& [role, in, matrix, out] = linear;
-  return fmt::format("linear {} {} {}", in, matrix, out);
+  const auto& [role, in, matrix, out, activation] = linear;
+  return fmt::format("linear {} {} {} {}", in, matrix, out, text_of(activation));
+}
+
+std::string text_of(const op::Add& add) {
+  const auto& [sum, update, factor, copy] = add;
+  return fmt::format("add {} {} {} {}", sum, update.value_or(-1), factor.value_or(-1), copy.value_or(-1));
+}
+
+std::string text_of(const op::Gate& op) {
+  const auto& [function, gate, value, first_column] = op;
+  return fmt::format("gate {} {} {} {}", fmt::underlying(function), gate, value, first_column);
 }
 
 std::string text_of(const op::Bias& add) {
@@ -53,14 +76,34 @@ std::string text_of(const op::Bias& add) {
   return fmt::format("bias {} {} {} {} {}", value, bias, centre, gain, positions);
 }
 
-std::string text_of(const op::QkNorm& norm) {
-  const auto& [qkv, shape, weight, epsilon] = norm;
-  return fmt::format("qk_norm {} {} {} {}", qkv, heads_of(shape), weight, epsilon);
+std::string text_of(const op::HeadNorm& norm) {
+  const auto& [value, heads, head_dim, weight, epsilon] = norm;
+  return fmt::format("head_norm {} {} {} {} {}", value, heads, head_dim, weight, epsilon);
+}
+
+std::string text_of(const op::ScaleQueries& scale) {
+  const auto& [qkv, columns, growth, period] = scale;
+  return fmt::format("scale_queries {} {} {} {}", qkv, columns, growth, period);
 }
 
 std::string text_of(const op::Attention& attention) {
-  const auto& [qkv, shape, window, positions, cache_group, cache_slab, out] = attention;
-  return fmt::format("attention {} {} {} {} {}", qkv, heads_of(shape), window, positions, out);
+  const auto& [qkv, shape, window, positions, cache_group, cache_layer, out, sinks] = attention;
+  return fmt::format("attention {} {} {} {} {} {} {}", qkv, text_of(shape), window, positions, cache_layer,
+                     out, sinks.value_or(-1));
+}
+
+std::string text_of(const op::GatedDelta& delta) {
+  const auto& [qkvz, ba, shape, conv, a_log, dt_bias, norm, epsilon, state_layer, out] = delta;
+  return fmt::format("gated_delta {} {} {} {} {} {} {} {} {}", qkvz, ba, text_of(shape), conv, a_log, dt_bias,
+                     norm, epsilon, out);
+}
+
+std::string text_of(const op::Experts& experts) {
+  const auto& [in, scores, routing, gate_up, down, activation, out, scales, gate_up_bias, down_bias] =
+      experts;
+  return fmt::format("experts {} {} {} {} {} {} {} {} {} {}", in, scores, text_of(routing), gate_up, down,
+                     text_of(activation), out, scales.value_or(-1), gate_up_bias.value_or(-1),
+                     down_bias.value_or(-1));
 }
 
 std::string text_of(const op::AllReduce& reduce) {
@@ -76,7 +119,7 @@ std::string text_of(const op::KeepOutputRows& keep) {
 }  // namespace
 
 std::int64_t weight_elements(const WeightDecl& weight) {
-  return std::int64_t{weight.rows()} * weight.inputs.count;
+  return std::int64_t{weight.experts} * weight.rows() * weight.inputs.count;
 }
 
 std::int64_t weight_bytes(const WeightDecl& weight) {
@@ -95,8 +138,8 @@ std::int64_t matrix_bytes(const Program& program) {
 
 std::string arithmetic_of(const Program& program) {
   const auto& [dtype, vocab_size, shard, values, weights, positions, cache, ops, head] = program;
-  std::string text = fmt::format("{} {} {} {} {} {} {}\n", name_of(dtype), vocab_size, shard.rank,
-                                 shard.ranks, cache.int8, head.in, head.matrix);
+  std::string text = fmt::format("{} {} {} {} {} {} {} {}\n", name_of(dtype), vocab_size, shard.rank,
+                                 shard.ranks, cache.int8, head.in, head.matrix, head.cap);
   const auto add = [&](const auto& item) { text += text_of(item) + '\n'; };
   std::ranges::for_each(values, add);
   std::ranges::for_each(weights, add);

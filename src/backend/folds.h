@@ -8,7 +8,7 @@
 
 namespace quire {
 
-// As stored, without padding.
+// As stored, without padding, and of all its experts.
 std::int64_t weight_elements(const WeightDecl& weight);
 std::int64_t weight_bytes(const WeightDecl& weight);
 

@@ -23,10 +23,15 @@ class WorkCounter {
       : program_(&program), batch_(&batch), on_cuda_(on_cuda), rows_(batch.tokens.size()) {}
 
   Line operator()(const op::Embed& /*op*/) const { return {}; }
+  Line operator()(const op::Add& /*op*/) const { return {}; }
+  Line operator()(const op::Gate& /*op*/) const { return {}; }
+  Line operator()(const op::ScaleQueries& /*op*/) const { return {}; }
   Line operator()(const op::Bias& /*op*/) const { return {}; }
   Line operator()(const op::AllReduce& /*op*/) const { return {}; }
   Line operator()(const op::Norm& /*op*/) const { return {Kernel::kNorms}; }
-  Line operator()(const op::QkNorm& /*op*/) const { return {Kernel::kNorms}; }
+  Line operator()(const op::HeadNorm& /*op*/) const { return {Kernel::kNorms}; }
+  Line operator()(const op::GatedDelta& /*op*/) const { return {Kernel::kGatedDelta}; }
+  Line operator()(const op::Experts& /*op*/) const { return {Kernel::kExperts}; }
 
   Line operator()(const op::KeepOutputRows& /*op*/) {
     rows_ = batch_->output_rows.size();
@@ -35,7 +40,7 @@ class WorkCounter {
 
   Line operator()(const op::Linear& op) const {
     constexpr std::array kByRole{Kernel::kQkvGemm, Kernel::kOutputGemm, Kernel::kGateUpGemm,
-                                 Kernel::kDownGemm};
+                                 Kernel::kDownGemm, Kernel::kOtherGemms};
     return {kByRole[static_cast<int>(op.role)], gemm(op.matrix)};
   }
 
@@ -85,10 +90,12 @@ class Profiler::TimedBackend final : public Backend {
   }
 
   std::string description() const override { return inner_->description(); }
-  void write(WeightId weight, std::span<const Tensor> whole) override { inner_->write(weight, whole); }
+  void write(WeightId weight, int expert, std::span<const Tensor> whole) override {
+    inner_->write(weight, expert, whole);
+  }
   void prepare() override { inner_->prepare(); }
   MemoryUse memory() const override { return inner_->memory(); }
-  void allocate_cache(int pages, int context) override { inner_->allocate_cache(pages, context); }
+  void allocate_cache(const CacheSize& size) override { inner_->allocate_cache(size); }
   void finish(const Sampling& sampling) override { inner_->finish(sampling); }
 
   void forward(const Batch& batch) override {

@@ -17,11 +17,14 @@ enum class Kernel {
   kOutputGemm,
   kGateUpGemm,
   kDownGemm,
+  kOtherGemms,
+  kExperts,
   kAttention,
+  kGatedDelta,
   kNorms,
   kLmHead,
   kSampling,      // On CUDA it counts as kLmHead, as the two are queued by one call.
-  kRestOfStep,    // The embedding and biases, and on the CPU planning and the profiler itself.
+  kRestOfStep,    // The embedding, biases and gates, and on the CPU planning and the profiler itself.
   kBetweenSteps,  // All that the engine does outside this backend, such as scheduling and drafting.
 };
 

@@ -11,8 +11,11 @@
 #include <vector>
 
 #include "backend/shard.h"
+#include "kernels/activation.h"
 #include "kernels/attention.h"
 #include "kernels/element.h"
+#include "kernels/experts.h"
+#include "kernels/gated_delta.h"
 #include "kernels/quantization.h"
 
 namespace quire {
@@ -42,6 +45,7 @@ struct WeightDecl {
   Range inputs{0, 1};
   WeightFormat format = WeightFormat::kPlain;
   ElementType type = ElementType::kFloat32;  // Of a plain one's elements.
+  int experts = 1;                           // It is so many weights of this shape.
 
   int rows() const {
     int sum = 0;
@@ -61,14 +65,13 @@ struct PositionEncoding {
   bool operator==(const PositionEncoding&) const = default;
 };
 
-// The KV cache is a list of slabs, each with one layer's keys and values for every page. A page id stands for
-// that page of all slabs. A sequence has a page table for each group, and so layers of different groups can
-// share a slab: they never hold the same page.
+// A sequence has a page table for each group of attention layers, and a page serves one group at a time
+// (page_plan.h). A slot of recurrent state serves all of the GatedDelta ops.
 struct CacheDecl {
   bool int8 = false;  // Otherwise it holds Program::dtype.
   int groups = 1;
   int page_tokens = 0;
-  std::vector<AttentionShape> slabs;  // Their query heads mean nothing.
+  int held_tokens = 0;  // By a slot of recurrent state: see kernels/gated_delta.h.
 };
 
 namespace op {
@@ -79,7 +82,7 @@ struct Embed {
   ValueId out;
 };
 
-// residual += update, if there is one; out = RMSNorm(residual) * weight.
+// residual += update, if there is one; out = RMSNorm(residual) * weight. `out` may be `residual`.
 struct Norm {
   ValueId residual;
   std::optional<ValueId> update;
@@ -88,14 +91,31 @@ struct Norm {
   ValueId out;
 };
 
-// out = in * transpose(matrix). With a gated matrix, silu(gate) * up of the two results.
+// sum = (sum + update) * factor, a vector of one element; copy = sum. The first two are float32.
+struct Add {
+  ValueId sum;
+  std::optional<ValueId> update;
+  std::optional<WeightId> factor;
+  std::optional<ValueId> copy;
+};
+
+// out = in * transpose(matrix). With a gated matrix, the activation of the two results.
 struct Linear {
-  enum class Role { kQkv, kAttentionOut, kGateUp, kDown };  // Its line in the profile.
+  enum class Role { kQkv, kAttentionOut, kGateUp, kDown, kOther };  // Its line in the profile.
 
   Role role;
   ValueId in;
   WeightId matrix;
   ValueId out;
+  Activation activation{};
+};
+
+// gate = function(gate) * the columns of `value` from first_column on. `gate` is not float32.
+struct Gate {
+  GateFunction function;
+  ValueId gate;
+  ValueId value;
+  int first_column;
 };
 
 // value += bias in each row, as kernels/bias.h says.
@@ -111,13 +131,22 @@ struct Bias {
   std::optional<KeyBalance> balance;
 };
 
-// Each query and key head becomes RMSNorm(head) * weight. The weight has an element for each of their
+// Each of the first `heads` heads becomes RMSNorm(head) * weight, which has an element for each of their
 // columns.
-struct QkNorm {
-  ValueId qkv;
-  AttentionShape shape;
+struct HeadNorm {
+  ValueId value;
+  int heads;
+  int head_dim;  // Even.
   WeightId weight;
   float epsilon;
+};
+
+// The first `columns` of a row are multiplied by 1 + growth * ln(1 + floor(its position / period)).
+struct ScaleQueries {
+  ValueId qkv;
+  int columns;
+  float growth;
+  int period;
 };
 
 // The fused paged attention of kernels/attention.h. It may overwrite qkv.
@@ -127,8 +156,38 @@ struct Attention {
   int window;
   PositionsId positions;
   int cache_group;
-  int cache_slab;
+  int cache_layer;  // It counts the ops that append. One that reuses KV names the one whose KV it reads.
   ValueId out;
+  std::optional<WeightId> sinks{};
+};
+
+// See kernels/gated_delta.h. It may overwrite qkvz and ba.
+struct GatedDelta {
+  ValueId qkvz;
+  ValueId ba;
+  GatedDeltaShape shape;
+  WeightId conv;
+  WeightId a_log;
+  WeightId dt_bias;
+  WeightId norm;  // Of one head.
+  float epsilon;
+  int state_layer;  // It counts these ops.
+  ValueId out;
+};
+
+// See kernels/experts.h. `scores` and `out` are float32. All weights but `scales` have routing.all_experts()
+// experts.
+struct Experts {
+  ValueId in;
+  ValueId scores;
+  Routing routing;
+  WeightId gate_up;
+  WeightId down;
+  Activation activation;
+  ValueId out;
+  std::optional<WeightId> scales{};
+  std::optional<WeightId> gate_up_bias{};  // The gate's outputs, and then up's.
+  std::optional<WeightId> down_bias{};
 };
 
 // Each rank's float32 value becomes the sum over all ranks.
@@ -143,13 +202,16 @@ struct KeepOutputRows {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Norm, op::Linear, op::Bias, op::QkNorm, op::Attention, op::AllReduce,
-                        op::KeepOutputRows>;
+using Op =
+    std::variant<op::Embed, op::Norm, op::Add, op::Linear, op::Gate, op::Bias, op::HeadNorm, op::ScaleQueries,
+                 op::Attention, op::GatedDelta, op::Experts, op::AllReduce, op::KeepOutputRows>;
 
-// logits = in * transpose(matrix), where `in` has the step's output rows.
+// logits = in * transpose(matrix), where `in` has the step's output rows. Unless `cap` is 0, each then
+// becomes cap * tanh(logit / cap).
 struct LmHead {
   ValueId in = 0;
   WeightId matrix = 0;
+  float cap = 0;
 };
 
 struct Program {

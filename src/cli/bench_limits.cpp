@@ -13,9 +13,10 @@
 namespace quire::cli {
 namespace {
 
-constexpr std::array kKernelNames = {"QKV GEMM",       "output GEMM",  "gate and up GEMM", "down GEMM",
-                                     "attention",      "norms",        "LM head",          "sampling",
-                                     "rest of a step", "between steps"};
+constexpr std::array kKernelNames = {"QKV GEMM",     "output GEMM", "gate and up GEMM", "down GEMM",
+                                     "other GEMMs",  "experts",     "attention",        "Gated DeltaNet",
+                                     "norms",        "LM head",     "sampling",         "rest of a step",
+                                     "between steps"};
 static_assert(kKernelNames.size() == std::tuple_size_v<decltype(Profile::costs)>);
 
 constexpr const char* kGpuMethod =
@@ -86,6 +87,9 @@ std::string profile_table(const char* phase, const Profile& profile, const Limit
                        "of limit", limits.on_cuda ? "TFLOP/s" : "GOP/s", "of limit");
   for (std::size_t i = 0; i < kKernelNames.size(); ++i) {
     const auto kernel = static_cast<Kernel>(i);
+    const bool is_in_few_models =
+        kernel == Kernel::kOtherGemms || kernel == Kernel::kExperts || kernel == Kernel::kGatedDelta;
+    if (is_in_few_models && profile.costs[i].time.count() == 0) continue;
     if (limits.on_cuda && kernel == Kernel::kSampling) continue;
     const char* name = limits.on_cuda && kernel == Kernel::kLmHead ? "LM head and sampling" : kKernelNames[i];
     table += profile_line(name, profile.costs[i], total, profile.steps, limits);

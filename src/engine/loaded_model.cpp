@@ -190,8 +190,8 @@ std::int64_t allocate_cache(const EngineOptions& options, LoadedModel& model) {
   const std::int64_t bytes = model.info.kv_cache_pages * memory.page_bytes;
   model.info.max_model_len = choose_context(options, model, bytes);
   const int pages = model.info.kv_cache_pages + (std::ranges::max(model.cache_windows) > 0 ? 1 : 0);
-  model.backend->allocate_cache(pages, model.info.max_model_len);
-  if (model.draft) model.draft->allocate_cache(pages, model.info.max_model_len);
+  model.backend->allocate_cache({pages, model.info.max_model_len});
+  if (model.draft) model.draft->allocate_cache({pages, model.info.max_model_len});
   return bytes;
 }
 

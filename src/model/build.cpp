@@ -29,8 +29,7 @@ class Builder {
         weights_(weights),
         precision_(options.precision),
         usual_type_(weights.main_type()),
-        groups_(assign_cache_groups(model, options.cache_windows)),
-        slabs_in_use_(options.cache_windows.size()) {
+        groups_(assign_cache_groups(model, options.cache_windows)) {
     program_ = {.dtype = precision_.dtype,
                 .vocab_size = options.vocab_size.value_or(model.vocab_size),
                 .shard = options.shard,
@@ -122,10 +121,11 @@ class Builder {
     if (spec.qk_norm) {
       const TensorSource heads{
           layer.names(names.qk_norm), {spec.head_dim, spec.head_dim}, 1, projection.interleaved_head_dim};
-      add(op::QkNorm{qkv, shape, qk_norm_weight(spec, heads, {queries, keys}), model_.norm_epsilon});
+      add(op::HeadNorm{qkv, shape.query_heads + shape.kv_heads, spec.head_dim,
+                       qk_norm_weight(spec, heads, {queries, keys}), model_.norm_epsilon});
     }
     const int group = groups_[layer.index];
-    add(op::Attention{qkv, shape, spec.window, positions, group, take_slab(group, shape), attended});
+    add(op::Attention{qkv, shape, spec.window, positions, group, layer.index, attended});
     if (&layer.spec ==
         &model_.layers.back()) {  // All keys and values are stored: only output rows still matter.
       add(op::KeepOutputRows{attended});
@@ -187,19 +187,6 @@ class Builder {
     return intern(program_.positions, own);
   }
 
-  // The first of its shape that no other layer of the group has.
-  int take_slab(int group, AttentionShape shape) {
-    shape.query_heads = 0;
-    std::vector<AttentionShape>& slabs = program_.cache.slabs;
-    std::vector<bool>& in_use = slabs_in_use_[group];
-    in_use.resize(slabs.size() + 1);
-    int slab = 0;
-    while (slab < std::ssize(slabs) && (in_use[slab] || slabs[slab] != shape)) ++slab;
-    if (slab == std::ssize(slabs)) slabs.push_back(shape);
-    in_use[slab] = true;
-    return slab;
-  }
-
   // The weights.
 
   WeightId declare(WeightDecl weight) {
@@ -219,7 +206,7 @@ class Builder {
   }
 
   static void write(Backend& backend, WeightId id, std::span<const float> values) {
-    backend.write(id, std::array{view_of(values)});
+    backend.write(id, 0, std::array{view_of(values)});
   }
 
   WeightId vector(const TensorSource& source, std::vector<Range> outputs) {
@@ -232,7 +219,7 @@ class Builder {
                   Kind kind = Kind::kMatrix) {
     const WeightId id = declare_matrix({source.text(), kind, std::move(outputs), inputs, precision_.weights},
                                        stored_type(source));
-    loaders_.emplace_back([=](Weights& from, Backend& to) { to.write(id, source.read_matrix(from)); });
+    loaders_.emplace_back([=](Weights& from, Backend& to) { to.write(id, 0, source.read_matrix(from)); });
     return id;
   }
 
@@ -251,7 +238,7 @@ class Builder {
                                        type);
     loaders_.emplace_back([=, rows = program_.vocab_size](Weights& from, Backend& to) {
       const Tensor stored = source.read_matrix(from).front();
-      to.write(id, with_rows(normalized ? with_unit_rows(stored, type) : stored, rows));
+      to.write(id, 0, with_rows(normalized ? with_unit_rows(stored, type) : stored, rows));
     });
     return id;
   }
@@ -289,8 +276,7 @@ class Builder {
   const Weights& weights_;
   const Precision precision_;
   const ElementType usual_type_;
-  const std::vector<int> groups_;                // By layer.
-  std::vector<std::vector<bool>> slabs_in_use_;  // By group.
+  const std::vector<int> groups_;  // By layer.
   std::map<std::pair<Role, int>, ValueId> values_;
   std::optional<ValueId> update_;  // That the residual has yet to take.
   Program program_;

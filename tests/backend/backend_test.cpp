@@ -71,8 +71,8 @@ Floats reference_logits(const ModelSpec& model, Weights& weights, std::span<cons
                           rope_table(attention.positions, kTokens), cache_type, {.window = attention.window});
     add(linear(attended, layer + "self_attn.o_proj", hidden, shape.out_columns()));
     const Floats normed = norm(x, layer + "post_attention_layernorm");
-    const Floats gated = reference::swiglu(linear(normed, layer + "mlp.gate_proj", mlp.size, hidden),
-                                           linear(normed, layer + "mlp.up_proj", mlp.size, hidden));
+    const Floats gated = reference::activate(linear(normed, layer + "mlp.gate_proj", mlp.size, hidden),
+                                             linear(normed, layer + "mlp.up_proj", mlp.size, hidden));
     add(linear(gated, layer + "mlp.down_proj", hidden, mlp.size));
   }
   return linear(norm(x, "model.norm"), model.tied_embeddings ? "model.embed_tokens" : "lm_head",
@@ -108,7 +108,7 @@ class Backends : public OnEachDevice {
                         : make_cpu_backend(built.program, options, std::make_shared<ThreadPool>(2));
     built.load(*weights, *backend);
     backend->prepare();
-    backend->allocate_cache(2 * kTablePages * built.program.cache.groups, kTokens);
+    backend->allocate_cache({2 * kTablePages * built.program.cache.groups, kTokens});
   }
 
   // Adds tokens of a sequence from position `first` on, with an output at each from `first_output` on.
@@ -221,7 +221,6 @@ TEST_P(Backends, MatchTheReferenceWhereLayersDifferInShapeWindowAndRope) {
   model.layers[3].attention.positions.rope_frequencies[0] = 0.3f;
   expect_reference_logprobs({.model = model}, 0.012f);
   EXPECT_EQ(built.program.cache.groups, 2);
-  EXPECT_EQ(built.program.cache.slabs.size(), 3);
 }
 
 TEST_P(Backends, GiveTheSameBitsWhenAStepIsFedByTheOneBefore) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backend/folds.h"
+#include "backend/page_plan.h"
 #include "model/cache_groups.h"
 #include "model/config.h"
 #include "model/partition.h"
@@ -66,6 +67,8 @@ TEST(CacheGroups, KeepWhatADraftModelStillSees) {
   EXPECT_THAT(choose_cache_windows(with_windows({64, 64}), 4096, 16, &narrower), ElementsAre(64));
 }
 
+std::int64_t bytes_of_layer(const AttentionShape& shape) { return shape.kv_heads * shape.head_dim / 2; }
+
 TEST(CacheGroups, GiveEveryLayerItsWindowAndAPlaceOfItsOwn) {
   std::mt19937 random(1);
   int with_several_groups = 0;
@@ -81,21 +84,28 @@ TEST(CacheGroups, GiveEveryLayerItsWindowAndAPlaceOfItsOwn) {
     const std::vector<int> windows =
         choose_cache_windows(models[0], random_int(random, 1, 2000), 16, &models[1]);
     with_several_groups += windows.size() > 1;
-    std::size_t room = 0;
+    std::int64_t room = 0;
+    std::int64_t used = 0;
     for (const ModelSpec& model : models) {
       const Program program = build_in_float16(model, {.page_tokens = 16, .cache_windows = windows}).program;
-      std::set<std::pair<int, int>> places;
+      const PagePlan plan = plan_pages(program, bytes_of_layer);
+      std::set<std::pair<int, std::int64_t>> taken;  // A group's bytes of a page.
       for (const op::Attention& op : program.ops_of<op::Attention>()) {
         const int kept = windows.at(op.cache_group);
         ASSERT_TRUE(kept == 0 || (op.window > 0 && op.window <= kept));
-        ASSERT_TRUE(places.emplace(op.cache_group, op.cache_slab).second);
-        const AttentionShape& slab = program.cache.slabs.at(op.cache_slab);
-        ASSERT_EQ(std::pair(slab.kv_heads, slab.head_dim), std::pair(op.shape.kv_heads, op.shape.head_dim));
+        const PagePlan::Layer& layer = plan.layers.at(op.cache_layer);
+        ASSERT_EQ(layer.bytes, bytes_of_layer(op.shape));
+        ASSERT_LE(layer.offset + layer.bytes, layer.stride);
+        ASSERT_LE(layer.slabs_before + layer.stride, plan.page_bytes);
+        for (int byte = 0; byte < layer.bytes; ++byte) {
+          ASSERT_TRUE(taken.emplace(op.cache_group, layer.start(1) + byte).second);
+        }
+        used += layer.bytes;
       }
-      room += program.cache.slabs.size() * windows.size();
+      room += plan.page_bytes * std::ssize(windows);
     }
     if (round % 2 == 0) {
-      ASSERT_LE(7 * room, 8 * (models[0].layers.size() + models[1].layers.size()));
+      ASSERT_LE(7 * room, 8 * used);
     }
   }
   EXPECT_GT(with_several_groups, 100);
@@ -167,7 +177,9 @@ TEST(Program, HasAnotherArithmeticAfterAnyChangeThatCanMoveABit) {
       [](ModelSpec& model, BuildOptions&) { model.layers[1].attention.window = 9; },
       [](ModelSpec& model, BuildOptions&) { model.layers[1].attention.positions.rope_frequencies[1] = 0; },
       [](ModelSpec& model, BuildOptions&) { model.layers[1].attention.positions.rope_magnitude = 2; },
-      [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.positions.alibi_slopes = {1, 2}; },
+      [](ModelSpec& model, BuildOptions&) {
+        model.layers[0].attention.positions.alibi_slopes = {1, 2};
+      },
       [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.qk_norm = true; },
       [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.output_bias = true; },
       [](ModelSpec&, BuildOptions& options) { options.precision.int8_cache = true; },

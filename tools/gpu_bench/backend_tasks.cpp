@@ -57,7 +57,7 @@ class Rig {
       gemm.matrix = static_cast<WeightId>(program().weights.size());
       program().weights.push_back(weight);
       built_.loaders.emplace_back([weight, id = gemm.matrix](Weights& from, Backend& to) {
-        to.write(id, std::array{from.matrix(weight.source, weight.rows(), weight.inputs.count)});
+        to.write(id, 0, std::array{from.matrix(weight.source, weight.rows(), weight.inputs.count)});
       });
       program().ops.push_back(copies.emplace_back(gemm));
     }
@@ -67,12 +67,10 @@ class Rig {
   std::vector<Op> copy_attention_with_cache(int count) {
     op::Linear projection = program().ops_of<op::Linear>().front();
     op::Attention attention = program().ops_of<op::Attention>().front();
-    std::vector<AttentionShape>& slabs = program().cache.slabs;
     std::vector<Op> copies{attention};
     while (std::ssize(copies) < count) {
       attention.qkv = projection.out = copy_value(projection.out);
-      attention.cache_slab = static_cast<int>(slabs.size());
-      slabs.push_back(slabs.front());
+      attention.cache_layer = static_cast<int>(program().ops_of<op::Attention>().size());
       program().ops.insert(program().ops.end(), {projection, copies.emplace_back(attention)});
     }
     return copies;
@@ -90,7 +88,7 @@ class Rig {
     backend_.reset(static_cast<cuda::GpuBackend*>(make_cuda_backend({&program(), 1}, options).release()));
     built_.load(*dummy_weights(kType), *backend_);
     backend_->prepare();
-    backend_->allocate_cache(static_cast<int>(page_ids_.size()), options.max_context);
+    backend_->allocate_cache({static_cast<int>(page_ids_.size()), options.max_context});
   }
 
   // Computes the tokens that the step's sequences have before it, and then the step.

@@ -32,7 +32,9 @@ class CpuBackend final : public Backend {
 
   std::string description() const override { return fmt::format("CPU ({})", cpu::instruction_set()); }
 
-  void write(WeightId weight, std::span<const Tensor> whole) override { ops_.write(weight, whole); }
+  void write(WeightId weight, int expert, std::span<const Tensor> whole) override {
+    ops_.write(weight, expert, whole);
+  }
 
   void prepare() override {}
 
@@ -43,7 +45,7 @@ class CpuBackend final : public Backend {
             fmt::format("it may take half of the {} that is available", size_text(available))};
   }
 
-  void allocate_cache(int pages, int context) override { ops_.allocate_cache(pages, context); }
+  void allocate_cache(const CacheSize& size) override { ops_.allocate_cache(size); }
 
   void forward(const Batch& batch) override {
     tokens_ = batch.tokens;
@@ -51,7 +53,7 @@ class CpuBackend final : public Backend {
     ops_.start_step(batch, tokens_);
     for (std::size_t index = 0; index < program_.ops.size(); ++index) {
       timed([&] { std::visit(ops_, program_.ops[index]); },
-            [&](StepTimes& times) -> auto& { return times.ops[index]; });
+            [&](StepTimes & times) -> auto& { return times.ops[index]; });
     }
   }
 

@@ -1,12 +1,14 @@
 #include "backend/cpu/ops.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
 #include "backend/host_data.h"
 #include "base/error.h"
 #include "kernels/bias.h"
+#include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/norm.h"
 
 namespace quire::cpu {
@@ -21,7 +23,14 @@ constexpr int kRowsPerTask = 8;
 }  // namespace
 
 Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
-    : program_(&program), pool_(&pool), logits_(allocate_rows(kLogitRows, program.vocab_size)) {
+    : program_(&program),
+      pool_(&pool),
+      pages_(plan_pages(program,
+                        [&](const AttentionShape& layer) {
+                          return static_cast<std::int64_t>(
+                              layer_page_bytes(layer, program.dtype, program.cache.int8));
+                        })),
+      logits_(allocate_rows(kLogitRows, program.vocab_size)) {
   int widest_input = 0;
   for (const WeightDecl& decl : program.weights) widest_input = std::max(widest_input, decl.inputs.count);
   rounded_ = arena_.allocate<std::byte>(rounded_bytes(max_rows, widest_input));
@@ -51,7 +60,7 @@ Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
   }
 }
 
-void Ops::write(WeightId id, std::span<const Tensor> whole) {
+void Ops::write(WeightId id, int /*expert*/, std::span<const Tensor> whole) {
   const WeightDecl& decl = program_->weights[id];
   if (decl.kind == WeightDecl::Kind::kVector) {
     std::ranges::copy(own_vector(decl, whole), weights_[id].vector);
@@ -70,22 +79,12 @@ void Ops::write(WeightId id, std::span<const Tensor> whole) {
   pool_->for_each(matrix.strips(), [&](int strip, int) { pack_strip(matrix, parts, strip); });
 }
 
-std::int64_t Ops::page_bytes(const AttentionShape& slab) const {
-  return layer_page_bytes(slab, program_->dtype, program_->cache.int8);
-}
-
-std::int64_t Ops::page_bytes() const {
-  std::int64_t bytes = 0;
-  for (const AttentionShape& slab : program_->cache.slabs) bytes += page_bytes(slab);
-  return bytes;
-}
-
-void Ops::allocate_cache(int pages, int context) {
-  auto* next = arena_.allocate<std::byte>(pages * page_bytes());
-  for (const AttentionShape& slab : program_->cache.slabs) {
-    slabs_.push_back(std::exchange(next, next + pages * page_bytes(slab)));
+void Ops::allocate_cache(const CacheSize& size) {
+  auto* const cache = arena_.allocate<std::byte>(size.pages * page_bytes());
+  for (const PagePlan::Layer& layer : pages_.layers) layer_caches_.push_back(cache + layer.start(size.pages));
+  for (const PositionEncoding& encoding : program_->positions) {
+    rope_.push_back(rope_table(encoding, size.context));
   }
-  for (const PositionEncoding& encoding : program_->positions) rope_.push_back(rope_table(encoding, context));
 }
 
 void Ops::start_step(const Batch& batch, std::span<const std::int32_t> tokens) {
@@ -120,8 +119,27 @@ void Ops::operator()(const op::Norm& op) {
   });
 }
 
+void Ops::operator()(const op::Add& op) {
+  const Rows& sum = values_[op.sum];
+  const int columns = program_->values[op.sum].columns;
+  if (op.copy) resize(*op.copy, sum.count);
+  for_each_row(sum.count, [&](int row) {
+    add_and_scale(sum[row], op.update ? values_[*op.update][row] : nullptr,
+                  op.factor ? *weights_[*op.factor].vector : 1, columns);
+    if (op.copy) std::copy_n(sum[row], columns, values_[*op.copy][row]);
+  });
+}
+
 void Ops::operator()(const op::Linear& op) {
-  multiply(values_[op.in], op.matrix, resize(op.out, values_[op.in].count));
+  multiply(values_[op.in], op.matrix, resize(op.out, values_[op.in].count), op.activation);
+}
+
+void Ops::operator()(const op::Gate& op) {
+  const Rows& gate = values_[op.gate];
+  for_each_row(gate.count, [&](int row) {
+    apply_gate(op.function, gate[row], values_[op.value][row] + op.first_column,
+               program_->values[op.gate].columns);
+  });
 }
 
 void Ops::operator()(const op::Bias& op) {
@@ -134,16 +152,25 @@ void Ops::operator()(const op::Bias& op) {
   }
   const Rows& rows = values_[op.value];
   for_each_row(rows.count, [&](int row) {
-    const auto slice = std::ranges::upper_bound(batch_->slices, row, {}, &SequenceSlice::first_row) - 1;
-    const int position = slice->first_position + row - slice->first_row;
+    const int position = position_of(row);
     for (int i = 0; i < bias.columns; ++i) rows[row][i] = biased(rows[row][i], bias, i, position);
   });
 }
 
-void Ops::operator()(const op::QkNorm& op) {
+void Ops::operator()(const op::HeadNorm& op) {
+  const Rows& rows = values_[op.value];
+  for_each_row(rows.count, [&](int row) {
+    normalize_heads(op.heads, op.head_dim, weights_[op.weight].vector, op.epsilon, rows[row]);
+  });
+}
+
+void Ops::operator()(const op::ScaleQueries& op) {
   const Rows& rows = values_[op.qkv];
   for_each_row(rows.count, [&](int row) {
-    normalize_heads(op.shape, weights_[op.weight].vector, op.epsilon, rows[row]);
+    const int periods = position_of(row) / op.period;
+    if (periods == 0) return;
+    const float scale = 1 + op.growth * std::log(static_cast<float>(1 + periods));
+    for (float& query : std::span(rows[row], op.columns)) query *= scale;
   });
 }
 
@@ -152,7 +179,7 @@ void Ops::operator()(const op::Attention& op) {
   const Attention attention{.shape = op.shape,
                             .cache_type = program_->dtype,
                             .int8_cache = program_->cache.int8,
-                            .cache = slabs_[op.cache_slab],
+                            .cache = layer_caches_[op.cache_layer],
                             .page_ids = batch_->page_ids[op.cache_group].data(),
                             .rope = rope_[op.positions].data(),
                             .qkv = values_[op.qkv],
@@ -166,6 +193,10 @@ void Ops::operator()(const op::Attention& op) {
   run(plan.tasks, attend);
 }
 
+void Ops::operator()(const op::GatedDelta& /*op*/) { fail("Gated DeltaNet has no kernel"); }
+
+void Ops::operator()(const op::Experts& /*op*/) { fail("experts have no kernel"); }
+
 void Ops::operator()(const op::KeepOutputRows& op) {
   const Rows& rows = resize(op.value, static_cast<int>(batch_->output_rows.size()));
   for (int row = 0; row < rows.count; ++row) {
@@ -177,12 +208,20 @@ Rows Ops::logits(int first) {
   const Rows& in = values_[program_->head.in];
   const int count = std::min(kLogitRows, in.count - first);
   multiply(in.slice(first, count), program_->head.matrix, logits_);
+  if (const float cap = program_->head.cap; cap > 0) {
+    pool_->for_each(count, [&](int row, int) { soft_cap(logits_[row], program_->vocab_size, cap); });
+  }
   return logits_.slice(0, count);
 }
 
 std::vector<Ops::LayerKind>::iterator Ops::kind_of(const op::Attention& op) {
   return std::ranges::find_if(
       kinds_, [&](const LayerKind& kind) { return kind.shape == op.shape && kind.plan.window == op.window; });
+}
+
+int Ops::position_of(int row) const {
+  const auto slice = std::ranges::upper_bound(batch_->slices, row, {}, &SequenceSlice::first_row) - 1;
+  return slice->first_position + row - slice->first_row;
 }
 
 Rows Ops::allocate_rows(int count, int columns) {
@@ -195,14 +234,15 @@ const Rows& Ops::resize(ValueId value, int rows) {
   return values_[value];
 }
 
-void Ops::multiply(const Rows& in, WeightId matrix, const Rows& out) {
+void Ops::multiply(const Rows& in, WeightId matrix, const Rows& out, const Activation& activation) {
   const Product product{.in = in,
                         .matrix = weights_[matrix].matrix,
                         .out = out,
                         .bfloat16_dot = program_->dtype == ElementType::kBFloat16 && has_bfloat16_dot(),
                         .rounded = rounded_,
                         .threads = pool_->threads(),
-                        .next_matrix = weights_[matrix].next};
+                        .next_matrix = weights_[matrix].next,
+                        .activation = activation};
   if (product.rounds_inputs()) for_each_row(in.count, [&](int row) { round_row(product, row); });
   pool_->for_each(count_tasks(product), [&](int task, int) { run_task(product, task); });
 }

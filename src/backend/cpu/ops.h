@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/arena.h"
+#include "backend/page_plan.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/thread_pool.h"
@@ -18,20 +19,25 @@ class Ops {
   // The program and the pool outlive it.
   Ops(const Program& program, int max_rows, ThreadPool& pool);
 
-  void write(WeightId id, std::span<const Tensor> whole);
+  void write(WeightId id, int expert, std::span<const Tensor> whole);
 
-  std::int64_t page_bytes() const;
-  void allocate_cache(int pages, int context);
+  std::int64_t page_bytes() const { return pages_.page_bytes; }
+  void allocate_cache(const CacheSize& size);
 
   // Both stay unchanged until the last op has run. `tokens` stands for the batch's.
   void start_step(const Batch& batch, std::span<const std::int32_t> tokens);
 
   void operator()(const op::Embed& op);
   void operator()(const op::Norm& op);
+  void operator()(const op::Add& op);
   void operator()(const op::Linear& op);
+  void operator()(const op::Gate& op);
   void operator()(const op::Bias& op);
-  void operator()(const op::QkNorm& op);
+  void operator()(const op::HeadNorm& op);
+  void operator()(const op::ScaleQueries& op);
   void operator()(const op::Attention& op);
+  void operator()(const op::GatedDelta& op);
+  void operator()(const op::Experts& op);
   void operator()(const op::AllReduce& /*op*/) {}  // There is one rank.
   void operator()(const op::KeepOutputRows& op);
 
@@ -53,10 +59,10 @@ class Ops {
   };
 
   std::vector<LayerKind>::iterator kind_of(const op::Attention& op);
-  std::int64_t page_bytes(const AttentionShape& slab) const;
+  int position_of(int row) const;
   Rows allocate_rows(int count, int columns);
   const Rows& resize(ValueId value, int rows);
-  void multiply(const Rows& in, WeightId matrix, const Rows& out);
+  void multiply(const Rows& in, WeightId matrix, const Rows& out, const Activation& activation = {});
   template <typename Body>
   void for_each_row(int rows, const Body& body);
 
@@ -65,7 +71,8 @@ class Ops {
   Arena arena_;
   std::vector<Weight> weights_;
   std::vector<Rows> values_;
-  std::vector<std::byte*> slabs_;         // [page], each as in kernels/cpu/attention.h.
+  PagePlan pages_;
+  std::vector<std::byte*> layer_caches_;  // Where each of its layers has page 0.
   std::vector<std::vector<float>> rope_;  // By PositionsId.
   std::vector<LayerKind> kinds_;
   std::byte* rounded_ = nullptr;  // Scratch for a GEMM.

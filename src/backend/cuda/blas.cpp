@@ -2,7 +2,7 @@
 #include "backend/cuda/blas.h"
 
 #include "base/error.h"
-#include "kernels/cuda/layers.h"
+#include "kernels/cuda/elementwise.h"
 
 namespace quire::cuda {
 namespace {
@@ -109,9 +109,9 @@ void Blas::multiply(const GemmOperands& operands, const cublasLtMatmulAlgo_t& al
                      &algorithm, memory_.workspace.data(), memory_.workspace.size(), stream),
       "multiply");
   if (!gated) return;
-  check(swiglu(memory_.gate_type, out, operands.rows, operands.outputs / 2, operands.type, operands.out,
-               stream),
-        "run SwiGLU");
+  check(activate_rows(operands.activation, memory_.gate_type, out, operands.rows, operands.outputs / 2,
+                      operands.type, operands.out, stream),
+        "apply the activation");
 }
 
 }  // namespace quire::cuda

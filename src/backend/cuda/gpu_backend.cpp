@@ -50,7 +50,7 @@ class CudaBackend final : public GpuBackend {
                        fast_.wgmma_attention ? "wgmma" : "mma", ops_.gemms().description());
   }
 
-  void write(WeightId id, std::span<const Tensor> whole) override {
+  void write(WeightId id, int /*expert*/, std::span<const Tensor> whole) override {
     if (!uploader_) uploader_.emplace(program_.dtype, options_.threads, stream());
     const WeightDecl& weight = program_.weights[id];
     if (weight.kind == WeightDecl::Kind::kVector) {
@@ -82,19 +82,19 @@ class CudaBackend final : public GpuBackend {
                         size_text(total))};
   }
 
-  void allocate_cache(int pages, int context) override {
-    ops_.allocate_cache(pages, context);
+  void allocate_cache(const CacheSize& size) override {
+    ops_.allocate_cache(size);
     if (const std::int64_t free = memory_info().free_bytes; free < kLeastFreeBytes) {
       fail(
           "out of GPU memory: the KV cache of {} leaves {} free, and the driver needs {} (see "
           "--kv-cache-memory-bytes)",
-          size_text(pages * ops_.page_bytes()), size_text(free), size_text(kLeastFreeBytes));
+          size_text(size.pages * ops_.page_bytes()), size_text(free), size_text(kLeastFreeBytes));
     }
     if (peers_) return;
     tune_steps(*this, {.program = program_,
                        .options = options_,
-                       .pages = pages,
-                       .context = context,
+                       .pages = size.pages,
+                       .context = size.context,
                        .can_overlap = can_overlap(),
                        .kernels = gemm_choices(),
                        .set_style = std::bind_front(&CudaBackend::set_style, this)});

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "backend/host_data.h"
+#include "base/error.h"
+#include "kernels/cuda/elementwise.h"
 #include "kernels/cuda/quantized.h"
 
 namespace quire::cuda {
@@ -43,8 +45,10 @@ Ops::Ops(const Program& program, const BackendOptions& options, const DeviceInfo
       scratch_(allocate_device(scratch_bytes(), "scratch memory (see --max-num-batched-tokens)")),
       gemms_(make_gemms(program, options, device, fast, std::span(scratch_.get(), scratch_bytes()), stream)),
       positions_(program.positions.size()),
+      pages_(plan_pages(
+          program, [&](const AttentionShape& layer) { return cuda::page_bytes(layer, program.cache.int8); })),
       // Steps are recorded before there is a cache too, and a driver may refuse to map a null one for TMA.
-      slabs_(program.cache.slabs.size(), scratch_.get()) {
+      layer_caches_(pages_.layers.size(), scratch_.get()) {
   for (const WeightDecl& weight : program.weights) weights_.push_back(allocate_weight(weight, stream));
 }
 
@@ -86,33 +90,25 @@ void Ops::tune_gemms(double seconds) {
   gemms_->tune(gemms, seconds);
 }
 
-std::int64_t Ops::page_bytes() const {
-  std::int64_t bytes = 0;
-  for (const AttentionShape& slab : program_->cache.slabs)
-    bytes += cuda::page_bytes(slab, program_->cache.int8);
-  return bytes;
-}
-
 std::int64_t Ops::rope_bytes(int context) const {
   std::int64_t floats = 0;
   for (const PositionEncoding& encoding : program_->positions) floats += encoding.head_dim();
   return floats * context * sizeof(float);
 }
 
-void Ops::allocate_cache(int pages, int context) {
+void Ops::allocate_cache(const CacheSize& size) {
   std::ranges::transform(program_->positions, positions_.begin(), [&](const PositionEncoding& encoding) {
     return Positions{
-        upload_floats(rope_table(encoding, context), "the RoPE table (see --max-model-len)", stream_),
+        upload_floats(rope_table(encoding, size.context), "the RoPE table (see --max-model-len)", stream_),
         upload_floats(encoding.alibi_slopes, "the ALiBi slopes", stream_)};
   });
-  cache_ = allocate_device(pages * page_bytes(), "the KV cache (see --kv-cache-memory-bytes)");
-  std::byte* end = cache_.get();
-  for (std::size_t slab = 0; slab < slabs_.size(); ++slab) {
-    const std::int64_t bytes = cuda::page_bytes(program_->cache.slabs[slab], program_->cache.int8);
-    slabs_[slab] = end;
-    end += pages * bytes;
-    check(cudaMemsetAsync(end - bytes, 0, bytes, stream_), "clear the last page");
-  }
+  cache_ = allocate_device(size.pages * page_bytes(), "the KV cache (see --kv-cache-memory-bytes)");
+  std::ranges::transform(pages_.layers, layer_caches_.begin(), [&](const PagePlan::Layer& layer) {
+    std::byte* const start = cache_.get() + layer.start(size.pages);
+    check(cudaMemsetAsync(start + (size.pages - 1) * layer.stride, 0, layer.bytes, stream_),
+          "clear the last page");
+    return start;
+  });
 }
 
 void Ops::operator()(const op::Embed& op) {
@@ -137,13 +133,33 @@ void Ops::operator()(const op::Norm& op) {
         "run RMSNorm");
 }
 
+void Ops::operator()(const op::Add& op) {
+  const Value& sum = values_[op.sum];
+  if (op.copy) values_[*op.copy].rows = sum.rows;
+  check(add_and_scale(as<float>(sum.memory), op.update ? as<float>(values_[*op.update].memory) : nullptr,
+                      op.factor ? floats(*op.factor) : nullptr, sum.rows, program_->values[op.sum].columns,
+                      program_->dtype, op.copy ? values_[*op.copy].memory.get() : nullptr, queue()),
+        "add two values");
+}
+
 void Ops::operator()(const op::Linear& op) {
   Value& out = values_[op.out];
   out.rows = values_[op.in].rows;
   GemmOperands gemm = gemm_of(op.matrix, out.type, out.rows);
   gemm.in = values_[op.in].memory.get();
   gemm.out = out.memory.get();
+  gemm.activation = op.activation;
   gemms_->multiply(gemm, max_rows_, queue());
+}
+
+void Ops::operator()(const op::Gate& op) {
+  const Value& gate = values_[op.gate];
+  const Value& value = values_[op.value];
+  const GatedColumns columns{value.type, value.memory.get(), program_->values[op.value].columns,
+                             op.first_column};
+  check(apply_gate(op.function, gate.type, gate.memory.get(), gate.rows, program_->values[op.gate].columns,
+                   columns, queue()),
+        "apply a gate");
 }
 
 void Ops::operator()(const op::Bias& op) {
@@ -159,11 +175,18 @@ void Ops::operator()(const op::Bias& op) {
         "add a bias");
 }
 
-void Ops::operator()(const op::QkNorm& op) {
+void Ops::operator()(const op::HeadNorm& op) {
+  const Value& value = values_[op.value];
+  check(normalize_heads(value.type, value.memory.get(), value.rows, program_->values[op.value].columns,
+                        {op.heads, op.head_dim, floats(op.weight), op.epsilon}, queue()),
+        "normalize the heads");
+}
+
+void Ops::operator()(const op::ScaleQueries& op) {
   const Value& qkv = values_[op.qkv];
-  check(
-      normalize_heads(qkv.type, op.shape, floats(op.weight), op.epsilon, qkv.rows, qkv.memory.get(), queue()),
-      "normalize the heads");
+  check(scale_queries(qkv.type, qkv.memory.get(), qkv.rows, program_->values[op.qkv].columns,
+                      {op.columns, op.growth, op.period}, inputs_.arrays().places.data(), queue()),
+        "scale the queries");
 }
 
 void Ops::operator()(const op::Attention& op) {
@@ -171,7 +194,7 @@ void Ops::operator()(const op::Attention& op) {
   const AttentionOperands operands{.shape = op.shape,
                                    .type = program_->dtype,
                                    .qkv = values_[op.qkv].memory.get(),
-                                   .cache = slabs_[op.cache_slab],
+                                   .cache = layer_caches_[op.cache_layer],
                                    .out = values_[op.out].memory.get(),
                                    .rope = as<float>(positions_[op.positions].rope),
                                    .partials = as<float>(scratch_),
@@ -181,6 +204,10 @@ void Ops::operator()(const op::Attention& op) {
                                    .alibi_slopes = as<float>(positions_[op.positions].alibi_slopes)};
   check(attend(operands, inputs_.attention(op), queue()), "run attention");
 }
+
+void Ops::operator()(const op::GatedDelta& /*op*/) { fail("Gated DeltaNet has no kernel"); }
+
+void Ops::operator()(const op::Experts& /*op*/) { fail("experts have no kernel"); }
 
 void Ops::operator()(const op::AllReduce& op) {
   const Value& value = values_[op.value];
@@ -206,6 +233,9 @@ Ops::Logits Ops::logits(int first, int rows) {
   gemm.in = in.memory.get() + std::int64_t{first} * in.row_bytes;
   gemm.out = peers_ ? logits.spare : logits.values;
   gemms_->multiply(gemm, std::min(max_logit_rows_, max_rows_ - first), queue());
+  if (const float cap = program_->head.cap; cap > 0) {
+    check(soft_cap(static_cast<float*>(gemm.out), rows, gemm.outputs, cap, queue()), "cap the logits");
+  }
   if (peers_) peers_->gather_logits(logits.spare, rows, program_->vocab_size, logits.values, stream_);
   return logits;
 }

@@ -12,6 +12,7 @@
 #include "backend/cuda/step_inputs.h"
 #include "backend/cuda/step_style.h"
 #include "backend/cuda/weights.h"
+#include "backend/page_plan.h"
 
 namespace quire::cuda {
 
@@ -25,9 +26,9 @@ class Ops {
   const Gemms& gemms() const { return *gemms_; }
   void tune_gemms(double seconds);
 
-  std::int64_t page_bytes() const;
+  std::int64_t page_bytes() const { return pages_.page_bytes; }
   std::int64_t rope_bytes(int context) const;
-  void allocate_cache(int pages, int context);
+  void allocate_cache(const CacheSize& size);
 
   // The launches below are for the batch that was packed last, in the style that was set last.
   StepInputs& inputs() { return inputs_; }
@@ -36,10 +37,15 @@ class Ops {
 
   void operator()(const op::Embed& op);
   void operator()(const op::Norm& op);
+  void operator()(const op::Add& op);
   void operator()(const op::Linear& op);
+  void operator()(const op::Gate& op);
   void operator()(const op::Bias& op);
-  void operator()(const op::QkNorm& op);
+  void operator()(const op::HeadNorm& op);
+  void operator()(const op::ScaleQueries& op);
   void operator()(const op::Attention& op);
+  void operator()(const op::GatedDelta& op);
+  void operator()(const op::Experts& op);
   void operator()(const op::AllReduce& op);
   void operator()(const op::KeepOutputRows& op);
 
@@ -85,8 +91,9 @@ class Ops {
   std::unique_ptr<Gemms> gemms_;
   std::vector<DeviceWeight> weights_;
   std::vector<Positions> positions_;
+  PagePlan pages_;
   DeviceMemory cache_;
-  std::vector<std::byte*> slabs_;  // In cache_: [page], each as in kernels/cuda/attention.h.
+  std::vector<std::byte*> layer_caches_;  // Where in cache_ each of its layers has page 0.
   StepStyle style_;
 };
 

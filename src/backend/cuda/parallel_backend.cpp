@@ -44,8 +44,8 @@ class ParallelBackend final : public Backend {
 
   std::string description() const override { return description_; }
 
-  void write(WeightId weight, std::span<const Tensor> whole) override {
-    threads_.run([&](int rank) { ranks_[rank]->write(weight, whole); });
+  void write(WeightId weight, int expert, std::span<const Tensor> whole) override {
+    threads_.run([&](int rank) { ranks_[rank]->write(weight, expert, whole); });
   }
 
   void prepare() override {
@@ -59,13 +59,13 @@ class ParallelBackend final : public Backend {
     return std::ranges::min(uses, {}, &MemoryUse::default_cache_bytes);
   }
 
-  void allocate_cache(int pages, int context) override {
-    threads_.run([&](int rank) { ranks_[rank]->allocate_cache(pages, context); });
+  void allocate_cache(const CacheSize& size) override {
+    threads_.run([&](int rank) { ranks_[rank]->allocate_cache(size); });
     if (!options_.enforce_eager) probe_for_deadlock();
     StepTuning tuning{.program = first_program_,
                       .options = options_,
-                      .pages = pages,
-                      .context = context,
+                      .pages = size.pages,
+                      .context = size.context,
                       .can_overlap = true,
                       .set_style = std::bind_front(&ParallelBackend::set_style, this)};
     for (const auto& gpu : ranks_) {

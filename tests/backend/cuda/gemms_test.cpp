@@ -171,7 +171,7 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
         kInputs);
   };
   const Floats linear = times(gate);
-  const std::array expected{linear, linear, reference::swiglu(linear, times(up))};
+  const std::array expected{linear, linear, reference::activate(linear, times(up))};
   const std::array tolerances{0.0f, rounding_of(kType), 6 * rounding_of(kType)};
   const bool promises = !gemms->description().starts_with("nondeterministic");
   const auto whole = results(kRows);

@@ -98,15 +98,21 @@ TEST_F(CudaModule, HasInt8PagesOfHalfTheSizeAndTheirScales) {
 TEST_F(CudaModule, NamesTheSizesWhenMemoryRunsOut) {
   const auto backend = Plan().backend();
   const auto pages = static_cast<int>((std::int64_t{4} << 40) / backend->memory().page_bytes);
-  EXPECT_THAT([&] { backend->allocate_cache(pages, 1); },
-              fails_with("out of GPU memory", "4096.00 GiB", "KV cache", "is free"));
+  EXPECT_THAT(
+      [&] {
+        backend->allocate_cache({pages, 1});
+      },
+      fails_with("out of GPU memory", "4096.00 GiB", "KV cache", "is free"));
 }
 
 TEST_F(CudaModule, RefusesACacheThatLeavesTheDriverNoRoom) {
   const auto backend = Plan().backend();
   const auto pages = static_cast<int>((memory_info().free_bytes - (32 << 20)) / backend->memory().page_bytes);
-  EXPECT_THAT([&] { backend->allocate_cache(pages, 1); },
-              fails_with("out of GPU memory", "the driver needs", "--kv-cache-memory-bytes"));
+  EXPECT_THAT(
+      [&] {
+        backend->allocate_cache({pages, 1});
+      },
+      fails_with("out of GPU memory", "the driver needs", "--kv-cache-memory-bytes"));
 }
 
 // In a model with no layers.
@@ -120,9 +126,9 @@ TEST_F(CudaModule, SamplesMoreRowsMasksAndAdjustmentsThanItHoldsAtOnce) {
   const Floats table = random_floats(kVocabulary * kHidden, 1, ElementType::kFloat16, 0.3f);
   const Floats norm_weight(kHidden, 1);
   backend->write(0, std::array{view_of(table, kVocabulary)});
-  backend->write(1, std::array{view_of(norm_weight)});
+  backend->write(1, 0, std::array{view_of(norm_weight)});
   backend->prepare();
-  backend->allocate_cache(1, 1);
+  backend->allocate_cache({1, 1});
 
   // Every other row has a mask, and 30 of the last rows have adjustments. Both ban all tokens but one.
   Batch batch;

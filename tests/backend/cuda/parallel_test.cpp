@@ -195,7 +195,7 @@ TEST_P(MemoryOnGpus, OfAnH100LeaveLlama70BItsCache) {
 
   take(1, 1 << 30);  // The fullest GPU decides.
   EXPECT_NEAR(cache_bytes() / kGiB, alone_gib - 1, 0.01);
-  backend->allocate_cache(static_cast<int>(cache_bytes() / page_bytes), 4096);
+  backend->allocate_cache({static_cast<int>(cache_bytes() / page_bytes), 4096});
 }
 
 // With four ranks, a KV head has two copies. Neither the MLP nor the vocabulary divides evenly.

@@ -47,7 +47,7 @@ class Rig {
     backend_->prepare();
     const MemoryUse memory = backend_->memory();
     pages_ = static_cast<int>(memory.default_cache_bytes / memory.page_bytes);
-    backend_->allocate_cache(pages_, options.max_context);
+    backend_->allocate_cache({pages_, options.max_context});
     graph_launches = 0;
   }
 

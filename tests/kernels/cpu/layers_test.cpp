@@ -1,3 +1,4 @@
+#include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/norm.h"
 #include "kernels/cpu/product.h"
 #include "kernels/reference/reference.h"
@@ -78,7 +79,7 @@ TEST_P(Layers, ProductMatchesItsTwinAtEveryEdge) {
                   reference::linear(in, stacked, inputs), 2e-5f);
       expect_near(
           OwnedMatrix(type, {top, bottom}, inputs, true).multiply(in),
-          reference::swiglu(reference::linear(in, top, inputs), reference::linear(in, bottom, inputs)),
+          reference::activate(reference::linear(in, top, inputs), reference::linear(in, bottom, inputs)),
           4e-5f);
     }
   }
@@ -135,7 +136,7 @@ TEST_P(Layers, QuantizedProductMatchesItsTwinAtEveryEdge) {
       expect_near(OwnedMatrix(ElementType::kFloat32, {gate}, inputs, false, format).multiply(in), twin(gate),
                   2e-5f);
       expect_near(OwnedMatrix(ElementType::kFloat32, {gate, up}, inputs, true, format).multiply(in),
-                  reference::swiglu(twin(gate), twin(up)), 4e-5f);
+                  reference::activate(twin(gate), twin(up)), 4e-5f);
     }
   }
 }
@@ -227,9 +228,33 @@ TEST_P(Layers, NormOfEachHeadMatchesItsTwin) {
     const Floats qkv = random_floats(shape.qkv_columns(), random);
     const Floats gain = random_floats((shape.query_heads + shape.kv_heads) * shape.head_dim, random);
     Floats normed = qkv;
-    normalize_heads(shape, gain.data(), 0.1f, normed.data());
-    expect_near(normed, reference::normalize_heads(shape, qkv, gain, 0.1f), 1e-5f);
+    normalize_heads(shape.query_heads + shape.kv_heads, shape.head_dim, gain.data(), 0.1f, normed.data());
+    expect_near(normed, reference::normalize_heads(qkv, shape.qkv_columns(), shape.head_dim, gain, 0.1f),
+                1e-5f);
   }
+}
+
+// The gated columns have others on both sides, which must not reach the padding.
+TEST_P(Layers, GatesMatchTheirTwin) {
+  for (const GateFunction function : {GateFunction::kSigmoid, GateFunction::kGelu}) {
+    const Floats gate = random_floats(37, random, 4);
+    const Floats values = random_floats(100, random);
+    OwnedRows gated(gate, 37);
+    apply_gate(function, gated.rows()[0], OwnedRows(values, 100).rows()[0] + 3, 37);
+    expect_near(gated.values(), reference::apply_gate(function, gate, std::span(values).subspan(3, 37)),
+                1e-5f);
+    EXPECT_EQ(gated.rows()[0][37], 0);
+  }
+}
+
+TEST_P(Layers, SoftCapMatchesItsTwinAndKeepsARowBroken) {
+  const Floats logits = random_floats(70, random, 40);
+  OwnedRows capped(logits, 70);
+  soft_cap(capped.rows()[0], 70, 30);
+  expect_near(capped.values(), reference::soft_cap(logits, 30), 1e-5f);
+  OwnedRows broken({NAN, INFINITY}, 2);
+  soft_cap(broken.rows()[0], 2, 30);
+  EXPECT_TRUE(std::isnan(broken.rows()[0][0]) && std::isnan(broken.rows()[0][1]));
 }
 
 }  // namespace

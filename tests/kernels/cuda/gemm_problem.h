@@ -48,7 +48,7 @@ class Problem {
       const std::size_t size = outputs_ * inputs_;
       return reference::linear(in_values_, std::span(weight_values_).subspan(index * size, size), inputs_);
     };
-    return output_ == GemmOutput::kGated ? reference::swiglu(part(0), part(1)) : part(0);
+    return output_ == GemmOutput::kGated ? reference::activate(part(0), part(1)) : part(0);
   }
 
   float rounding() const { return output_ == GemmOutput::kFloat32 ? 0 : rounding_of(type_); }

@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/bricks.h"
 #include "kernels/cuda/quantized.h"
+#include "kernels/cuda/elementwise.h"
 #include "tests/kernels/cuda/on_device.h"
 
 namespace quire::cuda {
@@ -102,9 +103,12 @@ TEST_F(CudaLayers, NormalizeHeadsMatchesItsTwin) {
       const Floats gains = random_floats((shape.query_heads + shape.kv_heads) * shape.head_dim, 2, kFloat32);
       const DeviceRows qkv(type, values, shape.qkv_columns());
       const DeviceArray gain(gains);
-      ASSERT_EQ(normalize_heads(type, shape, gain.data(), kEpsilon, kRows, qkv.data(), nullptr), cudaSuccess);
-      EXPECT_TRUE(are_close(qkv.values(), reference::normalize_heads(shape, values, gains, kEpsilon),
-                            rounding_of(type)))
+      const HeadNorm norm{shape.query_heads + shape.kv_heads, shape.head_dim, gain.data(), kEpsilon};
+      ASSERT_EQ(normalize_heads(type, qkv.data(), kRows, shape.qkv_columns(), norm, nullptr), cudaSuccess);
+      EXPECT_TRUE(
+          are_close(qkv.values(),
+                    reference::normalize_heads(values, shape.qkv_columns(), shape.head_dim, gains, kEpsilon),
+                    rounding_of(type)))
           << name_of(type) << ", head size " << shape.head_dim;
       EXPECT_TRUE(has_zero_padding(qkv));
     }
@@ -170,23 +174,53 @@ TEST_F(CudaLayers, QuantizedRowsComeBackAsTheHostQuantizesThem) {
   }
 }
 
-TEST_F(CudaLayers, SwigluMatchesItsTwin) {
+TEST_F(CudaLayers, ActivationMatchesItsTwin) {
+  static constexpr Activation kEveryTerm{.slope = 1.7f, .cubic = 0.05f, .limit = 2, .up_offset = 1};
   for_each_type_and_width([](ElementType type, int columns) {
     Floats values = random_floats(2 * kRows * columns, 1, type, 3);
     values[0] = -200;  // The exponential overflows.
     values[1] = 200;
     const DeviceRows in(type, values, columns);
     const DeviceRows out(type, kRows, columns);
-    ASSERT_EQ(swiglu(type, in.data(), kRows, columns, type, out.data(), nullptr), cudaSuccess);
+    ASSERT_EQ(activate_rows(kEveryTerm, type, in.data(), kRows, columns, type, out.data(), nullptr),
+              cudaSuccess);
     const DeviceRows wide(kFloat32, values, columns);
     const DeviceRows from_wide(type, kRows, columns);
-    ASSERT_EQ(swiglu(kFloat32, wide.data(), kRows, columns, type, from_wide.data(), nullptr), cudaSuccess);
+    ASSERT_EQ(
+        activate_rows(kEveryTerm, kFloat32, wide.data(), kRows, columns, type, from_wide.data(), nullptr),
+        cudaSuccess);
     EXPECT_EQ(from_wide.values(), out.values());
-    const Floats expected =
-        reference::swiglu(pick_rows(values, columns, {0, 2, 4}), pick_rows(values, columns, {1, 3, 5}));
+    const Floats expected = reference::activate(pick_rows(values, columns, {0, 2, 4}),
+                                                pick_rows(values, columns, {1, 3, 5}), kEveryTerm);
     EXPECT_TRUE(are_close(out.values(), expected, rounding_of(type)));
     EXPECT_TRUE(has_zero_padding(out));
   });
+}
+
+TEST_F(CudaLayers, GatesMatchTheirTwin) {
+  for_each_type_and_width([](ElementType type, int columns) {
+    for (const auto& [function, gated_type] :
+         {std::pair{GateFunction::kSigmoid, type}, {GateFunction::kGelu, kFloat32}}) {
+      const Floats gates = random_floats(columns, 1, type, 3);
+      const Floats values = random_floats(columns + 5, 2, gated_type);
+      const DeviceRows gate(type, gates, columns);
+      const DeviceRows gated(gated_type, values, columns + 5);
+      ASSERT_EQ(apply_gate(function, type, gate.data(), 1, columns,
+                           {gated_type, gated.data(), columns + 5, 3}, nullptr),
+                cudaSuccess);
+      EXPECT_TRUE(are_close(gate.values(),
+                            reference::apply_gate(function, gates, std::span(values).subspan(3)),
+                            rounding_of(type)));
+      EXPECT_TRUE(has_zero_padding(gate));
+    }
+  });
+}
+
+TEST_F(CudaLayers, SoftCapMatchesItsTwin) {
+  const Floats values = random_floats(kRows * 1030, 1, kFloat32, 40);
+  const DeviceRows logits(kFloat32, values, 1030);
+  ASSERT_EQ(soft_cap(logits.floats(), kRows, 1030, 30, nullptr), cudaSuccess);
+  EXPECT_TRUE(are_close(logits.values(), reference::soft_cap(values, 30), 0));
 }
 
 TEST_F(CudaLayers, ConvertRowsRoundsToNearestAndPads) {
