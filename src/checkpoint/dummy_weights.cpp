@@ -49,6 +49,9 @@ class DummyWeights final : public Weights {
   Tensor vector(const std::string& name, int length) override {
     return random_tensor(type_, name, 1, length, 1, 0.1f);
   }
+  Tensor stack(const std::string& name, int count, int rows, int columns) override {
+    return matrix(name, count * rows, columns);
+  }
   bool contains(const std::string&) const override { return false; }
   std::optional<ElementType> type_of(const std::string&) const override { return type_; }
   bool holds_apart(const std::string&, const std::string&) const override { return false; }

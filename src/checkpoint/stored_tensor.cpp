@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <numeric>
+
 namespace quire {
 namespace {
 
@@ -14,24 +16,36 @@ std::shared_ptr<const std::byte> map_bytes(const StoredTensor& tensor) {
   return {static_cast<const std::byte*>(start) + lead, [=](const std::byte*) { munmap(start, length); }};
 }
 
-std::uint64_t rows_of(const StoredTensor& tensor) { return tensor.shape.size() == 2 ? tensor.shape[0] : 1; }
+// In elements.
+std::uint64_t start_of_row(const StoredTensor& tensor, std::uint64_t row) {
+  if (tensor.strides.empty()) return row * tensor.shape.back();
+  std::uint64_t start = 0;
+  for (std::size_t dimension = tensor.shape.size() - 1; dimension-- > 0; row /= tensor.shape[dimension]) {
+    start += row % tensor.shape[dimension] * tensor.strides[dimension];
+  }
+  return start;
+}
 
 void copy_rows(const StoredTensor& shard, std::size_t element_bytes, std::byte* out,
                std::size_t out_row_bytes) {
   const std::uint64_t columns = shard.shape.back();
-  const std::size_t row_step = (shard.strides.empty() ? columns : shard.strides.front()) * element_bytes;
   const std::size_t column_step = (shard.strides.empty() ? 1 : shard.strides.back()) * element_bytes;
   const std::size_t run_columns = column_step == element_bytes ? columns : 1;
   const std::shared_ptr<const std::byte> in = map_bytes(shard);
-  for (std::uint64_t row = 0; row < rows_of(shard); ++row) {
+  for (std::uint64_t row = 0; row < rows_of(shard.shape); ++row) {
+    const std::byte* const start = in.get() + start_of_row(shard, row) * element_bytes;
     for (std::uint64_t column = 0; column < columns; column += run_columns) {
-      std::memcpy(out + row * out_row_bytes + column * element_bytes,
-                  in.get() + row * row_step + column * column_step, run_columns * element_bytes);
+      std::memcpy(out + row * out_row_bytes + column * element_bytes, start + column * column_step,
+                  run_columns * element_bytes);
     }
   }
 }
 
 }  // namespace
+
+std::uint64_t rows_of(const Sizes& shape) {
+  return std::reduce(shape.begin(), shape.end() - 1, std::uint64_t{1}, std::multiplies());
+}
 
 std::shared_ptr<const Descriptor> open_weight_file(const std::filesystem::path& path) {
   auto file = std::make_shared<const Descriptor>(path, O_RDONLY);
@@ -55,7 +69,7 @@ std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> shards
   if (shards.size() == 1 && first.strides.empty()) return map_bytes(first);
 
   const std::size_t shard_row_bytes = first.shape.back() * element_bytes;
-  const std::size_t shard_bytes = rows_of(first) * shard_row_bytes;
+  const std::size_t shard_bytes = rows_of(first.shape) * shard_row_bytes;
   const bool by_rows = split == Split::kRows;
   std::shared_ptr<std::byte> whole = allocate_tensor(shards.size() * shard_bytes);
   for (std::size_t i = 0; i < shards.size(); ++i) {

@@ -15,6 +15,9 @@ namespace quire {
 
 using Sizes = std::vector<std::uint64_t>;
 
+// The product of all dimensions but the last.
+std::uint64_t rows_of(const Sizes& shape);
+
 // All its bytes lie within the file.
 struct StoredTensor {
   std::shared_ptr<const Descriptor> file;
@@ -38,7 +41,7 @@ std::shared_ptr<const Descriptor> open_weight_file(const std::filesystem::path& 
 // Fewer bytes come back where the file ends.
 std::string read_at(const Descriptor& file, std::uint64_t offset, std::uint64_t bytes);
 
-// A vector, or the matrix that `shards` of one shape and dtype make, row-major. It is an mmap of the file
+// One tensor, or the matrix that `shards` of one shape and dtype make, row-major. It is an mmap of the file
 // where it lies there in that order, and else a copy. Either way its pages leave the process with it.
 std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> shards, Split split,
                                             std::size_t element_bytes);

@@ -52,6 +52,11 @@ Tensor TensorTable::vector(const std::string& name, int length) {
   return load(name, Sizes{static_cast<std::uint64_t>(length)});
 }
 
+Tensor TensorTable::stack(const std::string& name, int count, int rows, int columns) {
+  return load(name, Sizes{static_cast<std::uint64_t>(count), static_cast<std::uint64_t>(rows),
+                          static_cast<std::uint64_t>(columns)});
+}
+
 std::optional<ElementType> TensorTable::type_of(const std::string& name) const {
   return contains(name) ? element_type_of(entries_.at(name).shards.front()) : std::nullopt;
 }
@@ -108,7 +113,7 @@ Tensor TensorTable::load(const std::string& name, const Sizes& shape) {
   if (!type) fail("{} is in {:?}, but only F32, F16 and BF16 are supported", where, first.dtype);
   if (entry.shape != shape) fail("{} has shape {}, but {} implies {}", where, entry.shape, config_, shape);
 
-  const int rows = shape.size() == 2 ? shape.front() : 1;
+  const auto rows = static_cast<int>(rows_of(shape));
   const std::uint64_t bytes = shape.back() * rows * bytes_of(*type) / entry.shards.size();
   for (const StoredTensor& shard : entry.shards) {
     if (shard.strides.empty() && shard.bytes != bytes) {
@@ -119,7 +124,7 @@ Tensor TensorTable::load(const std::string& name, const Sizes& shape) {
                 .rows = rows,
                 .columns = static_cast<int>(shape.back()),
                 .data = load_bytes(entry.shards, entry.split, bytes_of(*type))};
-  entry.checksum = start_checksum(tensor);
+  if (!entry.checksum.valid()) entry.checksum = start_checksum(tensor);
   return tensor;
 }
 

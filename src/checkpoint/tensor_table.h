@@ -25,6 +25,7 @@ class TensorTable final : public Weights {
 
   Tensor matrix(const std::string& name, int rows, int columns) override;
   Tensor vector(const std::string& name, int length) override;
+  Tensor stack(const std::string& name, int count, int rows, int columns) override;
   bool contains(const std::string& name) const override { return entries_.contains(name); }
   std::optional<ElementType> type_of(const std::string& name) const override;
   bool holds_apart(const std::string& one, const std::string& other) const override;

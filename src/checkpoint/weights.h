@@ -51,6 +51,8 @@ class Weights {
 
   virtual Tensor matrix(const std::string& name, int rows, int columns) = 0;
   virtual Tensor vector(const std::string& name, int length) = 0;
+  // A tensor [count][rows][columns], as one matrix with all their rows.
+  virtual Tensor stack(const std::string& name, int count, int rows, int columns) = 0;
   virtual bool contains(const std::string& name) const = 0;
 
   // None if it is missing or cannot be read, which reading it then reports.

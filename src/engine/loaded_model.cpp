@@ -1,5 +1,6 @@
 #include "engine/loaded_model.h"
 
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -79,11 +80,10 @@ class Checkpoint {
  private:
   // One that is left over means that the config describes another model than the weights are for.
   void refuse_unread_tensors() const {
-    std::vector<std::string> names = weights_->unread();
-    std::erase_if(names, [&](const std::string& name) {
-      return std::ranges::any_of(spec_.tensors.harmless,
-                                 [&](const auto& end) { return name.ends_with(end); });
-    });
+    const auto [skipped, names] = sort_unread(spec_.tensors, weights_->unread());
+    if (!skipped.empty()) {
+      spdlog::info("Skipping the checkpoint's {}: only its text model runs", fmt::join(skipped, ", "));
+    }
     if (names.empty()) return;
     fail(
         "{}: the {} that its config describes has no place for {} of the checkpoint's tensors, such as {:?}; "
@@ -238,10 +238,7 @@ void log_choices(const EngineOptions& options, const LoadedModel& model, const C
     spdlog::info("Layers with a sliding window free their pages, so the cache holds {:.1f} whole contexts",
                  static_cast<double>(model.info.kv_cache_pages) / pages);
   }
-  if (target.spec().sure_positions && !options.max_model_len) {
-    spdlog::info("These files may be Llama 1's; if they are Llama 2's, give --max-model-len {}",
-                 target.spec().max_positions);
-  }
+  if (target.spec().sure_positions && !options.max_model_len) spdlog::info("{}", target.spec().beyond_sure);
   if (model.most_drafts > 0) {
     spdlog::info("Speculating up to {} tokens ahead, {}", model.most_drafts,
                  model.draft ? "with the draft model" : "by lookup");
@@ -281,7 +278,8 @@ LoadedModel load_model(EngineOptions options) {
                     .step_costs = {.free_rows = on_cuda ? kCudaFreeRows : kCpuFreeRows}};
   const BuildOptions layout{.page_tokens = options.block_size.value_or(kDefaultPageTokens),
                             .cache_windows = model.cache_windows,
-                            .vocab_size = spec.vocab_size};
+                            .vocab_size = spec.vocab_size,
+                            .context = context};
   const auto pool = on_cuda ? nullptr : std::make_shared<ThreadPool>(model.options.threads);
   model.backend = target.load(options, layout, model.options, pool, profiler);
   if (draft) {

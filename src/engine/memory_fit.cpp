@@ -79,11 +79,12 @@ void check_ranks(const EngineOptions& options, const ModelSpec& model) {
   if (ranks == 1) return;
   const std::vector<int> allowed = allowed_ranks(model);
   if (std::ranges::count(allowed, ranks) == 0) {
-    const auto& [attention, mlp] = model.layers.front();
+    const LayerSpec& layer = model.layers.back();
     fail(
         "--tensor-parallel-size is {}, but a model of {} query heads, {} KV heads and {} MLP columns allows "
         "only {}",
-        ranks, attention.query_heads, attention.kv_heads, mlp.size, fmt::join(allowed, ", "));
+        ranks, layer.attention.query_heads, layer.attention.kv_heads,
+        layer.experts ? layer.experts->size : layer.mlp.size, fmt::join(allowed, ", "));
   }
   if (!runs_on_cuda(options)) {
     fail("--tensor-parallel-size is {}, but must be 1 on the CPU, where --threads shares the work", ranks);

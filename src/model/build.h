@@ -23,6 +23,8 @@ struct BuildOptions {
   std::vector<int> cache_windows{0};  // From choose_cache_windows.
   std::optional<int> vocab_size;      // For a draft model whose vocabulary is padded unlike its target's.
   Shard shard;                        // The model must allow so many ranks.
+  int context = 0;                    // It chooses LongRoPE's frequencies.
+  int held_tokens = 0;                // See CacheDecl.
 };
 
 struct BuiltModel {

@@ -1,6 +1,6 @@
 // How layers are divided into cache groups, so that windowed ones can free their pages beside full ones.
 //
-// A page has room for as many layers as the largest group, so groups should be equally large. A layer can be
+// A page has room for the layers of the largest group, so groups should be equally large. A layer can be
 // in any group whose window is at least its own. Throughout, a window of 0 sees everything.
 #pragma once
 
@@ -17,7 +17,7 @@ namespace quire {
 std::vector<int> choose_cache_windows(const ModelSpec& model, int context, int chunk,
                                       const ModelSpec* draft = nullptr);
 
-// A group for each layer, with as few as can be in the largest.
+// A group for each layer, which keeps the largest small. A layer that reads another's KV is in its group.
 std::vector<int> assign_cache_groups(const ModelSpec& model, std::span<const int> group_windows);
 
 }  // namespace quire

@@ -17,27 +17,45 @@
 namespace quire {
 namespace {
 
-Family family_of(const Field& file) {
-  const auto known = families::all();
-  const Field type = file["model_type"];
-  const auto* family = std::ranges::find_if(known, [&](const Family& one) { return type == one.model_type; });
-  if (family == known.end()) {
-    std::vector<std::string_view> types;
-    std::ranges::transform(known, std::back_inserter(types), &Family::model_type);
-    const char* hint = type == "chatglm" ? "; for GLM-4, take its repository that ends in -hf" : "";
-    type.refuse_value("only {} are supported{}", fmt::join(types, ", "), hint);
-  }
-  for (const Json& name : file["architectures"].json()) {
-    if (!name.is_string() ||
-        strcasecmp(name.get_ref<const std::string&>().c_str(), family->architecture) != 0) {
-      file["architectures"].refuse_value("only {} is supported", family->architecture);
+struct KnownType {
+  ModelType type;
+  decltype(Family::describe) describe;
+};
+
+KnownType type_of(const Field& name, bool may_wrap) {
+  std::vector<std::string_view> names;
+  for (const Family& family : families::all()) {
+    for (const ModelType& type : family.types) {
+      if (!may_wrap && !type.text_type.empty()) continue;
+      if (name == type.name) return {type, family.describe};
+      names.push_back(type.name);
     }
   }
-  return *family;
+  std::ranges::sort(names);
+  const char* hint = name == "chatglm" ? "; for GLM-4, take its repository that ends in -hf" : "";
+  name.refuse_value("only {} are supported{}", fmt::join(names, ", "), hint);
+}
+
+void check_architecture(const Field& file, const ModelType& outer, const ModelType& text) {
+  for (const Json& name : file["architectures"].json()) {
+    const auto is = [&](const ModelType& type) {
+      return name.is_string() &&
+             strcasecmp(name.get_ref<const std::string&>().c_str(), type.architecture) == 0;
+    };
+    if (!is(outer) && !is(text))
+      file["architectures"].refuse_value("only {} is supported", outer.architecture);
+  }
+}
+
+// The file itself, or the text_config in a wrapper's.
+Field text_config_of(const Field& file, const ModelType& type) {
+  if (type.text_type.empty()) return file;
+  const Field text = file["text_config"];
+  text.expect(text.json().is_object(), "the text model's config");
+  return text.with_defaults({{"model_type", type.text_type}});
 }
 
 void refuse_other_arithmetic(const Field& file) {
-  if (file["hidden_act"] != "swish") file["hidden_act"].refuse_unless("silu", "only \"silu\" is supported");
   file["is_causal"].refuse_unless(true, "only causal attention is supported");
   for (const char* key : {"quantization_config", "quantization"}) {
     if (!file[key]) continue;
@@ -48,12 +66,13 @@ void refuse_other_arithmetic(const Field& file) {
   }
 }
 
-ElementType read_declared_type(const Field& file) {
-  const char* key = file["dtype"] ? "dtype" : "torch_dtype";
+Field dtype_of(const Field& file) { return file[file["dtype"] ? "dtype" : "torch_dtype"]; }
+
+ElementType read_declared_type(const Field& dtype) {
   for (const ElementType type : {ElementType::kBFloat16, ElementType::kFloat16}) {
-    if (file[key] == name_of(type)) return type;
+    if (dtype == name_of(type)) return type;
   }
-  file[key].refuse_unless("float32", "only float32, float16 and bfloat16 are supported");
+  dtype.refuse_unless("float32", "only float32, float16 and bfloat16 are supported");
   return ElementType::kFloat32;
 }
 
@@ -67,10 +86,10 @@ void add_eos_tokens(const Field& file, ModelSpec& model) {
   }
 }
 
-// The family's default counts only if neither file names any.
-void read_eos_tokens(const std::filesystem::path& folder, const Field& written, const Field& file,
-                     ModelSpec& model) {
-  add_eos_tokens(written, model);
+// The family's default, which `file` has, counts only if neither file names any.
+void read_eos_tokens(const std::filesystem::path& folder, std::initializer_list<Field> written,
+                     const Field& file, ModelSpec& model) {
+  for (const Field& config : written) add_eos_tokens(config, model);
   if (const auto path = folder / "generation_config.json"; is_present(path)) {
     add_eos_tokens(read_json_file(path), model);
   }
@@ -102,9 +121,14 @@ AttentionSpec read_heads(const Field& file, const std::filesystem::path& path, i
 ModelSpec read_model_spec(const std::filesystem::path& folder) {
   if (is_meta_folder(folder)) return read_meta_config(folder);
   const std::filesystem::path path = folder / "config.json";
-  const Field written = read_json_file(path);
-  const Family family = family_of(written);
-  const Field file = written.with_defaults(Json::parse(family.defaults));
+  const Field whole = read_json_file(path);
+  const ModelType outer = type_of(whole["model_type"], /*may_wrap=*/true).type;
+  const Field text = text_config_of(whole, outer);
+  const auto [type, describe] = type_of(text["model_type"], /*may_wrap=*/false);
+  check_architecture(whole, outer, type);
+  const Field wrapper = whole.with_defaults(Json::parse(outer.defaults));
+  const Field file = text.with_defaults(Json::parse(type.defaults));
+  refuse_other_arithmetic(wrapper);
   refuse_other_arithmetic(file);
 
   // Not in braces: if one of these throws there, GCC 12 destroys the tensor names twice.
@@ -112,14 +136,18 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
   model.vocab_size = file["vocab_size"].count(32000, kMaxVocabulary);
   model.hidden_size = file["hidden_size"].count(4096, kMaxWidth);
   model.norm_epsilon = file["rms_norm_eps"].positive(1e-6);
-  model.tied_embeddings = file["tie_word_embeddings"].value_or(false);
+  model.tied_embeddings =
+      wrapper["tie_word_embeddings"].value_or(false) || file["tie_word_embeddings"].value_or(false);
   model.max_positions = file["max_position_embeddings"].count(2048, kMaxPositions);
-  model.declared_type = read_declared_type(file);
+  model.declared_type = read_declared_type(dtype_of(dtype_of(file) ? file : wrapper));
   const LayerSpec layer{read_heads(file, path, model.hidden_size),
                         {file["intermediate_size"].count(11008, kMaxWidth)}};
   model.layers.assign(file["num_hidden_layers"].count(32, kMaxLayers), layer);
-  family.describe(file, model);
-  read_eos_tokens(folder, written, file, model);
+  describe(file, model);
+  if (model.activation != kGeGlu && file["hidden_act"] != "swish") {
+    file["hidden_act"].refuse_unless("silu", "only \"silu\" is supported");
+  }
+  read_eos_tokens(folder, {whole, text}, file, model);
   return model;
 }
 

@@ -108,7 +108,11 @@ ModelSpec read_meta_config(const fs::path& folder) {
   const bool is_code_llama = file["rope_theta"].positive(kLlama2Theta) > kLlama2Theta;
   model.max_positions =
       file["max_seq_len"].count(is_code_llama ? kCodeLlamaContext : kLlama2Context, kMaxPositions);
-  if (!file["max_seq_len"] && !is_code_llama && could_be_llama1(model)) model.sure_positions = kLlama1Context;
+  if (!file["max_seq_len"] && !is_code_llama && could_be_llama1(model)) {
+    model.sure_positions = kLlama1Context;
+    model.beyond_sure = fmt::format(
+        "These files may be Llama 1's; if they are Llama 2's, give --max-model-len {}", model.max_positions);
+  }
   model.tensors.interleaved_rope = true;
   read_rope(file, model);
   return model;

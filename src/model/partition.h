@@ -10,8 +10,10 @@ namespace quire {
 
 // A rank has whole KV heads with all their queries, or one that it shares with its neighbours. The MLP is cut
 // between groups of quantized weights, which so keep the values that they have on one GPU.
+// Gated DeltaNet's key heads and value heads are cut as KV heads and query heads are, and every expert as an
+// MLP.
 struct LayerPart {
-  Range query_heads, kv_heads, mlp_columns;
+  Range query_heads, kv_heads, mlp_columns, expert_columns;
 };
 
 LayerPart part_of(const LayerSpec& layer, Shard shard);

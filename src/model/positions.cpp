@@ -82,55 +82,104 @@ void scale_as_yarn(const Field& file, const Field& rope, float theta, ModelSpec&
   model.max_positions = scaled_positions(trained, factor);
 }
 
-int rotated_pairs(const Field& file, const Field& rope, const ModelSpec& model, int head_dim) {
-  constexpr const char* kKey = "partial_rotary_factor";
-  const Field& settings = rope[kKey] ? rope : file;
-  if (!model.tensors.interleaved_rope)
-    settings[kKey].refuse_unless(1, "this architecture rotates the whole head");
-  const double channels = std::floor(head_dim * settings[kKey].positive(1));
+// LongRoPE slows each pair by a factor of its own, from one list for sequences within the trained context and
+// from another for longer ones. A token's key cannot wait to learn which its sequence will be, so the
+// server's context chooses.
+void scale_as_longrope(const Field& file, const Field& rope, float theta, int head_dim, ModelSpec& model,
+                       PositionEncoding& encoding) {
+  const int pairs = static_cast<int>(encoding.rope_frequencies.size());
+  const auto slowed_by = [&](const Field& factors) {
+    if (!factors.json().is_array() || std::ssize(factors.json()) != pairs) {
+      factors.refuse_value("must list a factor for each of the {} rotated pairs", pairs);
+    }
+    std::vector<float> frequencies(head_dim / 2);
+    for (int pair = 0; pair < pairs; ++pair) {
+      frequencies[pair] = 1 / (factors.item(pair).positive() * inverse_frequency(theta, pair, pairs));
+    }
+    return frequencies;
+  };
+  const double trained = trained_positions(file, rope, model);
+  const double factor = rope["factor"].positive(model.max_positions / trained);
+  encoding.rope_frequencies = slowed_by(rope["short_factor"]);
+  encoding.rope_magnitude =
+      rope["attention_factor"].positive(factor > 1 ? std::sqrt(1 + std::log(factor) / std::log(trained)) : 1);
+  if (model.max_positions <= trained) return;
+  model.long_rope_frequencies = slowed_by(rope["long_factor"]);
+  model.sure_positions = trained;
+  model.beyond_sure = fmt::format(
+      "A --max-model-len above {}, up to {}, switches all requests to the model's RoPE for long contexts",
+      *model.sure_positions, model.max_positions);
+}
+
+int rotated_pairs(const Field& share, int head_dim) {
+  const double channels = std::floor(head_dim * share.positive(1));
   if (channels < 2 || channels > head_dim || std::fmod(channels, 2) != 0) {
-    settings[kKey].refuse_value("must take an even number of a head's {} channels", head_dim);
+    share.refuse_value("must take an even number of a head's {} channels", head_dim);
   }
   return static_cast<int>(channels) / 2;
 }
 
 }  // namespace
 
-void read_rope(const Field& file, ModelSpec& model) {
-  // Older code saved these tables, which follow from the config.
-  model.tensors.harmless.insert(model.tensors.harmless.end(),
-                                {"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"});
-  const Field rope = file[file["rope_scaling"].json().empty() ? "rope_parameters" : "rope_scaling"];
-  for (const char* kind : {"full_attention", "sliding_attention"}) {
-    rope[kind].refuse_unless(nullptr, "only one RoPE for all layers is supported");
+Field rope_settings(const Field& file) {
+  return file[file["rope_scaling"].json().empty() ? "rope_parameters" : "rope_scaling"];
+}
+
+PositionEncoding read_rope_of(const Field& file, const Field& rope, int head_dim, RopeSpan span,
+                              ModelSpec& model) {
+  const auto setting = [&](const char* key) { return rope[key] ? rope[key] : file[key]; };
+  const Field type = rope[rope["rope_type"] ? "rope_type" : "type"];
+  const Field share = setting("partial_rotary_factor");
+  const bool is_proportional = type == "proportional";
+  if (span == RopeSpan::kWholeHead && !is_proportional) {
+    share.refuse_unless(1, "this architecture rotates the whole head");
   }
-  const float theta = rope["rope_theta"].positive(file["rope_theta"].positive(10000));
-  const int head_dim = model.layers.front().attention.head_dim;
-  const int pairs = rotated_pairs(file, rope, model, head_dim);
+  const float theta = setting("rope_theta").positive(10000);
+  const int pairs = rotated_pairs(share, head_dim);
   PositionEncoding encoding;
   for (int pair = 0; pair < pairs; ++pair) {
-    encoding.rope_frequencies.push_back(1 / inverse_frequency(theta, pair, pairs));
+    encoding.rope_frequencies.push_back(
+        1 / inverse_frequency(theta, pair, is_proportional ? head_dim / 2 : pairs));
   }
+  if (!is_proportional && 2 * pairs < head_dim) model.tensors.rotated_channels = 2 * pairs;
 
-  const char* type_key = rope["rope_type"] ? "rope_type" : "type";
-  if (rope[type_key] == "linear") {
+  if (is_proportional) {
+    for (float& frequency : encoding.rope_frequencies) frequency /= rope["factor"].positive(1);
+  } else if (type == "linear") {
     const float factor = rope["factor"].positive();
     for (float& frequency : encoding.rope_frequencies) frequency /= factor;
     model.max_positions = scaled_positions(model.max_positions, factor);
-  } else if (rope[type_key] == "llama3") {
+  } else if (type == "llama3") {
     scale_as_llama3(file, rope, model, encoding);
-  } else if (rope[type_key] == "yarn") {
+  } else if (type == "longrope") {
+    scale_as_longrope(file, rope, theta, head_dim, model, encoding);
+  } else if (type == "yarn") {
     scale_as_yarn(file, rope, theta, model, encoding);
   } else {
-    rope[type_key].refuse_unless("default",
-                                 "only the RoPE types default, linear, llama3 and yarn are supported");
+    type.refuse_unless(
+        "default",
+        "only the RoPE types default, linear, llama3, longrope, proportional and yarn are supported");
   }
   const auto is_finite = [&](float frequency) { return std::isfinite(frequency * model.max_positions); };
-  if (!std::ranges::all_of(encoding.rope_frequencies, is_finite) || !std::isfinite(encoding.rope_magnitude)) {
-    const Field& settings = rope["rope_theta"] ? rope : file;
-    settings["rope_theta"].refuse_value("with the other settings, RoPE's numbers are not finite");
+  if (!std::ranges::all_of(encoding.rope_frequencies, is_finite) ||
+      !std::ranges::all_of(model.long_rope_frequencies, is_finite) ||
+      !std::isfinite(encoding.rope_magnitude)) {
+    setting("rope_theta").refuse_value("with the other settings, RoPE's numbers are not finite");
   }
   encoding.rope_frequencies.resize(head_dim / 2);
+  return encoding;
+}
+
+void read_rope(const Field& file, ModelSpec& model, RopeSpan span) {
+  // Older code saved these tables, which follow from the config.
+  model.tensors.harmless.insert(model.tensors.harmless.end(),
+                                {"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"});
+  const Field rope = rope_settings(file);
+  for (const char* kind : {"full_attention", "sliding_attention"}) {
+    rope[kind].refuse_unless(nullptr, "only one RoPE for all layers is supported");
+  }
+  const PositionEncoding encoding =
+      read_rope_of(file, rope, model.layers.front().attention.head_dim, span, model);
   for (LayerSpec& layer : model.layers) layer.attention.positions = encoding;
 }
 
@@ -148,20 +197,32 @@ void use_alibi(ModelSpec& model) {
   }
 }
 
-void read_windows(const Field& file, int window, int full_layers, ModelSpec& model) {
-  const int layers = static_cast<int>(model.layers.size());
-  const Json& types = file["layer_types"].json();
-  if (!types.is_null() && (!types.is_array() || std::ssize(types) != layers)) {
-    file["layer_types"].refuse_value("must list the type of each of the {} layers", layers);
+std::vector<bool> layers_of_type(const Field& file, const char* type, int layers,
+                                 const LayerRule& by_default) {
+  const Field types = file["layer_types"];
+  if (types && (!types.json().is_array() || std::ssize(types.json()) != layers)) {
+    types.refuse_value("must list the type of each of the {} layers", layers);
   }
-  for (const Json& type : types) {
-    if (type == "full_attention" || (type == "sliding_attention" && window > 0)) continue;
-    file["layer_types"].refuse_value(
-        "only full_attention, and sliding_attention with a window in use, are supported");
-  }
+  std::vector<bool> matches;
   for (int layer = 0; layer < layers; ++layer) {
-    const bool slides = types.is_null() ? layer >= full_layers : types[layer] == "sliding_attention";
-    model.layers[layer].attention.window = slides ? window : 0;
+    matches.push_back(types ? types.item(layer) == type : by_default(layer));
+    if (types && !matches.back() && types.item(layer) != "full_attention") {
+      types.refuse_value("only full_attention and {} are supported", type);
+    }
+  }
+  return matches;
+}
+
+void read_windows(const Field& file, int window, const LayerRule& slides_by_default, ModelSpec& model) {
+  const int layers = static_cast<int>(model.layers.size());
+  const std::vector<bool> slides = layers_of_type(file, "sliding_attention", layers, slides_by_default);
+  for (int layer = 0; layer < layers; ++layer) {
+    if (!slides[layer]) continue;
+    if (window == 0 && file["layer_types"]) {
+      file["layer_types"].refuse_value(
+          "only full_attention, and sliding_attention with a window in use, are supported");
+    }
+    model.layers[layer].attention.window = window;
   }
 }
 

@@ -1,12 +1,14 @@
 // A model as data. A family (family.h) makes one from config.json, and build() makes a Program of it.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "backend/program.h"
 #include "base/token.h"
+#include "model/tensor_layout.h"
 
 namespace quire {
 
@@ -17,6 +19,12 @@ inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxPositions = 1 << 26;
 
+// Queries are multiplied by 1 + rate * ln(1 + floor(position / period)).
+struct QueryGrowth {
+  float rate = 0;
+  int period = 1;
+};
+
 struct AttentionSpec {
   int query_heads = 0;
   int kv_heads = 0;
@@ -25,48 +33,47 @@ struct AttentionSpec {
   PositionEncoding positions;
   bool qkv_bias = false;
   bool output_bias = false;
-  bool qk_norm = false;  // RMSNorm of each query and key head, before RoPE.
+  bool sinks = false;
+  bool output_gate = false;      // The result is multiplied by the sigmoid of one more projection.
+  bool values_are_keys = false;  // As they are before their norm and RoPE.
+  std::optional<int> kv_layer;   // An earlier layer of the same shape and window, whose KV it reads.
+  QueryGrowth query_growth;
 
-  bool operator==(const AttentionSpec&) const = default;
+  bool qk_norm = false;        // RMSNorm of each query and key head, before RoPE. These two need it:
+  bool value_norm = false;     // The same for values, with no weight.
+  std::optional<float> scale;  // Of the scores, in place of 1 / sqrt(head_dim).
 };
 
-// With SwiGLU.
 struct MlpSpec {
-  int size = 0;
+  int size = 0;  // 0 if the layer has only experts.
+};
 
-  bool operator==(const MlpSpec&) const = default;
+// See kernels/experts.h.
+struct ExpertsSpec {
+  int count = 0;
+  int top_k = 0;
+  int size = 0;
+  bool renormalize = true;
+  int shared_size = 0;  // Of an expert that every token takes, if there is one.
+  bool biases = false;  // The router's too.
+
+  // A wider shared expert runs as several, and the last is padded with zeros.
+  Routing routing() const { return {count, top_k, renormalize, ceil_div(shared_size, size)}; }
 };
 
 // Each half adds to the residual what it makes of the residual's RMSNorm.
 struct LayerSpec {
   AttentionSpec attention;
   MlpSpec mlp;
+  std::optional<GatedDeltaShape> gated_delta;  // In place of the attention.
+  std::optional<ExpertsSpec> experts;          // Beside an MLP, they work as Gemma 4's do.
 
-  bool operator==(const LayerSpec&) const = default;
-};
+  bool owns_kv() const { return !gated_delta && !attention.kv_layer; }
 
-// How a checkpoint stores the weights, by default as transformers' Llama does. ".weight" or ".bias" follows
-// each name.
-struct TensorLayout {
-  std::string embedding = "model.embed_tokens";
-  std::string final_norm = "model.norm";
-  std::string lm_head = "lm_head";
-
-  // These follow `layers`, a layer's number and a dot. A list of one name has all its parts in one tensor.
-  std::string layers = "model.layers.";
-  std::string attention_norm = "input_layernorm";
-  std::vector<std::string> qkv{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
-  std::vector<std::string> qk_norm{"self_attn.q_norm", "self_attn.k_norm"};
-  std::string attention_out = "self_attn.o_proj";
-  std::string mlp_norm = "post_attention_layernorm";
-  std::vector<std::string> gate_and_up{"mlp.gate_proj", "mlp.up_proj"};
-  std::string down = "mlp.down_proj";
-
-  bool interleaved_rope = false;  // Channel 2i of a head rotates with channel 2i + 1.
-
-  // How the names end of tensors that a checkpoint may hold besides, as they have no part in its logits.
-  // A value head is what reinforcement learning leaves beside the LM head.
-  std::vector<std::string> harmless{"v_head.summary.weight", "v_head.summary.bias"};
+  void replace_mlp(const ExpertsSpec& replacement) {
+    mlp = {};
+    experts = replacement;
+  }
 };
 
 struct ModelSpec {
@@ -77,13 +84,26 @@ struct ModelSpec {
   std::vector<LayerSpec> layers;
   bool tied_embeddings = false;
   bool normalized_head = false;  // The LM head's rows are divided by their lengths.
+  Activation activation;
+  bool scaled_embeddings = false;  // By sqrt(hidden_size).
+  bool normed_updates = false;     // What a half of a layer adds has an RMSNorm of its own.
+  bool scaled_layers = false;      // Each layer ends by multiplying the residual by a weight.
+  int layer_input_size = 0;        // Of the embedding that each layer takes in after its MLP, if it does.
+  float logit_cap = 0;             // See LmHead.
   TensorLayout tensors;
 
   int max_positions = 0;
-  // Fewer, if the files could also be those of a model with a shorter context.
+  // Fewer, which are the default context, if more need the user's word. `beyond_sure` tells the user why.
   std::optional<int> sure_positions;
+  std::string beyond_sure;
+  std::vector<float> long_rope_frequencies;  // If any, they serve a context beyond sure_positions throughout.
+
   ElementType declared_type = ElementType::kFloat32;  // What config.json says. Weight files know better.
   std::vector<Token> eos_tokens;
+
+  bool has_recurrent_state() const {
+    return std::ranges::any_of(layers, [](const LayerSpec& layer) { return layer.gated_delta.has_value(); });
+  }
 };
 
 }  // namespace quire

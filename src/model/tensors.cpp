@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
-#include <span>
+#include <utility>
 
 #include "base/error.h"
 
@@ -23,61 +23,88 @@ Tensor make_matrix(ElementType type, int rows, int columns, const FillRow& fill_
   return matrix;
 }
 
-// Where an interleaved checkpoint has a channel of some heads.
-int interleaved_place(int channel, int head_dim) {
-  const int in_head = channel % head_dim;
-  const int pairs = head_dim / 2;
-  return channel - in_head + 2 * (in_head % pairs) + in_head / pairs;
-}
-
-Tensor deinterleaved(const Tensor& heads, int head_dim) {
-  return make_matrix(heads.type, heads.rows, heads.columns, [&](int row, std::byte* to) {
-    std::memcpy(to, heads.row(interleaved_place(row, head_dim)), heads.row_bytes());
-  });
-}
-
-int sum_of(std::span<const int> counts) { return std::reduce(counts.begin(), counts.end()); }
-
-Tensor in_kernel_order(const TensorSource& source, int part, Tensor stored) {
-  const int head_dim = source.interleaved_head_dim;
-  return head_dim > 0 && part < 2 ? deinterleaved(stored, head_dim) : std::move(stored);
-}
-
-// `read` gives a tensor by its name and its number of rows.
+// `read` gives a tensor by its name and its number of rows. One that has several parts is read once.
 template <typename Read>
 std::vector<Tensor> read_parts(const TensorSource& source, const Read& read) {
-  const bool is_packed = source.names.size() < source.outputs.size();
-  const Tensor packed = is_packed ? read(source.names[0], sum_of(source.outputs)) : Tensor();
   std::vector<Tensor> parts;
-  for (int first = 0; const int rows : source.outputs) {
-    const int part = static_cast<int>(parts.size());
-    parts.push_back(in_kernel_order(
-        source, part, is_packed ? rows_of(packed, first, rows) : read(source.names[part], rows)));
-    first += rows;
+  Tensor stored;
+  const std::string* stored_name = nullptr;
+  for (const TensorPart& part : source.parts) {
+    if (!stored_name || *stored_name != part.name) stored = read(part.name, part.blocks * part.block_rows);
+    stored_name = &part.name;
+    parts.push_back(rows_of(stored, part));
   }
   return parts;
+}
+
+// In tiles, so that both matrices are used a cache line at a time.
+template <std::size_t kElementBytes>
+void transpose_into(const Tensor& from, std::byte* to) {
+  constexpr int kTile = 32;
+  for (int first = 0; first < from.rows; first += kTile) {
+    const int end = std::min(first + kTile, from.rows);
+    for (std::size_t column = 0; std::cmp_less(column, from.columns); ++column) {
+      for (int row = first; row < end; ++row) {
+        std::memcpy(to + (column * from.rows + row) * kElementBytes, from.row(row) + column * kElementBytes,
+                    kElementBytes);
+      }
+    }
+  }
 }
 
 }  // namespace
 
-std::string TensorSource::text() const {
-  return fmt::format("{}{}", fmt::join(names, " + "), interleaved_head_dim > 0 ? ", interleaved" : "");
+int HeadOrder::stored_row(int row) const {
+  if (head_dim == 0) return row;
+  const int half = head_dim / 2;
+  const int head = row - row % head_dim;
+  const int pair = row % half;
+  const int side = row % head_dim / half;
+  if (interleaved) return head + 2 * pair + side;
+  const int rotated_pairs = rotated_channels / 2;
+  if (pair < rotated_pairs) return head + side * rotated_pairs + pair;
+  return side == 0 ? row + rotated_pairs : row;
 }
 
-std::vector<Tensor> TensorSource::read_matrix(Weights& weights) const {
-  std::vector<Tensor> parts = read_parts(
-      *this, [&](const std::string& name, int rows) { return weights.matrix(name, rows, inputs); });
-  for (const Tensor& part : parts) {
-    if (part.type == parts[0].type) continue;
-    fail("the tensors {} must have one type, but are {} and {}", fmt::join(names, ", "),
-         name_of(parts[0].type), name_of(part.type));
+std::vector<TensorPart> parts_of(const std::vector<std::string>& names, const std::vector<int>& rows,
+                                 int blocks) {
+  const int block_rows = std::reduce(rows.begin(), rows.end()) / blocks;
+  std::vector<TensorPart> parts;
+  for (int first = 0; const int count : rows) {
+    if (names.size() == rows.size()) {
+      parts.emplace_back(names[parts.size()], count);
+    } else {
+      parts.emplace_back(names.front(), blocks, block_rows, Range{first, count / blocks});
+    }
+    first += count / blocks;
   }
   return parts;
 }
 
-Tensor TensorSource::read_part(Weights& weights, int part) const {
-  if (names.size() < outputs.size()) return read_matrix(weights)[part];
-  return in_kernel_order(*this, part, weights.matrix(names[part], outputs[part], inputs));
+std::string TensorSource::text() const {
+  std::vector<std::string> texts;
+  for (const auto& [name, blocks, block_rows, in_block, order] : parts) {
+    std::string& text = texts.emplace_back(name);
+    if (in_block.count < block_rows) {
+      text += fmt::format(" ({} to {} of each {})", in_block.first, in_block.end(), block_rows);
+    }
+    if (order.head_dim == 0) continue;
+    text += order.interleaved ? " (interleaved)" : fmt::format(" ({} rotate)", order.rotated_channels);
+  }
+  const bool is_changed = offset != 0 || scale != 1;
+  return fmt::format("{}{}", fmt::join(texts, " + "),
+                     is_changed ? fmt::format(", plus {}, times {}", offset, scale) : "");
+}
+
+std::vector<Tensor> TensorSource::read_matrix(Weights& weights) const {
+  std::vector<Tensor> read = read_parts(
+      *this, [&](const std::string& name, int rows) { return weights.matrix(name, rows, inputs); });
+  for (std::size_t part = 1; part < read.size(); ++part) {
+    if (read[part].type == read[0].type) continue;
+    fail("the tensors {}, {} must have one type, but are {} and {}", parts[0].name, parts[part].name,
+         name_of(read[0].type), name_of(read[part].type));
+  }
+  return read;
 }
 
 std::vector<float> TensorSource::read_vector(Weights& weights) const {
@@ -88,7 +115,39 @@ std::vector<float> TensorSource::read_vector(Weights& weights) const {
   };
   std::vector<float> values;
   for (const Tensor& part : read_parts(*this, read_column)) {
-    for (int i = 0; i < part.rows; ++i) values.push_back(load_element(part.type, part.data.get(), i));
+    for (const float stored : floats_of(part)) values.push_back((stored + offset) * scale);
+  }
+  return values;
+}
+
+Tensor rows_of(const Tensor& stored, const TensorPart& part) {
+  const Range taken = part.in_block;
+  if (part.blocks == 1 && part.order.head_dim == 0) return rows_of(stored, taken.first, taken.count);
+  return make_matrix(stored.type, part.blocks * taken.count, stored.columns, [&](int row, std::byte* to) {
+    const int from = part.order.stored_row(row);
+    std::memcpy(to, stored.row(from / taken.count * part.block_rows + taken.first + from % taken.count),
+                stored.row_bytes());
+  });
+}
+
+Tensor block_of(const Tensor& matrix, Range rows, Range columns) {
+  const Tensor cut =
+      columns_of(matrix, columns.first, std::min(columns.count, matrix.columns - columns.first));
+  return make_matrix(matrix.type, rows.count, columns.count, [&](int row, std::byte* to) {
+    if (rows.first + row < matrix.rows) std::memcpy(to, cut.row(rows.first + row), cut.row_bytes());
+  });
+}
+
+Tensor transposed(const Tensor& matrix) {
+  const auto memory = std::make_shared_for_overwrite<std::byte[]>(matrix.rows * matrix.row_bytes());
+  (bytes_of(matrix.type) == 2 ? transpose_into<2> : transpose_into<4>)(matrix, memory.get());
+  return {matrix.type, matrix.columns, matrix.rows, {memory, memory.get()}};
+}
+
+std::vector<float> floats_of(const Tensor& matrix) {
+  std::vector<float> values;
+  for (int row = 0; row < matrix.rows; ++row) {
+    for (int i = 0; i < matrix.columns; ++i) values.push_back(load_element(matrix.type, matrix.row(row), i));
   }
   return values;
 }

@@ -23,7 +23,7 @@ void describe_baichuan(const Field& config, ModelSpec& model) {
 }  // namespace
 
 Family baichuan() {
-  return {"baichuan", "BaichuanForCausalLM", R"({"vocab_size": 64000, "eos_token_id": 2})",
+  return {{{"baichuan", "BaichuanForCausalLM", R"({"vocab_size": 64000, "eos_token_id": 2})"}},
           describe_baichuan};
 }
 

@@ -13,6 +13,6 @@ void describe_llama(const Field& config, ModelSpec& model) {
 
 }  // namespace
 
-Family llama() { return {"llama", "LlamaForCausalLM", R"({"eos_token_id": 2})", describe_llama}; }
+Family llama() { return {{{"llama", "LlamaForCausalLM", R"({"eos_token_id": 2})"}}, describe_llama}; }
 
 }  // namespace quire::families
