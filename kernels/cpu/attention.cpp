@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #undef HWY_TARGET_INCLUDE
@@ -13,6 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 namespace {
+
+static_assert(kMaxHeadDim <= std::numeric_limits<std::int32_t>::max() / (32767 * 127),
+              "a score's sum over int16 and int8 codes must not overflow");
 
 int position_of(const AttentionShape& shape, const AttentionTask& task, int row) {
   return task.slice.first_position + (task.first_row + row) / shape.group();
@@ -95,7 +99,18 @@ void scan_tiles(const Attention& attention, const AttentionTask& task, const Att
   }
 }
 
+// A sink joins a row's sum of weights once all tiles are merged. If its weight overflows, the output is zero,
+// as it should be.
+void add_sinks(const Attention& attention, const AttentionTask& task, const Rows& partials) {
+  for (int row = 0; row < task.rows; ++row) {
+    float* const statistics = partials[row] + padded_head(attention.shape.head_dim);
+    const float sink = attention.sinks[query_head_of(attention.shape, task, row)];
+    statistics[1] += std::exp2(sink * std::numbers::log2e_v<float> - statistics[0]);
+  }
+}
+
 void write_output(const Attention& attention, const AttentionTask& task, const Rows& partials) {
+  if (attention.sinks) add_sinks(attention, task, partials);
   normalize(partials);
   for (int row = 0; row < task.rows; ++row) {
     store_head(partials[row], attention.shape.head_dim, head_of(attention.shape, task, row, attention.out));

@@ -1,6 +1,7 @@
 // The fused paged attention of kernels/attention.h, on the CPU, by the recipe of key_tile.h.
 //
-// Cache     [page][kv_head], each a PageLayout.
+// Cache     [page][kv_head], each a PageLayout. Pages are page_stride apart, and what lies between them is
+//           another layer's.
 // Races     A slot is appended either by the one task that reads it, or in a loop before all that do.
 // Bound by  KV bytes in decode, multiply-adds in prefill. Twin: reference::attend.
 #pragma once
@@ -27,7 +28,7 @@ struct AttentionTask {
   int rows = 0;
   int first_tile = 0;
   int tiles = 0;
-  bool appends = false;  // It has all the slice's rows, so no other task reads the new slots in its tiles.
+  bool appends = false;  // Only if it has all the slice's rows, so that no other task reads the new slots.
 
   // Rows that are split have a task for each of their tiles, and the last one to finish merges them all.
   int split_tiles = 0;
@@ -61,11 +62,13 @@ struct Attention {
   ElementType cache_type = ElementType::kFloat32;
   bool int8_cache = false;
   std::byte* cache = nullptr;
+  std::ptrdiff_t page_stride = 0;  // In bytes: whole cache lines, and at least layer_page_bytes().
   const std::int32_t* page_ids = nullptr;
   const float* rope = nullptr;
   Rows qkv;
   Rows out;
   const float* alibi_slopes = nullptr;
+  const float* sinks = nullptr;
 
   constexpr PageLayout layout() const { return page_layout(shape, cache_type, int8_cache); }
 };

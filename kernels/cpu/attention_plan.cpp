@@ -49,8 +49,8 @@ void AttentionPlan::prepare(const AttentionShape& shape, std::span<const Sequenc
                          .rows = rows,
                          .first_tile = first_tile,
                          .tiles = tiles,
-                         .appends = rows == slice_rows});
-        if (!tasks.back().appends) appends.push_back(tasks.back());
+                         .appends = !shape.reuses_kv && rows == slice_rows});
+        if (!shape.reuses_kv && rows < slice_rows) appends.push_back(tasks.back());
         total_tiles += tiles;
         most_tiles = std::max(most_tiles, tiles);
       }

@@ -19,8 +19,7 @@ namespace quire::cpu::HWY_NAMESPACE {
 // The share of the task's head in page `index` of its sequence.
 HWY_INLINE std::byte* head_page(const Attention& attention, const AttentionTask& task, int index) {
   const std::ptrdiff_t page = attention.page_ids[task.slice.first_page + index];
-  return attention.cache +
-         (page * attention.shape.kv_heads + task.kv_head) * 2 * attention.layout().half_bytes();
+  return attention.cache + page * attention.page_stride + task.kv_head * 2 * attention.layout().half_bytes();
 }
 
 HWY_INLINE const float* angles_at(const Attention& attention, int position) {

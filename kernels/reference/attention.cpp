@@ -69,6 +69,7 @@ Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span
         const double slope = options.alibi_slopes.empty() ? 0 : options.alibi_slopes[query];
         scores.push_back(sum / std::sqrt(dim) + slope * (key - token));
       }
+      if (!options.sinks.empty()) scores.push_back(options.sinks[query]);
       softmax(scores);
       for (int i = 0; i < dim; ++i) {
         double sum = 0;

@@ -38,6 +38,7 @@ struct AttendOptions {
   bool int8_cache = false;  // Then `cache_type` only bounds the values.
   int window = 0;
   std::span<const float> alibi_slopes;
+  std::span<const float> sinks{};
   int first_row = 0;  // The result leaves out those before it.
 };
 
@@ -45,7 +46,8 @@ struct AttendOptions {
 Floats add_bias(std::span<const float> row, const BiasOperands& bias, int position);
 
 // Causal attention over one whole sequence, from position 0, with no pages. Layouts are those of
-// kernels/attention.h. Rotated keys and the values are rounded to `cache_type`.
+// kernels/attention.h. Rotated keys and the values are rounded to `cache_type`. `shape` has its own KV: a
+// layer that reuses KV must give the same for its queries beside the earlier layer's keys and values.
 Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span<const float> rope,
               ElementType cache_type, const AttendOptions& options = {});
 

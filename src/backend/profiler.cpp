@@ -44,7 +44,8 @@ class WorkCounter {
     return {kByRole[static_cast<int>(op.role)], gemm(op.matrix)};
   }
 
-  // Each row multiplies by the key and the value of every position that it sees.
+  // Each row multiplies by the key and the value of every position that it sees. KV that several layers read
+  // counts once, with the layer that owns it.
   Line operator()(const op::Attention& op) const {
     double positions = 0;
     double pairs = 0;
@@ -58,7 +59,7 @@ class WorkCounter {
     const int head_bytes =
         program_->cache.int8 ? size + int{sizeof(float)} : size * bytes_of(program_->dtype);
     return {Kernel::kAttention,
-            {.bytes = positions * 2 * op.shape.kv_heads * head_bytes,
+            {.bytes = op.shape.reuses_kv ? 0 : positions * 2 * op.shape.kv_heads * head_bytes,
              .float_operations = 4 * pairs * op.shape.out_columns()}};
   }
 

@@ -121,7 +121,8 @@ Work work_of(const Program& program) {
   }
   for (const op::Attention& op : program.ops_of<op::Attention>()) {
     const int element_bytes = program.cache.int8 ? 1 : bytes_of(program.dtype);
-    work.cache_bytes_per_token += 2 * op.shape.kv_heads * op.shape.head_dim * element_bytes;
+    if (!op.shape.reuses_kv)
+      work.cache_bytes_per_token += 2 * op.shape.kv_heads * op.shape.head_dim * element_bytes;
     work.per_pair += 4 * op.shape.out_columns();
   }
   return work;

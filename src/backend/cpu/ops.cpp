@@ -180,11 +180,13 @@ void Ops::operator()(const op::Attention& op) {
                             .cache_type = program_->dtype,
                             .int8_cache = program_->cache.int8,
                             .cache = layer_caches_[op.cache_layer],
+                            .page_stride = pages_.layers[op.cache_layer].stride,
                             .page_ids = batch_->page_ids[op.cache_group].data(),
                             .rope = rope_[op.positions].data(),
                             .qkv = values_[op.qkv],
                             .out = resize(op.out, values_[op.qkv].count),
-                            .alibi_slopes = slopes.empty() ? nullptr : slopes.data()};
+                            .alibi_slopes = slopes.empty() ? nullptr : slopes.data(),
+                            .sinks = op.sinks ? weights_[*op.sinks].vector : nullptr};
   AttentionPlan& plan = kind_of(op)->plan;
   const auto run = [&](const std::vector<AttentionTask>& tasks, const auto& kernel) {
     pool_->for_each(static_cast<int>(tasks.size()), [&](int task, int) { kernel(attention, plan, task); });

@@ -134,7 +134,7 @@ class AttentionCheck {
   void require_reference(std::span<const float> found, int position) const {
     const Floats wanted = reference::attend(
         layer_.shape, rows_of(qkv_, layer_.shape.qkv_columns(), 0, position + 1), rope_, test_->program.dtype,
-        {test_->program.cache.int8, layer_.window, slopes_, position});
+        {test_->program.cache.int8, layer_.window, slopes_, {}, position});
     const int values = slopes_.empty() ? position + 1 - first_visible_key(position, layer_.window) : 1;
     float size = 2 / std::sqrt(static_cast<float>(values));
     for (const float element : wanted) size = std::max(size, std::abs(element));

@@ -40,14 +40,16 @@ class PagedAttention : public OnEachInstructionSet {
     }
   }
 
-  // Runs all the sequences together in random chunks, over shuffled pages that are full of NaN.
+  // Runs all the sequences together in random chunks, over shuffled pages that are full of NaN, as are the
+  // gaps between them.
   std::vector<Floats> run(ElementType type, const Schedule& schedule) {
     shape.page_tokens = schedule.page_tokens;
     const int table_pages = ceil_div(rope.size() / shape.head_dim, shape.page_tokens);
     std::vector<std::int32_t> page_ids(qkv.size() * table_pages);
     std::iota(page_ids.begin(), page_ids.end(), 0);
     std::ranges::shuffle(page_ids, random);
-    std::vector<std::byte> cache(page_ids.size() * layer_page_bytes(shape, type, int8), std::byte{0xFF});
+    const std::ptrdiff_t stride = layer_page_bytes(shape, type, int8) + kLineBytes * random_int(random, 0, 3);
+    std::vector<std::byte> cache(page_ids.size() * stride, std::byte{0xFF});
     const std::int32_t zero_page = page_ids.size();
     cache.resize(cache.size() + layer_page_bytes(shape, type, int8));
 
@@ -71,9 +73,19 @@ class PagedAttention : public OnEachInstructionSet {
 
       OwnedRows in(step_qkv, shape.qkv_columns());
       OwnedRows out(in.rows().count, shape.out_columns());
-      step({shape, type, int8, cache.data(), page_ids.data(), rope.data(), in.rows(), out.rows(),
-            slopes.empty() ? nullptr : slopes.data()},
-           slices, schedule.threads);
+      Attention attention{shape,
+                          type,
+                          int8,
+                          cache.data(),
+                          stride,
+                          page_ids.data(),
+                          rope.data(),
+                          in.rows(),
+                          out.rows(),
+                          slopes.empty() ? nullptr : slopes.data(),
+                          sinks.empty() ? nullptr : sinks.data()};
+      step(attention, slices, schedule.threads);
+      if (reuses_kv) attend_again(attention, step_qkv, slices, schedule.threads);
       const Floats values = out.values();
       for (const SequenceSlice& slice : slices) {
         const auto first = values.begin() + slice.first_row * shape.out_columns();
@@ -83,8 +95,21 @@ class PagedAttention : public OnEachInstructionSet {
     }
   }
 
+  // A layer that reuses KV, with the same queries. What follows them in a row is NaN.
+  void attend_again(Attention attention, Floats rows, std::span<const SequenceSlice> slices, int threads) {
+    for (int i = 0; i < std::ssize(rows); ++i) {
+      if (i % shape.qkv_columns() >= shape.out_columns()) rows[i] = NAN;
+    }
+    OwnedRows queries(rows, shape.qkv_columns());
+    attention.shape.reuses_kv = true;
+    attention.qkv = queries.rows();
+    for (int row = 0; row < attention.out.count; ++row)
+      std::fill_n(attention.out[row], shape.out_columns(), NAN);
+    step(attention, slices, threads);
+  }
+
   void step(const Attention& attention, std::span<const SequenceSlice> slices, int threads) {
-    plan.prepare(shape, slices, threads);
+    plan.prepare(attention.shape, slices, threads);
     const auto backwards = [&](const std::vector<AttentionTask>& tasks, const auto& kernel) {
       for (int task = tasks.size() - 1; task >= 0; --task) kernel(attention, plan, task);
     };
@@ -97,7 +122,9 @@ class PagedAttention : public OnEachInstructionSet {
   std::vector<Floats> qkv;
   Floats rope;
   Floats slopes;
+  Floats sinks;
   bool int8 = false;
+  bool reuses_kv = false;  // The outputs are those of a second layer.
   AttentionPlan plan;
   int split_steps = 0;
 };
@@ -105,7 +132,7 @@ INSTANTIATE_ON_EACH_INSTRUCTION_SET(PagedAttention);
 
 TEST_P(PagedAttention, MatchesItsTwinForAnyHeads) {
   for (const AttentionShape heads :
-       {AttentionShape{1, 1, 2}, {2, 2, 80}, {6, 2, 64}, {7, 1, 22}, {50, 1, 4}, {1, 1, 256}}) {
+       {AttentionShape{1, 1, 2}, {2, 2, 80}, {6, 2, 64}, {7, 1, 22}, {50, 1, 4}, {1, 1, kMaxHeadDim}}) {
     make_sequences(heads, {1, 37, kKeyTile + 19});
     for (const ElementType type : kAllTypes) {
       SCOPED_TRACE(testing::Message() << name_of(type) << ", head size " << heads.head_dim);
@@ -120,7 +147,7 @@ TEST_P(PagedAttention, MatchesItsTwinForAnyHeads) {
 // Queries and weights are rounded to 16 bits, which the twin's are not.
 TEST_P(PagedAttention, MatchesItsTwinWithAnInt8Cache) {
   int8 = true;
-  for (const AttentionShape heads : {AttentionShape{1, 1, 2}, {6, 2, 64}, {7, 1, 22}, {1, 1, 256}}) {
+  for (const AttentionShape heads : {AttentionShape{1, 1, 2}, {6, 2, 64}, {7, 1, 22}, {1, 1, kMaxHeadDim}}) {
     make_sequences(heads, {1, 37, kKeyTile + 19});
     std::fill_n(qkv[1].begin(), shape.qkv_columns(), 0);
     const std::vector<Floats> outputs = run(ElementType::kBFloat16, {.most_chunk_tokens = 60});
@@ -145,7 +172,8 @@ TEST_P(PagedAttention, ABrokenTokenSpoilsTheRowsThatSeeItAndNoOthers) {
     const float overflow = type == ElementType::kFloat16 && !int8 ? 65520 : INFINITY;
     for (const auto& [head, element] :
          {std::pair{0, -INFINITY}, {0, NAN}, {1, NAN}, {1, overflow}, {2, NAN}, {2, -overflow}}) {
-      SCOPED_TRACE(testing::Message() << "mode " << mode << ", " << element << " in " << "QKV"[head]);
+      SCOPED_TRACE(testing::Message() << "mode " << mode << ", " << element << " in "
+                                      << "QKV"[head]);
       float& input = qkv[0][(kBroken * 3 + head) * kDim + kDim - 1];
       const float good = std::exchange(input, element);
       const Floats twin = reference::attend(shape, qkv[0], rope, type, {int8, plan.window, {}});
@@ -203,6 +231,40 @@ TEST_P(PagedAttention, WithAWindowOrAlibiMatchesItsTwinAndKeepsItsBits) {
                 (int8 ? 3e-4f : 1e-5f) + dot_error(type));
     for (const Schedule schedule : {Schedule{32, 1, 8}, {128, 150, 64}, {16, 100'000, 1}}) {
       EXPECT_TRUE(run(type, schedule) == decoded) << "pages of " << schedule.page_tokens;
+    }
+  }
+  EXPECT_GT(split_steps, 0);
+}
+
+// The sinks count for nothing, for some, for most, and for more than a float holds.
+TEST_P(PagedAttention, WithSinksMatchesItsTwinAndKeepsItsBits) {
+  make_sequences({4, 2, 16}, {kKeyTile + 41, 3});
+  sinks = {-200, 2, 7, 200};
+  for (const int window : {0, 128}) {
+    SCOPED_TRACE(window);
+    plan.window = window;
+    int8 = window > 0;
+    const std::vector<Floats> decoded = run(ElementType::kFloat16, {});
+    expect_near(decoded[0],
+                reference::attend(shape, qkv[0], rope, ElementType::kFloat16, {int8, window, {}, sinks}),
+                int8 ? 3e-4f : 1e-5f);
+    for (const Schedule schedule : {Schedule{32, 3, 8}, {16, 100'000, 1}}) {
+      EXPECT_TRUE(run(ElementType::kFloat16, schedule) == decoded) << "pages of " << schedule.page_tokens;
+    }
+  }
+  EXPECT_GT(split_steps, 0);
+}
+
+TEST_P(PagedAttention, ALayerThatReusesKvGivesTheBitsOfItsOwner) {
+  make_sequences({4, 2, 18}, {kKeyTile + 41, 3});
+  for (const int window : {0, 21}) {
+    plan.window = window;
+    int8 = window > 0;
+    reuses_kv = false;
+    const std::vector<Floats> owned = run(ElementType::kBFloat16, {.most_chunk_tokens = 100'000});
+    reuses_kv = true;
+    for (const Schedule schedule : {Schedule{32, 2, 8}, {16, 150, 1}}) {
+      EXPECT_TRUE(run(ElementType::kBFloat16, schedule) == owned) << "window " << window;
     }
   }
   EXPECT_GT(split_steps, 0);
