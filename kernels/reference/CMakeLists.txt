@@ -1,1 +1,3 @@
-quire_library(kernels_reference SOURCES attention.cpp layers.cpp operator.cpp sampling.cpp PUBLIC quire_kernels)
+quire_library(kernels_reference
+  SOURCES attention.cpp gated_delta.cpp layers.cpp operator.cpp sampling.cpp
+  PUBLIC quire_kernels)

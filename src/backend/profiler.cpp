@@ -30,7 +30,6 @@ class WorkCounter {
   Line operator()(const op::AllReduce& /*op*/) const { return {}; }
   Line operator()(const op::Norm& /*op*/) const { return {Kernel::kNorms}; }
   Line operator()(const op::HeadNorm& /*op*/) const { return {Kernel::kNorms}; }
-  Line operator()(const op::GatedDelta& /*op*/) const { return {Kernel::kGatedDelta}; }
   Line operator()(const op::Experts& /*op*/) const { return {Kernel::kExperts}; }
 
   Line operator()(const op::KeepOutputRows& /*op*/) {
@@ -61,6 +60,22 @@ class WorkCounter {
     return {Kernel::kAttention,
             {.bytes = op.shape.reuses_kv ? 0 : positions * 2 * op.shape.kv_heads * head_bytes,
              .float_operations = 4 * pairs * op.shape.out_columns()}};
+  }
+
+  // A slice reads its state once and writes it for each save. For each token, replayed ones too, an element
+  // of S decays and takes part in three multiply-adds.
+  Line operator()(const op::GatedDelta& op) const {
+    double transfers = 0;
+    double tokens = 0;
+    for (std::size_t index = 0; index < batch_->states.size(); ++index) {
+      const auto& [from, saves] = batch_->states[index];
+      const auto has_slot = [](StatePlace place) { return place.slot != StatePlace::kNoSlot; };
+      transfers += has_slot(from) + std::ranges::count_if(saves, has_slot);
+      tokens += batch_->slices[index].context() - from.position;
+    }
+    const double elements = op.shape.key_dim * op.shape.out_columns();
+    return {Kernel::kGatedDelta,
+            {.bytes = transfers * elements * sizeof(float), .float_operations = 7 * tokens * elements}};
   }
 
   // A GPU widens quantized weights for its float tensor cores.

@@ -42,7 +42,8 @@ class CpuBackend final : public Backend {
     const std::int64_t available = available_memory_bytes();
     const std::int64_t wanted = std::max(kUsualCacheBytes, pages_of_one_context() * ops_.page_bytes());
     return {ops_.page_bytes(), std::min(wanted, available / 2),
-            fmt::format("it may take half of the {} that is available", size_text(available))};
+            fmt::format("it may take half of the {} that is available", size_text(available)),
+            ops_.state_bytes()};
   }
 
   void allocate_cache(const CacheSize& size) override { ops_.allocate_cache(size); }

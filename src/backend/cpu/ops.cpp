@@ -25,6 +25,7 @@ constexpr int kRowsPerTask = 8;
 Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
     : program_(&program),
       pool_(&pool),
+      states_(program, pool, arena_),
       pages_(plan_pages(program,
                         [&](const AttentionShape& layer) {
                           return static_cast<std::int64_t>(
@@ -80,6 +81,7 @@ void Ops::write(WeightId id, int /*expert*/, std::span<const Tensor> whole) {
 }
 
 void Ops::allocate_cache(const CacheSize& size) {
+  states_.allocate(size.states);
   auto* const cache = arena_.allocate<std::byte>(size.pages * page_bytes());
   for (const PagePlan::Layer& layer : pages_.layers) layer_caches_.push_back(cache + layer.start(size.pages));
   for (const PositionEncoding& encoding : program_->positions) {
@@ -195,7 +197,18 @@ void Ops::operator()(const op::Attention& op) {
   run(plan.tasks, attend);
 }
 
-void Ops::operator()(const op::GatedDelta& /*op*/) { fail("Gated DeltaNet has no kernel"); }
+void Ops::operator()(const op::GatedDelta& op) {
+  states_.run(op.state_layer, {.slices = batch_->slices,
+                               .states = batch_->states,
+                               .qkvz = values_[op.qkvz],
+                               .ba = values_[op.ba],
+                               .out = resize(op.out, values_[op.qkvz].count),
+                               .conv = weights_[op.conv].vector,
+                               .a_log = weights_[op.a_log].vector,
+                               .dt_bias = weights_[op.dt_bias].vector,
+                               .norm = weights_[op.norm].vector,
+                               .epsilon = op.epsilon});
+}
 
 void Ops::operator()(const op::Experts& /*op*/) { fail("experts have no kernel"); }
 

@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/arena.h"
+#include "backend/cpu/state_slots.h"
 #include "backend/page_plan.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/product.h"
@@ -22,6 +23,7 @@ class Ops {
   void write(WeightId id, int expert, std::span<const Tensor> whole);
 
   std::int64_t page_bytes() const { return pages_.page_bytes; }
+  std::int64_t state_bytes() const { return states_.slot_bytes(); }
   void allocate_cache(const CacheSize& size);
 
   // Both stay unchanged until the last op has run. `tokens` stands for the batch's.
@@ -69,6 +71,7 @@ class Ops {
   const Program* program_;
   ThreadPool* pool_;
   Arena arena_;
+  StateSlots states_;
   std::vector<Weight> weights_;
   std::vector<Rows> values_;
   PagePlan pages_;

@@ -1,0 +1,360 @@
+// Both of a token's reads are taken from S as it is before the token. With d for the decay,
+//
+//   delta = beta * (v - d * transpose(S) * k)
+//   out   = d * transpose(S) * q + dot(q, k) * delta
+//   S     = d * S + k * transpose(delta)
+//
+// so one sweep over S does the update for one token and the reads for the next, and a slice's last update is
+// left out unless a save needs it.
+#include "kernels/cpu/gated_delta.h"
+
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/gated_delta.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/vector-inl.h"
+
+#if HWY_ARCH_X86
+#include <pmmintrin.h>
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace quire::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kLineFloats = 16;
+constexpr int kBlockColumns = 2 * kLanes;
+
+// Heads lie end to end at any size, so their last vector may be a part of one.
+HWY_INLINE Floats load_up_to(const float* from, int count) {
+  return HWY_LIKELY(count >= kLanes) ? load(from) : hn::LoadN(kFloats, from, count);
+}
+
+HWY_INLINE void store_up_to(Floats values, float* to, int count) {
+  HWY_LIKELY(count >= kLanes) ? store(values, to) : hn::StoreN(values, kFloats, to, count);
+}
+
+// `count` is a multiple of kLanes.
+HWY_INLINE float dot_product(const float* a, const float* b, int count) {
+  Floats sum = hn::Zero(kFloats);
+  for (int i = 0; i < count; i += kLanes) sum = hn::MulAdd(load(a + i), load(b + i), sum);
+  return hn::ReduceSum(kFloats, sum);
+}
+
+HWY_INLINE void prefetch_floats(const float* from, int count) {
+  for (int i = 0; i < count; i += kLineFloats) prefetch_far(from + i);
+}
+
+// One value head's columns of a token's inputs, or of a tap of the convolution.
+struct HeadInputs {
+  const float* q;
+  const float* k;
+  const float* v;
+  float b;
+  float a;
+};
+
+// A token after the convolution. Its q and k keep their lengths, and the scales make up for that.
+struct Convolved {
+  float* q;
+  float* k;
+  float* v;  // What the token reads from S replaces it.
+  float q_scale;
+  float k_scale;
+  float q_dot_k;
+  float decay;
+  float beta;
+};
+
+// Memory to prefetch, a few lines at a time.
+struct Upcoming {
+  const float* next = nullptr;
+  const float* end = nullptr;
+  int lines = 0;
+
+  HWY_INLINE void prefetch_some() {
+    if (next >= end) return;
+    for (int line = 0; line < lines; ++line, next += kLineFloats) prefetch_far(next);
+  }
+};
+
+// Takes a block of S's columns through tokens.
+class BlockSweeper {
+ public:
+  BlockSweeper(int rows, int column, Upcoming& upcoming)
+      : rows_(rows), column_(column), upcoming_(&upcoming) {}
+
+  // Updates S for `last`, which is the token that was read for last, and reads it for `next`. Even and odd
+  // rows have sums of their own, to cover the latency of a multiply-add.
+  template <bool kUpdates, bool kReads>
+  HWY_INLINE void sweep(const float* from, float* to, const Convolved last, const Convolved next) {
+    const Floats decay = splat(last.decay);
+    const Floats zero = hn::Zero(kFloats);
+    Floats by_k[2][2] = {{zero, zero}, {zero, zero}};
+    Floats by_q[2][2] = {{zero, zero}, {zero, zero}};
+    Upcoming upcoming = *upcoming_;
+    for (int pair = 0; pair < rows_; pair += 2, from += 2 * kBlockColumns, to += 2 * kBlockColumns) {
+      upcoming.prefetch_some();
+      HWY_UNROLL(2)
+      for (int row = 0; row < 2; ++row) {
+        const Floats last_k = splat(last.k[pair + row]);
+        const Floats k = splat(next.k[pair + row]);
+        const Floats q = splat(next.q[pair + row]);
+        HWY_UNROLL(2)
+        for (int half = 0; half < 2; ++half) {
+          Floats s = load(from + row * kBlockColumns + half * kLanes);
+          if constexpr (kUpdates) {
+            s = hn::MulAdd(last_k, deltas_[half], hn::Mul(s, decay));
+            store(s, to + row * kBlockColumns + half * kLanes);
+          }
+          if constexpr (kReads) {
+            by_k[row][half] = hn::MulAdd(s, k, by_k[row][half]);
+            by_q[row][half] = hn::MulAdd(s, q, by_q[row][half]);
+          }
+        }
+      }
+    }
+    upcoming_->next = upcoming.next;
+    if constexpr (kReads) {
+      finish_reads(next, 0, hn::Add(by_k[0][0], by_k[1][0]), hn::Add(by_q[0][0], by_q[1][0]));
+      finish_reads(next, 1, hn::Add(by_k[0][1], by_k[1][1]), hn::Add(by_q[0][1], by_q[1][1]));
+    }
+  }
+
+ private:
+  HWY_INLINE void finish_reads(const Convolved& token, int half, Floats by_k, Floats by_q) {
+    float* const v = token.v + column_ + half * kLanes;
+    const Floats error = hn::NegMulAdd(by_k, splat(token.decay * token.k_scale), load(v));
+    deltas_[half] = hn::Mul(error, splat(token.beta * token.k_scale));
+    const Floats read = hn::MulAdd(deltas_[half], splat(token.q_dot_k), hn::Mul(by_q, splat(token.decay)));
+    store(hn::Mul(read, splat(token.q_scale)), v);
+  }
+
+  Floats deltas_[2] = {hn::Zero(kFloats), hn::Zero(kFloats)};
+  int rows_;
+  int column_;
+  Upcoming* upcoming_;
+};
+
+class HeadTask {
+ public:
+  HeadTask(const GatedDelta& delta, int task, float* scratch)
+      : delta_(&delta),
+        layout_(delta.layout),
+        shape_(layout_.shape),
+        head_(task % shape_.value_heads),
+        slice_(delta.slices[task / shape_.value_heads]),
+        states_(delta.states[task / shape_.value_heads]),
+        scratch_(scratch),
+        rate_(std::exp(delta.a_log[head_])),
+        position_(states_.from.position) {
+    if (task + 1 < delta.tasks()) plan_prefetch(task + 1);
+  }
+
+  void run() {
+    if (states_.from.slot == StatePlace::kNoSlot) {
+      state_ = scratch_;
+      std::fill_n(scratch_, layout_.state_floats(), 0.0f);
+    } else {
+      state_ = state_in(states_.from.slot);
+    }
+    for (const StatePlace& save : saves()) {
+      float* const saved = state_in(save.slot);
+      advance(save.position, saved);
+      if (state_ != saved) std::copy_n(state_, layout_.state_floats(), saved);
+    }
+    advance(slice_.context(), scratch_);
+    for (const StatePlace& save : saves()) hold_inputs(save);
+  }
+
+ private:
+  std::span<const StatePlace> saves() const {
+    return {states_.saves, std::ranges::find(states_.saves, StatePlace::kNoSlot, &StatePlace::slot)};
+  }
+
+  float* head_in(int slot, int head) const {
+    return delta_->slots + slot * delta_->slot_stride + std::int64_t{head} * layout_.head_floats();
+  }
+  float* state_in(int slot) const { return head_in(slot, head_) + layout_.held_floats(); }
+  float* held_row(int slot, int position) const {
+    return head_in(slot, head_) + layout_.ring().row_of(position) * layout_.held_row_floats();
+  }
+  int row_of(int position) const { return slice_.first_row + position - slice_.first_position; }
+  int z_column() const { return shape_.conv_columns() + head_ * shape_.value_dim; }
+
+  // The next task's state is spread evenly over this one's sweeps.
+  void plan_prefetch(int task) {
+    const int slot = delta_->states[task / shape_.value_heads].from.slot;
+    if (slot == StatePlace::kNoSlot) return;
+    const int sweeps = std::min(slice_.context() - position_ + 1, DeltaLayout::kRunTokens);
+    const int row_pairs = sweeps * layout_.state_floats() / (2 * kBlockColumns);
+    const float* const head = head_in(slot, task % shape_.value_heads);
+    upcoming_ = {head, head + layout_.head_floats(),
+                 ceil_div(layout_.head_floats() / kLineFloats, row_pairs)};
+  }
+
+  HeadInputs columns_in(const float* row) const {
+    const float* const q = row + head_ / shape_.group() * shape_.key_dim;
+    return {q, q + shape_.key_columns(), row + 2 * shape_.key_columns() + head_ * shape_.value_dim};
+  }
+
+  HeadInputs inputs_at(int position) const {
+    if (position < slice_.first_position) {
+      const float* const q = held_row(states_.from.slot, position);
+      const float* const v = q + 2 * shape_.key_dim;
+      return {q, q + shape_.key_dim, v, v[shape_.value_dim], v[shape_.value_dim + 1]};
+    }
+    HeadInputs inputs = columns_in(delta_->qkvz[row_of(position)]);
+    inputs.b = delta_->ba[row_of(position)][head_];
+    inputs.a = delta_->ba[row_of(position)][shape_.value_heads + head_];
+    return inputs;
+  }
+
+  // A row's pieces are too short and too far from the next row's for the hardware to foresee them.
+  HWY_INLINE void prefetch_row(int position) const {
+    if (position < slice_.first_position || position >= slice_.context()) return;
+    const float* const row = delta_->qkvz[row_of(position)];
+    const HeadInputs inputs = columns_in(row);
+    prefetch_floats(inputs.q, shape_.key_dim);
+    prefetch_floats(inputs.k, shape_.key_dim);
+    prefetch_floats(inputs.v, shape_.value_dim);
+    prefetch_floats(row + z_column(), shape_.value_dim);
+    prefetch_far(delta_->ba[row_of(position)] + head_);
+    prefetch_far(delta_->ba[row_of(position)] + shape_.value_heads + head_);
+    prefetch_floats(delta_->out[row_of(position)] + head_ * shape_.value_dim, shape_.value_dim);
+  }
+
+  Convolved convolve(int position, float* memory) const {
+    const int taps = std::min(shape_.conv_taps, position + 1);
+    HeadInputs inputs[kMaxConvTaps];
+    inputs[0] = inputs_at(position);
+    for (int age = 1; age < taps; ++age) inputs[age] = inputs_at(position - age);
+    const HeadInputs own_tap = columns_in(delta_->conv + (shape_.conv_taps - 1) * shape_.conv_columns());
+    const int tap_stride = shape_.conv_columns();
+    const auto convolve_part = [&](const float* HeadInputs::*part, int count, int padded,
+                                   float* to) HWY_ATTR {
+      int i = 0;
+      for (; i < count; i += kLanes) {
+        Floats sum = hn::Zero(kFloats);
+        for (int age = 0; age < taps; ++age) {
+          sum = hn::MulAdd(load_up_to(inputs[age].*part + i, count - i),
+                           load_up_to(own_tap.*part - age * tap_stride + i, count - i), sum);
+        }
+        store(times_sigmoid(sum, sum), to + i);
+      }
+      std::fill(to + i, to + padded, 0.0f);
+    };
+
+    const int keys = layout_.padded_keys();
+    Convolved token{memory, memory + keys, memory + 2 * keys};
+    convolve_part(&HeadInputs::q, shape_.key_dim, keys, token.q);
+    convolve_part(&HeadInputs::k, shape_.key_dim, keys, token.k);
+    convolve_part(&HeadInputs::v, shape_.value_dim, layout_.padded_values(), token.v);
+    token.q_scale = 1 / std::sqrt((dot_product(token.q, token.q, keys) + 1e-6f) * shape_.key_dim);
+    token.k_scale = 1 / std::sqrt(dot_product(token.k, token.k, keys) + 1e-6f);
+    token.q_dot_k = dot_product(token.q, token.k, keys);
+    const float step = inputs[0].a + delta_->dt_bias[head_];
+    token.decay = std::exp(-rate_ * (step > 20 ? step : std::log1p(std::exp(step))));
+    token.beta = 1 / (1 + std::exp(-inputs[0].b));
+    return token;
+  }
+
+  // Computes the tokens up to `stop`, and leaves S at `to`.
+  void advance(int stop, float* to) {
+    while (position_ < stop) {
+      Convolved tokens[DeltaLayout::kRunTokens];
+      const int count = std::min(stop - position_, DeltaLayout::kRunTokens);
+      for (int i = 0; i < count; ++i) {
+        prefetch_row(position_ + count + i);
+        tokens[i] = convolve(position_ + i, scratch_ + layout_.state_floats() + i * layout_.token_floats());
+      }
+      sweep_run(tokens, count, to, to != scratch_ || position_ + count < stop);
+      for (int i = std::max(slice_.first_position - position_, 0); i < count; ++i) {
+        write_output(row_of(position_ + i), tokens[i].v);
+      }
+      position_ += count;
+      state_ = to;
+    }
+  }
+
+  HWY_NOINLINE void sweep_run(const Convolved* tokens, int count, float* state, bool updates_for_last) {
+    const int rows = layout_.padded_keys();
+    for (int column = 0; column < layout_.padded_values(); column += kBlockColumns) {
+      const float* from = state_ + column * rows;
+      float* const to = state + column * rows;
+      BlockSweeper block(rows, column, upcoming_);
+      block.sweep<false, true>(from, to, tokens[0], tokens[0]);
+      for (int i = 1; i < count; ++i, from = to) block.sweep<true, true>(from, to, tokens[i - 1], tokens[i]);
+      if (updates_for_last) block.sweep<true, false>(from, to, tokens[count - 1], tokens[count - 1]);
+    }
+  }
+
+  void write_output(int row, const float* read) const {
+    const int size = shape_.value_dim;
+    const float* const z = delta_->qkvz[row] + z_column();
+    float* const out = delta_->out[row] + head_ * size;
+    const Floats scale =
+        splat(1 / std::sqrt(dot_product(read, read, layout_.padded_values()) / size + delta_->epsilon));
+    for (int i = 0; i < size; i += kLanes) {
+      const Floats normed = hn::Mul(hn::Mul(load(read + i), scale), load_up_to(delta_->norm + i, size - i));
+      const Floats gate = load_up_to(z + i, size - i);
+      store_up_to(hn::Mul(normed, times_sigmoid(gate, gate)), out + i, size - i);
+    }
+  }
+
+  void hold_inputs(const StatePlace& save) const {
+    const HeldRing ring = layout_.ring();
+    const int end = ring.end_to_write(slice_, save);
+    for (int position = ring.first_to_write(slice_, states_.from, save); position < end; ++position) {
+      const HeadInputs inputs = inputs_at(position);
+      float* to = std::copy_n(inputs.q, shape_.key_dim, held_row(save.slot, position));
+      to = std::copy_n(inputs.k, shape_.key_dim, to);
+      to = std::copy_n(inputs.v, shape_.value_dim, to);
+      to[0] = inputs.b;
+      to[1] = inputs.a;
+    }
+  }
+
+  const GatedDelta* delta_;
+  DeltaLayout layout_;
+  GatedDeltaShape shape_;
+  int head_;
+  SequenceSlice slice_;
+  StateSlice states_;
+  float* scratch_;
+  float rate_;  // Of decay.
+  Upcoming upcoming_;
+
+  // S as it is before this position.
+  int position_;
+  const float* state_ = nullptr;
+};
+
+void run_head(const GatedDelta& delta, int task, float* scratch) { HeadTask(delta, task, scratch).run(); }
+
+}  // namespace
+}  // namespace quire::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quire::cpu {
+
+HWY_EXPORT(run_head);
+
+// S decays towards zero, and on x86 each denormal on the way can cost a hundred cycles, so they are flushed.
+void run_task(const GatedDelta& delta, int task, float* scratch) {
+#if HWY_ARCH_X86
+  const unsigned mode = _mm_getcsr();
+  _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+#endif
+  HWY_DYNAMIC_DISPATCH(run_head)(delta, task, scratch);
+#if HWY_ARCH_X86
+  _mm_setcsr(mode);
+#endif
+}
+
+}  // namespace quire::cpu
+#endif

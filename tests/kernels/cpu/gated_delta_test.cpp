@@ -1,0 +1,67 @@
+#include "kernels/cpu/gated_delta.h"
+
+#include "kernels/cpu/thread_pool.h"
+#include "tests/kernels/cpu/fixture.h"
+#include "tests/support/gated_delta_cases.h"
+
+namespace quire::cpu {
+namespace {
+
+DeltaCase::Run delta_runner(const DeltaCase& test, ThreadPool& pool) {
+  const DeltaLayout layout{test.shape, test.held_tokens};
+  return
+      [&, layout, slots = std::vector(DeltaCase::kSlots * layout.slot_floats(), NAN),
+       scratch = std::vector(pool.threads() * layout.scratch_floats(), NAN)](const DeltaStep& step) mutable {
+        OwnedRows qkvz(step.qkvz, test.shape.qkvz_columns());
+        OwnedRows ba(step.ba, 2 * test.shape.value_heads);
+        OwnedRows out(qkvz.rows().count, test.shape.out_columns());
+        const GatedDelta delta{.layout = layout,
+                               .slices = step.slices,
+                               .states = step.states,
+                               .slots = slots.data(),
+                               .slot_stride = layout.slot_floats(),
+                               .qkvz = qkvz.rows(),
+                               .ba = ba.rows(),
+                               .out = out.rows(),
+                               .conv = test.weights.conv.data(),
+                               .a_log = test.weights.a_log.data(),
+                               .dt_bias = test.weights.dt_bias.data(),
+                               .norm = test.weights.norm.data(),
+                               .epsilon = test.weights.epsilon};
+        pool.for_each(delta.tasks(), [&](int task, int thread) {
+          run_task(delta, task, &scratch[thread * layout.scratch_floats()]);
+        });
+        return out.values();
+      };
+}
+
+using GatedDeltaTest = OnEachInstructionSet;
+INSTANTIATE_ON_EACH_INSTRUCTION_SET(GatedDeltaTest);
+
+TEST_P(GatedDeltaTest, MatchesTheReferenceAtAnySize) {
+  const std::pair<GatedDeltaShape, int> cases[] = {{{2, 6, 8, 24, 4}, 70},
+                                                   {{3, 3, 17, 5, 1}, 9},
+                                                   {{1, 2, 128, 128, 4}, 6},
+                                                   {{1, 1, kMaxDeltaHeadDim, 33, kMaxConvTaps}, 10},
+                                                   {{1, 1, 3, kMaxDeltaHeadDim, 2}, 4}};
+  ThreadPool pool(1);
+  for (const auto& [shape, tokens] : cases) {
+    const DeltaCase test(shape, 0, tokens, ElementType::kFloat32);
+    expect_near(test.run_whole(delta_runner(test, pool)), test.wanted(), 2e-4f);
+  }
+}
+
+TEST_P(GatedDeltaTest, GivesTheSameBitsInAnyStepsOnAnyThreads) {
+  const std::pair<GatedDeltaShape, int> cases[] = {
+      {{2, 4, 24, 40, 4}, 3}, {{1, 2, 7, 9, 1}, 0}, {{1, 1, 16, 16, kMaxConvTaps}, 1}, {{1, 1, 8, 8, 2}, 40}};
+  ThreadPool one(1);
+  ThreadPool three(3);
+  for (const auto& [shape, held_tokens] : cases) {
+    DeltaCase test(shape, held_tokens, 75, ElementType::kFloat32);
+    test.expect_same_bits_in_any_steps(delta_runner(test, three), test.run_whole(delta_runner(test, one)),
+                                       60);
+  }
+}
+
+}  // namespace
+}  // namespace quire::cpu
