@@ -10,31 +10,50 @@ import transformers
 from byte_tokenizer import save_byte_tokenizer
 
 VOCAB_SIZE = 320
+SHAPE = {
+    "vocab_size": VOCAB_SIZE,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 1024,
+    "initializer_range": 0.1,  # Large enough for attention to be far from uniform.
+}
 
 
-def save_random_model(folder, model_type, dtype=torch.bfloat16, max_shard_size="1GB", **config):
-    """Saves a model and a tokenizer that has a token for each byte. `config` overrides the shape."""
-    torch.manual_seed(0)
-    shape = {
-        "vocab_size": VOCAB_SIZE,
-        "hidden_size": 128,
-        "intermediate_size": 192,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 1024,
-        "initializer_range": 0.1,  # Large enough for attention to be far from uniform.
-    }
-    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy({**shape, **config}))
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    for name, parameter in model.named_parameters():
-        if "norm" in name:
-            parameter.data.uniform_(0.5, 1.5)
-        elif name.endswith(".bias"):
-            parameter.data.normal_(0, 0.5)
-    model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
+def save_with_random_vectors(folder, model, dtype=torch.bfloat16, **options):
+    """transformers starts vectors as zeros or ones, which would hide their mistakes."""
+    for name, tensor in model.state_dict().items():
+        if "norm" in name or name.endswith(("scale", "layer_scalar")):
+            tensor.uniform_(0.5, 1.5)
+        elif name.endswith(("bias", "sinks")):
+            tensor.normal_(0, 0.5)
+        elif name.endswith("A_log"):
+            tensor.uniform_(-4, 0)  # Slow enough for a state to last.
+    model.to(dtype).save_pretrained(folder, **options)
     save_byte_tokenizer(folder)
     return folder
+
+
+def save_random_model(
+    folder, model_type, dtype=torch.bfloat16, max_shard_size="1GB", save_original_format=True, **config
+):
+    """Saves a model and a tokenizer that has a token for each byte. `config` overrides the shape."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(SHAPE | config))
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    return save_with_random_vectors(
+        folder, model, dtype, max_shard_size=max_shard_size, save_original_format=save_original_format
+    )
+
+
+def save_random_wrapper(folder, model_type, text_config, vision_config):
+    """A text model with a tower for images."""
+    torch.manual_seed(0)
+    parts = copy.deepcopy({"text_config": SHAPE | text_config, "vision_config": vision_config})
+    config = transformers.AutoConfig.for_model(model_type, **parts)
+    return save_with_random_vectors(folder, transformers.AutoModelForImageTextToText.from_config(config))
 
 
 def save_random_llama(folder, *arguments, **config):

@@ -13,7 +13,9 @@ RANDOM_TOKENS = tuple(random.Random(0).choices(range(VOCAB_SIZE), k=300))
 
 @functools.cache
 def transformers_logprobs(model, tokens, dtype):
-    network = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
+    wraps = hasattr(transformers.AutoConfig.from_pretrained(model), "text_config")
+    kind = transformers.AutoModelForImageTextToText if wraps else transformers.AutoModelForCausalLM
+    network = kind.from_pretrained(model, dtype=dtype)
     with torch.no_grad():
         logits = network(torch.tensor([tokens])).logits[0, :-1].float()
     return logits.log_softmax(-1)[range(len(tokens) - 1), tokens[1:]]
@@ -25,16 +27,16 @@ def quire_logprobs(model, tokens, *arguments):
     return torch.tensor(reply["choices"][0]["logprobs"]["token_logprobs"][1:])
 
 
-def largest_float32_error(model, tokens):
-    ours = quire_logprobs(model, tokens, "--device", "cpu", "--dtype", "float32")
+def largest_float32_error(model, tokens, *arguments):
+    ours = quire_logprobs(model, tokens, "--device", "cpu", "--dtype", "float32", *arguments)
     error = (ours - transformers_logprobs(model, tokens, torch.float32)).abs().max()
     print(f"largest error {error:.2e}")
     return error
 
 
-def mean_error_over_bfloat16s(model, tokens, device):
+def error_over_bfloat16s(model, tokens, device, average=torch.mean):
     exact = transformers_logprobs(model, tokens, torch.float32)
-    ours = (quire_logprobs(model, tokens, "--device", device) - exact).abs().mean()
-    theirs = (transformers_logprobs(model, tokens, torch.bfloat16) - exact).abs().mean()
-    print(f"mean error {ours:.2e}; transformers in bfloat16 {theirs:.2e}")
+    ours = average((quire_logprobs(model, tokens, "--device", device) - exact).abs())
+    theirs = average((transformers_logprobs(model, tokens, torch.bfloat16) - exact).abs())
+    print(f"{average.__name__} error {ours:.2e}; transformers in bfloat16 {theirs:.2e}")
     return ours / theirs

@@ -14,8 +14,8 @@ from checkpoints import (
 from huggingface_hub.constants import HF_HUB_CACHE
 from logprobs import (
     RANDOM_TOKENS,
+    error_over_bfloat16s,
     largest_float32_error,
-    mean_error_over_bfloat16s,
     quire_logprobs,
     transformers_logprobs,
 )
@@ -42,7 +42,7 @@ def test_trained_model_in_float32():
 
 
 def test_trained_model_at_its_default_precision():
-    assert mean_error_over_bfloat16s(DEFAULT_MODEL, license_tokens()[:300], "cpu") <= 1
+    assert error_over_bfloat16s(DEFAULT_MODEL, license_tokens()[:300], "cpu") <= 1
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_tied_checkpoint_may_store_the_head_alone(tmp_path):
 @pytest.mark.parametrize("head_dim", [64, 128])
 def test_random_checkpoints_at_their_default_precision(tmp_path, device, dtype, head_dim):
     folder = save_random_llama(tmp_path, dtype, head_dim=head_dim)
-    assert mean_error_over_bfloat16s(folder, RANDOM_TOKENS, device) <= {"cpu": 1, "cuda": 1.25}[device]
+    assert error_over_bfloat16s(folder, RANDOM_TOKENS, device) <= {"cpu": 1, "cuda": 1.25}[device]
 
 
 def test_large_attention_biases_in_float32(tmp_path):

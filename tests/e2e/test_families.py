@@ -4,38 +4,16 @@ import pytest
 import torch
 from baichuan import baichuan_logprobs, save_random_baichuan
 from checkpoints import edit_config, editing_config, editing_tensors, save_random_model
+from families import PHI_LONGROPE, VARIANTS, save_variant
 from logprobs import (
     RANDOM_TOKENS,
+    error_over_bfloat16s,
     largest_float32_error,
-    mean_error_over_bfloat16s,
     quire_logprobs,
     transformers_logprobs,
 )
 from program import SMALL_MACHINE
 from serving import serve
-
-YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0, "original_max_position_embeddings": 128}
-SLIDING, FULL = "sliding_attention", "full_attention"
-VARIANTS = {
-    "mistral": ("mistral", {"sliding_window": 45}),
-    "mistral-no-window": ("mistral", {"sliding_window": None, "head_dim": 48}),
-    "ministral": ("ministral", {"sliding_window": 45, "head_dim": 32, "layer_types": [FULL, SLIDING]}),
-    "qwen2-yarn": ("qwen2", {"rope_parameters": YARN, "tie_word_embeddings": True}),
-    "qwen2-window": ("qwen2", {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}),
-    "qwen3": ("qwen3", {"head_dim": 40}),
-    "qwen3-biases": ("qwen3", {"attention_bias": True, "rope_parameters": {**YARN, "truncate": False}}),
-    "glm": ("glm", {"head_dim": 32, "pad_token_id": 0}),
-    "glm-yarn": (
-        "glm",
-        {"pad_token_id": 0, "rope_parameters": {**YARN, "mscale": 2.0, "mscale_all_dim": 1.0}},
-    ),
-    "llama-yarn": ("llama", {"rope_parameters": {**YARN, "attention_factor": 1.3, "beta_fast": 8.0}}),
-}
-
-
-def save_variant(folder, name):
-    model_type, config = VARIANTS[name]
-    return save_random_model(folder, model_type, **config)
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -43,10 +21,25 @@ def test_in_float32(tmp_path, name):
     assert largest_float32_error(save_variant(tmp_path, name), RANDOM_TOKENS) < 2e-4
 
 
-@pytest.mark.parametrize("name", ["mistral", "qwen2-window", "qwen3", "glm"])
+@pytest.mark.parametrize(
+    "name", ["mistral", "qwen2-window", "qwen3", "glm", "ministral3", "qwen3.5", "gemma4-e"]
+)
 def test_at_the_default_precision(tmp_path, device, name):
-    ratio = mean_error_over_bfloat16s(save_variant(tmp_path, name), RANDOM_TOKENS, device)
+    ratio = error_over_bfloat16s(save_variant(tmp_path, name), RANDOM_TOKENS, device)
     assert ratio <= {"cpu": 1, "cuda": 1.25}[device]
+
+
+# A router's near ties fall either way in 16 bits, and a few such tokens would decide a mean.
+@pytest.mark.parametrize("name", ["qwen3.5-moe", "gemma4-moe", "gpt-oss"])
+def test_experts_at_the_default_precision(tmp_path, device, name):
+    ratio = error_over_bfloat16s(save_variant(tmp_path, name), RANDOM_TOKENS, device, torch.median)
+    assert ratio <= {"cpu": 1, "cuda": 1.25}[device]
+
+
+def test_longrope_has_its_long_factors_only_in_a_long_context(tmp_path):
+    save_random_model(tmp_path, "phi3", original_max_position_embeddings=128, **PHI_LONGROPE)
+    assert largest_float32_error(tmp_path, RANDOM_TOKENS[:120]) < 2e-4
+    assert largest_float32_error(tmp_path, RANDOM_TOKENS, "--max-model-len", 1024) < 2e-4
 
 
 # Configs from before transformers wrote layer_types.

@@ -1,9 +1,12 @@
-"""The program on two GPUs. Results are checked in tests/backend/cuda/parallel_test.cpp."""
+"""The program on two GPUs. Dense results are checked in tests/backend/cuda/parallel_test.cpp."""
 
 import os
 from pathlib import Path
 
 import pytest
+import torch
+from families import save_variant
+from logprobs import RANDOM_TOKENS, quire_logprobs, transformers_logprobs
 from program import cuda_fault_env, failure, preloading, tiny_model
 from serving import serve
 
@@ -59,3 +62,14 @@ def test_a_failed_gpu_ends_the_requests_and_the_server(model, tmp_path, gpu):
         assert f"the engine has failed: GPU {gpu}: CUDA failed to launch" in error
         assert server.process.wait(60) == 1
         assert server.log().splitlines()[-1].startswith("quire: the server has stopped because the engine")
+
+
+# A median, since a router's near ties fall either way.
+@pytest.mark.parametrize("name", ["qwen3.5-moe", "gemma4-e", "gemma4-moe", "gpt-oss"])
+def test_each_kind_of_layer_is_split_rightly(tmp_path, name):
+    tokens = RANDOM_TOKENS[:60]
+    wanted = transformers_logprobs(save_variant(tmp_path, name), tokens, torch.float32)
+    got = quire_logprobs(
+        tmp_path, tokens, "--device", "cuda", "--dtype", "float16", "-tp", 2, "--enforce-eager"
+    )
+    assert (got - wanted).abs().median() < 0.02

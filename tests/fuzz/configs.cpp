@@ -16,8 +16,15 @@ namespace {
 void check_model(const ModelSpec& model) {
   check(std::min({model.vocab_size, model.hidden_size, model.max_positions}) > 0 && !model.layers.empty(),
         "each size is positive");
-  for (const auto& [attention, mlp] : model.layers) {
-    check(std::min({mlp.size, attention.query_heads, attention.kv_heads, attention.head_dim}) > 0,
+  check(std::ranges::any_of(model.layers, &LayerSpec::owns_kv), "a layer has KV");
+  for (const auto& [attention, mlp, gated_delta, experts] : model.layers) {
+    check(!experts || (experts->top_k <= experts->count && experts->routing().chosen() <= kMaxChosenExperts),
+          "a token's experts exist, and are few enough");
+    check(!gated_delta || gated_delta->value_heads % gated_delta->key_heads == 0,
+          "key heads are shared evenly");
+    check(!attention.kv_layer || model.layers.at(*attention.kv_layer).owns_kv(), "shared KV has an owner");
+    check(std::min({experts ? experts->size : mlp.size, attention.query_heads, attention.kv_heads,
+                    attention.head_dim}) > 0,
           "each size is positive");
     check(attention.positions.head_dim() == attention.head_dim, "each pair has a frequency");
     for (const float frequency : attention.positions.rope_frequencies) {

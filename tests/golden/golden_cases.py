@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
-from golden_models import SHAPE, random_words, save_meta, save_pytorch, save_safetensors
+from golden_models import SHAPE, random_words, save_config, save_meta, save_pytorch, save_safetensors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +56,33 @@ QWEN2 = {"rope_theta": 1e6, "use_sliding_window": True, "sliding_window": 20, "m
 ALIBI = {"max_position_embeddings": None, "num_attention_heads": 6, "num_key_value_heads": 6}
 MIXED = {"layer_types": ["sliding_attention", "full_attention"]}
 BAICHUAN2 = {"vocab_size": 125696, "hidden_size": 16, "num_key_value_heads": 4}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+HYBRID = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 16,
+    "shared_expert_intermediate_size": 64,
+}
+GEMMA4 = {
+    "num_hidden_layers": 3,
+    "layer_types": ["sliding_attention", "full_attention", "full_attention"],
+    "sliding_window": 20,
+    "num_kv_shared_layers": 1,
+    "num_global_key_value_heads": 1,
+    "attention_k_eq_v": True,
+    "enable_moe_block": True,
+    "top_k_experts": 2,
+    "hidden_size_per_layer_input": 16,
+    "vocab_size_per_layer_input": SHAPE["vocab_size"],
+    "final_logit_softcapping": 3.0,
+}
+
+
+def on_dummy_weights(family, traits, flags=""):
+    return Case(family, traits, f"--load-format dummy {flags}", save=save_config)
+
 
 CASES = {
     "llama": Case("llama", {"head_dim": 64}, tokens=PAST_A_SPLIT),
@@ -85,6 +112,11 @@ CASES = {
     ),
     "baichuan-alibi": Case("baichuan", ALIBI | {"head_dim": 16}, tokens=PAST_A_SPLIT),
     "baichuan2-normalized-head": Case("baichuan", BAICHUAN2, tokens=9),
+    "qwen3-moe-int4": on_dummy_weights("qwen3_moe", EXPERTS, "--quantization int4"),
+    "qwen3.5-moe": on_dummy_weights("qwen3_5_moe_text", EXPERTS | HYBRID),
+    "gemma4": on_dummy_weights("gemma4_text", EXPERTS | GEMMA4),
+    "gpt-oss": on_dummy_weights("gpt_oss", EXPERTS | {"sliding_window": 20, "rope_scaling": YARN}),
+    "ministral3": on_dummy_weights("ministral3", {"rope_scaling": YARN | {"llama_4_scaling_beta": 0.1}}),
 }
 ON_CUDA = [name for name in CASES if not name.endswith("float32")]
 
@@ -97,4 +129,5 @@ ON_TWO_GPUS = [
     "qwen2-yarn-int8-cache",
     "qwen3-int4-int8-cache",
     "baichuan-alibi",
+    "qwen3.5-moe",
 ]

@@ -79,13 +79,18 @@ def random_tensors(config):
     return {name: random_tensor(name, shape).to(dtype) for name, shape in shapes.items()}
 
 
-def save_safetensors(folder, config):
+def save_config(folder, config):
+    """Alone, it serves Quire's dummy weights, whose bits follow from SHA-256 and C++'s Mersenne Twister."""
     (folder / "config.json").write_text(json.dumps(config))
+
+
+def save_safetensors(folder, config):
+    save_config(folder, config)
     safetensors.torch.save_file(random_tensors(config), folder / "model.safetensors")
 
 
 def save_pytorch(folder, config):
-    (folder / "config.json").write_text(json.dumps(config))
+    save_config(folder, config)
     torch.save(random_tensors(config), folder / "pytorch_model.bin")
 
 

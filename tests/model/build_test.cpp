@@ -111,6 +111,15 @@ TEST(CacheGroups, GiveEveryLayerItsWindowAndAPlaceOfItsOwn) {
   EXPECT_GT(with_several_groups, 100);
 }
 
+// Its full layers take half of a windowed one's bytes, and there are five to each of those.
+TEST(CacheGroups, WasteLittleOfALongContextOfGemma4) {
+  const ModelSpec model = read_model_spec(std::filesystem::path(QUIRE_SOURCE_DIR) / "models/gemma-4-26b-a4b");
+  const std::vector<int> windows = choose_cache_windows(model, 262144, 2048);
+  const Program program = build_in_float16(model, {.page_tokens = 16, .cache_windows = windows}).program;
+  EXPECT_EQ(std::ranges::count(windows, 0), 1);
+  EXPECT_EQ(plan_pages(program, bytes_of_layer).page_bytes, 6 * bytes_of_layer({16, 2, 512}));
+}
+
 TEST(Partition, AllowsWholeGroupsOrCopiesOfOneKvHead) {
   const auto allowed = [](int query_heads, int kv_heads, int mlp_size, int vocab_size) {
     return allowed_ranks(small_model(vocab_size, 8, {small_layer(query_heads, kv_heads, 2, mlp_size)}));

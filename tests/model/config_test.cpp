@@ -98,6 +98,17 @@ TEST(ModelConfig, TellsBaichuansApartByTheirShapes) {
             "Baichuan 2 with ALiBi");
 }
 
+TEST(ModelConfig, AWrapperGivesWhatItsTextModelLeavesOut) {
+  const ModelSpec model = read(R"("model_type": "gemma3", "torch_dtype": "bfloat16", "eos_token_id": [1, 106],
+      "text_config": {"hidden_size": 2560, "rope_scaling": {"rope_type": "linear", "factor": 8}})");
+  EXPECT_EQ(model.hidden_size, 2560);
+  EXPECT_EQ(model.declared_type, ElementType::kBFloat16);
+  EXPECT_THAT(model.eos_tokens, ElementsAre(1, 106));
+  EXPECT_EQ(model.max_positions, 131072);
+  EXPECT_EQ(model.layers[4].attention.positions.rope_frequencies[0], 1);
+  EXPECT_EQ(model.layers[5].attention.positions.rope_frequencies[0], 0.125);
+}
+
 TEST(ModelConfig, JoinsTheEndTokensOfBothFiles) {
   EXPECT_THAT(read(R"("eos_token_id": 7)", R"({"eos_token_id": [9, 7, 8]})").eos_tokens,
               ElementsAre(7, 8, 9));
@@ -109,7 +120,7 @@ TEST(ModelConfig, JoinsTheEndTokensOfBothFiles) {
 
 TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
   const std::map<std::string, std::string> causes = {
-      {R"("model_type": "gemma")", R"(model_type is "gemma", but only baichuan, glm, llama, )"},
+      {R"("model_type": "gemma")", R"(model_type is "gemma", but only baichuan, gemma3, gemma3_text, )"},
       {R"("model_type": "chatglm")", "ends in -hf"},
       {R"("model_type": "qwen2", "architectures": ["LlamaForCausalLM"])", "only Qwen2ForCausalLM"},
       {R"("is_causal": false)", "only causal"},
@@ -128,7 +139,24 @@ TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
       {R"("mlp_bias": true)", "mlp_bias"},
       {R"("quantization_config": {"quant_method": "awq"})", R"(quant_method is "awq")"},
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", R"(rope_scaling.type is "dynamic")"},
-      {R"("rope_parameters": {"rope_type": "longrope"})", "default, linear, llama3 and yarn"},
+      {R"("rope_parameters": {"rope_type": "longrope"})", "each of the 64 rotated pairs"},
+      {R"("model_type": "qwen4_exp")", R"(model_type is "qwen4_exp")"},
+      {R"("model_type": "gemma3")", "text_config"},
+      {R"("model_type": "mistral3", "text_config": {"model_type": "mistral3"})", "text_config.model_type"},
+      {R"("model_type": "gemma3", "text_config": {}, "quantization_config": {"quant_method": "fp8"})", "fp8"},
+      {R"("model_type": "gemma3_text", "attn_logit_softcapping": 50)", "a cap on attention's scores"},
+      {R"("model_type": "gemma3_text", "use_bidirectional_attention": true)", "only causal"},
+      {R"("model_type": "gemma4_text", "use_bidirectional_attention": "all")", "only causal"},
+      {R"("model_type": "gemma4_text", "hidden_activation": "relu")", "hidden_activation"},
+      {R"("model_type": "gemma4_text", "num_kv_shared_layers": 28)", "has KV for layer 5"},
+      {R"("model_type": "gemma4_text", "per_layer_config": {"30": {}})", "names no layer"},
+      {R"("model_type": "gemma4_text", "per_layer_config": {"05": {"sliding_window": 4}})", "cannot differ"},
+      {R"("model_type": "gemma4_text", "enable_moe_block": true)", "num_experts is missing"},
+      {R"("model_type": "gpt_oss", "swiglu_limit": 10)", "swiglu_limit"},
+      {R"("model_type": "mixtral", "num_experts_per_tok": 9)", "from 1 to 8"},
+      {R"("model_type": "qwen3_5_text", "num_hidden_layers": 3)", "at least one layer"},
+      {R"("model_type": "qwen3_5_text", "linear_num_key_heads": 5)", "must divide linear_num_value_heads"},
+      {R"("model_type": "smollm3", "no_rope_layers": [1])", "each of the 36 layers"},
       {R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor is missing"},
       {R"("rope_scaling": 2)", "must be an object"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
@@ -137,7 +165,7 @@ TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
       {R"("rope_theta": 1e-29, "rope_scaling": {"type": "linear", "factor": 1e-29})", "not finite"},
       {R"("rope_theta": 1, "rope_scaling": {"type": "yarn", "factor": 2})", "not finite"},
       {R"("head_dim": 33)", "must be even"},
-      {R"("num_attention_heads": 8)", "head size is 512"},
+      {R"("num_attention_heads": 4)", "head size is 1024"},
       {R"("num_attention_heads": 33)", "must divide hidden_size"},
       {R"("num_key_value_heads": 5)", "must divide num_attention_heads"},
       {R"("num_attention_heads": 0)", "from 1 to"},

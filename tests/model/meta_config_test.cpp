@@ -22,8 +22,10 @@ TEST(MetaConfig, GivesTheShapesOfTheConvertedModels) {
       {"llama-2-70b", R"("dim": 8192, "multiple_of": 4096, "ffn_dim_multiplier": 1.3, "n_heads": 64,
                          "n_kv_heads": 8, "n_layers": 80)"}};
   const auto shape = [](const ModelSpec& c) {
-    return std::tie(c.vocab_size, c.hidden_size, c.layers, c.max_positions, c.norm_epsilon, c.eos_tokens,
-                    c.tied_embeddings);
+    const AttentionSpec& heads = c.layers.back().attention;
+    return std::tuple(c.vocab_size, c.hidden_size, c.layers.size(), heads.query_heads, heads.kv_heads,
+                      heads.positions.rope_frequencies, c.layers.back().mlp.size, c.max_positions,
+                      c.norm_epsilon, c.eos_tokens, c.tied_embeddings);
   };
   for (const auto& [name, settings] : published) {
     const ModelSpec config = read_meta(settings + R"(, "norm_eps": 1e-05, "vocab_size": -1)");

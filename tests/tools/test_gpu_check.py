@@ -9,7 +9,7 @@ import time
 import pytest
 from cpu_bench.load import Workload
 from gpu_check.building import DEPS, programs_in
-from gpu_check.plan import LLAMA, SHAPES, Step, full_plan, small_plan
+from gpu_check.plan import SHAPES, Step, full_plan, small_plan
 from gpu_check.programs import Programs, export_programs, find_programs
 from gpu_check.report import Report, summary
 from gpu_check.runner import Job, Runner
@@ -152,7 +152,7 @@ def test_the_gemms_target_is_for_the_worst_and_needs_them_all():
 @pytest.mark.parametrize("name", SHAPES)
 def test_the_shapes_are_those_of_the_models(name):
     config = json.loads((ROOT / "models" / name / "config.json").read_text())
-    assert (LLAMA | SHAPES[name]).items() <= config.items()
+    assert SHAPES[name].items() <= config.items()
 
 
 @pytest.mark.parametrize(("clients", "shares"), [(1, [1]), (130, [43, 43, 44]), (512, [64] * 8)])

@@ -17,8 +17,8 @@ from .report import Report, summary
 from .runner import ROOT, Outcome, Runner
 from .stages import Results, Stages
 
-STAGES = ["tests", "identity", "http", "kernels", "profile", "engine", "pytorch"]
-BEYOND_QUIRE = ["tests", "identity", "kernels"]  # These need programs that an installation lacks.
+STAGES = ["tests", "identity", "http", "kernels", "profile", "engine", "families", "pytorch"]
+BEYOND_QUIRE = ["tests", "identity", "kernels", "families"]  # These need programs that an installation lacks.
 REHEARSAL = "REHEARSAL at toy sizes: these times mean nothing."
 RESERVE_SECONDS = 5  # To end the last job and write the report.
 

@@ -46,18 +46,44 @@ LLAMA = {
     "num_attention_heads": 32,
     "tie_word_embeddings": False,
 }
-SHAPES = {
+SHAPES: dict[str, dict[str, object]] = {
     "llama-2-7b": {
+        **LLAMA,
         "vocab_size": 32000,
         "intermediate_size": 11008,
         "num_key_value_heads": 32,
         "max_position_embeddings": 4096,
     },
     "llama-3-8b": {
+        **LLAMA,
         "vocab_size": 128256,
         "intermediate_size": 14336,
         "num_key_value_heads": 8,
         "max_position_embeddings": 8192,
+    },
+    "qwen3-30b-a3b": {
+        "model_type": "qwen3_moe",
+        "vocab_size": 151936,
+        "hidden_size": 2048,
+        "num_hidden_layers": 48,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 4,
+        "head_dim": 128,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+    },
+    "qwen3.5-27b": {
+        "model_type": "qwen3_5_text",
+        "vocab_size": 248320,
+        "hidden_size": 5120,
+        "intermediate_size": 17408,
+        "num_hidden_layers": 64,
+        "num_attention_heads": 24,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 48,
     },
 }
 
@@ -91,7 +117,7 @@ class Model:
 
     @staticmethod
     def named(name: str) -> "Model":
-        return Model(name, {**LLAMA, **SHAPES[name], "dtype": "bfloat16"})
+        return Model(name, {**SHAPES[name], "dtype": "bfloat16"})
 
     def changed(self, **changes: int) -> "Model":
         return Model(self.name, {**self.config, **changes})
@@ -104,7 +130,8 @@ class Model:
     def heads(self) -> tuple[int, int, int]:
         """Query heads, KV heads and their size."""
         queries = self.config["num_attention_heads"]
-        return queries, self.config["num_key_value_heads"], self.config["hidden_size"] // queries
+        size = self.config.get("head_dim", self.config["hidden_size"] // queries)
+        return queries, self.config["num_key_value_heads"], size
 
     @property
     def weights(self) -> dict[str, int]:
@@ -153,6 +180,8 @@ class Plan:
     crowds: tuple[Step, ...]  # See digest_answers in gpu_bench.
     stream: tuple[int, int]  # Tokens in and out.
     saturated: Load
+    families: tuple[Model, ...]  # One with experts and a hybrid.
+    family_streams: tuple[int, ...]
     kernel_rounds: int
     bench_rounds: int
     rotation_bytes: int
@@ -185,6 +214,12 @@ def full_plan() -> Plan:
         crowds=tuple(Step(sequences, 90, 700) for sequences in (1, 2, 3, 8, 9, 17, 33, 64, 65, 130, 256)),
         stream=(192, 128),  # The mean context is 256.
         saturated=Load(gqa, 512, 128, 128),
+        # A quarter of their layers shows the same kernels, and loads in a quarter of the time.
+        families=(
+            Model.named("qwen3-30b-a3b").changed(num_hidden_layers=12),
+            Model.named("qwen3.5-27b").changed(num_hidden_layers=16),
+        ),
+        family_streams=(1, 64),
         kernel_rounds=9,
         bench_rounds=3,
         rotation_bytes=512 << 20,  # Ten times an H100's L2.
@@ -202,6 +237,8 @@ def small_plan() -> Plan:
         "num_attention_heads": 2,
         "max_position_embeddings": 128,
     }
+    narrow = tiny | {"num_hidden_layers": 2, "num_key_value_heads": 1, "head_dim": 64}
+    hybrid = {"full_attention_interval": 2, "linear_num_key_heads": 1, "linear_num_value_heads": 1}
     gqa = Model.named("llama-3-8b").changed(**tiny, num_key_value_heads=1)
     return Plan(
         small=True,
@@ -213,6 +250,13 @@ def small_plan() -> Plan:
         crowds=(Step(1, 8, 20), Step(5, 8, 20)),
         stream=(4, 4),
         saturated=Load(gqa, 4, 4, 4),
+        families=(
+            Model.named("qwen3-30b-a3b").changed(
+                **narrow, num_experts=8, num_experts_per_tok=2, moe_intermediate_size=32
+            ),
+            Model.named("qwen3.5-27b").changed(**narrow, **hybrid),
+        ),
+        family_streams=(2,),
         kernel_rounds=1,
         bench_rounds=1,
         rotation_bytes=8 << 10,

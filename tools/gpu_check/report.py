@@ -63,7 +63,15 @@ class Report:
         """What matters most comes last, where a terminal leaves it in view."""
         kernels = [self.gemms(), self.quantized_gemms(), self.attention(), *self.results.profiles]
         return "\n\n".join(
-            [*kernels, self.identity(), self.engine(), self.http(), self.limits(), self.targets()]
+            [
+                *kernels,
+                self.identity(),
+                self.families(),
+                self.engine(),
+                self.http(),
+                self.limits(),
+                self.targets(),
+            ]
         )
 
     def limits(self) -> str:
@@ -156,6 +164,22 @@ class Report:
         ]
         title = "The engine, by quire bench. Each column changes one option; free is --no-deterministic."
         return table(title, list(VARIANTS), rows)
+
+    def families(self) -> str:
+        plan = self.plan
+        rows: list[Row] = [
+            [
+                f"{model.name}, {model.layers} layers, {streams} stream(s)",
+                *self.results.rates.get(
+                    ("default", Load(model, streams, *plan.stream)), (math.nan, math.nan)
+                ),
+                self.results.identity.get(model.name, "-"),
+            ]
+            for model in plan.families
+            for streams in plan.family_streams
+        ]
+        head = ["prefill tokens/s", "decode tokens/s", "in any batch"]
+        return table("A model with experts and a hybrid, by quire bench.", head, rows)
 
     def gemms(self) -> str:
         model, results = self.plan.gqa, self.results

@@ -33,6 +33,7 @@ from .testing import run_tests
 GPU_BENCH_SECONDS = 60
 ENGINE_SECONDS = 90
 IDENTITY_LAYERS = 2  # All layers have one shape, and more would only take longer to load.
+DIGEST = re.compile(r"^result \S+ digest (\S+)$", re.M)
 # In the engine's log: a warning, such as of a fast path that was dropped, or tuning that ran out of time.
 NOTEWORTHY = re.compile(
     r"^\S+ \S+ (?:\[?warning[]:] (.*)|.* (\d+ of \d+ are left for the next start.*))$", re.M
@@ -89,18 +90,11 @@ class Stages:
             outcomes |= {name: self.runner.run(job(name, options)) for name, options in PARALLEL.items()}
         digests: dict[str, list[str]] = {}
         for name, outcome in outcomes.items():
-            digests[name] = re.findall(r"^result \S+ digest (\S+)$", outcome.output, re.M)
+            digests[name] = DIGEST.findall(outcome.output)
             if len(digests[name]) < len(crowds):
                 continue
             alone = (digests[SAME_BITS.get(name, name)] or digests[name])[0]
-            odd = [
-                str(c.sequences) for c, digest in zip(crowds, digests[name], strict=True) if digest != alone
-            ]
-            self.results.identity[name] = f"differs at {', '.join(odd)}" if odd else "identical"
-            if odd and name != "free":
-                self.runner.record(
-                    Outcome(outcome.name, f"the answer differs in batches of {', '.join(odd)}")
-                )
+            self._judge_identity(name, digests[name], alone, outcome.name)
 
     def limits(self) -> None:
         command = [self.programs.quire, "bench", "--limits", "--config", self._config(self.plan.gqa, {})]
@@ -137,14 +131,20 @@ class Stages:
 
     def profile(self) -> None:
         for load in self.plan.served:
-            job = self._bench_job("default", load, {"profile": True, "rounds": 1})
-            outcome = self.runner.run(
-                dataclasses.replace(job, name=f"profile of {load.concurrency} stream(s)")
-            )
-            if found := re.search(r"^prefill: .*^  all [^\n]*", outcome.output, re.M | re.S):
-                self.results.profiles.append(f"Profile of {load.concurrency} stream(s).\n{found[0]}")
-            elif not outcome.problem:
-                self.runner.record(Outcome(outcome.name, "it printed no tables"))
+            self._profile(load, {})
+
+    def families(self) -> None:
+        """Their caches have the default size, as a hybrid's also holds its states."""
+        plan = self.plan
+        for model in plan.families:
+            output = self.runner.run(self._gpu_bench("identity", "default", model, {}, plan.crowds)).output
+            digests = DIGEST.findall(output)
+            if len(digests) == len(plan.crowds):
+                self._judge_identity(model.name, digests, digests[0], f"identity at {model.name}'s shape")
+            for streams in plan.family_streams:
+                load = Load(model, streams, *plan.stream)
+                cache = {"kv_cache_memory_bytes": plan.options.get("kv_cache_memory_bytes")}
+                self._read_rates("default", load, self._profile(load, cache))
 
     def pytorch(self) -> None:
         plan = self.plan
@@ -172,6 +172,25 @@ class Stages:
             if name not in ("eager", *QUANTIZED):
                 self._bench(name, plan.saturated)
         self._bench("default", plan.one_stream(plan.mha))
+
+    def _judge_identity(self, name: str, digests: list[str], alone: str, job: str) -> None:
+        crowds = self.plan.crowds
+        odd = ", ".join(
+            str(c.sequences) for c, digest in zip(crowds, digests, strict=True) if digest != alone
+        )
+        self.results.identity[name] = f"differs at {odd}" if odd else "identical"
+        if odd and name != "free":
+            self.runner.record(Outcome(job, f"the answer differs in batches of {odd}"))
+
+    def _profile(self, load: Load, further: Options) -> Outcome:
+        title = f"{load.model.name}, {load.concurrency} stream(s)"
+        job = self._bench_job("default", load, {"profile": True, "rounds": 1, **further})
+        outcome = self.runner.run(dataclasses.replace(job, name=f"profile of {title}"))
+        if found := re.search(r"^prefill: .*^  all [^\n]*", outcome.output, re.M | re.S):
+            self.results.profiles.append(f"Profile of {title}.\n{found[0]}")
+        elif not outcome.problem:
+            self.runner.record(Outcome(outcome.name, "it printed no tables"))
+        return outcome
 
     def _variants(self) -> dict[str, Options]:
         """On other GPUs than Hopper, mma is the default."""
@@ -235,7 +254,9 @@ class Stages:
         return Job(name, command, ENGINE_SECONDS, self._cache_env(), kernels_of(VARIANTS[variant]))
 
     def _bench(self, variant: str, load: Load) -> None:
-        outcome = self._run_timed(self._bench_job(variant, load, {}))
+        self._read_rates(variant, load, self._run_timed(self._bench_job(variant, load, {})))
+
+    def _read_rates(self, variant: str, load: Load, outcome: Outcome) -> None:
         if found := re.search(r"^prefill +(\S+) tokens/s.*\ndecode +(\S+) tokens/s", outcome.output, re.M):
             self.results.rates[variant, load] = float(found[1]), float(found[2])
         elif not outcome.problem:
