@@ -4,8 +4,8 @@ quire_library(kernels_cpu_operator
   PUBLIC quire_kernels hwy::hwy Threads::Threads)
 
 quire_library(kernels_cpu
-  SOURCES attention.cpp attention_plan.cpp elementwise.cpp gated_delta.cpp instruction_set.cpp matrix.cpp
-          norm.cpp peak.cpp product.cpp quantize.cpp sampling.cpp
+  SOURCES attention.cpp attention_plan.cpp elementwise.cpp experts.cpp gated_delta.cpp instruction_set.cpp
+          matrix.cpp norm.cpp peak.cpp product.cpp quantize.cpp sampling.cpp
   PUBLIC quire_kernels_cpu_operator)
 
 # Highway compiles each kernel once for every instruction set that is left: SSE2, AVX2, and AVX-512 plain, with

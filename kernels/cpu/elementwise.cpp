@@ -19,6 +19,12 @@ void add_row(float* sum, const float* update, float factor, int columns) {
   }
 }
 
+void add_weighted_row(float* sum, const float* values, float weight, int columns) {
+  for (int i = 0; i < columns; i += kLanes) {
+    store(hn::MulAdd(splat(weight), load(values + i), load(sum + i)), sum + i);
+  }
+}
+
 void gate_row(GateFunction function, float* gate, const float* values, int columns) {
   for (int i = 0; i < columns; i += kLanes) {
     const Floats x = load(gate + i);
@@ -50,11 +56,16 @@ HWY_AFTER_NAMESPACE();
 namespace quire::cpu {
 
 HWY_EXPORT(add_row);
+HWY_EXPORT(add_weighted_row);
 HWY_EXPORT(gate_row);
 HWY_EXPORT(cap_row);
 
 void add_and_scale(float* sum, const float* update, float factor, int columns) {
   HWY_DYNAMIC_DISPATCH(add_row)(sum, update, factor, columns);
+}
+
+void add_weighted(float* sum, const float* values, float weight, int columns) {
+  HWY_DYNAMIC_DISPATCH(add_weighted_row)(sum, values, weight, columns);
 }
 
 void apply_gate(GateFunction function, float* gate, const float* values, int columns) {

@@ -30,6 +30,13 @@ struct PackedMatrix {
   }
   std::size_t bytes() const { return strips() * strip_bytes(); }
   std::byte* strip(int index) const { return data + index * strip_bytes(); }
+
+  // Of several matrices of this shape that lie end to end.
+  PackedMatrix expert(int index) const {
+    PackedMatrix matrix = *this;
+    matrix.data += index * bytes();
+    return matrix;
+  }
 };
 
 // Row-major, of the packed matrix's type and inputs. It need not be aligned.

@@ -19,11 +19,6 @@ constexpr int kTaskRows = 96;
 constexpr int kBlockDepth = 1536;
 constexpr int kCacheLineBytes = 64;
 
-// Where part `index` begins when `total` is cut into `parts` nearly equal ones.
-constexpr int cut(std::int64_t total, int parts, int index) {
-  return static_cast<int>(total * index / parts);
-}
-
 // Where a task's weights begin, and those that its thread will probably want next.
 struct TaskStrips {
   const std::byte* own;
@@ -137,6 +132,21 @@ void multiply_quantized(const Product& product, int first_row, int rows, const T
   }
 }
 
+void add_bias(const Product& product, int first_strip, int rows, float* sums) {
+  const int outputs = product.matrix.outputs;
+  const int parts = product.matrix.gated ? 2 : 1;
+  for (int column = 0; column < kTaskColumns; column += kLanes) {
+    const int strip = first_strip + column / kStripColumns;
+    const int output = strip / parts * kStripColumns + column % kStripColumns;
+    if (output >= outputs) continue;
+    const Floats bias = hn::LoadN(kFloats, product.bias + strip % parts * outputs + output, outputs - output);
+    for (int row = 0; row < rows; ++row) {
+      float* const sum = sums + row * kTaskColumns + column;
+      store(hn::Add(load(sum), bias), sum);
+    }
+  }
+}
+
 void write_gated(const Activation& activation, const float* sums, float* out) {
   for (int column = 0; column < kTaskColumns / 2; column += kLanes) {
     const float* gate = sums + column + column / kStripColumns * kStripColumns;
@@ -152,18 +162,11 @@ int count_product_tasks(const Product& product) {
   return ceil_div(product.in.count, kTaskRows) * (product.matrix.strips() / kTaskStrips);
 }
 
-// After the last task of its share, a thread will start on its share of the next product.
-const std::byte* strips_after(const Product& product, int task) {
-  const int tasks = count_product_tasks(product);
-  const auto next_thread = static_cast<int>(((task + 1L) * product.threads + tasks - 1) / tasks);
-  if (!product.next_matrix || cut(tasks, product.threads, next_thread) != task + 1) {
-    return product.matrix.strip((task + 1) * kTaskStrips % product.matrix.strips());
-  }
-  const PackedMatrix& next = *product.next_matrix;
-  return next.strip(cut(next.strips() / kTaskStrips, product.threads, next_thread - 1) * kTaskStrips);
+const std::byte* weights_of_task(const Product& product, int task) {
+  return product.matrix.strip(task * kTaskStrips % product.matrix.strips());
 }
 
-void run_product_task(const Product& product, int task) {
+void run_product_task(const Product& product, int task, const std::byte* next_weights) {
   const Rows& in = product.in;
   const PackedMatrix& matrix = product.matrix;
   const int tasks_across = matrix.strips() / kTaskStrips;
@@ -171,7 +174,7 @@ void run_product_task(const Product& product, int task) {
   const int row_blocks = ceil_div(in.count, kTaskRows);
   const int first_row = cut(in.count, row_blocks, task / tasks_across);
   const int rows = cut(in.count, row_blocks, task / tasks_across + 1) - first_row;
-  const TaskStrips strips{matrix.strip(strip), strips_after(product, task)};
+  const TaskStrips strips{matrix.strip(strip), next_weights};
 
   HWY_ALIGN float sums[kTaskRows * kTaskColumns];
   if (matrix.format == WeightFormat::kInt8) {
@@ -188,6 +191,7 @@ void run_product_task(const Product& product, int task) {
     multiply<float>(in[first_row], in.stride, rows, matrix, strips, sums);
   }
 
+  if (product.bias) add_bias(product, strip, rows, sums);
   for (int row = 0; row < rows; ++row) {
     if (matrix.gated) {
       write_gated(product.activation, sums + row * kTaskColumns,
@@ -215,6 +219,19 @@ void round_product_row(const Product& product, int row) {
   }
 }
 
+void copy_product_row(const Product& from, int from_row, const Product& to, int to_row) {
+  const int depth = from.matrix.depth();
+  if (from.matrix.quantized()) {
+    for (std::ptrdiff_t run = 0; run < depth / kRunInputs; ++run) {
+      runs_of(to)[run * to.in.count + to_row] = runs_of(from)[run * from.in.count + from_row];
+    }
+  } else if (from.rounds_inputs()) {
+    std::copy_n(bfloat16_row(from, from_row), depth, bfloat16_row(to, to_row));
+  } else {
+    std::copy_n(from.in[from_row], depth, to.in[to_row]);
+  }
+}
+
 }  // namespace
 }  // namespace quire::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -223,17 +240,68 @@ HWY_AFTER_NAMESPACE();
 namespace quire::cpu {
 
 HWY_EXPORT(count_product_tasks);
+HWY_EXPORT(weights_of_task);
 HWY_EXPORT(run_product_task);
 HWY_EXPORT(dot_is_native);
 HWY_EXPORT(round_product_row);
+HWY_EXPORT(copy_product_row);
 
-int count_tasks(const Product& product) { return HWY_DYNAMIC_DISPATCH(count_product_tasks)(product); }
+namespace {
 
-void run_task(const Product& product, int task) { HWY_DYNAMIC_DISPATCH(run_product_task)(product, task); }
+// The tasks of several products, numbered one after another.
+class ProductTasks {
+ public:
+  explicit ProductTasks(std::span<Product> products) : products_(products) {
+    for (Product& product : products) {
+      product.first_task = count_;
+      count_ += HWY_DYNAMIC_DISPATCH(count_product_tasks)(product);
+    }
+  }
+
+  int count() const { return count_; }
+
+  const std::byte* weights(int task) const {
+    const Product& product = owner(task);
+    return HWY_DYNAMIC_DISPATCH(weights_of_task)(product, task - product.first_task);
+  }
+
+  void run(int task, const std::byte* next_weights) const {
+    const Product& product = owner(task);
+    HWY_DYNAMIC_DISPATCH(run_product_task)(product, task - product.first_task, next_weights);
+  }
+
+ private:
+  const Product& owner(int task) const {
+    return *(std::ranges::upper_bound(products_, task, {}, &Product::first_task) - 1);
+  }
+
+  std::span<const Product> products_;
+  int count_ = 0;
+};
+
+}  // namespace
+
+void multiply(std::span<Product> products, std::span<Product> next, ThreadPool& pool) {
+  const ProductTasks tasks(products);
+  const ProductTasks next_tasks(next);
+  const int threads = pool.threads();
+  // After the last task of its share, a thread will start on its share of the next hand-off.
+  const auto weights_after = [&](int task) {
+    const auto thread = static_cast<int>(((task + 1L) * threads - 1) / tasks.count());
+    if (cut(tasks.count(), threads, thread + 1) != task + 1) return tasks.weights(task + 1);
+    if (next_tasks.count() == 0) return tasks.weights(task);
+    return next_tasks.weights(cut(next_tasks.count(), threads, thread));
+  };
+  pool.for_each(tasks.count(), [&](int task, int) { tasks.run(task, weights_after(task)); });
+}
 
 bool has_bfloat16_dot() { return HWY_DYNAMIC_DISPATCH(dot_is_native)(); }
 
 void round_row(const Product& product, int row) { HWY_DYNAMIC_DISPATCH(round_product_row)(product, row); }
+
+void copy_row(const Product& from, int from_row, const Product& to, int to_row) {
+  HWY_DYNAMIC_DISPATCH(copy_product_row)(from, from_row, to, to_row);
+}
 
 }  // namespace quire::cpu
 #endif

@@ -1,14 +1,17 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <span>
 
 #include "kernels/activation.h"
 #include "kernels/cpu/matrix.h"
 #include "kernels/cpu/rows.h"
+#include "kernels/cpu/thread_pool.h"
 
 namespace quire::cpu {
 
-// out = in * transpose(matrix); with a gated matrix, the activation of that.
+// out = in * transpose(matrix) + bias; with a gated matrix, the activation of that.
 // Promises  A row's bits do not depend on the other rows, or on how many there are.
 // Bound by  the matrix's bytes for a few rows, multiply-adds for more.
 // Twins     reference::linear, reference::activate.
@@ -17,13 +20,10 @@ struct Product {
   PackedMatrix matrix;
   Rows out;
   bool bfloat16_dot = false;     // A plain bfloat16 matrix goes through the CPU's bfloat16 dot instruction.
-  std::byte* rounded = nullptr;  // rounded_bytes() of scratch, aligned to a cache line.
-
-  // Only for prefetching: the threads that share the tasks evenly, and the matrix that they will take next.
-  int threads = 1;
-  const PackedMatrix* next_matrix = nullptr;
-
+  std::byte* rounded = nullptr;  // rounded_bytes() of scratch.
   Activation activation;
+  const float* bias = nullptr;  // Or one for each output: the gate's, and then up's.
+  int first_task = 0;           // multiply() sets it.
 
   // A quantized matrix is multiplied by inputs that are rounded to 8 bits, in groups with their own scales.
   bool rounds_inputs() const {
@@ -31,16 +31,24 @@ struct Product {
   }
 };
 
+// Where part `index` begins when `total` is cut into `parts` nearly equal ones.
+constexpr int cut(std::int64_t total, int parts, int index) {
+  return static_cast<int>(total * index / parts);
+}
+
 constexpr std::size_t rounded_bytes(int rows, int inputs) {
   return std::size_t{2} * rows * row_stride(inputs);
 }
 
-// If the product rounds its inputs, this must be called for every row before any task runs.
+// If the product rounds its inputs, this must be called for every row before multiply().
 void round_row(const Product& product, int row);
 
-// Tasks write disjoint outputs. Each prefetches the next one's weights, so a thread should take a run.
-int count_tasks(const Product& product);
-void run_task(const Product& product, int task);
+// Hands a row on as it is multiplied, rounded or not, to a product whose matrix has the same form.
+void copy_row(const Product& from, int from_row, const Product& to, int to_row);
+
+// All go to the pool in one hand-off, and each task prefetches the weights of its thread's next. `next` are
+// the products of the call after this one, if those are known. Only their matrices and row counts are read.
+void multiply(std::span<Product> products, std::span<Product> next, ThreadPool& pool);
 
 // Whether the dot instruction is native. Elsewhere it is emulated, and slower than plain floats.
 bool has_bfloat16_dot();

@@ -24,6 +24,7 @@ struct StepTimes {
   std::vector<std::chrono::nanoseconds> ops;  // One for each of the program's.
   std::chrono::nanoseconds lm_head{};
   std::chrono::nanoseconds sampling{};  // On CUDA it counts as lm_head.
+  std::int64_t expert_bytes = 0;        // Of the experts that its rows chose, which only the backend knows.
 };
 
 struct BackendOptions {

@@ -136,6 +136,28 @@ std::int64_t matrix_bytes(const Program& program) {
   return bytes;
 }
 
+std::vector<ActiveMatrix> active_matrices(const Program& program, const Op& op) {
+  if (const auto* linear = std::get_if<op::Linear>(&op)) return {{&program.weights[linear->matrix]}};
+  if (const auto* experts = std::get_if<op::Experts>(&op)) {
+    const int chosen = experts->routing.chosen();
+    return {{&program.weights[experts->gate_up], chosen}, {&program.weights[experts->down], chosen}};
+  }
+  return {};
+}
+
+std::int64_t active_bytes(const Program& program) {
+  std::int64_t bytes = weight_bytes(program.weights[program.head.matrix]);
+  for (const Op& op : program.ops) {
+    for (const ActiveMatrix& matrix : active_matrices(program, op)) bytes += matrix.bytes();
+  }
+  return bytes;
+}
+
+std::int64_t expert_bytes(const Program& program, const op::Experts& op) {
+  return (weight_bytes(program.weights[op.gate_up]) + weight_bytes(program.weights[op.down])) /
+         op.routing.all_experts();
+}
+
 std::string arithmetic_of(const Program& program) {
   const auto& [dtype, vocab_size, shard, values, weights, positions, cache, ops, head] = program;
   std::string text = fmt::format("{} {} {} {} {} {} {} {}\n", name_of(dtype), vocab_size, shard.rank,

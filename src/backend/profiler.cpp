@@ -30,7 +30,6 @@ class WorkCounter {
   Line operator()(const op::AllReduce& /*op*/) const { return {}; }
   Line operator()(const op::Norm& /*op*/) const { return {Kernel::kNorms}; }
   Line operator()(const op::HeadNorm& /*op*/) const { return {Kernel::kNorms}; }
-  Line operator()(const op::Experts& /*op*/) const { return {Kernel::kExperts}; }
 
   Line operator()(const op::KeepOutputRows& /*op*/) {
     rows_ = batch_->output_rows.size();
@@ -41,6 +40,13 @@ class WorkCounter {
     constexpr std::array kByRole{Kernel::kQkvGemm, Kernel::kOutputGemm, Kernel::kGateUpGemm,
                                  Kernel::kDownGemm, Kernel::kOtherGemms};
     return {kByRole[static_cast<int>(op.role)], gemm(op.matrix)};
+  }
+
+  // Their bytes are the backend's to count.
+  Line operator()(const op::Experts& op) const {
+    Cost cost;
+    for (const ActiveMatrix& matrix : active_matrices(*program_, op)) cost += operations(matrix);
+    return {Kernel::kExperts, cost};
   }
 
   // Each row multiplies by the key and the value of every position that it sees. KV that several layers read
@@ -78,16 +84,22 @@ class WorkCounter {
             {.bytes = transfers * elements * sizeof(float), .float_operations = 7 * tokens * elements}};
   }
 
-  // A GPU widens quantized weights for its float tensor cores.
   Cost gemm(WeightId matrix) const {
-    const WeightDecl& weight = program_->weights[matrix];
-    Cost cost{.bytes = rows_ > 0 ? static_cast<double>(weight_bytes(weight)) : 0};
-    const bool in_floats = on_cuda_ || weight.format == WeightFormat::kPlain;
-    (in_floats ? cost.float_operations : cost.int8_operations) = 2.0 * rows_ * weight_elements(weight);
+    const ActiveMatrix whole{&program_->weights[matrix]};
+    Cost cost = operations(whole);
+    if (rows_ > 0) cost.bytes = static_cast<double>(whole.bytes());
     return cost;
   }
 
  private:
+  // A GPU widens quantized weights for its float tensor cores.
+  Cost operations(const ActiveMatrix& matrix) const {
+    Cost cost;
+    const bool in_floats = on_cuda_ || matrix.weight->format == WeightFormat::kPlain;
+    (in_floats ? cost.float_operations : cost.int8_operations) = 2.0 * rows_ * matrix.elements();
+    return cost;
+  }
+
   const Program* program_;
   const Batch* batch_;
   bool on_cuda_;
@@ -144,6 +156,7 @@ class Profiler::TimedBackend final : public Backend {
       const auto [kernel, cost] = std::visit(counter, program_.ops[index]);
       add(kernel, cost, times_.ops[index]);
     }
+    add(Kernel::kExperts, {.bytes = static_cast<double>(times_.expert_bytes)}, {});
     add(Kernel::kLmHead, counter.gemm(program_.head.matrix), times_.lm_head);
     add(Kernel::kSampling, {}, times_.sampling);
     if (!on_cuda_) add(Kernel::kRestOfStep, {}, untimed);

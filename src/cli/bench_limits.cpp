@@ -97,13 +97,6 @@ std::string profile_table(const char* phase, const Profile& profile, const Limit
   return table + profile_line("all", total, total, profile.steps, limits);
 }
 
-// A step reads the LM head, but only a few rows of a separate embedding.
-std::int64_t step_bytes(const Program& program) {
-  std::int64_t bytes = weight_bytes(program.weights[program.head.matrix]);
-  for (const op::Linear& op : program.ops_of<op::Linear>()) bytes += weight_bytes(program.weights[op.matrix]);
-  return bytes;
-}
-
 struct Work {
   std::int64_t cache_bytes_per_token = 0;  // Without scales.
   std::int64_t per_token = 0;              // These three count operations.
@@ -112,12 +105,11 @@ struct Work {
 };
 
 Work work_of(const Program& program) {
-  const auto operations = [&](WeightId matrix) { return 2 * weight_elements(program.weights[matrix]); };
-  Work work{.per_output = operations(program.head.matrix)};
+  Work work{.per_output = 2 * weight_elements(program.weights[program.head.matrix])};
   std::int64_t* gemms = &work.per_token;
   for (const Op& op : program.ops) {
     if (std::holds_alternative<op::KeepOutputRows>(op)) gemms = &work.per_output;
-    if (const auto* gemm = std::get_if<op::Linear>(&op)) *gemms += operations(gemm->matrix);
+    for (const ActiveMatrix& matrix : active_matrices(program, op)) *gemms += 2 * matrix.elements();
   }
   for (const op::Attention& op : program.ops_of<op::Attention>()) {
     const int element_bytes = program.cache.int8 ? 1 : bytes_of(program.dtype);
@@ -167,7 +159,7 @@ std::string limits_report(const EngineOptions& options) {
 }}
 )",
       limits.own_fields, limits.read_bytes, limits.float_operations, by_quantization(matrix_bytes),
-      by_quantization(step_bytes), work.cache_bytes_per_token, work.per_token, work.per_output,
+      by_quantization(active_bytes), work.cache_bytes_per_token, work.per_token, work.per_output,
       work.per_pair);
 }
 

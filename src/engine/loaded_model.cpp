@@ -32,8 +32,8 @@ namespace {
 constexpr int kCpuFreeRows = 5;
 constexpr int kCudaFreeRows = 100;
 
-// A draft model's step is priced by the size of its weights, within these shares of the target's. Even a tiny
-// one has its kernels to launch, and one too large to pay is still tried, since it was asked for.
+// A draft model's step is priced by the weights that it reads, within these shares of the target's. Even a
+// tiny one has its kernels to launch, and one too large to pay is still tried, since it was asked for.
 constexpr double kCheapestDraftStep = 0.1;
 constexpr double kDearestDraftStep = 0.5;
 constexpr int kDefaultModelDrafts = 8;
@@ -131,7 +131,7 @@ void check_draft_vocabulary(const EngineOptions& options, const ModelSpec& draft
 }
 
 float draft_step_cost(const Program& draft, const Program& target) {
-  const double size = static_cast<double>(matrix_bytes(draft)) / static_cast<double>(matrix_bytes(target));
+  const double size = static_cast<double>(active_bytes(draft)) / static_cast<double>(active_bytes(target));
   if (size > kDearestDraftStep) {
     spdlog::warn("The draft model is {:.0f}% of the model's size, so it may well slow it down", 100 * size);
   }

@@ -56,6 +56,7 @@ class CpuBackend final : public Backend {
       timed([&] { std::visit(ops_, program_.ops[index]); },
             [&](StepTimes & times) -> auto& { return times.ops[index]; });
     }
+    if (options_.times) options_.times->expert_bytes += ops_.expert_bytes_read();
   }
 
   void finish(const Sampling& sampling) override {

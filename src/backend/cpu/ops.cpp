@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "backend/folds.h"
 #include "backend/host_data.h"
 #include "base/error.h"
 #include "kernels/bias.h"
@@ -20,6 +21,11 @@ constexpr int kLogitRows = 48;
 // Handing fewer rows of a norm to another thread takes longer than computing them.
 constexpr int kRowsPerTask = 8;
 
+// What to prefetch for. With no matrix it has no tasks.
+Product product_after(const PackedMatrix* matrix, const Rows& in) {
+  return matrix ? Product{.in = in, .matrix = *matrix} : Product{};
+}
+
 }  // namespace
 
 Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
@@ -32,15 +38,12 @@ Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
                               layer_page_bytes(layer, program.dtype, program.cache.int8));
                         })),
       logits_(allocate_rows(kLogitRows, program.vocab_size)) {
-  int widest_input = 0;
-  for (const WeightDecl& decl : program.weights) widest_input = std::max(widest_input, decl.inputs.count);
-  rounded_ = arena_.allocate<std::byte>(rounded_bytes(max_rows, widest_input));
   for (const ValueShape& value : program.values) values_.push_back(allocate_rows(max_rows, value.columns));
 
   for (const WeightDecl& decl : program.weights) {
     Weight& weight = weights_.emplace_back();
     if (decl.kind == WeightDecl::Kind::kVector) {
-      weight.vector = allocate_rows(1, decl.rows()).data;
+      weight.vector = allocate_rows(1, decl.experts * decl.rows()).data;
       continue;
     }
     const bool gated = decl.kind == WeightDecl::Kind::kGated;
@@ -49,22 +52,31 @@ Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
                      .outputs = decl.rows() / (gated ? 2 : 1),
                      .inputs = decl.inputs.count,
                      .gated = gated};
-    weight.matrix.data = arena_.allocate<std::byte>(weight.matrix.bytes());
+    weight.matrix.data = arena_.allocate<std::byte>(decl.experts * weight.matrix.bytes());
   }
 
+  int widest_input = 0;
+  for (const WeightDecl& decl : program.weights) widest_input = std::max(widest_input, decl.inputs.count);
+  std::size_t scratch = rounded_bytes(max_rows, widest_input);
   WeightId previous = program.head.matrix;
-  for (const op::Linear& linear : program.ops_of<op::Linear>()) {
-    weights_[std::exchange(previous, linear.matrix)].next = &weights_[linear.matrix].matrix;
+  for (const Op& op : program.ops) {
+    if (const auto* linear = std::get_if<op::Linear>(&op)) {
+      weights_[std::exchange(previous, linear->matrix)].next = &weights_[linear->matrix].matrix;
+    } else if (const auto* experts = std::get_if<op::Experts>(&op)) {
+      previous = experts->down;
+      scratch = std::max(scratch, scratch_bytes(experts_of(*experts)));
+    }
   }
+  scratch_ = arena_.allocate<std::byte>(scratch);
   for (const op::Attention& op : program.ops_of<op::Attention>()) {
     if (kind_of(op) == kinds_.end()) kinds_.push_back({op.shape, {.window = op.window}});
   }
 }
 
-void Ops::write(WeightId id, int /*expert*/, std::span<const Tensor> whole) {
+void Ops::write(WeightId id, int expert, std::span<const Tensor> whole) {
   const WeightDecl& decl = program_->weights[id];
   if (decl.kind == WeightDecl::Kind::kVector) {
-    std::ranges::copy(own_vector(decl, whole), weights_[id].vector);
+    std::ranges::copy(own_vector(decl, whole), weights_[id].vector + expert * decl.rows());
     return;
   }
   PackedMatrix& matrix = weights_[id].matrix;
@@ -77,7 +89,7 @@ void Ops::write(WeightId id, int /*expert*/, std::span<const Tensor> whole) {
     }
     parts.push_back({part.data.get(), part.rows});
   }
-  pool_->for_each(matrix.strips(), [&](int strip, int) { pack_strip(matrix, parts, strip); });
+  pool_->for_each(matrix.strips(), [&](int strip, int) { pack_strip(matrix.expert(expert), parts, strip); });
 }
 
 void Ops::allocate_cache(const CacheSize& size) {
@@ -92,6 +104,7 @@ void Ops::allocate_cache(const CacheSize& size) {
 void Ops::start_step(const Batch& batch, std::span<const std::int32_t> tokens) {
   batch_ = &batch;
   tokens_ = tokens;
+  expert_bytes_read_ = 0;
   for (LayerKind& kind : kinds_) kind.plan.prepare(kind.shape, batch.slices, pool_->threads());
 }
 
@@ -210,7 +223,11 @@ void Ops::operator()(const op::GatedDelta& op) {
                                .epsilon = op.epsilon});
 }
 
-void Ops::operator()(const op::Experts& /*op*/) { fail("experts have no kernel"); }
+void Ops::operator()(const op::Experts& op) {
+  resize(op.out, values_[op.in].count);
+  Product next = product_after(weights_[op.down].next, values_[op.in]);
+  expert_bytes_read_ += mixer_.mix(experts_of(op), {&next, 1}, *pool_) * expert_bytes(*program_, op);
+}
 
 void Ops::operator()(const op::KeepOutputRows& op) {
   const Rows& rows = resize(op.value, static_cast<int>(batch_->output_rows.size()));
@@ -250,16 +267,31 @@ const Rows& Ops::resize(ValueId value, int rows) {
 }
 
 void Ops::multiply(const Rows& in, WeightId matrix, const Rows& out, const Activation& activation) {
-  const Product product{.in = in,
-                        .matrix = weights_[matrix].matrix,
-                        .out = out,
-                        .bfloat16_dot = program_->dtype == ElementType::kBFloat16 && has_bfloat16_dot(),
-                        .rounded = rounded_,
-                        .threads = pool_->threads(),
-                        .next_matrix = weights_[matrix].next,
-                        .activation = activation};
+  Product product{.in = in,
+                  .matrix = weights_[matrix].matrix,
+                  .out = out,
+                  .bfloat16_dot = uses_bfloat16_dot(),
+                  .rounded = scratch_,
+                  .activation = activation};
   if (product.rounds_inputs()) for_each_row(in.count, [&](int row) { round_row(product, row); });
-  pool_->for_each(count_tasks(product), [&](int task, int) { run_task(product, task); });
+  Product next = product_after(weights_[matrix].next, in);
+  cpu::multiply({&product, 1}, {&next, 1}, *pool_);
+}
+
+Experts Ops::experts_of(const op::Experts& op) const {
+  const auto floats = [&](std::optional<WeightId> id) { return id ? weights_[*id].vector : nullptr; };
+  return {.in = values_[op.in],
+          .scores = values_[op.scores],
+          .out = values_[op.out],
+          .routing = op.routing,
+          .activation = op.activation,
+          .gate_up = weights_[op.gate_up].matrix,
+          .down = weights_[op.down].matrix,
+          .gate_up_bias = floats(op.gate_up_bias),
+          .down_bias = floats(op.down_bias),
+          .scales = floats(op.scales),
+          .bfloat16_dot = uses_bfloat16_dot(),
+          .scratch = scratch_};
 }
 
 }  // namespace quire::cpu

@@ -10,6 +10,7 @@
 #include "backend/cpu/state_slots.h"
 #include "backend/page_plan.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/thread_pool.h"
 
@@ -47,11 +48,14 @@ class Ops {
   // call.
   Rows logits(int first);
 
+  std::int64_t expert_bytes_read() const { return expert_bytes_read_; }  // In this step.
+
  private:
-  struct Weight {
+  struct Weight {  // Its experts lie end to end.
     float* vector = nullptr;
     PackedMatrix matrix;
-    const PackedMatrix* next = nullptr;  // The one that a step multiplies by after this one.
+    const PackedMatrix* next =
+        nullptr;  // The one that a step multiplies by after this one, if that is known.
   };
 
   // Layers of one shape and window share a plan.
@@ -65,6 +69,8 @@ class Ops {
   Rows allocate_rows(int count, int columns);
   const Rows& resize(ValueId value, int rows);
   void multiply(const Rows& in, WeightId matrix, const Rows& out, const Activation& activation = {});
+  Experts experts_of(const op::Experts& op) const;
+  bool uses_bfloat16_dot() const { return program_->dtype == ElementType::kBFloat16 && has_bfloat16_dot(); }
   template <typename Body>
   void for_each_row(int rows, const Body& body);
 
@@ -78,7 +84,9 @@ class Ops {
   std::vector<std::byte*> layer_caches_;  // Where each of its layers has page 0.
   std::vector<std::vector<float>> rope_;  // By PositionsId.
   std::vector<LayerKind> kinds_;
-  std::byte* rounded_ = nullptr;  // Scratch for a GEMM.
+  std::byte* scratch_ = nullptr;  // For a GEMM, or for experts.
+  ExpertMixer mixer_;
+  std::int64_t expert_bytes_read_ = 0;
   Rows logits_;
 
   const Batch* batch_ = nullptr;

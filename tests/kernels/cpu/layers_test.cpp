@@ -33,9 +33,10 @@ class OwnedMatrix {
     OwnedRows in(values, packed_.inputs);
     OwnedRows out(in.rows().count, packed_.outputs);
     std::vector<std::byte> rounded(rounded_bytes(in.rows().count, packed_.inputs));
-    const Product product{in.rows(), packed_, out.rows(), by_dot_instruction, rounded.data()};
+    Product product{in.rows(), packed_, out.rows(), by_dot_instruction, rounded.data()};
     for (int row = 0; product.rounds_inputs() && row < in.rows().count; ++row) round_row(product, row);
-    for (int task = 0; task < count_tasks(product); ++task) run_task(product, task);
+    ThreadPool pool(1);
+    cpu::multiply({&product, 1}, {}, pool);
     return out.values();
   }
 
@@ -252,7 +253,7 @@ TEST_P(Layers, SoftCapMatchesItsTwinAndKeepsARowBroken) {
   OwnedRows capped(logits, 70);
   soft_cap(capped.rows()[0], 70, 30);
   expect_near(capped.values(), reference::soft_cap(logits, 30), 1e-5f);
-  OwnedRows broken({NAN, INFINITY}, 2);
+  OwnedRows broken(Floats{NAN, INFINITY}, 2);
   soft_cap(broken.rows()[0], 2, 30);
   EXPECT_TRUE(std::isnan(broken.rows()[0][0]) && std::isnan(broken.rows()[0][1]));
 }

@@ -1,0 +1,152 @@
+// op::Experts on every backend, in a model of one layer. Each sequence is one token, whose attention gives
+// its own value, so the reference needs no more than GEMMs.
+#include <fmt/format.h>
+
+#include <set>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/folds.h"
+#include "kernels/cpu/thread_pool.h"
+#include "tests/support/on_each_device.h"
+#include "tests/support/random_mixture.h"
+#include "tests/support/small_model.h"
+
+namespace quire {
+namespace {
+
+using reference::Floats;
+
+constexpr int kVocabulary = 30;
+constexpr int kHidden = 44;
+constexpr int kHeadDim = 16;
+constexpr int kMostRows = 18;
+constexpr ExpertsSpec kExperts{.count = 9, .top_k = 2, .size = 20, .shared_size = 20};
+constexpr ElementType kType = ElementType::kFloat16;
+
+Floats floats_in(const Tensor& tensor) {
+  Floats values(tensor.rows * tensor.columns);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = load_element(tensor.type, tensor.data.get(), i);
+  return values;
+}
+
+class ExpertBackends : public OnEachDevice {
+ protected:
+  void load(WeightFormat format, StepTimes* times = nullptr) {
+    ModelSpec model = small_model(kVocabulary, kHidden, {small_layer(1, 1, kHeadDim, 0)});
+    model.layers[0].experts = kExperts;
+    built = build(model, *weights, {.precision = {kType, format, on_cuda()}, .page_tokens = 16});
+    const BackendOptions options{.max_context = 16,
+                                 .max_step_rows = kMostRows,
+                                 .max_step_slices = kMostRows,
+                                 .attention = AttentionPreference::kMma,
+                                 .times = times};
+    backend = on_cuda() ? make_cuda_backend({&built.program, 1}, options)
+                        : make_cpu_backend(built.program, options, std::make_shared<ThreadPool>(2));
+    built.load(*weights, *backend);
+    backend->prepare();
+    backend->allocate_cache({kMostRows + 1, 16});
+  }
+
+  // The logprob of token 0 after each of the first `outputs` of these tokens.
+  Floats step(int first_token, int rows, int outputs) {
+    Batch batch{.page_ids = {{}}};
+    for (int row = 0; row < rows; ++row) {
+      batch.tokens.push_back(first_token + row);
+      batch.slices.push_back({row, 1, 0, row});
+      batch.page_ids[0].push_back(row);
+      if (row < outputs) batch.output_rows.push_back(row);
+    }
+    backend->forward(batch);
+    backend->finish({.rows = std::vector(outputs, SampleRow{.given_token = 0, .top_logprobs = 0})});
+    Floats logprobs;
+    for (const SampleResult& result : backend->wait()) logprobs.push_back(result.logprob);
+    return logprobs;
+  }
+
+  // For the tokens below `rows`. It also notes the experts that they choose.
+  Floats reference_step(int rows, WeightFormat format) {
+    const auto matrix = [&](const std::vector<std::string>& names, int outputs, int inputs, WeightFormat as) {
+      Floats values;
+      for (const std::string& name : names) {
+        std::ranges::copy(floats_in(weights->matrix(fmt::format("model.{}.weight", name), outputs, inputs)),
+                          std::back_inserter(values));
+      }
+      return as == WeightFormat::kPlain ? values : reference::quantized(values, inputs, as);
+    };
+    const auto norm = [&](const Floats& in, const std::string& name) {
+      return reference::rms_norm(in, floats_in(weights->vector("model." + name + ".weight", kHidden)), 1e-5f);
+    };
+    reference::Mixture mixture{kHidden, kExperts.routing()};
+    for (int expert = 0; expert <= kExperts.count; ++expert) {
+      const std::string module = expert < kExperts.count ? fmt::format("layers.0.mlp.experts.{}.", expert)
+                                                         : "layers.0.mlp.shared_expert.";
+      mixture.experts.push_back(
+          {matrix({module + "gate_proj", module + "up_proj"}, kExperts.size, kHidden, format),
+           matrix({module + "down_proj"}, kHidden, kExperts.size, format)});
+    }
+    Floats router = matrix({"layers.0.mlp.gate"}, kExperts.count, kHidden, WeightFormat::kPlain);
+    std::ranges::copy(matrix({"layers.0.mlp.shared_expert_gate"}, 1, kHidden, WeightFormat::kPlain),
+                      std::back_inserter(router));
+    const Floats table = matrix({"embed_tokens"}, kVocabulary, kHidden,
+                                format == WeightFormat::kPlain ? format : WeightFormat::kInt8);
+    const Floats to_value = matrix({"layers.0.self_attn.v_proj"}, kHeadDim, kHidden, format);
+    const Floats from_value = matrix({"layers.0.self_attn.o_proj"}, kHidden, kHeadDim, format);
+
+    Floats logprobs;
+    for (int token = 0; token < rows; ++token) {
+      Floats x(table.begin() + token * kHidden, table.begin() + (token + 1) * kHidden);
+      const auto add = [&](const Floats& update) {
+        std::ranges::transform(x, update, x.begin(), std::plus());
+      };
+      add(reference::linear(reference::linear(norm(x, "layers.0.input_layernorm"), to_value, kHidden),
+                            from_value, kHeadDim));
+      const Floats normed = norm(x, "layers.0.post_attention_layernorm");
+      const Floats scores = reference::linear(normed, router, kHidden);
+      for (const auto& choice : reference::choose_experts(mixture, scores)) chosen.insert(choice.expert);
+      add(reference::mix_experts(mixture, normed, scores));
+      const Floats logits = reference::linear(norm(x, "norm"), table, kHidden);
+      logprobs.push_back(reference::sample(logits, {.given_token = 0, .top_logprobs = 0}, {}).logprob);
+    }
+    return logprobs;
+  }
+
+  std::unique_ptr<Weights> weights = dummy_weights(kType);
+  BuiltModel built;
+  std::unique_ptr<Backend> backend;
+  std::set<int> chosen;
+};
+INSTANTIATE_TEST_SUITE_P(Cpu, ExpertBackends, testing::Values(TestDevice{Device::kCpu}));
+
+// On CUDA, the steps in which all rows are outputs are graphs, and that of three rows is padded.
+TEST_P(ExpertBackends, MatchTheReferenceWithTheSameBitsInAnyBatch) {
+  for (const WeightFormat format : {WeightFormat::kPlain, WeightFormat::kInt4}) {
+    load(format);
+    const Floats whole = step(0, kMostRows, kMostRows);
+    const Floats wanted = reference_step(kMostRows, format);
+    const bool rounds_to_bytes = !on_cuda() && format != WeightFormat::kPlain;
+    for (int row = 0; row < kMostRows; ++row) {
+      EXPECT_NEAR(whole[row], wanted[row], rounds_to_bytes ? 0.05f : 0.004f) << "row " << row;
+    }
+    EXPECT_EQ(step(0, 2, 0), Floats());
+    EXPECT_EQ(step(7, 5, 1), Floats{whole[7]});
+    EXPECT_EQ(step(4, 3, 3), Floats(&whole[4], &whole[7]));
+  }
+}
+
+TEST_P(ExpertBackends, CountTheBytesOfTheChosenExpertsAlone) {
+  StepTimes times;
+  load(WeightFormat::kPlain, &times);
+  times.ops.resize(built.program.ops.size());
+  step(0, 3, 3);
+  reference_step(3, WeightFormat::kPlain);
+  ASSERT_LT(chosen.size(), 8);
+  const int expert =
+      on_cuda() ? 3 * 48 * 24 * 2 : 3 * kHidden * kExperts.size * 2;  // A GPU reads padding too.
+  EXPECT_EQ(times.expert_bytes, std::ssize(chosen) * expert);
+
+  const int dense = kVocabulary + 4 * kHeadDim + kExperts.count + 1;
+  EXPECT_EQ(active_bytes(built.program), (dense + 3 * 3 * kExperts.size) * kHidden * 2);
+}
+
+}  // namespace
+}  // namespace quire

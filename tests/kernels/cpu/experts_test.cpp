@@ -1,0 +1,158 @@
+#include "kernels/cpu/experts.h"
+
+#include <cstring>
+
+#include "tests/kernels/cpu/fixture.h"
+#include "tests/support/random_mixture.h"
+
+namespace quire::cpu {
+namespace {
+
+using reference::Floats;
+
+struct ExpertStorage {
+  ElementType type = ElementType::kFloat32;
+  WeightFormat format = WeightFormat::kPlain;
+  bool bfloat16_dot = false;
+};
+
+constexpr ExpertStorage kExpertStorages[] = {{},
+                                             {ElementType::kBFloat16, WeightFormat::kPlain, true},
+                                             {.format = WeightFormat::kInt8},
+                                             {.format = WeightFormat::kInt4}};
+
+class PackedMixture {
+ public:
+  PackedMixture(const MixtureShape& shape, const ExpertStorage& storage, std::mt19937& random)
+      : mixture(random_mixture(shape, storage.type, random)),
+        gate_up_bias_(of_all_experts(mixture, &reference::Expert::gate_up_bias)),
+        down_bias_(of_all_experts(mixture, &reference::Expert::down_bias)),
+        experts_{.routing = shape.routing,
+                 .activation = mixture.activation,
+                 .gate_up = {storage.type, storage.format, shape.width, shape.hidden, true},
+                 .down = {storage.type, storage.format, shape.hidden, shape.width},
+                 .gate_up_bias = gate_up_bias_.data(),
+                 .down_bias = down_bias_.data(),
+                 .scales = mixture.scales.data(),
+                 .bfloat16_dot = storage.bfloat16_dot} {
+    pack(&reference::Expert::gate_up, experts_.gate_up, gate_up_memory_);
+    pack(&reference::Expert::down, experts_.down, down_memory_);
+  }
+
+  // The scratch memory starts as NaN.
+  Floats mix(std::span<const float> values, std::span<const float> all_scores, int threads = 1) {
+    OwnedRows in(values, mixture.hidden);
+    OwnedRows scores(all_scores, mixture.routing.score_columns());
+    OwnedRows out(in.rows().count, mixture.hidden);
+    experts_.in = in.rows();
+    experts_.scores = scores.rows();
+    experts_.out = out.rows();
+    std::vector scratch(scratch_bytes(experts_), std::byte{0xFF});
+    experts_.scratch = scratch.data();
+    ThreadPool pool(threads);
+    experts_read = mixer_.mix(experts_, {}, pool);
+    Floats results;
+    for (int row = 0; row < in.rows().count; ++row) {
+      results.insert(results.end(), out.rows()[row], out.rows()[row] + mixture.hidden);
+    }
+    const bool is_finite = std::ranges::all_of(results, [](float x) { return std::isfinite(x); });
+    return is_finite ? out.values() : results;  // A broken row has NaN in its padding too.
+  }
+
+  reference::Mixture mixture;
+  int experts_read = 0;
+
+ private:
+  void pack(Floats reference::Expert::*part, PackedMatrix& matrix, std::vector<std::byte>& memory) const {
+    memory.resize(mixture.experts.size() * matrix.bytes());
+    matrix.data = memory.data();
+    for (int index = 0; const reference::Expert& expert : mixture.experts) {
+      const Floats& values = expert.*part;
+      std::vector<std::byte> stored(values.size() * bytes_of(matrix.type));
+      for (std::size_t i = 0; i < values.size(); ++i) store_element(matrix.type, stored.data(), i, values[i]);
+      const MatrixPart parts[] = {{stored.data(), matrix.outputs},
+                                  {&stored[stored.size() / 2], matrix.outputs}};
+      const PackedMatrix own = matrix.expert(index++);
+      for (int strip = 0; strip < own.strips(); ++strip) pack_strip(own, {parts, own.gated ? 2U : 1U}, strip);
+    }
+  }
+
+  Floats gate_up_bias_;
+  Floats down_bias_;
+  Experts experts_;
+  std::vector<std::byte> gate_up_memory_;
+  std::vector<std::byte> down_memory_;
+  ExpertMixer mixer_;
+};
+
+class CpuExperts : public OnEachInstructionSet {};
+INSTANTIATE_ON_EACH_INSTRUCTION_SET(CpuExperts);
+
+// Inputs that are rounded to 8 or 16 bits leave a looser bound.
+TEST_P(CpuExperts, MatchTheReference) {
+  for (const MixtureShape& shape :
+       {MixtureShape{1, 1, {1, 1}}, {33, 70, {5, 2, false}, true}, {70, 9, {11, 4, true, 2}}}) {
+    for (const ExpertStorage& storage : kExpertStorages) {
+      SCOPED_TRACE(testing::Message()
+                   << "hidden " << shape.hidden << ", storage " << &storage - kExpertStorages);
+      PackedMixture packed(shape, storage, random);
+      const Floats in = random_floats(6 * shape.hidden, random);
+      const Floats scores = random_scores(6, shape.routing, random);
+      const float tolerance = storage.format != WeightFormat::kPlain ? 0.08f
+                              : storage.bfloat16_dot                 ? 0.03f
+                                                                     : 1e-5f;
+      expect_near(packed.mix(in, scores),
+                  reference::mix_experts(quantized(packed.mixture, storage.format), in, scores), tolerance);
+    }
+  }
+}
+
+// The shared expert gets more rows than one task takes.
+TEST_P(CpuExperts, GiveARowTheSameBitsInAnyBatchOnAnyNumberOfThreads) {
+  constexpr int kRows = 101;
+  const MixtureShape shape{40, 20, {6, 2, true, 1}, true};
+  for (const ExpertStorage& storage : kExpertStorages) {
+    PackedMixture packed(shape, storage, random);
+    const Floats in = random_floats(kRows * shape.hidden, random);
+    const Floats scores = random_scores(kRows, shape.routing, random);
+    const Floats whole = packed.mix(in, scores, 3);
+    EXPECT_EQ(packed.experts_read, 7);
+    for (const auto& [first, rows] : {std::pair(37, 7), {5, 0}, {kRows - 1, 1}}) {
+      const auto part = [&](const Floats& all) {
+        const int columns = all.size() / kRows;
+        return Floats(all.begin() + first * columns, all.begin() + (first + rows) * columns);
+      };
+      EXPECT_EQ(packed.mix(part(in), part(scores)), part(whole));
+    }
+    EXPECT_EQ(packed.experts_read, 3);
+  }
+}
+
+TEST_P(CpuExperts, BreakOnlyTheRowsWhoseScoresMakeNoWeights) {
+  for (const bool renormalize : {false, true}) {
+    PackedMixture packed({3, 5, {4, 2, renormalize}}, {}, random);
+    const Floats in = random_floats((kBrokenScoreRows + kSoundScoreRows) * 3, random);
+    const Floats out = packed.mix(in, extreme_scores());
+    const Floats wanted = reference::mix_experts(packed.mixture, in, extreme_scores());
+    for (const float x : std::span(out).first(kBrokenScoreRows * 3)) EXPECT_TRUE(std::isnan(x));
+    expect_near(std::span(out).last(kSoundScoreRows * 3), std::span(wanted).last(kSoundScoreRows * 3), 1e-5f);
+  }
+}
+
+TEST(ReferenceExperts, BreakTiesByIndexAndWeighByTheSoftmax) {
+  const Floats scores{0, std::log(3.0f), 0, 0, /*shared*/ std::log(4.0f)};
+  for (const bool renormalize : {false, true}) {
+    const auto chosen =
+        reference::choose_experts({.routing = {4, 2, renormalize, 1}, .scales = {10, 1, 1, 1}}, scores);
+    const double total = renormalize ? 4 : 6;
+    const std::pair<int, double> wanted[] = {{1, 3 / total}, {0, 10 / total}, {4, 0.8}};
+    ASSERT_EQ(chosen.size(), 3);
+    for (int i = 0; i < 3; ++i) {
+      EXPECT_EQ(chosen[i].expert, wanted[i].first);
+      EXPECT_NEAR(chosen[i].weight, wanted[i].second, 1e-6);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quire::cpu
