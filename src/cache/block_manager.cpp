@@ -29,6 +29,7 @@ void BlockTable::release() {
   truncate(0);
   for (Group& group : groups_) group.dropped_pages = 0;
   filled_pages_ = 0;
+  state_.reset();
 }
 
 // Position by position, since a hit needs a page of every group.
@@ -44,8 +45,10 @@ void BlockTable::truncate(int pages) {
   }
 }
 
-BlockManager::BlockManager(int pages, CacheLayout layout, bool prefix_caching)
-    : layout_(std::move(layout)), pool_(pages), prefix_caching_(prefix_caching), ends_(layout_.groups()) {}
+BlockManager::BlockManager(int pages, CacheLayout layout, bool prefix_caching, StateManager::Options states)
+    : layout_(std::move(layout)), pool_(pages), prefix_caching_(prefix_caching), ends_(layout_.groups()) {
+  if (states.slots > 0) states_.emplace(std::move(states), layout_.page_tokens(), prefix_caching);
+}
 
 BlockManager::Admission BlockManager::admit(BlockTable& table, std::span<const Token> tokens,
                                             int reusable_tokens) {
@@ -53,10 +56,12 @@ BlockManager::Admission BlockManager::admit(BlockTable& table, std::span<const T
   const int all_pages = layout_.pages_for(static_cast<int>(tokens.size()));
 
   // Look before taking anything, so that a refusal does not disturb the order of eviction.
-  const std::optional<int> found =
-      find_hits(table, std::min(full_pages, reusable_tokens / layout_.page_tokens()));
-  if (!found) return {Admission::kPrefixOnItsWay};
-  const int hits = *found;
+  const int most_hits = std::min(full_pages, reusable_tokens / layout_.page_tokens());
+  const Hits found = find_hits(table, most_hits);
+  const int hits = found.usable;
+  const bool waits = states_ ? states_->await_snapshot(std::span(table.chain_).first(most_hits + 1), hits)
+                             : found.promised > hits;
+  if (waits) return {Admission::kPrefixOnItsWay};
   const auto cached = [&](int group, int page) { return *pool_.find(name_of(table, group, page)); };
   int pages_to_take = 0;
   for (int group = 0; group < layout_.groups(); ++group) {
@@ -82,6 +87,7 @@ BlockManager::Admission BlockManager::admit(BlockTable& table, std::span<const T
   table.filled_pages_ = hits;
   // Only now, as a blank page for one group could evict the hit of another.
   for (int group = 0; group < layout_.groups(); ++group) extend(table, group, ends_[group]);
+  if (states_) table.state_ = states_->admit(table.chain_, tokens, hits, found.cached);
   return {Admission::kAdmitted, hits * layout_.page_tokens()};
 }
 
@@ -129,6 +135,11 @@ void BlockManager::slide(BlockTable& table, int computed) const {
   }
 }
 
+void BlockManager::plan_state(BlockTable& table, std::span<const Token> tokens, int settled) {
+  digest_full_pages(table, tokens);
+  states_->plan(*table.state_, settled);
+}
+
 double BlockManager::share_of_pages(const BlockTable& table) const {
   double pages = 0;
   for (const BlockTable::Group& group : table.groups_) {
@@ -159,10 +170,9 @@ Digest BlockManager::name_of(const BlockTable& table, int group, int page) {
   return name;
 }
 
-std::optional<int> BlockManager::find_hits(const BlockTable& table, int most) {
+BlockManager::Hits BlockManager::find_hits(const BlockTable& table, int most) {
   after_last_miss_.assign(layout_.groups(), 0);
-  int hits = 0;
-  int after_last_promise = 0;
+  Hits hits;
   bool is_hopeless = false;
   for (int page = 0; page < most && !is_hopeless; ++page) {
     bool is_hit = true;
@@ -170,14 +180,16 @@ std::optional<int> BlockManager::find_hits(const BlockTable& table, int most) {
       int& after_miss = after_last_miss_[group];
       if (const auto id = pool_.find(name_of(table, group, page)); !id || !pool_.is_filled(*id)) {
         after_miss = page + 1;
-        if (id) after_last_promise = page + 1;
+        if (id) hits.promised = page + 1;
         is_hopeless |= after_miss > layout_.first_needed_page(group, most);
       }
       is_hit &= after_miss == 0 || after_miss <= std::min(page, layout_.first_needed_page(group, page + 1));
     }
-    if (is_hit) hits = page + 1;
+    if (!is_hit) continue;
+    hits.cached = page + 1;
+    if (!states_ || states_->pool().has(table.chain_[page + 1])) hits.usable = page + 1;
   }
-  return after_last_promise > hits ? std::nullopt : std::optional(hits);
+  return hits;
 }
 
 int BlockManager::digest_full_pages(BlockTable& table, std::span<const Token> tokens) {

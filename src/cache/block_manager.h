@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "base/token.h"
 #include "cache/cache_layout.h"
 #include "cache/page_pool.h"
+#include "cache/state_manager.h"
 
 namespace quire {
 
@@ -28,6 +30,9 @@ class BlockTable {
   void append_to(std::vector<std::vector<PageId>>& ids) const;
 
   int held_pages() const;
+
+  // Once it has been admitted, if a model has recurrent state. The table then stays where it is.
+  SequenceState* state() { return state_.get(); }
 
   // Gives the pages back, the last first, so that a prefix is evicted after what follows it.
   void release();
@@ -50,6 +55,7 @@ class BlockTable {
   std::vector<Group> groups_;
   std::vector<Digest> chain_;  // The salt, then for each full page SHA-256(the one before, its tokens).
   int filled_pages_ = 0;
+  std::unique_ptr<SequenceState> state_;
 };
 
 // Hands pages out to block tables, and shares the full pages of equal prefixes. Only full pages are
@@ -58,6 +64,8 @@ class BlockTable {
 // A windowed group holds only the pages that later tokens can see, and a cache hit needs no others. It takes
 // a long prompt's pages chunk by chunk, a new one for each that leaves the window. So a table has from its
 // admission the most pages that its prompt needs at once, and prompts do not run each other out of pages.
+//
+// With recurrent state, a hit also needs a snapshot at its end: see StateManager.
 class BlockManager {
  public:
   struct Admission {
@@ -66,7 +74,7 @@ class BlockManager {
     int missing_pages = 0;
   };
 
-  BlockManager(int pages, CacheLayout layout, bool prefix_caching);
+  BlockManager(int pages, CacheLayout layout, bool prefix_caching, StateManager::Options states = {});
 
   // Fills an empty table as grow() does for `tokens`, or leaves it empty. Cached pages serve for at most the
   // first `reusable_tokens`, and only as far as every group has them. If another table is about to compute a
@@ -86,6 +94,9 @@ class BlockManager {
   // Gives back the pages that no token from the page of position `computed` on can see. They stay cached.
   void slide(BlockTable& table, int computed) const;
 
+  // See StateManager::plan().
+  void plan_state(BlockTable& table, std::span<const Token> tokens, int settled);
+
   // The table's pages, each divided by the number of its holders.
   double share_of_pages(const BlockTable& table) const;
 
@@ -94,14 +105,22 @@ class BlockManager {
 
   const CacheLayout& layout() const { return layout_; }
   const PagePool& pool() const { return pool_; }
+  StateManager* states() { return states_ ? &*states_ : nullptr; }  // Null without recurrent state.
   PageId zero_page() const { return pool_.total_pages(); }
 
  private:
+  // Counted in pages.
+  struct Hits {
+    int usable = 0;    // The sequence need not compute these.
+    int cached = 0;    // As many, but for a missing snapshot.
+    int promised = 0;  // Up to the last that another table is about to compute.
+  };
+
   // What the prefix cache calls one of the table's full pages.
   static Digest name_of(const BlockTable& table, int group, int page);
 
-  // The most pages, up to `most`, that the cache spares the table from computing. None if it should wait.
-  std::optional<int> find_hits(const BlockTable& table, int most);
+  // Among the table's first `most` pages.
+  Hits find_hits(const BlockTable& table, int most);
 
   // Adds blank pages until the group has `end`, and promises those whose tokens are known.
   void extend(BlockTable& table, int group, int end);
@@ -111,6 +130,7 @@ class BlockManager {
 
   CacheLayout layout_;
   PagePool pool_;
+  std::optional<StateManager> states_;
   Sha256 hasher_;
   bool prefix_caching_;
   std::vector<int> ends_, after_last_miss_;  // Scratch for admit(), by group.

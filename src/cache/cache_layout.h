@@ -7,8 +7,7 @@ namespace quire {
 // Which KV pages a sequence needs. The layers are divided into cache groups of equal size, so any page can
 // serve any group, and a sequence has a block table for each.
 //
-// All that tells one kind of group from another is first_needed_page() and span_pages(). A recurrent state
-// would be a third case of those two: a group that needs only its latest page.
+// All that tells one kind of group from another is first_needed_page() and span_pages().
 class CacheLayout {
  public:
   // A token sees the last `windows[group]` tokens, itself among them, or all if that is 0. No step computes

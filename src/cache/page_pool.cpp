@@ -31,6 +31,12 @@ PageRef PagePool::share(PageId id) {
   return {this, id};
 }
 
+// Its release moves it to the front of the free pages.
+void PagePool::evict(PageId id) {
+  const PageRef evicted = share(id);
+  make_blank(id);
+}
+
 void PagePool::promise(const PageRef& page, const Digest& digest) {
   if (find(digest)) return;
   Page& named = pages_[page.id()];
@@ -40,10 +46,7 @@ void PagePool::promise(const PageRef& page, const Digest& digest) {
 }
 
 void PagePool::mark_filled(const PageRef& page, const Digest& digest) {
-  if (const std::optional<PageId> equal = find(digest); equal && is_free(*equal)) {
-    const PageRef evicted = share(*equal);
-    make_blank(*equal);
-  }
+  if (const std::optional<PageId> equal = find(digest); equal && is_free(*equal)) evict(*equal);
   promise(page, digest);
   State& state = pages_[page.id()].state;
   if (state == State::kPromised) state = State::kFilled;

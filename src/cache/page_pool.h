@@ -59,6 +59,9 @@ class PagePool {
   // A blank page. There must be a free one.
   PageRef allocate();
 
+  // Makes a free page blank.
+  void evict(PageId id);
+
   // Promises a blank page under `digest`, unless another page has it.
   void promise(const PageRef& page, const Digest& digest);
 

@@ -22,6 +22,7 @@ Choice::Choice(std::shared_ptr<AcceptedRequest> accepted, int index, int max_mod
   const std::optional<int> max_tokens = accepted_->request.max_tokens;
   max_length = max_tokens ? prompt_tokens_ + *max_tokens : max_model_len;
   first_wanted = accepted_->request.prompt_logprobs ? 0 : prompt_tokens_ - 1;
+  may_sit_out = accepted_->constraints.grammar != nullptr;
 }
 
 Choice::~Choice() {
@@ -73,6 +74,11 @@ void Choice::add_rows(Batch& batch, int first_position, int count) const {
   }
 }
 
+void Choice::add_state(Batch& batch, SequenceState::Model model) {
+  const SequenceSlice& slice = batch.slices.back();
+  batch.states.push_back(table.state()->run_to(model, slice.first_position + slice.tokens));
+}
+
 void Choice::start_masks(MaskWorkers& workers) {
   if (!accepted_->constraints.grammar) return;
   if (!masks_) masks_ = std::make_shared<MaskTask>(accepted_);
@@ -80,7 +86,8 @@ void Choice::start_masks(MaskWorkers& workers) {
 }
 
 // New drafts would need new masks, and could make it late for ever.
-void Choice::leave_step() {
+void Choice::drop_last_row() {
+  planned_.count = static_cast<int>(tokens.size()) - 1 - planned_.first_position;
   drafts_.clear();
   outlook = {};
 }

@@ -52,6 +52,9 @@ class Choice : public Sequence {
   // Adds a slice of the tokens and drafts from `first_position` on, with no output row.
   void add_rows(Batch& batch, int first_position, int count) const;
 
+  // After either of those, if the batch is for a model with recurrent state.
+  void add_state(Batch& batch, SequenceState::Model model);
+
   bool samples_a_token() const {
     return planned_.count > 0 && planned_.first_position + planned_.count >= prompt_tokens_;
   }
@@ -61,9 +64,10 @@ class Choice : public Sequence {
   void start_masks(MaskWorkers& workers);
   bool is_masking() const { return masks_ && masks_->is_busy(); }
 
-  // Whether the last add_to() samples a token whose mask is not there. The choice must then leave that step.
+  // Whether the last add_to() samples a token whose mask is not there. The choice must then take the row of
+  // that token out of the step, and its drafts.
   bool is_late() const { return samples_a_token() && accepted_->constraints.grammar && !has_masks(); }
-  void leave_step();
+  void drop_last_row();
 
   // Says how the output rows of the last add_to() are sampled. Choices come in the order of the batch.
   void add_sampling(Sampling& sampling);

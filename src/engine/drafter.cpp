@@ -40,14 +40,17 @@ class LookupDrafter final : public Drafter {
 //
 // Between steps it has computed all of a choice's full pages, as others may come to share those. Within the
 // last page it lags until drafts are wanted, so a choice that has backed off costs it one step a page.
+//
+// Likewise its recurrent state is under the target's slot ids. It does not lag in a step with a snapshot.
 class ModelDrafter final : public Drafter {
  public:
-  ModelDrafter(int most_drafts, Backend& model, MaskWorkers& masks, int page_tokens, int step_rows)
-      : most_drafts_(most_drafts),
-        model_(&model),
+  ModelDrafter(const LoadedModel& model, MaskWorkers& masks)
+      : most_drafts_(model.most_drafts),
+        model_(model.draft.get()),
+        has_state_(model.draft_has_state),
         masks_(&masks),
-        page_tokens_(page_tokens),
-        step_rows_(step_rows) {}
+        page_tokens_(model.info.block_size),
+        step_rows_(model.options.max_step_rows) {}
 
   void draft(std::span<const Slice> plan) override {
     int deepest = 0;
@@ -57,6 +60,8 @@ class ModelDrafter final : public Drafter {
       choice.drafting.computed =
           std::clamp(choice.drafting.computed, tokens_in_full_pages(choice), choice.computed);
       deepest = std::max(deepest, slice.drafts);
+      if (has_state_ && slice.drafts == 0 && choice.table.state()->touches_snapshots())
+        compute_up_to(choice, choice.computed + slice.tokens);
     }
     for (int depth = 0; depth < deepest; ++depth) {
       for (const Slice& slice : plan) {
@@ -65,6 +70,7 @@ class ModelDrafter final : public Drafter {
       }
       run_batch();
     }
+    run_batch();
   }
 
   void review(std::span<const Slice> plan) override {
@@ -94,6 +100,7 @@ class ModelDrafter final : public Drafter {
       if (std::ssize(batch_.tokens) == step_rows_) run_batch();
       const int count = std::min(end - computed, step_rows_ - static_cast<int>(batch_.tokens.size()));
       choice.add_rows(batch_, computed, count);
+      if (has_state_) choice.add_state(batch_, SequenceState::kDraft);
       computed += count;
     }
   }
@@ -124,6 +131,7 @@ class ModelDrafter final : public Drafter {
 
   int most_drafts_;
   Backend* model_;
+  bool has_state_;
   MaskWorkers* masks_;
   int page_tokens_;
   int step_rows_;
@@ -138,9 +146,8 @@ std::unique_ptr<Drafter> make_lookup_drafter(int most_drafts) {
   return std::make_unique<LookupDrafter>(most_drafts);
 }
 
-std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Backend& model, MaskWorkers& masks,
-                                            int page_tokens, int step_rows) {
-  return std::make_unique<ModelDrafter>(most_drafts, model, masks, page_tokens, step_rows);
+std::unique_ptr<Drafter> make_model_drafter(const LoadedModel& model, MaskWorkers& masks) {
+  return std::make_unique<ModelDrafter>(model, masks);
 }
 
 }  // namespace quire

@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "backend/backend.h"
+#include "engine/loaded_model.h"
 #include "engine/mask_workers.h"
 #include "scheduler/scheduler.h"
 
@@ -25,8 +25,7 @@ class Drafter {
 // Looks drafts up in each choice's own text.
 std::unique_ptr<Drafter> make_lookup_drafter(int most_drafts);
 
-// Samples drafts from `model`, whose cache has the groups and pages of the target's.
-std::unique_ptr<Drafter> make_model_drafter(int most_drafts, Backend& model, MaskWorkers& masks,
-                                            int page_tokens, int step_rows);
+// Samples drafts from the draft model, whose cache has the groups, pages and slots of the target's.
+std::unique_ptr<Drafter> make_model_drafter(const LoadedModel& model, MaskWorkers& masks);
 
 }  // namespace quire

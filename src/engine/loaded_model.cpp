@@ -20,6 +20,7 @@
 #include "engine/model_folders.h"
 #include "engine/model_options.h"
 #include "engine/numerics_version.h"
+#include "engine/state_budget.h"
 #include "kernels/cpu/thread_pool.h"
 #include "model/cache_groups.h"
 #include "model/config.h"
@@ -138,21 +139,37 @@ float draft_step_cost(const Program& draft, const Program& target) {
   return static_cast<float>(std::clamp(size, kCheapestDraftStep, kDearestDraftStep));
 }
 
-// Of both models. A draft model's cache comes on top of the CPU's modest default, and out of what is left on
-// a GPU.
+// Of both models. A draft model's cache and recurrent state come on top of the CPU's modest default, and out
+// of what is left on a GPU.
 MemoryUse memory_of(const LoadedModel& model, bool on_cuda) {
   MemoryUse memory = model.backend->memory();
-  if (!model.draft) return memory;
+  if (!model.draft && !model.has_state) return memory;
   const std::int64_t default_pages = memory.default_cache_bytes / memory.page_bytes;
-  memory.page_bytes += model.draft->memory().page_bytes;
+  if (model.draft) {
+    const MemoryUse draft = model.draft->memory();
+    memory.page_bytes += draft.page_bytes;
+    memory.state_bytes += draft.state_bytes;
+  }
   if (!on_cuda) {
-    memory.default_cache_bytes = std::min(default_pages * memory.page_bytes, available_memory_bytes() / 2);
+    const std::int64_t wanted = default_pages * memory.page_bytes + kEnoughStateSlots * memory.state_bytes;
+    memory.default_cache_bytes = std::min(wanted, available_memory_bytes() / 2);
   }
   return memory;
 }
 
-int choose_pages(const EngineOptions& options, const LoadedModel& model, const MemoryUse& memory) {
-  const std::int64_t bytes = options.kv_cache_memory_bytes.value_or(memory.default_cache_bytes);
+void choose_state_slots(const EngineOptions& options, LoadedModel& model, const MemoryUse& memory,
+                        std::int64_t bytes) {
+  const CacheLayout layout = model.cache_layout();
+  const CacheNeeds needs{.slot = memory.state_bytes,
+                         .least_pages = layout.groups() * memory.page_bytes,
+                         .whole_context = layout.most_pages(model.options.max_context) * memory.page_bytes};
+  const StateBudget budget = choose_state_budget(options, bytes, needs, model.info.max_num_seqs);
+  model.state_slots = budget.slots;
+  model.info.max_num_seqs = budget.sequences;
+}
+
+int choose_pages(const EngineOptions& options, const LoadedModel& model, const MemoryUse& memory,
+                 std::int64_t bytes) {
   if (const std::int64_t least = std::ssize(model.cache_windows) * memory.page_bytes; bytes < least) {
     if (!options.kv_cache_memory_bytes) fail("no memory is left for the KV cache: {}", memory.account);
     fail("the KV cache has {} bytes, but needs at least {}: raise --kv-cache-memory-bytes", bytes, least);
@@ -183,16 +200,18 @@ int choose_context(const EngineOptions& options, const LoadedModel& model, std::
   return longest;
 }
 
-// Returns its bytes on each device.
-std::int64_t allocate_cache(const EngineOptions& options, LoadedModel& model) {
-  const MemoryUse memory = memory_of(model, runs_on_cuda(options));
-  model.info.kv_cache_pages = choose_pages(options, model, memory);
-  const std::int64_t bytes = model.info.kv_cache_pages * memory.page_bytes;
-  model.info.max_model_len = choose_context(options, model, bytes);
+void allocate_cache(const EngineOptions& options, LoadedModel& model, const MemoryUse& memory) {
+  const std::int64_t bytes = options.kv_cache_memory_bytes.value_or(memory.default_cache_bytes);
+  if (memory.state_bytes > 0) choose_state_slots(options, model, memory, bytes);
+  model.info.kv_cache_pages =
+      choose_pages(options, model, memory, bytes - model.state_slots * memory.state_bytes);
+  model.info.max_model_len = choose_context(options, model, model.info.kv_cache_pages * memory.page_bytes);
   const int pages = model.info.kv_cache_pages + (std::ranges::max(model.cache_windows) > 0 ? 1 : 0);
-  model.backend->allocate_cache({pages, model.info.max_model_len});
-  if (model.draft) model.draft->allocate_cache({pages, model.info.max_model_len});
-  return bytes;
+  const auto size = [&](bool has_state) {
+    return CacheSize{pages, model.info.max_model_len, has_state ? model.state_slots : 0};
+  };
+  model.backend->allocate_cache(size(model.has_state));
+  if (model.draft) model.draft->allocate_cache(size(model.draft_has_state));
 }
 
 // The C library's functions behind RoPE and logprobs are not correctly rounded, and differ between its
@@ -219,7 +238,7 @@ std::string fingerprint_of(const LoadedModel& model, const Checkpoint& target) {
 }
 
 void log_choices(const EngineOptions& options, const LoadedModel& model, const Checkpoint& target,
-                 std::chrono::duration<double> loading, std::int64_t cache_bytes) {
+                 std::chrono::duration<double> loading, const MemoryUse& memory) {
   const Program& program = target.program();
   std::string precision = name_of(program.dtype);
   if (const WeightFormat format = format_of(options.quantization); format != WeightFormat::kPlain) {
@@ -228,10 +247,16 @@ void log_choices(const EngineOptions& options, const LoadedModel& model, const C
   spdlog::info("Loaded in {:.2f} s on {}{}: {}, in {}{}", loading.count(), model.backend->description(),
                runs_on_cuda(options) ? "" : fmt::format(" with {} thread(s)", model.options.threads),
                target.spec().name, precision, program.cache.int8 ? ", int8 cache" : "");
+  const char* const where = program.shard.ranks > 1 ? " on each GPU" : "";
   spdlog::info("Context {} tokens; KV cache {}{} for {} tokens; up to {} sequences and {} tokens a step",
-               model.info.max_model_len, size_text(cache_bytes),
-               program.shard.ranks > 1 ? " on each GPU" : "", cache_tokens(model),
-               model.options.max_step_slices, model.options.max_step_rows);
+               model.info.max_model_len, size_text(model.info.kv_cache_pages * memory.page_bytes), where,
+               cache_tokens(model), model.info.max_num_seqs, model.options.max_step_rows);
+  if (model.state_slots > 0) {
+    spdlog::info("Recurrent state {}{} in {} slots of {}: one for each running sequence{}",
+                 size_text(model.state_slots * memory.state_bytes), where, model.state_slots,
+                 size_text(memory.state_bytes),
+                 options.enable_prefix_caching ? ", and the rest for the prefix cache" : "");
+  }
   const CacheLayout layout = model.cache_layout();
   if (const int pages = layout.most_pages(model.info.max_model_len);
       pages < layout.groups() * layout.pages_for(model.info.max_model_len)) {
@@ -272,28 +297,33 @@ LoadedModel load_model(EngineOptions options) {
                     .may_run_ahead = on_cuda && options.async_scheduling && !profiler,
                     .cache_windows = choose_cache_windows(spec, context, device.max_step_rows,
                                                           draft ? &draft->spec() : nullptr),
+                    .has_state = spec.has_recurrent_state(),
+                    .draft_has_state = draft && draft->spec().has_recurrent_state(),
                     .drawable_tokens = drawable_tokens(options, spec),
                     .chunk_beside_decodes = chunk_beside_decodes_for(options),
                     .most_drafts = options.num_speculative_tokens,
                     .step_costs = {.free_rows = on_cuda ? kCudaFreeRows : kCpuFreeRows}};
+  if (draft && model.most_drafts == 0) model.most_drafts = kDefaultModelDrafts;
+  // A step's drafts can be taken back, and so can the token before them if its mask is late.
   const BuildOptions layout{.page_tokens = options.block_size.value_or(kDefaultPageTokens),
                             .cache_windows = model.cache_windows,
                             .vocab_size = spec.vocab_size,
-                            .context = context};
+                            .context = context,
+                            .held_tokens = model.most_drafts + 1};
   const auto pool = on_cuda ? nullptr : std::make_shared<ThreadPool>(model.options.threads);
   model.backend = target.load(options, layout, model.options, pool, profiler);
   if (draft) {
     model.draft = draft->load(options, layout, model.options, pool, nullptr);
     model.step_costs.draft_step = draft_step_cost(draft->program(), target.program());
-    if (model.most_drafts == 0) model.most_drafts = kDefaultModelDrafts;
   }
   model.info = {.vocab_size = spec.vocab_size,
                 .max_num_seqs = model.options.max_step_slices,
                 .end_tokens = eos_tokens_of(options, spec),
                 .fingerprint = fingerprint_of(model, target),
                 .block_size = layout.page_tokens};
-  const std::int64_t cache_bytes = allocate_cache(options, model);
-  log_choices(options, model, target, std::chrono::steady_clock::now() - start, cache_bytes);
+  const MemoryUse memory = memory_of(model, on_cuda);
+  allocate_cache(options, model, memory);
+  log_choices(options, model, target, std::chrono::steady_clock::now() - start, memory);
   return model;
 }
 

@@ -13,12 +13,15 @@ namespace quire {
 // A model on its device with the KV cache allocated, and what was chosen for the options left unset.
 struct LoadedModel {
   std::unique_ptr<Backend> backend;
-  std::unique_ptr<Backend> draft;  // With a cache of as many pages. Null without a draft model.
+  std::unique_ptr<Backend> draft;  // With a cache of as many pages and slots. Null without a draft model.
   BackendOptions options;
   bool may_run_ahead = false;  // Its steps return at once, and no profiler times them.
 
   // For each cache group, of both models. If any is not 0, a page of zeros follows info.kv_cache_pages.
   std::vector<int> cache_windows;
+  bool has_state = false;  // Recurrent state.
+  bool draft_has_state = false;
+  int state_slots = 0;  // 0 if neither has any.
   int drawable_tokens = 0;
   int chunk_beside_decodes = 0;  // See SchedulerLimits.
   int most_drafts = 0;           // For one sequence in one step.

@@ -27,10 +27,7 @@ constexpr std::chrono::milliseconds kLongestStall(10);
 bool has_ended(const Slice& slice) { return choice_of(slice).finished(); }
 
 std::unique_ptr<Drafter> make_drafter(const LoadedModel& model, MaskWorkers& masks) {
-  if (model.draft) {
-    return make_model_drafter(model.most_drafts, *model.draft, masks, model.info.block_size,
-                              model.options.max_step_rows);
-  }
+  if (model.draft) return make_model_drafter(model, masks);
   return model.most_drafts > 0 ? make_lookup_drafter(model.most_drafts) : nullptr;
 }
 
@@ -46,13 +43,14 @@ std::unique_ptr<Drafter> make_drafter(const LoadedModel& model, MaskWorkers& mas
 // and samples while the host plans step n + 1. A choice that turns out to have ended leaves both steps at
 // once: its extra row is computed, but never committed or read. Scheduler says why its pages can be reused.
 //
-// A choice whose mask is late leaves its step in the same way, and rests until the mask is there. It then
-// computes that row again, with the same bits.
+// A choice whose mask is late takes the row that samples out of its step in the same way, and rests until the
+// mask is there. It then computes that row again, with the same bits.
 class StepLoop::Impl {
  public:
   Impl(const EngineOptions& options, const Timing& timing)
       : model_(load_model(options)),
-        blocks_(info().kv_cache_pages, model_.cache_layout(), options.enable_prefix_caching),
+        blocks_(info().kv_cache_pages, model_.cache_layout(), options.enable_prefix_caching,
+                {.slots = model_.state_slots, .message_ends = info().end_tokens}),
         scheduler_(blocks_,
                    {.step_tokens = model_.options.max_step_rows,
                     .running_sequences = info().max_num_seqs,
@@ -149,7 +147,10 @@ class StepLoop::Impl {
     for (const Slice& slice : plan) choice_of(slice).mark_started(*step_start_);
     if (drafter_) drafter_->draft(plan);
     batch_.clear();
-    for (const Slice& slice : plan) choice_of(slice).add_to(batch_, slice.tokens);
+    for (const Slice& slice : plan) {
+      choice_of(slice).add_to(batch_, slice.tokens);
+      if (model_.has_state) choice_of(slice).add_state(batch_, SequenceState::kTarget);
+    }
     forwarded_.assign(plan.begin(), plan.end());
     if (!is_in_flight_) start_masks();
     model_.backend->forward(batch_);
@@ -168,19 +169,21 @@ class StepLoop::Impl {
     arrived_.notify_one();
   }
 
-  bool sits_out(const Slice& slice) {
+  void sit_out(Slice& slice) {
     Choice& choice = choice_of(slice);
-    if (!choice.is_late()) return false;
-    choice.leave_step();
+    choice.drop_last_row();
     scheduler_.settle_drafts(slice);
+    slice = {slice.sequence, slice.tokens - 1};
     resting_.push_back(&choice);
     ++late_masks_;
-    return true;
   }
 
   void finish() {
     masks_.wait();
-    std::erase_if(forwarded_, [&](const Slice& slice) { return sits_out(slice); });
+    for (Slice& slice : forwarded_) {
+      if (choice_of(slice).is_late()) sit_out(slice);
+    }
+    std::erase_if(forwarded_, [](const Slice& slice) { return slice.tokens == 0; });
     sampling_.clear();
     for (const Slice& slice : forwarded_) choice_of(slice).add_sampling(sampling_);
     pad_sampling(sampling_, static_cast<int>(batch_.output_rows.size()));
@@ -204,6 +207,7 @@ class StepLoop::Impl {
     }
     in_flight_.clear();
     std::erase_if(forwarded_, has_ended);
+    std::erase_if(resting_, std::mem_fn(&Choice::finished));
     start_masks();
     publish_stats();
     deliver();

@@ -1,6 +1,7 @@
 #include "scheduler/scheduler.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace quire {
 
@@ -19,7 +20,8 @@ std::span<const Slice> Scheduler::plan() {
 
   slices_.clear();
   for (Sequence* sequence : queue_.running()) {
-    if (sequence->pending() <= 1 && !sequence->resting) slices_.push_back({sequence, 1});
+    if (sequence->pending() <= 1 && !sequence->resting && has_state_slot(*sequence))
+      slices_.push_back({sequence, 1});
   }
   const int decodes = static_cast<int>(slices_.size());
   for (Sequence* sequence : queue_.running()) {
@@ -28,8 +30,10 @@ std::span<const Slice> Scheduler::plan() {
   const int left = limits_.step_tokens - decodes;
   prompt_budget_.divide(std::span(slices_).subspan(decodes),
                         decodes > 0 ? std::min(left, limits_.chunk_beside_decodes) : left);
-  std::erase_if(slices_, [](const Slice& slice) { return slice.tokens == 0; });
+  std::erase_if(slices_,
+                [&](const Slice& slice) { return slice.tokens == 0 || !has_state_slot(*slice.sequence); });
   add_drafts(std::span(slices_).first(decodes));
+  if (blocks_->states()) plan_states();
   return slices_;
 }
 
@@ -176,6 +180,20 @@ void Scheduler::add_drafts(std::span<Slice> decodes) {
     slice.drafts = drafts[i];
     while (slice.drafts > 0 && !blocks_->grow(slice.sequence->table, tokens + slice.drafts)) --slice.drafts;
   }
+}
+
+bool Scheduler::has_state_slot(Sequence& sequence) {
+  return !blocks_->states() || blocks_->states()->give_slot(*sequence.table.state());
+}
+
+// Prompts first, since their snapshots are the more useful.
+void Scheduler::plan_states() {
+  for (const Slice& slice : std::views::reverse(slices_)) {
+    Sequence& sequence = *slice.sequence;
+    const int settled = sequence.computed + slice.tokens - (sequence.may_sit_out ? 1 : 0);
+    blocks_->plan_state(sequence.table, sequence.tokens, settled);
+  }
+  blocks_->states()->end_plan();
 }
 
 }  // namespace quire

@@ -53,14 +53,14 @@ class Scheduler {
   void add(Sequence& sequence);
   void remove(Sequence& sequence);
 
-  // The next step, valid until the next call. Its tokens have their pages. Empty only if no sequence has a
-  // token left to compute, or those that run all rest. A sequence whose token is in flight must have no
-  // outlook for drafts. If that token is its last, it gives up its slot and its pages now.
+  // The next step, valid until the next call. It must run, and its tokens have their pages. Empty only if no
+  // sequence has a token left to compute, or those that run all rest. A sequence whose token is in flight
+  // must have no outlook for drafts. If that token is its last, it gives up its slot and its pages now.
   std::span<const Slice> plan();
 
   // Records that a slice will have run before the next plan's do, drafts apart. By now the owner has appended
-  // any token that was in flight. A slice whose sequence has been removed is not committed, and any other
-  // need not be.
+  // any token that was in flight. A slice whose sequence has been removed is not committed. One that may sit
+  // out may have lost its last token, and is not committed if that was its only one.
   void commit(const Slice& slice);
 
   // For each slice, once the owner has appended the drafts that it accepts and the token after them.
@@ -81,6 +81,8 @@ class Scheduler {
   void start(Sequence& sequence, int cached_tokens, const Sequence* host);
   int pages_of_overtakers(const Sequence& sequence) const;
   void add_drafts(std::span<Slice> decodes);
+  bool has_state_slot(Sequence& sequence);
+  void plan_states();
 
   BlockManager* blocks_;
   SchedulerLimits limits_;

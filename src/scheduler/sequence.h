@@ -21,9 +21,10 @@ struct RequestShare;
 struct Sequence {
   std::vector<Token> tokens;
   int max_length = std::numeric_limits<int>::max();  // The owner appends no token beyond this many.
-  int first_wanted = 0;  // The first position whose logits the owner still wants. Below tokens.size().
-  DraftOutlook outlook;  // For when it is next a decode.
-  bool resting = false;  // It gets no slice, but keeps its slot and its pages.
+  int first_wanted = 0;      // The first position whose logits the owner still wants. Below tokens.size().
+  DraftOutlook outlook;      // For when it is next a decode.
+  bool resting = false;      // It gets no slice, but keeps its slot and its pages.
+  bool may_sit_out = false;  // The last token of a slice may be left out of its commit, and computed again.
   const void* request = nullptr;  // The same for sequences that were asked for together.
   std::string_view tenant;        // Whose request that is.
   int prompt = 0;                 // The same for those of a request that begin with the same tokens.

@@ -308,6 +308,28 @@ TEST(Speculation, ChangesNoAnswerWithSeveralCacheGroups) {
   EXPECT_EQ(stats.accepted_draft_tokens, stats.drafted_tokens);
 }
 
+// Whichever of the two has the state.
+TEST(Speculation, ChangesNoAnswerWithRecurrentState) {
+  EngineOptions options = tiny_options();
+  compare_under_pressure(options, tiny_hybrid_model(2), 3 * kTinyTokenBytes, 7);
+  options.model = tiny_hybrid_model();
+  compare_under_pressure(options, tiny_draft_model(), 3 * kTinyTokenBytes, 16);
+  expect_drafts_accepted_and_rejected(compare_under_pressure(options, "", 2 * kTinyTokenBytes, 64));
+  expect_drafts_accepted_and_rejected(
+      compare_under_pressure(options, tiny_hybrid_model(2), 3 * kTinyTokenBytes, 7));
+  const EngineStats stats = compare_under_pressure(options, options.model, 4 * kTinyTokenBytes, 9);
+  EXPECT_GT(stats.drafted_tokens, 300);
+  EXPECT_EQ(stats.accepted_draft_tokens, stats.drafted_tokens);
+}
+
+TEST(Speculation, ChangesNoAnswerWithExperts) {
+  EngineOptions options = tiny_options();
+  options.model = tiny_expert_model();
+  expect_drafts_accepted_and_rejected(compare_under_pressure(options, "", kTinyTokenBytes, 64));
+  expect_drafts_accepted_and_rejected(
+      compare_under_pressure(options, tiny_expert_model(1), kTinyTokenBytes * 3 / 2, 7));
+}
+
 // So the draft model's cache, penalties and noise are right after cache hits, preemption and backing off.
 TEST(Speculation, AModelAcceptsAllOfItsOwnDrafts) {
   for (const int step_tokens : {4, 64}) {

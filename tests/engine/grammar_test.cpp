@@ -104,7 +104,10 @@ TEST_F(Constrained, IsCancelledWhileItWaitsForAMask) {
 }
 
 // With no patience, and steps that take microseconds, many are.
-TEST_F(Constrained, GivesTheSameAnswersWhenMasksAreLate) {
+void compare_with_late_masks(const std::string& model, const std::string& its_draft_model, int cache_bytes) {
+  EngineOptions options = tiny_options();
+  options.model = model;
+  StepLoop engine(options);
   const OutputConstraints pattern = matching("([ab]{2}-(ab)?){12}[0-9]");
   Request request = short_request();
   request.prompts = {random_tokens(21, 1), random_tokens(2, 2)};
@@ -113,21 +116,29 @@ TEST_F(Constrained, GivesTheSameAnswersWhenMasksAreLate) {
   const std::vector<Answer> wanted = collect(engine.submit(request, pattern));
 
   for (const auto& [depth, drafts, draft_model] :
-       {std::tuple(0, 0, std::string()), {1, 0, ""}, {0, 3, ""}, {0, 3, tiny_draft_model()}}) {
-    EngineOptions options = tiny_options();
+       {std::tuple(0, 0, std::string()), {1, 0, ""}, {0, 3, ""}, {0, 3, its_draft_model}}) {
     options.block_size = 16;
     options.max_num_batched_tokens = 16;
-    options.kv_cache_memory_bytes = 256 * kTinyTokenBytes;
+    options.kv_cache_memory_bytes = cache_bytes;
     options.num_speculative_tokens = drafts;
     options.draft_model = draft_model;
     StepLoop hasty(options, {depth, {}});
-    while (hasty.late_masks() < 20 && !HasFailure()) {
+    while (hasty.late_masks() < 20 && !testing::Test::HasFailure()) {
       const std::vector<Answer> answers = collect(hasty.submit(request, pattern));
       for (std::size_t choice = 0; choice < wanted.size(); ++choice)
         expect_same(answers[choice], wanted[choice]);
     }
     EXPECT_GT(hasty.stats().preemptions, 0);
   }
+}
+
+TEST(LateMasks, ChangeNoAnswer) {
+  compare_with_late_masks(tiny_options().model, tiny_draft_model(), 256 * kTinyTokenBytes);
+}
+
+TEST(LateMasks, ChangeNoAnswerWithRecurrentStateOrExperts) {
+  compare_with_late_masks(tiny_hybrid_model(), tiny_hybrid_model(2), 2 * 256 * kTinyTokenBytes);
+  compare_with_late_masks(tiny_expert_model(), tiny_expert_model(1), 256 * kTinyTokenBytes);
 }
 
 using ConstrainedOnDevice = OnEachDevice;

@@ -115,6 +115,11 @@ TEST(RunningAhead, ChangesNoAnswerUnderPreemptionCancellationAndCacheHits) {
     compare_depths_under_pressure(options, 160 * kTinyTokenBytes, step_tokens);
   options.model = tiny_mixed_model();
   compare_depths_under_pressure(options, 128 * 2 * kTinyTokenBytes, 9);
+  options.model = tiny_hybrid_model();
+  for (const int step_tokens : {5, 64})
+    compare_depths_under_pressure(options, 2 * 160 * kTinyTokenBytes, step_tokens);
+  options.model = tiny_expert_model();
+  compare_depths_under_pressure(options, 160 * kTinyTokenBytes, 9);
 }
 
 // The row of the EOS token fills the first page.

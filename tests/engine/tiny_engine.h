@@ -63,6 +63,32 @@ inline std::string tiny_mixed_model() {
   return folder.path();
 }
 
+// Gated DeltaNet and attention by turns. Four layers have the tiny model's KV bytes for each token. Half of a
+// cache goes to slots, of which each takes about as much as 10 tokens.
+inline std::string tiny_hybrid_model(int layers = 4) {
+  static std::map<int, TempFolder> folders;
+  folders[layers].write("config.json", R"({
+    "model_type": "qwen3_5_text", "dtype": "bfloat16", "vocab_size": 200, "hidden_size": 64, "eos_token_id": 2,
+    "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64,
+    "max_position_embeddings": 1024, "full_attention_interval": 2, "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2, "linear_key_head_dim": 16, "linear_value_head_dim": 16,
+    "num_hidden_layers": )" + std::to_string(layers) +
+                                           "}");
+  return folders[layers].path();
+}
+
+// The tiny model, or its first layer, with experts.
+inline std::string tiny_expert_model(int layers = 2) {
+  static std::map<int, TempFolder> folders;
+  folders[layers].write("config.json", R"({
+    "model_type": "qwen3_moe", "dtype": "bfloat16", "vocab_size": 200, "hidden_size": 64, "eos_token_id": 2,
+    "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64, "max_position_embeddings": 1024,
+    "num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "norm_topk_prob": true,
+    "num_hidden_layers": )" + std::to_string(layers) +
+                                           "}");
+  return folders[layers].path();
+}
+
 inline std::vector<Token> random_tokens(int count, int seed) {
   std::mt19937 random(seed);
   std::vector<Token> tokens(count);

@@ -35,7 +35,7 @@ std::vector<int> any_windows() {
   return windows;
 }
 
-TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
+void check_under_any_load(bool has_state) {
   Scheduler::Totals seen;
   Simulation::Counts counts;
   int longer_than_the_cache = 0;
@@ -43,7 +43,10 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
     const std::vector<int> windows = any_windows();
     const int pages = any(windows.size(), 14 * windows.size());
     const int step_tokens = any(1, any(4, 24));
-    Simulation simulation(pages, {step_tokens, any(1, step_tokens), any(1, 24)}, any(0, 4) > 0, windows);
+    const int running = any(1, step_tokens);
+    const bool prefix_caching = any(0, 4) > 0;
+    const int state_slots = has_state ? running + prefix_caching + any(0, 1) * any(0, 12) : 0;
+    Simulation simulation(pages, {step_tokens, running, any(1, 24)}, prefix_caching, windows, state_slots);
     simulation.runs_ahead = any(0, 1) == 1;
     const int context = simulation.blocks.layout().longest_sequence(pages, 70);
     longer_than_the_cache += context * std::ssize(windows) > pages * kPageTokens;
@@ -53,7 +56,7 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
       if (kind < 3) {
         // Mostly zeros, so that prefixes are often shared.
         std::vector<Token> prompt(any(1, context - 1));
-        prompt[any(0, prompt.size() - 1)] = any(0, 1);
+        prompt[any(0, prompt.size() - 1)] = any(0, 1) * kMessageEnd;
         // Or an earlier one's continuation, which could hit the pages that its drafts were written to.
         if (any(0, 1) == 1) {
           for (std::size_t i = any(1, 3); i < prompt.size(); ++i) prompt[i] = i % 2;
@@ -64,10 +67,14 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
         if (any(0, 1) == 1) job.final_length = any(prompt.size() + 1, job.max_length);
         job.outlook.chance = simulation.runs_ahead ? 0 : any(0, 3) * 0.3f;
         job.right_drafts = any(0, 6);
+        job.may_sit_out = any(0, 2) == 0;
       } else if (kind == 3 && !simulation.jobs.empty()) {
         simulation.remove(*std::next(simulation.jobs.begin(), any(0, simulation.jobs.size() - 1)));
       } else {
-        for (Job& job : simulation.jobs) job.resting = job.is_running && any(0, 5) == 0;
+        for (Job& job : simulation.jobs) {
+          job.resting = job.is_running && any(0, 5) == 0;
+          job.is_late = job.is_running && job.may_sit_out && any(0, 2) == 0;
+        }
         simulation.step();
       }
     }
@@ -85,7 +92,12 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) {
   EXPECT_GT(counts.preempted_in_flight, 10);
   EXPECT_GT(seen.preemptions, 100);
   EXPECT_GT(seen.cached_tokens, 100);
+  EXPECT_GT(counts.late_rows, 100);
 }
+
+TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) { check_under_any_load(/*has_state=*/false); }
+
+TEST(Scheduler, UnderAnyLoadRecurrentStatesAreSoundToo) { check_under_any_load(/*has_state=*/true); }
 
 TEST(Scheduler, DecodesGoFirstThenHalfToTheOldestPromptThenTheShortest) {
   Simulation simulation(100, {21, 8});

@@ -7,21 +7,25 @@
 #include <algorithm>
 #include <list>
 #include <map>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "scheduler/scheduler.h"
+#include "tests/scheduler/state_device.h"
 
 namespace quire {
 
 inline constexpr int kPageTokens = 4;
+inline constexpr Token kMessageEnd = 100;
+inline constexpr int kMostDraftsWithState = 5;
 
 inline int any(int least, int most) { return *rc::gen::resize(100, rc::gen::inRange(least, most + 1)); }
 
 struct Job : Sequence {
   int final_length = 0;  // Below max_length if it ends unforeseen, as at EOS.
   int right_drafts = 0;  // Of each step's.
+  bool is_late = false;  // The next row that samples sits out, if it may.
+  int drafted = 0;       // The tokens that a draft model with recurrent state has computed.
 };
 
 class Simulation {
@@ -33,17 +37,23 @@ class Simulation {
     int accepted_drafts = 0;
     int rejected_drafts = 0;
     int unseen_slots = 0;
+    int late_rows = 0;
 
     void operator+=(const Counts& other) {
-      for (const auto count : {&Counts::rows, &Counts::dropped_rows, &Counts::preempted_in_flight,
-                               &Counts::accepted_drafts, &Counts::rejected_drafts, &Counts::unseen_slots})
+      for (const auto count :
+           {&Counts::rows, &Counts::dropped_rows, &Counts::preempted_in_flight, &Counts::accepted_drafts,
+            &Counts::rejected_drafts, &Counts::unseen_slots, &Counts::late_rows})
         this->*count += other.*count;
     }
   };
 
-  Simulation(int pages, SchedulerLimits limits, bool prefix_caching = true, std::vector<int> windows = {0})
-      : blocks(pages, {windows, kPageTokens, limits.step_tokens}, prefix_caching),
+  Simulation(int pages, SchedulerLimits limits, bool prefix_caching = true, std::vector<int> windows = {0},
+             int state_slots = 0)
+      : blocks(pages, {windows, kPageTokens, limits.step_tokens}, prefix_caching,
+               {state_slots, {kMessageEnd}}),
         scheduler(blocks, limits, {.free_rows = 16}),
+        target_states(state_slots, kMostDraftsWithState + 1),
+        draft_states(target_states),
         limits_(limits),
         windows_(std::move(windows)) {}
 
@@ -89,9 +99,18 @@ class Simulation {
     }
     require(step_tokens <= limits_.step_tokens, "the limit on tokens holds");
     counts.rows += step_tokens;
+    target_states.end_batch();
+    if (blocks.states() && !runs_ahead) draft(plan);
 
     collect();
-    for (const Slice& slice : std::exchange(planned_, {})) {
+    for (Slice& slice : std::exchange(planned_, {})) {
+      Job& job = *static_cast<Job*>(slice.sequence);
+      if (job.may_sit_out && slice.tokens == job.pending() && std::exchange(job.is_late, false)) {
+        ++counts.late_rows;
+        scheduler.settle_drafts(slice);
+        slice = {&job, slice.tokens - 1};
+        if (slice.tokens == 0) continue;
+      }
       require(slice.sequence->computed <= slice.sequence->first_wanted, "no wanted position is skipped");
       scheduler.commit(slice);
       in_flight_.push_back({slice, slice.sequence->computed});
@@ -106,6 +125,8 @@ class Simulation {
       step();
     }
     require(blocks.pool().free_pages() == blocks.pool().total_pages(), "no page leaks");
+    if (const StateManager* states = blocks.states())
+      require(states->pool().free_slots() == states->pool().total_slots(), "no slot leaks");
   }
 
   BlockManager blocks;
@@ -113,16 +134,14 @@ class Simulation {
   std::list<Job> jobs;
   bool runs_ahead = false;  // A step's tokens arrive only after the next is planned.
   Counts counts;
+  StateDevice target_states;
+  StateDevice draft_states;
 
  private:
   struct Launched {
     Slice slice;
     int end = 0;
   };
-
-  static void require(bool holds, const char* property) {
-    if (!holds) throw std::logic_error(std::string("it is not so that ") + property);
-  }
 
   std::map<PageId, int> count_holders() const {
     std::map<PageId, int> holders;
@@ -138,16 +157,53 @@ class Simulation {
   }
 
   void compute(const Slice& slice, const std::map<PageId, int>& holders) {
-    const Job& job = *static_cast<Job*>(slice.sequence);
+    Job& job = *static_cast<Job*>(slice.sequence);
     require(slice.tokens > 0 && slice.tokens <= std::max(job.pending(), 1), "a slice is within its sequence");
     require(job.computed + slice.tokens < job.max_length, "the last token has no row");
     require(slice.drafts <= (job.pending() == 1 ? job.outlook.most_tokens : 0), "drafts were offered");
+    const std::vector<Token> tokens = tokens_through(slice);
+    for (int group = 0; group < std::ssize(windows_); ++group) attend(job, tokens, group, holders);
+    if (SequenceState* state = job.table.state())
+      target_states.run(state->run_to(SequenceState::kTarget, tokens.size()), tokens, job.computed);
+  }
+
+  static std::vector<Token> tokens_through(const Slice& slice) {
+    const Job& job = *static_cast<Job*>(slice.sequence);
     std::vector<Token> tokens = job.tokens;
     if (job.pending() == 0) tokens.push_back(tokens.size() % 2);
     for (int i = 0; i < slice.drafts; ++i) tokens.push_back((tokens.size() + (i >= job.right_drafts)) % 2);
     tokens.resize(job.computed + slice.tokens + slice.drafts);
-    for (int group = 0; group < std::ssize(windows_); ++group) attend(job, tokens, group, holders);
+    return tokens;
   }
+
+  // A draft model that lags as far as it may.
+  void draft(std::span<const Slice> plan) {
+    for (int depth = 0; depth < kMostDraftsWithState; ++depth) {
+      for (const Slice& slice : plan) {
+        Job& job = *static_cast<Job*>(slice.sequence);
+        if (depth == 0) job.drafted = std::clamp(job.drafted, in_full_pages(job), job.computed);
+        if (depth < std::max<int>(slice.drafts, job.table.state()->touches_snapshots()))
+          run_draft_model(
+              job, std::span<const Token>(tokens_through(slice)).first(job.computed + slice.tokens + depth));
+      }
+      draft_states.end_batch();
+    }
+  }
+
+  void catch_up_draft_model(Job& job) {
+    job.drafted = std::min(job.drafted, job.computed);
+    if (job.drafted < in_full_pages(job))
+      run_draft_model(job, std::span(job.tokens).first(in_full_pages(job)));
+    draft_states.end_batch();
+  }
+
+  void run_draft_model(Job& job, std::span<const Token> tokens) {
+    const int end = tokens.size();
+    draft_states.run(job.table.state()->run_to(SequenceState::kDraft, end), tokens,
+                     std::exchange(job.drafted, end));
+  }
+
+  static int in_full_pages(const Job& job) { return job.computed / kPageTokens * kPageTokens; }
 
   void attend(const Job& job, std::span<const Token> tokens, int group,
               const std::map<PageId, int>& holders) {
@@ -179,7 +235,12 @@ class Simulation {
   }
 
   void collect() {
-    for (const auto& [slice, end] : std::exchange(in_flight_, {})) extend(slice, end);
+    for (const auto& [slice, end] : std::exchange(in_flight_, {})) {
+      Job& job = *static_cast<Job*>(slice.sequence);
+      extend(slice, end);
+      if (blocks.states() && !runs_ahead) catch_up_draft_model(job);
+      if (std::ssize(job.tokens) == job.final_length) remove(job);
+    }
   }
 
   void extend(const Slice& slice, int end) {
@@ -200,7 +261,7 @@ class Simulation {
       }
     }
     job.outlook.most_tokens = job.final_length - job.tokens.size() - 1;
-    if (std::ssize(job.tokens) == job.final_length) remove(job);
+    if (blocks.states()) job.outlook.most_tokens = std::min(job.outlook.most_tokens, kMostDraftsWithState);
   }
 
   SchedulerLimits limits_;
