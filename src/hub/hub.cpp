@@ -27,18 +27,30 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfig = "config.json";
-// Each is either fetched or marked as absent. Of the named chat templates, only that for tools is ever used.
-constexpr std::array kSmallFiles = {kConfig,
-                                    kAdapterConfig,
-                                    "generation_config.json",
-                                    "tokenizer.json",
-                                    "tokenizer.model",
-                                    "tokenizer_config.json",
-                                    "special_tokens_map.json",
-                                    "added_tokens.json",
-                                    "chat_template.jinja",
-                                    "chat_template.json",
-                                    "additional_chat_templates/tool_use.jinja"};
+
+struct SmallFile {
+  const char* name;
+  const char* unless = nullptr;  // An earlier one, beside which this one is never read.
+};
+
+// Each that is needed is either fetched or marked as absent. Of the named chat templates, only that for tools
+// is ever used.
+constexpr auto kSmallFiles = std::to_array<SmallFile>({
+    {kConfig},
+    {kAdapterConfig},
+    {"generation_config.json"},
+    {"tokenizer.json"},
+    {"tokenizer.model", "tokenizer.json"},
+    {"vocab.json", "tokenizer.json"},
+    {"merges.txt", "tokenizer.json"},
+    {"tokenizer_config.json"},
+    {"special_tokens_map.json"},
+    {"added_tokens.json"},
+    {"chat_template.jinja"},
+    {"processor_config.json", "chat_template.jinja"},
+    {"chat_template.json", "chat_template.jinja"},
+    {"additional_chat_templates/tool_use.jinja"},
+});
 
 fs::path hub_home() { return environment_path("HF_HOME", cache_home() / "huggingface"); }
 
@@ -100,6 +112,9 @@ class HubModel {
   fs::path no_exist_marker(const std::string& name) const { return root_ / ".no_exist" / commit_ / name; }
   bool has(const std::string& name) const { return fs::exists(snapshot() / name); }
   bool is_settled(const std::string& name) const { return has(name) || fs::exists(no_exist_marker(name)); }
+  bool lacks(const SmallFile& file) const {
+    return !is_settled(file.name) && !(file.unless && has(file.unless));
+  }
 
   // A revision without a ref is a commit itself, or else names no snapshot.
   std::string cached_commit() const {
@@ -114,7 +129,7 @@ class HubModel {
   // A hub that has lost the commit would call each of them absent, and huggingface_hub would believe the
   // .no_exist markers.
   void add_small_files() {
-    if (std::ranges::all_of(kSmallFiles, [&](const char* name) { return is_settled(name); })) return;
+    if (std::ranges::none_of(kSmallFiles, [&](const SmallFile& file) { return lacks(file); })) return;
     try {
       if (hub_.find(commit_, has(kConfig) ? kConfig : kMetaConfig)) {
         fetch_small_files();
@@ -163,8 +178,8 @@ class HubModel {
   }
 
   void fetch_small_files() const {
-    for (const char* name : kSmallFiles) {
-      if (!is_settled(name)) fetch(name);
+    for (const SmallFile& file : kSmallFiles) {
+      if (lacks(file)) fetch(file.name);
     }
   }
 

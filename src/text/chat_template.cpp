@@ -1,6 +1,7 @@
 #include "text/chat_template.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -21,6 +22,11 @@ using nlohmann::ordered_json;
 
 // Put after the message that is to be continued, to find where the template has written its end.
 constexpr std::string_view kEndMark = "CONTINUE_FINAL_MESSAGE_TAG";
+
+// The files that may have a "chat_template": the tokenizer's, and then the processor's in the order of
+// transformers' AutoProcessor. Some models that also take images have only the latter.
+constexpr std::array kFilesWithTemplates = {"tokenizer_config.json", "processor_config.json",
+                                            "chat_template.json"};
 
 constexpr char kUnquoteMark = '\xFE';
 
@@ -97,6 +103,18 @@ std::optional<Template> parse_file(const fs::path& file) {
   return parsed;
 }
 
+// A lone one is named "default".
+std::map<std::string, std::string> sources_by_name(const Field& field) {
+  if (!field || field == Json::object()) return {};
+  if (field.json().is_string()) return {{"default", field.as<std::string>()}};
+  field.expect(field.json().is_array(), R"(a string, or a list of objects with "name" and "template")");
+  std::map<std::string, std::string> sources;
+  for (const Field& entry : field.items()) {
+    sources[entry["name"].as<std::string>()] = entry["template"].as<std::string>();
+  }
+  return sources;
+}
+
 }  // namespace
 
 std::string unquoted_text(std::string_view text) { return fmt::format("{0}{1}{0}", kUnquoteMark, text); }
@@ -120,8 +138,7 @@ struct ChatTemplate::Parsed {
 ChatTemplate::ChatTemplate(std::shared_ptr<const Parsed> parsed) : parsed_(std::move(parsed)) {}
 
 std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder, const std::optional<fs::path>& file) {
-  const TokenizerConfig config = read_tokenizer_config(folder);
-  Parsed parsed{.special_tokens = config.named_tokens};
+  Parsed parsed{.special_tokens = read_tokenizer_config(folder).named_tokens};
   const fs::path usual_file = folder / "chat_template.jinja";
   const fs::path tools_file = folder / "additional_chat_templates" / "tool_use.jinja";
   if (file) {
@@ -130,12 +147,14 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder, const std
     parsed.usual = parse_file(usual_file);
     if (is_present(tools_file)) parsed.for_tools = parse_file(tools_file);
   } else {
-    blame_file(folder / "tokenizer_config.json: chat_template", [&] {
-      for (const auto& [name, source] : config.chat_templates) {
-        if (name == "default") parsed.usual.emplace(source);
-        if (name == "tool_use") parsed.for_tools.emplace(source);
-      }
-    });
+    for (const char* name : kFilesWithTemplates) {
+      const auto sources = sources_by_name(read_json_file_if_present(folder / name)["chat_template"]);
+      blame_file(folder / fmt::format("{}: chat_template", name), [&] {
+        if (sources.contains("default")) parsed.usual.emplace(sources.at("default"));
+        if (sources.contains("tool_use")) parsed.for_tools.emplace(sources.at("tool_use"));
+      });
+      if (!sources.empty()) break;
+    }
   }
   if (!parsed.usual && !parsed.for_tools) return std::nullopt;
   return ChatTemplate(std::make_shared<const Parsed>(std::move(parsed)));

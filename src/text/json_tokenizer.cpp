@@ -10,6 +10,7 @@
 #include "text/tokenizer_file.h"
 #include "text/tokenizer_steps.h"
 #include "text/utf8.h"
+#include "text/vocab_files.h"
 
 namespace quire {
 namespace {
@@ -28,6 +29,24 @@ BpeOptions parse_bpe_options(const Field& model) {
           .fuse_unknown = model["fuse_unk"] == true,
           .byte_fallback = model["byte_fallback"] == true,
           .ignore_merges = model["ignore_merges"] == true};
+}
+
+// Mistral Small 3's tokenizer.json was converted from Tekken with the converter's default pattern, Llama 3's,
+// which splits some words and all numbers as the model has never seen them.
+void mend_tekken_pattern(nlohmann::json& settings, const std::vector<std::string>& names) {
+  constexpr const char* kLlama3Pattern =
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
+      R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
+  constexpr const char* kTekkenPattern =
+      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
+      R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  // Tekken has 1,000 special tokens, and then the bytes in order.
+  const bool is_tekken = names.size() > 1255 && names[1000] == "Ā" && names[1255] == "ÿ";
+  const nlohmann::json::json_pointer pattern("/pre_tokenizer/pretokenizers/0/pattern/Regex");
+  if (is_tekken && settings.contains(pattern) && settings[pattern] == kLlama3Pattern) {
+    settings[pattern] = kTekkenPattern;
+  }
 }
 
 // Encodes as the tokenizers library does: added tokens, normalizer, normalized added tokens,
@@ -53,17 +72,27 @@ class JsonTokenizer final : public TableTokenizer {
     }
   }
 
+  // For a tokenizer that has no post-processor of its own.
+  void frame_as_configured(const TokenizerConfig& config) {
+    if (begin_token_ && config.add_bos_token.value_or(false)) frame_.before = {*begin_token_};
+    if (end_token_ && config.add_eos_token.value_or(false)) frame_.after = {*end_token_};
+  }
+
  private:
   void add_tokens(const Field& listed, const TokenizerConfig& config, const Decoder& decoder) {
     std::vector<AddedToken> own;
     if (listed) std::ranges::transform(listed.items(), std::back_inserter(own), parse_added_token);
     const auto find = [&](const std::string& name) { return bpe_.vocabulary().find(name); };
-    const auto end = config.named_tokens.find("eos_token");
+    const auto is_named = [&](const AddedToken& token, const std::string& key) {
+      const auto named = config.named_tokens.find(key);
+      return named != config.named_tokens.end() && named->second.content == token.content;
+    };
 
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;
     for (AddedToken& token : all_added_tokens(own, config, vocab_size(), find)) {
-      if (end != config.named_tokens.end() && end->second.content == token.content) end_token_ = token.id;
+      if (is_named(token, "bos_token")) begin_token_ = token.id;
+      if (is_named(token, "eos_token")) end_token_ = token.id;
       // Early conversions of Llama mark "</s>" as normalized, which would find it only after a space.
       if (token.special && normalize_(token.content) != token.content) token.normalized = false;
       if (token.normalized) token.content = normalize_(token.content);
@@ -136,7 +165,7 @@ class JsonTokenizer final : public TableTokenizer {
   Bpe bpe_;
   AddedTokenFinder raw_tokens_, normalized_tokens_;
   std::vector<Token> added_ids_;  // Ascending.
-  std::optional<Token> unknown_;
+  std::optional<Token> begin_token_, unknown_;
 };
 
 }  // namespace
@@ -148,11 +177,25 @@ std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file
   blame_file(file, [&] {
     nlohmann::json parsed;
     BpeTables tables = parse_tokenizer_file(text, parsed);
+    mend_tekken_pattern(parsed, tables.names);
     const Field settings(Json(parsed), refuse_in_file({}));
     require_plain_bpe(settings["model"]);
     if (tables.names.empty()) fail("the model has no vocabulary");
     tokenizer = std::make_unique<JsonTokenizer>(settings, std::move(tables), config);
   });
+  return tokenizer;
+}
+
+std::unique_ptr<Tokenizer> load_vocab_tokenizer(const std::filesystem::path& folder,
+                                                const TokenizerConfig& config) {
+  Json steps;
+  blame_file(folder, [&] { steps = steps_of_class(config); });
+  BpeTables tables = read_vocab_files(folder);
+  std::unique_ptr<JsonTokenizer> tokenizer;
+  blame_file(folder, [&] {
+    tokenizer = std::make_unique<JsonTokenizer>(Field(steps, refuse_in_file({})), std::move(tables), config);
+  });
+  tokenizer->frame_as_configured(config);
   return tokenizer;
 }
 

@@ -53,6 +53,8 @@ std::string from_byte_token(std::string name);
 
 std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file,
                                                const TokenizerConfig& config);
+std::unique_ptr<Tokenizer> load_vocab_tokenizer(const std::filesystem::path& folder,
+                                                const TokenizerConfig& config);
 std::unique_ptr<Tokenizer> load_sentencepiece_tokenizer(const std::filesystem::path& file,
                                                         const TokenizerConfig& config);
 

@@ -37,7 +37,7 @@ class ByteTokenizer final : public TableTokenizer {
 };
 
 std::optional<std::filesystem::path> find_tokenizer_file(const std::filesystem::path& folder) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
     if (is_present(folder / name)) return folder / name;
   }
   // Meta's download has one for all sizes, beside their folders.
@@ -105,11 +105,16 @@ bool has_tokenizer(const std::filesystem::path& folder) { return find_tokenizer_
 
 std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder) {
   const std::optional<std::filesystem::path> file = find_tokenizer_file(folder);
+  if (!file && is_present(folder / "tekken.json")) {
+    fail("{}: tekken.json is not supported; give --tokenizer a model that has the same as a tokenizer.json",
+         folder.string());
+  }
   if (!file) {
-    fail("{}: it has neither tokenizer.json nor tokenizer.model{}", folder.string(),
+    fail("{}: it has no tokenizer.json, tokenizer.model or vocab.json{}", folder.string(),
          is_meta_folder(folder) ? ", and its parent has no tokenizer.model" : "");
   }
   const TokenizerConfig config = read_tokenizer_config(folder);
+  if (file->filename() == "vocab.json") return load_vocab_tokenizer(folder, config);
   return file->extension() == ".json" ? load_json_tokenizer(*file, config)
                                       : load_sentencepiece_tokenizer(*file, config);
 }
@@ -123,6 +128,7 @@ std::string tokenizer_identity(const std::filesystem::path& folder) {
         folder / "added_tokens.json"}) {
     if (is_present(path)) hash.add(path.filename().string()).add(read_file(path));
   }
+  if (file->filename() == "vocab.json") hash.add(read_file(folder / "merges.txt"));
   // These may come from config.json, most of which is no matter of the tokenizer's.
   const TokenizerConfig config = read_tokenizer_config(folder);
   hash.add(fmt::format("{} {} {}", static_cast<int>(config.tokenizer_class), config.names_llama_class,

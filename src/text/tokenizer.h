@@ -50,8 +50,8 @@ class Tokenizer {
 
 bool has_tokenizer(const std::filesystem::path& folder);
 
-// Reads tokenizer.json, or else tokenizer.model, with tokenizer_config.json if there is one. In
-// Meta's layout, tokenizer.model may be in the parent folder.
+// Reads tokenizer.json, else tokenizer.model, else vocab.json and merges.txt, with tokenizer_config.json if
+// there is one. In Meta's layout, tokenizer.model may be in the parent folder.
 std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder);
 
 // A digest of what load_tokenizer() reads, whatever the folder's path. Empty if there is no tokenizer.

@@ -12,16 +12,19 @@ namespace fs = std::filesystem;
 
 // AutoTokenizer goes by the class that the checkpoint names, but distrusts it for some model types.
 TokenizerClass pick_class(const std::string& model_type, const std::optional<std::string>& named) {
-  for (const char* generic : {"glm", "glm4", "ministral", "mistral", "mixtral", "phi3"}) {
+  for (const char* generic :
+       {"glm", "glm4", "ministral", "ministral3", "mistral", "mistral3", "mixtral", "phi3"}) {
     if (model_type == generic) return TokenizerClass::kGeneric;
   }
   const auto is = [&](const std::string& name, bool is_default) {
     return named ? named == name || named == name + "Fast" : is_default;
   };
-  if (model_type == "qwen2" ||
-      is("Qwen2Tokenizer", model_type.starts_with("qwen2") || model_type == "qwen3")) {
+  if (model_type == "qwen2") return TokenizerClass::kQwen2;
+  if (is("Qwen3_5Tokenizer", model_type.starts_with("qwen3_5"))) return TokenizerClass::kQwen35;
+  if (is("Qwen2Tokenizer", model_type.starts_with("qwen2") || model_type.starts_with("qwen3"))) {
     return TokenizerClass::kQwen2;
   }
+  if (is("GemmaTokenizer", model_type.starts_with("gemma3"))) return TokenizerClass::kGemma;
   if (is("GPT2Tokenizer", model_type == "gpt2")) return TokenizerClass::kGpt2;
   return is("LlamaTokenizer", false) ? TokenizerClass::kLlama : TokenizerClass::kGeneric;
 }
@@ -33,7 +36,14 @@ std::map<std::string, AddedToken> default_named_tokens(TokenizerClass tokenizer_
       return {{"unk_token", end}, {"bos_token", end}, {"eos_token", end}};
     case TokenizerClass::kLlama:
       return {{"unk_token", {"<unk>"}}, {"bos_token", {"<s>"}}, {"eos_token", {"</s>"}}};
+    case TokenizerClass::kGemma:
+      return {{"unk_token", {"<unk>"}},
+              {"bos_token", {"<bos>"}},
+              {"eos_token", {"<eos>"}},
+              {"pad_token", {"<pad>"}},
+              {"mask_token", {"<mask>"}}};
     case TokenizerClass::kQwen2:
+    case TokenizerClass::kQwen35:
       return {{"unk_token", end}, {"eos_token", end}, {"pad_token", end}};
     default:
       return {};
@@ -59,27 +69,19 @@ void read_special_tokens(const Field& file, TokenizerConfig& config) {
   }
 }
 
-std::map<std::string, std::string> parse_chat_templates(const Field& field) {
-  if (!field || field == Json::object()) return {};
-  if (field.json().is_string()) return {{"default", field.as<std::string>()}};
-  field.expect(field.json().is_array(), R"(a string, or a list of objects with "name" and "template")");
-  std::map<std::string, std::string> templates;
-  for (const Field& entry : field.items()) {
-    templates[entry["name"].as<std::string>()] = entry["template"].as<std::string>();
-  }
-  return templates;
-}
-
 // The two files that added_tokens_decoder has replaced.
 void read_older_files(const fs::path& folder, TokenizerConfig& config) {
   read_special_tokens(read_json_file_if_present(folder / "special_tokens_map.json"), config);
   if (is_present(folder / "tokenizer.json")) return;  // It lists the same added tokens, with their flags.
 
   for (const auto& [content, id] : read_json_file_if_present(folder / "added_tokens.json").members()) {
-    const bool is_special =
-        std::ranges::count(config.extra_special_tokens, content, &AddedToken::content) > 0;
-    config.added_tokens.push_back(
-        {.content = std::string(content), .id = parse_id(id), .special = is_special});
+    AddedToken token{.content = std::string(content), .id = parse_id(id)};
+    const auto is_this = [&](const AddedToken& other) { return other.content == token.content; };
+    token.special =
+        std::ranges::any_of(config.extra_special_tokens, is_this) ||
+        std::ranges::any_of(config.named_tokens, [&](const auto& named) { return is_this(named.second); });
+    token.normalized = !token.special;
+    config.added_tokens.push_back(std::move(token));
   }
 }
 
@@ -115,7 +117,7 @@ TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   config.add_eos_token = file["add_eos_token"].optional<bool>();
   config.add_prefix_space = file["add_prefix_space"].optional<bool>();
   config.legacy = file["legacy"].value_or(false);
-  config.chat_templates = parse_chat_templates(file["chat_template"]);
+  config.pretokenize_regex = file["pretokenize_regex"].optional<std::string>();
   config.named_tokens = default_named_tokens(config.tokenizer_class);
   read_special_tokens(file, config);
   for (const auto& [id, token] : file["added_tokens_decoder"].unless(Json::array()).members()) {

@@ -12,21 +12,22 @@
 
 namespace quire {
 
-// The class that transformers' AutoTokenizer picks. It gives the special tokens that no file names.
-enum class TokenizerClass { kGeneric, kGpt2, kLlama, kQwen2 };
+// The class that transformers' AutoTokenizer picks. It gives the special tokens that no file names. The
+// numbers are part of tokenizer_identity(), which batch outputs store.
+enum class TokenizerClass { kGeneric, kGpt2, kLlama, kQwen2, kQwen35, kGemma };
 
 // What the files beside a tokenizer say: tokenizer_config.json, the older special_tokens_map.json and
 // added_tokens.json, and config.json. Any of them may be missing.
 struct TokenizerConfig {
   TokenizerClass tokenizer_class = TokenizerClass::kGeneric;
   std::optional<bool> add_bos_token, add_eos_token, add_prefix_space;
+  std::optional<std::string> pretokenize_regex;
   bool names_llama_class = false;  // Even if the model's type overrules that.
   bool legacy = false;  // With tokenizer.model, that class then puts a space after each added token too.
 
   std::vector<AddedToken> added_tokens;            // These have ids.
   std::map<std::string, AddedToken> named_tokens;  // "bos_token" and the like.
   std::vector<AddedToken> extra_special_tokens;
-  std::map<std::string, std::string> chat_templates;  // A lone one is named "default".
 };
 
 TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);

@@ -16,7 +16,10 @@ using nlohmann::json;
 // A SAX handler for nlohmann's parser.
 class Reader final : public json::json_sax_t {
  public:
-  Reader(json& settings, BpeTables& tables) : settings_(&settings), tables_(&tables) {}
+  enum Document { kWholeTokenizer, kVocabularyAlone };
+
+  Reader(Document document, json& settings, BpeTables& tables)
+      : document_(document), settings_(&settings), tables_(&tables) {}
 
   bool null() override { return put(nullptr); }
   bool boolean(bool value) override { return put(value); }
@@ -57,7 +60,7 @@ class Reader final : public json::json_sax_t {
   }
 
   bool start_object(std::size_t) override {
-    if (!at_model_field("vocab")) return open(json::object());
+    if (!at_vocabulary()) return open(json::object());
     place_ = kVocabulary;
     return true;
   }
@@ -91,6 +94,10 @@ class Reader final : public json::json_sax_t {
     return place_ == kSettings && in_model_ && open_.size() == 2 && key_ == name;
   }
 
+  bool at_vocabulary() const {
+    return document_ == kVocabularyAlone ? place_ == kSettings && open_.empty() : at_model_field("vocab");
+  }
+
   json& new_value() {
     if (place_ == kVocabulary) {
       fail("the id of the token {} must be a whole number below {}", excerpt(key_), kMaxTokenizerIds);
@@ -121,6 +128,7 @@ class Reader final : public json::json_sax_t {
     return true;
   }
 
+  Document document_;
   json* settings_;
   BpeTables* tables_;
   std::vector<json*> open_;  // The objects and arrays of the settings that enclose this place.
@@ -134,10 +142,19 @@ class Reader final : public json::json_sax_t {
 
 BpeTables parse_tokenizer_file(std::string_view text, json& settings) {
   BpeTables tables;
-  Reader reader(settings, tables);
+  Reader reader(Reader::kWholeTokenizer, settings, tables);
   json::sax_parse(text, &reader);
   if (!settings.contains("model") || !settings["model"].is_object()) fail(R"(it has no "model")");
   return tables;
+}
+
+std::vector<std::string> parse_vocabulary(std::string_view text) {
+  json other;
+  BpeTables tables;
+  Reader reader(Reader::kVocabularyAlone, other, tables);
+  json::sax_parse(text, &reader);
+  if (tables.names.empty()) fail("it must be an object that gives each token's id");
+  return std::move(tables.names);
 }
 
 }  // namespace quire

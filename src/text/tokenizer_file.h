@@ -19,4 +19,7 @@ struct BpeTables {
 // without ever becoming JSON values, which would take most of the time that loading needs.
 BpeTables parse_tokenizer_file(std::string_view text, nlohmann::json& settings);
 
+// Parses a vocab.json, which is a model's vocabulary alone, into the names by id.
+std::vector<std::string> parse_vocabulary(std::string_view text);
+
 }  // namespace quire

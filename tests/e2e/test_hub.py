@@ -85,18 +85,22 @@ def test_fetches_what_is_needed_into_the_standard_cache(hub):
     assert [set(repo.refs) for repo in report.repos] == [{"main"}]
 
 
-def test_fetches_the_files_of_any_tokenizer(hub):
-    names = ["tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json"]
-    names += [
-        "added_tokens.json",
-        "chat_template.jinja",
-        "chat_template.json",
-        "additional_chat_templates/tool_use.jinja",
-    ]
-    hub.files.update({name: name.encode() for name in names})
+NEWER_FILES = ["tokenizer.json", "chat_template.jinja"]
+OLDER_FILES = ["tokenizer.model", "vocab.json", "merges.txt", "processor_config.json", "chat_template.json"]
+
+
+@pytest.mark.parametrize("needed", [NEWER_FILES, OLDER_FILES])
+def test_fetches_the_files_of_any_tokenizer_but_none_that_others_replace(hub, needed):
+    names = [*needed, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"]
+    names.append("additional_chat_templates/tool_use.jinja")
+    hub.files.update({name: name.encode() for name in [*names, *OLDER_FILES, "tekken.json"]})
     quire(*BENCH, MODEL)
+    assert set(hub.downloads) == {*names, "config.json", "generation_config.json", "model.safetensors"}
     for name in names:
         assert python_download(hub, name, local_files_only=True).read_text() == name
+    hub.requests = 0
+    quire(*BENCH, MODEL)
+    assert hub.requests == 0
 
 
 def test_an_adapter_is_refused_before_any_weights_are_fetched(hub):

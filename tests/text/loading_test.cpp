@@ -129,11 +129,62 @@ TEST(TokenizerJson, DoesNotAddAgainWhatTheTextStartsWith) {
   EXPECT_EQ(tokenizer->encode("<s>", true), (Tokens{4, 1, 4}));
 }
 
+// With one file in place of the usual one.
+void write_vocab_files(const TempFolder& folder, const char* name, const std::string& bytes) {
+  folder.write("config.json", R"({"model_type": "gpt2"})");
+  folder.write("vocab.json", R"({"a": 0, "b": 1, "ab": 2, "#": 3, "##": 4})");
+  folder.write("merges.txt", "#version: 0.2\na b\n# #\n");
+  folder.write(name, bytes);
+}
+
+TEST(VocabFiles, ReadsMergesHoweverTheyWereSaved) {
+  for (const char* merges :
+       {"a b\n# #", "\uFEFFa b\r\n# #\r\n", "\uFEFF#version: 0.2\r\n\r\na b \r\n# #\r\n\r\n"}) {
+    const TempFolder folder;
+    write_vocab_files(folder, "merges.txt", merges);
+    EXPECT_EQ(load_tokenizer(folder.path())->encode("ab##", true), (Tokens{2, 4})) << merges;
+  }
+}
+
+TEST(VocabFiles, NamesWhatIsWrong) {
+  const struct {
+    const char *name, *bytes, *message;
+  } cases[] = {
+      {"merges.txt", "a b\n\nab", R"(merges.txt: line 3 is "ab", but must be two tokens)"},
+      {"merges.txt", "a b a", "merges.txt: line 1"},
+      {"merges.txt", " a", "merges.txt: line 1"},
+      {"merges.txt", "a \xFF", "merges.txt: it is not valid UTF-8"},
+      {"merges.txt", "b a", R"(a merge needs the token "ba")"},
+      {"vocab.json", R"([{"a": 0}])", "vocab.json: it must be an object"},
+      {"vocab.json", R"({"en": {"a": 0}})", R"(vocab.json: the id of the token "en" must be)"},
+      {"vocab.json", R"({"a": 0)", "vocab.json: not valid JSON"},
+      {"tokenizer_config.json", R"({"tokenizer_class": "CLIPTokenizer"})", "not known (supported: GPT2"},
+      {"config.json", R"({"model_type": "phi3", "tokenizer_class": "GPT2Tokenizer"})", "not known"},
+  };
+  for (const auto& bad : cases) {
+    const TempFolder folder;
+    write_vocab_files(folder, bad.name, bad.bytes);
+    EXPECT_THAT([&] { load_tokenizer(folder.path()); }, fails_with(bad.message));
+  }
+}
+
+TEST(VocabFiles, TheMergesAreNeededAndPartOfTheIdentity) {
+  const TempFolder folder;
+  write_vocab_files(folder, "merges.txt", "a b");
+  const std::string before = tokenizer_identity(folder.path());
+  folder.write("merges.txt", "# #");
+  EXPECT_NE(tokenizer_identity(folder.path()), before);
+  std::filesystem::remove(folder.path() / "merges.txt");
+  EXPECT_THAT([&] { load_tokenizer(folder.path()); }, fails_with("merges.txt: No such file"));
+}
+
 TEST(LoadTokenizer, NamesTheOtherFilesToo) {
   const TempFolder folder;
   const auto load = [&] { load_tokenizer(folder.path()); };
   EXPECT_FALSE(has_tokenizer(folder.path()));
-  EXPECT_THAT(load, fails_with("neither tokenizer.json nor tokenizer.model"));
+  EXPECT_THAT(load, fails_with("no tokenizer.json, tokenizer.model or vocab.json"));
+  folder.write("tekken.json", "{}");
+  EXPECT_THAT(load, fails_with("tekken.json is not supported", "--tokenizer"));
   for (const char* bytes : {"", "not a model"}) {
     folder.write("tokenizer.model", bytes);
     EXPECT_THAT(load, fails_with("tokenizer.model: not a SentencePiece model"));
@@ -157,12 +208,20 @@ std::string render(const std::string& source, ChatOptions options = {}, const Js
       .str();
 }
 
-TEST(ChatTemplate, PrefersTheGivenFileThenTheCheckpointsFileThenItsConfig) {
+TEST(ChatTemplate, PrefersTheGivenFileThenTheCheckpointsFileThenItsConfigThenItsProcessors) {
   const TempFolder folder;
   const auto text = [&](const std::optional<std::filesystem::path>& file) {
     return ChatTemplate::load(folder.path(), file)->render(Json::array(), Json::object(), {}).str();
   };
   EXPECT_FALSE(ChatTemplate::load(folder.path(), {}));
+  folder.write("chat_template.json", R"({"chat_template": "{% if %}"})");
+  EXPECT_THAT([&] { text({}); }, fails_with("chat_template.json: chat_template: line 1"));
+  folder.write("chat_template.json", R"({"chat_template": "legacy"})");
+  folder.write("processor_config.json", R"({"image_seq_length": 256})");
+  folder.write("tokenizer_config.json", R"({"chat_template": null})");
+  EXPECT_EQ(text({}), "legacy");
+  folder.write("processor_config.json", R"({"chat_template": "processor"})");
+  EXPECT_EQ(text({}), "processor");
   folder.write("tokenizer_config.json", R"({"chat_template": "config", "eos_token": "</s>"})");
   EXPECT_EQ(text({}), "config");
   folder.write("chat_template.jinja", "own");

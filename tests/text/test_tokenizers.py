@@ -49,7 +49,17 @@ CORPUS = random_texts(COMMON, 600, seed=1)
 TEXTS = [*random_texts(COMMON + RARE, 250, seed=2), *["Helloab", "aaa"] * 2]
 
 
-def train(folder, normalizer, pre_tokenizer, decoder, config, model_type="llama", framed=True, **options):
+def train(
+    folder,
+    normalizer,
+    pre_tokenizer,
+    decoder,
+    config,
+    model_type="llama",
+    framed=True,
+    corpus=CORPUS,
+    **options,
+):
     """Saves a small tokenizer with added tokens of every kind."""
     is_byte_level = isinstance(decoder, decoders.ByteLevel)
     tokenizer = Tokenizer(models.BPE(unk_token=None if is_byte_level else "<unk>", **options))
@@ -59,7 +69,7 @@ def train(folder, normalizer, pre_tokenizer, decoder, config, model_type="llama"
     trainer = trainers.BpeTrainer(
         vocab_size=450, special_tokens=special, initial_alphabet=alphabet, show_progress=False
     )
-    tokenizer.train_from_iterator(CORPUS, trainer)
+    tokenizer.train_from_iterator(corpus, trainer)
 
     file = json.loads(tokenizer.to_str())
     vocab = file["model"]["vocab"]
