@@ -162,7 +162,8 @@ void choose_state_slots(const EngineOptions& options, LoadedModel& model, const 
   const CacheLayout layout = model.cache_layout();
   const CacheNeeds needs{.slot = memory.state_bytes,
                          .least_pages = layout.groups() * memory.page_bytes,
-                         .whole_context = layout.most_pages(model.options.max_context) * memory.page_bytes};
+                         .whole_context = layout.most_pages(model.options.max_context) * memory.page_bytes,
+                         .account = memory.account};
   const StateBudget budget = choose_state_budget(options, bytes, needs, model.info.max_num_seqs);
   model.state_slots = budget.slots;
   model.info.max_num_seqs = budget.sequences;

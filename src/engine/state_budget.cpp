@@ -26,8 +26,7 @@ StateBudget choose_state_budget(const EngineOptions& options, std::int64_t bytes
     fail("the cache has {}, but needs at least {}, since a sequence's recurrent state takes {}: {}",
          size_text(std::max<std::int64_t>(bytes, 0)), size_text(least * needs.slot + needs.least_pages),
          size_text(needs.slot),
-         options.kv_cache_memory_bytes ? "raise --kv-cache-memory-bytes"
-                                       : "free some memory, or give --kv-cache-memory-bytes");
+         options.kv_cache_memory_bytes ? "raise --kv-cache-memory-bytes" : needs.account);
   }
 
   std::int64_t slots = slots_beside(bytes / 2);
@@ -41,8 +40,9 @@ StateBudget choose_state_budget(const EngineOptions& options, std::int64_t bytes
   slots = std::clamp<std::int64_t>(
       slots, least, takes_snapshots ? std::max(kPlentyOfSlots, 3 * most_sequences) : most_sequences);
 
-  const std::int64_t for_snapshots = !takes_snapshots ? 0 : options.max_num_seqs ? 1 : (slots + 2) / 3;
-  const int sequences = static_cast<int>(std::min<std::int64_t>(most_sequences, slots - for_snapshots));
+  const std::int64_t for_snapshots = options.max_num_seqs ? 1 : (slots + 2) / 3;
+  const int sequences = static_cast<int>(
+      std::min<std::int64_t>(most_sequences, takes_snapshots ? slots - for_snapshots : slots));
   if (options.max_num_seqs && sequences < most_sequences) {
     spdlog::warn(
         "Lowering --max-num-seqs from {} to {}: a sequence's recurrent state takes {} of the cache's {} "

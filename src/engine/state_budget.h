@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "quire/engine.h"
 
@@ -10,11 +11,12 @@ namespace quire {
 // With this many slots, a whole context matters more than further ones.
 inline constexpr int kEnoughStateSlots = 48;
 
-// In bytes.
+// Sizes are in bytes.
 struct CacheNeeds {
   std::int64_t slot = 0;
   std::int64_t least_pages = 0;    // One for each cache group.
   std::int64_t whole_context = 0;  // Its pages.
+  std::string_view account;        // See MemoryUse.
 };
 
 struct StateBudget {
