@@ -79,7 +79,8 @@ class CudaBackend final : public GpuBackend {
             std::min(share - used, free - kDriverReserveBytes) - ops_.rope_bytes(options_.max_context),
             fmt::format("the model takes {}, --gpu-memory-utilization {} allows {}, and {} of {} is free",
                         size_text(used), options_.gpu_memory_utilization, size_text(share), size_text(free),
-                        size_text(total))};
+                        size_text(total)),
+            ops_.state_bytes()};
   }
 
   void allocate_cache(const CacheSize& size) override {
@@ -88,13 +89,13 @@ class CudaBackend final : public GpuBackend {
       fail(
           "out of GPU memory: the KV cache of {} leaves {} free, and the driver needs {} (see "
           "--kv-cache-memory-bytes)",
-          size_text(size.pages * ops_.page_bytes()), size_text(free), size_text(kLeastFreeBytes));
+          size_text(size.pages * ops_.page_bytes() + size.states * ops_.state_bytes()), size_text(free),
+          size_text(kLeastFreeBytes));
     }
     if (peers_) return;
     tune_steps(*this, {.program = program_,
                        .options = options_,
-                       .pages = size.pages,
-                       .context = size.context,
+                       .cache = size,
                        .can_overlap = can_overlap(),
                        .kernels = gemm_choices(),
                        .set_style = std::bind_front(&CudaBackend::set_style, this)});

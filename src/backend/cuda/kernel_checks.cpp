@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "backend/cuda/check_data.h"
 #include "backend/cuda/gemm_kernels.h"
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/sampler.h"
@@ -19,90 +20,7 @@
 namespace quire::cuda {
 namespace {
 
-using reference::Floats;
-
-constexpr std::string_view kPurpose = "the self-test";
-constexpr ElementType kFloat32 = ElementType::kFloat32;
-
-// Uniform from -largest to largest, and the same in every run.
-Floats random_floats(std::size_t count, std::uint64_t seed, ElementType type, float largest) {
-  Floats values(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    values[i] = round_to(type, largest * (2 * uniform_noise(seed, static_cast<std::int32_t>(i)) - 1));
-  }
-  return values;
-}
-
-std::span<const float> rows_of(std::span<const float> values, int columns, int first, int count = 1) {
-  return values.subspan(std::size_t{1} * first * columns, std::size_t{1} * count * columns);
-}
-
-DeviceWeight upload_rows(const KernelCheck& test, std::span<const float> values, int columns,
-                         WeightFormat format = WeightFormat::kPlain) {
-  const Tensor tensor = view_of(values, static_cast<int>(values.size()) / columns);
-  DeviceWeight weight = allocate_weight({.kind = WeightDecl::Kind::kMatrix,
-                                         .outputs = {{0, tensor.rows}},
-                                         .inputs = {0, columns},
-                                         .format = format,
-                                         .type = test.program.dtype},
-                                        test.stream);
-  WeightUploader(test.program.dtype, 1, test.stream, std::ssize(std::as_bytes(values)))
-      .write_matrix({&tensor, 1}, weight);
-  return weight;
-}
-
-// Padded rows on the device, which are NaN until a kernel writes them.
-class Result {
- public:
-  Result(const KernelCheck& test, ElementType type, int rows, int columns)
-      : test_(&test),
-        type_(type),
-        columns_(columns),
-        bytes_(std::size_t{1} * rows * padded(columns) * bytes_of(type)),
-        memory_(allocate_device(bytes_, kPurpose)) {
-    check(cudaMemsetAsync(memory_.get(), 0xFF, bytes_, test.stream), "clear its result");
-  }
-
-  template <typename T = void>
-  T* data() const {
-    return as<T>(memory_);
-  }
-
-  std::vector<std::byte> bytes() const {
-    check(cudaStreamSynchronize(test_->stream), "run it");
-    std::vector<std::byte> bytes(bytes_);
-    check(cudaMemcpy(bytes.data(), data(), bytes_, cudaMemcpyDeviceToHost), "fetch its result");
-    return bytes;
-  }
-
-  Floats values() const {
-    const std::vector<std::byte> padded_rows = bytes();
-    Floats values;
-    for (std::size_t i = 0; i < bytes_ / bytes_of(type_); ++i) {
-      if (static_cast<int>(i % padded(columns_)) < columns_)
-        values.push_back(load_element(type_, padded_rows.data(), i));
-    }
-    return values;
-  }
-
- private:
-  const KernelCheck* test_;
-  ElementType type_;
-  int columns_;
-  std::size_t bytes_;
-  DeviceMemory memory_;
-};
-
-void require_close(std::span<const float> found, std::span<const float> wanted, float tolerance) {
-  const auto [a, b] =
-      std::ranges::mismatch(found, wanted, [&](float x, float y) { return std::abs(x - y) <= tolerance; });
-  if (a != found.end()) fail("it gave {} where the reference gives {}", *a, *b);
-}
-
-// NaN equals nothing, so a row that was never written fails too.
-void require_equal(std::span<const float> a, std::span<const float> b, std::string_view where) {
-  if (!std::ranges::equal(a, b)) fail("a row's bits differ {}", where);
-}
+using namespace checks;
 
 // One sequence on a KV head or two, long enough for splits of a second size. Its last values are huge, and so
 // would show in the rows before them if multiplying by zero changed a sum.

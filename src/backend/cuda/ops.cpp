@@ -40,7 +40,8 @@ Ops::Ops(const Program& program, const BackendOptions& options, const DeviceInfo
       peers_(peers),
       stream_(stream),
       resources_{partials_for(program, options), device.multiprocessors},
-      inputs_(program.ops_of<op::Attention>(), options, program.own_tokens(), resources_),
+      states_(program, options),
+      inputs_(program.ops_of<op::Attention>(), options, program.own_tokens(), resources_, state_bytes() > 0),
       values_(allocate_values()),
       scratch_(allocate_device(scratch_bytes(), "scratch memory (see --max-num-batched-tokens)")),
       gemms_(make_gemms(program, options, device, fast, std::span(scratch_.get(), scratch_bytes()), stream)),
@@ -78,7 +79,7 @@ std::int64_t Ops::scratch_bytes() const {
   for (const auto& op : program_->ops_of<op::AllReduce>()) {
     bytes = std::max(bytes, Peers::sum_scratch_floats(bytes_in(op.value) / kFloatBytes) * kFloatBytes);
   }
-  return bytes;
+  return std::max(bytes, states_.scratch_bytes());
 }
 
 void Ops::tune_gemms(double seconds) {
@@ -97,6 +98,7 @@ std::int64_t Ops::rope_bytes(int context) const {
 }
 
 void Ops::allocate_cache(const CacheSize& size) {
+  states_.allocate(size.states, stream_);
   std::ranges::transform(program_->positions, positions_.begin(), [&](const PositionEncoding& encoding) {
     return Positions{
         upload_floats(rope_table(encoding, size.context), "the RoPE table (see --max-model-len)", stream_),
@@ -205,7 +207,23 @@ void Ops::operator()(const op::Attention& op) {
   check(attend(operands, inputs_.attention(op), queue()), "run attention");
 }
 
-void Ops::operator()(const op::GatedDelta& /*op*/) { fail("Gated DeltaNet has no kernel"); }
+void Ops::operator()(const op::GatedDelta& op) {
+  values_[op.out].rows = values_[op.qkvz].rows;
+  const DeltaOperands operands{.layout = {op.shape, program_->cache.held_tokens},
+                               .type = program_->dtype,
+                               .slots = states_.first_slot(op.state_layer),
+                               .slot_stride = state_bytes(),
+                               .qkvz = values_[op.qkvz].memory.get(),
+                               .ba = as<float>(values_[op.ba].memory),
+                               .out = values_[op.out].memory.get(),
+                               .conv = floats(op.conv),
+                               .a_log = floats(op.a_log),
+                               .dt_bias = floats(op.dt_bias),
+                               .norm = floats(op.norm),
+                               .epsilon = op.epsilon,
+                               .scratch = as<float>(scratch_)};
+  check(gated_delta(operands, inputs_.arrays().delta, queue()), "run Gated DeltaNet");
+}
 
 void Ops::operator()(const op::Experts& /*op*/) { fail("experts have no kernel"); }
 

@@ -9,6 +9,7 @@
 
 #include "backend/cuda/gemms.h"
 #include "backend/cuda/peers.h"
+#include "backend/cuda/state_slots.h"
 #include "backend/cuda/step_inputs.h"
 #include "backend/cuda/step_style.h"
 #include "backend/cuda/weights.h"
@@ -27,6 +28,7 @@ class Ops {
   void tune_gemms(double seconds);
 
   std::int64_t page_bytes() const { return pages_.page_bytes; }
+  std::int64_t state_bytes() const { return states_.slot_bytes(); }
   std::int64_t rope_bytes(int context) const;
   void allocate_cache(const CacheSize& size);
 
@@ -85,6 +87,7 @@ class Ops {
   Peers* peers_;
   cudaStream_t stream_;
   AttentionResources resources_;
+  StateSlots states_;
   StepInputs inputs_;
   std::vector<Value> values_;
   DeviceMemory scratch_;  // One op at a time uses it.

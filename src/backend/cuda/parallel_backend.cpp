@@ -64,8 +64,7 @@ class ParallelBackend final : public Backend {
     if (!options_.enforce_eager) probe_for_deadlock();
     StepTuning tuning{.program = first_program_,
                       .options = options_,
-                      .pages = size.pages,
-                      .context = size.context,
+                      .cache = size,
                       .can_overlap = true,
                       .set_style = std::bind_front(&ParallelBackend::set_style, this)};
     for (const auto& gpu : ranks_) {
@@ -104,6 +103,7 @@ class ParallelBackend final : public Backend {
     const Batch first{.tokens = {0},
                       .slices = {{0, 1, 0, 0}},
                       .page_ids = std::vector(first_program_.cache.groups, std::vector{0}),
+                      .states = {StateSlice()},
                       .output_rows = {0}};
     Batch second = first;
     second.feeds = {{.row = 0, .output = 0}};

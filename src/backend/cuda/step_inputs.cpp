@@ -5,9 +5,10 @@
 namespace quire::cuda {
 
 StepInputs::StepInputs(std::span<const op::Attention> layers, const BackendOptions& options, Range own_tokens,
-                       const AttentionResources& resources)
+                       const AttentionResources& resources, bool has_states)
     : resources_(resources),
       own_tokens_(own_tokens),
+      has_states_(has_states),
       kinds_(kinds_of(layers, options.max_step_rows, resources)),
       packet_(capacity_bytes(options), "a step's inputs") {}
 
@@ -26,6 +27,10 @@ std::size_t StepInputs::capacity_bytes(const BackendOptions& options) const {
   constexpr std::size_t kPaddingOfFourArrays = 4 * Packet::kAlignment;
   const std::size_t rows = options.max_step_rows;
   std::size_t bytes = rows * (2 * sizeof(std::int32_t) + sizeof(TokenFeed)) + kPaddingOfFourArrays;
+  if (has_states_) {
+    bytes +=
+        rows * sizeof(std::int32_t) + options.max_step_slices * sizeof(DeltaSlice) + 2 * Packet::kAlignment;
+  }
   for (const LayerKind& kind : kinds_) {
     const std::size_t table_bytes =
         ceil_div(options.max_context, kind.shape.page_tokens) * sizeof(std::int32_t);
@@ -50,12 +55,24 @@ void StepInputs::pack(const Batch& batch, int padded_rows, std::span<const std::
   for (std::int32_t& token : tokens) token = own_tokens_.contains(token) ? token - own_tokens_.first : -1;
   arrays_.tokens = packet_.on_device(tokens);
   arrays_.output_rows = packet_.on_device(packet_.append<std::int32_t>(batch.output_rows, padded_rows));
+  if (has_states_) pack_states(batch, padded_rows);
   pack_attention(batch, padded_rows);
 
   const auto feeds = packet_.append<TokenFeed>({}, batch.feeds.size());
-  std::ranges::transform(batch.feeds, feeds.begin(),
-                         [&](const Feed& feed) { return TokenFeed{feed.row, result_entries[feed.output]}; });
+  std::ranges::transform(batch.feeds, feeds.begin(), [&](const Feed& feed) {
+    return TokenFeed{feed.row, result_entries[feed.output]};
+  });
   arrays_.feeds = packet_.on_device(feeds);
+}
+
+void StepInputs::pack_states(const Batch& batch, int padded_rows) {
+  const auto padded_size = [&](const auto& array) {
+    return std::max<std::size_t>(array.size(), padded_rows);
+  };
+  const DeltaPlan plan{packet_.append<DeltaSlice>({}, padded_size(batch.slices)),
+                       packet_.append<std::int32_t>({}, padded_size(batch.tokens))};
+  plan.fill(batch.slices, batch.states);
+  arrays_.delta = {packet_.on_device(plan.slices), packet_.on_device(plan.slice_of_row)};
 }
 
 void StepInputs::pack_attention(const Batch& batch, int padded_rows) {

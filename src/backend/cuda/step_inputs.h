@@ -1,4 +1,4 @@
-// All that the ops need to know of a batch, with the plans of its attention.
+// All that the ops need to know of a batch, with the plans of its attention and its recurrent states.
 //
 // The arrays that a graph reads come first in the packet, so their addresses follow from the number of rows.
 // The page ids move from step to step, so the indexes into them count from the packet's start.
@@ -10,6 +10,7 @@
 #include "backend/backend.h"
 #include "backend/cuda/packet.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/gated_delta.h"
 #include "kernels/cuda/layers.h"
 
 namespace quire::cuda {
@@ -22,17 +23,18 @@ class StepInputs {
     std::span<const std::int32_t> output_rows;
     std::span<const RowPlace> places;  // Those of any cache group: for the positions.
     std::span<const TokenFeed> feeds;
+    DeltaPlan delta;
   };
 
   StepInputs(std::span<const op::Attention> layers, const BackendOptions& options, Range own_tokens,
-             const AttentionResources& resources);
+             const AttentionResources& resources, bool has_states = false);
 
   // Whether every slice is narrow, and every row is an output row.
   bool can_pad(const Batch& batch) const;
 
   // Unless `padded_rows` is 0, the batch is padded to that many rows, and the addresses that a graph holds
-  // then depend on nothing else. A padding row reads and writes no page. `result_entries` says where each
-  // output row of the step before has its result.
+  // then depend on nothing else. A padding row reads and writes no page or slot. `result_entries` says where
+  // each output row of the step before has its result.
   void pack(const Batch& batch, int padded_rows, std::span<const std::int32_t> result_entries = {});
   void send(cudaStream_t stream) { packet_.send(stream); }
 
@@ -58,11 +60,13 @@ class StepInputs {
   static std::vector<LayerKind> kinds_of(std::span<const op::Attention> layers, int max_rows,
                                          const AttentionResources& resources);
   std::size_t capacity_bytes(const BackendOptions& options) const;
+  void pack_states(const Batch& batch, int padded_rows);
   void pack_attention(const Batch& batch, int padded_rows);
   void pack_narrow(std::span<AttentionItem> packed);
 
   AttentionResources resources_;
   Range own_tokens_;
+  bool has_states_;
   std::vector<LayerKind> kinds_;
   Packet packet_;
   Arrays arrays_;

@@ -23,7 +23,7 @@ namespace quire::cuda {
 namespace {
 
 struct Feature {
-  bool StepStyle::* flag;
+  bool StepStyle::*flag;
   const char* name;
 };
 
@@ -64,7 +64,8 @@ class StepTrials {
     std::vector<int> sizes;
     for (const int wanted : kTrialRows) {
       const int rows = graphs.empty() ? 0 : std::min(wanted, graphs.back());
-      if (rows > 0 && rows < tuning_->pages && std::ranges::count(sizes, rows) == 0) sizes.push_back(rows);
+      if (rows > 0 && rows < tuning_->cache.pages && std::ranges::count(sizes, rows) == 0)
+        sizes.push_back(rows);
     }
     if (prompt_tokens() > 1) sizes.push_back(kNoGraph);
 
@@ -195,12 +196,22 @@ class StepTrials {
           static_cast<std::int32_t>(mix_bits(2 * row + variant + 1) % tuning_->program.vocab_size));
     }
     batch.output_rows.push_back(first_row + tokens - 1);
+    batch.states.push_back(states_of(batch.slices.back()));
+  }
+
+  // A past is the last slot's zeros, which no trial changes. Sequences save as long as other slots are left.
+  StateSlice states_of(const SequenceSlice& slice) const {
+    const int last = tuning_->cache.states - 1;
+    StateSlice states;
+    if (slice.first_position > 0) states.from = {last, slice.first_position};
+    if (slice.first_row < last) states.saves[0] = {slice.first_row, slice.context()};
+    return states;
   }
 
   // Each row begins a page of its own, after a past in the page of zeros.
   Batch decodes(int rows, int variant) const {
-    const int past_pages = std::min(kTrialTokens, tuning_->context - 1) / page_tokens();
-    std::vector<std::int32_t> table(past_pages + 1, tuning_->pages - 1);
+    const int past_pages = std::min(kTrialTokens, tuning_->cache.context - 1) / page_tokens();
+    std::vector<std::int32_t> table(past_pages + 1, tuning_->cache.pages - 1);
     Batch batch;
     for (int row = 0; row < rows; ++row) {
       table.back() = row;
@@ -212,8 +223,8 @@ class StepTrials {
   int page_tokens() const { return tuning_->program.cache.page_tokens; }
 
   int prompt_tokens() const {
-    return std::min({kTrialTokens, tuning_->options.max_step_rows, tuning_->context,
-                     (tuning_->pages - 1) * page_tokens()});
+    return std::min({kTrialTokens, tuning_->options.max_step_rows, tuning_->cache.context,
+                     (tuning_->cache.pages - 1) * page_tokens()});
   }
 
   Batch prompt(int variant) const {

@@ -15,8 +15,7 @@ inline constexpr double kStepTuningShare = 0.4;
 struct StepTuning {
   const Program& program;  // Of the first rank.
   const BackendOptions& options;
-  int pages = 0;  // Of the cache, which is still unused: trials overwrite all but the last.
-  int context = 0;
+  CacheSize cache;  // It is still unused: trials overwrite all but its last page and its last slot.
   bool can_overlap = false;
   std::string kernels;  // Names those that the steps launch. With other kernels, the trials are run again.
   std::function<void(int graph_rows, const StepStyle&)> set_style;

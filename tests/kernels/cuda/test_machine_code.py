@@ -31,6 +31,9 @@ OVERLAPPING = [
     "attend_wide",
     "attend_tasks",
     "merge_partials",
+    "delta_convolve",
+    "delta_scan",
+    "delta_norm",
     "sample_rows",
 ]
 
