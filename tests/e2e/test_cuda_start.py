@@ -163,3 +163,17 @@ def test_dependent_launches_that_change_a_result_are_dropped(model, untuned, tmp
 )
 def test_a_wrong_portable_kernel_stops_the_start(model, tmp_path, fault, message):
     assert message in failure("serve", *model, "--attention-backend", "mma", env=planting(tmp_path, **fault))
+
+
+def test_a_hybrid_is_tested_and_tuned(tmp_path):
+    heads = {"linear_num_key_heads": 1, "linear_num_value_heads": 2, "head_dim": 32}
+    sizes = {"linear_key_head_dim": 16, "linear_value_head_dim": 24, "hidden_size": 64, "vocab_size": 128}
+    layers = {"num_hidden_layers": 2, "full_attention_interval": 2}
+    hybrid = tiny_model(tmp_path / "model", model_type="qwen3_5_text", **heads, **sizes, **layers)
+    hybrid += ["--device", "cuda", "--dtype", "bfloat16", "--attention-backend", "mma", *OWN_KERNELS]
+    hybrid += ["--max-num-seqs", 2, "--max-num-batched-tokens", 12, "--no-enable-prefix-caching"]
+    answers, log = start([*hybrid, *ENOUGH_TIME], planting(tmp_path))
+    assert "Tuned decodes from 2 rows" in log and "Not using" not in log
+    assert answers == start(hybrid, {})[0]
+    line = failure("serve", *hybrid, env=planting(tmp_path, kernel="delta_scan"))
+    assert "Gated DeltaNet failed its self-test" in line

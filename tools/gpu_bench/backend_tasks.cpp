@@ -17,9 +17,8 @@ constexpr ElementType kType = ElementType::kBFloat16;
 
 int pages_of(int tokens) { return ceil_div(tokens, kDefaultPageTokens); }
 
-BuiltModel build_first_layer(const Setup& setup) {
+BuiltModel build_layer(const Setup& setup) {
   ModelSpec model = setup.model;
-  model.layers.resize(1);
   model.tied_embeddings = true;
   return build(model, *dummy_weights(kType),
                {.precision = precision_for(setup.engine, kType), .page_tokens = kDefaultPageTokens});
@@ -29,7 +28,7 @@ BuiltModel build_first_layer(const Setup& setup) {
 // them.
 class Rig {
  public:
-  explicit Rig(Setup setup) : setup_(std::move(setup)), built_(build_first_layer(setup_)) {
+  explicit Rig(Setup setup) : setup_(std::move(setup)), built_(build_layer(setup_)) {
     // The head gets a residual of its own, so that all other values keep every row.
     std::erase_if(program().ops, [](const Op& op) { return std::holds_alternative<op::KeepOutputRows>(op); });
     op::Embed embed = program().ops_of<op::Embed>().front();
@@ -48,7 +47,7 @@ class Rig {
 
   Program& program() { return built_.program; }
 
-  // These two add ops to the program, so the tuner meets them too, and return them.
+  // These three add ops to the program, so the tuner meets them too, and return them.
 
   std::vector<Op> copy_with_weight(op::Linear gemm) {
     const WeightDecl weight = program().weights[gemm.matrix];
@@ -76,6 +75,13 @@ class Rig {
     return copies;
   }
 
+  std::vector<Op> copy_gated_delta_with_states(int count) {
+    op::GatedDelta delta = program().ops_of<op::GatedDelta>().front();
+    std::vector<Op> copies{delta};
+    while (++delta.state_layer < count) program().ops.push_back(copies.emplace_back(delta));
+    return copies;
+  }
+
   void load() {
     BackendOptions options = backend_options_for(setup_.engine, 0);
     options.enforce_eager = true;
@@ -88,7 +94,8 @@ class Rig {
     backend_.reset(static_cast<cuda::GpuBackend*>(make_cuda_backend({&program(), 1}, options).release()));
     built_.load(*dummy_weights(kType), *backend_);
     backend_->prepare();
-    backend_->allocate_cache({static_cast<int>(page_ids_.size()), options.max_context});
+    backend_->allocate_cache(
+        {static_cast<int>(page_ids_.size()), options.max_context, 2 * options.max_step_slices});
   }
 
   // Computes the tokens that the step's sequences have before it, and then the step.
@@ -129,6 +136,10 @@ class Rig {
                             .tokens = tokens,
                             .first_position = first_position,
                             .first_page = static_cast<int>(batch.page_ids[0].size())});
+    // A past and the step after it have a slot each, so that the step can be repeated.
+    StateSlice& states = batch.states.emplace_back();
+    if (first_position > 0) states.from = {2 * sequence, first_position};
+    states.saves[0] = {2 * sequence + (first_position > 0 ? 1 : 0), first_position + tokens};
     std::copy_n(page_ids_.begin() + sequence * pages_of(step.context), pages_of(first_position + tokens),
                 std::back_inserter(batch.page_ids[0]));
     for (int token = 0; token < tokens; ++token) {
@@ -149,14 +160,19 @@ class Rig {
   std::vector<std::int32_t> page_ids_;
 };
 
-double attention_seconds(Setup setup, const Step& step) {
-  // The GEMMs only supply random rows.
+// For one step, in which the GEMMs only supply random rows.
+Setup without_large_gemms(Setup setup, const Step& step) {
   setup.steps = {step};
   setup.engine.kernel_tuning_seconds = 0;
   setup.model.vocab_size = std::min(setup.model.vocab_size, 4096);
   setup.model.layers.front().mlp.size = kGroupSize;
+  setup.model.layers.front().experts.reset();
+  return setup;
+}
+
+double attention_seconds(const Setup& setup, const Step& step) {
   const AttentionSpec& heads = setup.layer().attention;
-  Rig rig(setup);
+  Rig rig(without_large_gemms(setup, step));
   const std::vector<Op> copies = rig.copy_attention_with_cache(setup.copies_of(
       std::int64_t{step.sequences} * step.context * 2 * heads.kv_heads * heads.head_dim * bytes_of(kType)));
   rig.load();
@@ -170,11 +186,25 @@ void time_attention(const Setup& setup) {
   for (const Step& step : setup.steps) report(step.name, "attention", attention_seconds(setup, step));
 }
 
+void time_gated_delta(const Setup& setup) {
+  const GatedDeltaShape& heads = *setup.layer().gated_delta;
+  for (const Step& step : setup.steps) {
+    Rig rig(without_large_gemms(setup, step));
+    const std::vector<Op> copies = rig.copy_gated_delta_with_states(
+        setup.copies_of(std::int64_t{step.sequences} * heads.key_dim * heads.out_columns() * sizeof(float)));
+    rig.load();
+    rig.run(step);
+    report(step.name, "delta", rig.seconds_of(copies));
+  }
+}
+
 void time_gemms(const Setup& setup) {
   constexpr std::array kNameByRole{"qkv", "out", "gate_up", "down"};
   Rig rig(setup);
   std::vector<std::pair<const char*, std::vector<Op>>> gemms;
   for (const op::Linear& gemm : rig.program().ops_of<op::Linear>()) {
+    // A router and an output gate have no yardstick, and so are left out.
+    if (static_cast<int>(gemm.role) != std::ssize(gemms) || gemms.size() == kNameByRole.size()) continue;
     gemms.emplace_back(kNameByRole[static_cast<int>(gemm.role)], rig.copy_with_weight(gemm));
   }
   rig.load();

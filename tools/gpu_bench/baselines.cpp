@@ -173,6 +173,7 @@ void time_cublas(const Setup& setup) {
       {"head", setup.model.vocab_size, hidden}};
   for (const auto& [name, outputs, inputs] : matrices) {
     const std::int64_t elements = std::int64_t{outputs} * inputs;
+    if (elements == 0) continue;  // The layer has only experts.
     const int copies = setup.copies_of(elements * kElementBytes);
     const DeviceMemory weights = gpu.random(copies * elements);
     for (const Step& step : setup.steps) {

@@ -13,7 +13,7 @@ namespace quire::bench {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: gpu_bench attention|gemms|identity|cublas|unfused CONFIG ROTATION_BYTES STEP...\n"
+    "usage: gpu_bench attention|delta|gemms|identity|cublas|unfused CONFIG ROTATION_BYTES STEP...\n"
     "CONFIG is as for quire bench, and names a model's folder. STEP is SEQUENCESxTOKENSxCONTEXT.";
 constexpr int kMaxCopies = 256;
 
@@ -28,12 +28,18 @@ Step parse_step(const std::string& text) {
   return step;
 }
 
+// The first of its kind, as a hybrid has two kinds.
+void keep_one_layer(ModelSpec& model, bool gated_delta) {
+  std::erase_if(model.layers,
+                [&](const LayerSpec& layer) { return layer.gated_delta.has_value() != gated_delta; });
+  if (model.layers.empty()) fail("the model has no {} layer", gated_delta ? "Gated DeltaNet" : "attention");
+  model.layers.resize(1);
+}
+
 void run(const std::vector<std::string>& arguments) {
-  const std::map<std::string, void (*)(const Setup&)> tasks = {{"attention", time_attention},
-                                                               {"gemms", time_gemms},
-                                                               {"identity", digest_answers},
-                                                               {"cublas", time_cublas},
-                                                               {"unfused", time_unfused_attention}};
+  const std::map<std::string, void (*)(const Setup&)> tasks = {
+      {"attention", time_attention}, {"delta", time_gated_delta}, {"gemms", time_gemms},
+      {"identity", digest_answers},  {"cublas", time_cublas},     {"unfused", time_unfused_attention}};
   if (arguments.size() < 3 || !tasks.contains(arguments[0])) fail("{}", kUsage);
 
   cli::Options options;
@@ -42,6 +48,7 @@ void run(const std::vector<std::string>& arguments) {
               .model = read_model_spec(options.service.engine.model),
               .rounds = options.rounds,
               .rotation_bytes = std::stoll(arguments[2])};
+  if (arguments[0] != "identity") keep_one_layer(setup.model, arguments[0] == "delta");
   std::transform(arguments.begin() + 3, arguments.end(), std::back_inserter(setup.steps), parse_step);
   tasks.at(arguments[0])(setup);
 }

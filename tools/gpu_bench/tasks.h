@@ -37,7 +37,8 @@ struct Setup {
 void report(std::string_view step, std::string_view name, double value);
 
 // Quire's kernels in bfloat16, through the Backend. The values are seconds for one call.
-void time_attention(const Setup& setup);  // "attention", with RoPE and the append.
+void time_attention(const Setup& setup);    // "attention", with RoPE and the append.
+void time_gated_delta(const Setup& setup);  // "delta": its three kernels, with a save for each sequence.
 // The tuned GEMMs "qkv", "out", "gate_up", "down", and "head" with sampling. Steps must have no cached
 // tokens.
 void time_gemms(const Setup& setup);

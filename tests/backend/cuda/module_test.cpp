@@ -125,7 +125,7 @@ TEST_F(CudaModule, SamplesMoreRowsMasksAndAdjustmentsThanItHoldsAtOnce) {
   const auto backend = plan.backend();
   const Floats table = random_floats(kVocabulary * kHidden, 1, ElementType::kFloat16, 0.3f);
   const Floats norm_weight(kHidden, 1);
-  backend->write(0, std::array{view_of(table, kVocabulary)});
+  backend->write(0, 0, std::array{view_of(table, kVocabulary)});
   backend->write(1, 0, std::array{view_of(norm_weight)});
   backend->prepare();
   backend->allocate_cache({1, 1});

@@ -23,6 +23,7 @@ namespace {
 
 constexpr int kVocabulary = 40;
 constexpr int kPageTokens = 16;
+constexpr int kHeldTokens = 3;
 constexpr BackendOptions kOptions{.max_context = 272, .max_step_rows = 68, .max_step_slices = 20};
 constexpr int kTablePages = kOptions.max_context / kPageTokens;
 
@@ -40,14 +41,17 @@ class Rig {
     options.enforce_eager = enforce_eager;
     const BuiltModel built = build_in_float16(
         model, {.page_tokens = kPageTokens,
-                .cache_windows = choose_cache_windows(model, options.max_context, /*chunk=*/1)});
+                .cache_windows = choose_cache_windows(model, options.max_context, /*chunk=*/1),
+                .held_tokens = kHeldTokens});
     groups_ = built.program.cache.groups;
     backend_ = make_cuda_backend({&built.program, 1}, options);
     built.load(*dummy_weights(ElementType::kFloat16), *backend_);
     backend_->prepare();
     const MemoryUse memory = backend_->memory();
-    pages_ = static_cast<int>(memory.default_cache_bytes / memory.page_bytes);
-    backend_->allocate_cache({pages_, options.max_context});
+    const int slots = options.max_step_slices;
+    pages_ = static_cast<int>((memory.default_cache_bytes - slots * memory.state_bytes) / memory.page_bytes);
+    backend_->allocate_cache({pages_, options.max_context, slots});
+    saved_positions_.resize(slots);
     graph_launches = 0;
   }
 
@@ -63,6 +67,11 @@ class Rig {
         const int own = first_page_ + groups_ * (index < shared_pages ? index : page) + group;
         ids.push_back(index < freed_pages_ ? pages_ - 1 : own);
       }
+    }
+    for (int slot = 0; slot < sequences; ++slot) {  // Each saves in place, before its first token.
+      const StatePlace from = context > tokens ? StatePlace{slot, saved_positions_[slot]} : StatePlace();
+      saved_positions_[slot] = context - tokens;
+      batch.states.push_back({from, {{slot, saved_positions_[slot]}}});
     }
     Sampling sampling;
     for (int row = 0; row < sequences * tokens; ++row) {
@@ -102,6 +111,7 @@ class Rig {
   int pages_ = 0;
   int first_page_ = 0;
   int freed_pages_ = 0;
+  std::vector<int> saved_positions_;  // By slot.
 };
 
 using CudaStep = GpuTest;
@@ -117,6 +127,22 @@ TEST_F(CudaStep, ReplaysEachDecodeAsAGraphWithTheBitsOfSeparateLaunches) {
     return logprobs;
   };
   EXPECT_EQ(run(false), run(true));
+}
+
+// The third step has drafts, of which the fourth takes one back. The last goes on with a sequence whose row
+// was padding in between.
+TEST_F(CudaStep, ReplaysTheDecodesOfAHybridAsGraphs) {
+  ModelSpec model = with_windows({0, 0});
+  model.layers.front().gated_delta = {1, 2, 16, 24, 4};
+  const auto run = [&](bool enforce_eager, const StepStyle& style) {
+    Rig rig(enforce_eager, model);
+    if (!enforce_eager) rig.set_style(style);
+    const std::array logprobs{rig.step(4, 3, 3, 7), rig.step(4, 1, 4, 7), rig.step(4, 3, 7, 7),
+                              rig.step(3, 1, 7, 7), rig.step(4, 1, 8, 7), rig.step(1, 1, 9, 7)};
+    EXPECT_EQ(graph_launches, enforce_eager ? 0 : 6);
+    return logprobs;
+  };
+  EXPECT_EQ(run(false, {.overlaps = true}), run(true, {}));
 }
 
 // The second step is padded, and the last has no graph.
