@@ -36,9 +36,16 @@ std::vector<float> own_vector(const WeightDecl& weight, std::span<const Tensor> 
 }
 
 std::vector<float> rope_table(const PositionEncoding& encoding, int context) {
+  std::vector<float> table;
+  extend_rope_table(encoding, context, table);
+  return table;
+}
+
+void extend_rope_table(const PositionEncoding& encoding, int context, std::vector<float>& table) {
   const std::size_t half = encoding.rope_frequencies.size();
-  std::vector<float> table(2 * half * context);
-  for (int position = 0; position < context; ++position) {
+  const auto known = static_cast<int>(table.size() / (2 * half));
+  table.resize(2 * half * std::max(known, context));
+  for (int position = known; position < context; ++position) {
     for (std::size_t i = 0; i < half; ++i) {
       // Rounded to a float, as it was in training.
       const double angle = static_cast<float>(position) * encoding.rope_frequencies[i];
@@ -47,7 +54,6 @@ std::vector<float> rope_table(const PositionEncoding& encoding, int context) {
       table[2 * half * position + half + i] = static_cast<float>(magnitude * std::sin(angle));
     }
   }
-  return table;
 }
 
 }  // namespace quire

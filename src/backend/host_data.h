@@ -15,5 +15,6 @@ std::vector<float> own_vector(const WeightDecl& weight, std::span<const Tensor> 
 
 // The cosines and sines of RoPE for positions below `context`, laid out as in kernels/attention.h.
 std::vector<float> rope_table(const PositionEncoding& encoding, int context);
+void extend_rope_table(const PositionEncoding& encoding, int context, std::vector<float>& table);
 
 }  // namespace quire

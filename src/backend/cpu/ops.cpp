@@ -97,7 +97,7 @@ void Ops::allocate_cache(const CacheSize& size) {
   auto* const cache = arena_.allocate<std::byte>(size.pages * page_bytes());
   for (const PagePlan::Layer& layer : pages_.layers) layer_caches_.push_back(cache + layer.start(size.pages));
   for (const PositionEncoding& encoding : program_->positions) {
-    rope_.push_back(rope_table(encoding, size.context));
+    rope_.emplace_back().reserve(std::size_t{1} * size.context * encoding.head_dim());
   }
 }
 
@@ -105,6 +105,10 @@ void Ops::start_step(const Batch& batch, std::span<const std::int32_t> tokens) {
   batch_ = &batch;
   tokens_ = tokens;
   expert_bytes_read_ = 0;
+  int context = 0;
+  for (const SequenceSlice& slice : batch.slices) context = std::max(context, slice.context());
+  for (std::size_t id = 0; id < rope_.size(); ++id)
+    extend_rope_table(program_->positions[id], context, rope_[id]);
   for (LayerKind& kind : kinds_) kind.plan.prepare(kind.shape, batch.slices, pool_->threads());
 }
 

@@ -82,7 +82,8 @@ class Ops {
   std::vector<Rows> values_;
   PagePlan pages_;
   std::vector<std::byte*> layer_caches_;  // Where each of its layers has page 0.
-  std::vector<std::vector<float>> rope_;  // By PositionsId.
+  // By PositionsId, and only as far as sequences have come: the whole of Gemma 4's would take 800 MB.
+  std::vector<std::vector<float>> rope_;
   std::vector<LayerKind> kinds_;
   std::byte* scratch_ = nullptr;  // For a GEMM, or for experts.
   ExpertMixer mixer_;
