@@ -70,7 +70,7 @@ VARIANTS = {
     "gemma4-e": ("gemma4_text", GEMMA4_E),
     "gemma4-moe": ("gemma4_text", GEMMA4_MOE),
     # Its weights are large enough for the activation's limit to matter.
-    "gpt-oss": ("gpt_oss", {"num_local_experts": 6, "sliding_window": 45, "initializer_range": 0.25}),
+    "gpt-oss": ("gpt_oss", {"num_local_experts": 6, "sliding_window": 45, "initializer_range": 0.18}),
     "phi3": ("phi3", NO_PADDING | {"sliding_window": 45}),
     "smollm3": (
         "smollm3",

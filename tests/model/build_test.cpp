@@ -186,9 +186,7 @@ TEST(Program, HasAnotherArithmeticAfterAnyChangeThatCanMoveABit) {
       [](ModelSpec& model, BuildOptions&) { model.layers[1].attention.window = 9; },
       [](ModelSpec& model, BuildOptions&) { model.layers[1].attention.positions.rope_frequencies[1] = 0; },
       [](ModelSpec& model, BuildOptions&) { model.layers[1].attention.positions.rope_magnitude = 2; },
-      [](ModelSpec& model, BuildOptions&) {
-        model.layers[0].attention.positions.alibi_slopes = {1, 2};
-      },
+      [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.positions.alibi_slopes = {1, 2}; },
       [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.qk_norm = true; },
       [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.output_bias = true; },
       [](ModelSpec&, BuildOptions& options) { options.precision.int8_cache = true; },

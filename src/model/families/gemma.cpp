@@ -43,8 +43,7 @@ void describe_gemma3(const Field& config, ModelSpec& model) {
   model.name = "Gemma 3";
   model.tensors.norm_offset = 1;
   const int period = config["sliding_window_pattern"].count(6, kMaxLayers);
-  describe_gemma_layers(
-      config, [&](int layer) { return (layer + 1) % period != 0; }, model);
+  describe_gemma_layers(config, [&](int layer) { return (layer + 1) % period != 0; }, model);
   const float scale = 1 / std::sqrt(config["query_pre_attn_scalar"].positive());
   for (LayerSpec& layer : model.layers) layer.attention.scale = scale;
 
@@ -113,8 +112,7 @@ void read_shared_kv(const Field& config, ModelSpec& model) {
 void describe_gemma4(const Field& config, ModelSpec& model) {
   model.name = "Gemma 4";
   model.scaled_layers = true;
-  describe_gemma_layers(
-      config, [](int layer) { return (layer + 1) % 6 != 0; }, model);
+  describe_gemma_layers(config, [](int layer) { return (layer + 1) % 6 != 0; }, model);
   model.layers.back().attention.window = 0;  // Whatever the config says, as in transformers.
   for (LayerSpec& layer : model.layers) {
     layer.attention.value_norm = true;

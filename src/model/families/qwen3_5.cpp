@@ -39,7 +39,7 @@ void describe_qwen3_5(const Field& config, ModelSpec& model) {
   }
   const GatedDeltaShape gated_delta = read_gated_delta(config);
   const bool has_biases = config["attention_bias"].value_or(false);
-  for (int index = 0; LayerSpec & layer : model.layers) {
+  for (int index = 0; LayerSpec& layer : model.layers) {
     layer.attention.qkv_bias = layer.attention.output_bias = has_biases;
     layer.attention.qk_norm = layer.attention.output_gate = true;
     if (is_linear[index++]) layer.gated_delta = gated_delta;

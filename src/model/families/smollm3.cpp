@@ -15,7 +15,7 @@ void describe_smollm3(const Field& config, ModelSpec& model) {
   const auto lacks_rope = [&](int layer) {
     return list ? list.item(layer).in_range(0, 1) == 0 : (layer + 1) % interval == 0;
   };
-  for (int index = 0; LayerSpec & layer : model.layers) {
+  for (int index = 0; LayerSpec& layer : model.layers) {
     if (!lacks_rope(index++)) continue;
     layer.attention.positions = {.rope_frequencies = std::vector<float>(layer.attention.head_dim / 2)};
   }

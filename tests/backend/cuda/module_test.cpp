@@ -98,21 +98,15 @@ TEST_F(CudaModule, HasInt8PagesOfHalfTheSizeAndTheirScales) {
 TEST_F(CudaModule, NamesTheSizesWhenMemoryRunsOut) {
   const auto backend = Plan().backend();
   const auto pages = static_cast<int>((std::int64_t{4} << 40) / backend->memory().page_bytes);
-  EXPECT_THAT(
-      [&] {
-        backend->allocate_cache({pages, 1});
-      },
-      fails_with("out of GPU memory", "4096.00 GiB", "KV cache", "is free"));
+  EXPECT_THAT([&] { backend->allocate_cache({pages, 1}); },
+              fails_with("out of GPU memory", "4096.00 GiB", "KV cache", "is free"));
 }
 
 TEST_F(CudaModule, RefusesACacheThatLeavesTheDriverNoRoom) {
   const auto backend = Plan().backend();
   const auto pages = static_cast<int>((memory_info().free_bytes - (32 << 20)) / backend->memory().page_bytes);
-  EXPECT_THAT(
-      [&] {
-        backend->allocate_cache({pages, 1});
-      },
-      fails_with("out of GPU memory", "the driver needs", "--kv-cache-memory-bytes"));
+  EXPECT_THAT([&] { backend->allocate_cache({pages, 1}); },
+              fails_with("out of GPU memory", "the driver needs", "--kv-cache-memory-bytes"));
 }
 
 // In a model with no layers.

@@ -1,8 +1,8 @@
 #include "kernels/cuda/layers.h"
 
 #include "kernels/cuda/bricks.h"
-#include "kernels/cuda/quantized.h"
 #include "kernels/cuda/elementwise.h"
+#include "kernels/cuda/quantized.h"
 #include "tests/kernels/cuda/on_device.h"
 
 namespace quire::cuda {
