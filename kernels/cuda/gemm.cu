@@ -13,7 +13,7 @@ template <typename B>
 __device__ Corner block_corner(const GemmOperands& operands) {
   const int band_blocks = kBandTiles * ceil_div(operands.outputs, B::kTile.outputs);
   const int first = blockIdx.x / band_blocks * kBandTiles;
-  const int height = min(kBandTiles, ceil_div(operands.rows, B::kTile.rows) - first);
+  const int height = min(kBandTiles, operands.tiles_down(B::kTile.rows) - first);
   const int index = blockIdx.x % band_blocks;
   return {(first + index % height) * B::kTile.rows, index / height * B::kTile.outputs};
 }
@@ -116,7 +116,7 @@ struct BrickFragments {
         float group[4] = {};
         multiply_add<T>(group, in[0][down], pairs[0], pairs[1]);
         multiply_add<T>(group, in[1][down], pairs[2], pairs[3]);
-        float(&sum)[4] = sums[down][across];
+        float (&sum)[4] = sums[down][across];
         for (int i = 0; i < 4; ++i) sum[i] = fmaf(group[i], scale[i % 2], sum[i]);
       }
     }
@@ -125,12 +125,26 @@ struct BrickFragments {
 
 template <typename B>
 struct Sums {
+  static constexpr int kRun = 2 * B::kBundle;  // A lane's sums of neighbouring outputs.
+
   float values[B::kDown][B::kAcross][4] = {};
+
+  __device__ void add_bias(const GemmOperands& operands, int expert, Corner corner) {
+    const bool gated = operands.output == GemmOutput::kGated;
+    const int first_output = corner.output + B::warp_output() + B::lane() % 4 * kRun;
+#pragma unroll
+    for (int i = 0; i < 2 * B::kAcross; ++i) {
+      const int output = first_output + i / kRun * B::kBundle * kMmaOutputs + i % kRun;
+      const float bias = operands.bias_at(expert, gated ? i % 2 : 0, gated ? output / 2 : output);
+#pragma unroll
+      for (int line = 0; line < B::kWarpRows / 8; ++line)
+        values[line / 2][i / 2][line % 2 * 2 + i % 2] += bias;
+    }
+  }
 
   // Stores finish(run) for each run of neighbouring sums, where every kSums of them make one element.
   template <typename Out, int kSums, typename Finish>
   __device__ void store(const GemmOperands& operands, Corner corner, Finish finish) const {
-    constexpr int kRun = 2 * B::kBundle;
     const int first_row = corner.row + B::warp_row() + B::lane() / 4;
     const int first_output = corner.output + B::warp_output() + B::lane() % 4 * kRun;
 #pragma unroll
@@ -155,13 +169,23 @@ struct Sums {
 // While a warp multiplies one step's fragments, it loads the next step's, so the one barrier of a stage comes
 // before its last step. After it, the stage is free to be filled again.
 template <typename T, typename B>
-__global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const GemmOperands operands) {
+__global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(GemmOperands operands) {
   extern __shared__ __align__(128) std::byte stages[];
   constexpr int kStages = B::kTile.stages;
   const auto shared = static_cast<std::uint32_t>(__cvta_generic_to_shared(stages));
-  const Corner corner = block_corner<B>(operands);
+  Corner corner = block_corner<B>(operands);
   prefetch_weight_ahead<B>(operands, corner);
   wait_for_previous_kernel();
+
+  // A group is an ordinary GEMM that starts at the block's corner.
+  RowGroup group;
+  if (operands.groups.list) {
+    group = operands.groups.list[corner.row / B::kTile.rows];
+    if (group.rows == 0) return;
+    corner.row = group.first_row;
+    operands.rows = group.first_row + group.rows;
+    operands.weight = static_cast<const char*>(operands.weight) + group.expert * operands.weight_bytes();
+  }
 
   std::conditional_t<B::kPlain, RowCopier<B>, BrickCopier<B>> copier(operands, corner, shared);
 #pragma unroll 1
@@ -194,6 +218,7 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(const GemmOperan
   }
   wait_for_copies<0>();  // The last ones only write zeros, but must not outlive the block.
 
+  if (operands.groups.bias) sums.add_bias(operands, group.expert, corner);
   const auto as_it_is = [](const float* sum) { return *sum; };
   if (operands.output == GemmOutput::kFloat32) {
     sums.template store<float, 1>(operands, corner, as_it_is);
@@ -212,7 +237,7 @@ cudaError_t launch_tile(const GemmOperands& operands, int index, Queue queue) {
   } else {
     if (index != kIndex) return launch_tile<T, kIndex + 1>(operands, index, queue);
     using B = Block<kIndex>;
-    const dim3 grid(ceil_div(operands.rows, B::kTile.rows) * ceil_div(operands.outputs, B::kTile.outputs));
+    const dim3 grid(operands.tiles_down(B::kTile.rows) * ceil_div(operands.outputs, B::kTile.outputs));
     return launch(multiply_tile<T, B>, {grid, B::kThreads, queue, B::kTile.shared_bytes()}, operands);
   }
 }

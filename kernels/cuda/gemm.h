@@ -11,7 +11,10 @@
 //           of the traffic for a weight of few outputs at tens to hundreds of rows.
 #pragma once
 
+#include <cstdint>
+
 #include "kernels/activation.h"
+#include "kernels/cuda/bricks.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/element.h"
 #include "kernels/quantization.h"
@@ -24,6 +27,23 @@ enum class GemmOutput {
   // out [rows][outputs / 2] is the activation, rounded. A plain weight is [gate | up]. In a quantized one
   // their outputs alternate, gate first.
   kGated,
+};
+
+// Rows of `in` and `out` that take one expert's weight. They may be none, and are at most a tile's height.
+struct alignas(16) RowGroup {
+  int expert = 0;
+  int first_row = 0;
+  int rows = 0;
+};
+
+// With a list, one launch multiplies each group by its own expert, and reads no other. The weight is then
+// `experts` weights end to end, and the kernel ahead may write the list.
+struct GemmGroups {
+  const RowGroup* list = nullptr;
+  int count = 0;
+  int experts = 1;
+  const float* bias = nullptr;  // If given, [expert][bias_outputs] is added to the sums. If gated, it is
+  int bias_outputs = 0;         // [expert][gate | up][bias_outputs].
 };
 
 struct GemmOperands {
@@ -39,6 +59,24 @@ struct GemmOperands {
   // So much of the weight is asked into L2 before the wait for the kernel ahead, if the launch overlaps that.
   int prefetch_bytes = 0;
   Activation activation;
+  GemmGroups groups;
+
+  constexpr int tiles_down(int tile_rows) const {
+    return groups.list ? groups.count : ceil_div(rows, tile_rows);
+  }
+
+  // Of one expert, if there are several.
+  constexpr std::int64_t weight_bytes() const {
+    if (format == WeightFormat::kPlain) return std::int64_t{outputs} * inputs * 2;
+    return std::int64_t{outputs / kPanelOutputs} * panel_bytes(format, inputs);
+  }
+
+  // `part` is 1 for up, and otherwise 0.
+  constexpr float bias_at(int expert, int part, int index) const {
+    const int parts = output == GemmOutput::kGated ? 2 : 1;
+    return index < groups.bias_outputs ? groups.bias[(expert * parts + part) * groups.bias_outputs + index]
+                                       : 0;
+  }
 };
 
 // Where a block's tile begins.

@@ -54,6 +54,11 @@ class Task {
             (index / height * tile.cluster_across + rank_across()) * tile.outputs};
   }
 
+  // In a GEMM with groups, it stands for the corner's row.
+  __device__ RowGroup group() const {
+    return schedule_.operands.groups.list[corner().row / schedule_.tile.rows];
+  }
+
  private:
   const Schedule& schedule_;
   int number_;
@@ -121,7 +126,8 @@ class Ring {
   std::uint32_t lap_parity_ = 0;
 };
 
-// Both maps are [panel][part][line][64 inputs]. A gated weight has two parts, and the others one.
+// Both maps are [panel][part][line][64 inputs]. A gated weight has two parts for each expert, and the others
+// one.
 struct Maps {
   CUtensorMap in;
   CUtensorMap weight;
@@ -142,6 +148,12 @@ class Copier {
     row_ = corner.row + task.rank_across() * tile_.rows / 2;
     line_ = gated ? corner.output / 2 : corner.output + task.rank_down() * tile_.outputs / 2;
     part_ = gated ? task.rank_down() : 0;
+  }
+
+  __device__ Copier(const Maps& maps, const Schedule& schedule, const Task& task, const RowGroup& group)
+      : Copier(maps, schedule, task) {
+    row_ = group.first_row;
+    part_ = group.expert * (schedule.operands.output == GemmOutput::kGated ? 2 : 1);
   }
 
   __device__ void copy_in(const Ring& ring, int step) const {
@@ -200,6 +212,22 @@ __device__ void produce(const Maps& maps, const Schedule& schedule, Ring ring) {
   let_next_kernel_start();
 }
 
+// Which weights it needs is known only after the wait.
+__device__ void produce_for_groups(const Maps& maps, const Schedule& schedule, Ring ring) {
+  wait_for_previous_kernel();
+  for (Task task(schedule); task.exists(); task.advance()) {
+    const RowGroup group = task.group();
+    if (group.rows == 0) continue;
+    const Copier copier(maps, schedule, task, group);
+    for (int step = 0; step < schedule.steps; ++step, ring.advance()) {
+      ring.claim();
+      copier.copy_weight_ahead(ring, step);
+      copier.copy_in(ring, step);
+    }
+  }
+  let_next_kernel_start();
+}
+
 template <typename T, int kBlocks>
 __device__ void start_stage(const WgmmaTile& tile, const Ring& ring, int first_row,
                             float (&sums)[kBlocks][4]) {
@@ -222,11 +250,12 @@ __device__ void start_stage(const WgmmaTile& tile, const Ring& ring, int first_r
 }
 
 // A stage is released once the next one's products have started, so that the tensor cores never wait.
-template <typename T, int kOutputs>
+template <typename T, int kOutputs, bool kGrouped>
 __device__ void consume(const Schedule& schedule, Ring ring, int warp) {
   const WgmmaTile& tile = schedule.tile;
   wait_for_previous_kernel();
   for (Task task(schedule); task.exists(); task.advance()) {
+    if (kGrouped && uniform(task.group().rows) == 0) continue;
     float sums[kOutputs / 8][4] = {};
     pin(sums);
     Ring before = ring;
@@ -243,22 +272,29 @@ __device__ void consume(const Schedule& schedule, Ring ring, int warp) {
     before.release();
 
     if (warp * 16 >= tile.rows) continue;
-    const Corner corner = task.corner();
-    store_tile<T>(sums, schedule.operands, corner.row + warp * 16 + threadIdx.x % kWarpThreads / 4,
-                  min(schedule.operands.rows, corner.row + tile.rows), corner.output);
+    Corner corner = task.corner();
+    int end_row = min(schedule.operands.rows, corner.row + tile.rows);
+    if constexpr (kGrouped) {
+      const RowGroup group = task.group();
+      corner.row = group.first_row;
+      end_row = group.first_row + group.rows;
+      if (schedule.operands.groups.bias) add_bias(sums, schedule.operands, group.expert, corner.output);
+    }
+    store_tile<T>(sums, schedule.operands, corner.row + warp * 16 + threadIdx.x % kWarpThreads / 4, end_row,
+                  corner.output);
   }
 }
 
-template <typename T, int kOutputs>
+template <typename T, int kOutputs, bool kGrouped = false>
 __global__ void __launch_bounds__(kMostThreads, 1)
     multiply_by_tma(const __grid_constant__ Maps maps, const __grid_constant__ Schedule schedule) {
   extern __shared__ unsigned char shared[];
   const Ring ring(schedule.tile, shared);
   const int warp = uniform(threadIdx.x / kWarpThreads);
   if (warp < schedule.tile.consumers() * kWarpgroupWarps) {
-    consume<T, kOutputs>(schedule, ring, warp);
+    consume<T, kOutputs, kGrouped>(schedule, ring, warp);
   } else if (is_elected()) {
-    produce(maps, schedule, ring);
+    kGrouped ? produce_for_groups(maps, schedule, ring) : produce(maps, schedule, ring);
   }
   __syncwarp();
   if (schedule.tile.cluster_blocks() > 1)
@@ -285,13 +321,14 @@ LaunchShape shape_of(const WgmmaTile& tile, int blocks, Queue queue) {
 }
 
 // A box is one block's share of `box_lines` lines, which a gated weight takes equally from its two parts.
-cudaError_t map_operand(const void* data, int lines, int inputs, int parts, int box_lines, int sharers,
-                        int panels, CUtensorMap& map) {
+cudaError_t map_operand(const void* data, int lines, int inputs, int parts, int experts, int box_lines,
+                        int sharers, int panels, CUtensorMap& map) {
   const cuuint64_t line_bytes = inputs * 2;
   const cuuint64_t part_lines = lines / parts;
   const cuuint32_t box_parts = ceil_div(parts, sharers);
   const TensorLayout<4> layout{
-      .sizes = {kPanelInputs, part_lines, static_cast<cuuint64_t>(parts), line_bytes / kPanelRowBytes},
+      .sizes = {kPanelInputs, part_lines, static_cast<cuuint64_t>(parts * experts),
+                line_bytes / kPanelRowBytes},
       .strides = {line_bytes, part_lines * line_bytes, kPanelRowBytes},
       .box = {kPanelInputs, box_lines / sharers / box_parts, box_parts, static_cast<cuuint32_t>(panels)},
       .promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B};
@@ -317,24 +354,26 @@ cudaError_t multiply_by_wgmma(const GemmOperands& operands, const WgmmaTile& til
   if (operands.rows == 0) return cudaSuccess;
   if (!wgmma_takes(operands.inputs) || most_blocks == 0) return cudaErrorInvalidValue;
   Maps maps;
-  cudaError_t status = map_operand(operands.in, operands.rows, operands.inputs, 1, tile.rows,
+  cudaError_t status = map_operand(operands.in, operands.rows, operands.inputs, 1, 1, tile.rows,
                                    tile.cluster_across, tile.panels, maps.in);
   if (status != cudaSuccess) return status;
   status = map_operand(operands.weight, operands.outputs, operands.inputs,
-                       operands.output == GemmOutput::kGated ? 2 : 1, tile.outputs, tile.cluster_down,
-                       tile.panels, maps.weight);
+                       operands.output == GemmOutput::kGated ? 2 : 1, operands.groups.experts, tile.outputs,
+                       tile.cluster_down, tile.panels, maps.weight);
   if (status != cudaSuccess) return status;
 
   Schedule schedule{.operands = operands,
                     .tile = tile,
-                    .tasks_down = ceil_div(operands.rows, tile.rows * tile.cluster_down),
+                    .tasks_down = operands.tiles_down(tile.rows * tile.cluster_down),
                     .tasks_across = ceil_div(operands.outputs, tile.outputs * tile.cluster_across),
                     .band_tasks = kBandRows / (tile.rows * tile.cluster_down),
                     .steps = ceil_div(operands.inputs, tile.panels * kPanelInputs)};
   const int blocks = std::min(schedule.tasks() * tile.cluster_blocks(), most_blocks);
   schedule.prefetch_steps = operands.prefetch_bytes / (blocks * tile.weight_bytes());
-  const Kernel kernel =
-      with_half_type(operands.type, [&]<typename T>(T) { return kernel_for<T>(tile.outputs); });
+  const Kernel kernel = with_half_type(operands.type, [&]<typename T>(T) {
+    return operands.groups.list ? multiply_by_tma<T, kGroupedWgmmaTile.outputs, true>
+                                : kernel_for<T>(tile.outputs);
+  });
   return launch(kernel, shape_of(tile, blocks, queue), maps, schedule);
 }
 

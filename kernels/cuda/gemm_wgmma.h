@@ -48,6 +48,9 @@ struct WgmmaTile {
 
 const std::vector<WgmmaTile>& wgmma_tiles();
 
+// The one tile for a GEMM with groups. Lower groups are bound by memory, and gain nothing from wgmma.
+inline constexpr WgmmaTile kGroupedWgmmaTile{.rows = 128, .outputs = 256, .stages = 4};
+
 // An estimate of the busiest multiprocessor's time, which only says which tiles are worth timing.
 double estimated_cost(const WgmmaTile& tile, int rows, int outputs, int multiprocessors);
 
@@ -57,7 +60,7 @@ constexpr bool wgmma_takes(int inputs) { return inputs % kPanelInputs == 0; }
 // once.
 [[nodiscard]] cudaError_t count_resident_blocks(const WgmmaTile& tile, int multiprocessors, int& blocks);
 
-// `most_blocks` is a whole number of clusters.
+// `most_blocks` is a whole number of clusters. With groups, `tile` is kGroupedWgmmaTile.
 [[nodiscard]] cudaError_t multiply_by_wgmma(const GemmOperands& operands, const WgmmaTile& tile,
                                             int most_blocks, Queue queue);
 

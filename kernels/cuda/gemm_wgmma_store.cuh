@@ -34,6 +34,23 @@ __device__ void store_pairs(std::uint32_t (&pairs)[kBlocks], T* out, int columns
   }
 }
 
+template <int kBlocks>
+__device__ void add_bias(float (&sums)[kBlocks][4], const GemmOperands& operands, int expert,
+                         int first_output) {
+  const bool gated = operands.output == GemmOutput::kGated;
+  const int first = (gated ? first_output / 2 : first_output) + threadIdx.x % 4 * 2;
+#pragma unroll
+  for (int block = 0; block < kBlocks; ++block) {
+    const int part = gated && block >= kBlocks / 2 ? 1 : 0;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const float bias = operands.bias_at(expert, part, first + (block - part * kBlocks / 2) * 8 + i);
+      sums[block][i] += bias;
+      sums[block][2 + i] += bias;
+    }
+  }
+}
+
 // The lane's sums are of `first_row` and the row 8 below. The first half of a gated tile's blocks is the
 // gate.
 template <typename T, int kBlocks>

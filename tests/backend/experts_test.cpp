@@ -116,6 +116,7 @@ class ExpertBackends : public OnEachDevice {
   std::set<int> chosen;
 };
 INSTANTIATE_TEST_SUITE_P(Cpu, ExpertBackends, testing::Values(TestDevice{Device::kCpu}));
+INSTANTIATE_TEST_SUITE_P(Cuda, ExpertBackends, testing::Values(TestDevice{Device::kCuda}));
 
 // On CUDA, the steps in which all rows are outputs are graphs, and that of three rows is padded.
 TEST_P(ExpertBackends, MatchTheReferenceWithTheSameBitsInAnyBatch) {

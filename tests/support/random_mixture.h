@@ -63,7 +63,7 @@ inline std::vector<float> extreme_scores() {
 
 // One of an expert's vectors or matrices, for all experts end to end.
 inline std::vector<float> of_all_experts(const reference::Mixture& mixture,
-                                         std::vector<float> reference::Expert::*part) {
+                                         std::vector<float> reference::Expert::* part) {
   std::vector<float> values;
   for (const reference::Expert& expert : mixture.experts) {
     values.insert(values.end(), (expert.*part).begin(), (expert.*part).end());

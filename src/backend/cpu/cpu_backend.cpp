@@ -54,7 +54,7 @@ class CpuBackend final : public Backend {
     ops_.start_step(batch, tokens_);
     for (std::size_t index = 0; index < program_.ops.size(); ++index) {
       timed([&] { std::visit(ops_, program_.ops[index]); },
-            [&](StepTimes & times) -> auto& { return times.ops[index]; });
+            [&](StepTimes& times) -> auto& { return times.ops[index]; });
     }
     if (options_.times) options_.times->expert_bytes += ops_.expert_bytes_read();
   }

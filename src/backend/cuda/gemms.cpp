@@ -35,6 +35,8 @@ class InvariantGemms final : public Gemms {
     record.save();
   }
 
+  bool trusts_wgmma() const override { return candidates_.has_wgmma(); }
+
   void multiply(const GemmOperands& operands, int most_rows, Queue queue) override {
     if (operands.rows == 0) return;
     if (const auto shape = choices_.find(GemmShape(operands)); shape != choices_.end()) {
@@ -65,8 +67,9 @@ class InvariantGemms final : public Gemms {
 // The heuristic's first choice for each row count, which is asked for when that count first occurs.
 class FreeGemms final : public Gemms {
  public:
-  FreeGemms(ElementType dtype, std::int64_t gate_bytes)
-      : gate_and_up_(allocate_device(gate_bytes, "activations (see --max-num-batched-tokens)")),
+  FreeGemms(ElementType dtype, std::int64_t gate_bytes, bool trusts_wgmma)
+      : trusts_wgmma_(trusts_wgmma),
+        gate_and_up_(allocate_device(gate_bytes, "activations (see --max-num-batched-tokens)")),
         workspace_(allocate_device(kBlasWorkspaceBytes, "cuBLAS's workspace")),
         blas_({.gate_and_up = std::span(gate_and_up_.get(), gate_bytes),
                .gate_type = dtype,
@@ -83,6 +86,8 @@ class FreeGemms final : public Gemms {
   // These kernels differ in their bits, and no answer may depend on a timing.
   void tune(std::span<const GemmOperands> /*gemms*/, double /*seconds*/) override {}
 
+  bool trusts_wgmma() const override { return trusts_wgmma_; }
+
   void multiply(const GemmOperands& operands, int /*most_rows*/, Queue queue) override {
     if (operands.rows == 0) return;
     auto& algorithms = algorithms_[{GemmShape(operands), operands.rows}];
@@ -95,16 +100,18 @@ class FreeGemms final : public Gemms {
   }
 
  private:
+  bool trusts_wgmma_;
   DeviceMemory gate_and_up_;
   DeviceMemory workspace_;
   Blas blas_;
   std::map<std::pair<GemmShape, int>, std::vector<cublasLtMatmulAlgo_t>> algorithms_;  // By shape and rows.
 };
 
-// Of the largest gated GEMM's two results.
+// Of the largest gated GEMM's two results. Experts never go through cuBLASLt.
 std::int64_t gate_bytes(const Program& program, int rows) {
   int outputs = 1;
-  for (const WeightDecl& weight : program.weights) {
+  for (const op::Linear& linear : program.ops_of<op::Linear>()) {
+    const WeightDecl& weight = program.weights[linear.matrix];
     if (weight.kind == WeightDecl::Kind::kGated) outputs = std::max(outputs, weight.rows() / 2);
   }
   return std::int64_t{rows} * 2 * padded(outputs) * bytes_of(program.dtype);
@@ -122,7 +129,8 @@ std::unique_ptr<Gemms> make_gemms(const Program& program, const BackendOptions& 
   if (options.deterministic || quantized || options.gemms == GemmPreference::kQuire) {
     return std::make_unique<InvariantGemms>(options.gemms, device, fast, scratch, stream);
   }
-  return std::make_unique<FreeGemms>(program.dtype, gate_bytes(program, options.max_step_rows));
+  return std::make_unique<FreeGemms>(program.dtype, gate_bytes(program, options.max_step_rows),
+                                     fast.wgmma_gemm);
 }
 
 }  // namespace quire::cuda

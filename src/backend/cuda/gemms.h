@@ -23,6 +23,9 @@ class Gemms {
   // `gemms` are those of a step, each with its weight and the most rows that it can have. Others still run.
   virtual void tune(std::span<const GemmOperands> gemms, double seconds) = 0;
 
+  // Whether the self-test and tuning have left the wgmma kernel in use.
+  virtual bool trusts_wgmma() const = 0;
+
   // Allocates no device memory and never waits, so a graph can capture it. With no rows it does nothing.
   // `in` and `out` have room for `most_rows`, and those of `out` beyond operands.rows may be overwritten.
   virtual void multiply(const GemmOperands& operands, int most_rows, Queue queue) = 0;

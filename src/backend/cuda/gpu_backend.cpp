@@ -50,13 +50,13 @@ class CudaBackend final : public GpuBackend {
                        fast_.wgmma_attention ? "wgmma" : "mma", ops_.gemms().description());
   }
 
-  void write(WeightId id, int /*expert*/, std::span<const Tensor> whole) override {
+  void write(WeightId id, int expert, std::span<const Tensor> whole) override {
     if (!uploader_) uploader_.emplace(program_.dtype, options_.threads, stream());
     const WeightDecl& weight = program_.weights[id];
     if (weight.kind == WeightDecl::Kind::kVector) {
-      uploader_->write_vector(own_vector(weight, whole), ops_.weight(id));
+      uploader_->write_vector(own_vector(weight, whole), ops_.weight(id), expert);
     } else {
-      uploader_->write_matrix(own_matrix(weight, whole), ops_.weight(id));
+      uploader_->write_matrix(own_matrix(weight, whole), ops_.weight(id), expert);
     }
   }
 
@@ -99,7 +99,9 @@ class CudaBackend final : public GpuBackend {
                        .can_overlap = can_overlap(),
                        .kernels = gemm_choices(),
                        .set_style = std::bind_front(&CudaBackend::set_style, this)});
-    if (options_.times) clock_.emplace(stream());  // Not for the trials, whose times are kept.
+    if (!options_.times) return;
+    clock_.emplace(stream());  // Not for the trials, whose times are kept.
+    ops_.count_expert_bytes();
   }
 
   void forward(const Batch& batch) override {
@@ -134,7 +136,10 @@ class CudaBackend final : public GpuBackend {
 
   std::span<const SampleResult> wait() override {
     await_finished();
-    if (clock_) clock_->add_laps();
+    if (clock_) {
+      clock_->add_laps();
+      options_.times->expert_bytes += ops_.take_expert_bytes();
+    }
     return samples() ? sampler_.unpack() : std::span<const SampleResult>();
   }
 

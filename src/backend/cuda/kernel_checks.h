@@ -28,6 +28,10 @@ void check_portable_gemm(const KernelCheck& test);
 void check_wgmma_gemm(const KernelCheck& test);
 void check_overlap(const KernelCheck& test);
 
+// The first is as check_portable_gemm, and the second as check_wgmma_gemm. A model without experts passes.
+void check_experts(const KernelCheck& test);
+void check_wgmma_experts(const KernelCheck& test);
+
 // Against the reference.
 void check_sampling(const KernelCheck& test);
 

@@ -36,6 +36,7 @@ Ops::Ops(const Program& program, const BackendOptions& options, const DeviceInfo
     : program_(&program),
       max_rows_(options.max_step_rows),
       max_logit_rows_(std::min(max_rows_, kMaxLogitRows)),
+      max_shared_bytes_(device.max_shared_bytes),
       attention_kernel_(fast.wgmma_attention ? AttentionRecipe::kWgmma : AttentionRecipe::kMma),
       peers_(peers),
       stream_(stream),
@@ -76,6 +77,9 @@ std::int64_t Ops::scratch_bytes() const {
   std::int64_t bytes =
       std::max(resources_.partials * partial_bytes(*program_), 2 * logit_floats() * kFloatBytes);
   for (const auto& op : program_->ops_of<op::KeepOutputRows>()) bytes = std::max(bytes, bytes_in(op.value));
+  for (const auto& op : program_->ops_of<op::Experts>()) {
+    bytes = std::max(bytes, cuda::scratch_bytes(shape_of_experts(*program_, op, max_rows_)));
+  }
   for (const auto& op : program_->ops_of<op::AllReduce>()) {
     bytes = std::max(bytes, Peers::sum_scratch_floats(bytes_in(op.value) / kFloatBytes) * kFloatBytes);
   }
@@ -225,7 +229,19 @@ void Ops::operator()(const op::GatedDelta& op) {
   check(gated_delta(operands, inputs_.arrays().delta, queue()), "run Gated DeltaNet");
 }
 
-void Ops::operator()(const op::Experts& /*op*/) { fail("experts have no kernel"); }
+void Ops::operator()(const op::Experts& op) {
+  values_[op.out].rows = values_[op.in].rows;
+  ExpertsOperands experts = with_weights(shape_of_experts(*program_, op, values_[op.in].rows), op, weights_);
+  experts.in = values_[op.in].memory.get();
+  experts.scores = as<float>(values_[op.scores].memory);
+  experts.out = as<float>(values_[op.out].memory);
+  experts.places = inputs_.arrays().places.data();
+  experts.scratch = scratch_.get();
+  experts.bytes_read = expert_bytes_ ? expert_bytes_->address() : nullptr;
+  const ExpertsPlan plan =
+      plan_experts(experts, resources_.multiprocessors, max_shared_bytes_, gemms_->trusts_wgmma());
+  check(mix_experts(experts, plan, queue()), "run the experts");
+}
 
 void Ops::operator()(const op::AllReduce& op) {
   const Value& value = values_[op.value];

@@ -4,9 +4,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "backend/cuda/experts.h"
 #include "backend/cuda/gemms.h"
 #include "backend/cuda/peers.h"
 #include "backend/cuda/state_slots.h"
@@ -61,6 +63,11 @@ class Ops {
   Logits logits(int first, int rows);
   int max_logit_rows() const { return max_logit_rows_; }
 
+  // For the profile: after the first, the second gives the bytes that finished steps have read since its last
+  // call.
+  void count_expert_bytes() { expert_bytes_.emplace(stream_); }
+  std::int64_t take_expert_bytes() { return expert_bytes_->take(); }
+
  private:
   struct Value {
     ElementType type = ElementType::kFloat32;
@@ -83,6 +90,7 @@ class Ops {
   const Program* program_;
   int max_rows_;
   int max_logit_rows_;
+  int max_shared_bytes_;
   AttentionRecipe attention_kernel_;
   Peers* peers_;
   cudaStream_t stream_;
@@ -98,6 +106,7 @@ class Ops {
   DeviceMemory cache_;
   std::vector<std::byte*> layer_caches_;  // Where in cache_ each of its layers has page 0.
   StepStyle style_;
+  std::optional<DeviceCounter> expert_bytes_;
 };
 
 }  // namespace quire::cuda

@@ -42,6 +42,7 @@ FastPaths run_self_test(const Program& program, const BackendOptions& options, c
     fail("--attention-backend wgmma needs a Hopper GPU (sm90), and this one is {}: use mma", device.name);
   }
   require("the portable GEMM", kCpu, check_portable_gemm);
+  require("the mixture of experts", kCpu, check_experts);
   require("sampling", kCpu, check_sampling);
   require("Gated DeltaNet", kCpu, check_gated_delta);
 
@@ -56,7 +57,8 @@ FastPaths run_self_test(const Program& program, const BackendOptions& options, c
 
   if (options.kernel_tuning_seconds == 0) return fast;
   fast.wgmma_gemm = device.is_hopper && !program.has_quantized_weights() &&
-                    passes("the wgmma GEMM", kNoTuning, check_wgmma_gemm);
+                    passes("the wgmma GEMM", kNoTuning, check_wgmma_gemm) &&
+                    passes("the wgmma GEMM", kNoTuning, check_wgmma_experts);
   fast.overlap = kernels_can_overlap() && passes("dependent launch", kNoTuning, check_overlap);
   return fast;
 }

@@ -42,10 +42,12 @@ DeviceWeight allocate_weight(const WeightDecl& decl, cudaStream_t stream) {
                       .rows = 1,
                       .columns = padded(is_vector ? decl.rows() : decl.inputs.count)};
   if (!is_vector) weight.rows = weight.gated ? 2 * padded(decl.rows() / 2) : padded(decl.rows());
-  const std::int64_t bytes =
+  weight.expert_bytes =
       decl.format == WeightFormat::kPlain
           ? std::int64_t{weight.rows} * weight.columns * bytes_of(decl.type)
           : std::int64_t{weight.rows / kPanelOutputs} * panel_bytes(decl.format, decl.inputs.count);
+  const std::int64_t bytes = decl.experts * weight.expert_bytes;
+  if (is_vector) weight.expert_bytes = decl.rows() * sizeof(float);
   weight.memory = allocate_device(bytes, kPurpose);
   check(cudaMemsetAsync(weight.memory.get(), 0, bytes, stream), kAction);
   return weight;
@@ -75,21 +77,21 @@ WeightUploader::WeightUploader(ElementType type, int threads, cudaStream_t strea
 // The buffers may still be in use. An error stays, and the stream's next user reports it.
 WeightUploader::~WeightUploader() { static_cast<void>(cudaStreamSynchronize(stream_)); }
 
-void WeightUploader::write_matrix(std::span<const Tensor> parts, const DeviceWeight& weight) {
+void WeightUploader::write_matrix(std::span<const Tensor> parts, const DeviceWeight& weight, int expert) {
   if (weight.gated) {
     const bool alternates = weight.format != WeightFormat::kPlain;
-    send_rows(parts[0], weight, 0, alternates ? 2 : 1);
-    send_rows(parts[1], weight, alternates ? 1 : weight.rows / 2, alternates ? 2 : 1);
+    send_rows(parts[0], weight, expert, 0, alternates ? 2 : 1);
+    send_rows(parts[1], weight, expert, alternates ? 1 : weight.rows / 2, alternates ? 2 : 1);
     return;
   }
   for (int first_row = 0; const Tensor& part : parts) {
-    send_rows(part, weight, first_row);
+    send_rows(part, weight, expert, first_row);
     first_row += part.rows;
   }
 }
 
-void WeightUploader::write_vector(std::span<const float> values, const DeviceWeight& weight) {
-  send(view_of(values), weight.memory.get());
+void WeightUploader::write_vector(std::span<const float> values, const DeviceWeight& weight, int expert) {
+  send(view_of(values), weight.expert(expert));
 }
 
 void WeightUploader::send(const Tensor& rows, std::byte* to) {
@@ -101,7 +103,7 @@ void WeightUploader::send(const Tensor& rows, std::byte* to) {
   check(cudaEventRecord(slot.copied.get(), stream_), kAction);
 }
 
-void WeightUploader::send_rows(const Tensor& tensor, const DeviceWeight& weight, int first_row,
+void WeightUploader::send_rows(const Tensor& tensor, const DeviceWeight& weight, int expert, int first_row,
                                int row_step) {
   const std::int64_t from_row_bytes = tensor.row_bytes();
   const std::int64_t plain_row_bytes = std::int64_t{weight.columns} * bytes_of(type_);
@@ -113,15 +115,15 @@ void WeightUploader::send_rows(const Tensor& tensor, const DeviceWeight& weight,
     if (weight.format != WeightFormat::kPlain) {
       send(piece, unconverted_.get());
       check(quantize_rows({tensor.type, unconverted_.get(), rows, tensor.columns, to_row, row_step},
-                          weight.format, weight.memory.get(), stream_),
+                          weight.format, weight.expert(expert), stream_),
             "quantize a weight");
     } else if (tensor.type != type_ || from_row_bytes != plain_row_bytes) {
       send(piece, unconverted_.get());
       check(convert_rows(tensor.type, unconverted_.get(), rows, tensor.columns, type_,
-                         weight.memory.get() + to_row * plain_row_bytes, stream_),
+                         weight.expert(expert) + to_row * plain_row_bytes, stream_),
             kAction);
     } else {
-      send(piece, weight.memory.get() + to_row * plain_row_bytes);
+      send(piece, weight.expert(expert) + to_row * plain_row_bytes);
     }
   }
 }

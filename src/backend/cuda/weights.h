@@ -10,13 +10,17 @@
 
 namespace quire::cuda {
 
-// A vector is one row of floats. A matrix is laid out as in kernels/cuda/gemm.h.
+// A vector is one row of floats. A matrix is laid out as in kernels/cuda/gemm.h. Experts lie end to
+// end, and a vector's have no padding between them.
 struct DeviceWeight {
   WeightFormat format = WeightFormat::kPlain;
   bool gated = false;
   int rows = 0;  // Padding included, as in `columns`.
   int columns = 0;
+  std::int64_t expert_bytes = 0;
   DeviceMemory memory;
+
+  std::byte* expert(int index) const { return memory.get() + index * expert_bytes; }
 };
 
 // It starts as zeros. A plain matrix must have a 16-bit type.
@@ -41,8 +45,8 @@ class WeightUploader {
   ~WeightUploader();
 
   // `parts` are stacked, or are gate and up.
-  void write_matrix(std::span<const Tensor> parts, const DeviceWeight& weight);
-  void write_vector(std::span<const float> values, const DeviceWeight& weight);
+  void write_matrix(std::span<const Tensor> parts, const DeviceWeight& weight, int expert = 0);
+  void write_vector(std::span<const float> values, const DeviceWeight& weight, int expert = 0);
 
  private:
   struct Slot {
@@ -52,7 +56,8 @@ class WeightUploader {
 
   void send(const Tensor& rows, std::byte* to);  // Without their gaps.
   // Row i of the tensor becomes row first_row + i * row_step of the weight. A plain one's step is 1.
-  void send_rows(const Tensor& tensor, const DeviceWeight& weight, int first_row, int row_step = 1);
+  void send_rows(const Tensor& tensor, const DeviceWeight& weight, int expert, int first_row,
+                 int row_step = 1);
 
   ElementType type_;
   int threads_;

@@ -63,7 +63,7 @@ class PackedMixture {
   int experts_read = 0;
 
  private:
-  void pack(Floats reference::Expert::*part, PackedMatrix& matrix, std::vector<std::byte>& memory) const {
+  void pack(Floats reference::Expert::* part, PackedMatrix& matrix, std::vector<std::byte>& memory) const {
     memory.resize(mixture.experts.size() * matrix.bytes());
     matrix.data = memory.data();
     for (int index = 0; const reference::Expert& expert : mixture.experts) {

@@ -34,6 +34,9 @@ OVERLAPPING = [
     "delta_convolve",
     "delta_scan",
     "delta_norm",
+    "choose_experts",
+    "group_by_expert",
+    "sum_experts",
     "sample_rows",
 ]
 

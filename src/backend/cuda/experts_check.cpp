@@ -1,0 +1,135 @@
+// The self-test of a model's experts. It keeps their routing, formats and tiles, but makes them small: the
+// GEMM's own check covers long sums.
+#include "backend/cuda/check_data.h"
+#include "backend/cuda/experts.h"
+#include "kernels/cuda/gemm_wgmma.h"
+#include "kernels/reference/experts.h"
+
+namespace quire::cuda {
+namespace {
+
+using namespace checks;
+
+// Only the experts of the last row have weights. The others' stay zero.
+class ExpertsCheck {
+ public:
+  static constexpr int kRows = 130;    // A shared expert ends inside a second tile of any height.
+  static constexpr int kHidden = 320;  // More than wgmma's ring of stages holds.
+  static constexpr int kWidth = 64;
+
+  ExpertsCheck(const KernelCheck& test, const op::Experts& op)
+      : test_(&test),
+        model_(shape_of_experts(test.program, op, 0)),
+        mixture_{kHidden, op.routing, op.activation,
+                 std::vector<reference::Expert>(op.routing.all_experts())},
+        in_(random_floats(kRows * kHidden, 6, model_.type, 1)),
+        scores_(random_floats(kRows * op.routing.score_columns(), 7, kFloat32, 2)),
+        gate_up_(allocate(WeightDecl::Kind::kGated, 2 * kWidth, kHidden, model_.gate_up.format)),
+        down_(allocate(WeightDecl::Kind::kMatrix, kHidden, kWidth, model_.down.format)) {
+    WeightUploader uploader(model_.type, 1, test.stream, kWidth * kHidden * sizeof(float));
+    const auto fill = [&](const DeviceWeight& weight, int expert) {
+      const float largest = 3 / std::sqrt(static_cast<float>(weight.columns));
+      const Floats values =
+          random_floats(weight.rows * weight.columns, 8 + 2 * expert + weight.gated, model_.type, largest);
+      const Tensor whole = view_of(values, weight.rows);
+      const int half = weight.rows / 2;
+      uploader.write_matrix(std::array{quire::rows_of(whole, 0, half), quire::rows_of(whole, half, half)},
+                            weight, expert);
+      return weight.format == WeightFormat::kPlain
+                 ? values
+                 : reference::quantized(values, weight.columns, weight.format);
+    };
+    for (const reference::ChosenExpert& choice : reference::choose_experts(mixture_, last_scores())) {
+      mixture_.experts[choice.expert] = {fill(gate_up_, choice.expert), fill(down_, choice.expert)};
+    }
+  }
+
+  // With the portable tiles that the model would get for so many rows.
+  ExpertsPlan plan(int rows) const {
+    ExpertsOperands step = model_;
+    step.rows = rows;
+    return plan_experts(step, test_->device.multiprocessors, test_->device.max_shared_bytes,
+                        /*allows_wgmma=*/false);
+  }
+
+  // Of the last `rows` rows.
+  Floats run(ExpertsPlan plan, int rows) const {
+    const int columns = model_.routing.score_columns();
+    Floats scores(rows * padded(columns));
+    for (int row = 0; row < rows; ++row) {
+      std::ranges::copy(rows_of(scores_, columns, kRows - rows + row), &scores[row * padded(columns)]);
+    }
+    const DeviceMemory scores_on_device = upload_floats(scores, kPurpose, test_->stream);
+    const DeviceWeight in = upload_rows(*test_, rows_of(in_, kHidden, kRows - rows, rows), kHidden);
+    const Result out(*test_, kFloat32, rows, kHidden);
+    ExpertsOperands operands = model_;
+    operands.rows = plan.pass_rows = rows;
+    operands.hidden = kHidden;
+    operands.width = kWidth;
+    operands.gate_up.weights = gate_up_.memory.get();
+    operands.down.weights = down_.memory.get();
+    operands.in = in.memory.get();
+    operands.scores = as<float>(scores_on_device);
+    operands.out = out.data<float>();
+    const DeviceMemory scratch = allocate_device(scratch_bytes(operands), kPurpose);
+    operands.scratch = scratch.get();
+    check(mix_experts(operands, plan, test_->stream), "launch it");
+    return out.values();
+  }
+
+  Floats reference_for_last_row() const {
+    return reference::mix_experts(mixture_, rows_of(in_, kHidden, kRows - 1), last_scores(), [&](Floats row) {
+      for (float& x : row) x = round_to(model_.type, x);
+      return row;
+    });
+  }
+
+ private:
+  DeviceWeight allocate(WeightDecl::Kind kind, int outputs, int inputs, WeightFormat format) const {
+    return allocate_weight({.kind = kind,
+                            .outputs = {{0, outputs}},
+                            .inputs = {0, inputs},
+                            .format = format,
+                            .type = model_.type,
+                            .experts = model_.routing.all_experts()},
+                           test_->stream);
+  }
+
+  std::span<const float> last_scores() const {
+    return std::span(scores_).last(model_.routing.score_columns());
+  }
+
+  const KernelCheck* test_;
+  ExpertsOperands model_;
+  reference::Mixture mixture_;
+  Floats in_;
+  Floats scores_;
+  DeviceWeight gate_up_;
+  DeviceWeight down_;
+};
+
+}  // namespace
+
+void check_experts(const KernelCheck& test) {
+  const std::vector<op::Experts> layers = test.program.ops_of<op::Experts>();
+  if (layers.empty()) return;
+  const ExpertsCheck experts(test, layers.front());
+  const Floats alone = experts.run(experts.plan(1), 1);
+  require_close(alone, experts.reference_for_last_row(), 0.02f);
+  const int rows = std::min(test.options.max_step_rows, +ExpertsCheck::kRows);
+  const Floats batch = experts.run(experts.plan(test.options.max_step_rows), rows);
+  require_equal(alone, rows_of(batch, ExpertsCheck::kHidden, rows - 1), "between batch sizes");
+}
+
+void check_wgmma_experts(const KernelCheck& test) {
+  const std::vector<op::Experts> layers = test.program.ops_of<op::Experts>();
+  if (layers.empty()) return;
+  const ExpertsCheck experts(test, layers.front());
+  const ExpertsPlan wgmma{
+      .group_rows = kGroupedWgmmaTile.rows, .wgmma = true, .multiprocessors = test.device.multiprocessors};
+  require_equal(experts.run(wgmma, ExpertsCheck::kRows),
+                experts.run(experts.plan(ExpertsCheck::kRows), ExpertsCheck::kRows),
+                "from the portable kernel's");
+}
+
+}  // namespace quire::cuda
