@@ -58,10 +58,10 @@ __device__ void append_elements(const AttentionOperands& operands, const RowPlac
   for (int i = 0; i < 2; ++i) turned[i].store(elements + i * half);
 }
 
-// A warp takes one head's key and value, since their scales need all of them.
-template <typename T>
+// A warp takes one head's key and value, since their scales need all of them. The head size is at most kDim.
+template <typename T, int kDim>
 __device__ void append_codes(const AttentionOperands& operands, const RowPlace& place, int kv_head) {
-  constexpr int kPairs = 256 / 2 / kWarpThreads;
+  constexpr int kPairs = kDim / 2 / kWarpThreads;
   const AttentionShape& shape = operands.shape;
   const int half = shape.head_dim / 2;
   const int lane = threadIdx.x % kWarpThreads;
@@ -77,7 +77,7 @@ __device__ void append_codes(const AttentionOperands& operands, const RowPlace& 
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       const int column = min(i * kWarpThreads + lane, half - 1);
-      float(&pair)[2] = pairs[part][i];
+      float (&pair)[2] = pairs[part][i];
       pair[0] = static_cast<float>(elements[column]);
       pair[1] = static_cast<float>(elements[half + column]);
       if (part == 0) rotate(pair[0], pair[1], angles[column], angles[half + column]);
@@ -104,21 +104,21 @@ __device__ void append_codes(const AttentionOperands& operands, const RowPlace& 
   }
 }
 
-// The grid is (row, the row's threads).
+// The grid is (row, the row's threads). It takes the first `heads` heads.
 template <typename T, int kCount>
 __global__ void __launch_bounds__(kAppendThreads)
-    rotate_and_append(const AttentionOperands operands, const RowPlace* places) {
+    rotate_and_append(const AttentionOperands operands, const RowPlace* places, int heads) {
   let_next_kernel_start();
   const RowPlace place = load_ahead(places + blockIdx.x);
   const bool has_work = place.page != RowPlace::kPadding;
   if (leaves_at_once(has_work)) return;
   wait_for_previous_kernel();
   if (!has_work) return;
-  append_elements<T, kCount>(operands, place, operands.shape.query_heads + operands.shape.kv_heads);
+  append_elements<T, kCount>(operands, place, heads);
 }
 
 // For an int8 cache. A row's first `query_blocks` blocks rotate Q.
-template <typename T, int kCount>
+template <typename T, int kCount, int kDim>
 __global__ void __launch_bounds__(kAppendThreads)
     rotate_and_quantize(const AttentionOperands operands, const RowPlace* places, int query_blocks) {
   let_next_kernel_start();
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kAppendThreads)
   if (head < 0) {
     append_elements<T, kCount>(operands, place, operands.shape.query_heads);
   } else if (head < operands.shape.kv_heads) {
-    append_codes<T>(operands, place, head);
+    append_codes<T, kDim>(operands, place, head);
   }
 }
 
@@ -140,14 +140,17 @@ template <typename T, int kCount>
 cudaError_t launch_append(const AttentionOperands& operands, std::span<const RowPlace> places, Queue queue) {
   const AttentionShape& shape = operands.shape;
   const auto blocks_for = [](int columns) { return ceil_div(columns / 2 / kCount, kAppendThreads); };
-  if (!operands.int8_cache) {
-    const dim3 grid(places.size(), blocks_for((shape.query_heads + shape.kv_heads) * shape.head_dim));
-    return launch(rotate_and_append<T, kCount>, {grid, kAppendThreads, queue}, operands, places.data());
+  if (!operands.int8_cache || shape.reuses_kv) {
+    const int heads = shape.query_heads + (shape.reuses_kv ? 0 : shape.kv_heads);
+    const dim3 grid(places.size(), blocks_for(heads * shape.head_dim));
+    return launch(rotate_and_append<T, kCount>, {grid, kAppendThreads, queue}, operands, places.data(),
+                  heads);
   }
   const int query_blocks = blocks_for(shape.out_columns());
   const dim3 grid(places.size(), query_blocks + ceil_div(shape.kv_heads, kAppendWarps));
-  return launch(rotate_and_quantize<T, kCount>, {grid, kAppendThreads, queue}, operands, places.data(),
-                query_blocks);
+  const auto kernel = shape.head_dim <= 256 ? rotate_and_quantize<T, kCount, 256>
+                                            : rotate_and_quantize<T, kCount, kMaxHeadDim>;
+  return launch(kernel, {grid, kAppendThreads, queue}, operands, places.data(), query_blocks);
 }
 
 }  // namespace quire::cuda

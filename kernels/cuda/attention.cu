@@ -47,7 +47,7 @@ __global__ void merge_partials(const AttentionOperands operands, const Attention
   float sums[2] = {};
   const Normalizer normalizer = merge_splits(operands, row, head, column, sums);
   *reinterpret_cast<std::uint32_t*>(out_head<T>(operands, row.row, head) + column) =
-      finish_pair<T>(sums[0], sums[1], inverse_total_of(operands, normalizer));
+      finish_pair<T>(sums[0], sums[1], inverse_total_of(operands, head, normalizer));
 }
 
 template <typename T, int kDim, bool kInt8 = false>
@@ -61,18 +61,21 @@ cudaError_t launch_both_kinds(const AttentionOperands& operands, const DeviceAtt
 
 template <typename T>
 cudaError_t attend_items(const AttentionOperands& operands, const DeviceAttentionPlan& plan, Queue queue) {
-  if (operands.recipe == AttentionRecipe::kWgmma) return attend_items_by_wgmma(operands, plan, queue);
   const int head_dim = operands.shape.head_dim;
+  if (operands.recipe == AttentionRecipe::kWgmma && head_dim <= kMaxWgmmaHeadDim)
+    return attend_items_by_wgmma(operands, plan, queue);
   if (operands.int8_cache) {
     if (head_dim <= 64) return launch_both_kinds<T, 64, true>(operands, plan, queue);
     if (head_dim <= 128) return launch_both_kinds<T, 128, true>(operands, plan, queue);
-    return launch_both_kinds<T, 256, true>(operands, plan, queue);
+    if (head_dim <= 256) return launch_both_kinds<T, 256, true>(operands, plan, queue);
+    return launch_both_kinds<T, kMaxHeadDim, true>(operands, plan, queue);
   }
   if (head_dim <= 64) return launch_both_kinds<T, 64>(operands, plan, queue);
   if (head_dim <= 80) return launch_both_kinds<T, 80>(operands, plan, queue);
   if (head_dim <= 96) return launch_both_kinds<T, 96>(operands, plan, queue);
   if (head_dim <= 128) return launch_both_kinds<T, 128>(operands, plan, queue);
-  return launch_both_kinds<T, 256>(operands, plan, queue);
+  if (head_dim <= 256) return launch_both_kinds<T, 256>(operands, plan, queue);
+  return launch_both_kinds<T, kMaxHeadDim>(operands, plan, queue);
 }
 
 }  // namespace

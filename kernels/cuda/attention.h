@@ -3,12 +3,13 @@
 // Layout    cache [page][kv_head][K | V][slot][padded(head_dim)], K rotated. The rows of qkv and out are
 //           padded too (see sizes.h). Padding is neither read nor written.
 //           In an int8 cache, [slot][padded_codes(head_dim)] codes are followed by [slot] scales.
+//           Pages are page_stride apart, and what lies between them is another layer's.
 // Launches  Up to four: the append, the prefill ("wide") kernel, the decode ("narrow") kernel, and the merge
 //           of split-KV. With wgmma, one launch does both prefill and decode. A graph holds all but the
 //           prefill kernel, and other steps skip those that have no work.
 // Races     One launch rotates Q in place and appends, with one writer for each slot. The launches after
 //           it only read the cache. Each may overlap the kernel ahead of it, so the plan must come from the
-//           host.
+//           host. None loads from the cache before its wait, so reused KV needs no further care.
 // Promises  No allocation, and no wait for the device.
 #pragma once
 
@@ -25,11 +26,6 @@
 
 namespace quire::cuda {
 
-// Of one page of one layer.
-constexpr std::int64_t page_elements(const AttentionShape& shape) {
-  return std::int64_t{shape.kv_heads} * 2 * shape.page_tokens * padded(shape.head_dim);
-}
-
 constexpr int padded_codes(int head_dim) { return round_up(head_dim, 16); }
 
 // Of the keys or the values of one head in a page of an int8 cache.
@@ -37,19 +33,25 @@ constexpr int coded_part_bytes(const AttentionShape& shape) {
   return shape.page_tokens * (padded_codes(shape.head_dim) + int{sizeof(float)});
 }
 
+// Of one page of one layer. It is a multiple of 128, so pages of any layers may lie side by side.
 constexpr std::int64_t page_bytes(const AttentionShape& shape, bool int8_cache) {
-  return int8_cache ? std::int64_t{shape.kv_heads} * 2 * coded_part_bytes(shape) : page_elements(shape) * 2;
+  const int part_bytes =
+      int8_cache ? coded_part_bytes(shape) : shape.page_tokens * padded(shape.head_dim) * 2;
+  return std::int64_t{shape.kv_heads} * 2 * part_bytes;
 }
 
-// The tensor instruction, which the bits depend on. kWgmma runs on sm90 alone.
+// The tensor instruction, which the bits depend on. kWgmma runs on sm90 alone, and leaves heads over
+// kMaxWgmmaHeadDim to the mma kernels.
 enum class AttentionRecipe { kMma, kWgmma };
+inline constexpr int kMaxWgmmaHeadDim = 256;
 
-// One layer's memory on the device. Each pointer is aligned to 16 bytes, and the cache to 128.
+// One layer's memory on the device. Each pointer is aligned to 16 bytes, and the cache and its stride to 128.
 struct AttentionOperands {
   AttentionShape shape;
   ElementType type = ElementType::kBFloat16;  // Of qkv, cache and out: a 16-bit one.
   void* qkv = nullptr;
   void* cache = nullptr;
+  int page_stride = 0;  // In bytes, and at least page_bytes(). With 64 bits a kernel would spill.
   void* out = nullptr;
   const float* rope = nullptr;
   float* partials = nullptr;  // Scratch memory for AttentionResources::partials of them.
@@ -57,6 +59,7 @@ struct AttentionOperands {
   bool int8_cache = false;  // The cache then need only be aligned to 16 bytes.
   int window = 0;           // The plan must have been made for it.
   const float* alibi_slopes = nullptr;
+  const float* sinks = nullptr;
 };
 
 // An AttentionPlan and the step's page ids, copied to the device. The launches depend only on the spans'

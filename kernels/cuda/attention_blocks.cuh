@@ -23,16 +23,24 @@
 namespace quire::cuda {
 
 // A warp takes 16 rows and a share of the values' columns. Warps with the same rows each compute the
-// scores: cutting the keys among them instead would change the order of the sums.
+// scores: cutting the keys among them instead would change the order of the sums. But a query of over 256
+// columns would fill half of the registers, so there each warp scores only its own columns.
 template <int kDim, int kRows, int kColumnWarpCount>
 struct BlockShape {
   using Tile = KeyTile<kDim>;
   static constexpr bool kIsNarrow = kRows == kNarrowRows;
   static constexpr int kColumnWarps = kColumnWarpCount;
   static constexpr int kColumns = kDim / kColumnWarps;
+  static constexpr bool kSplitsScores = kDim > 256;
+  static constexpr int kScoredColumns = kSplitsScores ? kColumns : kDim;
   static constexpr int kWarps = kRows / 16 * kColumnWarps;
   static constexpr int kThreads = kWarps * kWarpThreads;
   static_assert(kColumns % 16 == 0 && kSplitKeys % kMaxTileKeys == 0 && kMaxTileKeys % Tile::kKeys == 0);
+  static_assert(!kSplitsScores || kColumns == 128, "prefill and decode must cut a score alike");
+
+  // [warp][8 keys][lane]. They follow the tiles in shared memory.
+  using PartialScores = Pack<float, 4>[Tile::kKeys / 8][kWarpThreads];
+  static constexpr int kPartialScoreBytes = kSplitsScores ? kWarps * sizeof(PartialScores) : 0;
 };
 
 // Bound by memory, where zero columns cost nothing, so one kernel serves the head sizes that share a layout.
@@ -46,6 +54,29 @@ using WideBlock = BlockShape<kDim, wide_rows(kDim), ceil_div(kDim, 128)>;
 template <typename T, typename Block, bool kInt8, typename Source>
 using TilesOf =
     std::conditional_t<kInt8, WidenedTiles<T, Block, Source::kScalesTokens>, CopiedTiles<T, Block>>;
+
+// Turns each warp's scores over its own columns into those over the whole head. The whole block calls it, and
+// passes a barrier before it does so again.
+template <typename Block, int kBlocks>
+__device__ void add_partial_scores(typename Block::PartialScores* of_warp, int warp,
+                                   float (&scores)[kBlocks][4]) {
+  const int lane = threadIdx.x % kWarpThreads;
+#pragma unroll
+  for (int block = 0; block < kBlocks; ++block) {
+    of_warp[warp][block][lane] = {scores[block][0], scores[block][1], scores[block][2], scores[block][3]};
+  }
+  __syncthreads();
+  const int first_warp = warp - warp % Block::kColumnWarps;
+#pragma unroll
+  for (int part = 0; part < Block::kColumnWarps; ++part) {
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      const Pack<float, 4> partial = of_warp[first_warp + part][block][lane];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) scores[block][i] = part == 0 ? partial[i] : scores[block][i] + partial[i];
+    }
+  }
+}
 
 // The block's KV head is blockIdx.x. `item` is read again where it is needed, as registers are short.
 template <typename T, typename Block, bool kInt8, typename Source>
@@ -68,13 +99,14 @@ __device__ void attend_item(const Source& source, const AttentionItem& item) {
   const auto query = [&](int half) { return Query(source.shape, item, kv_head, lane_row(half)); };
   const int positions[2] = {query(0).position, warp_row() < item.end_packed_row ? query(1).position : -1};
 
-  std::uint32_t queries[Tile::kDim / 16][4];
+  const int first_scored = Block::kSplitsScores ? first_column : 0;
+  std::uint32_t queries[Block::kScoredColumns / 16][4];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     if constexpr (kScalesChannels) {
       source.template load_scaled_query<T>(item, query(half), half, queries);
     } else {
-      load_query<T>(source, item, query(half), half, queries);
+      load_query<T>(source, item, query(half), half, queries, first_scored);
     }
   }
 
@@ -83,10 +115,15 @@ __device__ void attend_item(const Source& source, const AttentionItem& item) {
   for (int key = first_key; key < keys.end; key += Tile::kKeys) {
     Tiles::receive(keys, warp, key);
     const int next_key = key + Tile::kKeys;
-    if (__any_sync(kWholeWarp, key <= positions[1])) {  // A warp with no rows only copies.
+    // A warp with no rows only copies, unless there is a barrier to pass.
+    if (Block::kSplitsScores || __any_sync(kWholeWarp, key <= positions[1])) {
       float scores[Tile::kKeys / 8][4] = {};
       float scale = kScalesChannels ? source.scale * kCodeUnit : source.scale;
-      score_tile<T, Tile>(queries, Tiles::address(key), scores);
+      score_tile<T, Tile>(queries, Tiles::address(key) + first_scored * 2, scores);
+      if constexpr (Block::kSplitsScores) {
+        add_partial_scores<Block>(block_memory<typename Block::PartialScores>(Tiles::kSharedBytes), warp,
+                                  scores);
+      }
       if constexpr (kScalesTokens) scale_keys(scores, Tiles::factors(CachePart::kKeys));
       if constexpr (!Source::kHasMask) {
         if (source.has_bias()) source.add_bias(scores, {query(0), query(1)}, key);
@@ -140,7 +177,7 @@ __global__ void __launch_bounds__(Block::kThreads, kInt8 || Source::kHasMask ? 2
 template <typename T, typename Block, bool kInt8, typename Source>
 cudaError_t launch_items(const Source& source, std::span<const AttentionItem> items, Queue queue) {
   constexpr std::size_t kMaxGridHeight = 65535;
-  constexpr int kSharedBytes = TilesOf<T, Block, kInt8, Source>::kSharedBytes;
+  constexpr int kSharedBytes = TilesOf<T, Block, kInt8, Source>::kSharedBytes + Block::kPartialScoreBytes;
   static_assert(kSharedBytes <= 99 << 10, "the most that sm86 gives a block");
   const auto kernel = [] {
     if constexpr (Block::kIsNarrow) {

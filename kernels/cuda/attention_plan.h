@@ -20,7 +20,10 @@ inline constexpr int kMaxTileKeys = 128;
 
 // The packed rows of a block. Narrow tiles are bound by reading the cache, wide ones by the tensor cores.
 inline constexpr int kNarrowRows = 16;
-constexpr int wide_rows(int head_dim) { return head_dim <= 128 ? 128 : 64; }
+constexpr int wide_rows(int head_dim) {
+  if (head_dim <= 128) return 128;
+  return head_dim <= 256 ? 64 : 32;
+}
 
 constexpr bool is_narrow(const AttentionShape& shape, const SequenceSlice& slice) {
   return slice.tokens == 1 || slice.tokens * shape.group() <= kNarrowRows;

@@ -38,11 +38,11 @@ class BoxLoader {
     const AttentionShape& shape = operands.shape;
     const cuuint32_t keys = box_keys(shape);
     const cuuint64_t row_bytes = padded(shape.head_dim) * 2;
-    const cuuint64_t page_bytes = page_elements(shape) * 2;
+    const cuuint64_t page_rows = shape.kv_heads * 2 * shape.page_tokens;
     constexpr cuuint64_t kAnyPage = 1 << 30;
     const TensorLayout<4> layout{
-        .sizes = {static_cast<cuuint64_t>(shape.head_dim), keys, page_bytes / row_bytes, kAnyPage},
-        .strides = {row_bytes, row_bytes, page_bytes},
+        .sizes = {static_cast<cuuint64_t>(shape.head_dim), keys, page_rows, kAnyPage},
+        .strides = {row_bytes, row_bytes, static_cast<cuuint64_t>(operands.page_stride)},
         .box = {Tile::kPanelColumns, keys, 1, 1},
         .swizzle = Tile::kRowBytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B};
     return map_tensor(operands.cache, layout, map);

@@ -3,7 +3,8 @@
 //   2. A split starts from empty sums and adds its tiles in order, by online softmax. Both products have FP32
 //      sums, and the probabilities are rounded to the cache's type. The mma recipe multiplies by mma.sync
 //      m16n8k16, and the wgmma recipe by wgmma (attention_wgmma.cu). The two need not round alike.
-//   3. The splits are merged in order, starting from empty sums.
+//      With a head over 256, a score is the sum, in order, of such products over 128 columns each.
+//   3. The splits are merged in order, starting from empty sums. A sink is then added to the total.
 // With an int8 cache the products take the codes, which both 16-bit types hold exactly. A key's scale
 // multiplies its scores, and a value's multiplies its probabilities before they are rounded.
 // A masked key has probability 0, so a tile or split that is wholly masked multiplies the sums by 1 and
@@ -24,7 +25,7 @@ namespace quire::cuda {
 template <int kHeadDim>
 struct KeyTile {
   static constexpr int kDim = kHeadDim;
-  static constexpr int kKeys = kDim <= 128 ? 64 : 32;  // Three stages of K and V fit in sm86's 99 KB.
+  static constexpr int kKeys = kDim <= 128 ? 64 : 8192 / kDim;  // Of 16 KiB at most: sm86 has 99 in all.
   static constexpr int kChunks = ceil_div(kDim, 32) * 4;
   static constexpr int kBytes = kKeys * kChunks * 16;
 
@@ -105,14 +106,15 @@ struct WarpSums {
   float values[kColumns / 8][4] = {};
 };
 
-// scores = queries * transpose(keys), for the tile at shared address `keys`.
-template <typename T, typename Tile>
-__device__ void score_tile(const std::uint32_t (&queries)[Tile::kDim / 16][4], std::uint32_t keys,
+// scores = queries * transpose(keys), for the tile at shared address `keys`. The address may be moved on by
+// whole groups of chunks, to the queries' first column.
+template <typename T, typename Tile, int kSteps>
+__device__ void score_tile(const std::uint32_t (&queries)[kSteps][4], std::uint32_t keys,
                            float (&scores)[Tile::kKeys / 8][4]) {
   const unsigned lane = threadIdx.x % kWarpThreads;
   const std::uint32_t offset = Tile::offset(lane % 8 + lane / 16 * 8, lane / 8 % 2);
 #pragma unroll
-  for (int dim_step = 0; dim_step < Tile::kDim / 16; ++dim_step) {
+  for (int dim_step = 0; dim_step < kSteps; ++dim_step) {
 #pragma unroll
     for (int key_step = 0; key_step < Tile::kKeys / 16; ++key_step) {
       std::uint32_t b[4];

@@ -34,11 +34,11 @@ __device__ float* partial_head(const Operands& operands, std::int64_t partial, i
 
 template <typename T, typename Operands, int kSteps>
 __device__ void load_query(const Operands& operands, const AttentionItem& item, const Query& query, int half,
-                           std::uint32_t (&queries)[kSteps][4]) {
+                           std::uint32_t (&queries)[kSteps][4], int first_column = 0) {
   const T* elements = query_head<T>(operands, item.slice.first_row + query.token, query.head);
 #pragma unroll
   for (int block = 0; block < 2 * kSteps; ++block) {
-    const int column = block * 8 + threadIdx.x % 4 * 2;
+    const int column = first_column + block * 8 + threadIdx.x % 4 * 2;
     queries[block / 2][block % 2 * 2 + half] =
         column < operands.shape.head_dim ? *reinterpret_cast<const std::uint32_t*>(elements + column) : 0;
   }
@@ -52,7 +52,7 @@ __device__ void store_sums(const Operands& operands, const AttentionItem& item, 
   const Normalizer& normalizer = sums.normalizers[half];
   if (item.first_partial == AttentionItem::kNoPartial) {
     T* out = out_head<T>(operands, item.slice.first_row + query.token, query.head);
-    const float inverse_total = inverse_total_of(operands, normalizer);
+    const float inverse_total = inverse_total_of(operands, query.head, normalizer);
 #pragma unroll
     for (int block = 0; block < kColumns / 8; ++block) {
       if (lane_column + block * 8 >= head_dim) continue;

@@ -62,8 +62,7 @@ __device__ void prefetch_pages_ahead(const AttentionOperands& operands, const De
   const int page = load_ahead(plan.page_ids.data() + item.slice.first_page + key / shape.page_tokens);
   const int head_bytes = page_bytes(
       {.kv_heads = 1, .head_dim = shape.head_dim, .page_tokens = shape.page_tokens}, operands.int8_cache);
-  const std::int64_t head = std::int64_t{page} * shape.kv_heads + task.kv_head();
-  prefetch_to_l2(static_cast<const std::byte*>(operands.cache) + head * head_bytes, head_bytes);
+  prefetch_to_l2(cache_page<std::byte>(operands, page) + task.kv_head() * head_bytes, head_bytes);
 }
 
 // The queries of a long prompt have left L2 since the append. A thread takes a row.
@@ -398,12 +397,12 @@ cudaError_t attend_items_by_wgmma(const AttentionOperands& operands, const Devic
     if (operands.int8_cache) {
       if (head_dim <= 64) return launch_tasks<T, 64, true>(operands, plan, queue);
       if (head_dim <= 128) return launch_tasks<T, 128, true>(operands, plan, queue);
-      return launch_tasks<T, 256, true>(operands, plan, queue);
+      return launch_tasks<T, kMaxWgmmaHeadDim, true>(operands, plan, queue);
     }
     if (head_dim <= 64) return launch_tasks<T, 64>(operands, plan, queue);
     if (head_dim <= 96) return launch_tasks<T, 96>(operands, plan, queue);
     if (head_dim <= 128) return launch_tasks<T, 128>(operands, plan, queue);
-    return launch_tasks<T, 256>(operands, plan, queue);
+    return launch_tasks<T, kMaxWgmmaHeadDim>(operands, plan, queue);
   });
 }
 

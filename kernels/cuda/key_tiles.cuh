@@ -54,10 +54,17 @@ struct Runs {
   static constexpr int kKeys = std::min(16, 2 * Block::Tile::kKeys / Block::kWarps);
   static constexpr int kPerPart = Block::Tile::kKeys / kKeys;
   static constexpr int kPerWarp = 2 * kPerPart / Block::kWarps;
-  static_assert(kKeys % 8 == 0 && 2 * kPerPart % Block::kWarps == 0);
+  static_assert(kKeys % 4 == 0 && 2 * kPerPart % Block::kWarps == 0);
 
   static __device__ CachePart part(int run) { return run < kPerPart ? CachePart::kKeys : CachePart::kValues; }
   static __device__ int first_key(int run) { return run % kPerPart * kKeys; }
+
+  // Of a chunk of the run's `key`-th key, from the start of K's tile. A run of four may start in the middle
+  // of the eight keys over which chunks are permuted.
+  static __device__ std::uint32_t offset(int run, int key, int chunk) {
+    const int earlier = kKeys < 8 ? run % 2 * kKeys : 0;
+    return (run * kKeys - earlier) * Block::Tile::kChunks * 16 + Block::Tile::offset(earlier + key, chunk);
+  }
 };
 
 template <typename T>
@@ -71,7 +78,8 @@ template <typename T, typename Block>
 class CopiedTiles {
   using Tile = Block::Tile;
   using Run = Runs<Block>;
-  static constexpr int kStages = 3;  // Two tiles are on their way while one is used.
+  // All but one are on their way while a tile is used. Partial scores take the room of the third.
+  static constexpr int kStages = Block::kSplitsScores ? 2 : 3;
   static constexpr int kKeysAhead = (kStages - 1) * Tile::kKeys;
 
  public:
@@ -121,8 +129,8 @@ class CopiedTiles {
       const T* from = row.elements + lane_chunk * 8;
 #pragma unroll
       for (int step = 0; step < Run::kKeys; step += kStepKeys) {
-        const std::uint32_t to = address(first_key) + (run * Run::kKeys + step / 8 * 8) * Tile::kChunks * 16 +
-                                 Tile::offset(step % 8 + lane_key, lane_chunk);
+        const std::uint32_t to = address(first_key) + step / 8 * 8 * Tile::kChunks * 16 +
+                                 Run::offset(run, step % 8 + lane_key, lane_chunk);
         const int bytes_left = kWhole || keys.has(key + step) ? head_dim * 2 - lane_chunk * 16 : 0;
 #pragma unroll
         for (int chunk = 0; chunk < Tile::kChunks; chunk += Tile::kGroup) {
@@ -267,8 +275,7 @@ class WidenedTiles {
     for (int step = 0; step < Run::kKeys; step += kStepKeys) {
       const Codes codes = Codes::load(block_memory<std::uint32_t>(stage + codes_at(run, step, lane)));
       widen_copy<T>(codes, lane % kRowCopies, [&](int chunk) {
-        return block_memory<std::uint32_t>(run * Run::kKeys * Tile::kChunks * 16 +
-                                           Tile::offset(step + lane / kRowCopies, chunk));
+        return block_memory<std::uint32_t>(Run::offset(run, step + lane / kRowCopies, chunk));
       });
     }
     if (takes_scales(lane)) {

@@ -158,7 +158,8 @@ __device__ T* out_head(const OperatorSource& source, std::int64_t row, int head)
 }
 
 // A caller's mask may make every score of a row huge, and that row still has an answer.
-__device__ inline float inverse_total_of(const OperatorSource& /*source*/, const Normalizer& normalizer) {
+__device__ inline float inverse_total_of(const OperatorSource& /*source*/, int /*head*/,
+                                         const Normalizer& normalizer) {
   return normalizer.inverse_total();
 }
 

@@ -13,6 +13,7 @@
 #include "backend/cuda/sampler.h"
 #include "backend/cuda/step_inputs.h"
 #include "backend/cuda/weights.h"
+#include "backend/page_plan.h"
 #include "base/error.h"
 #include "kernels/cuda/gemm_wgmma.h"
 #include "kernels/reference/reference.h"
@@ -23,7 +24,8 @@ namespace {
 using namespace checks;
 
 // One sequence on a KV head or two, long enough for splits of a second size. Its last values are huge, and so
-// would show in the rows before them if multiplying by zero changed a sum.
+// would show in the rows before them if multiplying by zero changed a sum. Its pages are as far apart as the
+// model's. For a layer that reuses KV, one that owns it fills the cache.
 class AttentionCheck {
  public:
   static constexpr int kTokens = 1560;
@@ -32,14 +34,17 @@ class AttentionCheck {
       : test_(&test),
         recipe_(recipe),
         layer_(cut_down(layer)),
+        reuses_kv_(layer.shape.reuses_kv),
+        page_stride_(page_stride_of(test.program, layer)),
         slopes_(first_slopes(test.program.positions[layer.positions].alibi_slopes, layer_.shape.query_heads)),
+        sinks_(random_floats(layer.sinks ? layer_.shape.query_heads : 0, 6, kFloat32, 6)),
         qkv_(random_floats(kTokens * layer_.shape.qkv_columns(), 1, test_->program.dtype, 2)),
         rope_(random_floats(kTokens * layer_.shape.head_dim, 2, kFloat32, 1)),
         pages_(ceil_div(kTokens, layer_.shape.page_tokens)),
         rope_on_device_(upload_floats(rope_, kPurpose, test.stream)),
         slopes_on_device_(upload_floats(slopes_, kPurpose, test.stream)),
-        cache_(test, kFloat32, static_cast<int>(pages_.size()),
-               static_cast<int>(page_bytes(layer_.shape, test_->program.cache.int8) / sizeof(float))) {
+        sinks_on_device_(upload_floats(sinks_, kPurpose, test.stream)),
+        cache_(test, kFloat32, static_cast<int>(pages_.size()), page_stride_ / bytes_of(kFloat32)) {
     std::iota(pages_.rbegin(), pages_.rend(), 0);
     for (float& value : std::span(qkv_).last(layer_.shape.kv_heads * layer_.shape.head_dim)) value *= 0x1p14f;
   }
@@ -52,7 +57,7 @@ class AttentionCheck {
   void require_reference(std::span<const float> found, int position) const {
     const Floats wanted = reference::attend(
         layer_.shape, rows_of(qkv_, layer_.shape.qkv_columns(), 0, position + 1), rope_, test_->program.dtype,
-        {test_->program.cache.int8, layer_.window, slopes_, {}, position});
+        {test_->program.cache.int8, layer_.window, slopes_, sinks_, position});
     const int values = slopes_.empty() ? position + 1 - first_visible_key(position, layer_.window) : 1;
     float size = 2 / std::sqrt(static_cast<float>(values));
     for (const float element : wanted) size = std::max(size, std::abs(element));
@@ -61,8 +66,8 @@ class AttentionCheck {
 
   void fill_cache() const { run({{.tokens = kTokens}}, {0, 1}, false); }
 
-  // These two store again what is in the cache. In the first, two blocks go from task to task, and each
-  // merges a row's splits itself. In the second, the whole GPU shares them.
+  // These two store again what is in the cache, if the layer owns it. In the first, two blocks go from task
+  // to task, and each merges a row's splits itself. In the second, the whole GPU shares them.
   Floats on_two_blocks(const std::vector<SequenceSlice>& slices) const { return run(slices, {0, 2}, true); }
   Floats decode(std::span<const int> positions) const {
     std::vector<SequenceSlice> slices(positions.size());
@@ -77,8 +82,14 @@ class AttentionCheck {
     const int kv_heads = std::min(layer.shape.kv_heads, layer.shape.group() <= 8 ? 2 : 1);
     layer.shape.query_heads = kv_heads * layer.shape.group();
     layer.shape.kv_heads = kv_heads;
+    layer.shape.reuses_kv = false;
     layer.cache_group = 0;
     return layer;
+  }
+
+  static int page_stride_of(const Program& program, const op::Attention& layer) {
+    const auto bytes = [&](const AttentionShape& shape) { return page_bytes(shape, program.cache.int8); };
+    return static_cast<int>(plan_pages(program, bytes).layers[layer.cache_layer].stride);
   }
 
   static std::vector<float> first_slopes(std::vector<float> slopes, int heads) {
@@ -88,16 +99,20 @@ class AttentionCheck {
 
   Floats run(const std::vector<SequenceSlice>& slices, const AttentionResources& resources,
              bool attends) const {
-    const AttentionShape& shape = layer_.shape;
+    op::Attention layer = layer_;
+    layer.shape.reuses_kv = reuses_kv_ && attends;
+    const AttentionShape& shape = layer.shape;
     Floats rows;
     for (const SequenceSlice& slice : slices) {
-      std::ranges::copy(rows_of(qkv_, shape.qkv_columns(), slice.first_position, slice.tokens),
-                        std::back_inserter(rows));
+      for (int position = slice.first_position; position < slice.context(); ++position) {
+        const auto row = rows_of(qkv_, layer_.shape.qkv_columns(), position).first(shape.qkv_columns());
+        rows.insert(rows.end(), row.begin(), row.end());
+      }
     }
     const auto qkv = upload_rows(*test_, rows, shape.qkv_columns());
     const Result out(*test_, test_->program.dtype, slices.back().first_row + slices.back().tokens, columns());
     const DeviceMemory scratch = allocate_device(kPartials * partial_floats(shape) * sizeof(float), kPurpose);
-    StepInputs inputs({&layer_, 1}, {.max_context = kTokens, .max_step_rows = kTokens, .max_step_slices = 1},
+    StepInputs inputs({&layer, 1}, {.max_context = kTokens, .max_step_rows = kTokens, .max_step_slices = 1},
                       {}, resources);
     inputs.pack({.slices = slices, .page_ids = {pages_}}, 0);
     inputs.send(test_->stream);
@@ -105,14 +120,16 @@ class AttentionCheck {
                                      .type = test_->program.dtype,
                                      .qkv = qkv.memory.get(),
                                      .cache = cache_.data(),
+                                     .page_stride = page_stride_,
                                      .out = out.data(),
                                      .rope = as<float>(rope_on_device_),
                                      .partials = as<float>(scratch),
                                      .recipe = recipe_,
                                      .int8_cache = test_->program.cache.int8,
                                      .window = layer_.window,
-                                     .alibi_slopes = as<float>(slopes_on_device_)};
-    DeviceAttentionPlan plan = inputs.attention(layer_);
+                                     .alibi_slopes = as<float>(slopes_on_device_),
+                                     .sinks = as<float>(sinks_on_device_)};
+    DeviceAttentionPlan plan = inputs.attention(layer);
     if (!attends) plan.wide = {};
     check(attend(operands, plan, test_->stream), "launch it");
     return out.values();
@@ -120,13 +137,17 @@ class AttentionCheck {
 
   const KernelCheck* test_;
   AttentionRecipe recipe_;
-  op::Attention layer_;
+  op::Attention layer_;  // It owns its KV.
+  bool reuses_kv_;
+  int page_stride_;
   std::vector<float> slopes_;
+  Floats sinks_;
   Floats qkv_;
   Floats rope_;
   std::vector<std::int32_t> pages_;
   DeviceMemory rope_on_device_;
   DeviceMemory slopes_on_device_;
+  DeviceMemory sinks_on_device_;
   Result cache_;
 };
 

@@ -201,13 +201,15 @@ void Ops::operator()(const op::Attention& op) {
                                    .type = program_->dtype,
                                    .qkv = values_[op.qkv].memory.get(),
                                    .cache = layer_caches_[op.cache_layer],
+                                   .page_stride = static_cast<int>(pages_.layers[op.cache_layer].stride),
                                    .out = values_[op.out].memory.get(),
                                    .rope = as<float>(positions_[op.positions].rope),
                                    .partials = as<float>(scratch_),
                                    .recipe = attention_kernel_,
                                    .int8_cache = program_->cache.int8,
                                    .window = op.window,
-                                   .alibi_slopes = as<float>(positions_[op.positions].alibi_slopes)};
+                                   .alibi_slopes = as<float>(positions_[op.positions].alibi_slopes),
+                                   .sinks = op.sinks ? floats(*op.sinks) : nullptr};
   check(attend(operands, inputs_.attention(op), queue()), "run attention");
 }
 

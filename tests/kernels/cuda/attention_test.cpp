@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 #include "tests/kernels/cuda/on_device.h"
 
@@ -45,6 +46,8 @@ Floats rope_table(int positions, int head_dim) {
 struct Layer {
   int window = 0;
   Floats alibi_slopes;
+  Floats sinks;
+  bool reuses_kv = false;  // A layer with other queries appends the keys and values first.
 };
 
 // From steep to so gentle that keys of every split count.
@@ -54,9 +57,9 @@ Floats slopes_for(int heads) {
   return slopes;
 }
 
-// Random sequences on shuffled pages. The cache, the scratch memory, the outputs and all padding start as
-// NaN. A sequence's inputs depend only on its number and the heads. A page of zeros stands in for
-// those that have left the window.
+// Random sequences on shuffled pages, with gaps between those of 16 tokens. The cache, the scratch memory,
+// the outputs and all padding start as NaN. A sequence's inputs depend only on its number and the heads. A
+// page of zeros stands in for those that have left the window.
 class Rig {
  public:
   Rig(const AttentionShape& shape, ElementType type, const std::vector<int>& lengths,
@@ -68,7 +71,8 @@ class Rig {
         rope_(rope_table(std::ranges::max(lengths), shape.head_dim)),
         table_size_(ceil_div(std::ranges::max(lengths), shape.page_tokens)),
         pages_(lengths.size() * table_size_),
-        cache_((pages_.size() + 1) * page_bytes(shape, mode_.int8_cache)),
+        page_stride_(page_bytes(shape, mode_.int8_cache) + (shape.page_tokens == 16 ? 128 : 0)),
+        cache_((pages_.size() + 1) * page_stride_),
         outputs_(lengths.size()) {
     check(cudaMemset(cache_.data(), 0, page_bytes(shape, mode_.int8_cache)), "clear a page");
     std::iota(pages_.begin(), pages_.end(), kZeroPage + 1);
@@ -100,7 +104,8 @@ class Rig {
     EXPECT_LE(plan.narrow.size() + plan.wide.size(),
               max_attention_items(shape_, resources_, plan.places.size()));
 
-    const Floats out = run(rows, plan, page_ids);
+    const Floats out =
+        layer_.reuses_kv ? run_after_owner(rows, plan, page_ids) : run(shape_, rows, plan, page_ids);
     auto next = out.begin();
     for (int i = 0; i < std::ssize(tokens); ++i) {
       std::copy_n(next, tokens[i] * shape_.out_columns(), std::back_inserter(outputs_[i]));
@@ -120,8 +125,9 @@ class Rig {
   // Q, the probabilities and the output are each rounded once. Values are near `magnitude`.
   // With an int8 cache even a row's largest probability is rounded, since it carries a scale.
   testing::AssertionResult matches_twin(int sequence, float magnitude = 1) const {
-    const Floats twin = reference::attend(shape_, inputs_[sequence], rope_, type_,
-                                          {mode_.int8_cache, layer_.window, layer_.alibi_slopes});
+    const Floats twin =
+        reference::attend(shape_, inputs_[sequence], rope_, type_,
+                          {mode_.int8_cache, layer_.window, layer_.alibi_slopes, layer_.sinks});
     const float roundings = mode_.int8_cache ? 3 : 2;
     return are_close(output(sequence), twin, rounding_of(type_), roundings * rounding_of(type_) * magnitude);
   }
@@ -129,20 +135,35 @@ class Rig {
  private:
   static constexpr int kZeroPage = 0;
 
-  Floats run(const Floats& rows, const AttentionPlan& plan, const std::vector<std::int32_t>& page_ids) const {
-    const DeviceRows qkv(type_, rows, shape_.qkv_columns(), NAN);
+  Floats run_after_owner(Floats rows, const AttentionPlan& plan,
+                         const std::vector<std::int32_t>& page_ids) const {
+    Floats queries;
+    for (int i = 0; i < std::ssize(rows); ++i) {
+      if (i % shape_.qkv_columns() < shape_.out_columns()) queries.push_back(std::exchange(rows[i], 0));
+    }
+    run(shape_, rows, {.places = plan.places}, page_ids);
+    AttentionShape shape = shape_;
+    shape.reuses_kv = true;
+    return run(shape, queries, plan, page_ids);
+  }
+
+  Floats run(const AttentionShape& shape, const Floats& rows, const AttentionPlan& plan,
+             const std::vector<std::int32_t>& page_ids) const {
+    const DeviceRows qkv(type_, rows, shape.qkv_columns(), NAN);
     const DeviceRows out(type_, plan.places.size(), shape_.out_columns());
     const DeviceArray rope(rope_);
     const DeviceArray slopes(layer_.alibi_slopes);
+    const DeviceArray sinks(layer_.sinks);
     const DeviceArray<float> partials(resources_.partials * partial_floats(shape_));
     const DeviceArray places(plan.places);
     const DeviceArray narrow(plan.narrow);
     const DeviceArray wide(plan.wide);
     const DeviceArray merges(plan.merges);
     const DeviceArray pages(page_ids);
-    check(attend({shape_, type_, qkv.data(), cache_.data(), out.data(), rope.data(), partials.data(),
-                  mode_.recipe, mode_.int8_cache, layer_.window,
-                  layer_.alibi_slopes.empty() ? nullptr : slopes.data()},
+    check(attend({shape, type_, qkv.data(), cache_.data(), page_stride_, out.data(), rope.data(),
+                  partials.data(), mode_.recipe, mode_.int8_cache, layer_.window,
+                  layer_.alibi_slopes.empty() ? nullptr : slopes.data(),
+                  layer_.sinks.empty() ? nullptr : sinks.data()},
                  {places.span(), narrow.span().first(plan.lanes.size()), wide.span(), merges.span(),
                   pages.span(), open_device().multiprocessors},
                  nullptr),
@@ -159,6 +180,7 @@ class Rig {
   Floats rope_;
   int table_size_;
   std::vector<std::int32_t> pages_;
+  int page_stride_;
   DeviceArray<std::byte> cache_;
   std::vector<Floats> inputs_;
   std::vector<Floats> outputs_;
@@ -239,7 +261,8 @@ TEST_P(CudaAttention, ABrokenTokenSpoilsTheRowsThatSeeItAndNoOthers) {
     run(sound);
     for (const auto& [head, element] :
          {std::pair{0, -INFINITY}, {1, NAN}, {1, INFINITY}, {2, NAN}, {2, -INFINITY}}) {
-      SCOPED_TRACE(testing::Message() << name_of(type) << ", " << element << " in " << "QKV"[head]);
+      SCOPED_TRACE(testing::Message() << name_of(type) << ", " << element << " in "
+                                      << "QKV"[head]);
       Rig rig({1, 1, kDim, 16}, type, {kLength, 4}, kRoomy, {window});
       rig.head(kBroken, head)[11] = element;
       run(rig);
@@ -317,6 +340,57 @@ TEST_P(CudaAttention, GivesTheSameBitsWithAWindowOrSlopesHoweverTheWorkIsCut) {
     EXPECT_TRUE(have_same_bits(cut.output(0), whole.output(0)));
     page_tokens *= 2;
   }
+}
+
+// The sinks count for nothing, for some, for most, and for more than a float holds.
+TEST_P(CudaAttention, CountsASinkOnceHoweverTheWorkIsCut) {
+  constexpr int kLength = kSplitKeys + 12;
+  const Layer layer{.window = 128, .sinks = {-200, 2, 7, 200}};
+  Rig whole({4, 2, 16, 64}, ElementType::kFloat16, {kLength}, kNoScratch, layer);
+  ASSERT_TRUE(whole.step({kLength}).merges.empty());
+  EXPECT_TRUE(whole.matches_twin(0));
+
+  Rig cut({4, 2, 16, 16}, ElementType::kFloat16, {kLength}, kRoomy, layer);
+  for (const int chunk : {kSplitKeys - 1, 1}) ASSERT_TRUE(cut.step({chunk}).merges.empty());
+  for (const int chunk : {11, 1}) ASSERT_FALSE(cut.step({chunk}).merges.empty());
+  EXPECT_TRUE(have_same_bits(cut.output(0), whole.output(0)));
+}
+
+TEST_P(CudaAttention, ALayerThatReusesKvGivesTheBitsOfItsOwner) {
+  for (const AttentionShape shape : {AttentionShape{4, 2, 16, 16}, {3, 1, 6, 32}}) {
+    Rig owner(shape, ElementType::kBFloat16, {40, 2}, kRoomy, {.window = 9});
+    owner.step({40, 2});
+    Rig reuser(shape, ElementType::kBFloat16, {40, 2}, kRoomy, {.window = 9, .reuses_kv = true});
+    reuser.step({39, 1});
+    reuser.step({1, 1});
+    for (const int sequence : {0, 1})
+      EXPECT_TRUE(have_same_bits(reuser.output(sequence), owner.output(sequence)));
+  }
+}
+
+// A head that fills the largest kernel, and one that ends inside the third warp's columns.
+TEST_P(CudaAttention, MatchesItsTwinForTheLargestHeads) {
+  for (const auto& [shape, type] : {std::pair{AttentionShape{4, 2, kMaxHeadDim, 16}, ElementType::kBFloat16},
+                                    {{8, 1, 262, 32}, ElementType::kFloat16}}) {
+    SCOPED_TRACE(shape.head_dim);
+    Rig rig(shape, type, {38, 2}, kRoomy);
+    rig.step({37, 1});
+    rig.step({1, 1});
+    for (const int sequence : {0, 1}) EXPECT_TRUE(rig.matches_twin(sequence));
+  }
+}
+
+TEST_P(CudaAttention, GivesTheSameBitsForTheLargestHeadHoweverTheWorkIsCut) {
+  constexpr int kLength = kSplitKeys + 20;
+  const Layer layer{.window = 41, .sinks = {1}};
+  Rig whole({1, 1, kMaxHeadDim, 64}, ElementType::kFloat16, {kLength}, kNoScratch, layer);
+  ASSERT_TRUE(whole.step({kLength}).merges.empty());
+  EXPECT_TRUE(whole.matches_twin(0));
+
+  Rig cut({1, 1, kMaxHeadDim, 16}, ElementType::kFloat16, {kLength}, kRoomy, layer);
+  for (const int chunk : {5, kSplitKeys - 6}) cut.step({chunk});
+  for (const int chunk : {3, 17, 1}) ASSERT_FALSE(cut.step({chunk}).merges.empty());
+  EXPECT_TRUE(have_same_bits(cut.output(0), whole.output(0)));
 }
 
 // Splits have 512 keys from position 1,024 on, but not with the shorter window. With room for three partials,
