@@ -69,15 +69,20 @@ struct Convolved {
   float beta;
 };
 
-// Memory to prefetch, a few lines at a time.
+// Memory to prefetch, a step at a time.
 struct Upcoming {
+  // A little more than half of what a sweep takes between two steps, as a decode has two sweeps or more.
+  static constexpr int kMostLines = kBlockColumns / kLineFloats + 1;
+
   const float* next = nullptr;
   const float* end = nullptr;
-  int lines = 0;
+  int step_floats = 0;
 
-  HWY_INLINE void prefetch_some() {
+  HWY_INLINE void step() {
     if (next >= end) return;
-    for (int line = 0; line < lines; ++line, next += kLineFloats) prefetch_far(next);
+    HWY_UNROLL(3)
+    for (int line = 0; line < kMostLines; ++line) prefetch_far(next + line * kLineFloats);
+    next += step_floats;
   }
 };
 
@@ -97,7 +102,7 @@ class BlockSweeper {
     Floats by_q[2][2] = {{zero, zero}, {zero, zero}};
     Upcoming upcoming = *upcoming_;
     for (int pair = 0; pair < rows_; pair += 2, from += 2 * kBlockColumns, to += 2 * kBlockColumns) {
-      upcoming.prefetch_some();
+      upcoming.step();
       HWY_UNROLL(2)
       for (int row = 0; row < 2; ++row) {
         const Floats last_k = splat(last.k[pair + row]);
@@ -146,6 +151,7 @@ class HeadTask {
         layout_(delta.layout),
         shape_(layout_.shape),
         head_(task % shape_.value_heads),
+        key_column_(head_ / shape_.group() * shape_.key_dim),
         slice_(delta.slices[task / shape_.value_heads]),
         states_(delta.states[task / shape_.value_heads]),
         scratch_(scratch),
@@ -155,6 +161,9 @@ class HeadTask {
   }
 
   void run() {
+    for (int tap = 0; tap < shape_.conv_taps; ++tap) {
+      stage(columns_in(delta_->conv + tap * shape_.conv_columns()), scratch_row(tap));
+    }
     if (states_.from.slot == StatePlace::kNoSlot) {
       state_ = scratch_;
       std::fill_n(scratch_, layout_.state_floats(), 0.0f);
@@ -182,22 +191,25 @@ class HeadTask {
   float* held_row(int slot, int position) const {
     return head_in(slot, head_) + layout_.ring().row_of(position) * layout_.held_row_floats();
   }
+  float* scratch_row(int row) const {
+    return scratch_ + layout_.state_floats() + row * layout_.token_floats();
+  }
   int row_of(int position) const { return slice_.first_row + position - slice_.first_position; }
   int z_column() const { return shape_.conv_columns() + head_ * shape_.value_dim; }
 
-  // The next task's state is spread evenly over this one's sweeps.
+  // The next task's state is spread evenly over this one's first run.
   void plan_prefetch(int task) {
     const int slot = delta_->states[task / shape_.value_heads].from.slot;
     if (slot == StatePlace::kNoSlot) return;
-    const int sweeps = std::min(slice_.context() - position_ + 1, DeltaLayout::kRunTokens);
-    const int row_pairs = sweeps * layout_.state_floats() / (2 * kBlockColumns);
+    const int tokens = std::min(slice_.context() - position_, DeltaLayout::kRunTokens);
+    const int steps = (tokens + 1) * layout_.state_floats() / (2 * kBlockColumns);
     const float* const head = head_in(slot, task % shape_.value_heads);
     upcoming_ = {head, head + layout_.head_floats(),
-                 ceil_div(layout_.head_floats() / kLineFloats, row_pairs)};
+                 std::clamp(layout_.head_floats() / steps, kLineFloats, Upcoming::kMostLines * kLineFloats)};
   }
 
   HeadInputs columns_in(const float* row) const {
-    const float* const q = row + head_ / shape_.group() * shape_.key_dim;
+    const float* const q = row + key_column_;
     return {q, q + shape_.key_columns(), row + 2 * shape_.key_columns() + head_ * shape_.value_dim};
   }
 
@@ -227,39 +239,59 @@ class HeadTask {
     prefetch_floats(delta_->out[row_of(position)] + head_ * shape_.value_dim, shape_.value_dim);
   }
 
-  Convolved convolve(int position, float* memory) const {
-    const int taps = std::min(shape_.conv_taps, position + 1);
-    HeadInputs inputs[kMaxConvTaps];
-    inputs[0] = inputs_at(position);
-    for (int age = 1; age < taps; ++age) inputs[age] = inputs_at(position - age);
-    const HeadInputs own_tap = columns_in(delta_->conv + (shape_.conv_taps - 1) * shape_.conv_columns());
-    const int tap_stride = shape_.conv_columns();
-    const auto convolve_part = [&](const float* HeadInputs::*part, int count, int padded,
-                                   float* to) HWY_ATTR {
+  // Heads in scratch are padded with zeros.
+  HWY_INLINE void stage(const HeadInputs& inputs, float* to) const {
+    const auto copy = [&](const float* from, int count, int padded) HWY_ATTR {
       int i = 0;
-      for (; i < count; i += kLanes) {
-        Floats sum = hn::Zero(kFloats);
-        for (int age = 0; age < taps; ++age) {
-          sum = hn::MulAdd(load_up_to(inputs[age].*part + i, count - i),
-                           load_up_to(own_tap.*part - age * tap_stride + i, count - i), sum);
-        }
-        store(times_sigmoid(sum, sum), to + i);
-      }
-      std::fill(to + i, to + padded, 0.0f);
+      for (; i < count; i += kLanes) store(load_up_to(from + i, count - i), to + i);
+      for (; i < padded; i += kLanes) store(hn::Zero(kFloats), to + i);
+      to += padded;
     };
+    copy(inputs.q, shape_.key_dim, layout_.padded_keys());
+    copy(inputs.k, shape_.key_dim, layout_.padded_keys());
+    copy(inputs.v, shape_.value_dim, layout_.padded_values());
+  }
 
+  // Each token's result replaces its oldest input, which no later token needs.
+  HWY_NOINLINE void convolve_run(Convolved* tokens, int count) {
+    const int taps = shape_.conv_taps;
     const int keys = layout_.padded_keys();
-    Convolved token{memory, memory + keys, memory + 2 * keys};
-    convolve_part(&HeadInputs::q, shape_.key_dim, keys, token.q);
-    convolve_part(&HeadInputs::k, shape_.key_dim, keys, token.k);
-    convolve_part(&HeadInputs::v, shape_.value_dim, layout_.padded_values(), token.v);
-    token.q_scale = 1 / std::sqrt((dot_product(token.q, token.q, keys) + 1e-6f) * shape_.key_dim);
-    token.k_scale = 1 / std::sqrt(dot_product(token.k, token.k, keys) + 1e-6f);
-    token.q_dot_k = dot_product(token.q, token.k, keys);
-    const float step = inputs[0].a + delta_->dt_bias[head_];
-    token.decay = std::exp(-rate_ * (step > 20 ? step : std::log1p(std::exp(step))));
-    token.beta = 1 / (1 + std::exp(-inputs[0].b));
-    return token;
+    const int stride = layout_.token_floats();
+    const float* const weights = scratch_row(0);
+    for (int i = 1 - taps; i < count; ++i) {
+      float* const row = scratch_row(2 * taps - 1 + i);
+      if (position_ + i < 0) {
+        std::fill_n(row, stride, 0.0f);
+        continue;
+      }
+      const HeadInputs inputs = inputs_at(position_ + i);
+      stage(inputs, row);
+      if (i < 0) continue;
+      const float step = inputs.a + delta_->dt_bias[head_];
+      tokens[i].decay = std::exp(-rate_ * (step > 20 ? step : std::log1p(std::exp(step))));
+      tokens[i].beta = 1 / (1 + std::exp(-inputs.b));
+    }
+    for (int i = 0; i < count; ++i) {
+      float* const row = scratch_row(taps + i);
+      for (int column = 0; column < stride; column += 2 * kLanes) {
+        upcoming_.step();
+        Floats first = hn::Zero(kFloats);
+        Floats second = hn::Zero(kFloats);
+        for (int at = column; at < taps * stride; at += stride) {
+          first = hn::MulAdd(load(row + at), load(weights + at), first);
+          second = hn::MulAdd(load(row + at + kLanes), load(weights + at + kLanes), second);
+        }
+        store(times_sigmoid(first, first), row + column);
+        store(times_sigmoid(second, second), row + column + kLanes);
+      }
+      Convolved& token = tokens[i];
+      token.q = row;
+      token.k = row + keys;
+      token.v = row + 2 * keys;
+      token.q_scale = 1 / std::sqrt((dot_product(token.q, token.q, keys) + 1e-6f) * shape_.key_dim);
+      token.k_scale = 1 / std::sqrt(dot_product(token.k, token.k, keys) + 1e-6f);
+      token.q_dot_k = dot_product(token.q, token.k, keys);
+    }
   }
 
   // Computes the tokens up to `stop`, and leaves S at `to`.
@@ -267,10 +299,7 @@ class HeadTask {
     while (position_ < stop) {
       Convolved tokens[DeltaLayout::kRunTokens];
       const int count = std::min(stop - position_, DeltaLayout::kRunTokens);
-      for (int i = 0; i < count; ++i) {
-        prefetch_row(position_ + count + i);
-        tokens[i] = convolve(position_ + i, scratch_ + layout_.state_floats() + i * layout_.token_floats());
-      }
+      convolve_run(tokens, count);
       sweep_run(tokens, count, to, to != scratch_ || position_ + count < stop);
       for (int i = std::max(slice_.first_position - position_, 0); i < count; ++i) {
         write_output(row_of(position_ + i), tokens[i].v);
@@ -287,7 +316,10 @@ class HeadTask {
       float* const to = state + column * rows;
       BlockSweeper block(rows, column, upcoming_);
       block.sweep<false, true>(from, to, tokens[0], tokens[0]);
-      for (int i = 1; i < count; ++i, from = to) block.sweep<true, true>(from, to, tokens[i - 1], tokens[i]);
+      for (int i = 1; i < count; ++i, from = to) {
+        if (column == 0) prefetch_row(position_ + count + i - 1);
+        block.sweep<true, true>(from, to, tokens[i - 1], tokens[i]);
+      }
       if (updates_for_last) block.sweep<true, false>(from, to, tokens[count - 1], tokens[count - 1]);
     }
   }
@@ -322,6 +354,7 @@ class HeadTask {
   DeltaLayout layout_;
   GatedDeltaShape shape_;
   int head_;
+  int key_column_;
   SequenceSlice slice_;
   StateSlice states_;
   float* scratch_;

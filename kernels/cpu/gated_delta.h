@@ -35,9 +35,11 @@ struct DeltaLayout {
   constexpr int head_floats() const { return held_floats() + state_floats(); }
   constexpr std::int64_t slot_floats() const { return std::int64_t{shape.value_heads} * head_floats(); }
 
-  // A thread's scratch is an S, and the convolved q | k | v of a run.
+  // A thread's scratch is an S and rows of q | k | v: the taps, and then a run with the tokens before it.
   constexpr int token_floats() const { return 2 * padded_keys() + padded_values(); }
-  constexpr int scratch_floats() const { return state_floats() + kRunTokens * token_floats(); }
+  constexpr int scratch_floats() const {
+    return state_floats() + (2 * shape.conv_taps - 1 + kRunTokens) * token_floats();
+  }
 };
 
 // One layer's operands.
