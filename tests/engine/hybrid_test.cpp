@@ -11,7 +11,8 @@ namespace {
 
 class HybridOrExperts : public OnEachDevice {
  protected:
-  // The second choice starts from the first's prompt, and both replies do not fit at once.
+  // The second choice starts from the first's prompt, and both replies do not fit at once. The model has one
+  // attention layer, since a simulated GPU is slow.
   static void compare_under_load(const std::string& model, int cache_tokens) {
     Request pair = repetitive(20, 30, 2);
     pair.n = 2;
@@ -28,7 +29,7 @@ class HybridOrExperts : public OnEachDevice {
     options.enable_prefix_caching = true;
     options.block_size = 16;
     options.max_num_batched_tokens = 9;
-    options.kv_cache_memory_bytes = cache_tokens * kTinyTokenBytes;
+    options.kv_cache_memory_bytes = cache_tokens * kTinyTokenBytes / 2;
     for (const int drafts : {0, 3}) {
       options.num_speculative_tokens = drafts;
       StepLoop engine(options, {.depth = 1});
@@ -45,9 +46,11 @@ class HybridOrExperts : public OnEachDevice {
 };
 INSTANTIATE_ON_EACH_DEVICE(HybridOrExperts);
 
-TEST_P(HybridOrExperts, AHybridGivesTheSameBitsUnderLoad) { compare_under_load(tiny_hybrid_model(), 2 * 64); }
+TEST_P(HybridOrExperts, AHybridGivesTheSameBitsUnderLoad) {
+  compare_under_load(tiny_hybrid_model(2), 2 * 64);
+}
 
-TEST_P(HybridOrExperts, ExpertsGiveTheSameBitsUnderLoad) { compare_under_load(tiny_expert_model(), 64); }
+TEST_P(HybridOrExperts, ExpertsGiveTheSameBitsUnderLoad) { compare_under_load(tiny_expert_model(1), 64); }
 
 std::vector<Token> joined(std::initializer_list<std::vector<Token>> parts) {
   std::vector<Token> tokens;
