@@ -327,7 +327,7 @@ cudaError_t map_operand(const void* data, int lines, int inputs, int parts, int 
   const cuuint64_t part_lines = lines / parts;
   const cuuint32_t box_parts = ceil_div(parts, sharers);
   const TensorLayout<4> layout{
-      .sizes = {kPanelInputs, part_lines, static_cast<cuuint64_t>(parts * experts),
+      .sizes = {kPanelInputs, part_lines, static_cast<cuuint64_t>(parts) * experts,
                 line_bytes / kPanelRowBytes},
       .strides = {line_bytes, part_lines * line_bytes, kPanelRowBytes},
       .box = {kPanelInputs, box_lines / sharers / box_parts, box_parts, static_cast<cuuint32_t>(panels)},

@@ -13,13 +13,14 @@ using reference::Floats;
 struct ExpertStorage {
   ElementType type = ElementType::kFloat32;
   WeightFormat format = WeightFormat::kPlain;
+  float tolerance = 1e-5f;  // Inputs that are rounded to 8 or 16 bits need a looser one.
   bool bfloat16_dot = false;
 };
 
 constexpr ExpertStorage kExpertStorages[] = {{},
-                                             {ElementType::kBFloat16, WeightFormat::kPlain, true},
-                                             {.format = WeightFormat::kInt8},
-                                             {.format = WeightFormat::kInt4}};
+                                             {ElementType::kBFloat16, WeightFormat::kPlain, 0.03f, true},
+                                             {.format = WeightFormat::kInt8, .tolerance = 0.08f},
+                                             {.format = WeightFormat::kInt4, .tolerance = 0.08f}};
 
 class PackedMixture {
  public:
@@ -88,7 +89,6 @@ class PackedMixture {
 class CpuExperts : public OnEachInstructionSet {};
 INSTANTIATE_ON_EACH_INSTRUCTION_SET(CpuExperts);
 
-// Inputs that are rounded to 8 or 16 bits leave a looser bound.
 TEST_P(CpuExperts, MatchTheReference) {
   for (const MixtureShape& shape :
        {MixtureShape{1, 1, {1, 1}}, {33, 70, {5, 2, false}, true}, {70, 9, {11, 4, true, 2}}}) {
@@ -98,11 +98,9 @@ TEST_P(CpuExperts, MatchTheReference) {
       PackedMixture packed(shape, storage, random);
       const Floats in = random_floats(6 * shape.hidden, random);
       const Floats scores = random_scores(6, shape.routing, random);
-      const float tolerance = storage.format != WeightFormat::kPlain ? 0.08f
-                              : storage.bfloat16_dot                 ? 0.03f
-                                                                     : 1e-5f;
       expect_near(packed.mix(in, scores),
-                  reference::mix_experts(quantized(packed.mixture, storage.format), in, scores), tolerance);
+                  reference::mix_experts(quantized(packed.mixture, storage.format), in, scores),
+                  storage.tolerance);
     }
   }
 }
