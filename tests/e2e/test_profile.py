@@ -64,6 +64,14 @@ def test_the_limits_give_the_sizes_of_the_model(model, device):
     assert len(rates) == {"cpu": 3, "cuda": 2}[device] and all(0 < rate < 1e16 for rate in rates)
 
 
+def test_the_limits_count_shared_kv_once(tmp_path):
+    layers = {"num_hidden_layers": 3, "layer_types": ["full_attention"] * 3, "num_kv_shared_layers": 2}
+    heads = {"num_key_value_heads": 1, "global_head_dim": 16, "hidden_size_per_layer_input": 0}
+    model = tiny_model(tmp_path / "model", model_type="gemma4_text", **layers, **heads)
+    limits = json.loads(quire("bench", *model, "--limits").stdout)
+    assert limits["cache_bytes_per_token"] == 2 * 16 * 4
+
+
 def test_a_queue_that_would_not_wait_and_a_profile_of_several_gpus_are_refused(tmp_path):
     model = tiny_model(tmp_path / "model")
     assert "--max-num-seqs to 1" in failure("bench", *model, "--input-len", 8, "--waiting", 1)
