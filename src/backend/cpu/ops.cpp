@@ -145,7 +145,7 @@ void Ops::operator()(const op::Add& op) {
   for_each_row(sum.count, [&](int row) {
     add_and_scale(sum[row], op.update ? values_[*op.update][row] : nullptr,
                   op.factor ? *weights_[*op.factor].vector : 1, columns);
-    if (op.copy) std::copy_n(sum[row], columns, values_[*op.copy][row]);
+    if (op.copy) std::copy_n(sum[row], sum.stride, values_[*op.copy][row]);  // With its padding.
   });
 }
 
