@@ -58,7 +58,7 @@ Floats reference_logits(const ModelSpec& model, Weights& weights, std::span<cons
   Floats x;
   for (const Token token : tokens) std::copy_n(&embedding[token * hidden], hidden, std::back_inserter(x));
   const auto add = [&](const Floats& update) { std::ranges::transform(x, update, x.begin(), std::plus()); };
-  for (int index = 0; const auto& [attention, mlp] : model.layers) {
+  for (int index = 0; const auto& [attention, mlp, gated_delta, experts] : model.layers) {
     const std::string layer = fmt::format("model.layers.{}.", index++);
     const AttentionShape shape{attention.query_heads, attention.kv_heads, attention.head_dim, kPageTokens};
     Floats qkv = matrix(layer + "self_attn.q_proj", shape.out_columns(), hidden);
@@ -235,8 +235,7 @@ TEST_P(Backends, TakeNewWeightsInPlace) {
     const auto before = generate(false);
 
     Case other = original;  // Random weights follow from their names.
-    other.model.tensors.layers = "other.";
-    other.model.tensors.embedding = "other";
+    other.model.tensors.prefix = "other.";
     const BuiltModel rebuilt = build(other.model, *weights, {.precision = {other.dtype, format}});
     rebuilt.load(*weights, *backend);
     const auto after = generate(false);
