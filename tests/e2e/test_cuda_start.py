@@ -166,7 +166,7 @@ def test_a_wrong_portable_kernel_stops_the_start(model, tmp_path, fault, message
 
 
 def test_a_hybrid_is_tested_and_tuned(tmp_path):
-    heads = {"linear_num_key_heads": 1, "linear_num_value_heads": 2, "head_dim": 32}
+    heads = {"linear_num_key_heads": 1, "linear_num_value_heads": 2, "num_key_value_heads": 1, "head_dim": 32}
     sizes = {"linear_key_head_dim": 16, "linear_value_head_dim": 24, "hidden_size": 64, "vocab_size": 128}
     layers = {"num_hidden_layers": 2, "full_attention_interval": 2}
     hybrid = tiny_model(tmp_path / "model", model_type="qwen3_5_text", **heads, **sizes, **layers)
