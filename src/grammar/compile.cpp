@@ -5,6 +5,7 @@
 #include <set>
 
 #include "grammar/cfg/notations.h"
+#include "grammar/json/writable.h"
 #include "grammar/matcher.h"
 #include "grammar/regex/read_regex.h"
 
@@ -75,34 +76,37 @@ class Compiler {
  private:
   Expression expression_of(const Source& source) {
     using enum Source::Notation;
+    if (source.notation == kExpression) return source.expression;
     if (source.notation == kRegex) return read_regex(source.text, budget_);
     if (source.notation == kGbnf) return read_gbnf(source.text, rules_, budget_);
     if (source.notation == kLark) return read_lark(source.text, rules_, budget_);
     const Json schema = Json::parse(source.text);
-    if (source.notation == kLooseSchema) return embed_loosely(schema);
+    if (source.notation == kLooseSchema) return embed_loosely(schema, source.writing);
     Formula formula = read_schema(schema, Unenforceable::kRefuse, budget_);
     if (source.notation == kObjectSchema) formula = only_objects(std::move(formula));
     return embed(std::move(formula), source.notation == kOpenSchema ? Unlisted::kAllowed : Unlisted::kLeftOut,
-                 budget_);
+                 source.writing, budget_);
   }
 
-  Expression embed(Formula formula, Unlisted unlisted, Budget& budget) {
+  Expression embed(Formula formula, Unlisted unlisted, const ObjectWriting& writing, Budget& budget) {
     Shapes shapes = shapes_of(formula, unlisted, budget);
+    if (writing.syntax) keep_writable(shapes, formula, writing, budget);
     grammar_.memory_bytes += shapes.memory_bytes() + memory_bytes(formula);
     grammar_.schemas.push_back({std::move(formula), std::move(shapes)});
+    if (writing.syntax) grammar_.schemas.back().respelling.emplace(writing);
     return expr::Embedded{static_cast<int>(grammar_.schemas.size()) - 1};
   }
 
-  Expression embed_loosely(const Json& schema) {
+  Expression embed_loosely(const Json& schema, const ObjectWriting& writing) {
     const std::int64_t steps =
         std::clamp<std::int64_t>(seconds_ * kStepsInASecond / 2 - budget_.spent(), 0, kLooseSchemaSteps);
     Budget own(steps, "", poll_);
     std::optional<Expression> embedded;
     try {
-      embedded =
-          embed(only_objects(read_schema(schema, Unenforceable::kIgnore, own)), Unlisted::kLeftOut, own);
+      embedded = embed(only_objects(read_schema(schema, Unenforceable::kIgnore, own)), Unlisted::kLeftOut,
+                       writing, own);
     } catch (const Refusal&) {
-      embedded = expression_of(any_object_source(""));
+      embedded = expression_of(any_object_source("", writing));
     }
     budget_.spend(std::min(own.spent(), steps));
     return *embedded;

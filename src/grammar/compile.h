@@ -6,6 +6,7 @@
 
 #include "grammar/cfg/network.h"
 #include "grammar/constraint.h"
+#include "grammar/json/respelling.h"
 #include "grammar/json/shapes.h"
 #include "grammar/vocabulary.h"
 
@@ -16,6 +17,7 @@ struct Grammar {
   struct Schema {
     grammar::Formula formula;
     grammar::Shapes shapes;
+    std::optional<grammar::Respelling> respelling;  // Unless it is written as JSON.
   };
 
   std::shared_ptr<const grammar::Vocabulary> vocabulary;

@@ -1,6 +1,6 @@
 #include "grammar/constraint.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace quire::grammar {
 namespace {
@@ -50,6 +50,9 @@ std::string Constraint::key() const {
   for (const Source& source : sources) {
     key += fmt::format("{} ", fmt::underlying(source.notation));
     append_key(std::string_view(source.text), key);
+    append_key(source.expression, key);
+    if (const auto& [syntax, special, kinds] = source.writing; syntax)
+      key += fmt::format("{} {} {} {} ", fmt::ptr(syntax), special, kinds.named, kinds.others);
   }
   return key + '|' + lead;
 }

@@ -6,13 +6,14 @@
 
 #include "base/field.h"
 #include "grammar/cfg/expression.h"
+#include "grammar/json/object_syntax.h"
 
 namespace quire::grammar {
 
 // Of a request's schemas, regexes, grammars and choices together.
 inline constexpr std::size_t kMaxSourceBytes = 4 << 20;
 
-// A part that the user has written.
+// A part that is compiled by itself, mostly one that the user has written.
 struct Source {
   enum class Notation {
     kOpenSchema,    // As the standard reads it.
@@ -22,11 +23,14 @@ struct Source {
     kRegex,
     kGbnf,
     kLark,
+    kExpression,  // No text, but a part of Quire's own that several places call.
   };
 
   Notation notation;
   std::string text;
-  std::string field;  // To blame if it does not compile.
+  std::string field;      // To blame if it does not compile.
+  ObjectWriting writing;  // Only where just a schema's objects count.
+  Expression expression;  // Of a kExpression. It is like Constraint::start.
 };
 
 struct Constraint {
@@ -41,6 +45,10 @@ struct Constraint {
     return expr::Call{static_cast<int>(sources.size()) - 1};
   }
 
+  Expression add_rule(Expression body) {
+    return add({.notation = Source::Notation::kExpression, .field = field, .expression = std::move(body)});
+  }
+
   // Equal for constraints that differ only in their fields.
   std::string key() const;
 };
@@ -52,8 +60,8 @@ Constraint regex(const Field& pattern);
 Constraint choice(const Field& strings);
 Constraint gbnf_or_lark(const Field& text);
 
-inline Source any_object_source(std::string field) {
-  return {Source::Notation::kObjectSchema, "{}", std::move(field)};
+inline Source any_object_source(std::string field, ObjectWriting writing = {}) {
+  return {Source::Notation::kObjectSchema, "{}", std::move(field), std::move(writing)};
 }
 
 }  // namespace quire::grammar

@@ -31,6 +31,12 @@ bool is_only_in_strings(const Place& place) {
   return place.set == Chart::kDead;
 }
 
+bool has_readings(const Place& place) {
+  const OpenValue* value = place.values;
+  while (value && !value->schema->respelling) value = value->next;
+  return value != nullptr;
+}
+
 }  // namespace
 
 void Masks::fill(const Place& place, bool is_final, std::span<MaskWord> mask) {
@@ -42,11 +48,17 @@ void Masks::fill(const Place& place, bool is_final, std::span<MaskWord> mask) {
     allow_special(place, mask);
     return keep(key, mask);
   }
+  if (has_readings(place)) return allow_readings(place, is_final, mask);
   if (!is_only_in_strings(place)) {
     allow_by_walk(place, vocabulary_->all(), mask);
     return allow_special(place, mask);
   }
+  fill_in_strings(place, is_final, vocabulary_->beyond_plain(), mask);
+}
 
+// `mask` comes empty. `beyond` has the tokens that the cursors do not decide about.
+void Masks::fill_in_strings(const Place& place, bool is_final, const TokenTrie& beyond,
+                            std::span<MaskWord> mask) {
   const JsonState& state = place.values->state;
   const bool may_keep = is_final && !place.values->next && is_steady(state, vocabulary_->all().depth());
   if (may_keep && steady_place_ == std::pair(state.frame, state.cursors.data()))
@@ -55,10 +67,35 @@ void Masks::fill(const Place& place, bool is_final, std::span<MaskWord> mask) {
     for (const Cursor& cursor : value->state.cursors) allow_plain(cursor, value->state.length, mask);
   }
   if (!JsonRecognizer::cursors_decide(state)) forbid_repeats(place, mask);
-  allow_by_walk(place, vocabulary_->beyond_plain(), mask);
+  allow_by_walk(place, beyond, mask);
   if (!may_keep) return;
   steady_place_ = {state.frame, state.cursors.data()};
   steady_mask_.assign(mask.begin(), mask.end());
+}
+
+// One at a time, since the one in a string has shortcuts, and few tokens go on with any other.
+void Masks::allow_readings(const Place& place, bool is_final, std::span<MaskWord> mask) {
+  allow_by_walk({place.set, place.position}, vocabulary_->all(), mask);
+  allow_special(place, mask);
+  for (const OpenValue* value = place.values; value; value = value->next) {
+    OpenValue only = *value;
+    only.next = nullptr;
+    const Place alone{.position = place.position, .values = &only};
+    const bool is_in_move = only.reading && !only.reading->rest.empty();
+    if (!is_in_move && is_only_in_strings(alone) && JsonRecognizer::cursors_decide(only.state)) {
+      reading_mask_.assign(mask.size(), 0);
+      fill_in_strings(alone, is_final, vocabulary_->beyond_bare(), reading_mask_);
+      allow_all(reading_mask_, mask);
+    } else {
+      allow_by_walk(alone, vocabulary_->all(), mask);
+    }
+    if (!only.schema->respelling) continue;
+    const JsonRecognizer::Mark mark = parser_->json().mark();
+    for (const Token token : only.schema->respelling->special_tokens()) {
+      if (!parser_->next_special(alone, token).is_dead()) allow(token, mask);
+    }
+    parser_->json().rewind(mark);
+  }
 }
 
 void Masks::allow_by_walk(const Place& place, const TokenTrie& trie, std::span<MaskWord> mask) {

@@ -24,6 +24,8 @@ class Masks {
  private:
   using Key = std::tuple<const void*, int, int>;
 
+  void fill_in_strings(const Place& place, bool is_final, const TokenTrie& beyond, std::span<MaskWord> mask);
+  void allow_readings(const Place& place, bool is_final, std::span<MaskWord> mask);
   void allow_by_walk(const Place& place, const TokenTrie& trie, std::span<MaskWord> mask);
   void forbid_repeats(const Place& place, std::span<MaskWord> mask);
   void allow_special(const Place& place, std::span<MaskWord> mask);
@@ -44,6 +46,7 @@ class Masks {
   std::vector<std::pair<Place, JsonRecognizer::Mark>> path_;
   std::vector<int> states_;
   std::vector<Token> tokens_;
+  std::vector<MaskWord> reading_mask_;
 };
 
 }  // namespace quire::grammar

@@ -8,13 +8,21 @@
 
 namespace quire::grammar {
 
-// A JSON value under way. Only an ambiguous grammar has more than one at a time.
+// Where one reading of a respelled value is.
+struct Reading {
+  std::span<const Symbol> rest;  // Of the move under way.
+  // The end of its JSON, from where it was last the only reading. All of them write into the same text.
+  std::span<const char> json;
+};
+
+// A JSON value under way. Only an ambiguous grammar or a respelled value has more than one at a time.
 struct OpenValue {
   JsonState state;
   const Grammar::Schema* schema = nullptr;
   int start = 0;
   Chart::Set after = Chart::kDead;
   const OpenValue* next = nullptr;
+  const Reading* reading = nullptr;  // Null until a respelled value has begun.
 };
 
 struct Place {
@@ -44,7 +52,7 @@ class Parser {
   // a std::runtime_error is thrown if it is wrong.
   Place next(Place from, std::string_view bytes);
   Place next_special(const Place& from, Token token) {
-    return with_openings({chart_.next_special(from.set, token), from.position});
+    return with_values(from, symbol_of(token), {chart_.next_special(from.set, token), from.position}, true);
   }
 
   std::size_t memory_bytes() const { return chart_.memory_bytes() + arena_.memory_bytes(); }
@@ -53,7 +61,8 @@ class Parser {
   JsonRecognizer& json() { return json_; }
 
  private:
-  Place with_values(const Place& from, std::uint8_t byte, Place to, bool validates);
+  Place with_values(const Place& from, Symbol symbol, Place to, bool validates);
+  void add_readings(const OpenValue& before, bool is_alone, Symbol symbol, Place& to, bool validates);
   Place with_openings(Place place);
   void validate(const OpenValue& value) const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "grammar/json/object_syntax.h"
 #include "grammar/json/spelling.h"
 #include "grammar/json/text_rule.h"
 
@@ -45,7 +46,7 @@ void TokenTrie::add(Token token, std::u32string_view symbols) {
   depth_ = std::max(depth_, static_cast<int>(symbols.size()));
 }
 
-// UTF-8 sorts as its characters do, so one order serves all three tries.
+// UTF-8 sorts as its characters do, so one order serves all the tries.
 Vocabulary::Vocabulary(std::vector<std::string> tokens)
     : tokens_(std::move(tokens)),
       plain_by_length_(kMostCountedChars + 1, std::vector<MaskWord>(mask_words(size()))) {
@@ -63,6 +64,8 @@ Vocabulary::Vocabulary(std::vector<std::string> tokens)
     for (const unsigned char byte : bytes) symbols += byte;
     all_.add(token, symbols);
     const auto [characters, end] = plain_start(bytes);
+    if (end < bytes.size() || bytes.find_first_of(kDelimiterStarts) != std::string::npos)
+      beyond_bare_.add(token, symbols);
     if (end < bytes.size()) {
       if (symbols[end] >= ' ') beyond_plain_.add(token, symbols);
       continue;

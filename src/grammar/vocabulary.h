@@ -70,6 +70,9 @@ class Vocabulary {
   const TokenTrie& plain() const { return plain_; }
   const TokenTrie& beyond_plain() const { return beyond_plain_; }
 
+  // By bytes, the tokens that may do more in a respelled name or string than add plain characters to it.
+  const TokenTrie& beyond_bare() const { return beyond_bare_; }
+
   // Adds the plain tokens of at most so many characters to the mask.
   void allow_plain(int most_chars, std::span<MaskWord> mask) const;
 
@@ -79,6 +82,7 @@ class Vocabulary {
   TokenTrie all_;
   TokenTrie plain_;
   TokenTrie beyond_plain_;
+  TokenTrie beyond_bare_;
   std::vector<std::vector<MaskWord>> plain_by_length_;  // Up to each length.
   std::vector<std::pair<int, Token>> long_plain_;       // With their lengths, ascending.
 };

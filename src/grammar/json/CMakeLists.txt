@@ -1,4 +1,5 @@
 quire_library(json_grammar
-  SOURCES algebra.cpp choices.cpp count_values.cpp keywords.cpp prune.cpp recognizer.cpp repeats.cpp shapes.cpp spelling.cpp text_rule.cpp
+  SOURCES algebra.cpp bare_values.cpp choices.cpp count_values.cpp keywords.cpp member_kinds.cpp prune.cpp
+    recognizer.cpp repeats.cpp respelling.cpp shapes.cpp spelling.cpp text_rule.cpp writable.cpp
   PUBLIC quire_schema)
 quire_unite(quire_json_grammar)

@@ -45,6 +45,11 @@ class JsonRecognizer {
 
   std::string_view text(int start, int end) const { return {text_.data() + start, text_.data() + end}; }
 
+  // Puts back the end of a state's text, which another state has written over.
+  void restore(const JsonState& state, std::span<const char> end) {
+    if (!end.empty()) std::ranges::copy(end, text_.begin() + state.end - std::ssize(end));
+  }
+
   Mark mark() const { return {arena_->mark(), values_.size()}; }
   void rewind(const Mark& mark) {
     arena_->rewind(mark.arena);

@@ -4,6 +4,8 @@
 #include <map>
 #include <numeric>
 
+#include "text/utf8.h"
+
 namespace quire::grammar {
 namespace {
 
@@ -132,6 +134,13 @@ int TextRule::count(int enough, Budget& budget) const {
 bool TextRule::is_apart_from(const TextRule& other, Budget& budget) const {
   budget.spend(50);
   return most_ < other.least_ || other.most_ < least_ || intersection(dfa_, other.dfa_, budget)->is_empty();
+}
+
+std::string TextRule::only_text() const {
+  std::string text;
+  for (int state = 0; !dfa_->accepts[state]; state = dfa_->edges_of(state).front().to)
+    append_utf8(text, dfa_->edges_of(state).front().first);
+  return text;
 }
 
 std::size_t TextRule::memory_bytes() const {

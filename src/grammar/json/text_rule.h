@@ -50,6 +50,14 @@ class TextRule {
   // True only if they have no string in common.
   bool is_apart_from(const TextRule& other, Budget& budget) const;
 
+  // Those of its strings that are in the language.
+  TextRule within(const DfaPtr& language, Budget& budget) const {
+    return {intersection(dfa_, language, budget), least_, most_, budget};
+  }
+
+  // Of a rule that has one string.
+  std::string only_text() const;
+
   std::size_t memory_bytes() const;
 
  private:
