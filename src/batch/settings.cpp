@@ -24,9 +24,11 @@ std::string chat_digest(const chat::Prompter& prompter) {
     builtin_sample = encoder.builtin_chat()(std::array{ChatMessage{"user", "a"}}, {});
   std::string identity = encoder.chat_template() ? encoder.chat_template()->identity() : "";
   if (!encoder.source().quotes_messages) identity += " unquoted";
+  const chat::TemplateTraits& traits = prompter.traits();
+  if (traits.tags != &chat::kThinkTags) identity += traits.tags->opener;
   return short_digest(identity, builtin_sample,
                       nlohmann::json(prompter.default_variables()).dump(),  // With its keys sorted.
-                      static_cast<int>(prompter.traits().calls->format), prompter.traits().parses_reasoning);
+                      static_cast<int>(traits.calls->outline().name), traits.parses_reasoning);
 }
 
 std::string defaults_digest(const serving::GenerationDefaults& defaults, const EngineInfo& engine) {

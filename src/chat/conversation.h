@@ -1,6 +1,7 @@
 // What every wire format and the terminal chat are read into. Prompter makes a prompt of it.
 #pragma once
 
+#include <cctype>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -28,6 +29,13 @@ struct Message {
   std::vector<ToolCall> tool_calls;  // Only an assistant's.
   std::string tool_call_id;          // Only a tool's: the call that this is the result of.
 };
+
+// Such a name needs no escapes in JSON, and has no end in any tool-call format.
+inline bool may_be_in_tool_name(char byte) {
+  const auto code = static_cast<unsigned char>(byte);
+  return code >= 0x80 || std::isalnum(code) != 0 ||
+         std::string_view("_-.:/").find(byte) != std::string_view::npos;
+}
 
 struct Tool {
   std::string name;

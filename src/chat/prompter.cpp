@@ -23,11 +23,15 @@ void check_tools(const Conversation& conversation, const Field& request) {
 }
 
 // Only the output's own start counts: a tag further up may be a user's.
-Reasoning reasoning_after(const MarkedText& text, bool quotes_messages, const Conversation& conversation) {
-  if (conversation.options.continue_final_message) {
+Reasoning reasoning_after(const MarkedText& text, bool quotes_messages, const Conversation& conversation,
+                          const TemplateTraits& traits) {
+  const ThinkTags& tags = *traits.tags;
+  const bool continues = conversation.options.continue_final_message;
+  if (traits.calls->has_channels()) return continues ? Reasoning::kNone : Reasoning::kPossible;
+  if (continues) {
     const std::string_view begun = conversation.messages.back().content;
-    if (begun.find(kThinkCloser) != std::string_view::npos) return Reasoning::kNone;
-    if (begun.find(kThinkOpener) != std::string_view::npos) return Reasoning::kOpened;
+    if (begun.find(tags.closer) != std::string_view::npos) return Reasoning::kNone;
+    if (begun.find(tags.opener) != std::string_view::npos) return Reasoning::kOpened;
     if (!begun.empty()) return Reasoning::kNone;
   }
   const std::string_view prompt =
@@ -36,23 +40,27 @@ Reasoning reasoning_after(const MarkedText& text, bool quotes_messages, const Co
     return prompt.ends_with(marker) &&
            !(quotes_messages && text.quotes(prompt.substr(prompt.size() - marker.size())));
   };
-  if (ends_with(kThinkOpener)) return Reasoning::kOpened;
-  return ends_with(kThinkCloser) ? Reasoning::kNone : Reasoning::kPossible;
+  if (ends_with(fmt::format("{}{}", tags.opener, tags.label_word()))) return Reasoning::kOpened;
+  return ends_with(tags.closer) ? Reasoning::kNone : Reasoning::kPossible;
 }
 
 OutputSyntax output_syntax(const Conversation& conversation, const TemplateTraits& traits,
                            Reasoning reasoning) {
+  const bool may_call = conversation.may_call();
   OutputSyntax syntax{.reasoning = reasoning,
-                      .calls = conversation.may_call() ? traits.calls : nullptr,
+                      .tags = traits.tags,
+                      .calls = may_call || traits.calls->has_channels() ? traits.calls : nullptr,
                       .single_call = conversation.single_call(),
-                      .forced_call = conversation.tool_choice == ToolChoice::kRequired};
-  for (const Tool& tool : conversation.tools) {
+                      .forced_call = conversation.tool_choice == ToolChoice::kRequired,
+                      .continues = conversation.options.continue_final_message};
+  for (const Tool& tool : may_call ? conversation.tools : std::span<const Tool>()) {
     syntax.tools.insert(tool.name);
     if (tool.strict) syntax.strict_tools.insert(tool.name);
+    if (has_bare_values(traits.calls->outline().arguments))
+      syntax.argument_kinds[tool.name] = grammar::member_kinds(tool.parameters.json());
   }
   for (const std::string_view marker : markers_of(syntax)) {
-    if (traits.special_markers.contains(marker))
-      syntax.special_markers.push_back(traits.special_markers.at(marker));
+    if (traits.special_markers.contains(marker)) syntax.special.insert(*traits.special_markers.find(marker));
   }
   return syntax;
 }
@@ -69,9 +77,9 @@ Prompter::Prompter(PromptEncoder encoder, PrompterOptions options, Refuse refuse
 ChatPrompt Prompter::prepare(const Conversation& conversation, const TokenLimit& limit) const {
   check_tools(conversation, request());
   auto [tokens, text] = write_prompt(conversation, limit);
-  const Reasoning written = traits_.think_tags
-                                ? reasoning_after(text, encoder_.source().quotes_messages, conversation)
-                                : Reasoning::kNone;
+  const Reasoning written = traits_.thinking_budget ? reasoning_after(text, encoder_.source().quotes_messages,
+                                                                      conversation, traits_)
+                                                    : Reasoning::kNone;
   const Reasoning parsed = traits_.parses_reasoning ? written : Reasoning::kNone;
   ChatPrompt prompt{.tokens = std::move(tokens), .syntax = output_syntax(conversation, traits_, parsed)};
   prompt.constraint = output_grammar(conversation, traits_, parsed);
@@ -145,7 +153,8 @@ std::shared_ptr<const ThinkingBudget> Prompter::thinking_budget(const Conversati
                                                                 Reasoning reasoning) const {
   const Json tokens = variables_of(conversation)[kBudgetVariable];
   if (reasoning == Reasoning::kNone || !tokens.is_number() || tokens < 0) return nullptr;
-  ThinkingBudget budget = traits_.think_tags.value();
+  ThinkingBudget budget = traits_.thinking_budget.value();
+  if (!conversation.may_call()) budget.call_opener.reset();
   budget.tokens = request().member(kBudgetVariable, tokens).as<int>();
   budget.opened = reasoning == Reasoning::kOpened;
   return std::make_shared<const ThinkingBudget>(std::move(budget));

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "chat/formats/call_text.h"
 #include "chat/parsers/output_parser.h"
 #include "text/prompt_encoder.h"
 #include "text/utf8.h"
@@ -11,44 +12,27 @@
 namespace quire::chat {
 namespace {
 
-// With Python's spaces, as models have seen it in training.
-std::string spaced(const Json& value) {
-  std::string text;
-  // This dump has a newline after each comma and inside each bracket, and none in a string.
-  for (const char byte : value.dump(/*indent=*/0)) {
-    if (byte != '\n') {
-      text += byte;
-    } else if (text.ends_with(',')) {
-      text += ' ';
-    }
-  }
-  return text;
-}
-
-// Each is a name and the text of its arguments, which stay quoted.
-std::string write_calls(const ToolCallSyntax& syntax,
-                        const std::vector<std::pair<std::string, std::string>>& calls) {
-  std::string text =
-      unquoted_text(fmt::format("{}{}", syntax.needs_opener() ? syntax.opener : "", syntax.first));
-  std::string_view separator;
-  for (const auto& [name, arguments] : calls) {
-    text += fmt::format("{}{}{}{}{}{}", unquoted_text(std::exchange(separator, syntax.separator)),
-                        unquoted_text(syntax.head), name, unquoted_text(syntax.middle), arguments,
-                        unquoted_text(syntax.tail));
-  }
-  return text.append(unquoted_text(syntax.last));
-}
-
 // An assistant's text has the think tags that the model wrote. One that is to be continued may begin a call.
 void unquote_think_tags(Json& messages, const TemplateTraits& traits, bool last_is_continued) {
   for (Json& message : messages) {
     if (message["role"] != "assistant") continue;
     const OutputSyntax syntax{
-        .reasoning = traits.think_tags ? Reasoning::kPossible : Reasoning::kNone,
+        .reasoning = traits.thinking_budget ? Reasoning::kPossible : Reasoning::kNone,
+        .tags = traits.tags,
         .calls = last_is_continued && &message == &messages.back() ? traits.calls : nullptr};
     auto& content = message["content"].get_ref<std::string&>();
     for (const std::string_view marker : markers_of(syntax))
       content = replace_all(content, marker, unquoted_text(marker));
+  }
+}
+
+// Mistral's templates take reasoning only as a part of the content.
+void move_reasoning_into_text(Json& messages, const ThinkTags& tags) {
+  for (Json& message : messages) {
+    if (message.value("reasoning", "").empty()) continue;
+    message["content"] = fmt::format("{}{}{}{}", unquoted_text(tags.opener), message.value("reasoning", ""),
+                                     unquoted_text(tags.closer), message.value("content", ""));
+    for (const char* key : kReasoningKeys) message.erase(key);
   }
 }
 
@@ -77,12 +61,13 @@ Json with_system_messages_placed(Json messages, bool takes_first, bool takes_lat
   return placed;
 }
 
-void describe_tools(const Json& tools, const ToolCallSyntax& syntax, ToolPlace place, Json& messages) {
+void describe_tools(const Json& tools, const CallFormat& format, ToolPlace place, Json& messages) {
   std::string text = unquoted_text("You can call these functions:\n<tools>\n");
-  for (const Json& tool : tools) text += spaced(tool) + '\n';
-  text += unquoted_text(
-      "</tools>\n\nTo call one, write its name and a JSON object of its arguments like this:\n");
-  text += write_calls(syntax, {{"NAME", R"({"KEY": "VALUE"})"}});
+  for (const Json& tool : tools) text += spaced_json(tool) + '\n';
+  text +=
+      unquoted_text(fmt::format("</tools>\n\nTo call one, write its name and {}its arguments like this:\n",
+                                format.outline().arguments ? "" : "a JSON object of "));
+  text += format.write(std::array{ToolCall{.name = "NAME", .arguments = {{"KEY", "VALUE"}}}});
 
   const bool has_system = messages.front()["role"] == "system";
   if (place == ToolPlace::kSystemMessage) {
@@ -101,17 +86,26 @@ void describe_tools(const Json& tools, const ToolCallSyntax& syntax, ToolPlace p
   }
 }
 
+// As Phi-4-mini's template takes them.
+void put_tools_in_message(const Json& tools, Json& messages) {
+  if (messages.front()["role"] != "system")
+    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", "You can call these functions."}});
+  Json functions = Json::array();
+  for (const Json& tool : tools) functions.push_back(tool["function"]);
+  messages.front()["tools"] = spaced_json(functions);
+}
+
 // Calls become the assistant's text, and results the user's. Many templates insist that those two take turns.
-Json with_calls_as_text(Json messages, const ToolCallSyntax& syntax) {
+Json with_calls_as_text(Json messages, const CallFormat& format) {
   Json plain = Json::array();
   bool after_result = false;
   for (Json& message : messages) {
     if (message.contains("tool_calls")) {
-      std::vector<std::pair<std::string, std::string>> calls;
+      std::vector<ToolCall> calls;
       for (const Json& call : message["tool_calls"]) {
-        calls.emplace_back(call["function"]["name"], spaced(call["function"]["arguments"]));
+        calls.push_back({.name = call["function"]["name"], .arguments = call["function"]["arguments"]});
       }
-      add_paragraph(message, "\n", write_calls(syntax, calls));
+      add_paragraph(message, "\n", format.write(calls));
       message.erase("tool_calls");
     }
     const bool is_result = message["role"] == "tool";
@@ -155,19 +149,6 @@ Json with_single_calls(Json messages) {
   return single;
 }
 
-// Mistral's templates take only ids of nine letters and digits. These stay the same as a conversation grows.
-void renumber_calls(Json& messages) {
-  std::map<std::string, std::size_t> numbers;
-  const auto renumber = [&](Json& id) {
-    id = fmt::format("c{:08}", numbers.try_emplace(id.dump(), numbers.size()).first->second);
-  };
-  for (Json& message : messages) {
-    if (message["role"] == "tool") renumber(message["tool_call_id"]);
-    if (!message.contains("tool_calls")) continue;
-    for (Json& call : message["tool_calls"]) renumber(call["id"]);
-  }
-}
-
 }  // namespace
 
 Json template_messages(std::span<const Message> messages) {
@@ -175,17 +156,17 @@ Json template_messages(std::span<const Message> messages) {
   Json list = Json::array();
   for (const Message& message : messages) {
     Json& object = list.emplace_back(Json::object());
-    object.get_ref<Json::object_t&>().reserve(6);  // It would copy its members as it grew.
+    object.get_ref<Json::object_t&>().reserve(7);  // It would copy its members as it grew.
     object["role"] = kRoleNames.at(static_cast<std::size_t>(message.role));
     object["content"] = message.content;
     if (message.name) object["name"] = *message.name;
-    if (message.reasoning) object["reasoning_content"] = *message.reasoning;
     if (message.role == Role::kTool) object["tool_call_id"] = message.tool_call_id;
     for (const auto& [id, name, arguments] : message.tool_calls) {
       object["tool_calls"].push_back(
           {{"id", id}, {"type", "function"}, {"function", {{"name", name}, {"arguments", arguments}}}});
     }
-    if (message.reasoning) object["reasoning"] = *message.reasoning;  // Templates know it by either name.
+    if (!message.reasoning) continue;
+    for (const char* key : kReasoningKeys) object[key] = *message.reasoning;
   }
   return list;
 }
@@ -206,19 +187,22 @@ Json template_tools(std::span<const Tool> tools) {
 TemplateInput template_input(const Conversation& conversation, const Json& tools, Json variables,
                              const TemplateTraits& traits, ToolPlace place) {
   Json messages = template_messages(conversation.messages);
-  unquote_think_tags(messages, traits, conversation.options.continue_final_message);
+  if (!traits.calls->has_channels())
+    unquote_think_tags(messages, traits, conversation.options.continue_final_message);
+  if (traits.tags == &kMistralTags) move_reasoning_into_text(messages, *traits.tags);
 
   const bool lists_tools = !tools.empty() && place == ToolPlace::kTemplate;
   const bool takes_system = lists_tools ? traits.system_beside_tools : traits.system_message;
   messages = with_system_messages_placed(std::move(messages), takes_system,
                                          takes_system && traits.late_system_message);
-  if (tools.empty() ? traits.calls_without_tools : lists_tools) {
+  if (tools.empty() ? traits.calls_without_tools : lists_tools && traits.calls_beside_tools) {
     if (!traits.parallel_calls) messages = with_single_calls(std::move(messages));
-    if (traits.calls->format == ToolCallFormat::kMistral) renumber_calls(messages);
   } else {
     messages = with_calls_as_text(std::move(messages), *traits.calls);
-    if (!tools.empty()) describe_tools(tools, *traits.calls, place, messages);
   }
+  if (!tools.empty() && !lists_tools) describe_tools(tools, *traits.calls, place, messages);
+  if (lists_tools && traits.tools_in_message) put_tools_in_message(tools, messages);
+  traits.calls->adapt(messages, variables);
   if (lists_tools || traits.no_tools == NoTools::kListedAnyway) {
     variables["tools"] = tools;
   } else if (traits.no_tools == NoTools::kEmptyList) {

@@ -3,16 +3,13 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
+#include <set>
 
-#include "chat/parsers/output_parser.h"
 #include "chat/template_input.h"
 
 namespace quire::chat {
 namespace {
-
-constexpr std::array kSyntaxes = {&kHermesCalls, &kMistralArrayCalls, &kMistralNamedCalls, &kLlama3Calls};
 
 std::string without_blanks(std::string text) {
   std::erase_if(text, [](char byte) { return byte == ' ' || byte == '\n'; });
@@ -31,7 +28,8 @@ class Probe {
     Json variables = Json::object();
     if (tools != NoTools::kNone) variables["tools"] = Json::parse(tools == NoTools::kEmptyList ? "[]" : tool);
     try {
-      text_ = without_blanks(chat_template.render(messages, variables, {}).str());
+      exact_ = chat_template.render(messages, variables, {}).str();
+      text_ = without_blanks(exact_);
     } catch (const std::runtime_error& refusal) {
       spdlog::debug("The chat template refuses a probe: {}", refusal.what());
     }
@@ -43,18 +41,14 @@ class Probe {
     return has(fmt::format("ProbeValue{}", index)) && has(fmt::format("ProbeResult{}", index));
   }
 
-  // Mistral may put an id before or after the arguments.
-  bool follows(const ToolCallSyntax& syntax) const {
-    const auto call_with = [&](std::string_view id) {
-      return fmt::format(R"({}{}{}probe{}{}{{"key":"ProbeValue1"}})",
-                         syntax.needs_opener() ? syntax.opener : "", syntax.first, syntax.head, id,
-                         syntax.middle);
-    };
-    return has(call_with("")) || has(call_with("[CALL_ID]call00001"));
+  bool shows(const CallFormat& format) const {
+    const std::string sign(format.outline().sign);
+    return sign.find('\n') == std::string::npos ? has(sign) : exact_.find(sign) != std::string::npos;
   }
 
  private:
-  std::string text_;
+  std::string exact_;
+  std::string text_;  // Without blanks.
 };
 
 Json message(const char* role, const std::string& content) { return {{"role", role}, {"content", content}}; }
@@ -70,45 +64,67 @@ Json exchange_with_calls(int calls) {
   return template_messages(messages);
 }
 
-std::map<std::string_view, Token> find_special_markers(const Tokenizer& tokenizer) {
-  std::map<std::string_view, Token> found;
+grammar::SpecialTexts find_special_markers(const Tokenizer& tokenizer) {
+  std::set<std::string_view> markers;
+  for (const ThinkTags* tags : kAllThinkTags) markers.insert({tags->opener, tags->closer});
+  for (const CallFormat* format : call_formats()) {
+    for (const std::string_view marker : format->markers()) markers.insert(marker);
+  }
+  grammar::SpecialTexts found;
   for (Token id = 0; id < tokenizer.vocab_size(); ++id) {
     if (!tokenizer.is_special(id)) continue;
-    for (const ToolCallSyntax* calls : kSyntaxes) {
-      for (const std::string_view marker : markers_of({.reasoning = Reasoning::kPossible, .calls = calls})) {
-        if (marker == tokenizer.bytes_of(id)) found.emplace(marker, id);
-      }
-    }
+    if (const auto marker = markers.find(tokenizer.bytes_of(id)); marker != markers.end())
+      found.emplace(*marker, id);
   }
   return found;
 }
 
 // A whole token is how the model was trained to close. Without one, the longest piece that goes on from each
 // byte.
-std::vector<Token> find_closing_tokens(const Tokenizer& tokenizer) {
-  std::vector<Token> closing(kThinkCloser.size(), -1);
+std::vector<Token> find_closing_tokens(const Tokenizer& tokenizer, std::string_view closer) {
+  std::vector<Token> closing(closer.size(), -1);
   for (Token id = 0; id < tokenizer.vocab_size(); ++id) {
     const std::string_view piece = tokenizer.bytes_of(id);
-    if (piece == kThinkCloser) return std::vector(kThinkCloser.size(), id);
+    if (piece == closer) return std::vector(closer.size(), id);
     if (piece.empty() || tokenizer.is_special(id)) continue;
-    for (std::size_t at = kThinkCloser.find(piece); at != std::string_view::npos;
-         at = kThinkCloser.find(piece, at + 1)) {
+    for (std::size_t at = closer.find(piece); at != std::string_view::npos; at = closer.find(piece, at + 1)) {
       if (closing[at] < 0 || piece.size() >= tokenizer.bytes_of(closing[at]).size()) closing[at] = id;
     }
   }
   return closing;
 }
 
-ThinkingBudget find_think_tags(const Tokenizer& tokenizer, const std::map<std::string_view, Token>& special) {
+ThinkingBudget budget_for(const TemplateTraits& traits, const Tokenizer& tokenizer) {
+  const grammar::SpecialTexts& special = traits.special_markers;
   const auto tag = [&](std::string_view text) {
     return ThinkingBudget::Tag{std::string(text),
                                special.contains(text) ? std::optional(special.at(text)) : std::nullopt};
   };
-  return {
-      .opener = tag(kThinkOpener),
-      .closer = tag(kThinkCloser),
-      .closing = find_closing_tokens(tokenizer),
-      .text_of = [&tokenizer](Token id) { return tokenizer.is_special(id) ? "" : tokenizer.bytes_of(id); }};
+  const ThinkTags& tags = *traits.tags;
+  ThinkingBudget budget{.opener = tag(fmt::format("{}{}", tags.opener, tags.label_word())),
+                        .closer = tag(tags.closer),
+                        .closing = find_closing_tokens(tokenizer, tags.closer),
+                        .text_of = [&tokenizer, special](Token id) {
+                          const std::string_view text = tokenizer.bytes_of(id);
+                          return tokenizer.is_special(id) && !special.contains(text) ? "" : text;
+                        }};
+  if (traits.calls->may_start_in_reasoning())
+    budget.call_opener = tag(traits.calls->outline().openers.front());
+  return budget;
+}
+
+// Null if there is no sign that the model reasons.
+const ThinkTags* find_tags(const std::optional<ChatTemplate>& chat_template, const CallFormat& calls,
+                           ReasoningFormat format) {
+  if (calls.has_channels()) return &kHarmonyTags;
+  const bool is_named = format != ReasoningFormat::kAuto && format != ReasoningFormat::kNone;
+  for (const ThinkTags* tags : kAllThinkTags) {
+    const bool is_mentioned =
+        tags != &kHarmonyTags && chat_template &&
+        (chat_template->mentions(tags->opener) || chat_template->mentions(tags->closer));
+    if (is_named ? tags->format == format : is_mentioned) return tags;
+  }
+  return nullptr;
 }
 
 // A template that takes no probe at all may need variables of its own, and is given its messages as they are.
@@ -131,20 +147,31 @@ void ask_about_messages(const ChatTemplate& chat_template, TemplateTraits& trait
   }
 }
 
-void ask_about_tools(const ChatTemplate& chat_template, ToolCallFormat format, TemplateTraits& traits) {
-  const Probe probe(chat_template, exchange_with_calls(1), kWithTool);
-  if (!probe.has("ProbeTool") || !probe.has_call(1)) return;
-  const auto* found = std::ranges::find_if(kSyntaxes, [&](const ToolCallSyntax* syntax) {
-    return (format == ToolCallFormat::kAuto || format == syntax->format) && probe.follows(*syntax);
+void ask_about_tools(const ChatTemplate& chat_template, ToolCallFormat name, TemplateTraits& traits) {
+  Probe probe(chat_template, exchange_with_calls(1), kWithTool);
+  const bool writes_calls = probe.has_call(1);
+  const bool takes_variable = probe.has("ProbeTool");
+  if (!takes_variable) {
+    Json system = message("system", "Hello");
+    system["tools"] = "ProbeTool";
+    probe = Probe(chat_template, {system, message("user", "Hello")}, traits.no_tools);
+    if (!probe.has("ProbeTool")) return;
+  }
+  const auto found = std::ranges::find_if(call_formats(), [&](const CallFormat* format) {
+    return (name == ToolCallFormat::kAuto || name == format->outline().name) && probe.shows(*format);
   });
-  if (found != kSyntaxes.end()) {
+  if (found != call_formats().end()) {
     traits.calls = *found;
-  } else if (format == ToolCallFormat::kAuto) {
+  } else if (!writes_calls) {
+    return;
+  } else if (name == ToolCallFormat::kAuto) {
     spdlog::info(
         "Quire does not read this template's format of tool calls, and will ask the model for Hermes's");
     return;
   }
   traits.tools = true;
+  traits.tools_in_message = !takes_variable;
+  traits.calls_beside_tools = writes_calls;
   traits.calls_without_tools = Probe(chat_template, exchange_with_calls(1), traits.no_tools).has_call(1);
   const Probe parallel(chat_template, exchange_with_calls(2), kWithTool);
   traits.parallel_calls = parallel.has_call(1) && parallel.has_call(2);
@@ -154,21 +181,20 @@ void ask_about_tools(const ChatTemplate& chat_template, ToolCallFormat format, T
 
 TemplateTraits detect_traits(const std::optional<ChatTemplate>& chat_template, const Tokenizer& tokenizer,
                              ToolCallFormat calls, ReasoningFormat reasoning) {
-  const bool has_think_tags =
-      chat_template && (chat_template->mentions(kThinkOpener) || chat_template->mentions(kThinkCloser));
-  TemplateTraits traits{.parses_reasoning = reasoning == ReasoningFormat::kThink ||
-                                            (reasoning == ReasoningFormat::kAuto && has_think_tags),
-                        .special_markers = find_special_markers(tokenizer)};
-  if (calls == ToolCallFormat::kLlama3) traits.calls = &kLlama3Calls;
-  if (calls == ToolCallFormat::kMistral) {
-    traits.calls =
-        traits.special_markers.contains(kMistralArguments) ? &kMistralNamedCalls : &kMistralArrayCalls;
-  }
-  if (traits.parses_reasoning || has_think_tags)
-    traits.think_tags = find_think_tags(tokenizer, traits.special_markers);
+  const bool has_channels =
+      chat_template && chat_template->mentions(kHarmonyTags.opener) && chat_template->mentions("<|message|>");
+  if (reasoning == ReasoningFormat::kHarmony || (calls == ToolCallFormat::kAuto && has_channels))
+    calls = ToolCallFormat::kHarmony;
+  TemplateTraits traits{.special_markers = find_special_markers(tokenizer)};
+  traits.calls = &usual_format(calls, traits.special_markers);
   if (chat_template) {
     ask_about_messages(*chat_template, traits);
     ask_about_tools(*chat_template, calls, traits);
+  }
+  if (const ThinkTags* tags = find_tags(chat_template, *traits.calls, reasoning)) {
+    traits.tags = tags;
+    traits.parses_reasoning = reasoning != ReasoningFormat::kNone;
+    traits.thinking_budget = budget_for(traits, tokenizer);
   }
   return traits;
 }

@@ -9,7 +9,8 @@ ThinkingMeter::ThinkingMeter(const ThinkingBudget* budget) : budget_(budget) {
 void ThinkingMeter::observe(Token token) {
   if (stage_ == Stage::kAnswer) return;
   if (stage_ == Stage::kReasoning) ++spent_tokens_;
-  if (token == awaited().special) return pass_tag();
+  if (token == awaited().special || (stage_ == Stage::kReasoning && ends_call_opener(token)))
+    return pass_tag();
   for (const char byte : budget_->text_of(token)) {
     const ThinkingBudget::Tag& tag = awaited();
     if (!tag.special && byte == tag.text[matched_bytes_]) {
@@ -30,6 +31,17 @@ std::optional<Token> ThinkingMeter::forced() const {
 
 const ThinkingBudget::Tag& ThinkingMeter::awaited() const {
   return stage_ == Stage::kStart ? budget_->opener : budget_->closer;
+}
+
+bool ThinkingMeter::ends_call_opener(Token token) {
+  if (!budget_->call_opener) return false;
+  const auto& [text, special] = *budget_->call_opener;
+  if (special) return token == special;
+  for (const char byte : budget_->text_of(token)) {
+    if (byte != text[call_opener_bytes_]) call_opener_bytes_ = 0;
+    if (byte == text[call_opener_bytes_] && ++call_opener_bytes_ == std::ssize(text)) return true;
+  }
+  return false;
 }
 
 void ThinkingMeter::pass_tag() {

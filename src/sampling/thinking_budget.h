@@ -13,13 +13,14 @@ namespace quire {
 
 struct ThinkingBudget {
   struct Tag {
-    std::string text;              // Its first byte is nowhere else in it.
+    std::string text;              // Unless it is the opener, its first byte is nowhere else in it.
     std::optional<Token> special;  // If the tag is a special token, no other spelling counts.
   };
 
   Tag opener, closer;
-  std::vector<Token> closing;                      // For each byte of the closer, the token to force next.
-  std::function<std::string_view(Token)> text_of;  // Empty for a special token.
+  std::optional<Tag> call_opener;  // It ends the reasoning too, so that no closer is forced into a tool call.
+  std::vector<Token> closing;      // For each byte of the closer, the token to force next.
+  std::function<std::string_view(Token)> text_of;  // Empty for a special token that is no marker.
   int tokens = 0;                                  // Between the tags.
   bool opened = false;                             // By the prompt.
 };
@@ -41,11 +42,13 @@ class ThinkingMeter {
 
   const ThinkingBudget::Tag& awaited() const;
   void pass_tag();
+  bool ends_call_opener(Token token);
 
   const ThinkingBudget* budget_;
   Stage stage_ = Stage::kAnswer;
   int spent_tokens_ = 0;
   int matched_bytes_ = 0;  // Of the awaited tag.
+  int call_opener_bytes_ = 0;
 };
 
 }  // namespace quire

@@ -30,10 +30,7 @@ ChoiceDecoder::ChoiceDecoder(const PreparedRequest& prepared, const Tokenizer& t
       tokenizer_(&tokenizer),
       detokenizer_(tokenizer, prepared.output.skip_special_tokens),
       stop_matcher_(std::move(stops)) {
-  if (!prepared.syntax) return;
-  std::vector<std::string_view> special;
-  for (const Token token : prepared.syntax->special_markers) special.push_back(tokenizer.bytes_of(token));
-  parser_.emplace(*prepared.syntax, std::move(special));
+  if (prepared.syntax) parser_.emplace(*prepared.syntax, prepared.output.skip_special_tokens);
 }
 
 Delta ChoiceDecoder::push(Update update) {
@@ -41,21 +38,34 @@ Delta ChoiceDecoder::push(Update update) {
   if (delta.first && !prepared_->echoes.empty()) echo(update, delta);
 
   std::string text;
+  bool may_stop = true;
   if (update.token) {
     ++generated_tokens_;
     if (update.finish != FinishReason::kStop || prepared_->output.include_stop)
       text = text_of(update.token->id);
+    may_stop = may_end_stop(update.token->id);
     if (prepared_->request.logprobs) delta.tokens.push_back({std::move(*update.token), characters_});
   }
   if (update.finish) text += detokenizer_.finish();
-  add_text(text, delta);
+  add_text(text, may_stop, delta);
   if (parser_) parse(delta);
   return delta;
 }
 
+bool ChoiceDecoder::is_marker(Token token) const {
+  return parser_ && tokenizer_->is_special(token) &&
+         prepared_->syntax->special.contains(tokenizer_->bytes_of(token));
+}
+
+// A special marker is no text, so only a stop string that names it ends there.
+bool ChoiceDecoder::may_end_stop(Token token) const {
+  return !is_marker(token) || std::ranges::any_of(prepared_->output.stops, [&](const std::string& stop) {
+    return stop.ends_with(tokenizer_->bytes_of(token));
+  });
+}
+
 std::string ChoiceDecoder::text_of(Token token) {
-  if (!parser_ || std::ranges::count(prepared_->syntax->special_markers, token) == 0)
-    return detokenizer_.push(token);
+  if (!is_marker(token)) return detokenizer_.push(token);
   std::string text = detokenizer_.finish().append(tokenizer_->bytes_of(token));
   parser_->expect_token(bytes_ + text.size());
   return text;
@@ -70,12 +80,12 @@ void ChoiceDecoder::parse(Delta& delta) {
   if (delta.finish) parser_->finish(delta.parts);
 }
 
-void ChoiceDecoder::add_text(const std::string& text, Delta& delta) {
+void ChoiceDecoder::add_text(const std::string& text, bool may_stop, Delta& delta) {
   bytes_ += text.size();
   characters_ += count_characters(text);
   // A stop string would leave broken arguments in a call that is said to be complete.
-  const bool in_call = parser_ && (prepared_->syntax->forced_call || parser_->in_arguments());
-  const bool may_stop = generated_tokens_ > prepared_->request.min_tokens && !in_call;
+  const bool in_call = parser_ && (prepared_->syntax->forced_call || parser_->is_unbreakable());
+  may_stop &= generated_tokens_ > prepared_->request.min_tokens && !in_call;
   delta.text += stop_matcher_.push(text, may_stop);
   if (stop_matcher_.stopped()) {
     delta.finish = FinishReason::kStop;

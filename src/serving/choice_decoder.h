@@ -17,7 +17,7 @@ class ChoiceDecoder {
   // The first two must outlive this. `stops` is for the request's stop strings, and has seen no text.
   ChoiceDecoder(const PreparedRequest& prepared, const Tokenizer& tokenizer, StopMatcher stops);
 
-  // A stop string, or the only call allowed, finishes the Delta before the engine knows. Not to be called
+  // A stop string, or the last call allowed, finishes the Delta before the engine knows. Not to be called
   // after a finish.
   Delta push(Update update);
 
@@ -26,8 +26,10 @@ class ChoiceDecoder {
 
  private:
   void echo(Update& update, Delta& delta);
+  bool is_marker(Token token) const;
+  bool may_end_stop(Token token) const;
   std::string text_of(Token token);
-  void add_text(const std::string& text, Delta& delta);
+  void add_text(const std::string& text, bool may_stop, Delta& delta);
   void parse(Delta& delta);
 
   const PreparedRequest* prepared_;

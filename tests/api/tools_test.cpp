@@ -4,6 +4,7 @@
 #include "chat/parsers/output_parser.h"
 #include "tests/support/byte_prompter.h"
 #include "tests/support/fails_with.h"
+#include "text/utf8.h"
 
 namespace quire::api {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 using namespace chat;
 using testing::EndsWith;
 using testing::HasSubstr;
+using testing::Not;
 using testing::StartsWith;
 
 constexpr const char* kPlain = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}";
@@ -29,6 +31,8 @@ constexpr const char* kLlama3Call =
     R"({"name": "{{ c.function.name }}", "parameters": {{ c.function.arguments | tojson }}})";
 constexpr const char* kMistralCall =
     "[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]{{ c.function.arguments | tojson }}";
+constexpr const char* kHarmonyCall =
+    " to=functions.{{ c.function.name }}<|channel|>commentary<|message|>{{ c.function.arguments | tojson }}";
 constexpr const char* kForeignCall =
     R"({"tool": "{{ c.function.name }}", "parameters": {{ c.function.arguments | tojson }}})";
 
@@ -63,15 +67,65 @@ class Tools : public testing::Test {
 };
 
 TEST_F(Tools, TheTemplateTellsTheFormatUnlessAnOptionDoes) {
-  EXPECT_EQ(use(writing_calls(kHermesCall)).calls, &kHermesCalls);
+  EXPECT_EQ(use(writing_calls(kHermesCall)).calls, &hermes_calls());
   EXPECT_TRUE(prompter->traits().tools && prompter->traits().parallel_calls);
-  EXPECT_EQ(use(writing_calls(kLlama3Call)).calls, &kLlama3Calls);
-  EXPECT_EQ(use(writing_calls(kMistralCall)).calls, &kMistralNamedCalls);
-  EXPECT_EQ(use(writing_calls("[TOOL_CALLS] [{{ c.function | tojson }}]")).calls, &kMistralArrayCalls);
-  EXPECT_EQ(use(writing_calls(kMistralCall), ToolCallFormat::kMistral).calls, &kMistralNamedCalls);
-  EXPECT_EQ(use(writing_calls(kHermesCall), ToolCallFormat::kLlama3).calls, &kLlama3Calls);
+  EXPECT_EQ(use(writing_calls(kLlama3Call)).calls, &llama3_calls());
+  EXPECT_EQ(use(writing_calls(kMistralCall)).calls, &mistral_named_calls());
+  EXPECT_EQ(use(writing_calls("[TOOL_CALLS] [{{ c.function | tojson }}]")).calls, &mistral_array_calls());
+  EXPECT_EQ(use(writing_calls(kMistralCall), ToolCallFormat::kMistral).calls, &mistral_named_calls());
+  EXPECT_EQ(use(writing_calls(kHermesCall), ToolCallFormat::kLlama3).calls, &llama3_calls());
   EXPECT_FALSE(use(writing_calls(kForeignCall)).tools);
   EXPECT_TRUE(use(writing_calls(kForeignCall), ToolCallFormat::kHermes).tools);
+}
+
+TEST_F(Tools, EachFamilyIsKnownByHowItsTemplateWritesACall) {
+  const auto call = [](const std::string& head, const std::string& member, const std::string& tail) {
+    return writing_calls(replace_all(head, "NAME", "{{ c.function.name }}") +
+                         "{% for k, v in c.function.arguments | items %}" +
+                         replace_all(replace_all(member, "K", "{{ k }}"), "V", "{{ v }}") + "{% endfor %}" +
+                         tail);
+  };
+  for (const auto& [source, format] : std::vector<std::pair<std::string, const CallFormat*>>{
+           {call("<tool_call>\n<function=NAME>\n", "<parameter=K>\nV\n</parameter>\n", "</function>"),
+            &qwen_xml_calls()},
+           {call("<tool_call>NAME\n", "<arg_key>K</arg_key>\n<arg_value>V</arg_value>\n", ""),
+            &glm45_calls()},
+           {call("<tool_call>NAME", "<arg_key>K</arg_key><arg_value>V</arg_value>", ""), &glm47_calls()},
+           {call("<|tool_call>call:NAME{ ", R"(K:<|"|>V<|"|>)", "}<tool_call|>"), &gemma4_calls()},
+           {call("<|tool_call_start|>[NAME(", "K='V'", ")]"), &lfm2_calls()},
+           {call("[NAME(", "K=V", ")]"), &pythonic_calls()},
+           {writing_calls(kHarmonyCall), &harmony_calls()}}) {
+    EXPECT_EQ(use(source).calls, format) << source;
+    EXPECT_TRUE(prompter->traits().tools && prompter->traits().calls_beside_tools) << source;
+  }
+  EXPECT_EQ(use(kPlain, ToolCallFormat::kAuto, ReasoningFormat::kHarmony).calls, &harmony_calls());
+  use(kPlain, ToolCallFormat::kPythonic);
+  EXPECT_THAT(prompt(kTwoCalls),
+              AllOf(HasSubstr(R"([NAME(KEY="VALUE")])"), HasSubstr(R"([f(a=[1, ","]), f()])")));
+}
+
+TEST_F(Tools, ATemplateThatListsToolsButWritesNoCallsGetsThoseAsText) {
+  use(std::string(R"({% if tools %}{{ tools }} Write <tool_call>{"name": ...{% endif %})") + kPlain);
+  EXPECT_THAT(prompt(kTwoCalls), AllOf(StartsWith("[{'type'"), Not(HasSubstr("You can call")),
+                                       HasSubstr("<assistant><tool_call>\n{\"name\": \"f\"")));
+
+  use("{% for m in messages %}<{{ m.role }}>{{ m.content }}{{ '<|tool|>' + m.tools + '<|/tool|>' if m.tools "
+      "}}{% endfor %}");
+  EXPECT_THAT(prompt(kTwoCalls), AllOf(HasSubstr(R"(<|tool|>[{"name": "f", "description": "", )"),
+                                       HasSubstr(R"({"name": "f", "arguments": {}}]<|/tool_call|><user>)")));
+}
+
+TEST_F(Tools, EarlierReasoningGoesBackAsTheFamilysTemplateTakesIt) {
+  const char* const request = R"({"reasoning_effort": "minimal", "messages": [
+    {"role": "assistant", "reasoning": "R", "content": "T", "tool_calls": [
+      {"id": "1", "function": {"name": "f", "arguments": "{}"}}]}]})";
+  use("{{ reasoning_effort }}" + writing_calls(std::string("({{ m.thinking }})") + kHarmonyCall));
+  EXPECT_THAT(prompt(request), AllOf(StartsWith("low["), HasSubstr("<assistant>(R\nT) to=functions.f")));
+  use(writing_calls(
+      "({{ m.reasoning }})<|tool_call>call:{{ c.function.name }}{key:{{ c.function.arguments }}"));
+  EXPECT_THAT(prompt(request), HasSubstr("<assistant>(R\nT)<|tool_call>"));
+  use("{# [THINK] #}" + writing_calls(kMistralCall));
+  EXPECT_THAT(prompt(request), HasSubstr("<assistant>[THINK]R[/THINK]T[TOOL_CALLS]f"));
 }
 
 TEST_F(Tools, ATemplateWithoutToolsGetsThemAsText) {
@@ -164,17 +218,6 @@ TEST_F(Tools, OnlyACallThatTheGrammarHasWatchedIsOneOfAStrictTool) {
   EXPECT_FALSE(calls(R"({"parameters": {"wrong": 1}, "name": "f"})"));
 }
 
-TEST_F(Tools, ASpecialMarkerThatIsSpelledOutIsText) {
-  const OutputSyntax syntax{.calls = &kMistralNamedCalls, .tools = {"f"}};
-  const std::string call = "[TOOL_CALLS]f[ARGS]{}";
-  OutputParser parser(syntax, {kMistralNamedCalls.opener});
-  parser.expect_token(call.size() + kMistralNamedCalls.opener.size());
-  std::vector<Part> parts;
-  parser.push(call + call, parts);
-  ASSERT_EQ(parts.size(), 2);
-  EXPECT_EQ(std::pair(parts[0].text, parts[1].name), std::pair(call, std::string("f")));
-}
-
 TEST_F(Tools, Llama3GetsOneCallAtATimeWithItsResult) {
   use(writing_calls(kLlama3Call));
   EXPECT_THAT(prompt(kTwoCalls),
@@ -208,9 +251,31 @@ TEST_F(Tools, ThePromptsEndSaysWhetherTheModelThinks) {
   EXPECT_EQ(continuing("<think>a</think>b"), Reasoning::kNone);
   EXPECT_EQ(continuing("b"), Reasoning::kNone);
 
+  use(std::string(kPlain) + "{{ '<|channel>thought\n' if enable_thinking }}");
+  EXPECT_EQ(thinking("{}"), Reasoning::kPossible);
+  EXPECT_EQ(thinking(R"({"enable_thinking": true})"), Reasoning::kOpened);
+
   EXPECT_FALSE(use(kPlain).parses_reasoning);
   EXPECT_TRUE(use(kPlain, ToolCallFormat::kAuto, ReasoningFormat::kThink).parses_reasoning);
   EXPECT_FALSE(use("<think>", ToolCallFormat::kAuto, ReasoningFormat::kNone).parses_reasoning);
+}
+
+TEST_F(Tools, AThinkingBudgetEndsAnyReasoningButNoCall) {
+  const auto forced_after = [&](std::string_view output) {
+    const serving::PreparedRequest prepared = chat(R"({"thinking_token_budget": 12})");
+    ThinkingMeter meter(prepared.constraints.thinking_budget.get());
+    for (const Token token : prompter->tokenizer().encode(output, false)) meter.observe(token);
+    return meter.forced();
+  };
+  use("{# <think> #}" + writing_calls(kHermesCall));
+  EXPECT_EQ(forced_after("<think>123456789012"), '<');
+  EXPECT_EQ(forced_after("<think><tool_call>{\"name"), std::nullopt);
+  use("{# [THINK] #}" + writing_calls(kMistralCall));
+  EXPECT_EQ(forced_after("[THINK]123456789012"), '[');
+  use(writing_calls(kHarmonyCall));
+  EXPECT_EQ(forced_after("<|channel|>analysis<|message|>12345678901"), std::nullopt);
+  EXPECT_EQ(forced_after("<|channel|>analysis<|message|>123456789012"), '<');
+  EXPECT_EQ(forced_after("<|channel|>final<|message|>123456789012"), std::nullopt);
 }
 
 TEST_F(Tools, OnlyForcedCallsAndStrictToolsCostAGrammar) {

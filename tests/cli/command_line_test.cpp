@@ -191,7 +191,7 @@ TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
       {"m --ssl_ca_certs c.pem", "--ssl-ca-certs is not supported"},
       {"m --hf-overrides.rope_theta 1", "config.json"},
       {"m --runner pooling", "only generates text"},
-      {"m --tool-call-parser pythonic", "one of auto, hermes, llama3_json, mistral"},
+      {"m --tool-call-parser jamba", "one of auto, hermes, llama3_json, mistral"},
       {"m --reasoning-parser granite", "deepseek_r1"},
       {"m --max-model-len 1.5", "whole number"},
       {"m --max-model-len nan", "whole number"},

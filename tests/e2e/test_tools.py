@@ -29,6 +29,7 @@ class Family:
     template_call: str  # How its template writes the call `c`.
     script: list  # The tokens of an answer that calls `weather` with ARGUMENTS.
     special: list
+    thought: tuple = tuple(THOUGHT)  # The tokens before the script. The template mentions the first.
 
 
 def in_json(key, before=""):
@@ -56,16 +57,16 @@ FAMILIES = {
 
 
 def save_reciting_model(folder, family):
-    """After RECITE it writes THOUGHT and the script. After any other token, all tokens are equally likely."""
+    """After RECITE it writes the thought and the script. After any other token, all are equally likely."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
     tokenizer.add_special_tokens(["<end>", *family.special])
-    tokenizer.add_tokens([t for t in THOUGHT + family.script if tokenizer.token_to_id(t) is None])
+    tokenizer.add_tokens([t for t in (*family.thought, *family.script) if tokenizer.token_to_id(t) is None])
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text('{"eos_token": "<end>"}')
     (folder / "chat_template.jinja").write_text(
-        "{# <think> #}{{ tools | tojson if tools }}{% for m in messages %}"
+        "{# " + family.thought[0] + " #}{{ tools | tojson if tools }}{% for m in messages %}"
         "{% for c in m.tool_calls | default([]) | map(attribute='function') %}"
         + family.template_call
         + "{% endfor %}{{ m.content }}{% endfor %}"
@@ -89,7 +90,7 @@ def save_reciting_model(folder, family):
     tensors["model.norm"] = numpy.ones(hidden)
     embedding = tensors["model.embed_tokens"] = numpy.zeros((vocab, hidden))
     head = tensors["lm_head"] = numpy.zeros((vocab, hidden))
-    chain = map(tokenizer.token_to_id, [RECITE, *THOUGHT, *family.script, "<end>"])
+    chain = map(tokenizer.token_to_id, [RECITE, *family.thought, *family.script, "<end>"])
     for channel, (token, successor) in enumerate(itertools.pairwise(chain)):
         embedding[token, channel], head[successor, channel] = 1, 8
     weights = {f"{name}.weight": tensor.astype("float32") for name, tensor in tensors.items()}

@@ -1,8 +1,8 @@
 // The target calls: a model's output, read in each syntax, whole and in pieces.
 #include <algorithm>
-#include <array>
 #include <random>
 
+#include "chat/formats/formats.h"
 #include "chat/parsers/output_parser.h"
 #include "tests/fuzz/harness.h"
 #include "text/utf8.h"
@@ -36,17 +36,17 @@ bool is_same(const Part& a, const Part& b) {
   return a.kind == b.kind && a.name == b.name && a.text == b.text;
 }
 
-// The first byte picks the syntax.
+// The first byte picks the format, and the second the rest of the syntax.
 bool read_output(std::string_view input) {
-  if (input.empty() || !is_utf8(input.substr(1))) return false;
-  constexpr std::array kCalls = {&kHermesCalls, &kLlama3Calls, &kMistralArrayCalls, &kMistralNamedCalls,
-                                 static_cast<const ToolCallSyntax*>(nullptr)};
-  const int choice = static_cast<unsigned char>(input[0]);
-  const OutputSyntax syntax{.reasoning = static_cast<Reasoning>(choice / 5 % 3),
-                            .calls = kCalls[choice % 5],
+  if (input.size() < 2 || !is_utf8(input.substr(2))) return false;
+  const std::size_t format = static_cast<unsigned char>(input[0] - 'a') % (call_formats().size() + 1);
+  const int choice = static_cast<unsigned char>(input[1]);
+  const OutputSyntax syntax{.reasoning = static_cast<Reasoning>(choice % 3),
+                            .tags = kAllThinkTags.at(choice / 6 % 3),
+                            .calls = format < call_formats().size() ? call_formats()[format] : nullptr,
                             .tools = {"f", "get-é"},
-                            .single_call = choice / 15 % 2 == 1};
-  const std::string_view text = input.substr(1);
+                            .single_call = choice / 3 % 2 == 1};
+  const std::string_view text = input.substr(2);
 
   const std::vector<Part> parts = parse(syntax, text, SIZE_MAX);
   for (const std::size_t longest : {1, 12}) {
@@ -61,8 +61,9 @@ bool read_output(std::string_view input) {
     ++calls;
   }
   check(calls <= 1 || !syntax.single_call, "a single call has no second");
-  check(calls > 0 || syntax.reasoning != Reasoning::kNone || said == text,
-        "a text without calls is unchanged");
+  const bool has_structure =
+      syntax.reasoning != Reasoning::kNone || (syntax.calls && syntax.calls->has_channels());
+  check(calls > 0 || has_structure || said == text, "a text without calls is unchanged");
   return calls > 0;
 }
 

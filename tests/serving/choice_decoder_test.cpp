@@ -7,7 +7,7 @@
 namespace quire::serving {
 namespace {
 
-using chat::kHermesCalls;
+using chat::hermes_calls;
 using chat::OutputSyntax;
 using chat::Part;
 using chat::Reasoning;
@@ -77,7 +77,7 @@ TEST(ChoiceDecoder, ReleasesWhatItHeldAtTheEnd) {
 
 TEST(ChoiceDecoder, NamesTheStopStringAndReleasesWhatTheParserHeld) {
   const PreparedRequest prepared{.output = {.stops = {"!", "world"}},
-                                 .syntax = OutputSyntax{.calls = &kHermesCalls}};
+                                 .syntax = OutputSyntax{.calls = &hermes_calls()}};
   const WordTokenizer tokenizer;
   const Delta delta = ChoiceDecoder(prepared, tokenizer, StopMatcher(prepared.output.stops, false))
                           .push({.token = ScoredToken{kWorld}});
@@ -108,7 +108,7 @@ Decoded decode_bytes(const PreparedRequest& prepared, std::string_view text) {
 
 TEST(ChoiceDecoder, FindsNoStopStringInACallsArguments) {
   const PreparedRequest prepared{.output = {.stops = {"!"}},
-                                 .syntax = OutputSyntax{.calls = &kHermesCalls, .tools = {"f"}}};
+                                 .syntax = OutputSyntax{.calls = &hermes_calls(), .tools = {"f"}}};
   EXPECT_THAT(
       decode_bytes(prepared, R"(<tool_call>{"name": "f", "arguments": {"a": "!"}}</tool_call>So! More)")
           .parts,

@@ -1,32 +1,35 @@
 // The structure of an assistant's output: its reasoning, its text and its tool calls.
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "base/token.h"
-#include "chat/parsers/tool_call_syntax.h"
+#include "chat/think_tags.h"
+#include "grammar/json/object_syntax.h"
 
 namespace quire::chat {
 
-inline constexpr std::string_view kThinkOpener = "<think>";
-inline constexpr std::string_view kThinkCloser = "</think>";
+class CallFormat;
 
-// Whether the output may start with <think>, or the prompt has done that.
+// Whether the output may start with reasoning, or the prompt has opened that.
 enum class Reasoning { kNone, kPossible, kOpened };
 
 // How one request's output falls into Parts.
 struct OutputSyntax {
   Reasoning reasoning = Reasoning::kNone;
-  const ToolCallSyntax* calls = nullptr;  // Null if nothing is a tool call.
-  std::set<std::string, std::less<>> tools;
-  bool single_call = false;            // The first call ends the output.
-  bool forced_call = false;            // No stop string does.
-  std::vector<Token> special_markers;  // Special tokens that are not to be skipped.
+  const ThinkTags* tags = &kThinkTags;
+  const CallFormat* calls = nullptr;         // Null if it plays no part in this output.
+  std::set<std::string, std::less<>> tools;  // That may be called.
   std::set<std::string, std::less<>> strict_tools;
+  std::map<std::string, grammar::MemberKinds, std::less<>> argument_kinds;  // By tool, if values are bare.
+  bool single_call = false;                                                 // The first call ends the output.
+  bool forced_call = false;                                                 // No stop string does.
+  bool continues = false;         // The prompt ends inside the assistant's text.
+  grammar::SpecialTexts special;  // The markers that are special tokens, and so are not to be skipped.
 };
 
 // A stretch of the output.

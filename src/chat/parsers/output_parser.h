@@ -1,26 +1,28 @@
 #pragma once
 
 #include <list>
-#include <optional>
+#include <memory>
 #include <queue>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "chat/parsers/tool_call_parser.h"
+#include "chat/parsers/call_reader.h"
 
 namespace quire::chat {
 
-// The texts that give an output its structure. Each starts with a byte that is nowhere else in any of them.
+// The texts that give an output its structure. None starts another, or with a byte that is inside any.
 std::vector<std::string_view> markers_of(const OutputSyntax& syntax);
 
 // Takes a growing output apart, in time linear in the text. It goes byte by byte, so the Parts do not depend
 // on where the text was cut, and they end between characters if the pushes do.
+//
+// It finds the markers and the think tags, and hands what follows a call's opener to the format's reader.
 class OutputParser {
  public:
-  // `syntax` must outlive this. `special` are the markers that are special tokens. Spelled out in other
-  // tokens, one of those opens or closes nothing, as the grammar and the thinking budget do not see it.
-  explicit OutputParser(const OutputSyntax& syntax, std::vector<std::string_view> special = {});
+  // `syntax` must outlive this. Spelled out in other tokens, a special marker is plain text, as the grammar
+  // and the thinking budget do not see it.
+  explicit OutputParser(const OutputSyntax& syntax, bool skip_special_tokens = true);
 
   // Says that a special token's text ends after so many bytes of the output, before that text is pushed.
   void expect_token(std::size_t end) { token_ends_.push(end); }
@@ -30,30 +32,38 @@ class OutputParser {
   // Gives out what was held back.
   void finish(std::vector<Part>& parts);
 
-  bool in_reasoning() const { return stage_ == Stage::kReasoning; }
-  bool in_arguments() const { return calls_ && calls_->in_arguments(); }
+  bool in_reasoning() const { return out_->in_reasoning() && (!reader_ || has_channels_); }
 
-  // Whether the only call allowed is complete.
-  bool done() const { return calls_ && calls_->done(); }
+  // Whether a stop string must not end the output here.
+  bool is_unbreakable() const { return reader_ && reader_->is_unbreakable(); }
+
+  // Whether the last call is complete. All further text is dropped.
+  bool done() const { return out_->is_done(); }
 
  private:
-  enum class Stage { kStart, kReasoning, kAnswer };
+  void take(Piece piece);
+  void take_bytes(std::string_view bytes);
+  bool skips(Piece piece);
+  void take_at_start(Piece piece);
+  bool goes_on_with_calls(Piece piece);
+  void take_between_calls(Piece piece);
+  void start_answer();
 
-  // A piece is a byte or a whole marker.
-  void take(std::string_view piece, std::vector<Part>& parts);
-  void take_reasoning(std::string_view piece, std::vector<Part>& parts);
-  void take_bytes(std::string_view bytes, std::vector<Part>& parts);
-  void start_answer(std::vector<Part>& parts);
-
+  const OutputSyntax* syntax_;
+  bool skip_special_tokens_;
+  bool has_channels_;
   std::vector<std::string_view> markers_;
-  std::vector<std::string_view> special_;
   std::queue<std::size_t, std::list<std::size_t>> token_ends_;
   std::size_t pushed_bytes_ = 0;
-  std::optional<ToolCallParser> calls_;
-  Stage stage_;
   std::string marker_start_;
-  std::string blanks_;        // They are dropped if a think tag follows.
-  int newlines_to_drop_ = 0;  // Those that set a think tag apart from what follows.
+
+  std::unique_ptr<Transcript> out_;     // The reader refers to it, and this may move.
+  std::unique_ptr<CallReader> reader_;  // Null between calls.
+  bool may_open_ = false;               // Nothing but blanks has come.
+  std::string first_blanks_;            // They are dropped if the think tag follows.
+  bool may_close_ = false;              // Also after a call has ended the reasoning.
+  std::string_view to_skip_;            // A tag's label or gap, if that comes next.
+  std::size_t skipped_ = 0;
 };
 
 }  // namespace quire::chat
