@@ -27,10 +27,8 @@ std::size_t StepInputs::capacity_bytes(const BackendOptions& options) const {
   constexpr std::size_t kPaddingOfFourArrays = 4 * Packet::kAlignment;
   const std::size_t rows = options.max_step_rows;
   std::size_t bytes = rows * (2 * sizeof(std::int32_t) + sizeof(TokenFeed)) + kPaddingOfFourArrays;
-  if (has_states_) {
-    bytes +=
-        rows * sizeof(std::int32_t) + options.max_step_slices * sizeof(DeltaSlice) + 2 * Packet::kAlignment;
-  }
+  // A padded step has a slice for each row, and the largest is recorded that way at the start.
+  if (has_states_) bytes += rows * (sizeof(std::int32_t) + sizeof(DeltaSlice)) + 2 * Packet::kAlignment;
   for (const LayerKind& kind : kinds_) {
     const std::size_t table_bytes =
         ceil_div(options.max_context, kind.shape.page_tokens) * sizeof(std::int32_t);
@@ -59,9 +57,8 @@ void StepInputs::pack(const Batch& batch, int padded_rows, std::span<const std::
   pack_attention(batch, padded_rows);
 
   const auto feeds = packet_.append<TokenFeed>({}, batch.feeds.size());
-  std::ranges::transform(batch.feeds, feeds.begin(), [&](const Feed& feed) {
-    return TokenFeed{feed.row, result_entries[feed.output]};
-  });
+  std::ranges::transform(batch.feeds, feeds.begin(),
+                         [&](const Feed& feed) { return TokenFeed{feed.row, result_entries[feed.output]}; });
   arrays_.feeds = packet_.on_device(feeds);
 }
 

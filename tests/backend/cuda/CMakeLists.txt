@@ -1,5 +1,5 @@
 quire_test(cuda_module
-  SOURCES module_test.cpp gemms_test.cpp step_test.cpp
+  SOURCES module_test.cpp gemms_test.cpp step_test.cpp ${PROJECT_SOURCE_DIR}/src/backend/cuda/step_inputs.cpp
   LIBRARIES quire_cuda_gemms quire_model quire_kernels_reference)
 # Some of these tests take all of the GPU's memory.
 set_tests_properties(cuda_module PROPERTIES LABELS cuda RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backend/cuda/gpu_backend.h"
+#include "backend/cuda/step_inputs.h"
 #include "model/cache_groups.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/small_model.h"
@@ -143,6 +144,13 @@ TEST_F(CudaStep, ReplaysTheDecodesOfAHybridAsGraphs) {
     return logprobs;
   };
   EXPECT_EQ(run(false, {.overlaps = true}), run(true, {}));
+}
+
+// A start records its largest step as padding. Without attention, no other array has room to spare.
+TEST_F(CudaStep, PadsTheStatesToMoreRowsThanThereAreSequences) {
+  StepInputs inputs({}, kOptions, {}, {}, /*has_states=*/true);
+  inputs.pack({}, kOptions.max_step_rows);
+  EXPECT_EQ(std::ssize(inputs.arrays().delta.slices), kOptions.max_step_rows);
 }
 
 // The second step is padded, and the last has no graph.
