@@ -23,7 +23,7 @@ namespace quire::cuda {
 namespace {
 
 struct Feature {
-  bool StepStyle::*flag;
+  bool StepStyle::* flag;
   const char* name;
 };
 
@@ -64,8 +64,7 @@ class StepTrials {
     std::vector<int> sizes;
     for (const int wanted : kTrialRows) {
       const int rows = graphs.empty() ? 0 : std::min(wanted, graphs.back());
-      if (rows > 0 && rows < tuning_->cache.pages && std::ranges::count(sizes, rows) == 0)
-        sizes.push_back(rows);
+      if (rows > 0 && rows <= group_pages() && std::ranges::count(sizes, rows) == 0) sizes.push_back(rows);
     }
     if (prompt_tokens() > 1) sizes.push_back(kNoGraph);
 
@@ -183,14 +182,17 @@ class StepTrials {
     outcome.repeats &= have_same_bits(results, first_results);
   }
 
-  // Only its last row is sampled. Its logprob depends on every logit. All cache groups can have one table,
-  // since no layer reads what another step wrote.
+  // Only its last row is sampled. Its logprob depends on every logit. `table` counts within a cache group's
+  // share of the pages: in one page, groups would overwrite the KV that later layers reuse.
   void add_sequence(Batch& batch, int first_position, int tokens, std::span<const std::int32_t> table,
                     int variant) const {
     const int first_row = static_cast<int>(batch.tokens.size());
     batch.page_ids.resize(tuning_->program.cache.groups);
     batch.slices.push_back({first_row, tokens, first_position, static_cast<int>(batch.page_ids[0].size())});
-    for (auto& ids : batch.page_ids) ids.insert(ids.end(), table.begin(), table.end());
+    for (int group = 0; group < std::ssize(batch.page_ids); ++group) {
+      for (const std::int32_t page : table)
+        batch.page_ids[group].push_back(page == zero_page() ? page : group * group_pages() + page);
+    }
     for (int row = first_row; row < first_row + tokens; ++row) {
       batch.tokens.push_back(
           static_cast<std::int32_t>(mix_bits(2 * row + variant + 1) % tuning_->program.vocab_size));
@@ -211,7 +213,7 @@ class StepTrials {
   // Each row begins a page of its own, after a past in the page of zeros.
   Batch decodes(int rows, int variant) const {
     const int past_pages = std::min(kTrialTokens, tuning_->cache.context - 1) / page_tokens();
-    std::vector<std::int32_t> table(past_pages + 1, tuning_->cache.pages - 1);
+    std::vector<std::int32_t> table(past_pages + 1, zero_page());
     Batch batch;
     for (int row = 0; row < rows; ++row) {
       table.back() = row;
@@ -221,10 +223,12 @@ class StepTrials {
   }
 
   int page_tokens() const { return tuning_->program.cache.page_tokens; }
+  int zero_page() const { return tuning_->cache.pages - 1; }
+  int group_pages() const { return zero_page() / tuning_->program.cache.groups; }
 
   int prompt_tokens() const {
     return std::min({kTrialTokens, tuning_->options.max_step_rows, tuning_->cache.context,
-                     (tuning_->cache.pages - 1) * page_tokens()});
+                     group_pages() * page_tokens()});
   }
 
   Batch prompt(int variant) const {
