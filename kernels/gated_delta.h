@@ -13,11 +13,11 @@
 //   S += k * transpose(sigmoid(b) * (v - transpose(S) * k))
 //   out = RMSNorm(transpose(S) * q) * norm * silu(z)
 //
-// Slots     A state cannot be rewound, and a step's last tokens may be taken back, as rejected drafts are. So
-// a
-//           slot has S as it is before some position p, and holds the inputs (q, k, v, b, a) of the tokens
-//           from p - (conv_taps - 1) on, up to `held_tokens` beyond p. A slice first replays the held tokens
-//           that lie before it, and so can start at any position from p to their end.
+// Slots     A state cannot be rewound, and a step's last tokens may be taken back, as rejected drafts are.
+//           So a slot has S as it is before some position p, and holds the inputs (q, k, v, b, a) of the
+//           tokens from p - (conv_taps - 1) on, up to `held_tokens` beyond p.
+//           A slice first replays the held tokens that lie before it, and so can start at any position from
+//           p to their end.
 // Promises  Prefill runs this same recurrence. A row's bits depend only on its own sequence's tokens: not on
 //           the batch, the chunking, or where states were saved.
 #pragma once

@@ -55,8 +55,8 @@ int ExpertMixer::mix(const Experts& experts, std::span<Product> next, ThreadPool
       for (const Choice& choice : choices_of(row)) {
         const Product& down = downs_[groups_[choice.expert].product];
         float* const inputs = down.in[choice.row];
-        std::fill(inputs + down.matrix.inputs, inputs + down.matrix.depth(),
-                  0.0f);  // Scratch holds anything.
+        // The padding is scratch memory, and may hold anything.
+        std::fill(inputs + down.matrix.inputs, inputs + down.matrix.depth(), 0.0f);
         round_row(down, choice.row);
       }
     });

@@ -2,9 +2,9 @@
 //
 //   convolve   A warp for each token and head leaves q, k, v and the gates in scratch memory, as floats. It
 //              does so for the held tokens that a slice replays too.
-//   scan       A block keeps 32 columns of one head's S in registers, and takes them through a slice's
-//   tokens.
-//              What a token reads from S replaces its v. 32 heads of 128 columns fill an H100.
+//   scan       A block keeps 32 columns of one head's S in registers, and takes them through the tokens of
+//              a slice. What a token reads from S replaces its v. For one sequence, 32 heads of 128 columns
+//              fill an H100.
 //   norm       A warp for each row and head writes `out`, and a slice's first row copies the inputs to hold.
 //
 // Slot      [value head][block of columns], in the order of the block's registers, and then the held rows:

@@ -74,9 +74,8 @@ class SequenceState {
 // Gives each running sequence a slot of recurrent state, and takes the snapshots that prefix hits start from.
 //
 // A step saves a snapshot in passing, so none costs a step. A sequence takes at most these:
-// - in its prompt, at the last page boundary before the end of the first and the last message and of the
-// whole
-//   prompt, and where it leaves the cached pages of another;
+// - at the last page boundary before the end of its first message, of its last message, and of its prompt;
+// - where its prompt leaves the cached pages of another;
 // - where a waiting sequence leaves its prompt;
 // - at its last page boundary, in place of the one before. That serves a next turn, and itself if it is
 //   preempted. As its last pages are then the first to be evicted, it also leaves a sparse trail.
