@@ -13,11 +13,8 @@ FastPaths run_self_test(const Program& program, const BackendOptions& options, c
                         cudaStream_t stream) {
   // `way_out` is for a kernel that faults or hangs, after which this process can run no other.
   const auto failure_in = [&](std::string_view part, std::string_view way_out, const auto& check_part) {
-    return failure_of(
-        [&] {
-          check_part(KernelCheck{program, options, device, stream});
-        },
-        stream, fmt::format("run the self-test of {} (try {})", part, way_out));
+    return failure_of([&] { check_part(KernelCheck{program, options, device, stream}); }, stream,
+                      fmt::format("run the self-test of {} (try {})", part, way_out));
   };
   const auto require = [&](std::string_view part, std::string_view way_out, const auto& check_part) {
     const std::string failure = failure_in(part, way_out, check_part);
