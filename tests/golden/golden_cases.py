@@ -113,7 +113,7 @@ CASES = {
     "baichuan-alibi": Case("baichuan", ALIBI | {"head_dim": 16}, tokens=PAST_A_SPLIT),
     "baichuan2-normalized-head": Case("baichuan", BAICHUAN2, tokens=9),
     "qwen3-moe-int4": on_dummy_weights("qwen3_moe", EXPERTS, "--quantization int4"),
-    "qwen3.5-moe": on_dummy_weights("qwen3_5_moe_text", EXPERTS | HYBRID),
+    "qwen3_5-moe": on_dummy_weights("qwen3_5_moe_text", EXPERTS | HYBRID),
     "gemma4": on_dummy_weights("gemma4_text", EXPERTS | GEMMA4),
     "gpt-oss": on_dummy_weights("gpt_oss", EXPERTS | {"sliding_window": 20, "rope_scaling": YARN}),
     "ministral3": on_dummy_weights("ministral3", {"rope_scaling": YARN | {"llama_4_scaling_beta": 0.1}}),
@@ -129,5 +129,5 @@ ON_TWO_GPUS = [
     "qwen2-yarn-int8-cache",
     "qwen3-int4-int8-cache",
     "baichuan-alibi",
-    "qwen3.5-moe",
+    "qwen3_5-moe",
 ]
