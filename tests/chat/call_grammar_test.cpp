@@ -47,8 +47,8 @@ class Speaker {
                                  "commentary",
                                  "analysis",
                                  "assistant",
-                                 "{\"name\": \"",
-                                 "\", \"arguments\": "});
+                                 R"({"name": ")",
+                                 R"(", "arguments": )"});
     std::vector<std::string> tokens = texts_;
     for (const std::string_view marker : markers_of({.reasoning = Reasoning::kPossible, .calls = &format})) {
       if (has_special_markers) traits_.special_markers[marker] = static_cast<Token>(texts_.size());

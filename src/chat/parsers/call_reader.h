@@ -52,12 +52,6 @@ class CallReader {
   virtual bool is_unbreakable() const { return out_.in_arguments(); }
 
  protected:
-  // For the pieces around the arguments.
-  virtual bool take_syntax(Piece piece) = 0;
-
-  // For a piece that cannot go on with them. They have been ended.
-  virtual bool take_after_broken_arguments(Piece /*piece*/) { return false; }
-
   bool hold(Piece piece);
   bool take_name(Piece piece);  // If it is a byte of one.
   bool names_tool() const { return syntax_.tools.contains(name_); }
@@ -73,6 +67,12 @@ class CallReader {
   std::string name_;
 
  private:
+  // For the pieces around the arguments.
+  virtual bool take_syntax(Piece piece) = 0;
+
+  // For a piece that cannot go on with them. They have been ended.
+  virtual bool take_after_broken_arguments(Piece /*piece*/) { return false; }
+
   bool take_argument(Piece piece);
   void end_arguments();
 

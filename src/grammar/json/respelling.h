@@ -17,8 +17,8 @@ namespace quire::grammar {
 
 // A byte, or a special token.
 using Symbol = int;
-inline constexpr Symbol symbol_of(Token special) { return 256 + special; }
-inline constexpr bool is_byte(Symbol symbol) { return symbol < 256; }
+constexpr Symbol symbol_of(Token special) { return 256 + special; }
+constexpr bool is_byte(Symbol symbol) { return symbol < 256; }
 
 // Appends a byte of a text as it is written inside a JSON string.
 void append_escaped(char byte, std::string& json);
