@@ -199,6 +199,26 @@ TEST_P(Determinism, WithWindowedLayersThatFreeTheirPagesBesideAFullOne) {
   EXPECT_EQ(cramped.stats().preemptions, 0);
 }
 
+TEST_P(Determinism, WithSharedKvOrSinksOverPagesThatAreFreed) {
+  const Request first = sampled(random_tokens(106, 1), 4);
+  for (const std::string& model : {tiny_shared_kv_model(), tiny_sink_model()}) {
+    options = device_options();
+    options.model = model;
+    options.enforce_eager = true;
+    Engine roomy(options);
+    const Answer wanted = generate(roomy, first);
+
+    options.block_size = 16;
+    options.max_num_batched_tokens = 17;
+    options.kv_cache_memory_bytes = 96 * kTinyTokenBytes;  // Less than the prompt takes if no page is freed.
+    Engine cramped(options);
+    expect_same(generate(cramped, first), wanted);
+    const Answer again = generate(cramped, first);
+    EXPECT_EQ(again.cached_tokens, 96);
+    expect_same(again, wanted);
+  }
+}
+
 TEST_P(Determinism, AfterPreemption) {
   Request pair = sampled({}, 50);
   pair.prompts = {random_tokens(24, 2), random_tokens(40, 3)};
@@ -328,6 +348,17 @@ TEST(Speculation, ChangesNoAnswerWithExperts) {
   expect_drafts_accepted_and_rejected(compare_under_pressure(options, "", kTinyTokenBytes, 64));
   expect_drafts_accepted_and_rejected(
       compare_under_pressure(options, tiny_expert_model(1), kTinyTokenBytes * 3 / 2, 7));
+}
+
+// Each drafts for the other.
+TEST(Speculation, ChangesNoAnswerWithSharedKvOrSinks) {
+  EngineOptions options = tiny_options();
+  options.model = tiny_shared_kv_model();
+  expect_drafts_accepted_and_rejected(
+      compare_under_pressure(options, tiny_sink_model(), 3 * kTinyTokenBytes / 2, 7));
+  options.model = tiny_sink_model();
+  expect_drafts_accepted_and_rejected(
+      compare_under_pressure(options, tiny_shared_kv_model(), 3 * kTinyTokenBytes / 2, 7));
 }
 
 // So the draft model's cache, penalties and noise are right after cache hits, preemption and backing off.

@@ -89,6 +89,30 @@ inline std::string tiny_expert_model(int layers = 2) {
   return folders[layers].path();
 }
 
+// As Gemma 4 E2B: its last two layers read the KV of the two before them. Like the next, it has the tiny
+// model's KV bytes for each token, half of them in layers with a window.
+inline std::string tiny_shared_kv_model() {
+  static const TempFolder folder;
+  folder.write("config.json", R"({
+    "model_type": "gemma4_text", "dtype": "bfloat16", "vocab_size": 200, "hidden_size": 64, "eos_token_id": 2,
+    "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64,
+    "global_head_dim": 128, "max_position_embeddings": 1024, "sliding_window": 21, "num_hidden_layers": 5,
+    "num_kv_shared_layers": 2, "hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": 200,
+    "tie_word_embeddings": false, "final_logit_softcapping": 30, "layer_types": [
+      "sliding_attention", "sliding_attention", "full_attention", "sliding_attention", "full_attention"]})");
+  return folder.path();
+}
+
+// gpt-oss: sinks, experts with biases, and a window in the first of its two layers.
+inline std::string tiny_sink_model() {
+  static const TempFolder folder;
+  folder.write("config.json", R"({
+    "model_type": "gpt_oss", "dtype": "bfloat16", "vocab_size": 200, "hidden_size": 64, "eos_token_id": 2,
+    "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2, "num_hidden_layers": 2,
+    "sliding_window": 21, "num_local_experts": 4, "num_experts_per_tok": 2})");
+  return folder.path();
+}
+
 inline std::vector<Token> random_tokens(int count, int seed) {
   std::mt19937 random(seed);
   std::vector<Token> tokens(count);
