@@ -66,6 +66,15 @@ void refuse_other_arithmetic(const Field& file) {
   }
 }
 
+// transformers lets any config override its settings by layer.
+void refuse_unread_layer_settings(const Field& file) {
+  for (const auto& [key, value] : file.members()) {
+    if (key == "per_layer_config" && !value.was_read() && !value.json().empty()) {
+      value.refuse("is not supported for this model_type");
+    }
+  }
+}
+
 Field dtype_of(const Field& file) { return file[file["dtype"] ? "dtype" : "torch_dtype"]; }
 
 ElementType read_declared_type(const Field& dtype) {
@@ -144,8 +153,9 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
                         {file["intermediate_size"].count(11008, kMaxWidth)}};
   model.layers.assign(file["num_hidden_layers"].count(32, kMaxLayers), layer);
   describe(file, model);
-  if (model.activation != kGeGlu && file["hidden_act"] != "swish") {
-    file["hidden_act"].refuse_unless("silu", "only \"silu\" is supported");
+  refuse_unread_layer_settings(file);
+  if (model.activation != kGeGlu) {
+    file["hidden_act"].unless("swish").refuse_unless("silu", "only \"silu\" is supported");
   }
   read_eos_tokens(folder, {whole, text}, file, model);
   return model;

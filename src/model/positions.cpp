@@ -10,6 +10,8 @@
 namespace quire {
 namespace {
 
+constexpr float kUsualTheta = 10000;
+
 // The context before scaling.
 float trained_positions(const Field& file, const Field& rope, const ModelSpec& model) {
   constexpr const char* kKey = "original_max_position_embeddings";
@@ -125,6 +127,13 @@ Field rope_settings(const Field& file) {
   return file[file["rope_scaling"].json().empty() ? "rope_parameters" : "rope_scaling"];
 }
 
+Field with_default_rope(const Field& file, const char* parameters) {
+  if (rope_settings(file)) return file;
+  Json settings = file.json();
+  settings["rope_parameters"] = Json::parse(parameters);
+  return file.with_value(std::move(settings));
+}
+
 PositionEncoding read_rope_of(const Field& file, const Field& rope, int head_dim, RopeSpan span,
                               ModelSpec& model) {
   const auto setting = [&](const char* key) { return rope[key] ? rope[key] : file[key]; };
@@ -134,13 +143,15 @@ PositionEncoding read_rope_of(const Field& file, const Field& rope, int head_dim
   if (span == RopeSpan::kWholeHead && !is_proportional) {
     share.refuse_unless(1, "this architecture rotates the whole head");
   }
-  const float theta = setting("rope_theta").positive(10000);
+  const float theta = setting("rope_theta").positive(kUsualTheta);
   const int pairs = rotated_pairs(share, head_dim);
   PositionEncoding encoding;
   for (int pair = 0; pair < pairs; ++pair) {
     encoding.rope_frequencies.push_back(
         1 / inverse_frequency(theta, pair, is_proportional ? head_dim / 2 : pairs));
   }
+  // Older code saved these tables, which follow from the config.
+  model.tensors.harmless.insert({"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"});
   if (!is_proportional && 2 * pairs < head_dim) model.tensors.rotated_channels = 2 * pairs;
 
   if (is_proportional) {
@@ -171,12 +182,14 @@ PositionEncoding read_rope_of(const Field& file, const Field& rope, int head_dim
 }
 
 void read_rope(const Field& file, ModelSpec& model, RopeSpan span) {
-  // Older code saved these tables, which follow from the config.
-  model.tensors.harmless.insert(model.tensors.harmless.end(),
-                                {"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"});
   const Field rope = rope_settings(file);
   for (const char* kind : {"full_attention", "sliding_attention"}) {
     rope[kind].refuse_unless(nullptr, "only one RoPE for all layers is supported");
+  }
+  // Model cards say to add a rope_scaling. transformers then drops rope_parameters, and its theta with it.
+  if (const Field theta = file["rope_parameters"]["rope_theta"];
+      theta && !rope["rope_theta"] && theta.positive() != file["rope_theta"].positive(kUsualTheta)) {
+    theta.refuse_value("rope_scaling would discard it; move the scaling's keys into rope_parameters");
   }
   const PositionEncoding encoding =
       read_rope_of(file, rope, model.layers.front().attention.head_dim, span, model);

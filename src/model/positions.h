@@ -15,6 +15,9 @@ enum class RopeSpan { kWholeHead, kMayBePartial };
 // rope_scaling or rope_parameters.
 Field rope_settings(const Field& file);
 
+// The file, with this JSON as its rope_parameters if it has neither.
+Field with_default_rope(const Field& file, const char* parameters);
+
 // The RoPE of `rope`, with the file's own settings for those that it lacks. It lengthens the model's context
 // as the scaling does.
 PositionEncoding read_rope_of(const Field& file, const Field& rope, int head_dim, RopeSpan span,

@@ -38,7 +38,7 @@ struct TensorLayout {
 
   // How the names end of tensors that a checkpoint may hold besides, as they have no part in its logits.
   // A value head is what reinforcement learning leaves beside the LM head.
-  std::vector<std::string> harmless{"v_head.summary.weight", "v_head.summary.bias"};
+  std::set<std::string> harmless{"v_head.summary.weight", "v_head.summary.bias"};
 };
 
 // With the prefixes under which `weights` has the text model.

@@ -109,6 +109,40 @@ TEST(ModelConfig, AWrapperGivesWhatItsTextModelLeavesOut) {
   EXPECT_EQ(model.layers[5].attention.positions.rope_frequencies[0], 0.125);
 }
 
+std::vector<float> last_frequencies(const std::string& fields) {
+  return read(fields).layers.back().attention.positions.rope_frequencies;
+}
+
+TEST(ModelConfig, Gemma3sScalingKeepsTheThetaOfItsFullLayers) {
+  EXPECT_THAT(last_frequencies(R"("model_type": "gemma3_text", "num_hidden_layers": 6, "head_dim": 4,
+      "rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 256}},
+      "rope_scaling": {"rope_type": "linear", "factor": 2})"),
+              ElementsAre(0.5, 0.03125));
+}
+
+TEST(ModelConfig, Gemma4HasBothSpellingsOfRope) {
+  for (const std::string key : {"rope_parameters", "rope_scaling"}) {
+    EXPECT_THAT(
+        last_frequencies(R"("model_type": "gemma4_text", "num_hidden_layers": 1, "global_head_dim": 4, ")" +
+                         key + R"(": {"full_attention": {"rope_theta": 256}})"),
+        ElementsAre(1, 0.0625));
+  }
+}
+
+TEST(ModelConfig, NullRopeParametersAreTheFamilys) {
+  for (const std::string type : {R"("model_type": "gpt_oss")", R"("model_type": "ministral3")"}) {
+    EXPECT_EQ(last_frequencies(type + R"(, "rope_parameters": null)"), last_frequencies(type));
+  }
+}
+
+TEST(ModelConfig, AScalingMayStandBesideParametersWhoseThetaItKeeps) {
+  const std::string both = R"("head_dim": 4, "rope_parameters": {"rope_theta": 256}, )";
+  for (const char* scaling : {R"("rope_theta": 256, "rope_scaling": {"type": "linear", "factor": 2})",
+                              R"("rope_scaling": {"type": "linear", "factor": 2, "rope_theta": 256})"}) {
+    EXPECT_THAT(last_frequencies(both + scaling), ElementsAre(0.5, 0.03125));
+  }
+}
+
 TEST(ModelConfig, JoinsTheEndTokensOfBothFiles) {
   EXPECT_THAT(read(R"("eos_token_id": 7)", R"({"eos_token_id": [9, 7, 8]})").eos_tokens,
               ElementsAre(7, 8, 9));
@@ -152,6 +186,16 @@ TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
       {R"("model_type": "gemma4_text", "per_layer_config": {"30": {}})", "names no layer"},
       {R"("model_type": "gemma4_text", "per_layer_config": {"05": {"sliding_window": 4}})", "cannot differ"},
       {R"("model_type": "gemma4_text", "enable_moe_block": true)", "num_experts is missing"},
+      {R"("model_type": "gemma4_text", "rope_parameters": {"rope_theta": 5})", "under full_attention"},
+      {R"("model_type": "gemma3_text", "rope_parameters": {"rope_theta": 5})", "under full_attention"},
+      {R"("model_type": "gemma4_text", "rope_parameters": {"full_attention": {"rope_theta": 5}})",
+       "sliding_attention.rope_theta is missing"},
+      {R"("model_type": "gemma3_text", "rope_parameters": {"sliding_attention": 5})", "must be an object"},
+      {R"("rope_parameters": {"rope_theta": 1e6}, "rope_scaling": {"type": "yarn", "factor": 4})",
+       "rope_scaling would discard it"},
+      {R"("per_layer_config": {"1": {"sliding_window": 4}})", "per_layer_config is not supported"},
+      {R"("model_type": "qwen3_5_text", "output_gate_type": "sigmoid")", "output_gate_type"},
+      {R"("model_type": "qwen3_next", "num_experts_per_tok": 32)", "with the shared expert"},
       {R"("model_type": "gpt_oss", "swiglu_limit": 10)", "swiglu_limit"},
       {R"("model_type": "mixtral", "num_experts_per_tok": 9)", "from 1 to 8"},
       {R"("model_type": "qwen3_5_text", "num_hidden_layers": 3)", "at least one layer"},

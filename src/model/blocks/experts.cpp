@@ -132,20 +132,24 @@ void add_experts(ProgramWriter& out, const Layer& layer, ValueId scores, std::op
   const std::string module = layer.prefix + names.module;
   const bool is_stacked = out.weights().contains(module + ".gate_up_proj");
   const auto shared = [&](const std::string& part) { return layer.name("mlp.shared_expert." + part); };
-  const TensorSource shared_gate_up{
-      parts_of({shared("gate_proj"), shared("up_proj")}, {spec.shared_size, spec.shared_size}), hidden};
-  const TensorSource shared_down{{{shared("down_proj"), hidden}}, spec.shared_size};
-  const ExpertSource gate_up{module,
-                             module + ".gate_up_proj",
-                             is_stacked,
-                             names.transposed,
-                             names.gate_and_up,
-                             spec.size,
-                             hidden,
-                             shared_gate_up};
-  const ExpertSource down{
-      module,     module + ".down_proj", is_stacked, names.transposed, {names.down}, hidden, spec.size,
-      shared_down};
+  const std::vector shared_sizes{spec.shared_size, spec.shared_size};
+  const ExpertSource gate_up{
+      .module = module,
+      .stack = module + ".gate_up_proj",
+      .is_stacked = is_stacked,
+      .is_transposed = names.transposed,
+      .parts = names.gate_and_up,
+      .outputs = spec.size,
+      .inputs = hidden,
+      .shared = {parts_of({shared("gate_proj"), shared("up_proj")}, shared_sizes), hidden}};
+  const ExpertSource down{.module = module,
+                          .stack = module + ".down_proj",
+                          .is_stacked = is_stacked,
+                          .is_transposed = names.transposed,
+                          .parts = {names.down},
+                          .outputs = hidden,
+                          .inputs = spec.size,
+                          .shared = {{{shared("down_proj"), hidden}}, spec.shared_size}};
 
   const Range own = layer.part.expert_columns;
   const std::vector own_gate_up{own, own.after(spec.size)};
@@ -159,8 +163,8 @@ void add_experts(ProgramWriter& out, const Layer& layer, ValueId scores, std::op
                  .scales = scales};
   if (spec.biases) {
     op.gate_up_bias = expert_bias(out, gate_up, spec.count, own_gate_up);
-    const WeightId down_bias =
-        expert_bias(out, down, spec.count, {{0, hidden}});  // All ranks have the same weights.
+    // Every rank declares it, so that all have the same weights, but the sum takes it once.
+    const WeightId down_bias = expert_bias(out, down, spec.count, {{0, hidden}});
     if (out.options().shard.rank == 0) op.down_bias = down_bias;
   }
   out.add(op);

@@ -27,12 +27,25 @@ void describe_gemma_layers(const Field& config, const LayerRule& slides_by_defau
   }
 }
 
+// An object, which is empty if it is absent.
+Field rope_section(const Field& section) {
+  if (!section) return section.with_value(Json::object());
+  section.expect(section.json().is_object(), "an object");
+  return section;
+}
+
+void refuse_one_rope_for_all(const Field& ropes) {
+  if (ropes.json().empty() || ropes["full_attention"] || ropes["sliding_attention"]) return;
+  ropes.refuse_value("must give the settings under full_attention and sliding_attention");
+}
+
 // Their max_position_embeddings already counts any scaling.
 void read_gemma_ropes(const Field& config, const Field& full, const Field& windowed, ModelSpec& model) {
   const int max_positions = model.max_positions;
   for (LayerSpec& layer : model.layers) {
     AttentionSpec& attention = layer.attention;
     const Field& rope = attention.window > 0 ? windowed : full;
+    if (!rope["rope_theta"]) rope["rope_theta"].refuse_value("must be a positive number");
     attention.positions = read_rope_of(config, rope, attention.head_dim, RopeSpan::kWholeHead, model);
     if (model.sure_positions) rope.refuse_value("LongRoPE is not supported here");
     model.max_positions = max_positions;
@@ -47,13 +60,15 @@ void describe_gemma3(const Field& config, ModelSpec& model) {
   const float scale = 1 / std::sqrt(config["query_pre_attn_scalar"].positive());
   for (LayerSpec& layer : model.layers) layer.attention.scale = scale;
 
+  // Here rope_scaling only adds to the full layers' settings.
   const Field ropes = config["rope_parameters"];
-  const Field full = config["rope_scaling"] ? config["rope_scaling"] : ropes["full_attention"];
-  const Field windowed =
-      ropes["sliding_attention"] ? ropes["sliding_attention"] : ropes.with_value(Json::object());
-  read_gemma_ropes(config, full,
-                   windowed.with_defaults({{"rope_theta", config["rope_local_base_freq"].positive()}}),
-                   model);
+  refuse_one_rope_for_all(ropes);
+  const auto settings = [&](const char* kind, const char* theta) {
+    return rope_section(ropes[kind]).with_defaults({{"rope_theta", config[theta].json()}});
+  };
+  Field full = settings("full_attention", "rope_theta");
+  if (const Field scaling = config["rope_scaling"]) full = rope_section(scaling).with_defaults(full.json());
+  read_gemma_ropes(config, full, settings("sliding_attention", "rope_local_base_freq"), model);
 }
 
 void read_heads_of_layer(const Field& head_dim, const Field& kv_heads, AttentionSpec& attention) {
@@ -104,7 +119,7 @@ void read_shared_kv(const Field& config, ModelSpec& model) {
     layer.attention.kv_layer = owner;
     if (config["use_double_wide_mlp"].value_or(false)) layer.mlp.size *= 2;
     for (const char* unused : {"k_proj", "v_proj", "k_norm"}) {
-      model.tensors.harmless.push_back(fmt::format(".layers.{}.self_attn.{}.weight", index, unused));
+      model.tensors.harmless.insert(fmt::format(".layers.{}.self_attn.{}.weight", index, unused));
     }
   }
 }
@@ -120,10 +135,10 @@ void describe_gemma4(const Field& config, ModelSpec& model) {
   }
   read_gemma4_heads(config, model);
   read_shared_kv(config, model);
-  const Field ropes =
-      config["rope_parameters"] ? config["rope_parameters"] : config.with_value(Json::parse(R"({
+  const Field ropes = rope_settings(with_default_rope(config, R"({
       "sliding_attention": {"rope_theta": 1e4},
       "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}})"));
+  refuse_one_rope_for_all(ropes);
   read_gemma_ropes(config, ropes["full_attention"], ropes["sliding_attention"], model);
   if (config["model_type"] == "gemma4_unified_text") return;
 

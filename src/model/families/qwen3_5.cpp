@@ -6,6 +6,7 @@ namespace quire::families {
 namespace {
 
 GatedDeltaShape read_gated_delta(const Field& config) {
+  config["output_gate_type"].unless("swish").refuse_unless("silu", "only \"silu\" is supported");
   const GatedDeltaShape shape{config["linear_num_key_heads"].count(16, kMaxHeads),
                               config["linear_num_value_heads"].count(32, kMaxHeads),
                               config["linear_key_head_dim"].count(128, kMaxDeltaHeadDim),
@@ -19,6 +20,10 @@ GatedDeltaShape read_gated_delta(const Field& config) {
 
 ExpertsSpec read_experts_with_shared(const Field& config) {
   ExpertsSpec experts = read_experts(config, config["num_experts_per_tok"], config["moe_intermediate_size"]);
+  if (experts.top_k == kMaxChosenExperts) {
+    config["num_experts_per_tok"].refuse_value("with the shared expert, a token may take only {}",
+                                               kMaxChosenExperts);
+  }
   const int widest = std::min(kMaxWidth, (kMaxChosenExperts - experts.top_k) * experts.size);
   experts.shared_size = config["shared_expert_intermediate_size"].in_range(1, widest);
   return experts;
