@@ -98,42 +98,41 @@ void Masks::allow_readings(const Place& place, bool is_final, std::span<MaskWord
   }
 }
 
-void Masks::allow_by_walk(const Place& place, const TokenTrie& trie, std::span<MaskWord> mask) {
-  JsonRecognizer& json = parser_->json();
+template <typename Enter, typename Visit>
+void Masks::walk(const Place& place, const TokenTrie& trie, const Enter& enter, const Visit& visit) {
   path_.resize(std::max<std::size_t>(path_.size(), trie.depth() + 1));
-  path_[0] = {place, json.mark()};
-  const auto enter = [&](int depth, char32_t byte) {
-    const auto& [from, mark] = path_[depth];
-    json.rewind(mark);
-    const Place to = parser_->next(from, static_cast<std::uint8_t>(byte));
-    if (to.is_dead()) return false;
-    path_[depth + 1] = {to, json.mark()};
-    return true;
-  };
-  trie.walk(enter, [&](Token token) { allow(token, mask); });
-  json.rewind(path_[0].second);
+  path_[0] = {place, parser_->json().mark()};
+  trie.walk(enter, visit);
+  parser_->json().rewind(path_[0].second);
+}
+
+inline Place Masks::extend_path(int depth, char32_t byte) {
+  JsonRecognizer& json = parser_->json();
+  const auto& [from, mark] = path_[depth];
+  json.rewind(mark);
+  const Place to = parser_->next(from, static_cast<std::uint8_t>(byte));
+  if (!to.is_dead()) path_[depth + 1] = {to, json.mark()};
+  return to;
+}
+
+void Masks::allow_by_walk(const Place& place, const TokenTrie& trie, std::span<MaskWord> mask) {
+  const auto enter = [&](int depth, char32_t byte) { return !extend_path(depth, byte).is_dead(); };
+  walk(place, trie, enter, [&](Token token) { allow(token, mask); });
 }
 
 // For a place with one value. It follows tokens only for as long as they may lead to a repeat.
 void Masks::forbid_repeats(const Place& place, std::span<MaskWord> mask) {
-  JsonRecognizer& json = parser_->json();
   const TokenTrie& trie = vocabulary_->all();
-  path_.resize(std::max<std::size_t>(path_.size(), trie.depth() + 1));
-  path_[0] = {place, json.mark()};
   int dead_from = trie.depth();  // The depth at which the path has died.
   const auto enter = [&](int depth, char32_t byte) {
     if (depth > dead_from) return true;
-    const auto& [from, mark] = path_[depth];
-    json.rewind(mark);
-    const Place to = parser_->next(from, static_cast<std::uint8_t>(byte));
-    path_[depth + 1] = {to, json.mark()};
+    const Place to = extend_path(depth, byte);
     dead_from = to.is_dead() ? depth : trie.depth();
     return to.is_dead() || (byte != '"' && byte != '\\' && !JsonRecognizer::cursors_decide(to.values->state));
   };
-  trie.walk(enter, [&](Token token) {
+  walk(place, trie, enter, [&](Token token) {
     if (dead_from < trie.depth()) mask[token / kMaskWordTokens] &= ~mask_bit(token);
   });
-  json.rewind(path_[0].second);
   budget_->spend(vocabulary_->size());
 }
 

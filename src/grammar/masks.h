@@ -26,6 +26,11 @@ class Masks {
 
   void fill_in_strings(const Place& place, bool is_final, const TokenTrie& beyond, std::span<MaskWord> mask);
   void allow_readings(const Place& place, bool is_final, std::span<MaskWord> mask);
+  // Walks the trie from `place`, and leaves the recognizer as it was. `enter` may call extend_path().
+  template <typename Enter, typename Visit>
+  void walk(const Place& place, const TokenTrie& trie, const Enter& enter, const Visit& visit);
+  Place extend_path(int depth, char32_t byte);
+
   void allow_by_walk(const Place& place, const TokenTrie& trie, std::span<MaskWord> mask);
   void forbid_repeats(const Place& place, std::span<MaskWord> mask);
   void allow_special(const Place& place, std::span<MaskWord> mask);
