@@ -87,12 +87,12 @@ std::string profile_table(const char* phase, const Profile& profile, const Limit
                        "of limit", limits.on_cuda ? "TFLOP/s" : "GOP/s", "of limit");
   for (std::size_t i = 0; i < kKernelNames.size(); ++i) {
     const auto kernel = static_cast<Kernel>(i);
-    const bool is_in_few_models =
-        kernel == Kernel::kOtherGemms || kernel == Kernel::kExperts || kernel == Kernel::kGatedDelta;
-    if (is_in_few_models && profile.costs[i].time.count() == 0) continue;
+    const Cost& cost = profile.costs[i];
+    if (kernel < Kernel::kNorms && cost.time.count() == 0 && cost.bytes == 0)
+      continue;  // The model lacks it.
     if (limits.on_cuda && kernel == Kernel::kSampling) continue;
     const char* name = limits.on_cuda && kernel == Kernel::kLmHead ? "LM head and sampling" : kKernelNames[i];
-    table += profile_line(name, profile.costs[i], total, profile.steps, limits);
+    table += profile_line(name, cost, total, profile.steps, limits);
   }
   return table + profile_line("all", total, total, profile.steps, limits);
 }

@@ -179,9 +179,17 @@ int choose_pages(const EngineOptions& options, const LoadedModel& model, const M
   return static_cast<int>(std::min<std::int64_t>(bytes / memory.page_bytes, 1 << 20));
 }
 
-// Of all sequences together, if no layer frees a page.
-int cache_tokens(const LoadedModel& model) {
-  return model.info.kv_cache_pages / static_cast<int>(model.cache_windows.size()) * model.info.block_size;
+std::string cache_room(const LoadedModel& model) {
+  const CacheLayout layout = model.cache_layout();
+  const int pages = model.info.kv_cache_pages;
+  const int tokens = pages / layout.groups() * layout.page_tokens();
+  const int context_pages = layout.most_pages(model.info.max_model_len);
+  if (context_pages == layout.groups() * layout.pages_for(model.info.max_model_len)) {
+    return fmt::format("{} tokens", tokens);
+  }
+  return fmt::format(
+      "{} tokens of short sequences, or {:.1f} whole contexts, as sliding windows free their pages", tokens,
+      static_cast<double>(pages) / context_pages);
 }
 
 // One sequence must fit the cache alone, so that every accepted request can finish.
@@ -249,20 +257,14 @@ void log_choices(const EngineOptions& options, const LoadedModel& model, const C
                runs_on_cuda(options) ? "" : fmt::format(" with {} thread(s)", model.options.threads),
                target.spec().name, precision, program.cache.int8 ? ", int8 cache" : "");
   const char* const where = program.shard.ranks > 1 ? " on each GPU" : "";
-  spdlog::info("Context {} tokens; KV cache {}{} for {} tokens; up to {} sequences and {} tokens a step",
+  spdlog::info("Context {} tokens; KV cache {}{} for {}; up to {} sequences and {} tokens a step",
                model.info.max_model_len, size_text(model.info.kv_cache_pages * memory.page_bytes), where,
-               cache_tokens(model), model.info.max_num_seqs, model.options.max_step_rows);
+               cache_room(model), model.info.max_num_seqs, model.options.max_step_rows);
   if (model.state_slots > 0) {
     spdlog::info("Recurrent state {}{} in {} slots of {}: one for each running sequence{}",
                  size_text(model.state_slots * memory.state_bytes), where, model.state_slots,
                  size_text(memory.state_bytes),
                  options.enable_prefix_caching ? ", and the rest for the prefix cache" : "");
-  }
-  const CacheLayout layout = model.cache_layout();
-  if (const int pages = layout.most_pages(model.info.max_model_len);
-      pages < layout.groups() * layout.pages_for(model.info.max_model_len)) {
-    spdlog::info("Layers with a sliding window free their pages, so the cache holds {:.1f} whole contexts",
-                 static_cast<double>(model.info.kv_cache_pages) / pages);
   }
   if (target.spec().sure_positions && !options.max_model_len) spdlog::info("{}", target.spec().beyond_sure);
   if (model.most_drafts > 0) {

@@ -17,7 +17,7 @@ ALIGNMENT = 32
 POOL_BLOCKS = 20011  # A tensor repeats this many random blocks: a prime, so that its rows differ.
 UINT32, INT32, FLOAT32, STRING, ARRAY = 4, 5, 6, 8, 9  # The types of metadata.
 ARCHITECTURES = {"llama": "llama", "qwen3_moe": "qwen3moe", "qwen3_5_text": "qwen35"}  # By model_type.
-FILE_TYPES = {"F16": 1, "Q4_0": 2, "Q8_0": 7}
+FILE_TYPES = {"F16": 1, "Q4_0": 2, "Q8_0": 7, "BF16": 32}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +36,7 @@ def signed_half(magnitude: float) -> bytes:
 BLOCK_TYPES = {
     "F32": BlockType(0, 1, 4, lambda spread: struct.pack("<f", random.gauss(0, spread))),
     "F16": BlockType(1, 1, 2, lambda spread: struct.pack("<e", random.gauss(0, spread))),
+    "BF16": BlockType(30, 1, 2, lambda spread: struct.pack("<f", random.gauss(0, spread))[2:]),
     "Q4_0": BlockType(2, 32, 18, lambda spread: signed_half(spread / 4.6) + random.randbytes(16)),
     "Q8_0": BlockType(8, 32, 34, lambda spread: signed_half(spread / 74) + random.randbytes(32)),
     "Q6_K": BlockType(
