@@ -1,6 +1,5 @@
 // The shared memory of the wgmma recipe: a ring of slots, each for one tile of keys or one of values, which a
-// producer warpgroup fills and the consumers empty. An item's tiles pass through it in the order of their
-// use,
+// producer warpgroup fills and the consumers empty. An item's tiles pass through it in their order of use,
 //   K0, K1, V0, K2, V1, ..., Vn
 // so a slot of keys is free again a whole softmax before the values that are used beside it.
 #pragma once

@@ -2,8 +2,7 @@
 // and leave the other channels a step or two. Two changes prevent that, and neither changes the attention:
 //
 // - Where RoPE rotates a bias only slowly, its value at position 0 is taken from every rotated key. That
-// moves
-//   all of a query's scores alike, which the softmax ignores.
+//   moves all of a query's scores alike, which the softmax ignores.
 // - Each pair of key channels is raised to the size of its head's largest, and the queries' are lowered.
 #pragma once
 
