@@ -131,7 +131,9 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   const WeightFormat format = GetParam().format;
   const Stream stream = make_stream();
   const auto gemms = make_gemms(
-      {.dtype = kType, .weights = {decl_of(WeightDecl::Kind::kGated, 2 * kOutputs, kInputs, format)}},
+      {.dtype = kType,
+       .weights = {decl_of(WeightDecl::Kind::kGated, 2 * kOutputs, kInputs, format)},
+       .ops = {op::Linear{.role = op::Linear::Role::kGateUp, .matrix = 0}}},
       {.max_step_rows = kRows, .gemms = GetParam().backend, .deterministic = GetParam().deterministic},
       open_device(), {}, {}, stream.get());
   ASSERT_THAT(gemms->description(), testing::StartsWith(GetParam().description));

@@ -220,7 +220,8 @@ TEST_F(CudaLayers, SoftCapMatchesItsTwin) {
   const Floats values = random_floats(kRows * 1030, 1, kFloat32, 40);
   const DeviceRows logits(kFloat32, values, 1030);
   ASSERT_EQ(soft_cap(logits.floats(), kRows, 1030, 30, nullptr), cudaSuccess);
-  EXPECT_TRUE(are_close(logits.values(), reference::soft_cap(values, 30), 0));
+  // tanhf is off by up to 2 ulp, and the division and the multiplication each round.
+  EXPECT_TRUE(are_close(logits.values(), reference::soft_cap(values, 30), 4 * 0x1p-23f));
 }
 
 TEST_F(CudaLayers, ConvertRowsRoundsToNearestAndPads) {
