@@ -11,16 +11,16 @@ namespace quire::reference {
 struct Expert {
   Floats gate_up;  // [2 * width][hidden]: the gate's outputs, and then up's.
   Floats down;     // [hidden][width].
-  Floats gate_up_bias{};
-  Floats down_bias{};
+  Floats gate_up_bias;
+  Floats down_bias;
 };
 
 struct Mixture {
   int hidden = 0;
   Routing routing;
   Activation activation{};
-  std::vector<Expert> experts{};
-  Floats scales{};  // Empty, or one for each routed expert.
+  std::vector<Expert> experts;
+  Floats scales;  // Empty, or one for each routed expert.
 };
 
 struct ChosenExpert {

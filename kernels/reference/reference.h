@@ -38,7 +38,7 @@ struct AttendOptions {
   bool int8_cache = false;  // Then `cache_type` only bounds the values.
   int window = 0;
   std::span<const float> alibi_slopes;
-  std::span<const float> sinks{};
+  std::span<const float> sinks;
   int first_row = 0;  // The result leaves out those before it.
 };
 

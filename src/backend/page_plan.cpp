@@ -36,6 +36,7 @@ PagePlan plan_pages(const Program& program, const LayerPageBytes& bytes_of_layer
     slab_of[op.cache_layer] = slab - slabs.begin();
   }
   std::vector<std::int64_t> starts;
+  starts.reserve(slabs.size());
   for (const Slab& slab : slabs)
     starts.push_back(std::exchange(plan.page_bytes, plan.page_bytes + piece_of(slab)));
   for (std::size_t layer = 0; layer < owners.size(); ++layer) {

@@ -158,7 +158,7 @@ struct Attention {
   int cache_group;
   int cache_layer;  // It counts the ops that append. One that reuses KV names the one whose KV it reads.
   ValueId out;
-  std::optional<WeightId> sinks{};
+  std::optional<WeightId> sinks;
 };
 
 // See kernels/gated_delta.h. It may overwrite qkvz and ba.
@@ -185,9 +185,9 @@ struct Experts {
   WeightId down;
   Activation activation;
   ValueId out;
-  std::optional<WeightId> scales{};
-  std::optional<WeightId> gate_up_bias{};  // The gate's outputs, and then up's.
-  std::optional<WeightId> down_bias{};
+  std::optional<WeightId> scales;
+  std::optional<WeightId> gate_up_bias;  // The gate's outputs, and then up's.
+  std::optional<WeightId> down_bias;
 };
 
 // Each rank's float32 value becomes the sum over all ranks.

@@ -18,7 +18,7 @@ struct ModelType {
   const char* defaults;      // JSON: those of its config class that differ from LlamaConfig's.
 
   // If it wraps a text model with towers for images or sound: the type of a text_config that names none.
-  std::string_view text_type = {};
+  std::string_view text_type;
 };
 
 struct Family {

@@ -1,5 +1,7 @@
 #include "sampling/thinking_budget.h"
 
+#include <algorithm>
+
 namespace quire {
 
 ThinkingMeter::ThinkingMeter(const ThinkingBudget* budget) : budget_(budget) {
@@ -35,13 +37,13 @@ const ThinkingBudget::Tag& ThinkingMeter::awaited() const {
 
 bool ThinkingMeter::ends_call_opener(Token token) {
   if (!budget_->call_opener) return false;
-  const auto& [text, special] = *budget_->call_opener;
-  if (special) return token == special;
-  for (const char byte : budget_->text_of(token)) {
-    if (byte != text[call_opener_bytes_]) call_opener_bytes_ = 0;
-    if (byte == text[call_opener_bytes_] && ++call_opener_bytes_ == std::ssize(text)) return true;
-  }
-  return false;
+  const ThinkingBudget::Tag& opener = *budget_->call_opener;
+  if (opener.special) return token == opener.special;
+  return std::ranges::any_of(budget_->text_of(token), [&](char byte) {
+    if (byte != opener.text[call_opener_bytes_]) call_opener_bytes_ = 0;
+    if (byte == opener.text[call_opener_bytes_]) ++call_opener_bytes_;
+    return call_opener_bytes_ == std::ssize(opener.text);
+  });
 }
 
 void ThinkingMeter::pass_tag() {

@@ -140,10 +140,13 @@ class DeltaCase {
     if (save.position > kept_end || save.position >= tokens_) return;
     saved_[save.slot] = {save.position, std::min({save.position + held_tokens, kept_end, tokens_ - 1}),
                          kept_end < slice.context()};
-    seen_.insert(save.position < slice.first_position    ? "a save before a slice"
-                 : save.position == slice.first_position ? "a save at the start"
-                 : save.position < slice.context()       ? "a save in the middle"
-                                                         : "a save at the end");
+    seen_.insert(kind_of_save(save.position, slice));
+  }
+
+  static const char* kind_of_save(int position, const SequenceSlice& slice) {
+    if (position < slice.first_position) return "a save before a slice";
+    if (position == slice.first_position) return "a save at the start";
+    return position < slice.context() ? "a save in the middle" : "a save at the end";
   }
 
   int tokens_;

@@ -63,11 +63,10 @@ struct ExpertSource {
     const std::vector<Tensor> whole = shared.read_matrix(from);
     const bool is_down = parts.size() == 1;
     for (int piece = 0; piece < routing.shared_experts; ++piece) {
-      std::vector<Tensor> pieces;
-      for (const Tensor& part : whole) {
-        pieces.push_back(
-            block_of(part, {is_down ? 0 : piece * outputs, outputs}, {is_down ? piece * inputs : 0, inputs}));
-      }
+      std::vector<Tensor> pieces = whole;
+      for (Tensor& part : pieces)
+        part =
+            block_of(part, {is_down ? 0 : piece * outputs, outputs}, {is_down ? piece * inputs : 0, inputs});
       to.write(id, routing.experts + piece, pieces);
     }
   }

@@ -115,13 +115,16 @@ TEST_P(CpuExperts, GiveARowTheSameBitsInAnyBatchOnAnyNumberOfThreads) {
     const Floats scores = random_scores(kRows, shape.routing, random);
     const Floats whole = packed.mix(in, scores, 3);
     EXPECT_EQ(packed.experts_read, 7);
-    for (const auto& [first, rows] : {std::pair(37, 7), {5, 0}, {kRows - 1, 1}}) {
+    const auto expect_same_bits = [&](int first, int rows) {
       const auto part = [&](const Floats& all) {
         const int columns = all.size() / kRows;
         return Floats(all.begin() + first * columns, all.begin() + (first + rows) * columns);
       };
       EXPECT_EQ(packed.mix(part(in), part(scores)), part(whole));
-    }
+    };
+    expect_same_bits(37, 7);
+    expect_same_bits(5, 0);
+    expect_same_bits(kRows - 1, 1);
     EXPECT_EQ(packed.experts_read, 3);
   }
 }
