@@ -76,8 +76,8 @@ __device__ int2 sum_of_earlier_threads(int2 own) {
   if (lane == kWarpThreads - 1) of_warp[warp] = sum;
   __syncthreads();
   const int2 earlier = lane < warp ? of_warp[lane] : int2{0, 0};
-  return {sum.x - own.x + __reduce_add_sync(kWholeWarp, earlier.x),
-          sum.y - own.y + __reduce_add_sync(kWholeWarp, earlier.y)};
+  return make_int2(sum.x - own.x + __reduce_add_sync(kWholeWarp, earlier.x),
+                   sum.y - own.y + __reduce_add_sync(kWholeWarp, earlier.y));
 }
 
 // Adds each expert's first slot to `next_slots`. The first block also lists the groups.
