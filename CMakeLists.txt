@@ -22,7 +22,8 @@ include(cmake/install_engine.cmake)
 include(cmake/archive.cmake)
 
 if(QUIRE_TESTS)
-  set(DART_TESTING_TIMEOUT 900)  # Seconds for each test. The longest takes a minute, on a simulated GPU.
+  # Seconds for each test. `ctest --preset` ignores this, so CMakePresets.json repeats it.
+  set(DART_TESTING_TIMEOUT 900)
   include(CTest)
   add_subdirectory(tests)
   add_subdirectory(tools/maskbench)

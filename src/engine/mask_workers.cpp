@@ -155,6 +155,7 @@ void MaskWorkers::work(const std::stop_token& stop) {
 
 // Returns whether it has come to count as slow.
 bool MaskWorkers::run(const std::shared_ptr<MaskTask>& task, Tenant& tenant, bool is_slow) {
+  std::this_thread::sleep_for(delay_);
   task->fill([&] {
     if (std::exchange(is_slow, true)) return;
     const std::scoped_lock lock(mutex_);

@@ -72,9 +72,11 @@ class MaskTask {
 // For the engine's thread. The workers start with the first task.
 class MaskWorkers {
  public:
-  // `patience` is the most that a step waits for its masks. A worker calls `on_done` after each task.
-  MaskWorkers(std::chrono::microseconds patience, std::function<void()> on_done)
-      : patience_(patience), on_done_(std::move(on_done)) {}
+  // `patience` is the most that a step waits for its masks. A worker sleeps for `delay` before each task,
+  // and calls `on_done` after it.
+  MaskWorkers(std::chrono::microseconds patience, std::chrono::microseconds delay,
+              std::function<void()> on_done)
+      : patience_(patience), delay_(delay), on_done_(std::move(on_done)) {}
 
   // Tasks are handed over together, which wakes each worker once.
   void add(std::shared_ptr<MaskTask> task) { added_.push_back(std::move(task)); }
@@ -102,6 +104,7 @@ class MaskWorkers {
   void stop_awaiting(Tenant& tenant);
 
   const std::chrono::microseconds patience_;
+  const std::chrono::microseconds delay_;
   const std::function<void()> on_done_;
   std::vector<std::shared_ptr<MaskTask>> added_;
 
@@ -111,8 +114,8 @@ class MaskWorkers {
   std::condition_variable all_there_;
   std::list<Tenant> tenants_;  // Those with tasks, the next in turn first.
   int workers_ = 0;
-  int slow_turns_ =
-      0;  // Under way. A task that only turns out slow takes none, or new requests could take all.
+  // Under way. A task that only turns out slow takes none, or new requests could take all.
+  int slow_turns_ = 0;
   std::set<std::weak_ptr<MaskTask>, std::owner_less<>> large_;  // Those whose matchers take unusual memory.
 
   std::vector<std::jthread> threads_;  // Last, so that they stop first.

@@ -58,7 +58,7 @@ class StepLoop::Impl {
                    model_.step_costs),
         drafter_(make_drafter(model_, masks_)),
         runs_ahead_(!drafter_ && (timing.depth ? *timing.depth > 0 : model_.may_run_ahead)),
-        masks_(timing.mask_patience, [this] { wake_for_mask(); }),
+        masks_(timing.mask_patience, timing.mask_delay, [this] { wake_for_mask(); }),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
   RequestHandle submit(Request request, OutputConstraints constraints, RequestWatcher* watcher) {

@@ -14,12 +14,13 @@ namespace quire {
 // and the public Engine is a thin layer over it. All member functions may be called from any thread.
 class StepLoop {
  public:
-  // Neither changes a result. Only tests give them.
+  // None changes a result. Only tests give them.
   struct Timing {
     // How many steps the loop runs ahead, 0 or 1. It is 1 on a GPU and 0 on the CPU, and always 0 with
     // speculation.
     std::optional<int> depth;
     std::chrono::microseconds mask_patience{3000};  // The most that a step waits for grammar masks.
+    std::chrono::microseconds mask_delay{0};        // Added to each mask, to make it late.
   };
 
   // Downloads the model if needed, and returns when it is ready.

@@ -103,7 +103,7 @@ TEST_F(Constrained, IsCancelledWhileItWaitsForAMask) {
   EXPECT_EQ(engine.stats().kv_cache_usage, 0);
 }
 
-// With no patience, and steps that take microseconds, many are.
+// Steps have no patience, and masks are delayed by about a step, or longer until many are late.
 void compare_with_late_masks(const std::string& model, const std::string& its_draft_model, int cache_bytes) {
   EngineOptions options = tiny_options();
   options.model = model;
@@ -113,7 +113,10 @@ void compare_with_late_masks(const std::string& model, const std::string& its_dr
   request.prompts = {random_tokens(21, 1), random_tokens(2, 2)};
   request.n = 4;
   request.prompt_logprobs = true;
+  const auto start = std::chrono::steady_clock::now();
   const std::vector<Answer> wanted = collect(engine.submit(request, pattern));
+  const auto step_time = std::chrono::ceil<std::chrono::microseconds>(
+      (std::chrono::steady_clock::now() - start) / *request.max_tokens);
 
   for (const auto& [depth, drafts, draft_model] :
        {std::tuple(0, 0, std::string()), {1, 0, ""}, {0, 3, ""}, {0, 3, its_draft_model}}) {
@@ -122,13 +125,14 @@ void compare_with_late_masks(const std::string& model, const std::string& its_dr
     options.kv_cache_memory_bytes = cache_bytes;
     options.num_speculative_tokens = drafts;
     options.draft_model = draft_model;
-    StepLoop hasty(options, {depth, {}});
-    while (hasty.late_masks() < 20 && !testing::Test::HasFailure()) {
+    for (auto delay = step_time; !testing::Test::HasFailure(); delay *= 2) {
+      StepLoop hasty(options, {.depth = depth, .mask_patience = {}, .mask_delay = delay});
       const std::vector<Answer> answers = collect(hasty.submit(request, pattern));
       for (std::size_t choice = 0; choice < wanted.size(); ++choice)
         expect_same(answers[choice], wanted[choice]);
+      if (hasty.late_masks() >= 20 && hasty.stats().preemptions > 0) break;
+      ASSERT_LT(delay, 64 * step_time) << "masks were not late, or nothing was preempted";
     }
-    EXPECT_GT(hasty.stats().preemptions, 0);
   }
 }
 
