@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
+set(QUIRE_SKIPPED_TESTS "" CACHE STRING "Tests that CTest leaves out, as GoogleTest patterns")
+
 # Tests spend their time in the libraries, so they are compiled for a short build instead.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 
@@ -17,7 +19,7 @@ function(quire_test name)
   target_compile_options(${name}_test PRIVATE $<$<CONFIG:Sanitize>:-fno-sanitize=null,alignment,pointer-overflow,vptr>)
   add_dependencies(ctest_programs ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1;GTEST_FILTER=-${QUIRE_SKIPPED_TESTS}")
 endfunction()
 
 # The CTest test NAME_hopper: those of NAME_test that need sm90. Where they skip, the others still pass.
@@ -30,7 +32,7 @@ endfunction()
 # quire_test for a program with OnEachDevice tests, whose CUDA parts become NAME_cuda and NAME_hopper.
 function(quire_device_test name)
   quire_test(${name} ${ARGN})
-  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Cuda/*:Hopper/*)
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Cuda/*:Hopper/*:${QUIRE_SKIPPED_TESTS})
   if(QUIRE_CUDA)
     add_test(NAME ${name}_cuda COMMAND ${name}_test --gtest_filter=Cuda/*)
     set_tests_properties(${name}_cuda PROPERTIES LABELS cuda SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
