@@ -9,9 +9,10 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 # All that CTest runs, without the programs that only pytest needs.
 add_custom_target(ctest_programs)
 
-# quire_test(NAME SOURCES ... LIBRARIES ...) defines the program NAME_test and the CTest test NAME.
+# quire_test(NAME SOURCES ... LIBRARIES ... [EXCEPT ...]) defines the program NAME_test and the CTest test NAME.
+# EXCEPT takes GoogleTest patterns for the parts of the program that other CTest tests run.
 function(quire_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;EXCEPT")
   add_executable(${name}_test ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main rapidcheck)
   target_compile_definitions(${name}_test PRIVATE QUIRE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -19,7 +20,8 @@ function(quire_test name)
   target_compile_options(${name}_test PRIVATE $<$<CONFIG:Sanitize>:-fno-sanitize=null,alignment,pointer-overflow,vptr>)
   add_dependencies(ctest_programs ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1;GTEST_FILTER=-${QUIRE_SKIPPED_TESTS}")
+  string(JOIN ":" left_out ${arg_EXCEPT} ${QUIRE_SKIPPED_TESTS})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1;GTEST_FILTER=-${left_out}")
 endfunction()
 
 # The CTest test NAME_hopper: those of NAME_test that need sm90. Where they skip, the others still pass.
@@ -31,8 +33,7 @@ endfunction()
 
 # quire_test for a program with OnEachDevice tests, whose CUDA parts become NAME_cuda and NAME_hopper.
 function(quire_device_test name)
-  quire_test(${name} ${ARGN})
-  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Cuda/*:Hopper/*:${QUIRE_SKIPPED_TESTS})
+  quire_test(${name} ${ARGN} EXCEPT Cuda/* Hopper/*)
   if(QUIRE_CUDA)
     add_test(NAME ${name}_cuda COMMAND ${name}_test --gtest_filter=Cuda/*)
     set_tests_properties(${name}_cuda PROPERTIES LABELS cuda SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")

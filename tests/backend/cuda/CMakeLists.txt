@@ -8,8 +8,8 @@ quire_test(cuda_record SOURCES tuning_record_test.cpp LIBRARIES quire_cuda_gemms
 
 quire_test(parallel
   SOURCES parallel_test.cpp
-  LIBRARIES quire_engine quire_model quire_grammar quire_cuda_ranks quire_kernels_reference)
-set_property(TEST parallel APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-*OnGpus*)
+  LIBRARIES quire_engine quire_model quire_grammar quire_cuda_ranks quire_kernels_reference
+  EXCEPT *OnGpus*)
 add_test(NAME parallel_gpus COMMAND parallel_test --gtest_filter=*OnGpus*)
 set_tests_properties(parallel_gpus PROPERTIES
   LABELS multi_gpu RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "\\[  PASSED  \\] 0 tests")

@@ -2,9 +2,9 @@ quire_test(cuda_kernels
   SOURCES attention_test.cpp experts_test.cpp gated_delta_test.cpp gemm_test.cpp gemm_wgmma_test.cpp layers_test.cpp
     operator_test.cpp probes_test.cpp sampling_test.cpp
   LIBRARIES quire_cuda_device quire_cuda_loader quire_kernels_cuda quire_kernels_cuda_operator
-    quire_kernels_reference)
+    quire_kernels_reference
+  EXCEPT Hopper/*)
 set_tests_properties(cuda_kernels PROPERTIES LABELS cuda SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
-set_property(TEST cuda_kernels APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Hopper/*)
 quire_hopper_test(cuda_kernels)
 
 quire_test(cuda_peak SOURCES peak_test.cpp
