@@ -1,7 +1,7 @@
 # Unoptimized kernels would make the tests under a sanitizer take too long.
 add_compile_options("$<$<AND:$<CONFIG:Sanitize>,$<COMPILE_LANGUAGE:CXX>>:-O1>")
 
-quire_library(kernels SOURCES element.cpp PRIVATE hwy::hwy)
+quire_library(kernels SOURCES element.cpp quantized_matrix.cpp scheme.cpp PRIVATE hwy::hwy)
 
 add_subdirectory(cpu)
 

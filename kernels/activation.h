@@ -25,6 +25,6 @@ struct Activation {
 inline constexpr Activation kGeGlu{.slope = 1.5957691216f, .cubic = 1.5957691216f * 0.044715f};
 
 // For a gate that stands outside a GEMM.
-enum class GateFunction { kSigmoid, kGelu };
+enum class GateFunction { kSigmoid, kGelu, kSilu };
 
 }  // namespace quire

@@ -3,7 +3,8 @@
 // A row has a float32 score for each routed expert, and chooses the top_k highest, the lower index winning a
 // tie. A chosen expert's weight is its share of the softmax over all routed experts, or over the chosen ones
 // if `renormalize` says so, times its scale if there are scales. Shared experts follow the routed ones in the
-// weights. Every row takes them all, with the sigmoid of one further score as their weight.
+// weights. Every row takes them all, with the sigmoid of one further score as their weight. There may
+// be shared experts alone.
 //
 //   out = the sum of weight * (down(activation(gate(in) + bias, up(in) + bias)) + bias)
 //

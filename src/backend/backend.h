@@ -11,7 +11,7 @@
 
 #include "backend/batch.h"
 #include "backend/program.h"
-#include "checkpoint/weights.h"
+#include "checkpoint/tensor.h"
 
 namespace quire {
 

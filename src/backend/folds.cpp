@@ -33,9 +33,10 @@ std::string text_of(const ValueShape& value) {
 }
 
 std::string text_of(const WeightDecl& weight) {
-  const auto& [source, kind, outputs, inputs, format, type, experts] = weight;
-  std::string text = fmt::format("weight {:?} {} {} {} {} {}+{}", source, fmt::underlying(kind),
-                                 fmt::underlying(format), name_of(type), experts, inputs.first, inputs.count);
+  const auto& [source, kind, outputs, inputs, format, type, experts, scheme] = weight;
+  std::string text =
+      fmt::format("weight {:?} {} {} {} {} {}+{}", source, fmt::underlying(kind), fmt::underlying(format),
+                  scheme ? text_of(*scheme) : name_of(type), experts, inputs.first, inputs.count);
   for (const auto& [first, count] : outputs) text += fmt::format(" {}+{}", first, count);
   return text;
 }
@@ -56,8 +57,8 @@ std::string text_of(const op::Norm& norm) {
 }
 
 std::string text_of(const op::Linear& linear) {
-  const auto& [role, in, matrix, out, activation] = linear;
-  return fmt::format("linear {} {} {} {}", in, matrix, out, text_of(activation));
+  const auto& [role, in, matrix, out, activation, first_column] = linear;
+  return fmt::format("linear {} {} {} {} {}", in, matrix, out, text_of(activation), first_column);
 }
 
 std::string text_of(const op::Add& add) {
@@ -123,9 +124,8 @@ std::int64_t weight_elements(const WeightDecl& weight) {
 }
 
 std::int64_t weight_bytes(const WeightDecl& weight) {
-  if (weight.format == WeightFormat::kPlain) return weight_elements(weight) * bytes_of(weight.type);
-  const int group_bytes = kGroupSize * bits_of(weight.format) / 8 + bytes_of(ElementType::kBFloat16);
-  return weight_elements(weight) / kGroupSize * group_bytes;
+  if (!weight.scheme) return weight_elements(weight) * bytes_of(weight.type);
+  return std::int64_t{weight.experts} * weight.rows() * row_bytes(*weight.scheme, weight.inputs.count);
 }
 
 std::int64_t matrix_bytes(const Program& program) {
@@ -159,9 +159,11 @@ std::int64_t expert_bytes(const Program& program, const op::Experts& op) {
 }
 
 std::string arithmetic_of(const Program& program) {
-  const auto& [dtype, vocab_size, shard, values, weights, positions, cache, ops, head] = program;
-  std::string text = fmt::format("{} {} {} {} {} {} {} {}\n", name_of(dtype), vocab_size, shard.rank,
-                                 shard.ranks, cache.int8, head.in, head.matrix, head.cap);
+  const auto& [dtype, rounds_activations, vocab_size, shard, values, weights, positions, cache, ops, head] =
+      program;
+  std::string text =
+      fmt::format("{} {} {} {} {} {} {} {} {}\n", name_of(dtype), rounds_activations, vocab_size, shard.rank,
+                  shard.ranks, cache.int8, head.in, head.matrix, head.cap);
   const auto add = [&](const auto& item) { text += text_of(item) + '\n'; };
   std::ranges::for_each(values, add);
   std::ranges::for_each(weights, add);

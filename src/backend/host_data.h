@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/program.h"
-#include "checkpoint/weights.h"
+#include "checkpoint/tensor.h"
 
 namespace quire {
 

@@ -17,6 +17,7 @@
 #include "kernels/experts.h"
 #include "kernels/gated_delta.h"
 #include "kernels/quantization.h"
+#include "kernels/scheme.h"
 
 namespace quire {
 
@@ -46,6 +47,7 @@ struct WeightDecl {
   WeightFormat format = WeightFormat::kPlain;
   ElementType type = ElementType::kFloat32;  // Of a plain one's elements.
   int experts = 1;                           // It is so many weights of this shape.
+  std::optional<Scheme> scheme;              // Of a quantized one.
 
   int rows() const {
     int sum = 0;
@@ -99,7 +101,9 @@ struct Add {
   std::optional<ValueId> copy;
 };
 
-// out = in * transpose(matrix). With a gated matrix, the activation of the two results.
+// out = in * transpose(matrix). With a gated matrix, the activation of the two results. Weights that a
+// checkpoint keeps in different forms cannot be stacked, so several ops may make one value. Each then writes
+// from its first_column on, in ascending order, and may spoil the columns after its own.
 struct Linear {
   enum class Role { kQkv, kAttentionOut, kGateUp, kDown, kOther };  // Its line in the profile.
 
@@ -108,7 +112,10 @@ struct Linear {
   WeightId matrix;
   ValueId out;
   Activation activation{};
+  int first_column = 0;  // A multiple of kColumnUnit.
 };
+
+inline constexpr int kColumnUnit = 16;
 
 // gate = function(gate) * the columns of `value` from first_column on. `gate` is not float32.
 struct Gate {
@@ -217,6 +224,8 @@ struct LmHead {
 struct Program {
   // Of the KV cache, and the least precision of activations. Never float32 on CUDA.
   ElementType dtype = ElementType::kFloat32;
+  // Whether a quantized GEMM may round its inputs to 8 bits, where the device is faster so.
+  bool rounds_activations = true;
   int vocab_size = 0;
   Shard shard;
   std::vector<ValueShape> values;
@@ -230,8 +239,7 @@ struct Program {
   Range own_tokens() const { return shard.vocabulary(vocab_size); }
 
   bool has_quantized_weights() const {
-    return std::ranges::any_of(weights,
-                               [](const WeightDecl& one) { return one.format != WeightFormat::kPlain; });
+    return std::ranges::any_of(weights, [](const WeightDecl& one) { return one.scheme.has_value(); });
   }
 
   template <typename Kind>

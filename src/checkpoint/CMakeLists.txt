@@ -1,6 +1,9 @@
+# The CUDA module needs only this.
+quire_library(tensor SOURCES quantize.cpp tensor.cpp PUBLIC quire_base quire_kernels)
+
 quire_library(checkpoint
   SOURCES dummy_weights.cpp meta_weights.cpp pickle.cpp safetensors.cpp stored_tensor.cpp tensor_table.cpp
     torch_file.cpp weight_files.cpp zip_archive.cpp
-  PUBLIC quire_base quire_kernels
+  PUBLIC quire_tensor
   PRIVATE deps::zip)
 quire_unite(quire_checkpoint)

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -103,38 +104,54 @@ std::string TensorTable::identity() const {
   return to_hex(hash.finish());
 }
 
-Tensor TensorTable::load(const std::string& name, const Sizes& shape) {
-  const auto found = entries_.find(name);
-  if (found == entries_.end()) fail("{}: tensor {} is missing", listing_.string(), name);
-  Entry& entry = found->second;
-  const StoredTensor& first = entry.shards.front();
-  const std::string where = fmt::format("{}: tensor {}", first.file->path().string(), name);
-  const auto type = element_type_of(first);
-  if (!type) fail("{} is in {:?}, but only F32, F16 and BF16 are supported", where, first.dtype);
-  if (entry.shape != shape) fail("{} has shape {}, but {} implies {}", where, entry.shape, config_, shape);
-
-  const auto rows = static_cast<int>(rows_of(shape));
-  const std::uint64_t bytes = shape.back() * rows * bytes_of(*type) / entry.shards.size();
-  for (const StoredTensor& shard : entry.shards) {
-    if (shard.strides.empty() && shard.bytes != bytes) {
-      fail("{} has {} bytes, but its shape needs {}", where, shard.bytes, bytes);
-    }
-  }
-  Tensor tensor{.type = *type,
-                .rows = rows,
-                .columns = static_cast<int>(shape.back()),
-                .data = load_bytes(entry.shards, entry.split, bytes_of(*type))};
-  if (!entry.checksum.valid()) entry.checksum = start_checksum(tensor);
-  return tensor;
+const StoredTensor* TensorTable::find(const std::string& name) const {
+  return contains(name) ? &entries_.at(name).shards.front() : nullptr;
 }
 
-std::shared_future<Checksum> TensorTable::start_checksum(const Tensor& tensor) {
-  const std::size_t bytes = std::size_t{1} * tensor.rows * tensor.columns * bytes_of(tensor.type);
+std::string TensorTable::where(const std::string& name) const {
+  return fmt::format("{}: tensor {}", (contains(name) ? find(name)->file->path() : listing_).string(), name);
+}
+
+std::shared_ptr<const std::byte> TensorTable::bytes(const std::string& name, std::string_view dtype,
+                                                    const Sizes& shape, std::uint64_t size) {
+  if (!contains(name)) fail("{} is missing", where(name));
+  Entry& entry = entries_.at(name);
+  const StoredTensor& first = entry.shards.front();
+  if (first.dtype != dtype) fail("{} is in {:?}, but must be in {}", where(name), first.dtype, dtype);
+  if (entry.shape != shape) {
+    fail("{} has shape {}, but {} implies {}", where(name), entry.shape, config_, shape);
+  }
+  const std::uint64_t shard_size = size / entry.shards.size();
+  for (const StoredTensor& shard : entry.shards) {
+    if (shard.strides.empty() && shard.bytes != shard_size) {
+      fail("{} has {} bytes, but its shape needs {}", where(name), shard.bytes, shard_size);
+    }
+  }
+  const std::uint64_t elements = std::reduce(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies());
+  auto data = load_bytes(entry.shards, entry.split, size / std::max<std::uint64_t>(elements, 1));
+  if (!entry.checksum.valid()) entry.checksum = start_checksum(data, size);
+  return data;
+}
+
+Tensor TensorTable::load(const std::string& name, const Sizes& shape) {
+  if (!contains(name)) fail("{} is missing", where(name));
+  const std::string& dtype = find(name)->dtype;
+  const auto type = type_of(name);
+  if (!type) fail("{} is in {:?}, but only F32, F16 and BF16 are supported", where(name), dtype);
+  const auto rows = static_cast<int>(rows_of(shape));
+  return {.type = *type,
+          .rows = rows,
+          .columns = static_cast<int>(shape.back()),
+          .data = bytes(name, dtype, shape, shape.back() * rows * bytes_of(*type))};
+}
+
+std::shared_future<Checksum> TensorTable::start_checksum(std::shared_ptr<const std::byte> data,
+                                                         std::size_t size) {
   // The future keeps the task, which must therefore let go of the data.
-  auto task = [data = tensor.data, bytes]() mutable {
-    return checksum_of({std::exchange(data, {}).get(), bytes});
+  auto task = [data = std::move(data), size]() mutable {
+    return checksum_of({std::exchange(data, {}).get(), size});
   };
-  if (bytes < kLeastBytesForThread) {
+  if (size < kLeastBytesForThread) {
     std::promise<Checksum> ready;
     ready.set_value(task());
     return ready.get_future();

@@ -33,6 +33,16 @@ class TensorTable final : public Weights {
   std::vector<std::string> unread() const override;
   std::string identity() const override;
 
+  // For the readers of quantized formats, which wrap a table.
+
+  // Null if it is missing. Of a tensor in several shards, the first.
+  const StoredTensor* find(const std::string& name) const;
+  // Fails unless it has this dtype, shape and size. It then counts as read.
+  std::shared_ptr<const std::byte> bytes(const std::string& name, std::string_view dtype, const Sizes& shape,
+                                         std::uint64_t size);
+  // "FILE: tensor NAME", with which a message starts.
+  std::string where(const std::string& name) const;
+
  private:
   struct Entry {
     std::vector<StoredTensor> shards;
@@ -42,7 +52,7 @@ class TensorTable final : public Weights {
   };
 
   Tensor load(const std::string& name, const Sizes& shape);
-  std::shared_future<Checksum> start_checksum(const Tensor& tensor);
+  std::shared_future<Checksum> start_checksum(std::shared_ptr<const std::byte> data, std::size_t size);
 
   std::filesystem::path listing_;
   std::string config_;

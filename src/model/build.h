@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "checkpoint/weights.h"
 #include "model/spec.h"
 
 namespace quire {

@@ -6,6 +6,8 @@
 #include <array>
 #include <utility>
 
+#include "checkpoint/quantize.h"
+
 namespace quire {
 namespace {
 
@@ -137,6 +139,8 @@ WeightId ProgramWriter::declare_matrix(WeightDecl weight, const std::string& typ
     const Precision& precision = options_->precision;
     weight.type =
         precision.rounds_weights ? precision.dtype : weights_->type_of(typed_as).value_or(usual_type_);
+  } else {
+    weight.scheme = weight.format == WeightFormat::kInt8 ? kInt8Scheme : kInt4Scheme;
   }
   return declare(std::move(weight));
 }

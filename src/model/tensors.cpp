@@ -13,16 +13,6 @@
 namespace quire {
 namespace {
 
-// A matrix that starts as zeros, and is given to fill_row(row, its bytes).
-template <typename FillRow>
-Tensor make_matrix(ElementType type, int rows, int columns, const FillRow& fill_row) {
-  Tensor matrix{type, rows, columns};
-  const auto memory = std::make_shared<std::byte[]>(rows * matrix.row_bytes());
-  for (int row = 0; row < rows; ++row) fill_row(row, memory.get() + row * matrix.row_bytes());
-  matrix.data = {memory, memory.get()};
-  return matrix;
-}
-
 // `read` gives a tensor by its name and its number of rows. One that has several parts is read once.
 template <typename Read>
 std::vector<Tensor> read_parts(const TensorSource& source, const Read& read) {
@@ -123,10 +113,9 @@ std::vector<float> TensorSource::read_vector(Weights& weights) const {
 Tensor rows_of(const Tensor& stored, const TensorPart& part) {
   const Range taken = part.in_block;
   if (part.blocks == 1 && part.order.head_dim == 0) return rows_of(stored, taken.first, taken.count);
-  return make_matrix(stored.type, part.blocks * taken.count, stored.columns, [&](int row, std::byte* to) {
+  return gather_rows(stored, part.blocks * taken.count, [&](int row) {
     const int from = part.order.stored_row(row);
-    std::memcpy(to, stored.row(from / taken.count * part.block_rows + taken.first + from % taken.count),
-                stored.row_bytes());
+    return from / taken.count * part.block_rows + taken.first + from % taken.count;
   });
 }
 
@@ -142,14 +131,6 @@ Tensor transposed(const Tensor& matrix) {
   const auto memory = std::make_shared_for_overwrite<std::byte[]>(matrix.rows * matrix.row_bytes());
   (bytes_of(matrix.type) == 2 ? transpose_into<2> : transpose_into<4>)(matrix, memory.get());
   return {matrix.type, matrix.columns, matrix.rows, {memory, memory.get()}};
-}
-
-std::vector<float> floats_of(const Tensor& matrix) {
-  std::vector<float> values;
-  for (int row = 0; row < matrix.rows; ++row) {
-    for (int i = 0; i < matrix.columns; ++i) values.push_back(load_element(matrix.type, matrix.row(row), i));
-  }
-  return values;
 }
 
 Tensor with_unit_rows(const Tensor& matrix, ElementType type) {
@@ -168,7 +149,7 @@ Tensor with_unit_rows(const Tensor& matrix, ElementType type) {
 
 std::vector<Tensor> with_rows(const Tensor& matrix, int rows) {
   if (rows <= matrix.rows) return {rows_of(matrix, 0, rows)};
-  return {matrix, make_matrix(matrix.type, rows - matrix.rows, matrix.columns, [](int, std::byte*) {})};
+  return {matrix, gather_rows(matrix, rows - matrix.rows, [](int) { return -1; })};
 }
 
 }  // namespace quire

@@ -59,7 +59,6 @@ Tensor rows_of(const Tensor& stored, const TensorPart& part);
 Tensor block_of(const Tensor& matrix, Range rows, Range columns);
 
 Tensor transposed(const Tensor& matrix);
-std::vector<float> floats_of(const Tensor& matrix);
 
 // Each row divided by its length, in `type`.
 Tensor with_unit_rows(const Tensor& matrix, ElementType type);

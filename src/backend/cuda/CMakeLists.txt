@@ -10,7 +10,7 @@ quire_library(cuda_device SOURCES device.cpp graphs.cpp graph_timer.cpp unified_
   PUBLIC CUDA::cudart PRIVATE quire_base)
 quire_library(cuda_gemms
   SOURCES blas.cpp gemm_kernels.cpp gemm_trials.cpp gemm_tuner.cpp gemms.cpp trial.cpp tuning_record.cpp weights.cpp
-  PUBLIC quire_cuda_device quire_base CUDA::cublasLt PRIVATE quire_kernels quire_kernels_cuda ${CMAKE_DL_LIBS})
+  PUBLIC quire_cuda_device quire_tensor CUDA::cublasLt PRIVATE quire_kernels_cuda ${CMAKE_DL_LIBS})
 quire_library(cuda_ranks SOURCES peers.cpp rank_threads.cpp
   PUBLIC quire_cuda_device PRIVATE quire_kernels_cuda fmt::fmt ${CMAKE_DL_LIBS})
 

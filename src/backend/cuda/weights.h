@@ -6,7 +6,7 @@
 
 #include "backend/cuda/device.h"
 #include "backend/program.h"
-#include "checkpoint/weights.h"
+#include "checkpoint/tensor.h"
 
 namespace quire::cuda {
 
