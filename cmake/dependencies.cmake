@@ -16,6 +16,11 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(hwy REQUIRED)
+# Highway compiles each kernel once for every instruction set that is left: SSE2, AVX2, and AVX-512 plain, with
+# VNNI and with BF16 on x86, and NEON on Arm. Tiles are arrays of registers, which SVE does not allow.
+target_compile_definitions(hwy::hwy INTERFACE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_NEON_BF16)")
+
 if(NOT QUIRE_ENGINE)
   return()
 endif()

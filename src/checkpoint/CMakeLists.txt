@@ -1,5 +1,5 @@
 # The CUDA module needs only this.
-quire_library(tensor SOURCES quantize.cpp tensor.cpp PUBLIC quire_base quire_kernels)
+quire_library(tensor SOURCES quantize.cpp tensor.cpp PUBLIC quire_base quire_kernels PRIVATE hwy::hwy)
 
 quire_library(checkpoint
   SOURCES dummy_weights.cpp meta_weights.cpp pickle.cpp safetensors.cpp stored_tensor.cpp tensor_table.cpp

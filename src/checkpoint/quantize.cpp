@@ -1,9 +1,175 @@
+// Every instruction set gives the same result, since nothing is fused and no sum runs across lanes.
 #include "checkpoint/quantize.h"
 
-#include "kernels/quantization.h"
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
 
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "checkpoint/quantize.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace quire::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::CappedTag<float, 16> kFloats;
+constexpr hn::RebindToSigned<decltype(kFloats)> kInts;
+constexpr int kLanes = hn::MaxLanes(kFloats);
+using Floats = hn::Vec<decltype(kFloats)>;
+using Ints = hn::Vec<decltype(kInts)>;
+
+constexpr float kLargestInt8 = 127;
+constexpr float kLargestE4M3 = 448;
+
+HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
+
+template <typename T>
+void widen(const std::byte* row, int columns, float* weights) {
+  for (int first = 0; first < columns; first += kLanes) {
+    T narrow[kLanes] = {};  // The row need not be aligned.
+    if (first + kLanes <= columns) {
+      std::memcpy(narrow, row + first * sizeof(T), sizeof narrow);
+    } else {
+      std::memcpy(narrow, row + first * sizeof(T), (columns - first) * sizeof(T));
+    }
+    hn::StoreU(hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, decltype(kFloats)>(), narrow)), kFloats,
+               weights + first);
+  }
+}
+
+// The weight that is furthest from zero, or NaN if any is not finite.
+HWY_INLINE float largest_of(std::span<const float> weights) {
+  Ints furthest = hn::Zero(kInts);  // Rotated bits, which order by size and then prefer the positive.
+  for (std::size_t i = 0; i < weights.size(); i += kLanes) {
+    const Ints bits = hn::BitCast(kInts, hn::LoadU(kFloats, &weights[i]));
+    const Ints rotated = hn::Or(hn::ShiftLeft<1>(bits), hn::And(hn::ShiftRight<31>(bits), hn::Set(kInts, 1)));
+    const Ints ordered = hn::Xor(rotated, hn::Set(kInts, INT32_MIN + 1));
+    furthest = i == 0 ? ordered : hn::Max(furthest, ordered);
+  }
+  const auto rotated = static_cast<std::uint32_t>(hn::ReduceMax(kInts, furthest) ^ (INT32_MIN + 1));
+  const auto largest = std::bit_cast<float>(std::rotr(rotated, 1));
+  return std::isfinite(largest) ? largest : NAN;
+}
+
+HWY_INLINE Ints int8_code(Floats value) {
+  return hn::Add(hn::NearestInt(hn::Clamp(value, splat(-kLargestInt8), splat(kLargestInt8))),
+                 hn::Set(kInts, 128));
+}
+
+HWY_INLINE Ints e4m3_code(Floats value) {
+  const Floats size = hn::Min(hn::Abs(value), splat(kLargestE4M3));
+  const Ints bits = hn::BitCast(kInts, size);
+  const Ints is_odd = hn::And(hn::ShiftRight<20>(bits), hn::Set(kInts, 1));
+  // Just under half of the last place that is kept, less the difference of the exponents' biases.
+  const Ints normal =
+      hn::ShiftRight<20>(hn::Add(hn::Add(bits, is_odd), hn::Set(kInts, 0x7FFFF - (120 << 23))));
+  const Ints subnormal = hn::NearestInt(hn::Mul(size, splat(0x1p9f)));
+  const Ints sign = hn::And(hn::ShiftRight<24>(hn::BitCast(kInts, value)), hn::Set(kInts, 0x80));
+  return hn::Or(sign, hn::IfThenElse(hn::RebindMask(kInts, hn::Lt(size, splat(0x1p-6f))), subnormal, normal));
+}
+
+// A polynomial fitted to the midpoints of kNonlinear4Values, which it misses by at most 4% of a step.
+HWY_INLINE Ints nonlinear4_code(Floats value) {
+  const Floats x = hn::Clamp(value, splat(kNonlinear4Values.front()), splat(kNonlinear4Values.back()));
+  const Floats square = hn::Mul(x, x);
+  Floats sum = hn::Add(hn::Mul(square, splat(8.4685e-11f)), splat(-2.75523e-6f));
+  sum = hn::Add(hn::Mul(sum, x), splat(-4.45e-6f));
+  sum = hn::Add(hn::Mul(sum, x), splat(0.0852123f));
+  return hn::NearestInt(hn::Add(hn::Mul(sum, x), splat(7.8870f)));
+}
+
+HWY_INLINE Floats nonlinear4_value(Ints code) {
+  const hn::Repartition<std::int8_t, decltype(kInts)> bytes;
+  const auto found = hn::TableLookupBytes(hn::LoadDup128(bytes, kNonlinear4Values.data()), code);
+  return hn::ConvertTo(kFloats, hn::ShiftRight<24>(hn::ShiftLeft<24>(found)));
+}
+
+// Each lane tries another value for the largest weight, near either end of the table, and fits a scale to the
+// codes that follow. The scale with the least squared error wins.
+float search_nonlinear4_scale(std::span<const float> weights, float largest) {
+  constexpr std::array<float, 16> kTargets{-112, -117, -122, -127, -132, -137, -142, -148,
+                                           101,  105,  109,  113,  117,  121,  126,  132};
+  std::array<float, kBlockWeights> shares{};
+  for (int i = 0; i < kBlockWeights; ++i) shares[i] = weights[i] / largest;
+
+  std::array<float, kTargets.size()> scales{};
+  std::array<float, kTargets.size()> gains{};  // What each takes off the error of a scale of zero.
+  for (std::size_t first = 0; first < kTargets.size(); first += kLanes) {
+    const Floats target = hn::LoadU(kFloats, &kTargets[first]);
+    Floats products = splat(0);
+    Floats squares = splat(0);
+    for (const float share : shares) {
+      const Floats value = nonlinear4_value(nonlinear4_code(hn::Mul(splat(share), target)));
+      products = hn::Add(products, hn::Mul(value, splat(share)));
+      squares = hn::Add(squares, hn::Mul(value, value));
+    }
+    const Floats scale = hn::Div(products, squares);
+    hn::StoreU(scale, kFloats, &scales[first]);
+    hn::StoreU(hn::Mul(scale, products), kFloats, &gains[first]);
+  }
+  return largest * scales[std::ranges::max_element(gains) - gains.begin()];
+}
+
+// Ties go away from zero.
+HWY_INLINE float nearest_bfloat16(float value) {
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x8000) & ~0xFFFFU);
+}
+
+HWY_INLINE float scale_of(Code code, std::span<const float> weights) {
+  const float largest = largest_of(weights);
+  if (largest == 0 || std::isnan(largest)) return std::abs(largest);
+  if (code == Code::kE4M3) return std::abs(largest) / kLargestE4M3;
+  return nearest_bfloat16(code == Code::kInt8 ? largest / kLargestInt8
+                                              : search_nonlinear4_scale(weights, largest));
+}
+
+HWY_INLINE void encode(Code code, const float* weights, float scale, QuantizedBlock& block) {
+  const hn::Rebind<std::uint8_t, decltype(kInts)> bytes;
+  const float inverse = 1 / scale;
+  const bool has_inverse = std::isfinite(inverse);
+  block.scale = scale;
+  for (int i = 0; i < kBlockWeights; i += kLanes) {
+    const Floats value = has_inverse ? hn::Mul(hn::LoadU(kFloats, weights + i), splat(inverse)) : splat(0);
+    const Ints codes = code == Code::kInt8   ? int8_code(value)
+                       : code == Code::kE4M3 ? e4m3_code(value)
+                                             : nonlinear4_code(value);
+    hn::StoreU(hn::DemoteTo(bytes, codes), bytes, &block.codes[i]);
+  }
+}
+
+void round_row(const Tensor& plain, int row, const Scheme& scheme, std::span<QuantizedBlock> blocks) {
+  std::vector<float> weights(blocks.size() * kBlockWeights);
+  if (plain.type == ElementType::kFloat32) {
+    std::memcpy(weights.data(), plain.row(row), plain.row_bytes());
+  } else {
+    (plain.type == ElementType::kBFloat16 ? widen<hwy::bfloat16_t> : widen<hwy::float16_t>)(plain.row(row),
+                                                                                            plain.columns,
+                                                                                            weights.data());
+  }
+  const Code code = scheme.encoding.code;
+  for (std::size_t first = 0; first < weights.size(); first += scheme.group_size) {
+    const std::size_t end = std::min(first + scheme.group_size, weights.size());
+    const float scale = scale_of(code, {&weights[first], end - first});
+    for (std::size_t i = first; i < end; i += kBlockWeights) {
+      encode(code, &weights[i], scale, blocks[i / kBlockWeights]);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quire::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace quire {
 namespace {
+
+HWY_EXPORT(round_row);
 
 class RoundedMatrix final : public QuantizedMatrix {
  public:
@@ -11,16 +177,7 @@ class RoundedMatrix final : public QuantizedMatrix {
       : QuantizedMatrix(scheme, plain.rows, plain.columns), plain_(plain) {}
 
   void read(int row, std::span<QuantizedBlock> blocks) const override {
-    std::vector<float> weights = floats_of(rows_of(plain_, row, 1));
-    weights.resize(blocks.size() * kBlockWeights);
-    const bool is_int8 = scheme() == kInt8Scheme;
-    for (const float* first = weights.data(); QuantizedBlock& block : blocks) {
-      const QuantizedGroup group =
-          is_int8 ? quantize_group<WeightFormat::kInt8>(first) : quantize_group<WeightFormat::kInt4>(first);
-      block.scale = group.scale;
-      for (int i = 0; i < kBlockWeights; ++i) block.codes[i] = group.codes[i] + (is_int8 ? 128 : 8);
-      first += kBlockWeights;
-    }
+    HWY_DYNAMIC_DISPATCH(round_row)(plain_, row, scheme(), blocks);
   }
 
  private:
@@ -34,3 +191,4 @@ Tensor quantize(const Tensor& matrix, const Scheme& scheme) {
 }
 
 }  // namespace quire
+#endif

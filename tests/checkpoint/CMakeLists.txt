@@ -1,4 +1,4 @@
 quire_test(checkpoint
-  SOURCES torch_file_test.cpp weights_test.cpp
-  LIBRARIES quire_checkpoint deps::zip)
+  SOURCES quantize_test.cpp torch_file_test.cpp weights_test.cpp
+  LIBRARIES quire_checkpoint deps::zip hwy::hwy)
 quire_unite(checkpoint_test)
