@@ -16,15 +16,14 @@ std::int64_t row_bytes(const Scheme& scheme, int inputs) {
 }
 
 const char* name_of(Code code) {
-  constexpr const char* kNames[] = {"int2", "int3",           "int4", "int5", "int6",
-                                    "int8", "nonlinear int4", "fp4",  "fp8"};
+  constexpr const char* kNames[] = {"int2", "int3", "int4", "int5", "int6", "int8", "int4", "fp4", "fp8"};
   return kNames[static_cast<int>(code)];
 }
 
 std::string text_of(const Scheme& scheme) {
   const auto& [encoding, group_size, scale_type] = scheme;
   const auto& [code, offset, subscale, subgroup_size] = encoding;
-  std::string text = name_of(code);
+  std::string text = std::to_string(static_cast<int>(code));
   for (const int number : {static_cast<int>(offset), static_cast<int>(subscale), subgroup_size, group_size}) {
     text += ' ' + std::to_string(number);
   }

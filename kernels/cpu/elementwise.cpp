@@ -26,11 +26,12 @@ void add_weighted_row(float* sum, const float* values, float weight, int columns
 }
 
 void gate_row(GateFunction function, float* gate, const float* values, int columns) {
+  const Activation activation = function == GateFunction::kGelu ? kGeGlu : Activation();
   for (int i = 0; i < columns; i += kLanes) {
     const Floats x = load(gate + i);
     const Floats value =
         hn::IfThenElseZero(hn::FirstN(kFloats, std::min(kLanes, columns - i)), load(values + i));
-    store(function == GateFunction::kSigmoid ? times_sigmoid(value, x) : activate(kGeGlu, x, value),
+    store(function == GateFunction::kSigmoid ? times_sigmoid(value, x) : activate(activation, x, value),
           gate + i);
   }
 }

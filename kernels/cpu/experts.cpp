@@ -40,7 +40,7 @@ int ExpertMixer::mix(const Experts& experts, std::span<Product> next, ThreadPool
 
   const Product ungrouped{.in = experts.in,
                           .matrix = experts.gate_up,
-                          .bfloat16_dot = experts.bfloat16_dot,
+                          .dots = experts.dots,
                           .rounded = experts.scratch + ExpertScratch(experts).rounded_rows};
   pool.for_each(rows, [&](int row, int) {
     if (ungrouped.rounds_inputs()) round_row(ungrouped, row);
@@ -53,11 +53,7 @@ int ExpertMixer::mix(const Experts& experts, std::span<Product> next, ThreadPool
   if (rows > 0 && downs_.front().rounds_inputs()) {
     pool.for_each(rows, [&](int row, int) {
       for (const Choice& choice : choices_of(row)) {
-        const Product& down = downs_[groups_[choice.expert].product];
-        float* const inputs = down.in[choice.row];
-        // The padding is scratch memory, and may hold anything.
-        std::fill(inputs + down.matrix.inputs, inputs + down.matrix.depth(), 0.0f);
-        round_row(down, choice.row);
+        round_row(downs_[groups_[choice.expert].product], choice.row);
       }
     });
   }
@@ -87,7 +83,7 @@ void ExpertMixer::choose(const Experts& experts, const float* scores, std::span<
     if (rank < routing.top_k) routed[rank] = {expert, score};
   }
 
-  const float highest = routed.front().weight;
+  const float highest = routed.empty() ? 0 : routed.front().weight;
   float total = 0;
   for (int i = 0; i < (routing.renormalize ? routing.top_k : routing.experts); ++i) {
     total += std::exp((routing.renormalize ? routed[i].weight : scores[i]) - highest);
@@ -123,14 +119,14 @@ void ExpertMixer::group_by_expert(const Experts& experts) {
     gate_ups_.push_back({.in = slots.slice(first, rows),
                          .matrix = experts.gate_up.expert(expert),
                          .out = activations.slice(first, rows),
-                         .bfloat16_dot = experts.bfloat16_dot,
+                         .dots = experts.dots,
                          .rounded = rounded + rounded_bytes(first, hidden),
                          .activation = experts.activation,
                          .bias = experts.gate_up_bias ? experts.gate_up_bias + expert * 2 * width : nullptr});
     downs_.push_back({.in = activations.slice(first, rows),
                       .matrix = experts.down.expert(expert),
                       .out = slots.slice(first, rows),
-                      .bfloat16_dot = experts.bfloat16_dot,
+                      .dots = experts.dots,
                       .rounded = rounded + rounded_bytes(first, width),
                       .bias = experts.down_bias ? experts.down_bias + expert * hidden : nullptr});
   }

@@ -27,7 +27,7 @@ struct Experts {
   const float* down_bias = nullptr;
   const float* scales = nullptr;
 
-  bool bfloat16_dot = false;
+  Dots dots;
   std::byte* scratch = nullptr;  // scratch_bytes() of it, aligned to a cache line.
 };
 

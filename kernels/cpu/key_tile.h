@@ -18,7 +18,6 @@ namespace quire::cpu {
 inline constexpr int kKeyTile = 256;
 inline constexpr int kBlockTokens = kStripColumns;
 inline constexpr int kTileBlocks = kKeyTile / kBlockTokens;
-inline constexpr int kLineBytes = 64;
 inline constexpr int kScoreStride = row_stride(kKeyTile);
 
 constexpr int padded_head(int head_size) { return round_up(head_size, kStripColumns); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 #include "kernels/cpu/quantized_strip.h"
@@ -14,18 +15,17 @@ namespace quire::cpu {
 struct PackedMatrix {
   static constexpr int kStripMultiple = 4;  // The widest tile of any instruction set.
 
-  ElementType type = ElementType::kFloat32;  // If quantized, of the source alone.
-  WeightFormat format = WeightFormat::kPlain;
+  ElementType type = ElementType::kFloat32;  // If it is not quantized.
+  std::optional<QuantizedStrip> quantized;
   int outputs = 0;  // If gated, of the gate alone.
   int inputs = 0;
   bool gated = false;
   std::byte* data = nullptr;  // bytes() of them, aligned to a cache line.
 
-  bool quantized() const { return format != WeightFormat::kPlain; }
-  int depth() const { return round_up(inputs, quantized() ? kBlockInputs : 2); }
+  int depth() const { return round_up(inputs, quantized ? kBlockWeights : 2); }
   int strips() const { return round_up(ceil_div(outputs, kStripColumns) * (gated ? 2 : 1), kStripMultiple); }
   std::size_t strip_bytes() const {
-    if (quantized()) return std::size_t{1} * depth() / kBlockInputs * block_bytes(format);
+    if (quantized) return quantized->bytes;
     return std::size_t{kStripColumns} * depth() * bytes_of(type);
   }
   std::size_t bytes() const { return strips() * strip_bytes(); }
@@ -39,10 +39,11 @@ struct PackedMatrix {
   }
 };
 
-// Row-major, of the packed matrix's type and inputs. It need not be aligned.
+// It has the packed matrix's form and inputs. A plain one is row-major, and need not be aligned.
 struct MatrixPart {
   const std::byte* data = nullptr;
   int outputs = 0;
+  const QuantizedMatrix* quantized = nullptr;
 };
 
 // Fills one strip of a matrix whose padding is zero. `parts` are stacked, or are gate and up.

@@ -11,6 +11,12 @@
 
 namespace quire::cpu {
 
+// The CPU's dot instructions that a GEMM may use. They take rounded inputs.
+struct Dots {
+  bool bfloat16 = false;  // For a plain bfloat16 matrix.
+  bool int8 = true;       // For a quantized one, but for FP8. Inputs are rounded in runs, with a scale each.
+};
+
 // out = in * transpose(matrix) + bias; with a gated matrix, the activation of that.
 // Promises  A row's bits do not depend on the other rows, or on how many there are.
 // Bound by  the matrix's bytes for a few rows, multiply-adds for more.
@@ -19,15 +25,16 @@ struct Product {
   Rows in;
   PackedMatrix matrix;
   Rows out;
-  bool bfloat16_dot = false;     // A plain bfloat16 matrix goes through the CPU's bfloat16 dot instruction.
+  Dots dots;
   std::byte* rounded = nullptr;  // rounded_bytes() of scratch.
   Activation activation;
   const float* bias = nullptr;  // Or one for each output: the gate's, and then up's.
+  int first_column = 0;         // Of `out`, if not gated: a multiple of kStripColumns.
   int first_task = 0;           // multiply() sets it.
 
-  // A quantized matrix is multiplied by inputs that are rounded to 8 bits, in groups with their own scales.
   bool rounds_inputs() const {
-    return matrix.quantized() || (bfloat16_dot && matrix.type == ElementType::kBFloat16);
+    if (matrix.quantized) return dots.int8 && matrix.quantized->scheme.encoding.code != Code::kE4M3;
+    return dots.bfloat16 && matrix.type == ElementType::kBFloat16;
   }
 };
 

@@ -1,36 +1,62 @@
-// A strip (see strip.h) of the quantized weights of kernels/quantization.h: a sequence of blocks, each two
-// groups deep and a whole number of cache lines long.
-//   scales  [column][group], bfloat16
-//   int8    [group][quad][column][4]
-//   int4    [quad][column][4], with the first group in the low half of each byte
-// A quad is four consecutive inputs, which is what a dot instruction takes for each 32-bit lane. Codes are
-// stored with an offset, since x86 multiplies unsigned bytes by signed ones.
+// A strip (see strip.h) of quantized weights (kernels/scheme.h). It has these planes, as far as its scheme
+// does:
+//   codes                    [block][line]. A block has as many cache lines as a code has bits
+//   scales, offsets          [group][column], in the scheme's type. Zero points are bytes
+//   subscales, subminimums   [subgroup][column], bytes. Four-bit ones share a byte, the subscale low
+//
+// A line of codes is [column][4]: each byte has a field for each of several quads. A quad is four consecutive
+// inputs, which is what a dot instruction takes for each 32-bit lane. A code of 3, 5 or 6 bits has its upper
+// bits in a second field, in the block's last lines. Only FP8 codes are simply [input][column].
 #pragma once
 
+#include <algorithm>
+#include <bit>
+#include <span>
+
 #include "kernels/cpu/strip.h"
-#include "kernels/quantization.h"
+#include "kernels/quantized_matrix.h"
 
 namespace quire::cpu {
 
 inline constexpr int kQuad = 4;
-inline constexpr int kQuadBytes = kQuad * kStripColumns;
-inline constexpr int kBlockInputs = 2 * kGroupSize;
-inline constexpr int kBlockScaleBytes = 2 * kStripColumns * bytes_of(ElementType::kBFloat16);
+inline constexpr int kBlockQuads = kBlockWeights / kQuad;
+static_assert(kQuad * kStripColumns == kLineBytes);
 
-constexpr int code_offset(WeightFormat format) { return 1 << (bits_of(format) - 1); }
+struct CodeField {
+  int bits = 0;
+  int line = 0;
+  int shift = 0;
+};
 
-constexpr int block_bytes(WeightFormat format) {
-  return kBlockScaleBytes + kBlockInputs * kStripColumns * bits_of(format) / 8;
+constexpr CodeField low_field(int code_bits, int quad) {
+  const int bits = static_cast<int>(std::bit_floor<unsigned>(code_bits));
+  return {bits, quad * bits / 8, quad * bits % 8};
 }
 
-// Where in its block the quad of `input` lies, and how far up its codes are shifted in their bytes.
-constexpr int quad_offset(WeightFormat format, int input) {
-  return kBlockScaleBytes +
-         input % (format == WeightFormat::kInt8 ? kBlockInputs : kGroupSize) / kQuad * kQuadBytes;
+constexpr CodeField high_field(int code_bits, int quad) {
+  const int low_bits = low_field(code_bits, quad).bits;
+  const int bits = code_bits - low_bits;
+  return {bits, low_bits + quad * bits / 8, quad * bits % 8};
 }
 
-constexpr int code_shift(WeightFormat format, int input) {
-  return format == WeightFormat::kInt4 && input >= kGroupSize ? 4 : 0;
-}
+struct QuantizedStrip {
+  QuantizedStrip(const Scheme& of, int inputs);
+
+  // One column's blocks, to and from a strip of this layout.
+  void pack(std::span<const QuantizedBlock> row, int column, std::byte* strip) const;
+  QuantizedBlock unpack(const std::byte* strip, int column, int block) const;
+
+  Scheme scheme;
+  int encoding_index;  // In kEncodings.
+  int blocks;
+  int group_blocks;
+
+  // Where the planes after the codes begin, and the end.
+  int scales;
+  int offsets;
+  int subscales;
+  int subminimums;
+  int bytes;
+};
 
 }  // namespace quire::cpu

@@ -15,6 +15,7 @@
 namespace quire::cpu {
 
 inline constexpr int kStripColumns = 16;
+inline constexpr int kLineBytes = 64;  // Of the CPU's caches.
 
 constexpr std::size_t strip_index(ElementType type, std::size_t depth, int column) {
   if (type == ElementType::kBFloat16) return (depth / 2 * kStripColumns + column) * 2 + depth % 2;

@@ -49,7 +49,8 @@ Floats apply_gate(GateFunction function, std::span<const float> gate, std::span<
     const double x = gate[i];
     const double sigmoid = 1 / (1 + std::exp(-x));
     const double gelu = x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    out[i] = static_cast<float>((function == GateFunction::kSigmoid ? sigmoid : gelu) * values[i]);
+    const double factors[] = {sigmoid, gelu, x * sigmoid};
+    out[i] = static_cast<float>(factors[static_cast<int>(function)] * values[i]);
   }
   return out;
 }

@@ -4,8 +4,21 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "checkpoint/quantize.h"
 
 namespace quire {
+namespace {
+
+Tensor in_declared_form(const WeightDecl& weight, const Tensor& part) {
+  if (!part.quantized) return weight.scheme ? quantize(part, *weight.scheme) : part;
+  const Scheme& given = part.quantized->scheme();
+  if (!weight.scheme || given.cut_at(weight.scheme->group_size) != *weight.scheme) {
+    fail("the matrix given for {} is quantized in another scheme", weight.source);
+  }
+  return part;
+}
+
+}  // namespace
 
 std::vector<Tensor> own_matrix(const WeightDecl& weight, std::span<const Tensor> whole) {
   std::vector<Tensor> parts;
@@ -16,7 +29,8 @@ std::vector<Tensor> own_matrix(const WeightDecl& weight, std::span<const Tensor>
       const int count = std::min(range.end() - start, matrix.rows) - first;
       start += matrix.rows;
       if (count <= 0 || matrix.columns < weight.inputs.end()) continue;
-      parts.push_back(columns_of(rows_of(matrix, first, count), weight.inputs.first, weight.inputs.count));
+      parts.push_back(in_declared_form(
+          weight, columns_of(rows_of(matrix, first, count), weight.inputs.first, weight.inputs.count)));
       rows += count;
     }
   }

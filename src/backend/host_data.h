@@ -9,7 +9,8 @@
 
 namespace quire {
 
-// The part of a whole weight that `weight` declares. A matrix's comes as views to stack.
+// The part of a whole weight that `weight` declares. A matrix's comes as views to stack, which are quantized
+// if it has a scheme.
 std::vector<Tensor> own_matrix(const WeightDecl& weight, std::span<const Tensor> whole);
 std::vector<float> own_vector(const WeightDecl& weight, std::span<const Tensor> whole);
 

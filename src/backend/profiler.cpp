@@ -95,7 +95,9 @@ class WorkCounter {
   // A GPU widens quantized weights for its float tensor cores.
   Cost operations(const ActiveMatrix& matrix) const {
     Cost cost;
-    const bool in_floats = on_cuda_ || matrix.weight->format == WeightFormat::kPlain;
+    const std::optional<Scheme>& scheme = matrix.weight->scheme;
+    const bool in_floats =
+        on_cuda_ || !scheme || !program_->rounds_activations || scheme->encoding.code == Code::kE4M3;
     (in_floats ? cost.float_operations : cost.int8_operations) = 2.0 * rows_ * matrix.elements();
     return cost;
   }

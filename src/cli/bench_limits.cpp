@@ -134,16 +134,16 @@ std::string limits_report(const EngineOptions& options) {
   const auto folder = locate_model(options);
   const ModelSpec model = read_model_spec(folder);
   const auto weights = dummy ? dummy_weights(model.declared_type) : open_weights(folder);
-  const auto program_in = [&](WeightFormat format) {
+  const auto program_in = [&](Quantization quantization) {
     BuildOptions layout{.precision = precision_for(options, weights->main_type())};
-    layout.precision.weights = format;
+    layout.precision.weights = scheme_of(quantization);
     return build(model, *weights, layout).program;
   };
   const auto by_quantization = [&](const auto& fold) {
-    return fmt::format(R"({{"none": {}, "int8": {}, "int4": {}}})", fold(program_in(WeightFormat::kPlain)),
-                       fold(program_in(WeightFormat::kInt8)), fold(program_in(WeightFormat::kInt4)));
+    return fmt::format(R"({{"none": {}, "int8": {}, "int4": {}}})", fold(program_in(Quantization::kNone)),
+                       fold(program_in(Quantization::kInt8)), fold(program_in(Quantization::kInt4)));
   };
-  const Work work = work_of(program_in(WeightFormat::kPlain));
+  const Work work = work_of(program_in(Quantization::kNone));
   const Limits limits = measure_limits(options);
   return fmt::format(
       R"({{

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <map>
+#include <ranges>
 #include <set>
 
 #include "backend/cpu/cpu_backend.h"
@@ -246,13 +248,24 @@ std::string fingerprint_of(const LoadedModel& model, const Checkpoint& target) {
   return "fp_" + short_hex(digest);
 }
 
+// ", int4 and int6 weights": the codes of the layers' matrices, those that take the most bytes first.
+std::string quantized_weights_text(const Program& program) {
+  std::map<Code, std::int64_t> bytes;
+  for (const Op& op : program.ops) {
+    for (const ActiveMatrix& matrix : active_matrices(program, op)) {
+      if (const auto& scheme = matrix.weight->scheme)
+        bytes[scheme->encoding.code] += weight_bytes(*matrix.weight);
+    }
+  }
+  std::multimap<std::int64_t, const char*, std::greater<>> names;
+  for (const auto& [code, total] : bytes) names.emplace(total, name_of(code));
+  return names.empty() ? "" : fmt::format(", {} weights", fmt::join(std::views::values(names), " and "));
+}
+
 void log_choices(const EngineOptions& options, const LoadedModel& model, const Checkpoint& target,
                  std::chrono::duration<double> loading, const MemoryUse& memory) {
   const Program& program = target.program();
-  std::string precision = name_of(program.dtype);
-  if (const WeightFormat format = format_of(options.quantization); format != WeightFormat::kPlain) {
-    precision += fmt::format(", int{} weights", bits_of(format));
-  }
+  const std::string precision = name_of(program.dtype) + quantized_weights_text(program);
   spdlog::info("Loaded in {:.2f} s on {}{}: {}, in {}{}", loading.count(), model.backend->description(),
                runs_on_cuda(options) ? "" : fmt::format(" with {} thread(s)", model.options.threads),
                target.spec().name, precision, program.cache.int8 ? ", int8 cache" : "");

@@ -28,31 +28,40 @@ class Demand {
   Demand(std::span<const ModelToFit> models, bool on_cuda, int gpus = 1)
       : models_(models), on_cuda_(on_cuda), gpus_(gpus) {}
 
-  std::int64_t bytes(WeightFormat format) const {
+  std::int64_t bytes(Quantization quantization) const {
     std::int64_t total = 0;
-    for (const auto& [spec, weights] : models_) {
-      const BuildOptions options{.precision = {ElementType::kBFloat16, format, on_cuda_},
-                                 .shard = {0, ranks_for(*spec, gpus_)}};
-      total += matrix_bytes(build(*spec, *weights, options).program);
-    }
+    for (const ModelToFit& model : models_) total += matrix_bytes(program_of(model, quantization));
     return total;
   }
 
   std::vector<std::string> quantizations_that_fit(std::int64_t room) const {
+    if (is_quantized()) return {};
     std::vector<std::string> flags;
-    for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
-      if (!fits_well(bytes(format), room)) continue;
-      flags.push_back(fmt::format("--quantization int{} ({})", bits_of(format), size_text(bytes(format))));
+    for (const auto& [choice, name] :
+         {std::pair(Quantization::kInt8, "int8"), {Quantization::kInt4, "int4"}}) {
+      if (!fits_well(bytes(choice), room)) continue;
+      flags.push_back(fmt::format("--quantization {} ({})", name, size_text(bytes(choice))));
     }
     return flags;
   }
 
   std::string advice(const std::vector<std::string>& flags) const {
     if (!flags.empty()) return fmt::format("they would fit with {}", fmt::join(flags, " or "));
-    return fmt::format("even with --quantization int4 they take {}", size_text(bytes(WeightFormat::kInt4)));
+    if (is_quantized()) return "take a checkpoint of the model with fewer bits a weight";
+    return fmt::format("even with --quantization int4 they take {}", size_text(bytes(Quantization::kInt4)));
   }
 
  private:
+  Program program_of(const ModelToFit& model, Quantization quantization) const {
+    const BuildOptions options{.precision = {ElementType::kBFloat16, scheme_of(quantization), on_cuda_},
+                               .shard = {0, ranks_for(*model.spec, gpus_)}};
+    return build(*model.spec, *model.weights, options).program;
+  }
+
+  bool is_quantized() const {
+    return program_of(models_.front(), Quantization::kNone).has_quantized_weights();
+  }
+
   std::span<const ModelToFit> models_;
   bool on_cuda_;
   int gpus_;
@@ -60,7 +69,7 @@ class Demand {
 
 // The system hands out memory that it does not have, and kills the process only once that is used.
 void check_host(const EngineOptions& options, const Demand& demand) {
-  const std::int64_t weights = demand.bytes(format_of(options.quantization));
+  const std::int64_t weights = demand.bytes(options.quantization);
   const std::int64_t room = available_memory_bytes();
   if (weights > room) {
     fail("{}: the weights take {}, but only {} of memory is available; {}", options.model, size_text(weights),
@@ -96,8 +105,7 @@ int ranks_for(const ModelSpec& model, int gpus) { return allowed_ranks(model, gp
 // A cache of a given size is not bound by --gpu-memory-utilization.
 void check_gpu_fit(const EngineOptions& options, std::span<const ModelToFit> models,
                    const GpuMemory& memory) {
-  const WeightFormat format = format_of(options.quantization);
-  const auto bytes_with = [&](int gpus) { return Demand(models, true, gpus).bytes(format); };
+  const auto bytes_with = [&](int gpus) { return Demand(models, true, gpus).bytes(options.quantization); };
   const int ranks = options.tensor_parallel_size;
   const std::int64_t weights = bytes_with(ranks);
   const auto [free, total, visible_gpus] = memory;

@@ -6,6 +6,7 @@
 #include "backend/cuda_loader.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "checkpoint/quantize.h"
 #include "engine/option_ranges.h"
 
 namespace quire {
@@ -72,17 +73,19 @@ bool runs_on_cuda(const EngineOptions& options) {
   return options.device == Device::kCuda || (options.device == Device::kAuto && has_nvidia_device());
 }
 
-WeightFormat format_of(Quantization quantization) {
-  if (quantization == Quantization::kNone) return WeightFormat::kPlain;
-  return quantization == Quantization::kInt8 ? WeightFormat::kInt8 : WeightFormat::kInt4;
+std::optional<Scheme> scheme_of(Quantization quantization) {
+  if (quantization == Quantization::kNone) return std::nullopt;
+  if (quantization == Quantization::kFp8) return kFp8Scheme;
+  return quantization == Quantization::kInt8 ? kInt8Scheme : kInt4Scheme;
 }
 
 Precision precision_for(const EngineOptions& options, ElementType checkpoint_type) {
   const bool on_cuda = runs_on_cuda(options);
   return {.dtype = choose_dtype(options.dtype, checkpoint_type, on_cuda),
-          .weights = format_of(options.quantization),
+          .weights = scheme_of(options.quantization),
           .rounds_weights = on_cuda,
-          .int8_cache = options.kv_cache_dtype == KvCacheDType::kInt8};
+          .int8_cache = options.kv_cache_dtype == KvCacheDType::kInt8,
+          .rounds_activations = options.dtype != DType::kFloat32};
 }
 
 int context_for(const EngineOptions& options, const ModelSpec& model) {

@@ -13,9 +13,10 @@ namespace quire {
 
 struct Precision {
   ElementType dtype = ElementType::kFloat32;  // See Program.
-  WeightFormat weights = WeightFormat::kPlain;
+  std::optional<Scheme> weights;              // For matrices that the checkpoint has not quantized.
   bool rounds_weights = false;  // Plain matrices take `dtype`, as on CUDA, and not the checkpoint's type.
   bool int8_cache = false;
+  bool rounds_activations = true;  // See Program.
 };
 
 struct BuildOptions {

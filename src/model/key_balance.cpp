@@ -18,12 +18,9 @@ constexpr float kMaxGain = 256;
 // Of a head's channels without their biases, if the inputs are uncorrelated.
 float head_deviation(const Tensor& weight, int first_row, int rows, std::span<const float> norm_weight) {
   double squares = 0;
-  std::size_t index = first_row * norm_weight.size();
-  for (int row = 0; row < rows; ++row) {
-    for (const float gain : norm_weight) {
-      const double term = gain * load_element(weight.type, weight.data.get(), index++);
-      squares += term * term;
-    }
+  for (std::size_t index = 0; const float element : floats_of(rows_of(weight, first_row, rows))) {
+    const double term = norm_weight[index++ % norm_weight.size()] * element;
+    squares += term * term;
   }
   return static_cast<float>(std::sqrt(squares / rows));
 }

@@ -19,8 +19,8 @@ LayerPart part_of(const LayerSpec& layer, Shard shard) {
   const auto [query_heads, kv_heads] = heads_of(layer);
   return {.query_heads = shard.part_of(query_heads),
           .kv_heads = {shard.rank * kv_heads / shard.ranks, std::max(1, kv_heads / shard.ranks)},
-          .mlp_columns = shard.part_of(layer.mlp.size, kGroupSize),
-          .expert_columns = shard.part_of(layer.experts ? layer.experts->size : 0, kGroupSize)};
+          .mlp_columns = shard.part_of(layer.mlp.size, kBlockWeights),
+          .expert_columns = shard.part_of(layer.experts ? layer.experts->size : 0, kBlockWeights)};
 }
 
 std::vector<int> allowed_ranks(const ModelSpec& model, int most) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "base/error.h"
 #include "checkpoint/quantize.h"
 
 namespace quire {
@@ -13,8 +14,19 @@ namespace {
 
 Range all_rows(const TensorSource& source) {
   int rows = 0;
-  for (const TensorPart& part : source.parts) rows += part.blocks * part.in_block.count;
+  for (const TensorPart& part : source.parts) rows += part.rows();
   return {0, rows};
+}
+
+// What `ranges` have in common with `span`, counted from its start.
+std::vector<Range> ranges_within(const std::vector<Range>& ranges, Range span) {
+  std::vector<Range> common;
+  for (const Range& range : ranges) {
+    const int first = std::max(range.first, span.first);
+    const int count = std::min(range.end(), span.end()) - first;
+    if (count > 0) common.push_back({first - span.first, count});
+  }
+  return common;
 }
 
 }  // namespace
@@ -26,6 +38,7 @@ ProgramWriter::ProgramWriter(const ModelSpec& model, const Weights& weights, con
       names_(locate_text_model(model.tensors, weights)),
       usual_type_(weights.main_type()) {
   built_.program = {.dtype = options.precision.dtype,
+                    .rounds_activations = options.precision.rounds_activations,
                     .vocab_size = options.vocab_size.value_or(model.vocab_size),
                     .shard = options.shard,
                     .values = {{model.hidden_size, true}, {model.hidden_size}, {model.hidden_size, true}},
@@ -51,6 +64,29 @@ void ProgramWriter::add_norm(const TensorSource& weight) {
 void ProgramWriter::add_norm_in_place(ValueId value, const TensorSource& weight,
                                       std::optional<ValueId> update) {
   add(op::Norm{value, update, vector(weight), model_->norm_epsilon, value});
+}
+
+void ProgramWriter::add_projection(Role role, const TensorSource& source, const std::vector<Range>& outputs,
+                                   ValueId out) {
+  int first_row = 0;
+  int first_column = 0;
+  for (auto part = source.parts.begin(); part != source.parts.end();) {
+    if (first_column % op::kColumnUnit != 0) {
+      fail(
+          "tensor {} is not stored like the one that it follows, which needs a multiple of {} rows before it",
+          part->name, op::kColumnUnit);
+    }
+    const WeightForm form = form_of(part->name);
+    const auto end =
+        std::find_if(part, source.parts.end(), [&](const auto& one) { return form_of(one.name) != form; });
+    const TensorSource alike{{part, end}, source.inputs};
+    const Range rows = all_rows(alike).after(first_row);
+    const WeightId id = matrix(alike, ranges_within(outputs, rows), {0, source.inputs});
+    add(op::Linear{.role = role, .in = kNormed, .matrix = id, .out = out, .first_column = first_column});
+    first_row = rows.end();
+    first_column += built_.program.weights[id].rows();
+    part = end;
+  }
 }
 
 void ProgramWriter::add_update(Role role, ValueId in, WeightId matrix) {
@@ -95,32 +131,46 @@ WeightId ProgramWriter::constant(float number) {
 
 WeightId ProgramWriter::matrix(const TensorSource& source, std::vector<Range> outputs, Range inputs,
                                Kind kind) {
-  return load_matrix({source.text(), kind, std::move(outputs), inputs, options_->precision.weights}, source);
+  const WeightId id =
+      declare_matrix({source.text(), kind, std::move(outputs), inputs}, source.parts.front().name);
+  add_loader([=](Weights& from, Backend& to) { to.write(id, 0, source.read_matrix(from)); });
+  return id;
 }
 
 WeightId ProgramWriter::whole_matrix(const TensorSource& source) {
   return matrix(source, {all_rows(source)}, {0, source.inputs});
 }
 
-WeightId ProgramWriter::plain_matrix(const TensorSource& source, std::vector<Range> outputs) {
-  return load_matrix({source.text(), Kind::kMatrix, std::move(outputs), {0, source.inputs}}, source);
+// Parts of different forms meet in float32, which holds them all, and costs little for so few rows.
+WeightId ProgramWriter::steering_matrix(const TensorSource& source, std::vector<Range> outputs) {
+  WeightForm form = form_of(source.parts.front().name, std::nullopt);
+  const bool is_mixed = std::ranges::any_of(
+      source.parts, [&](const auto& part) { return form_of(part.name, std::nullopt) != form; });
+  const Precision& precision = options_->precision;
+  if (is_mixed) form = {precision.rounds_weights ? precision.dtype : ElementType::kFloat32};
+  const WeightId id = declare({source.text(), Kind::kMatrix, std::move(outputs), {0, source.inputs}}, form);
+  add_loader([=](Weights& from, Backend& to) {
+    std::vector<Tensor> parts = source.read_matrix(from);
+    if (is_mixed) std::ranges::transform(parts, parts.begin(), in_float32);
+    to.write(id, 0, parts);
+  });
+  return id;
 }
 
-// Four bits cost the embedding and the LM head far more accuracy than they cost any layer.
+// Fewer bits than int8's cost the embedding and the LM head far more accuracy than they cost any layer.
 WeightId ProgramWriter::vocabulary_matrix(const std::string& name, int columns, bool normalized) {
   const Precision& precision = options_->precision;
-  const WeightFormat format =
-      precision.weights == WeightFormat::kInt4 ? WeightFormat::kInt8 : precision.weights;
-  const WeightId id = declare_matrix({name + (normalized ? ", normalized" : ""),
-                                      Kind::kMatrix,
-                                      {built_.program.own_tokens()},
-                                      {0, columns},
-                                      format},
-                                     name);
+  if (normalized && weights_->scheme_of(name)) {
+    fail("tensor {} is quantized, so its rows cannot be normalized as the model needs", name);
+  }
+  WeightForm form = form_of(name, precision.weights ? std::optional(kInt8Scheme) : std::nullopt);
   const ElementType type = normalized && precision.dtype == ElementType::kFloat32
                                ? precision.dtype
                                : weights_->type_of(name).value_or(usual_type_);
-  if (format == WeightFormat::kPlain && !precision.rounds_weights) built_.program.weights[id].type = type;
+  if (!form.scheme && !precision.rounds_weights) form.type = type;
+  const WeightId id = declare(
+      {name + (normalized ? ", normalized" : ""), Kind::kMatrix, {built_.program.own_tokens()}, {0, columns}},
+      form);
   add_loader(
       [=, stored_rows = model_->vocab_size, rows = built_.program.vocab_size](Weights& from, Backend& to) {
         const Tensor stored = from.matrix(name, stored_rows, columns);
@@ -134,21 +184,29 @@ WeightId ProgramWriter::declare(WeightDecl weight) {
   return static_cast<WeightId>(built_.program.weights.size()) - 1;
 }
 
-WeightId ProgramWriter::declare_matrix(WeightDecl weight, const std::string& typed_as) {
-  if (weight.format == WeightFormat::kPlain) {
-    const Precision& precision = options_->precision;
-    weight.type =
-        precision.rounds_weights ? precision.dtype : weights_->type_of(typed_as).value_or(usual_type_);
-  } else {
-    weight.scheme = weight.format == WeightFormat::kInt8 ? kInt8Scheme : kInt4Scheme;
+WeightId ProgramWriter::declare_matrix(WeightDecl weight, const std::string& like) {
+  WeightForm form = form_of(like);
+  if (const std::optional<Scheme> stored = weights_->scheme_of(like)) {
+    if (weight.inputs.first % kBlockWeights != 0) {
+      fail("tensor {} is quantized in blocks of {} inputs, but {} GPUs would cut it at input {}", like,
+           kBlockWeights, options_->shard.ranks, weight.inputs.first);
+    }
+    form.scheme = stored->cut_at(weight.inputs.first);
   }
-  return declare(std::move(weight));
+  return declare(std::move(weight), form);
 }
 
-WeightId ProgramWriter::load_matrix(WeightDecl weight, const TensorSource& source) {
-  const WeightId id = declare_matrix(std::move(weight), source.parts.front().name);
-  add_loader([=](Weights& from, Backend& to) { to.write(id, 0, source.read_matrix(from)); });
-  return id;
+WeightForm ProgramWriter::form_of(const std::string& tensor, const std::optional<Scheme>& if_plain) const {
+  if (const std::optional<Scheme> stored = weights_->scheme_of(tensor)) return {.scheme = stored};
+  if (if_plain) return {.scheme = if_plain};
+  const Precision& precision = options_->precision;
+  return {precision.rounds_weights ? precision.dtype : weights_->type_of(tensor).value_or(usual_type_)};
+}
+
+WeightId ProgramWriter::declare(WeightDecl weight, const WeightForm& form) {
+  weight.type = form.type;
+  weight.scheme = form.scheme;
+  return declare(std::move(weight));
 }
 
 void write_floats(Backend& backend, WeightId weight, std::span<const float> values, int expert) {

@@ -14,6 +14,14 @@
 
 namespace quire {
 
+// How a matrix is kept: in a scheme, or else in a type. Only parts of one form can be stacked into a weight.
+struct WeightForm {
+  ElementType type = ElementType::kFloat32;
+  std::optional<Scheme> scheme;
+
+  bool operator==(const WeightForm&) const = default;
+};
+
 class ProgramWriter {
  public:
   using Kind = WeightDecl::Kind;
@@ -43,6 +51,9 @@ class ProgramWriter {
   void add_norm(const TensorSource& weight);
   void add_norm_in_place(ValueId value, const TensorSource& weight, std::optional<ValueId> update = {});
 
+  // out = kNormed * transpose(these `outputs` of the source, which ascend). It takes a GEMM for each form.
+  void add_projection(Role role, const TensorSource& source, const std::vector<Range>& outputs, ValueId out);
+
   // kUpdate = in * transpose(matrix). A rank has some of this GEMM's inputs, and so a share of each sum.
   void add_update(Role role, ValueId in, WeightId matrix);
 
@@ -65,17 +76,21 @@ class ProgramWriter {
   WeightId matrix(const TensorSource& source, std::vector<Range> outputs, Range inputs,
                   Kind kind = Kind::kMatrix);
   WeightId whole_matrix(const TensorSource& source);
-  // One whose few outputs steer the model, and which would save nothing if it were quantized.
-  WeightId plain_matrix(const TensorSource& source, std::vector<Range> outputs);
+  // One whose few outputs steer the model, and which --quantization leaves alone, as that would save nothing.
+  WeightId steering_matrix(const TensorSource& source, std::vector<Range> outputs);
   WeightId vocabulary_matrix(const std::string& name, int columns, bool normalized = false);
 
-  // For weights that the caller loads itself. A plain matrix takes its type from the tensor `typed_as`.
+  // What the tensor of a layer's matrix becomes.
+  WeightForm form_of(const std::string& tensor) const { return form_of(tensor, options_->precision.weights); }
+
+  // For weights that the caller loads itself. A matrix takes the form of the tensor `like`.
   WeightId declare(WeightDecl weight);
-  WeightId declare_matrix(WeightDecl weight, const std::string& typed_as);
+  WeightId declare_matrix(WeightDecl weight, const std::string& like);
   void add_loader(Loader loader) { built_.loaders.push_back(std::move(loader)); }
 
  private:
-  WeightId load_matrix(WeightDecl weight, const TensorSource& source);
+  WeightForm form_of(const std::string& tensor, const std::optional<Scheme>& if_plain) const;
+  WeightId declare(WeightDecl weight, const WeightForm& form);
 
   const ModelSpec* model_;
   const Weights* weights_;

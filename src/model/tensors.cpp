@@ -8,8 +8,6 @@
 #include <numeric>
 #include <utility>
 
-#include "base/error.h"
-
 namespace quire {
 namespace {
 
@@ -87,14 +85,8 @@ std::string TensorSource::text() const {
 }
 
 std::vector<Tensor> TensorSource::read_matrix(Weights& weights) const {
-  std::vector<Tensor> read = read_parts(
-      *this, [&](const std::string& name, int rows) { return weights.matrix(name, rows, inputs); });
-  for (std::size_t part = 1; part < read.size(); ++part) {
-    if (read[part].type == read[0].type) continue;
-    fail("the tensors {}, {} must have one type, but are {} and {}", parts[0].name, parts[part].name,
-         name_of(read[0].type), name_of(read[part].type));
-  }
-  return read;
+  return read_parts(*this,
+                    [&](const std::string& name, int rows) { return weights.matrix(name, rows, inputs); });
 }
 
 std::vector<float> TensorSource::read_vector(Weights& weights) const {
@@ -120,6 +112,7 @@ Tensor rows_of(const Tensor& stored, const TensorPart& part) {
 }
 
 Tensor block_of(const Tensor& matrix, Range rows, Range columns) {
+  if (rows == Range{0, matrix.rows} && columns == Range{0, matrix.columns}) return matrix;
   const Tensor cut =
       columns_of(matrix, columns.first, std::min(columns.count, matrix.columns - columns.first));
   return make_matrix(matrix.type, rows.count, columns.count, [&](int row, std::byte* to) {
@@ -131,6 +124,12 @@ Tensor transposed(const Tensor& matrix) {
   const auto memory = std::make_shared_for_overwrite<std::byte[]>(matrix.rows * matrix.row_bytes());
   (bytes_of(matrix.type) == 2 ? transpose_into<2> : transpose_into<4>)(matrix, memory.get());
   return {matrix.type, matrix.columns, matrix.rows, {memory, memory.get()}};
+}
+
+Tensor in_float32(const Tensor& matrix) {
+  const auto values = std::make_shared<std::vector<float>>(floats_of(matrix));
+  return {
+      ElementType::kFloat32, matrix.rows, matrix.columns, {values, std::as_bytes(std::span(*values)).data()}};
 }
 
 Tensor with_unit_rows(const Tensor& matrix, ElementType type) {

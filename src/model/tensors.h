@@ -30,6 +30,8 @@ struct TensorPart {
   int block_rows;
   Range in_block;
   HeadOrder order;
+
+  int rows() const { return blocks * in_block.count; }
 };
 
 // Parts of these sizes: one from each tensor, or all from one, in which each block has its share of each.
@@ -47,7 +49,7 @@ struct TensorSource {
 
   std::string text() const;
 
-  // The parts of a matrix have one type. Those of a vector come end to end.
+  // The parts of a vector come end to end.
   std::vector<Tensor> read_matrix(Weights& weights) const;
   std::vector<float> read_vector(Weights& weights) const;
 };
@@ -55,10 +57,11 @@ struct TensorSource {
 // The part's rows of `stored`. They are a view of it if they lie together there.
 Tensor rows_of(const Tensor& stored, const TensorPart& part);
 
-// These rows and columns, with zeros for those that the matrix lacks.
+// These rows and columns, with zeros for those that the matrix lacks. Of a quantized one, only the whole.
 Tensor block_of(const Tensor& matrix, Range rows, Range columns);
 
-Tensor transposed(const Tensor& matrix);
+Tensor transposed(const Tensor& matrix);  // A plain one.
+Tensor in_float32(const Tensor& matrix);
 
 // Each row divided by its length, in `type`.
 Tensor with_unit_rows(const Tensor& matrix, ElementType type);

@@ -8,9 +8,11 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/host_data.h"
+#include "checkpoint/quantize.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/reference/reference.h"
 #include "model/cache_groups.h"
+#include "tests/support/mixed_weights.h"
 #include "tests/support/on_each_device.h"
 #include "tests/support/random_floats.h"
 #include "tests/support/small_model.h"
@@ -32,23 +34,16 @@ ModelSpec odd_model(bool tied = true) {
   return model;
 }
 
-Floats values_of(const Tensor& tensor) {
-  Floats values(tensor.rows * tensor.columns);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = load_element(tensor.type, tensor.data.get(), i);
-  return values;
-}
-
 Floats reference_logits(const ModelSpec& model, Weights& weights, std::span<const Token> tokens,
-                        ElementType cache_type, WeightFormat format) {
+                        ElementType cache_type, const std::optional<Scheme>& scheme) {
   const int hidden = model.hidden_size;
   const auto matrix = [&](const std::string& name, int rows, int columns) {
-    Floats values = values_of(weights.matrix(name + ".weight", rows, columns));
-    if (format == WeightFormat::kPlain) return values;
-    return reference::quantized(values, columns,
-                                name.starts_with("model.layers") ? format : WeightFormat::kInt8);
+    const Tensor stored = weights.matrix(name + ".weight", rows, columns);
+    return floats_of(scheme ? quantize(stored, name.starts_with("model.layers") ? *scheme : kInt8Scheme)
+                            : stored);
   };
   const auto norm = [&](const Floats& in, const std::string& name) {
-    return reference::rms_norm(in, values_of(weights.vector(name + ".weight", hidden)), model.norm_epsilon);
+    return reference::rms_norm(in, floats_of(weights.vector(name + ".weight", hidden)), model.norm_epsilon);
   };
   const auto linear = [&](const Floats& in, const std::string& name, int rows, int columns) {
     return reference::linear(in, matrix(name, rows, columns), columns);
@@ -83,17 +78,22 @@ struct Case {
   ModelSpec model = odd_model();
   ElementType weight_type = ElementType::kFloat16;
   ElementType dtype = weight_type;
-  WeightFormat format = WeightFormat::kPlain;
+  std::optional<Scheme> quantization;
   bool with_cublas = false;
+  MixedWeights::SchemeOf stored;
+  bool rounds_activations = true;
 };
 
 class Backends : public OnEachDevice {
  protected:
   // With room for two sequences.
   void load(const Case& wanted) {
-    weights = dummy_weights(wanted.weight_type);
+    weights = std::make_unique<MixedWeights>(wanted.weight_type, wanted.stored);
     built = build(wanted.model, *weights,
-                  {.precision = {wanted.dtype, wanted.format, on_cuda()},
+                  {.precision = {.dtype = wanted.dtype,
+                                 .weights = wanted.quantization,
+                                 .rounds_weights = on_cuda(),
+                                 .rounds_activations = wanted.rounds_activations},
                    .page_tokens = kPageTokens,
                    .cache_windows = choose_cache_windows(wanted.model, kTokens, /*chunk=*/1)});
     const bool wgmma = GetParam().attention_backend == AttentionBackend::kWgmma;
@@ -133,7 +133,7 @@ class Backends : public OnEachDevice {
     std::mt19937 random(1);
     std::vector<Token> tokens(kTokens);
     for (Token& token : tokens) token = random_int(random, 0, kVocabulary - 1);
-    const Floats logits = reference_logits(wanted.model, *weights, tokens, wanted.dtype, wanted.format);
+    const Floats logits = reference_logits(wanted.model, *weights, tokens, wanted.dtype, wanted.quantization);
 
     // A chunk with no outputs, one with some (more than one block of logits), and a decode.
     int position = 9;
@@ -201,11 +201,26 @@ TEST_P(Backends, MatchTheReferenceWhenCublasIsAskedFor) {
 
 // The CPU also rounds a GEMM's inputs to 8 bits.
 TEST_P(Backends, MatchTheReferenceWithQuantizedWeights) {
-  for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
+  for (const Scheme& scheme : {kInt8Scheme, kInt4Scheme}) {
     expect_reference_logprobs(
-        {odd_model(format == WeightFormat::kInt8), ElementType::kBFloat16, ElementType::kFloat16, format},
+        {odd_model(scheme == kInt8Scheme), ElementType::kBFloat16, ElementType::kFloat16, scheme},
         on_cuda() ? 0.008f : 0.1f);
   }
+}
+
+// The keys are plain. So are the second layer's gate and the LM head.
+TEST_P(Backends, MatchTheReferenceWhereEachMatrixIsStoredInItsOwnWay) {
+  expect_reference_logprobs({.model = odd_model(false),
+                             .stored = by_word({{"embed", gguf_scheme(Code::kInt3, Subscale::kInt8)},
+                                                {"q_proj", gguf_scheme(Code::kInt4, Subscale::kInt8)},
+                                                {"v_proj", gguf_scheme(Code::kInt6, Subscale::kInt8)},
+                                                {"o_proj", gguf_scheme(Code::kE4M3)},
+                                                {"0.mlp.gate_proj", gguf_scheme(Code::kInt5)},
+                                                {"up_proj", gguf_scheme(Code::kInt5)},
+                                                {"down_proj", gguf_scheme(Code::kInt2, Subscale::kUint4)}}),
+                             .rounds_activations = false},
+                            0.008f);
+  EXPECT_EQ(built.program.ops_of<op::Linear>().size(), 6 + 7);
 }
 
 TEST_P(Backends, MatchTheReferenceWithFloat32Weights) {
@@ -229,14 +244,14 @@ TEST_P(Backends, GiveTheSameBitsWhenAStepIsFedByTheOneBefore) {
 }
 
 TEST_P(Backends, TakeNewWeightsInPlace) {
-  for (const WeightFormat format : {WeightFormat::kPlain, WeightFormat::kInt4}) {
-    const Case original{.format = format};
+  for (const std::optional<Scheme>& scheme : {std::optional<Scheme>(), {kInt4Scheme}}) {
+    const Case original{.quantization = scheme};
     load(original);
     const auto before = generate(false);
 
     Case other = original;  // Random weights follow from their names.
     other.model.tensors.prefix = "other.";
-    const BuiltModel rebuilt = build(other.model, *weights, {.precision = {other.dtype, format}});
+    const BuiltModel rebuilt = build(other.model, *weights, {.precision = {other.dtype, scheme}});
     rebuilt.load(*weights, *backend);
     const auto after = generate(false);
     EXPECT_NE(after, before);

@@ -6,7 +6,9 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/folds.h"
+#include "checkpoint/quantize.h"
 #include "kernels/cpu/thread_pool.h"
+#include "tests/support/mixed_weights.h"
 #include "tests/support/on_each_device.h"
 #include "tests/support/random_mixture.h"
 #include "tests/support/small_model.h"
@@ -23,18 +25,14 @@ constexpr int kMostRows = 18;
 constexpr ExpertsSpec kExperts{.count = 9, .top_k = 2, .size = 20, .shared_size = 20};
 constexpr ElementType kType = ElementType::kFloat16;
 
-Floats floats_in(const Tensor& tensor) {
-  Floats values(tensor.rows * tensor.columns);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = load_element(tensor.type, tensor.data.get(), i);
-  return values;
-}
+using Quantized = std::optional<Scheme>;
 
 class ExpertBackends : public OnEachDevice {
  protected:
-  void load(WeightFormat format, StepTimes* times = nullptr) {
+  void load(const Quantized& scheme, StepTimes* times = nullptr) {
     ModelSpec model = small_model(kVocabulary, kHidden, {small_layer(1, 1, kHeadDim, 0)});
     model.layers[0].experts = kExperts;
-    built = build(model, *weights, {.precision = {kType, format, on_cuda()}, .page_tokens = 16});
+    built = build(model, *weights, {.precision = {kType, scheme, on_cuda()}, .page_tokens = 16});
     const BackendOptions options{.max_context = 16,
                                  .max_step_rows = kMostRows,
                                  .max_step_slices = kMostRows,
@@ -64,33 +62,33 @@ class ExpertBackends : public OnEachDevice {
   }
 
   // For the tokens below `rows`. It also notes the experts that they choose.
-  Floats reference_step(int rows, WeightFormat format) {
-    const auto matrix = [&](const std::vector<std::string>& names, int outputs, int inputs, WeightFormat as) {
+  Floats reference_step(int rows, const Quantized& scheme) {
+    const auto matrix = [&](const std::vector<std::string>& names, int outputs, int inputs,
+                            const Quantized& as) {
       Floats values;
       for (const std::string& name : names) {
-        std::ranges::copy(floats_in(weights->matrix(fmt::format("model.{}.weight", name), outputs, inputs)),
-                          std::back_inserter(values));
+        const Tensor stored = weights->matrix(fmt::format("model.{}.weight", name), outputs, inputs);
+        std::ranges::copy(floats_of(as ? quantize(stored, *as) : stored), std::back_inserter(values));
       }
-      return as == WeightFormat::kPlain ? values : reference::quantized(values, inputs, as);
+      return values;
     };
     const auto norm = [&](const Floats& in, const std::string& name) {
-      return reference::rms_norm(in, floats_in(weights->vector("model." + name + ".weight", kHidden)), 1e-5f);
+      return reference::rms_norm(in, floats_of(weights->vector("model." + name + ".weight", kHidden)), 1e-5f);
     };
     reference::Mixture mixture{kHidden, kExperts.routing()};
     for (int expert = 0; expert <= kExperts.count; ++expert) {
       const std::string module = expert < kExperts.count ? fmt::format("layers.0.mlp.experts.{}.", expert)
                                                          : "layers.0.mlp.shared_expert.";
       mixture.experts.push_back(
-          {matrix({module + "gate_proj", module + "up_proj"}, kExperts.size, kHidden, format),
-           matrix({module + "down_proj"}, kHidden, kExperts.size, format)});
+          {matrix({module + "gate_proj", module + "up_proj"}, kExperts.size, kHidden, scheme),
+           matrix({module + "down_proj"}, kHidden, kExperts.size, scheme)});
     }
-    Floats router = matrix({"layers.0.mlp.gate"}, kExperts.count, kHidden, WeightFormat::kPlain);
-    std::ranges::copy(matrix({"layers.0.mlp.shared_expert_gate"}, 1, kHidden, WeightFormat::kPlain),
+    Floats router = matrix({"layers.0.mlp.gate"}, kExperts.count, kHidden, std::nullopt);
+    std::ranges::copy(matrix({"layers.0.mlp.shared_expert_gate"}, 1, kHidden, std::nullopt),
                       std::back_inserter(router));
-    const Floats table = matrix({"embed_tokens"}, kVocabulary, kHidden,
-                                format == WeightFormat::kPlain ? format : WeightFormat::kInt8);
-    const Floats to_value = matrix({"layers.0.self_attn.v_proj"}, kHeadDim, kHidden, format);
-    const Floats from_value = matrix({"layers.0.self_attn.o_proj"}, kHidden, kHeadDim, format);
+    const Floats table = matrix({"embed_tokens"}, kVocabulary, kHidden, scheme ? kInt8Scheme : scheme);
+    const Floats to_value = matrix({"layers.0.self_attn.v_proj"}, kHeadDim, kHidden, scheme);
+    const Floats from_value = matrix({"layers.0.self_attn.o_proj"}, kHidden, kHeadDim, scheme);
 
     Floats logprobs;
     for (int token = 0; token < rows; ++token) {
@@ -120,11 +118,19 @@ INSTANTIATE_TEST_SUITE_P(Cuda, ExpertBackends, testing::Values(TestDevice{Device
 
 // On CUDA, the steps in which all rows are outputs are graphs, and that of three rows is padded.
 TEST_P(ExpertBackends, MatchTheReferenceWithTheSameBitsInAnyBatch) {
-  for (const WeightFormat format : {WeightFormat::kPlain, WeightFormat::kInt4}) {
-    load(format);
+  // In the last, the shared expert is not stored like the others, and runs in an op of its own.
+  const auto mixed = by_word({{"shared_expert.", gguf_scheme(Code::kInt8)},
+                              {"shared_expert_gate", gguf_scheme(Code::kInt8)},
+                              {"down_proj", gguf_scheme(Code::kInt6, Subscale::kInt8)},
+                              {"experts.", gguf_scheme(Code::kInt4, Subscale::kInt8)}});
+  for (const auto& [scheme, stored] :
+       {std::pair<Quantized, MixedWeights::SchemeOf>(), {kInt4Scheme, nullptr}, {std::nullopt, mixed}}) {
+    weights = std::make_unique<MixedWeights>(kType, stored);
+    load(scheme);
+    EXPECT_EQ(built.program.ops_of<op::Experts>().size(), stored ? 2 : 1);
     const Floats whole = step(0, kMostRows, kMostRows);
-    const Floats wanted = reference_step(kMostRows, format);
-    const bool rounds_to_bytes = !on_cuda() && format != WeightFormat::kPlain;
+    const Floats wanted = reference_step(kMostRows, scheme);
+    const bool rounds_to_bytes = !on_cuda() && (scheme || stored);
     for (int row = 0; row < kMostRows; ++row) {
       EXPECT_NEAR(whole[row], wanted[row], rounds_to_bytes ? 0.05f : 0.004f) << "row " << row;
     }
@@ -136,10 +142,10 @@ TEST_P(ExpertBackends, MatchTheReferenceWithTheSameBitsInAnyBatch) {
 
 TEST_P(ExpertBackends, CountTheBytesOfTheChosenExpertsAlone) {
   StepTimes times;
-  load(WeightFormat::kPlain, &times);
+  load(std::nullopt, &times);
   times.ops.resize(built.program.ops.size());
   step(0, 3, 3);
-  reference_step(3, WeightFormat::kPlain);
+  reference_step(3, std::nullopt);
   ASSERT_LT(chosen.size(), 8);
   const int expert =
       on_cuda() ? 3 * 48 * 24 * 2 : 3 * kHidden * kExperts.size * 2;  // A GPU reads padding too.

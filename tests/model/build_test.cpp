@@ -6,9 +6,11 @@
 
 #include "backend/folds.h"
 #include "backend/page_plan.h"
+#include "checkpoint/quantize.h"
 #include "model/cache_groups.h"
 #include "model/config.h"
 #include "model/partition.h"
+#include "tests/support/mixed_weights.h"
 #include "tests/support/random_floats.h"
 #include "tests/support/small_model.h"
 
@@ -190,8 +192,8 @@ TEST(Program, HasAnotherArithmeticAfterAnyChangeThatCanMoveABit) {
       [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.qk_norm = true; },
       [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.output_bias = true; },
       [](ModelSpec&, BuildOptions& options) { options.precision.int8_cache = true; },
-      [](ModelSpec&, BuildOptions& options) { options.precision.weights = WeightFormat::kInt8; },
-      [](ModelSpec&, BuildOptions& options) { options.precision.weights = WeightFormat::kInt4; }};
+      [](ModelSpec&, BuildOptions& options) { options.precision.weights = kInt8Scheme; },
+      [](ModelSpec&, BuildOptions& options) { options.precision.weights = kInt4Scheme; }};
   std::set<std::string> texts;
   for (const auto& change : changes) {
     ModelSpec model = with_windows({0, 8});
@@ -204,6 +206,35 @@ TEST(Program, HasAnotherArithmeticAfterAnyChangeThatCanMoveABit) {
     options.cache_windows = choose_cache_windows(model, 1000, 16);
     EXPECT_EQ(arithmetic_of(build_in_float16(model, options).program), text);
   }
+}
+
+TEST(Build, CutsStoredGroupsWhereARanksInputsBegin) {
+  const ModelSpec model = small_model(64, 64, {small_layer(4, 4, 32, 768)});
+  const MixedWeights weights(ElementType::kFloat16,
+                             by_word({{"proj", gguf_scheme(Code::kInt4, Subscale::kInt8)}}));
+  std::vector<int> groups;
+  for (const int rank : {0, 1, 2}) {
+    const Program program = build(model, weights, {.page_tokens = 16, .shard = {rank, 4}}).program;
+    groups.push_back(
+        program.weights[program.ops_of<op::Linear>().back().matrix].scheme.value_or(Scheme()).group_size);
+  }
+  EXPECT_THAT(groups, ElementsAre(256, 64, 128));
+}
+
+TEST(Build, RefusesStoredWeightsThatItWouldHaveToRoundAgain) {
+  const Scheme scheme = gguf_scheme(Code::kInt8);
+  const auto expect_refusal = [&](const ModelSpec& model, const char* word, Shard shard,
+                                  const char* message) {
+    const MixedWeights weights(ElementType::kFloat16, by_word({{word, scheme}}));
+    EXPECT_THAT([&] { build(model, weights, {.page_tokens = 16, .shard = shard}); },
+                testing::ThrowsMessage<std::exception>(testing::HasSubstr(message)));
+  };
+  ModelSpec model = small_model(64, 64, {small_layer(2, 2, 24, 64)});
+  expect_refusal(model, "o_proj", {1, 2}, "o_proj.weight is quantized in blocks of 32 inputs");
+  model.normalized_head = true;
+  expect_refusal(model, "lm_head", {}, "lm_head.weight is quantized");
+  model.layers[0].replace_mlp({.count = 3, .top_k = 1, .size = 32});
+  expect_refusal(model, "experts.2.up", {}, "experts.2.up_proj.weight must have the same type");
 }
 
 }  // namespace

@@ -48,10 +48,10 @@ Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
     }
     const bool gated = decl.kind == WeightDecl::Kind::kGated;
     weight.matrix = {.type = decl.type,
-                     .format = decl.format,
                      .outputs = decl.rows() / (gated ? 2 : 1),
                      .inputs = decl.inputs.count,
                      .gated = gated};
+    if (decl.scheme) weight.matrix.quantized.emplace(*decl.scheme, decl.inputs.count);
     weight.matrix.data = arena_.allocate<std::byte>(decl.experts * weight.matrix.bytes());
   }
 
@@ -79,15 +79,15 @@ void Ops::write(WeightId id, int expert, std::span<const Tensor> whole) {
     std::ranges::copy(own_vector(decl, whole), weights_[id].vector + expert * decl.rows());
     return;
   }
-  PackedMatrix& matrix = weights_[id].matrix;
-  if (matrix.quantized()) matrix.type = whole.front().type;
+  const PackedMatrix& matrix = weights_[id].matrix;
+  const std::vector<Tensor> own = own_matrix(decl, whole);
   std::vector<MatrixPart> parts;
-  for (const Tensor& part : own_matrix(decl, whole)) {
-    if (part.type != matrix.type || part.gap != 0) {
+  for (const Tensor& part : own) {
+    if (!part.quantized && (part.type != matrix.type || part.gap != 0)) {
       fail("{} must be {} with {} columns, but is {} with {}", decl.source, name_of(matrix.type),
            matrix.inputs, name_of(part.type), part.columns + part.gap);
     }
-    parts.push_back({part.data.get(), part.rows});
+    parts.push_back({part.data.get(), part.rows, part.quantized.get()});
   }
   pool_->for_each(matrix.strips(), [&](int strip, int) { pack_strip(matrix.expert(expert), parts, strip); });
 }
@@ -150,7 +150,7 @@ void Ops::operator()(const op::Add& op) {
 }
 
 void Ops::operator()(const op::Linear& op) {
-  multiply(values_[op.in], op.matrix, resize(op.out, values_[op.in].count), op.activation);
+  multiply(values_[op.in], op.matrix, resize(op.out, values_[op.in].count), op.activation, op.first_column);
 }
 
 void Ops::operator()(const op::Gate& op) {
@@ -270,16 +270,22 @@ const Rows& Ops::resize(ValueId value, int rows) {
   return values_[value];
 }
 
-void Ops::multiply(const Rows& in, WeightId matrix, const Rows& out, const Activation& activation) {
+void Ops::multiply(const Rows& in, WeightId matrix, const Rows& out, const Activation& activation,
+                   int first_column) {
   Product product{.in = in,
                   .matrix = weights_[matrix].matrix,
                   .out = out,
-                  .bfloat16_dot = uses_bfloat16_dot(),
+                  .dots = dots(),
                   .rounded = scratch_,
-                  .activation = activation};
+                  .activation = activation,
+                  .first_column = first_column};
   if (product.rounds_inputs()) for_each_row(in.count, [&](int row) { round_row(product, row); });
   Product next = product_after(weights_[matrix].next, in);
   cpu::multiply({&product, 1}, {&next, 1}, *pool_);
+}
+
+Dots Ops::dots() const {
+  return {program_->dtype == ElementType::kBFloat16 && has_bfloat16_dot(), program_->rounds_activations};
 }
 
 Experts Ops::experts_of(const op::Experts& op) const {
@@ -294,7 +300,7 @@ Experts Ops::experts_of(const op::Experts& op) const {
           .gate_up_bias = floats(op.gate_up_bias),
           .down_bias = floats(op.down_bias),
           .scales = floats(op.scales),
-          .bfloat16_dot = uses_bfloat16_dot(),
+          .dots = dots(),
           .scratch = scratch_};
 }
 

@@ -68,9 +68,10 @@ class Ops {
   int position_of(int row) const;
   Rows allocate_rows(int count, int columns);
   const Rows& resize(ValueId value, int rows);
-  void multiply(const Rows& in, WeightId matrix, const Rows& out, const Activation& activation = {});
+  void multiply(const Rows& in, WeightId matrix, const Rows& out, const Activation& activation = {},
+                int first_column = 0);
   Experts experts_of(const op::Experts& op) const;
-  bool uses_bfloat16_dot() const { return program_->dtype == ElementType::kBFloat16 && has_bfloat16_dot(); }
+  Dots dots() const;
   template <typename Body>
   void for_each_row(int rows, const Body& body);
 

@@ -24,8 +24,7 @@ class AttentionBlock {
   Mixed add(int cache_group) {
     const int hidden = out_->model().hidden_size;
     const TensorSource projection{qkv_parts(".weight"), hidden};
-    out_->add(op::Linear{Role::kQkv, ProgramWriter::kNormed,
-                         out_->matrix(projection, own_heads(3), {0, hidden}), qkv_});
+    out_->add_projection(Role::kQkv, projection, own_heads(3), qkv_);
     if (spec_->qkv_bias) add_bias(projection);
     if (spec_->qk_norm) add_head_norms();
     if (const auto [rate, period] = spec_->query_growth; rate != 0) {
@@ -100,8 +99,7 @@ class AttentionBlock {
     const int hidden = out_->model().hidden_size;
     const ValueId gate = out_->value("output gate", {shape_.out_columns()});
     const TensorSource projection{{queries_and_gates(".weight")[1]}, hidden};
-    out_->add(op::Linear{Role::kQkv, ProgramWriter::kNormed,
-                         out_->matrix(projection, {queries_}, {0, hidden}), gate});
+    out_->add_projection(Role::kQkv, projection, {queries_}, gate);
     if (spec_->qkv_bias)
       out_->add(op::Bias{gate, out_->vector({{queries_and_gates(".bias")[1]}}, {queries_})});
     out_->add(op::Gate{GateFunction::kSigmoid, gate, attended, 0});

@@ -53,10 +53,9 @@ Mixed add_gated_delta(ProgramWriter& out, const Layer& layer) {
   const DeltaProjections parts = delta_projections(layer, whole, out.names().packed_delta);
   const ValueId qkvz = out.value("qkvz", {own.qkvz_columns()});
   const ValueId ba = out.value("ba", {2 * own.value_heads, true});
-  out.add(op::Linear{Role::kQkv, ProgramWriter::kNormed,
-                     out.matrix({parts.qkvz, hidden}, columns, {0, hidden}), qkvz});
+  out.add_projection(Role::kQkv, {parts.qkvz, hidden}, columns, qkvz);
   out.add(op::Linear{Role::kOther, ProgramWriter::kNormed,
-                     out.plain_matrix({parts.ba, hidden}, {heads, heads.after(whole.value_heads)}), ba});
+                     out.steering_matrix({parts.ba, hidden}, {heads, heads.after(whole.value_heads)}), ba});
 
   const auto of_each_head = [&](const char* name) {
     return out.vector({{{layer.name(name, ""), whole.value_heads}}}, {heads});

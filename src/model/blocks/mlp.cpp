@@ -13,9 +13,19 @@ void add_mlp(ProgramWriter& out, const Layer& layer) {
   const ValueId gated = out.value("gated", {own.count});
   const TensorSource gate_and_up{parts_of(layer.names(out.names().gate_and_up), {size, size}), hidden};
   const TensorSource down{{{layer.name("mlp.down_proj"), hidden}}, size};
-  out.add(op::Linear{Role::kGateUp, ProgramWriter::kNormed,
-                     out.matrix(gate_and_up, {own, own.after(size)}, {0, hidden}, WeightDecl::Kind::kGated),
-                     gated, out.model().activation});
+  const TensorPart& gate = gate_and_up.parts[0];
+  const TensorPart& up = gate_and_up.parts[1];
+  if (out.form_of(gate.name) == out.form_of(up.name)) {
+    out.add(op::Linear{Role::kGateUp, ProgramWriter::kNormed,
+                       out.matrix(gate_and_up, {own, own.after(size)}, {0, hidden}, WeightDecl::Kind::kGated),
+                       gated, out.model().activation});
+  } else {  // Only experts have another activation than these two.
+    const ValueId ups = out.value("up", {own.count});
+    out.add_projection(Role::kGateUp, {{gate}, hidden}, {own}, gated);
+    out.add_projection(Role::kGateUp, {{up}, hidden}, {own}, ups);
+    out.add(op::Gate{out.model().activation == kGeGlu ? GateFunction::kGelu : GateFunction::kSilu, gated, ups,
+                     0});
+  }
   out.add_update(Role::kDown, gated, out.matrix(down, {{0, hidden}}, own));
 }
 

@@ -2,6 +2,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "checkpoint/quantize.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/small_model.h"
@@ -78,7 +79,7 @@ TEST_F(CudaModule, PassesItsSelfTestAtUnusualShapes) {
         plan.model = small_model(262144, kHidden, {small_layer(17, 1, 80, 8)});
         plan.build.page_tokens = 32;
       },
-      [](Plan& plan) { plan.model.hidden_size = 4099, plan.build.precision.weights = WeightFormat::kInt4; }};
+      [](Plan& plan) { plan.model.hidden_size = 4099, plan.build.precision.weights = kInt4Scheme; }};
   for (const auto& change : changes) {
     Plan plan;
     plan.build.precision.dtype = ElementType::kBFloat16;

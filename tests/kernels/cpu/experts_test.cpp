@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "kernels/reference/random_quantized.h"
 #include "tests/kernels/cpu/fixture.h"
 #include "tests/support/random_mixture.h"
 
@@ -12,15 +13,17 @@ using reference::Floats;
 
 struct ExpertStorage {
   ElementType type = ElementType::kFloat32;
-  WeightFormat format = WeightFormat::kPlain;
+  std::optional<Scheme> scheme;
   float tolerance = 1e-5f;  // Inputs that are rounded to 8 or 16 bits need a looser one.
-  bool bfloat16_dot = false;
+  Dots dots;
 };
 
-constexpr ExpertStorage kExpertStorages[] = {{},
-                                             {ElementType::kBFloat16, WeightFormat::kPlain, 0.03f, true},
-                                             {.format = WeightFormat::kInt8, .tolerance = 0.08f},
-                                             {.format = WeightFormat::kInt4, .tolerance = 0.08f}};
+constexpr ExpertStorage kExpertStorages[] = {
+    {},
+    {.type = ElementType::kBFloat16, .tolerance = 0.03f, .dots = {.bfloat16 = true}},
+    {.scheme = Scheme{{Code::kInt4, Offset::kMinimum}}, .tolerance = 0.08f},
+    {.scheme = Scheme{{Code::kE2M1, Offset::kCentred, Subscale::kE4M3, 16}}, .tolerance = 0.08f},
+    {.scheme = Scheme{{Code::kE4M3}}}};
 
 class PackedMixture {
  public:
@@ -30,12 +33,16 @@ class PackedMixture {
         down_bias_(of_all_experts(mixture, &reference::Expert::down_bias)),
         experts_{.routing = shape.routing,
                  .activation = mixture.activation,
-                 .gate_up = {storage.type, storage.format, shape.width, shape.hidden, true},
-                 .down = {storage.type, storage.format, shape.hidden, shape.width},
+                 .gate_up = {storage.type, std::nullopt, shape.width, shape.hidden, true},
+                 .down = {storage.type, std::nullopt, shape.hidden, shape.width},
                  .gate_up_bias = gate_up_bias_.data(),
                  .down_bias = down_bias_.data(),
                  .scales = mixture.scales.data(),
-                 .bfloat16_dot = storage.bfloat16_dot} {
+                 .dots = storage.dots} {
+    if (storage.scheme) {
+      experts_.gate_up.quantized.emplace(*storage.scheme, shape.hidden);
+      experts_.down.quantized.emplace(*storage.scheme, shape.width);
+    }
     pack(&reference::Expert::gate_up, experts_.gate_up, gate_up_memory_);
     pack(&reference::Expert::down, experts_.down, down_memory_);
   }
@@ -64,15 +71,22 @@ class PackedMixture {
   int experts_read = 0;
 
  private:
-  void pack(Floats reference::Expert::* part, PackedMatrix& matrix, std::vector<std::byte>& memory) const {
+  // Quantized weights replace the mixture's.
+  void pack(Floats reference::Expert::* part, PackedMatrix& matrix, std::vector<std::byte>& memory) {
     memory.resize(mixture.experts.size() * matrix.bytes());
     matrix.data = memory.data();
-    for (int index = 0; const reference::Expert& expert : mixture.experts) {
-      const Floats& values = expert.*part;
+    for (int index = 0; reference::Expert& expert : mixture.experts) {
+      Floats& values = expert.*part;
       std::vector<std::byte> stored(values.size() * bytes_of(matrix.type));
       for (std::size_t i = 0; i < values.size(); ++i) store_element(matrix.type, stored.data(), i, values[i]);
-      const MatrixPart parts[] = {{stored.data(), matrix.outputs},
-                                  {&stored[stored.size() / 2], matrix.outputs}};
+      MatrixPart parts[] = {{stored.data(), matrix.outputs}, {&stored[stored.size() / 2], matrix.outputs}};
+      std::shared_ptr<const QuantizedMatrix> quantized[2];
+      for (int i = 0; matrix.quantized && i < (matrix.gated ? 2 : 1); ++i) {
+        quantized[i] = reference::random_quantized(matrix.quantized->scheme, matrix.outputs, matrix.inputs,
+                                                   2 * index + i, 1.5 / std::sqrt(matrix.inputs));
+        parts[i].quantized = quantized[i].get();
+        std::ranges::copy(quantized[i]->dequantized(), &values[i * values.size() / 2]);
+      }
       const PackedMatrix own = matrix.expert(index++);
       for (int strip = 0; strip < own.strips(); ++strip) pack_strip(own, {parts, own.gated ? 2U : 1U}, strip);
     }
@@ -90,16 +104,17 @@ class CpuExperts : public OnEachInstructionSet {};
 INSTANTIATE_ON_EACH_INSTRUCTION_SET(CpuExperts);
 
 TEST_P(CpuExperts, MatchTheReference) {
-  for (const MixtureShape& shape :
-       {MixtureShape{1, 1, {1, 1}}, {33, 70, {5, 2, false}, true}, {70, 9, {11, 4, true, 2}}}) {
+  for (const MixtureShape& shape : {MixtureShape{1, 1, {1, 1}},
+                                    {33, 70, {5, 2, false}, true},
+                                    {70, 9, {11, 4, true, 2}},
+                                    {8, 40, {.shared_experts = 1}}}) {
     for (const ExpertStorage& storage : kExpertStorages) {
       SCOPED_TRACE(testing::Message()
                    << "hidden " << shape.hidden << ", storage " << &storage - kExpertStorages);
       PackedMixture packed(shape, storage, random);
       const Floats in = random_floats(6 * shape.hidden, random);
       const Floats scores = random_scores(6, shape.routing, random);
-      expect_near(packed.mix(in, scores),
-                  reference::mix_experts(quantized(packed.mixture, storage.format), in, scores),
+      expect_near(packed.mix(in, scores), reference::mix_experts(packed.mixture, in, scores),
                   storage.tolerance);
     }
   }
