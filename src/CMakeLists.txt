@@ -1,4 +1,5 @@
 add_subdirectory(base)
+add_subdirectory(model_files)
 
 add_subdirectory(checkpoint)
 add_subdirectory(hub)

@@ -33,7 +33,8 @@ enum class KvCacheDType { kAuto, kInt8 };
 
 // Options that are left unset are chosen to suit the machine and the model.
 struct EngineOptions {
-  std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";  // A folder or a Hugging Face repo id.
+  // A folder, a GGUF file or a Hugging Face repo id. ":Q4_K_M" after it chooses among GGUF models.
+  std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
   std::string revision = "main";
   LoadFormat load_format = LoadFormat::kAuto;  // kDummy needs only config.json: the weights are random.
   Device device = Device::kAuto;

@@ -4,6 +4,7 @@ quire_library(tensor SOURCES quantize.cpp tensor.cpp PUBLIC quire_base quire_ker
 quire_library(checkpoint
   SOURCES dummy_weights.cpp meta_weights.cpp pickle.cpp safetensors.cpp stored_tensor.cpp tensor_table.cpp
     torch_file.cpp weight_files.cpp zip_archive.cpp
-  PUBLIC quire_tensor
+    gguf/gguf_weights.cpp gguf/tensor_names.cpp gguf/types.cpp
+  PUBLIC quire_model_files quire_tensor
   PRIVATE deps::zip)
 quire_unite(quire_checkpoint)

@@ -5,10 +5,12 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
+#include "checkpoint/gguf/gguf_weights.h"
 #include "checkpoint/meta.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/tensor_table.h"
 #include "checkpoint/torch_file.h"
+#include "model_files/model_files.h"
 
 namespace quire {
 namespace {
@@ -42,11 +44,6 @@ std::set<std::string> read_index(const fs::path& index) {
   if (is_present(folder / kMetaFirstShard)) {
     fail("{}, and {} is read only beside a {} and no config.json", missing, kMetaFirstShard, kMetaConfig);
   }
-  for (const fs::path& file : fs::directory_iterator(folder)) {
-    if (file.extension() == ".gguf") {
-      fail("{}, and weights in the format of {} are not supported", missing, file.filename().string());
-    }
-  }
   fail("{}{}; --load-format dummy runs without weights", missing,
        is_meta_folder(folder) ? "" : ", and so are pytorch_model.bin and the index of either");
 }
@@ -60,11 +57,28 @@ fs::path choose_listing(const fs::path& folder) {
   refuse_folder(folder);
 }
 
+std::unique_ptr<Weights> open_folder(const fs::path& folder) {
+  const fs::path listing = choose_listing(folder);
+  if (is_meta_folder(folder)) return open_meta_weights(folder);
+
+  const auto list =
+      listing.filename().string().starts_with("pytorch") ? list_torch_tensors : list_safetensors;
+  auto table = std::make_unique<TensorTable>(listing, "config.json");
+  for (const std::string& file : listed_weight_files(listing)) {
+    for (const auto& [name, tensor] : list(folder / file)) table->add(name, {tensor});
+  }
+  return table;
+}
+
 }  // namespace
 
 std::span<const char* const> weight_listings(const fs::path& folder) {
   if (is_meta_folder(folder)) return kMetaListings;
   return kTransformersListings;
+}
+
+bool is_weight_listing(const std::string& name) {
+  return name == kMetaFirstShard || std::ranges::count(kTransformersListings, name) > 0;
 }
 
 std::optional<fs::path> find_complete_listing(const fs::path& folder) {
@@ -93,17 +107,8 @@ void refuse_adapter(const fs::path& folder) {
   }
 }
 
-std::unique_ptr<Weights> open_weights(const fs::path& folder) {
-  const fs::path listing = choose_listing(folder);
-  if (is_meta_folder(folder)) return open_meta_weights(folder);
-
-  const auto list =
-      listing.filename().string().starts_with("pytorch") ? list_torch_tensors : list_safetensors;
-  auto table = std::make_unique<TensorTable>(listing, "config.json");
-  for (const std::string& file : listed_weight_files(listing)) {
-    for (const auto& [name, tensor] : list(folder / file)) table->add(name, {tensor});
-  }
-  return table;
+std::unique_ptr<Weights> open_weights(const fs::path& model) {
+  return is_gguf(model) ? open_gguf_weights(model) : open_folder(model);
 }
 
 }  // namespace quire

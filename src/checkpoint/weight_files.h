@@ -13,6 +13,8 @@ namespace quire {
 // with the folder's config, best first.
 std::span<const char* const> weight_listings(const std::filesystem::path& folder);
 
+bool is_weight_listing(const std::string& name);  // Of any of those formats.
+
 // The first of those that is there with all its files. A download that leaves out one format's weights often
 // brings its index all the same.
 std::optional<std::filesystem::path> find_complete_listing(const std::filesystem::path& folder);

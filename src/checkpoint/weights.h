@@ -39,8 +39,9 @@ class Weights {
   virtual std::string identity() const = 0;
 };
 
-// Safetensors, PyTorch .bin files or the shards of Meta's release, all under transformers' tensor names.
-std::unique_ptr<Weights> open_weights(const std::filesystem::path& folder);
+// A GGUF file, or a folder of safetensors, PyTorch .bin files or the shards of Meta's release, all under
+// transformers' tensor names.
+std::unique_ptr<Weights> open_weights(const std::filesystem::path& model);
 
 // Any tensor that is asked for, as a function of its name and shape. Matrices are random, scaled to keep
 // activations near 1, and vectors are near 1. contains() and holds_apart() are always false.

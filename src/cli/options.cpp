@@ -69,7 +69,8 @@ std::vector<Option> bind_options(Options& target) {
   // clang-format off
   std::vector<Option> options = {
       {"model", all, text(engine.model, "MODEL"),
-       "A checkpoint folder or a Hugging Face model name. It may also be given as the positional argument."},
+       "A checkpoint folder, a GGUF file or a Hugging Face model name, with :TAG to choose among GGUF models. "
+       "It may also be given as the positional argument."},
       {"revision", all, text(engine.revision, "REV"), "The branch, tag or commit of a Hugging Face model."},
       {"download_dir", all, text(target.download_dir, "FOLDER"),
        "The cache folder for Hugging Face models. Default: HF_HUB_CACHE, or the standard location."},
@@ -77,7 +78,7 @@ std::vector<Option> bind_options(Options& target) {
        "The access token for gated models. "
        "Default: HF_TOKEN, which other users of the machine cannot read."},
       {"load_format", all,
-       or_auto_for("--load-format", {"hf", "safetensors", "pt", "mistral", "npcache", "fastsafetensors",
+       or_auto_for("--load-format", {"hf", "safetensors", "gguf", "pt", "mistral", "npcache", "fastsafetensors",
                                      "instanttensor", "runai_streamer"},
                    notes, choice(engine.load_format, {"auto", "dummy"})),
        "With dummy, the weights are random and no weight file is read."},

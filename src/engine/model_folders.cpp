@@ -5,18 +5,22 @@
 #include "checkpoint/weight_files.h"
 #include "engine/memory_fit.h"
 #include "model/config.h"
+#include "model_files/model_files.h"
 #include "text/tokenizer.h"
 
 namespace quire {
 namespace {
 
-std::filesystem::path locate(const EngineOptions& options, bool is_draft, const FolderCheck& check) {
+std::filesystem::path locate(const EngineOptions& options, bool is_draft, const ModelCheck& check) {
   const auto check_with_fit = [&](const std::filesystem::path& small_files) {
     refuse_adapter(small_files);
     const ModelSpec spec = read_model_spec(small_files);
     if (!is_draft) check_ranks(options, spec);
-    // A config may be silent or wrong about the weights' type, so this takes the smallest.
-    check_memory_fit(options, std::array{ModelToFit{&spec, dummy_weights(ElementType::kBFloat16).get()}});
+    // A config may be silent or wrong about the weights' type, so this takes the smallest. GGUF's header
+    // knows.
+    const auto weights =
+        is_gguf(small_files) ? open_weights(small_files) : dummy_weights(ElementType::kBFloat16);
+    check_memory_fit(options, std::array{ModelToFit{&spec, weights.get()}});
     if (check) check(small_files);
   };
   const bool with_weights = options.load_format != LoadFormat::kDummy;
@@ -30,7 +34,7 @@ std::filesystem::path locate(const EngineOptions& options, bool is_draft, const 
 
 }  // namespace
 
-std::filesystem::path locate_model(const EngineOptions& options, const FolderCheck& check) {
+std::filesystem::path locate_model(const EngineOptions& options, const ModelCheck& check) {
   return locate(options, /*is_draft=*/false, check);
 }
 

@@ -1,5 +1,5 @@
-// Finds the folders that the options name, and downloads them if need be. A model that cannot fit the machine
-// is refused before its weights are fetched.
+// Finds the folders or GGUF files that the options name, and downloads them if need be. A model that cannot
+// fit the machine is refused before its weights are fetched.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +10,7 @@
 namespace quire {
 
 // `check` is the caller's own reason not to fetch the weights, as in CheckpointSource.
-std::filesystem::path locate_model(const EngineOptions& options, const FolderCheck& check = {});
+std::filesystem::path locate_model(const EngineOptions& options, const ModelCheck& check = {});
 
 std::filesystem::path locate_draft_model(const EngineOptions& options);
 

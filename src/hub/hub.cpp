@@ -1,25 +1,16 @@
-// The hub cache is shared with huggingface_hub, which lays a model out under models--OWNER--NAME as
-//   blobs/ETAG              a file's bytes
-//   snapshots/COMMIT/FILE   a link to its blob
-//   .no_exist/COMMIT/FILE   empty: the commit has no such file
-//   refs/REVISION           the commit that a branch or tag was last seen at
-// and locks .locks/models--OWNER--NAME/ETAG.lock while it writes a blob.
 #include "hub/hub.h"
 
 #include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <array>
 
-#include "base/descriptor.h"
-#include "base/environment.h"
-#include "base/files.h"
+#include "base/error.h"
 #include "base/meta_layout.h"
 #include "checkpoint/weight_files.h"
-#include "hub/blob.h"
-#include "hub/hub_client.h"
+#include "hub/gguf_download.h"
+#include "model_files/gguf_names.h"
 
 namespace quire {
 namespace {
@@ -52,73 +43,51 @@ constexpr auto kSmallFiles = std::to_array<SmallFile>({
     {"additional_chat_templates/tool_use.jinja"},
 });
 
-fs::path hub_home() { return environment_path("HF_HOME", cache_home() / "huggingface"); }
+const char* kind_of_path(const std::string& model) { return has_gguf_extension(model) ? "file" : "folder"; }
 
-bool offline() {
-  const std::string value = environment("HF_HUB_OFFLINE");
-  return std::ranges::any_of(std::array{"1", "on", "yes", "true"},
-                             [&](const char* yes) { return strcasecmp(value.c_str(), yes) == 0; });
+// From PLACE:TAG, or from vLLM's OWNER/MODEL/FILE.gguf. The tag is empty if there is none.
+std::pair<std::string, std::string> place_and_tag(const std::string& model) {
+  if (fs::exists(model)) return {model, {}};
+  std::size_t end = model.rfind(':');
+  if (end == std::string::npos && has_gguf_extension(model) && is_plain_path(model)) {
+    end = model.find('/', model.find('/') + 1);
+    if (fs::exists(fs::path(model).parent_path())) fail("{}: no such file", model);
+  }
+  if (end == std::string::npos) return {model, {}};
+  return {model.substr(0, end), model.substr(end + 1)};
 }
 
-std::string without_spaces(std::string text) {
-  std::erase_if(text, [](unsigned char c) { return c <= ' '; });
-  return text;
-}
-
-// `hf auth login` leaves its token in a file.
-std::string hub_token() {
-  std::string token = environment("HF_TOKEN");
-  const fs::path file = environment_path("HF_TOKEN_PATH", hub_home() / "token");
-  if (token.empty() && access(file.c_str(), R_OK) == 0) token = read_file(file);
-  return without_spaces(token);
-}
-
-// Whether the text is names joined by single slashes, none of which could lead out of a folder.
-bool is_plain_path(const std::string& text) {
-  const auto is_plain = [](unsigned char c) { return std::isalnum(c) || (c && std::strchr("-_./+", c)); };
-  const std::string enclosed = '/' + text + '/';
-  return std::ranges::all_of(text, is_plain) && enclosed.find("//") == std::string::npos &&
-         enclosed.find("/.") == std::string::npos;
+fs::path locate_in_folder(const fs::path& folder, const std::string& tag, bool with_weights) {
+  const std::vector<std::string> files = files_in(folder);
+  if (tag.empty() && !calls_for_gguf(files, with_weights)) return folder;
+  return folder / choose_gguf_model(gguf_models(files), tag, folder.string());
 }
 
 class HubModel {
  public:
-  explicit HubModel(const CheckpointSource& source)
-      : source_(source),
-        hub_(environment("HF_ENDPOINT", "https://huggingface.co"), hub_token(), source.model) {
-    std::string name = "models--" + source.model;
-    if (const auto slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
-    const fs::path cache = environment_path("HF_HUB_CACHE", hub_home() / "hub");
-    root_ = cache / name;
-    locks_ = cache / ".locks" / name;
-    commit_ = cached_commit();
-  }
+  HubModel(const CheckpointSource& source, const std::string& name, std::string tag)
+      : source_(source), tag_(std::move(tag)), repository_(name, source.revision) {}
 
   fs::path locate() {
-    if (is_usable()) {
-      if (!offline()) add_small_files();
-    } else if (offline()) {
-      fail("{}: no such folder, and HF_HUB_OFFLINE is set while {} does not hold all of revision {}",
-           source_.model, root_.string(), source_.revision);
-    } else {
-      download();
+    if (tag_.empty() && is_usable()) {
+      if (!is_offline()) add_small_files();
+      return snapshot();
     }
-    return snapshot();
+    if (const std::optional<fs::path> gguf = find_cached_gguf(repository_, tag_)) return confirmed(*gguf);
+    if (is_offline()) {
+      fail("{}: no such folder, and HF_HUB_OFFLINE is set while {} does not hold all of revision {}",
+           source_.model, repository_.root().string(), source_.revision);
+    }
+    if (tag_.empty()) return download();
+    const RemoteListing listing = ask_first([&] { return repository_.hub().list(source_.revision); });
+    return download_gguf(repository_, listing, tag_, source_.check);
   }
 
  private:
-  fs::path snapshot() const { return root_ / "snapshots" / commit_; }
-  fs::path ref() const { return root_ / "refs" / source_.revision; }
-  fs::path no_exist_marker(const std::string& name) const { return root_ / ".no_exist" / commit_ / name; }
-  bool has(const std::string& name) const { return fs::exists(snapshot() / name); }
-  bool is_settled(const std::string& name) const { return has(name) || fs::exists(no_exist_marker(name)); }
+  fs::path snapshot() const { return repository_.snapshot(); }
+  bool has(const std::string& name) const { return repository_.has(name); }
   bool lacks(const SmallFile& file) const {
-    return !is_settled(file.name) && !(file.unless && has(file.unless));
-  }
-
-  // A revision without a ref is a commit itself, or else names no snapshot.
-  std::string cached_commit() const {
-    return fs::is_regular_file(ref()) ? without_spaces(read_file(ref())) : source_.revision;
+    return !repository_.is_settled(file.name) && !(file.unless && has(file.unless));
   }
 
   bool is_usable() const { return (has(kConfig) || has(kMetaConfig)) && !lacks_weights(); }
@@ -131,13 +100,13 @@ class HubModel {
   void add_small_files() {
     if (std::ranges::none_of(kSmallFiles, [&](const SmallFile& file) { return lacks(file); })) return;
     try {
-      if (hub_.find(commit_, has(kConfig) ? kConfig : kMetaConfig)) {
+      if (repository_.hub().find(repository_.commit(), has(kConfig) ? kConfig : kMetaConfig)) {
         fetch_small_files();
       } else {
         download();
       }
     } catch (const std::runtime_error& error) {
-      commit_ = cached_commit();
+      repository_.go_to_cached_commit();
       // Nearly every model has these two, which hold its EOS tokens and its chat template.
       require_settled("tokenizer_config.json", error);
       if (source_.with_weights) require_settled("generation_config.json", error);
@@ -146,108 +115,116 @@ class HubModel {
   }
 
   void require_settled(const char* name, const std::runtime_error& cause) const {
-    if (is_settled(name) || is_meta_folder(snapshot())) return;
+    if (repository_.is_settled(name) || is_meta_folder(snapshot())) return;
     fail("{}: the cache lacks its {}, and {}; HF_HUB_OFFLINE=1 runs it with the cached files alone",
          source_.model, name, cause.what());
   }
 
-  // The name may have been meant as a folder, so each way in which this first request fails says so.
-  RemoteFile find_config() const {
+  // Only a tag that names a file in full is sure to mean the cached one. Else the hub may have a better
+  // match.
+  fs::path confirmed(const fs::path& gguf) {
+    const std::string name = gguf.lexically_relative(snapshot());
+    if (!models_named({name}, tag_).empty()) return gguf;
+    std::optional<RemoteListing> listing;
+    if (!is_offline()) listing = try_to_list(repository_.commit());
+    if (!listing) {
+      spdlog::info("Using the cached {} of {}", name, repository_.name());
+      return gguf;
+    }
+    if (tag_.empty() && !calls_for_gguf(listing->files, source_.with_weights)) return download();
+    return download_gguf(repository_, *listing, tag_, source_.check);
+  }
+
+  // Not every mirror can list a repository.
+  std::optional<RemoteListing> try_to_list(const std::string& revision) const {
     try {
-      for (const char* name : {kConfig, kMetaConfig}) {
-        if (auto config = hub_.find(source_.revision, name)) return *config;
-      }
-      if (hub_.find(source_.revision, kAdapterConfig))
-        fail("the hub has a PEFT adapter there, which is not supported");
-      fail("the hub has no such model with a {} at revision {}", kConfig, source_.revision);
+      return repository_.hub().list(revision);
     } catch (const std::runtime_error& error) {
-      fail("{}: no such folder, and {}", source_.model, error.what());
+      spdlog::debug("{}", error.what());
+      return std::nullopt;
     }
   }
 
-  void download() {
-    const RemoteFile remote_config = find_config();
-    commit_ = remote_config.commit;  // The other files come from it, even if the branch moves meanwhile.
-    store(remote_config);
+  // The name may have been meant as a path, so each way in which the first requests fail says so.
+  template <typename Ask>
+  std::invoke_result_t<Ask> ask_first(const Ask& ask) const {
+    try {
+      return ask();
+    } catch (const std::runtime_error& error) {
+      fail("{}: no such {}, and {}", source_.model, kind_of_path(source_.model), error.what());
+    }
+  }
+
+  std::optional<RemoteFile> find_config() const {
+    for (const char* name : {kConfig, kMetaConfig}) {
+      if (auto config = repository_.hub().find(source_.revision, name)) return config;
+    }
+    return std::nullopt;
+  }
+
+  [[noreturn]] void refuse_without_config() const {
+    if (repository_.hub().find(source_.revision, kAdapterConfig)) {
+      fail("the hub has a PEFT adapter there, which is not supported");
+    }
+    fail("the hub has no such model with a {} or GGUF files at revision {}", kConfig, source_.revision);
+  }
+
+  // A repository of GGUF files may have a config.json too.
+  fs::path download() {
+    const std::optional<RemoteFile> config = ask_first([&] { return find_config(); });
+    if (const auto listing = try_to_list(source_.revision);
+        listing && calls_for_gguf(listing->files, source_.with_weights)) {
+      return download_gguf(repository_, *listing, {}, source_.check);
+    }
+    if (!config) ask_first([&] { refuse_without_config(); });
+    repository_.go_to(config->commit);  // The other files come from it, even if the branch moves meanwhile.
+    repository_.store(*config);
     fetch_small_files();
     if (lacks_weights()) {
       if (source_.check) source_.check(snapshot());
       fetch_weights();
     }
-    if (cached_commit() != commit_) write_ref();
+    repository_.remember_commit();
+    return snapshot();
   }
 
   void fetch_small_files() const {
     for (const SmallFile& file : kSmallFiles) {
-      if (lacks(file)) fetch(file.name);
+      if (lacks(file)) repository_.fetch(file.name);
     }
   }
 
   void fetch_weights() const {
     const auto listings = weight_listings(snapshot());
-    const auto listing = std::ranges::find_if(listings, [&](const char* name) { return fetch(name); });
+    const auto listing =
+        std::ranges::find_if(listings, [&](const char* name) { return repository_.fetch(name); });
     if (listing == listings.end()) {
       fail("{}: the hub has no {}, and other weight formats are not supported", source_.model,
            fmt::join(listings, " or "));
     }
     for (const std::string& name : listed_weight_files(snapshot() / *listing)) {
-      if (!fetch(name)) fail("{}: the hub lacks {}, which {} calls for", source_.model, name, *listing);
+      if (!repository_.fetch(name))
+        fail("{}: the hub lacks {}, which {} calls for", source_.model, name, *listing);
     }
-  }
-
-  void write_ref() const {
-    const FileLock lock(locks_ / "refs.lock", source_.model);
-    fs::create_directories(ref().parent_path());
-    const Descriptor file(ref().string() + ".incomplete", O_WRONLY | O_CREAT | O_TRUNC);
-    file.write_all(commit_);
-    file.check(fsync(file.number()) == 0);
-    fs::rename(file.path(), ref());
-  }
-
-  // Returns whether the commit has the file.
-  bool fetch(const std::string& name) const {
-    if (has(name)) return true;
-    if (const auto remote = hub_.find(commit_, name)) {
-      store(*remote);
-      return true;
-    }
-    fs::create_directories(no_exist_marker(name).parent_path());
-    const Descriptor marker(no_exist_marker(name), O_WRONLY | O_CREAT);
-    return false;
-  }
-
-  void store(const RemoteFile& remote) const {
-    if (has(remote.name)) return;
-    const fs::path blob = root_ / "blobs" / remote.etag;
-    const fs::path link = snapshot() / remote.name;
-    const FileLock lock(locks_ / (remote.etag + ".lock"), remote.name);
-    if (!fs::exists(blob)) download_blob(hub_, remote, blob);
-
-    fs::create_directories(link.parent_path());
-    // A link may be there already: another process's, or one whose blob had been deleted.
-    std::error_code error;
-    fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
-    if (!has(remote.name)) fail("{}: {}", link.string(), error.message());
   }
 
   CheckpointSource source_;
-  HubClient hub_;
-  fs::path root_;
-  fs::path locks_;
-  std::string commit_;
+  std::string tag_;
+  Repository repository_;
 };
 
 }  // namespace
 
 fs::path locate_checkpoint(const CheckpointSource& source) {
-  const std::string& model = source.model;
-  if (fs::is_directory(model)) return model;
-  if (fs::exists(model)) fail("{}: this is a file; name the folder that holds config.json", model);
-  if (!is_plain_path(model) || std::ranges::count(model, '/') > 1) {
-    fail("{:?}: no such folder, and not a Hugging Face name such as OWNER/MODEL", model);
+  if (fs::is_regular_file(source.model)) return source.model;
+  const auto [place, tag] = place_and_tag(source.model);
+  if (fs::is_directory(place)) return locate_in_folder(place, tag, source.with_weights);
+  if (fs::exists(place) || !is_plain_path(place) || std::ranges::count(place, '/') > 1) {
+    fail("{:?}: no such {}, and not a Hugging Face name such as OWNER/MODEL", source.model,
+         kind_of_path(source.model));
   }
   if (!is_plain_path(source.revision)) fail("revision {:?} is not a branch, tag or commit", source.revision);
-  return HubModel(source).locate();
+  return HubModel(source, place, tag).locate();
 }
 
 }  // namespace quire

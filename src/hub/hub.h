@@ -6,18 +6,19 @@
 
 namespace quire {
 
-using FolderCheck = std::function<void(const std::filesystem::path&)>;
+using ModelCheck = std::function<void(const std::filesystem::path&)>;
 
 struct CheckpointSource {
-  std::string model;  // A folder, or a Hugging Face repo id.
+  std::string model;  // As in EngineOptions.
   std::string revision = "main";
   bool with_weights = true;
-  // Called if weights are about to be downloaded, on the folder that holds the other files. It may throw.
-  FolderCheck check;
+  // Called if weights are about to be downloaded, on the folder that holds the other files, or on a GGUF file
+  // that has only its header. It may throw.
+  ModelCheck check;
 };
 
-// The folder that holds the checkpoint. A hub model is first downloaded into the standard hub cache,
-// with a progress bar on stderr, unless it is there already.
+// The folder or the GGUF file that holds the checkpoint. A hub model is first downloaded into the standard
+// hub cache, with a progress bar on stderr, unless it is there already.
 std::filesystem::path locate_checkpoint(const CheckpointSource& source);
 
 }  // namespace quire

@@ -9,11 +9,13 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/field.h"
 
 namespace quire {
 namespace {
 
 constexpr int kPartialContent = 206;
+constexpr std::size_t kMaxListingBytes = 32 << 20;  // The hub allows 100,000 files.
 constexpr long kMaxRedirects = 10;
 constexpr long kConnectSeconds = 10;
 constexpr long kStalledSeconds = 60;
@@ -178,6 +180,31 @@ std::optional<RemoteFile> HubClient::find(const std::string& revision, const std
     return file;
   }
   fail("cannot download {}: too many redirects", url_of(revision, name));
+}
+
+RemoteListing HubClient::list(const std::string& revision) const {
+  const std::string url = fmt::format("{}/api/models/{}/revision/{}", endpoint_, model_, escape(revision));
+  Transfer transfer(url, token_);
+  std::string text;
+  const int status = transfer.get(0, [&](std::int64_t, std::string_view piece) {
+    if (text.append(piece).size() > kMaxListingBytes) fail("{}: longer than {} bytes", url, kMaxListingBytes);
+  });
+  if (status != 200) refuse("revision " + revision, status, transfer.header("X-Error-Code"));
+  const auto refuse_answer = [&](const auto&...) {
+    fail("{} does not answer as a Hugging Face hub: it has no valid list of files", endpoint_);
+  };
+  nlohmann::json parsed;
+  try {
+    parsed = parse_json_object<nlohmann::json>(text);
+  } catch (const std::runtime_error&) {
+    refuse_answer();
+  }
+  const Field answer(Json(parsed), refuse_answer);
+  RemoteListing listing{answer["sha"].as<std::string>()};
+  if (!is_hexadecimal(listing.commit)) refuse_answer();
+  for (const Field& file : answer["siblings"].items())
+    listing.files.push_back(file["rfilename"].as<std::string>());
+  return listing;
 }
 
 void HubClient::download(const RemoteFile& file, std::int64_t first_byte, const PieceSink& sink) const {

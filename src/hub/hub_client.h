@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace quire {
 
@@ -14,6 +15,11 @@ struct RemoteFile {
   std::string commit;  // Both are hexadecimal, and so safe as file names.
   std::string etag;
   std::optional<std::int64_t> bytes;
+};
+
+struct RemoteListing {
+  std::string commit;  // Hexadecimal.
+  std::vector<std::string> files;
 };
 
 // Takes a piece of a file, and the offset where it belongs.
@@ -26,6 +32,8 @@ class HubClient {
 
   // Nothing if the hub has no such file.
   std::optional<RemoteFile> find(const std::string& revision, const std::string& name) const;
+
+  RemoteListing list(const std::string& revision) const;
 
   // Hands `sink` the file from `first_byte` on, or all of it if the server cannot skip. An exception from
   // `sink` ends the transfer and is passed on.

@@ -7,7 +7,7 @@ configure_file(families.h.in generated/model/families.h @ONLY)
 
 quire_library(model
   SOURCES blocks/attention.cpp blocks/experts.cpp blocks/gated_delta.cpp blocks/layer_inputs.cpp blocks/mlp.cpp
-    build.cpp cache_groups.cpp config.cpp family.cpp key_balance.cpp meta_config.cpp partition.cpp positions.cpp
+    build.cpp cache_groups.cpp config.cpp family.cpp gguf_layout.cpp key_balance.cpp meta_config.cpp partition.cpp positions.cpp
     program_writer.cpp tensor_layout.cpp tensors.cpp ${families}
   PUBLIC quire_backend quire_checkpoint)
 target_include_directories(quire_model PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

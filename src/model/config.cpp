@@ -8,11 +8,13 @@
 
 #include "base/error.h"
 #include "base/field.h"
-#include "base/files.h"
 #include "base/meta_layout.h"
 #include "kernels/attention.h"
 #include "model/families.h"
+#include "model/gguf_layout.h"
 #include "model/meta_config.h"
+#include "model_files/gguf_file.h"
+#include "model_files/model_files.h"
 
 namespace quire {
 namespace {
@@ -96,12 +98,10 @@ void add_eos_tokens(const Field& file, ModelSpec& model) {
 }
 
 // The family's default, which `file` has, counts only if neither file names any.
-void read_eos_tokens(const std::filesystem::path& folder, std::initializer_list<Field> written,
-                     const Field& file, ModelSpec& model) {
+void read_eos_tokens(const ModelFiles& files, std::initializer_list<Field> written, const Field& file,
+                     ModelSpec& model) {
   for (const Field& config : written) add_eos_tokens(config, model);
-  if (const auto path = folder / "generation_config.json"; is_present(path)) {
-    add_eos_tokens(read_json_file(path), model);
-  }
+  add_eos_tokens(files.json_if_present("generation_config.json"), model);
   std::vector<Token>& tokens = model.eos_tokens;
   if (tokens.empty()) add_eos_tokens(file, model);
   std::ranges::sort(tokens);
@@ -127,10 +127,10 @@ AttentionSpec read_heads(const Field& file, const std::filesystem::path& path, i
 }  // namespace
 
 // The fallbacks are those of transformers' LlamaConfig.
-ModelSpec read_model_spec(const std::filesystem::path& folder) {
-  if (is_meta_folder(folder)) return read_meta_config(folder);
-  const std::filesystem::path path = folder / "config.json";
-  const Field whole = read_json_file(path);
+ModelSpec read_model_spec(const std::filesystem::path& path) {
+  if (is_meta_folder(path)) return read_meta_config(path);
+  const ModelFiles files(path);
+  const Field whole = files.json("config.json");
   const ModelType outer = type_of(whole["model_type"], /*may_wrap=*/true).type;
   const Field text = text_config_of(whole, outer);
   const auto [type, describe] = type_of(text["model_type"], /*may_wrap=*/false);
@@ -149,7 +149,7 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
       wrapper["tie_word_embeddings"].value_or(false) || file["tie_word_embeddings"].value_or(false);
   model.max_positions = file["max_position_embeddings"].count(2048, kMaxPositions);
   model.declared_type = read_declared_type(dtype_of(dtype_of(file) ? file : wrapper));
-  const LayerSpec layer{read_heads(file, path, model.hidden_size),
+  const LayerSpec layer{read_heads(file, files.path_of("config.json"), model.hidden_size),
                         {file["intermediate_size"].count(11008, kMaxWidth)}};
   model.layers.assign(file["num_hidden_layers"].count(32, kMaxLayers), layer);
   describe(file, model);
@@ -157,7 +157,10 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
   if (model.activation != kGeGlu) {
     file["hidden_act"].unless("swish").refuse_unless("silu", "only \"silu\" is supported");
   }
-  read_eos_tokens(folder, {whole, text}, file, model);
+  read_eos_tokens(files, {whole, text}, file, model);
+  if (const GgufFile* gguf = files.gguf()) {
+    model.tensors = gguf_layout(model, gguf->metadata()["general.architecture"].as<std::string>());
+  }
   return model;
 }
 

@@ -6,7 +6,8 @@
 
 namespace quire {
 
-// Reads config.json and any generation_config.json, or Meta's params.json. Refuses what would run wrongly.
-ModelSpec read_model_spec(const std::filesystem::path& folder);
+// Reads config.json and any generation_config.json, Meta's params.json, or a GGUF file's metadata.
+// Refuses what would run wrongly.
+ModelSpec read_model_spec(const std::filesystem::path& path);
 
 }  // namespace quire

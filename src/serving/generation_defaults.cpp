@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "base/field.h"
-#include "base/files.h"
 #include "engine/request_checks.h"
+#include "model_files/model_files.h"
 #include "serving/errors.h"
 
 namespace quire::serving {
@@ -23,12 +23,13 @@ void GenerationDefaults::limit_length(Request& request, int max_model_len) const
   if (std::ranges::all_of(request.prompts, fits)) request.max_tokens = limit;
 }
 
-GenerationDefaults read_generation_defaults(const std::filesystem::path& folder) {
+GenerationDefaults read_generation_defaults(const std::filesystem::path& model) {
   GenerationDefaults defaults;
-  const std::filesystem::path path = folder / "generation_config.json";
-  if (!is_present(path)) return defaults;
+  const std::string name = "generation_config.json";
+  const ModelFiles files(model);
+  if (!files.has(name)) return defaults;
 
-  const std::string text = read_file(path);
+  const std::string text = files.text(name);
   std::vector<std::string> taken;
   try {
     const Json object = parse_json_object<Json>(text);
@@ -54,11 +55,12 @@ GenerationDefaults read_generation_defaults(const std::filesystem::path& folder)
       defaults.max_new_tokens = limit;
     }
   } catch (const std::exception& error) {
-    fail("{}: {} (--generation-config vllm starts without the file's defaults)", path.string(), error.what());
+    fail("{}: {} (--generation-config vllm starts without the file's defaults)", files.path_of(name).string(),
+         error.what());
   }
   if (!taken.empty()) {
-    spdlog::info("Defaults from generation_config.json: {} (--generation-config vllm leaves them out)",
-                 fmt::join(taken, ", "));
+    spdlog::info("Defaults from {}: {} (--generation-config vllm leaves them out)",
+                 files.path_of(name).filename().string(), fmt::join(taken, ", "));
   }
   return defaults;
 }

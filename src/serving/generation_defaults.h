@@ -17,6 +17,6 @@ struct GenerationDefaults {
 };
 
 // Logs what the file sets. It may be absent.
-GenerationDefaults read_generation_defaults(const std::filesystem::path& folder);
+GenerationDefaults read_generation_defaults(const std::filesystem::path& model);
 
 }  // namespace quire::serving

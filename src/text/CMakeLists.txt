@@ -1,11 +1,12 @@
 quire_library(text
   SOURCES
-    added_tokens.cpp bpe.cpp builtin_chat.cpp chat_template.cpp detokenizer.cpp json_tokenizer.cpp
-    marked_text.cpp prompt_encoder.cpp regex.cpp sentencepiece_tokenizer.cpp stop_matcher.cpp tokenizer.cpp
-    tokenizer_config.cpp tokenizer_file.cpp tokenizer_steps.cpp utf8.cpp vocab_files.cpp
+    added_tokens.cpp bpe.cpp builtin_chat.cpp chat_template.cpp detokenizer.cpp gguf_tokenizer.cpp
+    json_tokenizer.cpp marked_text.cpp prompt_encoder.cpp regex.cpp sentencepiece_tokenizer.cpp
+    stop_matcher.cpp tokenizer.cpp tokenizer_config.cpp tokenizer_file.cpp tokenizer_steps.cpp
+    utf8.cpp vocab_files.cpp
     jinja/expression_parser.cpp jinja/filters.cpp jinja/globals.cpp jinja/interpreter.cpp jinja/lexer.cpp
     jinja/members.cpp jinja/operators.cpp jinja/parser.cpp jinja/predicates.cpp jinja/printing.cpp
     jinja/sequence_filters.cpp jinja/strings.cpp jinja/value.cpp
-  PUBLIC quire_base
+  PUBLIC quire_model_files
   PRIVATE deps::pcre2 deps::sentencepiece deps::utf8proc)
 quire_unite(quire_text)

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/field.h"
 #include "base/meta_layout.h"
+#include "model_files/model_files.h"
 #include "text/jinja/strings.h"
 
 namespace quire {
@@ -117,8 +118,7 @@ std::vector<Token> baichuan_chat(const PieceEncoder& encoder, RoleTokens roles,
 }
 
 // Only the chat models have these.
-std::optional<RoleTokens> read_role_tokens(const fs::path& path, const Tokenizer& tokenizer) {
-  const Field file = read_json_file_if_present(path);
+std::optional<RoleTokens> read_role_tokens(const Field& file, const Tokenizer& tokenizer) {
   if (!file["user_token_id"]) return std::nullopt;
   const auto read = [&](const char* key) { return file[key].in_range(0, tokenizer.vocab_size() - 1); };
   return RoleTokens{read("user_token_id"), read("assistant_token_id")};
@@ -126,10 +126,12 @@ std::optional<RoleTokens> read_role_tokens(const fs::path& path, const Tokenizer
 
 }  // namespace
 
-BuiltinChat find_builtin_chat(const fs::path& folder, const Tokenizer& tokenizer, bool quotes) {
-  const Field config = read_json_file_if_present(folder / "config.json");
+BuiltinChat find_builtin_chat(const fs::path& model, const Tokenizer& tokenizer, bool quotes) {
+  const ModelFiles files(model);
+  const Field config = files.json_if_present("config.json");
   if (config["model_type"] == "baichuan") {
-    const std::optional<RoleTokens> roles = read_role_tokens(folder / "generation_config.json", tokenizer);
+    const std::optional<RoleTokens> roles =
+        read_role_tokens(files.json_if_present("generation_config.json"), tokenizer);
     if (!roles) return {};
     spdlog::info(
         "The model has no chat template: chat uses Baichuan's format, with the role tokens {} and {}",
@@ -137,7 +139,7 @@ BuiltinChat find_builtin_chat(const fs::path& folder, const Tokenizer& tokenizer
     return std::bind_front(baichuan_chat, piece_encoder(tokenizer, quotes, {roles->user, roles->assistant}),
                            *roles);
   }
-  if ((is_meta_folder(folder) || may_be_llama2(config)) && is_laid_out_as_llama2(tokenizer)) {
+  if ((is_meta_folder(model) || may_be_llama2(config)) && is_laid_out_as_llama2(tokenizer)) {
     spdlog::info(
         "The model has no chat template and looks like Llama 2: chat uses Llama-2-chat's format. "
         "If it was tuned to another, give --chat-template");

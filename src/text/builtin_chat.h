@@ -24,7 +24,7 @@ using BuiltinChat = std::function<std::vector<Token>(std::span<const ChatMessage
 
 // For a checkpoint without a chat template: the format that its files point to, which is logged, or an empty
 // function. `tokenizer` must outlive it. With `quotes`, a message cannot spell a control token.
-BuiltinChat find_builtin_chat(const std::filesystem::path& folder, const Tokenizer& tokenizer,
+BuiltinChat find_builtin_chat(const std::filesystem::path& model, const Tokenizer& tokenizer,
                               bool quotes = true);
 
 }  // namespace quire

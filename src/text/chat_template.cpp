@@ -137,19 +137,20 @@ struct ChatTemplate::Parsed {
 
 ChatTemplate::ChatTemplate(std::shared_ptr<const Parsed> parsed) : parsed_(std::move(parsed)) {}
 
-std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder, const std::optional<fs::path>& file) {
-  Parsed parsed{.special_tokens = read_tokenizer_config(folder).named_tokens};
-  const fs::path usual_file = folder / "chat_template.jinja";
-  const fs::path tools_file = folder / "additional_chat_templates" / "tool_use.jinja";
+std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model, const std::optional<fs::path>& file) {
+  constexpr const char* kUsualFile = "chat_template.jinja";
+  constexpr const char* kToolsFile = "additional_chat_templates/tool_use.jinja";
+  const ModelFiles files(model);
+  Parsed parsed{.special_tokens = read_tokenizer_config(files).named_tokens};
   if (file) {
     parsed.usual = parse_file(*file);
-  } else if (is_present(usual_file)) {
-    parsed.usual = parse_file(usual_file);
-    if (is_present(tools_file)) parsed.for_tools = parse_file(tools_file);
+  } else if (files.has(kUsualFile)) {
+    parsed.usual = parse_file(files.path_of(kUsualFile));
+    if (files.has(kToolsFile)) parsed.for_tools = parse_file(files.path_of(kToolsFile));
   } else {
     for (const char* name : kFilesWithTemplates) {
-      const auto sources = sources_by_name(read_json_file_if_present(folder / name)["chat_template"]);
-      blame_file(folder / fmt::format("{}: chat_template", name), [&] {
+      const auto sources = sources_by_name(files.json_if_present(name)["chat_template"]);
+      blame_file(files.path_of(name) += ": chat_template", [&] {
         if (sources.contains("default")) parsed.usual.emplace(sources.at("default"));
         if (sources.contains("tool_use")) parsed.for_tools.emplace(sources.at("tool_use"));
       });

@@ -29,7 +29,7 @@ MarkedText read_marks(std::string_view text);
 class ChatTemplate {
  public:
   // The template in `file` if given, else the checkpoint's own, else none. Fails on bad syntax.
-  static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
+  static std::optional<ChatTemplate> load(const std::filesystem::path& model,
                                           const std::optional<std::filesystem::path>& file);
 
   // `messages` is an array of objects whose "content" is a string or null. `variables` is an object of

@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "text/bpe.h"
+#include "text/gguf_tokenizer.h"
+#include "text/split_patterns.h"
 #include "text/table_tokenizer.h"
 #include "text/tokenizer_config.h"
 #include "text/tokenizer_file.h"
@@ -34,13 +36,6 @@ BpeOptions parse_bpe_options(const Field& model) {
 // Mistral Small 3's tokenizer.json was converted from Tekken with the converter's default pattern, Llama 3's,
 // which splits some words and all numbers as the model has never seen them.
 void mend_tekken_pattern(nlohmann::json& settings, const std::vector<std::string>& names) {
-  constexpr const char* kLlama3Pattern =
-      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
-      R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
-  constexpr const char* kTekkenPattern =
-      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
-      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
-      R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
   // Tekken has 1,000 special tokens, and then the bytes in order.
   const bool is_tekken = names.size() > 1255 && names[1000] == "Ā" && names[1255] == "ÿ";
   const nlohmann::json::json_pointer pattern("/pre_tokenizer/pretokenizers/0/pattern/Regex");
@@ -168,6 +163,18 @@ class JsonTokenizer final : public TableTokenizer {
   std::optional<Token> begin_token_, unknown_;
 };
 
+// From settings that have no post-processor.
+std::unique_ptr<Tokenizer> configured_tokenizer(const std::filesystem::path& source, const Json& settings,
+                                                BpeTables tables, const TokenizerConfig& config) {
+  std::unique_ptr<JsonTokenizer> tokenizer;
+  blame_file(source, [&] {
+    tokenizer =
+        std::make_unique<JsonTokenizer>(Field(settings, refuse_in_file({})), std::move(tables), config);
+  });
+  tokenizer->frame_as_configured(config);
+  return tokenizer;
+}
+
 }  // namespace
 
 std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file,
@@ -190,13 +197,13 @@ std::unique_ptr<Tokenizer> load_vocab_tokenizer(const std::filesystem::path& fol
                                                 const TokenizerConfig& config) {
   Json steps;
   blame_file(folder, [&] { steps = steps_of_class(config); });
-  BpeTables tables = read_vocab_files(folder);
-  std::unique_ptr<JsonTokenizer> tokenizer;
-  blame_file(folder, [&] {
-    tokenizer = std::make_unique<JsonTokenizer>(Field(steps, refuse_in_file({})), std::move(tables), config);
-  });
-  tokenizer->frame_as_configured(config);
-  return tokenizer;
+  return configured_tokenizer(folder, steps, read_vocab_files(folder), config);
+}
+
+std::unique_ptr<Tokenizer> load_gguf_tokenizer(const GgufFile& file, const TokenizerConfig& config) {
+  Json settings;
+  BpeTables tables = read_gguf_tokenizer(file, settings);
+  return configured_tokenizer(file.path(), settings, std::move(tables), config);
 }
 
 }  // namespace quire

@@ -37,7 +37,7 @@ struct ChatRefusal : std::runtime_error {
 class PromptEncoder {
  public:
   struct Source {
-    std::filesystem::path model_folder;
+    std::filesystem::path model_folder;                     // Either may also be a GGUF file.
     std::filesystem::path tokenizer_folder = model_folder;  // It has the chat template too,
     std::optional<std::filesystem::path> chat_template;     // unless this file does.
     bool quotes_messages = true;                            // So that they cannot spell control tokens.

@@ -55,6 +55,7 @@ std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file
                                                const TokenizerConfig& config);
 std::unique_ptr<Tokenizer> load_vocab_tokenizer(const std::filesystem::path& folder,
                                                 const TokenizerConfig& config);
+std::unique_ptr<Tokenizer> load_gguf_tokenizer(const GgufFile& file, const TokenizerConfig& config);
 std::unique_ptr<Tokenizer> load_sentencepiece_tokenizer(const std::filesystem::path& file,
                                                         const TokenizerConfig& config);
 

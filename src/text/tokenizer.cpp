@@ -9,6 +9,7 @@
 #include "base/meta_layout.h"
 #include "base/sha256.h"
 #include "text/detokenizer.h"
+#include "text/gguf_tokenizer.h"
 #include "text/table_tokenizer.h"
 #include "text/utf8.h"
 
@@ -44,6 +45,39 @@ std::optional<std::filesystem::path> find_tokenizer_file(const std::filesystem::
   std::filesystem::path shared = folder / ".." / "tokenizer.model";
   if (is_meta_folder(folder) && is_present(shared)) return shared;
   return std::nullopt;
+}
+
+std::unique_ptr<Tokenizer> load_from_folder(const std::filesystem::path& folder) {
+  const std::optional<std::filesystem::path> file = find_tokenizer_file(folder);
+  if (!file && is_present(folder / "tekken.json")) {
+    fail("{}: tekken.json is not supported; give --tokenizer a model that has the same as a tokenizer.json",
+         folder.string());
+  }
+  if (!file) {
+    fail("{}: it has no tokenizer.json, tokenizer.model or vocab.json{}", folder.string(),
+         is_meta_folder(folder) ? ", and its parent has no tokenizer.model" : "");
+  }
+  const TokenizerConfig config = read_tokenizer_config(ModelFiles(folder));
+  if (file->filename() == "vocab.json") return load_vocab_tokenizer(folder, config);
+  return file->extension() == ".json" ? load_json_tokenizer(*file, config)
+                                      : load_sentencepiece_tokenizer(*file, config);
+}
+
+std::string identity_of_folder(const std::filesystem::path& folder) {
+  const std::optional<std::filesystem::path> file = find_tokenizer_file(folder);
+  if (!file) return {};
+  Sha256 hash;
+  for (const std::filesystem::path& path :
+       {*file, folder / "tokenizer_config.json", folder / "special_tokens_map.json",
+        folder / "added_tokens.json"}) {
+    if (is_present(path)) hash.add(path.filename().string()).add(read_file(path));
+  }
+  if (file->filename() == "vocab.json") hash.add(read_file(folder / "merges.txt"));
+  // These may come from config.json, most of which is no matter of the tokenizer's.
+  const TokenizerConfig config = read_tokenizer_config(ModelFiles(folder));
+  hash.add(fmt::format("{} {} {}", static_cast<int>(config.tokenizer_class), config.names_llama_class,
+                       config.add_bos_token.value_or(true)));
+  return to_hex(hash.finish());
 }
 
 }  // namespace
@@ -101,39 +135,18 @@ std::string from_byte_token(std::string name) {
   return {static_cast<char>(byte)};
 }
 
-bool has_tokenizer(const std::filesystem::path& folder) { return find_tokenizer_file(folder).has_value(); }
-
-std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder) {
-  const std::optional<std::filesystem::path> file = find_tokenizer_file(folder);
-  if (!file && is_present(folder / "tekken.json")) {
-    fail("{}: tekken.json is not supported; give --tokenizer a model that has the same as a tokenizer.json",
-         folder.string());
-  }
-  if (!file) {
-    fail("{}: it has no tokenizer.json, tokenizer.model or vocab.json{}", folder.string(),
-         is_meta_folder(folder) ? ", and its parent has no tokenizer.model" : "");
-  }
-  const TokenizerConfig config = read_tokenizer_config(folder);
-  if (file->filename() == "vocab.json") return load_vocab_tokenizer(folder, config);
-  return file->extension() == ".json" ? load_json_tokenizer(*file, config)
-                                      : load_sentencepiece_tokenizer(*file, config);
+bool has_tokenizer(const std::filesystem::path& model) {
+  return is_gguf(model) ? has_gguf_tokenizer(GgufFile::open(model)) : find_tokenizer_file(model).has_value();
 }
 
-std::string tokenizer_identity(const std::filesystem::path& folder) {
-  const std::optional<std::filesystem::path> file = find_tokenizer_file(folder);
-  if (!file) return {};
-  Sha256 hash;
-  for (const std::filesystem::path& path :
-       {*file, folder / "tokenizer_config.json", folder / "special_tokens_map.json",
-        folder / "added_tokens.json"}) {
-    if (is_present(path)) hash.add(path.filename().string()).add(read_file(path));
-  }
-  if (file->filename() == "vocab.json") hash.add(read_file(folder / "merges.txt"));
-  // These may come from config.json, most of which is no matter of the tokenizer's.
-  const TokenizerConfig config = read_tokenizer_config(folder);
-  hash.add(fmt::format("{} {} {}", static_cast<int>(config.tokenizer_class), config.names_llama_class,
-                       config.add_bos_token.value_or(true)));
-  return to_hex(hash.finish());
+std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& model) {
+  const ModelFiles files(model);
+  return files.gguf() ? load_gguf_tokenizer(*files.gguf(), read_tokenizer_config(files))
+                      : load_from_folder(model);
+}
+
+std::string tokenizer_identity(const std::filesystem::path& model) {
+  return is_gguf(model) ? gguf_tokenizer_digest(GgufFile::open(model)) : identity_of_folder(model);
 }
 
 std::unique_ptr<Tokenizer> byte_tokenizer(int vocab_size) {

@@ -48,14 +48,15 @@ class Tokenizer {
   virtual bool prepends_space() const { return false; }
 };
 
-bool has_tokenizer(const std::filesystem::path& folder);
+bool has_tokenizer(const std::filesystem::path& model);
 
-// Reads tokenizer.json, else tokenizer.model, else vocab.json and merges.txt, with tokenizer_config.json if
-// there is one. In Meta's layout, tokenizer.model may be in the parent folder.
-std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder);
+// Reads a GGUF file's own, or else a folder's tokenizer.json, else tokenizer.model, else vocab.json and
+// merges.txt, with tokenizer_config.json if there is one. In Meta's layout, tokenizer.model may be in the
+// parent folder.
+std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& model);
 
-// A digest of what load_tokenizer() reads, whatever the folder's path. Empty if there is no tokenizer.
-std::string tokenizer_identity(const std::filesystem::path& folder);
+// A digest of what load_tokenizer() reads, whatever the model's path. Empty if there is no tokenizer.
+std::string tokenizer_identity(const std::filesystem::path& model);
 
 // For random weights that come without a tokenizer: ids below 256 are bytes, and the rest read "<id>".
 std::unique_ptr<Tokenizer> byte_tokenizer(int vocab_size);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/files.h"
 
 namespace quire {
 namespace {
@@ -70,11 +69,11 @@ void read_special_tokens(const Field& file, TokenizerConfig& config) {
 }
 
 // The two files that added_tokens_decoder has replaced.
-void read_older_files(const fs::path& folder, TokenizerConfig& config) {
-  read_special_tokens(read_json_file_if_present(folder / "special_tokens_map.json"), config);
-  if (is_present(folder / "tokenizer.json")) return;  // It lists the same added tokens, with their flags.
+void read_older_files(const ModelFiles& files, TokenizerConfig& config) {
+  read_special_tokens(files.json_if_present("special_tokens_map.json"), config);
+  if (files.has("tokenizer.json")) return;  // It lists the same added tokens, with their flags.
 
-  for (const auto& [content, id] : read_json_file_if_present(folder / "added_tokens.json").members()) {
+  for (const auto& [content, id] : files.json_if_present("added_tokens.json").members()) {
     AddedToken token{.content = std::string(content), .id = parse_id(id)};
     const auto is_this = [&](const AddedToken& other) { return other.content == token.content; };
     token.special =
@@ -102,10 +101,12 @@ AddedToken parse_added_token(const Field& token) {
           .rstrip = token["rstrip"].value_or(false)};
 }
 
-TokenizerConfig read_tokenizer_config(const fs::path& folder) {
-  const Field model = read_json_file_if_present(folder / "config.json");
+TokenizerConfig read_tokenizer_config(const ModelFiles& files) {
+  // A GGUF file leaves nothing to the model's type, so its tokenizer serves even if its model would not run.
+  const Field model = files.gguf() ? Field(Json::object(), refuse_in_file(files.path()))
+                                   : files.json_if_present("config.json");
   const auto model_type = model["model_type"].value_or<std::string>("");
-  const Field file = read_json_file_if_present(folder / "tokenizer_config.json");
+  const Field file = files.json_if_present("tokenizer_config.json");
   const auto class_name = (file["tokenizer_class"] ? file : model)["tokenizer_class"].optional<std::string>();
 
   TokenizerConfig config;
@@ -125,7 +126,7 @@ TokenizerConfig read_tokenizer_config(const fs::path& folder) {
     config.added_tokens.push_back(parse_added_token(token));
     config.added_tokens.back().id = parse_id(token.with_value(number.is_number() ? number : Json(id)));
   }
-  if (!file.json().contains("added_tokens_decoder")) read_older_files(folder, config);
+  if (!file.json().contains("added_tokens_decoder")) read_older_files(files, config);
   return config;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/field.h"
+#include "model_files/model_files.h"
 #include "text/added_tokens.h"
 
 namespace quire {
@@ -30,7 +31,7 @@ struct TokenizerConfig {
   std::vector<AddedToken> extra_special_tokens;
 };
 
-TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);
+TokenizerConfig read_tokenizer_config(const ModelFiles& files);
 
 Token parse_id(const Field& id);
 

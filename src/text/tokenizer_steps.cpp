@@ -7,15 +7,13 @@
 #include "base/error.h"
 #include "text/byte_alphabet.h"
 #include "text/regex.h"
+#include "text/split_patterns.h"
 #include "text/table_tokenizer.h"
 #include "text/tokenizer_config.h"
 #include "text/utf8.h"
 
 namespace quire {
 namespace {
-
-constexpr std::string_view kGpt2Pattern =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 // Pre-tokenizers call one another, so their number bounds the stack.
 constexpr int kMaxSteps = 64;

@@ -5,19 +5,11 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "text/split_patterns.h"
 #include "text/utf8.h"
 
 namespace quire {
 namespace {
-
-constexpr const char* kQwen2Pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
-    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-// Here a combining mark is part of its word.
-constexpr const char* kQwen35Pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)"
-    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // A line is "left right". The byte alphabet has no white space, so none is part of a token. It does have '#',
 // so the header is the only comment.

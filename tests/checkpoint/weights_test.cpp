@@ -117,8 +117,6 @@ TEST(Safetensors, SaysWhatAFolderHoldsInstead) {
   const TempFolder folder;
   const auto open = [&] { return open_weights(folder.path()); };
   EXPECT_THAT(open, fails_with("model.safetensors", "--load-format dummy"));
-  folder.write("llama.gguf", "");
-  EXPECT_THAT(open, fails_with("llama.gguf", "not supported"));
   folder.write("consolidated.00.pth", "");
   EXPECT_THAT(open, fails_with("consolidated.00.pth", "params.json"));
 }

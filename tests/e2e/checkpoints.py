@@ -22,7 +22,7 @@ SHAPE = {
 }
 
 
-def save_with_random_vectors(folder, model, dtype=torch.bfloat16, **options):
+def randomize_vectors(model):
     """transformers starts vectors as zeros or ones, which would hide their mistakes."""
     for name, tensor in model.state_dict().items():
         if "norm" in name or name.endswith(("scale", "layer_scalar")):
@@ -31,6 +31,10 @@ def save_with_random_vectors(folder, model, dtype=torch.bfloat16, **options):
             tensor.normal_(0, 0.5)
         elif name.endswith("A_log"):
             tensor.uniform_(-4, 0)  # Slow enough for a state to last.
+
+
+def save_with_random_vectors(folder, model, dtype=torch.bfloat16, **options):
+    randomize_vectors(model)
     model.to(dtype).save_pretrained(folder, **options)
     save_byte_tokenizer(folder)
     return folder

@@ -15,7 +15,10 @@ RANDOM_TOKENS = tuple(random.Random(0).choices(range(VOCAB_SIZE), k=300))
 def transformers_logprobs(model, tokens, dtype):
     wraps = hasattr(transformers.AutoConfig.from_pretrained(model), "text_config")
     kind = transformers.AutoModelForImageTextToText if wraps else transformers.AutoModelForCausalLM
-    network = kind.from_pretrained(model, dtype=dtype)
+    return logprobs_of(kind.from_pretrained(model, dtype=dtype), tokens)
+
+
+def logprobs_of(network, tokens):
     with torch.no_grad():
         logits = network(torch.tensor([tokens])).logits[0, :-1].float()
     return logits.log_softmax(-1)[range(len(tokens) - 1), tokens[1:]]

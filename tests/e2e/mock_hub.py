@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import http.server
+import json
 import re
 import threading
 import urllib.parse
@@ -18,7 +19,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            with contextlib.suppress(ConnectionError):  # The client may want only the start.
+                self.wfile.write(body)
 
     def do_HEAD(self):
         self.do_GET()
@@ -57,20 +59,23 @@ class MockHub(contextlib.ExitStack):
 
     def answer(self, request):
         self.requests += 1
-        parts = re.fullmatch(r"(.*/resolve(?:-cache)?)/([^/]+)/(.+)", request.path)
+        parts = re.fullmatch(r"(.*/(?:resolve|resolve-cache|revision))/([^/]+)(?:/(.+))?", request.path)
         prefix, revision, name = parts[1], urllib.parse.unquote(parts[2]), parts[3]
-        if prefix not in (f"/{MODEL}/resolve", "/resolve-cache"):
+        if prefix not in (f"/{MODEL}/resolve", "/resolve-cache", f"/api/models/{MODEL}/revision"):
             return 401, {"X-Error-Code": "RepoNotFound"}, b""
         if self.token and request.headers["Authorization"] != f"Bearer {self.token}":
             return 403 if request.headers["Authorization"] else 401, {"X-Error-Code": "GatedRepo"}, b""
         if revision not in (self.branch, self.commit):
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
+        if prefix.startswith("/api/"):
+            listing = {"sha": self.commit, "siblings": [{"rfilename": name} for name in self.files]}
+            return 200, {}, json.dumps(listing).encode()
         headers = {"X-Repo-Commit": self.commit}
         if name not in self.files:
             return 404, {**headers, "X-Error-Code": "EntryNotFound"}, b""
 
         body = self.files[name]
-        if name.endswith((".safetensors", ".bin", ".pth")):
+        if name.endswith((".safetensors", ".bin", ".pth", ".gguf")):
             headers["X-Linked-Etag"] = f'"{hashlib.sha256(body).hexdigest()}"'
             headers["X-Linked-Size"] = len(body)
             return 302, {**headers, "ETag": '"0"', "Location": f"{self.cdn_url}/{name}"}, b"Found"
