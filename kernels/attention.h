@@ -21,17 +21,33 @@
 //           with a finite value. So a row that sees it becomes NaN, which fails its request. Other rows keep
 //           their bits, since a masked score is replaced while a masked value is only multiplied by zero.
 //           A query that is not finite makes its own row NaN.
-// Int8      Such a cache holds one head of a token's key (after RoPE) or value as codes and one float scale,
-//           and an element stands for code * scale. It fits what float32 does. A broken key's scale is NaN.
+// Coded     An int8 or FP8 cache holds one head of a token's key (after RoPE) or value as codes of a byte and
+//           one float scale, and an element stands for its code's value * scale. It fits what float32 does.
+//           A broken key's scale is NaN.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/element.h"
+#include "kernels/scheme.h"
 
 namespace quire {
 
 inline constexpr int kMaxHeadDim = 512;
+
+enum class CacheFormat : std::uint8_t {
+  kPlain,
+  kInt8,
+  kFp8
+};  // kPlain has an ElementType, and kFp8 is E4M3.
+
+constexpr bool is_coded(CacheFormat format) { return format != CacheFormat::kPlain; }
+
+// As --kv-cache-dtype has it.
+constexpr const char* name_of(CacheFormat format) {
+  constexpr const char* kNames[] = {"auto", "int8", "fp8"};
+  return kNames[static_cast<int>(format)];
+}
 
 struct AttentionShape {
   int query_heads = 0;
@@ -63,7 +79,7 @@ constexpr int first_visible_key(int position, int window) {
 
 // The rest defines what a cache holds, for host and device code.
 
-// From this magnitude on, a number overflows a `type`. The wide types leave an int8 scale room to round.
+// From this magnitude on, a number overflows a `type`. The wide types leave a scale room to round.
 constexpr float overflow_of(ElementType type) { return type == ElementType::kFloat16 ? 65520 : 3e38f; }
 
 // False for NaN.
@@ -72,16 +88,22 @@ constexpr bool fits(ElementType type, float value) {
 }
 
 // A head of zeros gets a tiny scale, so that dividing by a scale is always safe.
-constexpr float int8_scale(float largest_magnitude) {
+constexpr float cache_scale(CacheFormat format, float largest_magnitude) {
   constexpr float kLeast = 0x1p-60f;
-  const float scale = largest_magnitude / 127;
+  const float scale = largest_magnitude / (format == CacheFormat::kFp8 ? kLargestE4M3 : 127);
   return scale > kLeast ? scale : kLeast;
 }
 
+// Kernels widen an E4M3 code by moving its bits to a float16, which then holds its value over this. No byte
+// becomes NaN that way.
+inline constexpr float kFp8Unit = 256;
+
 // To nearest, ties to even.
-constexpr std::int8_t int8_code(float value, float scale) {
+constexpr std::int8_t cache_code(CacheFormat format, float value, float scale) {
   constexpr float kRounder = 0x1.8p23f;
-  return static_cast<std::int8_t>(value / scale + kRounder - kRounder);
+  const float scaled = value / scale;
+  if (format == CacheFormat::kFp8) return static_cast<std::int8_t>(e4m3_bits(scaled));
+  return static_cast<std::int8_t>(scaled + kRounder - kRounder);
 }
 
 }  // namespace quire

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <limits>
 #include <numeric>
@@ -106,12 +107,24 @@ inline constexpr std::array<std::int8_t, 16> kNonlinear4Values{-127, -104, -83, 
 inline constexpr std::array<std::int8_t, 16> kDoubledE2M1Values{0, 1,  2,  3,  4,  6,  8,  12,
                                                                 0, -1, -2, -3, -4, -6, -8, -12};
 
+inline constexpr float kLargestE4M3 = 448;
+
 constexpr float e4m3_value(std::uint8_t bits) {
   const int exponent = bits >> 3 & 15;
   const int fraction = bits & 7;
   if (exponent == 15 && fraction == 7) return std::numeric_limits<float>::quiet_NaN();
   const int units = exponent == 0 ? fraction : (8 + fraction) << (exponent - 1);
   return static_cast<float>(units) * (bits & 0x80 ? -0x1p-9f : 0x1p-9f);
+}
+
+// To nearest, ties to even. The magnitude must not round to more than kLargestE4M3.
+constexpr std::uint8_t e4m3_bits(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t magnitude = bits & 0x7FFFFFFF;
+  // From 2^-6 down, the values are 2^-9 apart. Adding a float whose last place is a step counts the steps.
+  const std::uint32_t exponent = magnitude >> 23 > 121 ? magnitude >> 23 : 121;
+  const float sum = std::bit_cast<float>(magnitude) + std::bit_cast<float>((exponent + 20) << 23);
+  return (bits >> 24 & 0x80) | ((exponent - 121) * 8 + std::bit_cast<std::uint32_t>(sum) % 32);
 }
 
 }  // namespace quire

@@ -29,7 +29,7 @@ enum class LoadFormat { kAuto, kDummy };
 enum class MatmulBackend { kAuto, kQuire, kCublasLt };
 enum class AttentionBackend { kAuto, kMma, kWgmma };
 enum class Quantization { kNone, kInt8, kInt4, kFp8 };
-enum class KvCacheDType { kAuto, kInt8 };
+enum class KvCacheDType { kAuto, kInt8, kFp8 };
 
 // Options that are left unset are chosen to suit the machine and the model.
 struct EngineOptions {

@@ -48,19 +48,19 @@ struct AttentionPlan {
   void prepare(const AttentionShape& shape, std::span<const SequenceSlice> slices, int threads);
 };
 
-constexpr PageLayout page_layout(const AttentionShape& shape, ElementType type, bool int8) {
-  return {.type = type, .int8 = int8, .head_size = shape.head_dim, .tokens = shape.page_tokens};
+constexpr PageLayout page_layout(const AttentionShape& shape, ElementType type, CacheFormat format) {
+  return {.type = type, .format = format, .head_size = shape.head_dim, .tokens = shape.page_tokens};
 }
 
-constexpr std::size_t layer_page_bytes(const AttentionShape& shape, ElementType type, bool int8) {
-  return 2 * page_layout(shape, type, int8).half_bytes() * shape.kv_heads;
+constexpr std::size_t layer_page_bytes(const AttentionShape& shape, ElementType type, CacheFormat format) {
+  return 2 * page_layout(shape, type, format).half_bytes() * shape.kv_heads;
 }
 
 // One layer's operands.
 struct Attention {
   AttentionShape shape;
   ElementType cache_type = ElementType::kFloat32;
-  bool int8_cache = false;
+  CacheFormat cache_format = CacheFormat::kPlain;
   std::byte* cache = nullptr;
   std::ptrdiff_t page_stride = 0;  // In bytes: whole cache lines, and at least layer_page_bytes().
   const std::int32_t* page_ids = nullptr;
@@ -70,7 +70,7 @@ struct Attention {
   const float* alibi_slopes = nullptr;
   const float* sinks = nullptr;
 
-  constexpr PageLayout layout() const { return page_layout(shape, cache_type, int8_cache); }
+  constexpr PageLayout layout() const { return page_layout(shape, cache_type, cache_format); }
 };
 
 // The tasks of one list may run on any threads in any order. A thread should take a run of them, since

@@ -59,9 +59,10 @@ HWY_INLINE void with_element(ElementType type, const Visit& visit) {
 }
 
 template <typename Visit>
-HWY_INLINE void with_element(ElementType type, bool int8, const Visit& visit) {
-  if (int8) return visit(std::int8_t{});
-  with_element(type, visit);
+HWY_INLINE void with_element(const PageLayout& layout, const Visit& visit) {
+  if (layout.format == CacheFormat::kInt8) return visit(std::int8_t{});
+  if (layout.format == CacheFormat::kFp8) return visit(Fp8{});
+  with_element(layout.type, visit);
 }
 
 template <typename T>

@@ -19,10 +19,10 @@ constexpr int kMaxStrips = 4;
 constexpr int kScoreRun = 32;  // The square root of the largest head size, which makes both sums short.
 
 template <typename T>
-constexpr bool kIsCoded = std::is_same_v<T, std::int8_t>;
+constexpr bool kIsInt8 = std::is_same_v<T, std::int8_t>;
 
 template <int Count, int Strips, typename T>
-using TileFor = std::conditional_t<kIsCoded<T>, CodeTile<Count, Strips>, Tile<Count, Strips>>;
+using TileFor = std::conditional_t<kIsInt8<T>, CodeTile<Count, Strips>, Tile<Count, Strips>>;
 
 // Adds the products of encoded rows, from step `first` of their depth on.
 template <typename Sums, typename T, int Strips>
@@ -31,7 +31,7 @@ HWY_INLINE void accumulate(Sums& sums, const float* rows, int stride, int first,
   if constexpr (kUsesDot<T>) {
     sums.accumulate(reinterpret_cast<const bfloat16_t*>(rows) + first, 2 * stride, streams, depth);
   } else {
-    sums.accumulate(rows + (kIsCoded<T> ? first / 2 : first), stride, streams, depth);
+    sums.accumulate(rows + (kIsInt8<T> ? first / 2 : first), stride, streams, depth);
   }
 }
 
@@ -61,7 +61,7 @@ void multiply_keys(const KeyTile& tile, Rows queries, int keys, Lookahead& looka
     for (int step = 0; step < depth; step += run) {
       TileFor<Count, kStrips, T> sums;
       accumulate(sums, queries.data, queries.stride, step, streams, std::min(run, depth - step));
-      if constexpr (kIsCoded<T>) {
+      if constexpr (kIsInt8<T>) {
         sums.store_to(scores + first, kScoreStride, queries, scales);
       } else {
         if (step > 0) sums.add_from(scores + first, kScoreStride);
@@ -96,7 +96,7 @@ void multiply_values(const KeyTile& tile, float* weights, int keys, Lookahead& l
       }
       accumulate(sums, weights, kScoreStride, key, streams, std::min(layout.tokens, depth - key));
     }
-    if constexpr (kIsCoded<T>) {
+    if constexpr (kIsInt8<T>) {
       sums.store_to(partials.data + strip * kStripColumns, partials.stride, {weights, Count, kScoreStride});
     } else {
       sums.store_to(partials.data + strip * kStripColumns, partials.stride);
@@ -129,16 +129,32 @@ HWY_INLINE void encode(float* row, int count, float largest, int stride) {
   row[stride - 1] = unit;
 }
 
-// Multiplies the weights by the scales of an int8 tile's values, and encodes them.
-void encode_weights(const KeyTile& tile, int keys, const Rows weights) {
+// Those of a coded tile's keys (`half` 0) or values.
+HWY_INLINE void gather_scales(const KeyTile& tile, int half, int keys, float* scales) {
   const PageLayout layout = tile.layout;
-  const int padded = round_up(keys, kBlockTokens);
-  HWY_ALIGN float scales[kKeyTile];
-  for (int key = 0, page = 0; key < padded; key += layout.tokens, ++page) {
+  for (int key = 0, page = 0; key < keys; key += layout.tokens, ++page) {
     const auto* from =
-        reinterpret_cast<const float*>(tile.pages[page] + layout.half_bytes() + layout.strips_bytes());
+        reinterpret_cast<const float*>(tile.pages[page] + half * layout.half_bytes() + layout.strips_bytes());
     for (int i = 0; i < layout.tokens; i += kLanes) store(load(from + i), scales + key + i);
   }
+}
+
+// Multiplies scores by what an FP8 tile's widened keys (`half` 0) stand for, or weights by what its values
+// do.
+void apply_fp8_scales(const KeyTile& tile, int half, int keys, const Rows& rows) {
+  HWY_ALIGN float scales[kKeyTile];
+  gather_scales(tile, half, keys, scales);
+  for (int i = 0; i < keys; i += kLanes) {
+    const Floats factors = hn::Mul(load(scales + i), splat(kFp8Unit));
+    for (int row = 0; row < rows.count; ++row) store(hn::Mul(load(rows[row] + i), factors), rows[row] + i);
+  }
+}
+
+// Multiplies the weights by the scales of an int8 tile's values, and encodes them.
+void encode_weights(const KeyTile& tile, int keys, const Rows weights) {
+  const int padded = round_up(keys, kBlockTokens);
+  HWY_ALIGN float scales[kKeyTile];
+  gather_scales(tile, 1, keys, scales);
   float largest[kTileRows];
   for (int row = 0; row < weights.count; ++row) {
     largest[row] = largest_over(padded, 0, [&, values = weights[row]](int i) HWY_ATTR {
@@ -180,8 +196,10 @@ HWY_INLINE float exponentiate(float* scores, float largest, int padded) {
 }  // namespace
 
 void score_keys(const KeyTile& tile, const Rows& queries, int keys, Lookahead& lookahead, float* scores) {
-  with_element(tile.layout.type, tile.layout.int8, [&]<typename T>(T) HWY_ATTR {
+  with_element(tile.layout, [&]<typename T>(T) HWY_ATTR {
     multiply_keys<kTileRows, T>(tile, queries, keys, lookahead, scores);
+    if constexpr (std::is_same_v<T, Fp8>)
+      apply_fp8_scales(tile, 0, keys, {scores, queries.count, kScoreStride});
   });
 }
 
@@ -199,9 +217,11 @@ void softmax(float* scores, const KeyRange* visible, int keys, const Rows& parti
 
 void weigh_values(const KeyTile& tile, float* weights, int keys, Lookahead& lookahead, const Rows& partials) {
   const Rows rows{weights, partials.count, kScoreStride};
-  with_element(tile.layout.type, tile.layout.int8, [&]<typename T>(T) HWY_ATTR {
-    if constexpr (kIsCoded<T>) {
+  with_element(tile.layout, [&]<typename T>(T) HWY_ATTR {
+    if constexpr (kIsInt8<T>) {
       encode_weights(tile, keys, rows);
+    } else if constexpr (std::is_same_v<T, Fp8>) {
+      apply_fp8_scales(tile, 1, keys, rows);
     } else if constexpr (kUsesDot<T>) {
       for (int row = 0; row < rows.count; ++row) narrow_row(rows[row], round_up(keys, kBlockTokens));
     }
@@ -242,8 +262,8 @@ void encode_query(const PageLayout& layout, float* row, int stride) {
   // Neither codes nor scores of minus infinity would show it.
   const bool is_broken = !all_fit(ElementType::kFloat32, row, count);
   if (is_broken) std::fill_n(row, layout.head_size, NAN);
-  with_element(layout.type, layout.int8, [&]<typename T>(T) HWY_ATTR {
-    if constexpr (kIsCoded<T>) {
+  with_element(layout, [&]<typename T>(T) HWY_ATTR {
+    if constexpr (kIsInt8<T>) {
       encode(row, count, is_broken ? NAN : largest_magnitude(row, count), stride);
     } else if constexpr (kUsesDot<T>) {
       narrow_row(row, count);

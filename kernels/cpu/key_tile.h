@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "kernels/attention.h"
 #include "kernels/cpu/rows.h"
 #include "kernels/element.h"
 
@@ -34,19 +35,22 @@ struct KeyRange {
 // One head's share of a page, which makes both products of attention the same loop as a layer's products.
 //   first half    A strip of keys for every block of 16 tokens, whose columns are the tokens.
 //   second half   A strip of values for every 16 elements of the head, whose depth is the page's tokens.
-// Int8 strips are paired as bfloat16 ones are, and each half then ends with a float scale for every token.
+// Int8 strips are paired as bfloat16 ones are, and FP8 strips are not. With either, each half ends with a
+// float scale for every token.
 struct PageLayout {
   ElementType type = ElementType::kFloat32;
-  bool int8 = false;  // Then `type` only bounds the values.
+  CacheFormat format = CacheFormat::kPlain;  // If it is coded, `type` is not used.
   int head_size = 0;
   int tokens = 0;  // A power of two, from kBlockTokens to kKeyTile.
 
-  constexpr int element_bytes() const { return int8 ? 1 : bytes_of(type); }
+  constexpr int element_bytes() const { return is_coded(format) ? 1 : bytes_of(type); }
   constexpr std::ptrdiff_t block_bytes() const {
     return kBlockTokens * padded_head(head_size) * element_bytes();
   }
   constexpr std::ptrdiff_t strips_bytes() const { return tokens / kBlockTokens * block_bytes(); }
-  constexpr std::ptrdiff_t half_bytes() const { return strips_bytes() + (int8 ? tokens * sizeof(float) : 0); }
+  constexpr std::ptrdiff_t half_bytes() const {
+    return strips_bytes() + (is_coded(format) ? tokens * sizeof(float) : 0);
+  }
 };
 
 // Where a tile's pages are. Past the sequence's end the last one repeats.

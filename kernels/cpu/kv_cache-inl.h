@@ -70,8 +70,8 @@ class Slot {
   }
 
  private:
-  static constexpr bool kCoded = std::is_same_v<T, std::int8_t>;
-  static constexpr bool kPaired = kCoded || std::is_same_v<T, bfloat16_t>;
+  static constexpr bool kCoded = sizeof(T) == 1;
+  static constexpr bool kPaired = std::is_same_v<T, std::int8_t> || std::is_same_v<T, bfloat16_t>;
   static constexpr ElementType kOrder = kPaired ? ElementType::kBFloat16 : ElementType::kFloat32;
 
   HWY_INLINE float* scales(int half) const {
@@ -81,9 +81,13 @@ class Slot {
   HWY_INLINE void narrow(const float* head, int half, T* narrowed) const {
     const int padded = padded_head(layout_.head_size);
     if constexpr (kCoded) {
-      const float scale = scales(half)[slot_] = int8_scale(largest_magnitude(head, padded));
-      for (int i = 0; i < padded; i += kLanes)
-        store_codes(hn::Div(load(head + i), splat(scale)), narrowed + i);
+      const float scale = scales(half)[slot_] = cache_scale(layout_.format, largest_magnitude(head, padded));
+      if constexpr (std::is_same_v<T, Fp8>) {
+        for (int i = 0; i < padded; ++i) narrowed[i] = {e4m3_bits(head[i] / scale)};
+      } else {
+        for (int i = 0; i < padded; i += kLanes)
+          store_codes(hn::Div(load(head + i), splat(scale)), narrowed + i);
+      }
     } else {
       for (int i = 0; i < padded; i += kLanes) store_rounded(load(head + i), narrowed + i);
     }
@@ -116,7 +120,7 @@ class Slot {
 inline void append_tokens(const Attention& attention, const AttentionTask& task, int first, int end) {
   const AttentionShape& shape = attention.shape;
   const int dim = shape.head_dim;
-  with_element(attention.cache_type, attention.int8_cache, [&]<typename T>(T) HWY_ATTR {
+  with_element(attention.layout(), [&]<typename T>(T) HWY_ATTR {
     HWY_ALIGN float rotated[kMaxHeadDim];
     HWY_ALIGN float value[kMaxHeadDim];
     for (int token = first; token < end; ++token) {

@@ -94,10 +94,11 @@ class Scan : TaskRows {
     first_tile_ = task_.partials ? task_.tile : visible(0, 0).first / kKeyTile;
     const int end_tile =
         task_.partials ? first_tile_ + 1 : ceil_div(visible(task_.rows() - 1, 0).end, kKeyTile);
-    with_element(call_.type, call_.int8_cache, [&]<typename T>(T) HWY_ATTR {
+    const auto scan = [&]<typename T>(T) HWY_ATTR {
       load_queries(packed_layout<T>(call_.heads.size), !scales_scores<T>());
       for (int tile = first_tile_; tile < end_tile; ++tile) scan_tile<T>(tile);
-    });
+    };
+    call_.int8_cache ? scan(std::int8_t{}) : with_element(call_.type, scan);
     if (!task_.partials) write_output(running_);
   }
 

@@ -79,6 +79,11 @@ HWY_INLINE Floats widen_float16(hn::Vec<hn::Rebind<float16_t, FloatTag>> halves)
   return hn::Or(widened, hn::IfThenElseZero(hn::Ge(hn::Abs(widened), splat(0x1p16f)), splat(kInfinity)));
 }
 
+// An element of an FP8 cache. It is widened to its value over kFp8Unit.
+struct Fp8 {
+  std::uint8_t bits;
+};
+
 // One vector of the strip row at `pair`: two steps of depth, of which `Step` picks one.
 template <int Step, typename T>
 HWY_INLINE Floats widen(const T* pair, int vector) {
@@ -89,6 +94,14 @@ HWY_INLINE Floats widen(const T* pair, int vector) {
   } else if constexpr (std::is_same_v<T, float16_t>) {
     const hn::Rebind<float16_t, FloatTag> halves;
     return widen_float16(hn::LoadU(halves, pair + Step * kStripColumns + vector * kLanes));
+  } else if constexpr (std::is_same_v<T, Fp8>) {
+    const hn::Rebind<std::int16_t, FloatTag> words;
+    const auto* codes = reinterpret_cast<const std::int8_t*>(pair + Step * kStripColumns + vector * kLanes);
+    // The sign arrives in both top bits, and the second belongs to the exponent.
+    const auto moved =
+        hn::ShiftLeft<7>(hn::PromoteTo(words, hn::LoadU(hn::Rebind<std::int8_t, FloatTag>(), codes)));
+    return hn::PromoteTo(
+        kFloats, hn::BitCast(hn::Rebind<float16_t, FloatTag>(), hn::And(moved, hn::Set(words, ~0x4000))));
   } else {
     return load(pair + Step * kStripColumns + vector * kLanes);
   }

@@ -91,7 +91,7 @@ __device__ void append_codes(const AttentionOperands& operands, const RowPlace& 
 
 #pragma unroll
   for (int part = 0; part < 2; ++part) {
-    const float scale = int8_scale(largest_in_warp(largest[part]));
+    const float scale = cache_scale(operands.cache_format, largest_in_warp(largest[part]));
     const CodedRow row(operands, place.page, kv_head, static_cast<CachePart>(part), place.position);
     const float broken_scale = part == 0 ? NAN : 0;
     if (lane == 0) *row.scale = all_fit ? scale : broken_scale;
@@ -99,7 +99,8 @@ __device__ void append_codes(const AttentionOperands& operands, const RowPlace& 
     for (int i = 0; i < 2 * kPairs; ++i) {
       const int column = i / 2 * kWarpThreads + lane;
       if (column < half)
-        row.codes[i % 2 * half + column] = all_fit ? int8_code(pairs[part][i / 2][i % 2], scale) : 0;
+        row.codes[i % 2 * half + column] =
+            all_fit ? cache_code(operands.cache_format, pairs[part][i / 2][i % 2], scale) : 0;
     }
   }
 }
@@ -117,9 +118,9 @@ __global__ void __launch_bounds__(kAppendThreads)
   append_elements<T, kCount>(operands, place, heads);
 }
 
-// For an int8 cache. A row's first `query_blocks` blocks rotate Q.
+// For a coded cache. A row's first `query_blocks` blocks rotate Q. Left to itself, ptxas would spill.
 template <typename T, int kCount, int kDim>
-__global__ void __launch_bounds__(kAppendThreads)
+__global__ void __launch_bounds__(kAppendThreads, 1)
     rotate_and_quantize(const AttentionOperands operands, const RowPlace* places, int query_blocks) {
   let_next_kernel_start();
   const RowPlace place = load_ahead(places + blockIdx.x);
@@ -140,7 +141,7 @@ template <typename T, int kCount>
 cudaError_t launch_append(const AttentionOperands& operands, std::span<const RowPlace> places, Queue queue) {
   const AttentionShape& shape = operands.shape;
   const auto blocks_for = [](int columns) { return ceil_div(columns / 2 / kCount, kAppendThreads); };
-  if (!operands.int8_cache || shape.reuses_kv) {
+  if (!is_coded(operands.cache_format) || shape.reuses_kv) {
     const int heads = shape.query_heads + (shape.reuses_kv ? 0 : shape.kv_heads);
     const dim3 grid(places.size(), blocks_for(heads * shape.head_dim));
     return launch(rotate_and_append<T, kCount>, {grid, kAppendThreads, queue}, operands, places.data(),

@@ -50,13 +50,13 @@ __global__ void merge_partials(const AttentionOperands operands, const Attention
       finish_pair<T>(sums[0], sums[1], inverse_total_of(operands, head, normalizer));
 }
 
-template <typename T, int kDim, bool kInt8 = false>
+template <typename T, int kDim, bool kCoded = false>
 cudaError_t launch_both_kinds(const AttentionOperands& operands, const DeviceAttentionPlan& plan,
                               Queue queue) {
   const EngineSource source{operands, Scoring(operands), plan.page_ids.data()};
-  const cudaError_t status = launch_items<T, WideBlock<kDim>, kInt8>(source, plan.wide, queue);
+  const cudaError_t status = launch_items<T, WideBlock<kDim>, kCoded>(source, plan.wide, queue);
   if (status != cudaSuccess) return status;
-  return launch_items<T, NarrowBlock<kDim>, kInt8>(source, plan.narrow, queue);
+  return launch_items<T, NarrowBlock<kDim>, kCoded>(source, plan.narrow, queue);
 }
 
 template <typename T>
@@ -64,7 +64,7 @@ cudaError_t attend_items(const AttentionOperands& operands, const DeviceAttentio
   const int head_dim = operands.shape.head_dim;
   if (operands.recipe == AttentionRecipe::kWgmma && head_dim <= kMaxWgmmaHeadDim)
     return attend_items_by_wgmma(operands, plan, queue);
-  if (operands.int8_cache) {
+  if (is_coded(operands.cache_format)) {
     if (head_dim <= 64) return launch_both_kinds<T, 64, true>(operands, plan, queue);
     if (head_dim <= 128) return launch_both_kinds<T, 128, true>(operands, plan, queue);
     if (head_dim <= 256) return launch_both_kinds<T, 256, true>(operands, plan, queue);

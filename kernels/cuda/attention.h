@@ -2,7 +2,7 @@
 //
 // Layout    cache [page][kv_head][K | V][slot][padded(head_dim)], K rotated. The rows of qkv and out are
 //           padded too (see sizes.h). Padding is neither read nor written.
-//           In an int8 cache, [slot][padded_codes(head_dim)] codes are followed by [slot] scales.
+//           In a coded cache, [slot][padded_codes(head_dim)] codes are followed by [slot] scales.
 //           Pages are page_stride apart, and what lies between them is another layer's.
 // Launches  Up to four: the append, the prefill ("wide") kernel, the decode ("narrow") kernel, and the merge
 //           of split-KV. With wgmma, one launch does both prefill and decode. A graph holds all but the
@@ -28,15 +28,15 @@ namespace quire::cuda {
 
 constexpr int padded_codes(int head_dim) { return round_up(head_dim, 16); }
 
-// Of the keys or the values of one head in a page of an int8 cache.
+// Of the keys or the values of one head in a page of a coded cache.
 constexpr int coded_part_bytes(const AttentionShape& shape) {
   return shape.page_tokens * (padded_codes(shape.head_dim) + int{sizeof(float)});
 }
 
 // Of one page of one layer. It is a multiple of 128, so pages of any layers may lie side by side.
-constexpr std::int64_t page_bytes(const AttentionShape& shape, bool int8_cache) {
+constexpr std::int64_t page_bytes(const AttentionShape& shape, CacheFormat format) {
   const int part_bytes =
-      int8_cache ? coded_part_bytes(shape) : shape.page_tokens * padded(shape.head_dim) * 2;
+      is_coded(format) ? coded_part_bytes(shape) : shape.page_tokens * padded(shape.head_dim) * 2;
   return std::int64_t{shape.kv_heads} * 2 * part_bytes;
 }
 
@@ -56,8 +56,8 @@ struct AttentionOperands {
   const float* rope = nullptr;
   float* partials = nullptr;  // Scratch memory for AttentionResources::partials of them.
   AttentionRecipe recipe = AttentionRecipe::kMma;
-  bool int8_cache = false;  // The cache then need only be aligned to 16 bytes.
-  int window = 0;           // The plan must have been made for it.
+  CacheFormat cache_format = CacheFormat::kPlain;  // A coded cache need only be aligned to 16 bytes.
+  int window = 0;                                  // The plan must have been made for it.
   const float* alibi_slopes = nullptr;
   const float* sinks = nullptr;
 };

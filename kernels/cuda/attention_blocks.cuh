@@ -12,8 +12,9 @@
 //   kBeginsAtAnyKey      If not, an item begins with a tile, whose hidden values are finite.
 //   add_bias()           Called for each tile if has_bias().
 //   kHasMask             If so, only narrow items have a bias, and add_bias() also scales the scores.
-//   kScalesTokens        An int8 cache has a scale for each token. If not, it has one for each channel, and
-//                        the Source has load_scaled_query() and dequantize().
+//   kScalesTokens        A coded cache has a scale for each token, and is as `cache_format` says. If not, it
+//                        is int8 with a scale for each channel, and there are load_scaled_query() and
+//                        dequantize().
 #pragma once
 
 #include <span>
@@ -51,9 +52,9 @@ using NarrowBlock = BlockShape<KeyTile<kDim>::kChunks * 8, kNarrowRows, kDim % 6
 template <int kDim>
 using WideBlock = BlockShape<kDim, wide_rows(kDim), ceil_div(kDim, 128)>;
 
-template <typename T, typename Block, bool kInt8, typename Source>
+template <typename T, typename Block, bool kCoded, typename Source>
 using TilesOf =
-    std::conditional_t<kInt8, WidenedTiles<T, Block, Source::kScalesTokens>, CopiedTiles<T, Block>>;
+    std::conditional_t<kCoded, WidenedTiles<T, Block, Source::kScalesTokens>, CopiedTiles<T, Block>>;
 
 // Turns each warp's scores over its own columns into those over the whole head. The whole block calls it, and
 // passes a barrier before it does so again.
@@ -79,12 +80,12 @@ __device__ void add_partial_scores(typename Block::PartialScores* of_warp, int w
 }
 
 // The block's KV head is blockIdx.x. `item` is read again where it is needed, as registers are short.
-template <typename T, typename Block, bool kInt8, typename Source>
+template <typename T, typename Block, bool kCoded, typename Source>
 __device__ void attend_item(const Source& source, const AttentionItem& item) {
   using Tile = Block::Tile;
-  using Tiles = TilesOf<T, Block, kInt8, Source>;
-  constexpr bool kScalesTokens = kInt8 && Source::kScalesTokens;
-  constexpr bool kScalesChannels = kInt8 && !Source::kScalesTokens;
+  using Tiles = TilesOf<T, Block, kCoded, Source>;
+  constexpr bool kScalesTokens = kCoded && Source::kScalesTokens;
+  constexpr bool kScalesChannels = kCoded && !Source::kScalesTokens;
   const int kv_head = blockIdx.x;
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const ItemKeys keys(source, item);
@@ -118,7 +119,7 @@ __device__ void attend_item(const Source& source, const AttentionItem& item) {
     // A warp with no rows only copies, unless there is a barrier to pass.
     if (Block::kSplitsScores || __any_sync(kWholeWarp, key <= positions[1])) {
       float scores[Tile::kKeys / 8][4] = {};
-      float scale = kScalesChannels ? source.scale * kCodeUnit : source.scale;
+      float scale = kScalesChannels ? source.scale * kInt8Unit : source.scale;
       score_tile<T, Tile>(queries, Tiles::address(key) + first_scored * 2, scores);
       if constexpr (Block::kSplitsScores) {
         add_partial_scores<Block>(block_memory<typename Block::PartialScores>(Tiles::kSharedBytes), warp,
@@ -150,23 +151,23 @@ __device__ void attend_item(const Source& source, const AttentionItem& item) {
 }
 
 // The grid is (KV head, item).
-template <typename T, typename Block, bool kInt8, typename Source>
+template <typename T, typename Block, bool kCoded, typename Source>
 __global__ void __launch_bounds__(Block::kThreads)
     attend_wide(const __grid_constant__ Source source, const AttentionItem* items) {
   let_next_kernel_start();
   wait_for_previous_kernel();
-  if (items[blockIdx.y].end_key > 0) attend_item<T, Block, kInt8>(source, items[blockIdx.y]);
+  if (items[blockIdx.y].end_key > 0) attend_item<T, Block, kCoded>(source, items[blockIdx.y]);
 }
 
 // The grid is (KV head, lane). Left to itself, ptxas would spill in the larger kernels to fit a third block.
-template <typename T, typename Block, bool kInt8, typename Source>
-__global__ void __launch_bounds__(Block::kThreads, kInt8 || Source::kHasMask ? 2 : 0)
+template <typename T, typename Block, bool kCoded, typename Source>
+__global__ void __launch_bounds__(Block::kThreads, kCoded || Source::kHasMask ? 2 : 0)
     attend_narrow(const __grid_constant__ Source source, const AttentionItem* items) {
   let_next_kernel_start();
   if (leaves_at_once(load_ahead(&items[blockIdx.y].end_key) > 0)) return;
   wait_for_previous_kernel();
   for (int index = blockIdx.y; items[index].end_key > 0;) {
-    attend_item<T, Block, kInt8>(source, items[index]);
+    attend_item<T, Block, kCoded>(source, items[index]);
     index = items[index].next;
     if (index == 0) break;
     __syncthreads();  // All warps have left the stages.
@@ -174,16 +175,16 @@ __global__ void __launch_bounds__(Block::kThreads, kInt8 || Source::kHasMask ? 2
 }
 
 // `items` are the wide ones, or the first of each lane. Only lanes of one item may outnumber a grid's height.
-template <typename T, typename Block, bool kInt8, typename Source>
+template <typename T, typename Block, bool kCoded, typename Source>
 cudaError_t launch_items(const Source& source, std::span<const AttentionItem> items, Queue queue) {
   constexpr std::size_t kMaxGridHeight = 65535;
-  constexpr int kSharedBytes = TilesOf<T, Block, kInt8, Source>::kSharedBytes + Block::kPartialScoreBytes;
+  constexpr int kSharedBytes = TilesOf<T, Block, kCoded, Source>::kSharedBytes + Block::kPartialScoreBytes;
   static_assert(kSharedBytes <= 99 << 10, "the most that sm86 gives a block");
   const auto kernel = [] {
     if constexpr (Block::kIsNarrow) {
-      return attend_narrow<T, Block, kInt8, Source>;
+      return attend_narrow<T, Block, kCoded, Source>;
     } else {
-      return attend_wide<T, Block, kInt8, Source>;
+      return attend_wide<T, Block, kCoded, Source>;
     }
   }();
   cudaError_t status = cudaSuccess;

@@ -95,7 +95,7 @@ class BoxLoader {
   TileRing<Memory> ring_;
 };
 
-// What an int8 cache adds to shared memory.
+// What a coded cache adds to shared memory.
 template <typename Tile, int kSlots>
 struct CodeMemory {
   static constexpr int kStages = (72 << 10) / (Tile::kKeys * Tile::kDim);
@@ -109,10 +109,10 @@ struct CodeMemory {
   };
 
   Stage stages[kWarpgroupWarps][kStages];
-  alignas(8) float factors[kSlots][2][Tile::kKeys];  // Each scale times kCodeUnit.
+  alignas(8) float factors[kSlots][2][Tile::kKeys];  // Each scale times its unit.
 };
 
-// For an int8 cache. Codes arrive by TMA in the warp's own stages, and are widened into the ring once all of
+// For a coded cache. Codes arrive by TMA in the warp's own stages, and are widened into the ring once all of
 // those are on their way. Any byte is a finite code, so what lies past the item's or the head's end may stay:
 // it meets a mask or a zero. cp.async would not do, as the fence after widening may wait for such copies.
 template <typename T, typename Tile, typename Memory>
@@ -173,18 +173,20 @@ class CodeLoader {
       codes[step] = reinterpret_cast<const Codes*>(stage.codes + row)[lane() % kRowLoads];
     }
     const unsigned part = lane() / Tile::kWarpKeys % 2;
-    const float factor = stage.scales[part][lane() % Tile::kWarpKeys] * kCodeUnit;
+    const float factor = stage.scales[part][lane() % Tile::kWarpKeys] * unit_of(operands_.cache_format);
 
     ring_.wait_until_empty();
     auto& memory = shared_as<Memory>();
     const int warp_key = warp_ * Tile::kWarpKeys;
+    with_format(operands_.cache_format, [&](auto format) {
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      widen_copy<T>(codes[step], lane() % kRowLoads, [&](int chunk) {
-        const unsigned offset = Tile::offset(warp_key + step * kStepKeys + lane_key, chunk);
-        return reinterpret_cast<std::uint32_t*>(memory.tiles[ring_.slot()] + offset);
-      });
-    }
+      for (int step = 0; step < kSteps; ++step) {
+        widen_copy<T, format.value>(codes[step], lane() % kRowLoads, [&](int chunk) {
+          const unsigned offset = Tile::offset(warp_key + step * kStepKeys + lane_key, chunk);
+          return reinterpret_cast<std::uint32_t*>(memory.tiles[ring_.slot()] + offset);
+        });
+      }
+    });
     if (lane() < 2 * Tile::kWarpKeys) {  // An unwritten value's factor meets a zero, so it must be finite.
       memory.coded.factors[ring_.slot()][part][warp_key + lane() % Tile::kWarpKeys] =
           part == 0 || isfinite(factor) ? factor : 0;

@@ -5,7 +5,7 @@
 //      m16n8k16, and the wgmma recipe by wgmma (attention_wgmma.cu). The two need not round alike.
 //      With a head over 256, a score is the sum, in order, of such products over 128 columns each.
 //   3. The splits are merged in order, starting from empty sums. A sink is then added to the total.
-// With an int8 cache the products take the codes, which both 16-bit types hold exactly. A key's scale
+// With a coded cache the products take the codes, which both 16-bit types hold exactly. A key's scale
 // multiplies its scores, and a value's multiplies its probabilities before they are rounded.
 // A masked key has probability 0, so a tile or split that is wholly masked multiplies the sums by 1 and
 // adds 0. It is therefore free to visit or skip one, and a row cannot tell which rows it is tiled with.

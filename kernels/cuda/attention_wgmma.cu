@@ -17,12 +17,12 @@ constexpr int kConsumerThreads = kConsumers * kWarpgroupThreads;
 constexpr int kThreads = kWarpgroupThreads + kConsumerThreads;
 constexpr int kConsumerRows = 64;
 
-template <typename T, int kDim, bool kCoded>
+template <typename T, int kDim, bool kIsCoded>
 struct BlockShape {
-  static constexpr bool kInt8 = kCoded;
+  static constexpr bool kCoded = kIsCoded;
 
-  // The tiles of an int8 cache are shorter, which leaves room for its codes on their way.
-  using Tile = PanelTile<kDim, KeyTile<kDim>::kKeys*(kInt8 ? 1 : 2)>;
+  // The tiles of a coded cache are shorter, which leaves room for its codes on their way.
+  using Tile = PanelTile<kDim, KeyTile<kDim>::kKeys*(kCoded ? 1 : 2)>;
   static_assert(kMaxTileKeys % Tile::kKeys == 0);
 
   // A thread has registers for sums of at most 128 columns. With more, the consumers take the same rows and
@@ -32,23 +32,23 @@ struct BlockShape {
   static_assert(wide_rows(kDim) == (kSharesRows ? 1 : kConsumers) * kConsumerRows);
 
   // All threads start with 168 registers, and may trade them within that total.
-  static constexpr int kProducerRegisters = kInt8 ? 72 : 24;
+  static constexpr int kProducerRegisters = kCoded ? 72 : 24;
   static constexpr int kConsumerRegisters = (3 * 168 - kProducerRegisters) / kConsumers;
 
   struct Memory {
-    static constexpr int kSlots = ((kInt8 ? 80 : 160) << 10) / Tile::kBytes;
+    static constexpr int kSlots = ((kCoded ? 80 : 160) << 10) / Tile::kBytes;
     struct Nothing {};
 
     std::byte tiles[kSlots][Tile::kBytes];
     Pack<float, 4> parked[kColumns / 8][kConsumerThreads];  // See ParkedSums.
     std::uint64_t full[kSlots];
     std::uint64_t empty[kSlots];
-    std::conditional_t<kInt8, CodeMemory<Tile, kSlots>, Nothing> coded;
+    std::conditional_t<kCoded, CodeMemory<Tile, kSlots>, Nothing> coded;
   };
   static_assert(Tile::kPanelBytes % kSwizzlePeriod == 0 && sizeof(Memory) <= 227 << 10);
 
   using Ring = TileRing<Memory>;
-  using Loader = std::conditional_t<kInt8, CodeLoader<T, Tile, Memory>, BoxLoader<Tile, Memory>>;
+  using Loader = std::conditional_t<kCoded, CodeLoader<T, Tile, Memory>, BoxLoader<Tile, Memory>>;
 };
 
 // Asks L2 for the task's first pages while the append still runs. A thread takes a page. It is a mere hint,
@@ -61,7 +61,7 @@ __device__ void prefetch_pages_ahead(const AttentionOperands& operands, const De
   if (key >= min(min(item.end_key, item.slice.first_position), item.begin_key + kSplitKeys)) return;
   const int page = load_ahead(plan.page_ids.data() + item.slice.first_page + key / shape.page_tokens);
   const int head_bytes = page_bytes(
-      {.kv_heads = 1, .head_dim = shape.head_dim, .page_tokens = shape.page_tokens}, operands.int8_cache);
+      {.kv_heads = 1, .head_dim = shape.head_dim, .page_tokens = shape.page_tokens}, operands.cache_format);
   prefetch_to_l2(cache_page<std::byte>(operands, page) + task.kv_head() * head_bytes, head_bytes);
 }
 
@@ -254,7 +254,7 @@ class Consumer {
                                   Normalizer (&normalizers)[2]) const {
     wait_for_products<kPending>();
     pin(scores);
-    if constexpr (Block::kInt8) {
+    if constexpr (Block::kCoded) {
       scale_keys(scores, factors(keys, CachePart::kKeys));
     } else {
       keys.release();
@@ -262,7 +262,7 @@ class Consumer {
     if (scoring_.has_bias()) scoring_.add_bias(scores, {query(task, 0), query(task, 1)}, key);
     mask_unseen(scoring_, positions_, key, scores);
     const Shrink shrink = exponentiate(scores, scoring_.scale, normalizers);
-    if constexpr (Block::kInt8) {
+    if constexpr (Block::kCoded) {
       scale_keys(scores, factors(keys, CachePart::kValues));
       keys.release();
     }
@@ -360,7 +360,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const Task first(plan, operands.shape.kv_heads);
   if (leaves_at_once(first.exists())) return;
   if (first.exists()) prefetch_pages_ahead(operands, plan, first);
-  if (!Block::kInt8 && threadIdx.x == 0) prefetch_map_ahead(cache);
+  if (!Block::kCoded && threadIdx.x == 0) prefetch_map_ahead(cache);
   Block::Ring::set_up(kConsumers * kWarpgroupWarps);
   wait_for_previous_kernel();
 
@@ -374,11 +374,11 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
-template <typename T, int kDim, bool kInt8 = false>
+template <typename T, int kDim, bool kCoded = false>
 cudaError_t launch_tasks(const AttentionOperands& operands, const DeviceAttentionPlan& plan, Queue queue) {
-  using Block = BlockShape<T, kDim, kInt8>;
+  using Block = BlockShape<T, kDim, kCoded>;
   CUtensorMap cache{};
-  if constexpr (!kInt8) {
+  if constexpr (!kCoded) {
     if (const cudaError_t status = Block::Loader::map_cache(operands, cache)) return status;
   }
   const int tasks = (plan.wide.size() + plan.narrow.size()) * operands.shape.kv_heads;
@@ -394,7 +394,7 @@ cudaError_t attend_items_by_wgmma(const AttentionOperands& operands, const Devic
                                   Queue queue) {
   return with_half_type(operands.type, [&]<typename T>(T) {
     const int head_dim = operands.shape.head_dim;
-    if (operands.int8_cache) {
+    if (is_coded(operands.cache_format)) {
       if (head_dim <= 64) return launch_tasks<T, 64, true>(operands, plan, queue);
       if (head_dim <= 128) return launch_tasks<T, 128, true>(operands, plan, queue);
       return launch_tasks<T, kMaxWgmmaHeadDim, true>(operands, plan, queue);

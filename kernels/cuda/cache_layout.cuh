@@ -24,7 +24,7 @@ __device__ T* cache_row(const AttentionOperands& operands, int page, int kv_head
   return cache_page<T>(operands, page) + row * padded(shape.head_dim);
 }
 
-// The same in an int8 cache.
+// The same in a coded cache.
 struct CodedRow {
   __device__ CodedRow(const AttentionOperands& operands, int page, int kv_head, CachePart part,
                       int position) {

@@ -142,15 +142,24 @@ class CopiedTiles {
   }
 };
 
-// A tile holds code / kCodeUnit, so a value's factor is about half of its largest element. Times a
+// A tile holds a code's value / its unit, so a value's factor is about half of its largest element. Times a
 // probability, that cannot overflow float16, and underflows no sooner than the outputs do. The scale itself
-// would, 64 times sooner.
-inline constexpr float kCodeUnit = 64;
+// would, by as much as the unit.
+inline constexpr float kInt8Unit = 64;
 
-// Codes `pair` * 2 and the next of four, over kCodeUnit. They are put in the fraction of a constant whose
-// last place is worth 1 / 64, and the constant is taken away, which is exact and cheaper than a conversion.
+constexpr float unit_of(CacheFormat format) { return format == CacheFormat::kFp8 ? kFp8Unit : kInt8Unit; }
+
+// The coded formats share their kernels, and part only here. Calls `function` with the format as a constant.
+__device__ void with_format(CacheFormat format, auto function) {
+  if (format == CacheFormat::kFp8) return function(std::integral_constant<CacheFormat, CacheFormat::kFp8>());
+  function(std::integral_constant<CacheFormat, CacheFormat::kInt8>());
+}
+
+// Int8 codes `pair` * 2 and the next of four, over their unit. They are put in the fraction of a constant
+// whose last place is worth 1 / 64, and the constant is taken away, which is exact and cheaper than a
+// conversion.
 template <typename T>
-__device__ std::uint32_t widen_codes(std::uint32_t codes, int pair) {
+__device__ std::uint32_t widen_int8(std::uint32_t codes, int pair) {
   const std::uint32_t spread = pair == 0 ? 0x4140 : 0x4342;
   if constexpr (std::is_same_v<T, __half>) {  // 16 + (code + 128) / 64, less 18.
     return subtract_pair<T>(__byte_perm(codes ^ 0x80808080, 0x4C, spread), 0x4C804C80);
@@ -160,11 +169,29 @@ __device__ std::uint32_t widen_codes(std::uint32_t codes, int pair) {
   }
 }
 
+// The same for E4M3. Its fields are moved to those of T, and only the exponent's bias differs.
+template <typename T>
+__device__ std::uint32_t widen_fp8(std::uint32_t codes, int pair) {
+  std::uint32_t bits;  // Each code, below a byte that repeats its sign.
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(bits) : "r"(codes), "r"(pair == 0 ? 0x9180 : 0xB3A2));
+  if constexpr (std::is_same_v<T, __half>) {
+    return bits << 7 & 0xBF80BF80;
+  } else {  // Times 2^112.
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+        : "=r"(bits)
+        : "r"(bits << 4 & 0x87F087F0), "r"(0x77807780), "r"(0x80008000));
+    return bits;
+  }
+}
+
 using Codes = Pack<std::uint32_t, 4>;
 
 // Widens the `copy`-th 16 codes of a row to two of its chunks, and stores each at place_of(its number).
-template <typename T>
+template <typename T, CacheFormat kFormat>
 __device__ void widen_copy(const Codes& codes, int copy, auto place_of) {
+  const auto widen = [](std::uint32_t four, int pair) {
+    return kFormat == CacheFormat::kFp8 ? widen_fp8<T>(four, pair) : widen_int8<T>(four, pair);
+  };
   // Eight lanes store to all banks if four of them begin with their second chunk.
   const int first = copy / 4 % 2;
 #pragma unroll
@@ -172,13 +199,12 @@ __device__ void widen_copy(const Codes& codes, int copy, auto place_of) {
     const int chunk = turn ^ first;
     const std::uint32_t low = chunk == 0 ? codes.elements[0] : codes.elements[2];
     const std::uint32_t high = chunk == 0 ? codes.elements[1] : codes.elements[3];
-    const Pack<std::uint32_t, 4> widened{widen_codes<T>(low, 0), widen_codes<T>(low, 1),
-                                         widen_codes<T>(high, 0), widen_codes<T>(high, 1)};
+    const Pack<std::uint32_t, 4> widened{widen(low, 0), widen(low, 1), widen(high, 0), widen(high, 1)};
     widened.store(place_of(copy * 2 + chunk));
   }
 }
 
-// For an int8 cache. Codes arrive in stages, and are widened to one tile of K and one of V, once for all
+// For a coded cache. Codes arrive in stages, and are widened to one tile of K and one of V, once for all
 // warps. A thread widens what it copied itself, so it may refill that part of the stage with no barrier.
 template <typename T, typename Block, bool kHasScales>
 class WidenedTiles {
@@ -198,7 +224,7 @@ class WidenedTiles {
 
   static __device__ std::uint32_t address(unsigned /*key*/) { return shared_address(0); }
 
-  // Each key's scale times kCodeUnit, or 0 outside the item.
+  // Each key's scale times its unit, or 0 outside the item.
   static __device__ float* factors(CachePart part) {
     return block_memory<float>(2 * Tile::kBytes) + static_cast<int>(part) * Tile::kKeys;
   }
@@ -216,13 +242,24 @@ class WidenedTiles {
     const int lane = __shfl_xor_sync(kWholeWarp, threadIdx.x ^ 1, 1) % kWarpThreads;
     wait_for_copies<kStages - 1>();
     __syncthreads();  // All warps have left the tile before.
+    with_format(format_of(keys.source), [&](auto format) {
 #pragma unroll
-    for (int pass = 0; pass < Run::kPerWarp; ++pass) widen(pass * Block::kWarps + warp, lane, stage_of(key));
+      for (int pass = 0; pass < Run::kPerWarp; ++pass)
+        widen<format.value>(pass * Block::kWarps + warp, lane, stage_of(key));
+    });
     prefetch(keys, warp, lane, key + kKeysAhead);
     __syncthreads();
   }
 
  private:
+  static __device__ CacheFormat format_of(const auto& source) {
+    if constexpr (kHasScales) {
+      return source.cache_format;
+    } else {
+      return CacheFormat::kInt8;
+    }
+  }
+
   static __device__ std::uint32_t shared_address(int offset) {
     return __cvta_generic_to_shared(block_memory<T>(0)) + offset;
   }
@@ -270,17 +307,18 @@ class WidenedTiles {
     }
   }
 
+  template <CacheFormat kFormat>
   static __device__ void widen(int run, int lane, int stage) {
 #pragma unroll
     for (int step = 0; step < Run::kKeys; step += kStepKeys) {
       const Codes codes = Codes::load(block_memory<std::uint32_t>(stage + codes_at(run, step, lane)));
-      widen_copy<T>(codes, lane % kRowCopies, [&](int chunk) {
+      widen_copy<T, kFormat>(codes, lane % kRowCopies, [&](int chunk) {
         return block_memory<std::uint32_t>(Run::offset(run, step + lane / kRowCopies, chunk));
       });
     }
     if (takes_scales(lane)) {
       auto scales = Pack<float, 4>::load(block_memory<float>(stage + Tile::kBytes) + first_scale(run, lane));
-      for (float& scale : scales.elements) scale *= kCodeUnit;
+      for (float& scale : scales.elements) scale *= unit_of(kFormat);
       scales.store(factors(CachePart::kKeys) + first_scale(run, lane));
     }
   }

@@ -121,7 +121,7 @@ struct OperatorSource {
         const int column = first_column + block * 8 + threadIdx.x % 4 * 2 + i % 2;
         const int channel = kv_head * shape.head_dim + min(column, shape.head_dim - 1);
         float& sum = split.values[block][i];
-        sum = fmaf(offset_of(value_dequantization, channel), totals[i / 2], sum * kCodeUnit) *
+        sum = fmaf(offset_of(value_dequantization, channel), totals[i / 2], sum * kInt8Unit) *
               value_dequantization.scales[channel];
       }
     }

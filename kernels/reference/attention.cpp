@@ -17,11 +17,14 @@ void rotate(float* head, const float* cos, int head_dim) {
   }
 }
 
-void round_to_int8(std::span<float> head) {
+void round_to_codes(CacheFormat format, std::span<float> head) {
   float largest = 0;
   for (const float x : head) largest = std::max(largest, std::abs(x));
-  const float scale = int8_scale(largest);
-  for (float& x : head) x = static_cast<float>(int8_code(x, scale)) * scale;
+  const float scale = cache_scale(format, largest);
+  for (float& x : head) {
+    const std::int8_t code = cache_code(format, x, scale);
+    x = (format == CacheFormat::kFp8 ? e4m3_value(code) : static_cast<float>(code)) * scale;
+  }
 }
 
 void softmax(std::vector<double>& scores) {
@@ -46,11 +49,11 @@ Floats attend(const AttentionShape& shape, std::span<const float> qkv, std::span
     for (int index = 0; index < first_value; ++index) rotate(head(token, index), &rope[token * dim], dim);
     for (int index = first_key; index < first_value + shape.kv_heads; ++index) {
       const std::span<float> stored(head(token, index), dim);
-      const ElementType range = options.int8_cache ? ElementType::kFloat32 : cache_type;
+      const ElementType range = is_coded(options.cache_format) ? ElementType::kFloat32 : cache_type;
       if (!std::ranges::all_of(stored, [&](float x) { return fits(range, x); })) {
         std::ranges::fill(stored, NAN);  // No masked token is touched here, so a value may be NaN too.
-      } else if (options.int8_cache) {
-        round_to_int8(stored);
+      } else if (is_coded(options.cache_format)) {
+        round_to_codes(options.cache_format, stored);
       } else {
         for (float& x : stored) x = round_to(cache_type, x);
       }

@@ -35,7 +35,7 @@ Floats normalize_heads(std::span<const float> in, int columns, int head_dim, std
                        float epsilon);
 
 struct AttendOptions {
-  bool int8_cache = false;  // Then `cache_type` only bounds the values.
+  CacheFormat cache_format = CacheFormat::kPlain;  // If it is coded, `cache_type` is not used.
   int window = 0;
   std::span<const float> alibi_slopes;
   std::span<const float> sinks;

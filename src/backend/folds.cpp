@@ -163,7 +163,7 @@ std::string arithmetic_of(const Program& program) {
       program;
   std::string text =
       fmt::format("{} {} {} {} {} {} {} {} {}\n", name_of(dtype), rounds_activations, vocab_size, shard.rank,
-                  shard.ranks, cache.int8, head.in, head.matrix, head.cap);
+                  shard.ranks, name_of(cache.format), head.in, head.matrix, head.cap);
   const auto add = [&](const auto& item) { text += text_of(item) + '\n'; };
   std::ranges::for_each(values, add);
   std::ranges::for_each(weights, add);

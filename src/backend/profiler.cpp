@@ -62,7 +62,7 @@ class WorkCounter {
     }
     const int size = op.shape.head_dim;
     const int head_bytes =
-        program_->cache.int8 ? size + int{sizeof(float)} : size * bytes_of(program_->dtype);
+        is_coded(program_->cache.format) ? size + int{sizeof(float)} : size * bytes_of(program_->dtype);
     return {Kernel::kAttention,
             {.bytes = op.shape.reuses_kv ? 0 : positions * 2 * op.shape.kv_heads * head_bytes,
              .float_operations = 4 * pairs * op.shape.out_columns()}};

@@ -70,7 +70,7 @@ struct PositionEncoding {
 // A sequence has a page table for each group of attention layers, and a page serves one group at a time
 // (page_plan.h). A slot of recurrent state serves all of the GatedDelta ops.
 struct CacheDecl {
-  bool int8 = false;  // Otherwise it holds Program::dtype.
+  CacheFormat format = CacheFormat::kPlain;  // A plain one holds Program::dtype.
   int groups = 1;
   int page_tokens = 0;
   int held_tokens = 0;  // By a slot of recurrent state: see kernels/gated_delta.h.

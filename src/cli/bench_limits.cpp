@@ -112,7 +112,7 @@ Work work_of(const Program& program) {
     for (const ActiveMatrix& matrix : active_matrices(program, op)) *gemms += 2 * matrix.elements();
   }
   for (const op::Attention& op : program.ops_of<op::Attention>()) {
-    const int element_bytes = program.cache.int8 ? 1 : bytes_of(program.dtype);
+    const int element_bytes = is_coded(program.cache.format) ? 1 : bytes_of(program.dtype);
     if (!op.shape.reuses_kv)
       work.cache_bytes_per_token += 2 * op.shape.kv_heads * op.shape.head_dim * element_bytes;
     work.per_pair += 4 * op.shape.out_columns();

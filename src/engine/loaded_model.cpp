@@ -265,10 +265,11 @@ std::string quantized_weights_text(const Program& program) {
 void log_choices(const EngineOptions& options, const LoadedModel& model, const Checkpoint& target,
                  std::chrono::duration<double> loading, const MemoryUse& memory) {
   const Program& program = target.program();
-  const std::string precision = name_of(program.dtype) + quantized_weights_text(program);
-  spdlog::info("Loaded in {:.2f} s on {}{}: {}, in {}{}", loading.count(), model.backend->description(),
+  std::string precision = name_of(program.dtype) + quantized_weights_text(program);
+  if (is_coded(program.cache.format)) precision += fmt::format(", {} cache", name_of(program.cache.format));
+  spdlog::info("Loaded in {:.2f} s on {}{}: {}, in {}", loading.count(), model.backend->description(),
                runs_on_cuda(options) ? "" : fmt::format(" with {} thread(s)", model.options.threads),
-               target.spec().name, precision, program.cache.int8 ? ", int8 cache" : "");
+               target.spec().name, precision);
   const char* const where = program.shard.ranks > 1 ? " on each GPU" : "";
   spdlog::info("Context {} tokens; KV cache {}{} for {}; up to {} sequences and {} tokens a step",
                model.info.max_model_len, size_text(model.info.kv_cache_pages * memory.page_bytes), where,

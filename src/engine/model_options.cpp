@@ -79,12 +79,17 @@ std::optional<Scheme> scheme_of(Quantization quantization) {
   return quantization == Quantization::kInt8 ? kInt8Scheme : kInt4Scheme;
 }
 
+CacheFormat format_of(KvCacheDType dtype) {
+  if (dtype == KvCacheDType::kAuto) return CacheFormat::kPlain;
+  return dtype == KvCacheDType::kInt8 ? CacheFormat::kInt8 : CacheFormat::kFp8;
+}
+
 Precision precision_for(const EngineOptions& options, ElementType checkpoint_type) {
   const bool on_cuda = runs_on_cuda(options);
   return {.dtype = choose_dtype(options.dtype, checkpoint_type, on_cuda),
           .weights = scheme_of(options.quantization),
           .rounds_weights = on_cuda,
-          .int8_cache = options.kv_cache_dtype == KvCacheDType::kInt8,
+          .cache = format_of(options.kv_cache_dtype),
           .rounds_activations = options.dtype != DType::kFloat32};
 }
 

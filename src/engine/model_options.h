@@ -14,6 +14,7 @@ void check_options(const EngineOptions& options);
 bool runs_on_cuda(const EngineOptions& options);
 
 std::optional<Scheme> scheme_of(Quantization quantization);
+CacheFormat format_of(KvCacheDType dtype);
 Precision precision_for(const EngineOptions& options, ElementType checkpoint_type);
 
 // The longest sequence that the options and the model allow. The KV cache may hold less.

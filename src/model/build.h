@@ -15,7 +15,7 @@ struct Precision {
   ElementType dtype = ElementType::kFloat32;  // See Program.
   std::optional<Scheme> weights;              // For matrices that the checkpoint has not quantized.
   bool rounds_weights = false;  // Plain matrices take `dtype`, as on CUDA, and not the checkpoint's type.
-  bool int8_cache = false;
+  CacheFormat cache = CacheFormat::kPlain;
   bool rounds_activations = true;  // See Program.
 };
 

@@ -1,5 +1,6 @@
 // An int8 cache has one scale for a token's key in a head. A bias of hundreds in a few channels would set it,
-// and leave the other channels a step or two. Two changes prevent that, and neither changes the attention:
+// and leave the other channels a step or two. In FP8, its own channels' rounding would drown the others. Two
+// changes prevent that, and neither changes the attention:
 //
 // - Where RoPE rotates a bias only slowly, its value at position 0 is taken from every rotated key. That
 //   moves all of a query's scores alike, which the softmax ignores.

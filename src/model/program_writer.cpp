@@ -42,7 +42,7 @@ ProgramWriter::ProgramWriter(const ModelSpec& model, const Weights& weights, con
                     .vocab_size = options.vocab_size.value_or(model.vocab_size),
                     .shard = options.shard,
                     .values = {{model.hidden_size, true}, {model.hidden_size}, {model.hidden_size, true}},
-                    .cache = {.int8 = options.precision.int8_cache,
+                    .cache = {.format = options.precision.cache,
                               .groups = static_cast<int>(options.cache_windows.size()),
                               .page_tokens = options.page_tokens,
                               .held_tokens = options.held_tokens}};

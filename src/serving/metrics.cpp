@@ -9,6 +9,8 @@
 #include <cmath>
 #include <vector>
 
+#include "engine/model_options.h"
+
 namespace quire::serving {
 namespace {
 
@@ -78,7 +80,7 @@ Metrics::Metrics(const std::string& model_name, const EngineOptions& options, co
       .Add({{"model_name", model_name},
             {"block_size", std::to_string(engine.block_size)},
             {"num_gpu_blocks", std::to_string(engine.kv_cache_pages)},
-            {"cache_dtype", options.kv_cache_dtype == KvCacheDType::kInt8 ? "int8" : "auto"},
+            {"cache_dtype", name_of(format_of(options.kv_cache_dtype))},
             {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"}})
       .Set(1);
   // A series that began at 1 would hide its first rise from rate().

@@ -126,6 +126,20 @@ TEST_P(Determinism, WithAnInt8Cache) {
   }
 }
 
+TEST_P(Determinism, WithAnFp8Cache) {
+  Request crowd = sampled({}, 4);
+  crowd.prompts = {random_tokens(20, 4), random_tokens(9, 3)};
+  const Request one = sampled(crowd.prompts[1], 4);
+  options.kv_cache_dtype = KvCacheDType::kFp8;
+  Engine whole(options);
+  const Answer wanted = collect(whole.submit(crowd))[1];
+  EXPECT_NE(alone(one).logprobs, wanted.logprobs);
+
+  options.max_num_batched_tokens = 7;
+  Engine chunked(options);
+  expect_same(generate(chunked, one), wanted);
+}
+
 TEST_P(Determinism, WithAnyChunkSizePageSizeAndThreadCount) {
   Request scored = request;
   scored.prompt_logprobs = true;

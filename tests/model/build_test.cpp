@@ -191,7 +191,8 @@ TEST(Program, HasAnotherArithmeticAfterAnyChangeThatCanMoveABit) {
       [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.positions.alibi_slopes = {1, 2}; },
       [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.qk_norm = true; },
       [](ModelSpec& model, BuildOptions&) { model.layers[0].attention.output_bias = true; },
-      [](ModelSpec&, BuildOptions& options) { options.precision.int8_cache = true; },
+      [](ModelSpec&, BuildOptions& options) { options.precision.cache = CacheFormat::kInt8; },
+      [](ModelSpec&, BuildOptions& options) { options.precision.cache = CacheFormat::kFp8; },
       [](ModelSpec&, BuildOptions& options) { options.precision.weights = kInt8Scheme; },
       [](ModelSpec&, BuildOptions& options) { options.precision.weights = kInt4Scheme; }};
   std::set<std::string> texts;

@@ -35,6 +35,7 @@ MODES = {
     "int8": ["--quantization", "int8"],
     "int4": ["--quantization", "int4"],
     "int8-cache": ["--kv-cache-dtype", "int8"],
+    "fp8-cache": ["--kv-cache-dtype", "fp8"],
 }
 Windows = list[list[int]]
 

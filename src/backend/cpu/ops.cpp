@@ -35,7 +35,7 @@ Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
       pages_(plan_pages(program,
                         [&](const AttentionShape& layer) {
                           return static_cast<std::int64_t>(
-                              layer_page_bytes(layer, program.dtype, program.cache.int8));
+                              layer_page_bytes(layer, program.dtype, program.cache.format));
                         })),
       logits_(allocate_rows(kLogitRows, program.vocab_size)) {
   for (const ValueShape& value : program.values) values_.push_back(allocate_rows(max_rows, value.columns));
@@ -197,7 +197,7 @@ void Ops::operator()(const op::Attention& op) {
   const std::vector<float>& slopes = program_->positions[op.positions].alibi_slopes;
   const Attention attention{.shape = op.shape,
                             .cache_type = program_->dtype,
-                            .int8_cache = program_->cache.int8,
+                            .cache_format = program_->cache.format,
                             .cache = layer_caches_[op.cache_layer],
                             .page_stride = pages_.layers[op.cache_layer].stride,
                             .page_ids = batch_->page_ids[op.cache_group].data(),

@@ -57,7 +57,7 @@ class AttentionCheck {
   void require_reference(std::span<const float> found, int position) const {
     const Floats wanted = reference::attend(
         layer_.shape, rows_of(qkv_, layer_.shape.qkv_columns(), 0, position + 1), rope_, test_->program.dtype,
-        {test_->program.cache.int8, layer_.window, slopes_, sinks_, position});
+        {test_->program.cache.format, layer_.window, slopes_, sinks_, position});
     const int values = slopes_.empty() ? position + 1 - first_visible_key(position, layer_.window) : 1;
     float size = 2 / std::sqrt(static_cast<float>(values));
     for (const float element : wanted) size = std::max(size, std::abs(element));
@@ -88,7 +88,7 @@ class AttentionCheck {
   }
 
   static int page_stride_of(const Program& program, const op::Attention& layer) {
-    const auto bytes = [&](const AttentionShape& shape) { return page_bytes(shape, program.cache.int8); };
+    const auto bytes = [&](const AttentionShape& shape) { return page_bytes(shape, program.cache.format); };
     return static_cast<int>(plan_pages(program, bytes).layers[layer.cache_layer].stride);
   }
 
@@ -125,7 +125,7 @@ class AttentionCheck {
                                      .rope = as<float>(rope_on_device_),
                                      .partials = as<float>(scratch),
                                      .recipe = recipe_,
-                                     .int8_cache = test_->program.cache.int8,
+                                     .cache_format = test_->program.cache.format,
                                      .window = layer_.window,
                                      .alibi_slopes = as<float>(slopes_on_device_),
                                      .sinks = as<float>(sinks_on_device_)};

@@ -48,7 +48,8 @@ Ops::Ops(const Program& program, const BackendOptions& options, const DeviceInfo
       gemms_(make_gemms(program, options, device, fast, std::span(scratch_.get(), scratch_bytes()), stream)),
       positions_(program.positions.size()),
       pages_(plan_pages(
-          program, [&](const AttentionShape& layer) { return cuda::page_bytes(layer, program.cache.int8); })),
+          program,
+          [&](const AttentionShape& layer) { return cuda::page_bytes(layer, program.cache.format); })),
       // Steps are recorded before there is a cache too, and a driver may refuse to map a null one for TMA.
       layer_caches_(pages_.layers.size(), scratch_.get()) {
   for (const WeightDecl& weight : program.weights) weights_.push_back(allocate_weight(weight, stream));
@@ -206,7 +207,7 @@ void Ops::operator()(const op::Attention& op) {
                                    .rope = as<float>(positions_[op.positions].rope),
                                    .partials = as<float>(scratch_),
                                    .recipe = attention_kernel_,
-                                   .int8_cache = program_->cache.int8,
+                                   .cache_format = program_->cache.format,
                                    .window = op.window,
                                    .alibi_slopes = as<float>(positions_[op.positions].alibi_slopes),
                                    .sinks = op.sinks ? floats(*op.sinks) : nullptr};

@@ -110,7 +110,7 @@ class AttentionBlock {
   void add_bias(const TensorSource& projection) {
     const TensorSource bias{qkv_parts(".bias")};
     op::Bias op{qkv_, out_->vector(bias, own_heads(3))};
-    if (out_->options().precision.int8_cache && !spec_->qk_norm && !spec_->sinks) {
+    if (is_coded(out_->options().precision.cache) && !spec_->qk_norm && !spec_->sinks) {
       op.balance = key_balance({{projection.parts[1]}, projection.inputs}, bias);
     }
     out_->add(op);
@@ -138,7 +138,8 @@ class AttentionBlock {
     TensorSource key = out_->norm(layer_prefix(out_->names(), kv_layer()) + "self_attn.k_norm", size);
     query.parts[0].order = key.parts[0].order = head_order();
     if (spec_->scale) query.scale = static_cast<float>(*spec_->scale * std::sqrt(size));
-    const auto read = [=, spec = *spec_, balanced = out_->options().precision.int8_cache](Weights& from) {
+    const auto read = [=, spec = *spec_,
+                       balanced = is_coded(out_->options().precision.cache)](Weights& from) {
       const std::array weights{query.read_vector(from), key.read_vector(from)};
       std::vector<float> columns;
       for (int head = 0; head < spec.query_heads + spec.kv_heads; ++head) {

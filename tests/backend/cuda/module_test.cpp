@@ -68,12 +68,12 @@ TEST_F(CudaModule, PassesItsSelfTestAtUnusualShapes) {
       },
       [](Plan& plan) {
         plan.model.layers = {small_layer(1, 1, 6, 8), small_layer(1, 1, 6, 8, 3)};
-        plan.build.precision.int8_cache = true;
+        plan.build.precision.cache = CacheFormat::kFp8;
       },
       [](Plan& plan) {
         plan.model.layers = {small_layer(6, 3, 256, 8)};
         plan.build.page_tokens = 16;
-        plan.build.precision.int8_cache = true;
+        plan.build.precision.cache = CacheFormat::kInt8;
       },
       [](Plan& plan) {
         plan.model = small_model(262144, kHidden, {small_layer(17, 1, 80, 8)});
@@ -92,7 +92,7 @@ TEST_F(CudaModule, PassesItsSelfTestAtUnusualShapes) {
 
 TEST_F(CudaModule, HasInt8PagesOfHalfTheSizeAndTheirScales) {
   Plan plan;
-  plan.build.precision.int8_cache = true;
+  plan.build.precision.cache = CacheFormat::kInt8;
   EXPECT_EQ(plan.backend()->memory().page_bytes, plan.model.layers.size() * 2 * 128 * (64 + 4));
 }
 

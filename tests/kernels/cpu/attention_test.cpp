@@ -19,6 +19,8 @@ using reference::Floats;
 // The dot instruction takes queries and weights rounded to bfloat16, which the twins' are not.
 float dot_error(ElementType type) { return type == ElementType::kBFloat16 && has_bfloat16_dot() ? 1e-2f : 0; }
 
+constexpr CacheFormat kFormats[] = {CacheFormat::kPlain, CacheFormat::kInt8, CacheFormat::kFp8};
+
 struct Schedule {
   int page_tokens = 16;
   int most_chunk_tokens = 1;
@@ -48,10 +50,11 @@ class PagedAttention : public OnEachInstructionSet {
     std::vector<std::int32_t> page_ids(qkv.size() * table_pages);
     std::iota(page_ids.begin(), page_ids.end(), 0);
     std::ranges::shuffle(page_ids, random);
-    const std::ptrdiff_t stride = layer_page_bytes(shape, type, int8) + kLineBytes * random_int(random, 0, 3);
+    const std::ptrdiff_t stride =
+        layer_page_bytes(shape, type, format) + kLineBytes * random_int(random, 0, 3);
     std::vector<std::byte> cache(page_ids.size() * stride, std::byte{0xFF});
     const std::int32_t zero_page = page_ids.size();
-    cache.resize(cache.size() + layer_page_bytes(shape, type, int8));
+    cache.resize(cache.size() + layer_page_bytes(shape, type, format));
 
     std::vector<Floats> outputs(qkv.size());
     while (true) {
@@ -75,7 +78,7 @@ class PagedAttention : public OnEachInstructionSet {
       OwnedRows out(in.rows().count, shape.out_columns());
       Attention attention{shape,
                           type,
-                          int8,
+                          format,
                           cache.data(),
                           stride,
                           page_ids.data(),
@@ -123,7 +126,7 @@ class PagedAttention : public OnEachInstructionSet {
   Floats rope;
   Floats slopes;
   Floats sinks;
-  bool int8 = false;
+  CacheFormat format = CacheFormat::kPlain;
   bool reuses_kv = false;  // The outputs are those of a second layer.
   AttentionPlan plan;
   int split_steps = 0;
@@ -144,19 +147,34 @@ TEST_P(PagedAttention, MatchesItsTwinForAnyHeads) {
   }
 }
 
-// Queries and weights are rounded to 16 bits, which the twin's are not.
-TEST_P(PagedAttention, MatchesItsTwinWithAnInt8Cache) {
-  int8 = true;
+// With int8, queries and weights are rounded to 16 bits, which the twin's are not.
+TEST_P(PagedAttention, MatchesItsTwinWithACodedCache) {
   for (const AttentionShape heads : {AttentionShape{1, 1, 2}, {6, 2, 64}, {7, 1, 22}, {1, 1, kMaxHeadDim}}) {
     make_sequences(heads, {1, 37, kKeyTile + 19});
     std::fill_n(qkv[1].begin(), shape.qkv_columns(), 0);
-    const std::vector<Floats> outputs = run(ElementType::kBFloat16, {.most_chunk_tokens = 60});
-    for (std::size_t i = 0; i < qkv.size(); ++i) {
-      expect_near(outputs[i],
-                  reference::attend(shape, qkv[i], rope, ElementType::kBFloat16, {.int8_cache = true}),
-                  3e-4f);
+    for (int i = 1; i < shape.head_dim; ++i) qkv[0].end()[-i] *= 0x1p-15f;  // In FP8, these are subnormal.
+    for (const CacheFormat coded : {CacheFormat::kInt8, CacheFormat::kFp8}) {
+      format = coded;
+      const std::vector<Floats> outputs = run(ElementType::kBFloat16, {.most_chunk_tokens = 60});
+      for (std::size_t i = 0; i < qkv.size(); ++i) {
+        expect_near(outputs[i], reference::attend(shape, qkv[i], rope, ElementType::kBFloat16, {format}),
+                    format == CacheFormat::kInt8 ? 3e-4f : 1e-5f);
+      }
     }
   }
+}
+
+TEST(E4M3, IsRoundedToNearestWithTiesToEven) {
+  for (const int sign : {0, 0x80}) {
+    for (int bits = sign; bits < sign + 126; ++bits) {
+      const float middle = (e4m3_value(bits) + e4m3_value(bits + 1)) / 2;
+      EXPECT_EQ(e4m3_bits(e4m3_value(bits)), bits);
+      EXPECT_EQ(e4m3_bits(std::nextafter(middle, 0.0f)), bits);
+      EXPECT_EQ(e4m3_bits(middle), bits + bits % 2);
+      EXPECT_EQ(e4m3_bits(std::nextafter(middle, 2 * middle)), bits + 1);
+    }
+  }
+  EXPECT_EQ(e4m3_value(e4m3_bits(463)), kLargestE4M3);
 }
 
 // Later rows see the broken token from its own tile and from the next, in chunks and in decodes.
@@ -164,19 +182,19 @@ TEST_P(PagedAttention, ABrokenTokenSpoilsTheRowsThatSeeItAndNoOthers) {
   constexpr int kBroken = kKeyTile - 5;
   constexpr int kDim = 18;
   make_sequences({1, 1, kDim}, {kKeyTile + 9, 20});
-  for (int mode = 0; mode < 8; ++mode) {
+  for (int mode = 0; mode < 10; ++mode) {
     const ElementType type = kAllTypes[mode / 2 % 3];
-    int8 = mode >= 6;
+    format = kFormats[std::max(mode / 2 - 2, 0)];
     plan.window = mode % 2 * 9;
     const std::vector<Floats> sound = run(type, {.most_chunk_tokens = 100'000});
-    const float overflow = type == ElementType::kFloat16 && !int8 ? 65520 : INFINITY;
+    const float overflow = type == ElementType::kFloat16 && !is_coded(format) ? 65520 : INFINITY;
     for (const auto& [head, element] :
          {std::pair{0, -INFINITY}, {0, NAN}, {1, NAN}, {1, overflow}, {2, NAN}, {2, -overflow}}) {
       SCOPED_TRACE(testing::Message() << "mode " << mode << ", " << element << " in "
                                       << "QKV"[head]);
       float& input = qkv[0][(kBroken * 3 + head) * kDim + kDim - 1];
       const float good = std::exchange(input, element);
-      const Floats twin = reference::attend(shape, qkv[0], rope, type, {int8, plan.window, {}});
+      const Floats twin = reference::attend(shape, qkv[0], rope, type, {format, plan.window, {}});
       for (const Schedule schedule : {Schedule{16, 100'000, 1}, {32, 2, 8}}) {
         const std::vector<Floats> got = run(type, schedule);
         EXPECT_EQ(got[1], sound[1]);
@@ -203,9 +221,9 @@ TEST_P(PagedAttention, StaysFiniteWhenScoresAreFarApart) {
 TEST_P(PagedAttention, BitsDoNotDependOnChunksPagesOrSplitting) {
   for (const AttentionShape heads : {AttentionShape{2, 2, 80}, {5, 1, 24}}) {
     make_sequences(heads, {2 * kKeyTile + 41, 70});
-    for (int mode = 0; mode < 4; ++mode) {
+    for (int mode = 0; mode < 5; ++mode) {
       const ElementType type = kAllTypes[mode % 3];
-      int8 = mode == 3;
+      format = kFormats[std::max(mode - 2, 0)];
       const std::vector<Floats> decoded = run(type, {});
       for (const Schedule schedule : {Schedule{32, 1, 8}, {64, 7, 8}, {128, 150, 64}, {16, 100'000, 1}}) {
         split_steps = 0;
@@ -225,10 +243,10 @@ TEST_P(PagedAttention, WithAWindowOrAlibiMatchesItsTwinAndKeepsItsBits) {
     plan.window = window;
     slopes = window == 0 ? Floats{0.5f, 0.1f, 0.02f, 0.003f} : Floats{};
     const ElementType type = kAllTypes[++mode % 3];
-    int8 = mode % 2 == 0;
+    format = kFormats[mode % 2 == 0 ? 1 + mode / 2 % 2 : 0];
     const std::vector<Floats> decoded = run(type, {});
-    expect_near(decoded[0], reference::attend(shape, qkv[0], rope, type, {int8, window, slopes}),
-                (int8 ? 3e-4f : 1e-5f) + dot_error(type));
+    expect_near(decoded[0], reference::attend(shape, qkv[0], rope, type, {format, window, slopes}),
+                (format == CacheFormat::kInt8 ? 3e-4f : 1e-5f) + dot_error(type));
     for (const Schedule schedule : {Schedule{32, 1, 8}, {128, 150, 64}, {16, 100'000, 1}}) {
       EXPECT_TRUE(run(type, schedule) == decoded) << "pages of " << schedule.page_tokens;
     }
@@ -243,11 +261,11 @@ TEST_P(PagedAttention, WithSinksMatchesItsTwinAndKeepsItsBits) {
   for (const int window : {0, 128}) {
     SCOPED_TRACE(window);
     plan.window = window;
-    int8 = window > 0;
+    format = window > 0 ? CacheFormat::kInt8 : CacheFormat::kPlain;
     const std::vector<Floats> decoded = run(ElementType::kFloat16, {});
     expect_near(decoded[0],
-                reference::attend(shape, qkv[0], rope, ElementType::kFloat16, {int8, window, {}, sinks}),
-                int8 ? 3e-4f : 1e-5f);
+                reference::attend(shape, qkv[0], rope, ElementType::kFloat16, {format, window, {}, sinks}),
+                is_coded(format) ? 3e-4f : 1e-5f);
     for (const Schedule schedule : {Schedule{32, 3, 8}, {16, 100'000, 1}}) {
       EXPECT_TRUE(run(ElementType::kFloat16, schedule) == decoded) << "pages of " << schedule.page_tokens;
     }
@@ -259,7 +277,7 @@ TEST_P(PagedAttention, ALayerThatReusesKvGivesTheBitsOfItsOwner) {
   make_sequences({4, 2, 18}, {kKeyTile + 41, 3});
   for (const int window : {0, 21}) {
     plan.window = window;
-    int8 = window > 0;
+    format = window > 0 ? CacheFormat::kInt8 : CacheFormat::kPlain;
     reuses_kv = false;
     const std::vector<Floats> owned = run(ElementType::kBFloat16, {.most_chunk_tokens = 100'000});
     reuses_kv = true;

@@ -12,7 +12,7 @@ namespace {
 
 struct Mode {
   AttentionRecipe recipe = AttentionRecipe::kMma;
-  bool int8_cache = false;
+  CacheFormat format = CacheFormat::kPlain;
 };
 
 class CudaAttention : public GpuTest, public testing::WithParamInterface<Mode> {
@@ -24,9 +24,16 @@ class CudaAttention : public GpuTest, public testing::WithParamInterface<Mode> {
   }
 };
 INSTANTIATE_TEST_SUITE_P(Cuda, CudaAttention, testing::Values(Mode{}));
-INSTANTIATE_TEST_SUITE_P(Int8, CudaAttention, testing::Values(Mode{.int8_cache = true}));
+INSTANTIATE_TEST_SUITE_P(Int8, CudaAttention, testing::Values(Mode{.format = CacheFormat::kInt8}));
 INSTANTIATE_TEST_SUITE_P(Hopper, CudaAttention,
-                         testing::Values(Mode{AttentionRecipe::kWgmma}, Mode{AttentionRecipe::kWgmma, true}));
+                         testing::Values(Mode{AttentionRecipe::kWgmma},
+                                         Mode{AttentionRecipe::kWgmma, CacheFormat::kInt8}));
+
+// It has the kernels of int8, and only rounds and widens in its own way.
+using CudaFp8Attention = CudaAttention;
+INSTANTIATE_TEST_SUITE_P(Cuda, CudaFp8Attention, testing::Values(Mode{.format = CacheFormat::kFp8}));
+INSTANTIATE_TEST_SUITE_P(Hopper, CudaFp8Attention,
+                         testing::Values(Mode{AttentionRecipe::kWgmma, CacheFormat::kFp8}));
 
 constexpr AttentionResources kRoomy{.partials = 4096, .multiprocessors = 64};  // Spreads every tile.
 constexpr AttentionResources kNoScratch{.partials = 0, .multiprocessors = 1};
@@ -71,10 +78,10 @@ class Rig {
         rope_(rope_table(std::ranges::max(lengths), shape.head_dim)),
         table_size_(ceil_div(std::ranges::max(lengths), shape.page_tokens)),
         pages_(lengths.size() * table_size_),
-        page_stride_(page_bytes(shape, mode_.int8_cache) + (shape.page_tokens == 16 ? 128 : 0)),
+        page_stride_(page_bytes(shape, mode_.format) + (shape.page_tokens == 16 ? 128 : 0)),
         cache_((pages_.size() + 1) * page_stride_),
         outputs_(lengths.size()) {
-    check(cudaMemset(cache_.data(), 0, page_bytes(shape, mode_.int8_cache)), "clear a page");
+    check(cudaMemset(cache_.data(), 0, page_bytes(shape, mode_.format)), "clear a page");
     std::iota(pages_.begin(), pages_.end(), kZeroPage + 1);
     std::ranges::shuffle(pages_, std::mt19937(shape.page_tokens));
     for (const int length : lengths) {
@@ -123,12 +130,11 @@ class Rig {
   const Floats& output(int sequence) const { return outputs_[sequence]; }
 
   // Q, the probabilities and the output are each rounded once. Values are near `magnitude`.
-  // With an int8 cache even a row's largest probability is rounded, since it carries a scale.
+  // With a coded cache even a row's largest probability is rounded, since it carries a scale.
   testing::AssertionResult matches_twin(int sequence, float magnitude = 1) const {
-    const Floats twin =
-        reference::attend(shape_, inputs_[sequence], rope_, type_,
-                          {mode_.int8_cache, layer_.window, layer_.alibi_slopes, layer_.sinks});
-    const float roundings = mode_.int8_cache ? 3 : 2;
+    const Floats twin = reference::attend(shape_, inputs_[sequence], rope_, type_,
+                                          {mode_.format, layer_.window, layer_.alibi_slopes, layer_.sinks});
+    const float roundings = is_coded(mode_.format) ? 3 : 2;
     return are_close(output(sequence), twin, rounding_of(type_), roundings * rounding_of(type_) * magnitude);
   }
 
@@ -161,7 +167,7 @@ class Rig {
     const DeviceArray merges(plan.merges);
     const DeviceArray pages(page_ids);
     check(attend({shape, type_, qkv.data(), cache_.data(), page_stride_, out.data(), rope.data(),
-                  partials.data(), mode_.recipe, mode_.int8_cache, layer_.window,
+                  partials.data(), mode_.recipe, mode_.format, layer_.window,
                   layer_.alibi_slopes.empty() ? nullptr : slopes.data(),
                   layer_.sinks.empty() ? nullptr : sinks.data()},
                  {places.span(), narrow.span().first(plan.lanes.size()), wide.span(), merges.span(),
@@ -207,6 +213,35 @@ TEST_P(CudaAttention, MatchesItsTwinForEveryKindOfHeadAndGroup) {
   }
 }
 
+TEST_P(CudaFp8Attention, MatchesItsTwinAndKeepsItsBitsHoweverTheWorkIsCut) {
+  for (const ElementType type : kHalfTypes) {
+    for (const int head_dim : {6, 128, 256, kMaxHeadDim}) {
+      SCOPED_TRACE(testing::Message() << name_of(type) << ", head size " << head_dim);
+      Rig whole({2, 1, head_dim, 32}, type, {70, 2}, kRoomy);
+      Rig cut({2, 1, head_dim, 16}, type, {70, 2}, kRoomy);
+      whole.step({70, 2});
+      for (const int chunk : {67, 2, 1}) cut.step({chunk, chunk % 2});
+      for (const int sequence : {0, 1}) {
+        EXPECT_TRUE(whole.matches_twin(sequence));
+        EXPECT_TRUE(have_same_bits(cut.output(sequence), whole.output(sequence)));
+      }
+    }
+  }
+}
+
+// A lone token's output is its value, as the cache holds it.
+TEST_P(CudaFp8Attention, HoldsEveryValueOfE4M3AtBothEndsOfFloat16sRange) {
+  for (const ElementType type : kHalfTypes) {
+    for (const float scale : {0x1p-14f, 0x1p7f}) {
+      Rig rig({1, 1, 256, 16}, type, {1}, kRoomy);
+      const std::span<float> value = rig.head(0, 2);
+      for (int bits = 0; bits < 256; ++bits) value[bits] = bits % 128 == 127 ? 0 : e4m3_value(bits) * scale;
+      rig.step({1});
+      EXPECT_TRUE(std::ranges::equal(rig.output(0), value)) << name_of(type) << ", scale " << scale;
+    }
+  }
+}
+
 TEST_P(CudaAttention, MatchesItsTwinAcrossSplits) {
   for (const ElementType type : kHalfTypes) {
     Rig rig({2, 1, 16, 16}, type, {2 * kSplitKeys + 41}, kRoomy);
@@ -233,7 +268,7 @@ TEST_P(CudaAttention, MatchesItsTwinWithAWindowOrSlopesForEveryKernel) {
   }
 }
 
-// An int8 scale of the small ones is subnormal in float16.
+// A coded cache's scale of the small ones is subnormal in float16.
 TEST_P(CudaAttention, MatchesItsTwinAtBothEndsOfFloat16sRange) {
   for (const float magnitude : {0x1p-11f, 0x1p15f}) {
     Rig rig({1, 1, 16, 16}, ElementType::kFloat16, {40}, kRoomy);
@@ -279,13 +314,13 @@ TEST_P(CudaAttention, ABrokenTokenSpoilsTheRowsThatSeeItAndNoOthers) {
   }
 }
 
-// Only RoPE takes this key past float16's range, which an int8 cache does not have.
+// Only RoPE takes this key past float16's range, which a coded cache does not have.
 TEST_P(CudaAttention, AKeyThatOverflowsAsItTurnsIsBroken) {
   Rig rig({1, 1, 2, 16}, ElementType::kFloat16, {2}, kRoomy);
   std::ranges::fill(rig.head(1, 1), 60'000);
   rig.step({2});
   EXPECT_FALSE(std::isnan(rig.output(0).front()));
-  EXPECT_EQ(std::isnan(rig.output(0).back()), !GetParam().int8_cache);
+  EXPECT_EQ(std::isnan(rig.output(0).back()), !is_coded(GetParam().format));
 }
 
 // Such a row would be zeros or the largest float16, depending on how its score is rounded.
