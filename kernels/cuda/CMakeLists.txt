@@ -5,11 +5,11 @@ set_target_properties(quire_kernels_wgmma PROPERTIES CUDA_ARCHITECTURES 90a)
 target_compile_options(quire_kernels_wgmma PRIVATE -Xptxas=--warn-on-local-memory-usage)
 
 quire_library(kernels_cuda
-  SOURCES attention.cu attention_plan.cpp elementwise.cu expert_routing.cu experts.cpp gated_delta.cu
+  SOURCES attention.cu attention_plan.cpp bricks.cpp elementwise.cu expert_routing.cu experts.cpp gated_delta.cu
           gated_delta_plan.cpp gemm.cu gemm_tiles.cpp gemm_wgmma_tiles.cpp layers.cu probes.cu
-          quantized.cu sampling.cu
+          quantized_embedding.cu quantized_gemm.cu sampling.cu
   PUBLIC CUDA::cudart
-  PRIVATE quire_kernels_wgmma)
+  PRIVATE quire_kernels quire_kernels_wgmma)
 
 # The attention library links this alone.
 quire_library(kernels_cuda_operator SOURCES operator.cu PUBLIC CUDA::cudart)

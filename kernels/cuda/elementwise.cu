@@ -35,7 +35,7 @@ __global__ void activate_packs(const Activation activation, const From* gate_and
 
 // A thread takes one element, as the gated columns may start anywhere.
 template <typename T, typename Gated>
-__global__ void gate_rows(GateFunction function, const Activation gelu, T* gates, int columns,
+__global__ void gate_rows(GateFunction function, const Activation activation, T* gates, int columns,
                           const Gated* gated, int gated_stride) {
   let_next_kernel_start();
   wait_for_previous_kernel();
@@ -43,7 +43,7 @@ __global__ void gate_rows(GateFunction function, const Activation gelu, T* gates
   T& gate = gates[block_row() * padded(columns) + pack_index()];
   const auto value = static_cast<float>(gated[block_row() * gated_stride + pack_index()]);
   gate = static_cast<T>(function == GateFunction::kSigmoid ? times_sigmoid(value, gate)
-                                                           : activate(gelu, gate, value));
+                                                           : activate(activation, gate, value));
 }
 
 template <typename T>
@@ -91,9 +91,9 @@ cudaError_t apply_gate(GateFunction function, ElementType type, void* gate, int 
                        const GatedColumns& gated, Queue queue) {
   return with_half_type(type, [&]<typename T>(T) {
     const auto run = [&]<typename Gated>(Gated) {
-      return launch(gate_rows<T, Gated>, pack_grid(rows, columns, queue), function, kGeGlu,
-                    static_cast<T*>(gate), columns, static_cast<const Gated*>(gated.values) + gated.first,
-                    padded(gated.columns));
+      return launch(gate_rows<T, Gated>, pack_grid(rows, columns, queue), function,
+                    function == GateFunction::kGelu ? kGeGlu : Activation{}, static_cast<T*>(gate), columns,
+                    static_cast<const Gated*>(gated.values) + gated.first, padded(gated.columns));
     };
     return gated.type == ElementType::kFloat32 ? run(float{}) : run(T{});
   });

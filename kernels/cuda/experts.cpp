@@ -32,12 +32,18 @@ int most_groups(const Routing& routing, int rows, int group_rows) {
   return (slots + experts * (group_rows - 1)) / group_rows;
 }
 
-int lowest_tile_from(WeightFormat format, int rows) {
-  int lowest = kTallestGroup;
-  for (const GemmTile& tile : kGemmTiles) {
-    if (tile.format == format && tile.rows >= rows) lowest = std::min(lowest, tile.rows);
+// Of the heights that have a tile for both GEMMs, the lowest that holds `rows`, or else the tallest.
+int group_rows_for(const ExpertsOperands& operands, int rows, int max_shared_bytes) {
+  int found = 0;
+  for (int height = 8; height <= kTallestGroup && found < rows; height *= 2) {
+    const auto has_tile = [&](const ExpertMatrices& matrices) {
+      return std::ranges::any_of(kGemmTiles, [&](const GemmTile& tile) {
+        return tile.rows == height && tile.serves(matrices.scheme, max_shared_bytes);
+      });
+    };
+    if (has_tile(operands.gate_up) && has_tile(operands.down)) found = height;
   }
-  return lowest;
+  return found;
 }
 
 cudaError_t run_pass(const ExpertsOperands& operands, const ExpertsPlan& plan, Queue queue) {
@@ -54,7 +60,7 @@ cudaError_t run_pass(const ExpertsOperands& operands, const ExpertsPlan& plan, Q
   const auto gemm_of = [&](const ExpertMatrices& matrices, GemmOutput output, const void* in, void* out) {
     const bool gated = output == GemmOutput::kGated;
     return GemmOperands{.type = operands.type,
-                        .format = matrices.format,
+                        .scheme = matrices.scheme,
                         .output = output,
                         .rows = slots,
                         .outputs = gated ? 2 * width : hidden,
@@ -103,24 +109,22 @@ ExpertsPlan plan_experts(const ExpertsOperands& operands, int multiprocessors, i
 
   // Twice the mean, so that most experts are one group and are read once. Rows that a group lacks are not
   // loaded, and up to a hundred cost less time on the tensor cores than the weights take to arrive.
-  const int wanted = std::min(rows, std::max(16, ceil_div(2 * rows * routing.top_k, routing.experts)));
-  const int group_rows = std::max(lowest_tile_from(operands.gate_up.format, wanted),
-                                  lowest_tile_from(operands.down.format, wanted));
+  const int twice_mean = routing.experts > 0 ? ceil_div(2 * rows * routing.top_k, routing.experts) : rows;
+  const int group_rows = group_rows_for(operands, std::min(rows, std::max(16, twice_mean)), max_shared_bytes);
   const int groups = most_groups(routing, rows, group_rows);
-  const auto tile_for = [&](WeightFormat format, int outputs) {
+  const auto tile_for = [&](const std::optional<Scheme>& scheme, int outputs) {
     const auto cost = [&](const GemmTile& tile) {
-      if (tile.rows != group_rows || !tile.serves(format, max_shared_bytes)) return INT_MAX;
+      if (tile.rows != group_rows || !tile.serves(scheme, max_shared_bytes)) return INT_MAX;
       return estimated_cost(tile, groups * group_rows, outputs, multiprocessors);
     };
     return static_cast<int>(std::ranges::min_element(kGemmTiles, {}, cost) - kGemmTiles.begin());
   };
-  const bool suits_wgmma = operands.gate_up.format == WeightFormat::kPlain &&
-                           operands.down.format == WeightFormat::kPlain &&
+  const bool suits_wgmma = !operands.gate_up.scheme && !operands.down.scheme &&
                            wgmma_takes(padded(operands.hidden)) && wgmma_takes(padded(operands.width));
   return {.pass_rows = rows,
           .group_rows = group_rows,
-          .gate_up_tile = tile_for(operands.gate_up.format, 2 * padded(operands.width)),
-          .down_tile = tile_for(operands.down.format, padded(operands.hidden)),
+          .gate_up_tile = tile_for(operands.gate_up.scheme, 2 * padded(operands.width)),
+          .down_tile = tile_for(operands.down.scheme, padded(operands.hidden)),
           .wgmma = allows_wgmma && suits_wgmma && group_rows == kGroupedWgmmaTile.rows,
           .multiprocessors = multiprocessors};
 }

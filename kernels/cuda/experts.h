@@ -23,7 +23,7 @@
 namespace quire::cuda {
 
 struct ExpertMatrices {
-  WeightFormat format = WeightFormat::kPlain;
+  std::optional<Scheme> scheme;
   const void* weights = nullptr;
   const float* bias = nullptr;  // Or [expert][output], without padding.
 };

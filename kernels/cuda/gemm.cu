@@ -1,22 +1,10 @@
-// One kernel template serves every tile and format. In each mma.sync, `in` is the 16 x 16 operand and the
-// weight the 16 x 8 one, so a lane's two sums are neighbours in a row of the result.
+// One kernel template serves every tile of a plain weight. In each mma.sync, `in` is the 16 x 16 operand and
+// the weight the 16 x 8 one, so a lane's two sums are neighbours in a row of the result.
 #include "kernels/cuda/gemm_stages.cuh"
+#include "kernels/cuda/quantized_gemm.h"
 
 namespace quire::cuda {
 namespace {
-
-// Blocks go down a band of this many tiles before they move across. At the largest tile, those that run
-// together then cover a square of the result, and share the most of their operands in L2.
-constexpr int kBandTiles = 16;
-
-template <typename B>
-__device__ Corner block_corner(const GemmOperands& operands) {
-  const int band_blocks = kBandTiles * ceil_div(operands.outputs, B::kTile.outputs);
-  const int first = blockIdx.x / band_blocks * kBandTiles;
-  const int height = min(kBandTiles, operands.tiles_down(B::kTile.rows) - first);
-  const int index = blockIdx.x % band_blocks;
-  return {(first + index % height) * B::kTile.rows, index / height * B::kTile.outputs};
-}
 
 // A warp's rows of `in`, for the stage's inputs from 16 * slice on. A slice flips the bits of a place that
 // hold its pair of chunks, whatever the swizzle did to them.
@@ -27,9 +15,9 @@ __device__ void load_in(std::uint32_t (&in)[B::kDown][4], std::uint32_t stage, i
   for (int i = 0; i < B::kDown; ++i) load_matrices(in[i], stage + place + i * kMmaRows * B::kRowBytes);
 }
 
-// A warp's operands for one step of a plain weight, which is 16 inputs.
+// A warp's operands for one step, which is 16 inputs.
 template <typename T, typename B>
-struct PlainFragments {
+struct Fragments {
   std::uint32_t in[B::kDown][4];
   std::uint32_t weight[B::kAcross / B::kBundle][2 * B::kBundle];
 
@@ -51,73 +39,6 @@ struct PlainFragments {
 #pragma unroll
       for (int down = 0; down < B::kDown; ++down) {
         multiply_add<T>(sums[down][across], in[down], pairs[0], pairs[1]);
-      }
-    }
-  }
-};
-
-// The codes in the low kBits of each half of `word`, as a pair of T. They are exact: the bits go to the end
-// of a power of two's fraction, where the last place is worth 1, and a subtraction takes the power away.
-template <typename T, int kBits>
-__device__ std::uint32_t unpack_pair(std::uint32_t word) {
-  constexpr bool kHalf = std::is_same_v<T, __half>;
-  constexpr std::uint32_t kPower = kHalf ? 0x64006400 : 0x43004300;  // 1,024 and 128.
-  constexpr std::uint32_t kSign = 0x00010001 << (kBits - 1);
-  constexpr std::uint32_t kRest = kSign - 0x00010001;
-  if constexpr (kHalf || kBits < 8) {
-    return subtract_pair<T>(mask_and_flip(word, kSign | kRest, kPower | kSign), kPower | kSign);
-  } else {  // The fraction has 7 bits. The sign bit lands in the exponent, where it adds 128.
-    return subtract_pair<T>(mask_and_flip(word, kRest, kPower), mask_and_flip(word, kSign, kPower));
-  }
-}
-
-// The same for a quantized weight, whose step is a group. Tensor cores multiply by the bare codes, and the
-// scale is applied to their FP32 sum, so no weight is rounded to T or need be within its range.
-template <typename T, typename B>
-struct BrickFragments {
-  static constexpr int kBits = bits_of(B::kFormat);
-  static constexpr int kLaneBytes = code_bytes(B::kFormat) / 4;
-
-  std::uint32_t in[2][B::kDown][4];
-  std::uint32_t codes[B::kAcross][kLaneBytes / 4];
-  std::uint32_t scales[B::kAcross][1];  // Of the lane's two outputs.
-
-  __device__ void load(std::uint32_t stage, int step) {
-    constexpr int kRunBytes = panel_bytes(B::kFormat, B::kTile.inputs);
-    const std::uint32_t brick = stage + B::kWeightOffset + B::warp_output() / kPanelOutputs * kRunBytes +
-                                step * brick_bytes(B::kFormat);
-#pragma unroll
-    for (int i = 0; i < B::kAcross; ++i) {
-      load_words(codes[i], brick + i * kRunBytes + B::lane() * kLaneBytes);
-      load_words(scales[i], brick + i * kRunBytes + scales_offset(B::kFormat) + B::lane() % 4 * 4);
-    }
-    if constexpr (B::kTile.rows < kMmaRows) {  // Rows 8 to 15 of each operand are zero.
-      std::uint32_t quarters[4];
-      load_matrices(quarters, stage + (B::place(B::lane() % 8, B::lane() / 8) ^ step * 4 * kChunkBytes));
-      for (int i = 0; i < 8; ++i) in[i / 4][0][i % 4] = i % 2 == 0 ? quarters[i / 2] : 0;
-    } else {
-      load_in<B>(in[0], stage, 2 * step);
-      load_in<B>(in[1], stage, 2 * step + 1);
-    }
-  }
-
-  __device__ void add_to(float (&sums)[B::kDown][B::kAcross][4]) const {
-#pragma unroll
-    for (int across = 0; across < B::kAcross; ++across) {
-      std::uint32_t pairs[4];
-      for (int i = 0; i < 4; ++i) {
-        const int bit = code_bit(B::kFormat, 8 * i);
-        pairs[i] = unpack_pair<T, kBits>(codes[across][bit / 32] >> bit % 32);
-      }
-      const float scale[] = {__uint_as_float(scales[across][0] << 16),
-                             __uint_as_float(scales[across][0] & 0xFFFF0000)};
-#pragma unroll
-      for (int down = 0; down < B::kDown; ++down) {
-        float group[4] = {};
-        multiply_add<T>(group, in[0][down], pairs[0], pairs[1]);
-        multiply_add<T>(group, in[1][down], pairs[2], pairs[3]);
-        float (&sum)[4] = sums[down][across];
-        for (int i = 0; i < 4; ++i) sum[i] = fmaf(group[i], scale[i % 2], sum[i]);
       }
     }
   }
@@ -152,7 +73,7 @@ struct Sums {
       const int row = first_row + line * 8;
       if (row >= operands.rows) return;
       Out* out =
-          static_cast<Out*>(operands.out) + (std::int64_t{row} * operands.outputs + first_output) / kSums;
+          static_cast<Out*>(operands.out) + std::int64_t{row} * operands.out_stride() + first_output / kSums;
 #pragma unroll
       for (int across = 0; across < B::kAcross; across += B::kBundle) {
         float run[kRun];
@@ -173,7 +94,8 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(GemmOperands ope
   extern __shared__ __align__(128) std::byte stages[];
   constexpr int kStages = B::kTile.stages;
   const auto shared = static_cast<std::uint32_t>(__cvta_generic_to_shared(stages));
-  Corner corner = block_corner<B>(operands);
+  constexpr GemmTile kTile = B::kTile;
+  Corner corner = corner_of_block(operands, kTile, blockIdx.x);
   prefetch_weight_ahead<B>(operands, corner);
   wait_for_previous_kernel();
 
@@ -184,17 +106,18 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(GemmOperands ope
     if (group.rows == 0) return;
     corner.row = group.first_row;
     operands.rows = group.first_row + group.rows;
-    operands.weight = static_cast<const char*>(operands.weight) + group.expert * operands.weight_bytes();
+    operands.weight = static_cast<const char*>(operands.weight) +
+                      std::int64_t{group.expert} * operands.outputs * operands.inputs * 2;
   }
 
-  std::conditional_t<B::kPlain, RowCopier<B>, BrickCopier<B>> copier(operands, corner, shared);
+  RowCopier<B> copier(operands, corner, shared);
 #pragma unroll 1
   for (int stage = 0; stage < kStages - 1; ++stage) copier.template copy<1>(0, stage * B::kStageBytes);
   wait_for_copies<kStages - 2>();
   __syncthreads();
 
   Sums<B> sums;
-  std::conditional_t<B::kPlain, PlainFragments<T, B>, BrickFragments<T, B>> fragments[2];
+  Fragments<T, B> fragments[2];
   fragments[0].load(shared, 0);
   int reading = 0;
   int writing = (kStages - 1) * B::kStageBytes;
@@ -232,19 +155,21 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(GemmOperands ope
 
 template <typename T, int kIndex = 0>
 cudaError_t launch_tile(const GemmOperands& operands, int index, Queue queue) {
-  if constexpr (kIndex == kGemmTiles.size()) {
+  if constexpr (kIndex == kPlainTiles.size()) {
     return cudaErrorInvalidValue;
   } else {
     if (index != kIndex) return launch_tile<T, kIndex + 1>(operands, index, queue);
     using B = Block<kIndex>;
     const dim3 grid(operands.tiles_down(B::kTile.rows) * ceil_div(operands.outputs, B::kTile.outputs));
-    return launch(multiply_tile<T, B>, {grid, B::kThreads, queue, B::kTile.shared_bytes()}, operands);
+    return launch(multiply_tile<T, B>, {grid, B::kThreads, queue, B::kTile.stages * B::kStageBytes},
+                  operands);
   }
 }
 
 }  // namespace
 
 cudaError_t multiply(const GemmOperands& operands, int tile, Queue queue) {
+  if (operands.scheme) return multiply_quantized(operands, kGemmTiles.at(tile), queue);
   return with_half_type(operands.type, [&]<typename T>(T) { return launch_tile<T>(operands, tile, queue); });
 }
 

@@ -3,21 +3,21 @@
 // Layout    A plain weight is [outputs][inputs], and a quantized one is in bricks (bricks.h). Both sizes are
 //           multiples of kRowUnit, and rows are 16-byte aligned.
 // Promises  Each sum is one chain in FP32, from zero, over the inputs in ascending order. A link is one
-//           mma.sync m16n8k16, or for a quantized weight, a group's scale times the sum of two over its
-//           codes. No tile splits the chain, so its bits depend on neither the tile nor the other rows. One
-//           launch, no scratch memory, no host sync.
+//           mma.sync m16n8k16. No tile splits the chain, so its bits depend on neither the tile nor the other
+//           rows. A quantized weight has the order of quantized_gemm.h instead. One launch, no scratch
+//           memory, no host sync.
 // Bound by  The weight's bytes for few rows, tensor cores for many. References: reference::linear, activate.
 //           The price of no split-K is that every block reads its rows of `in` again, from L2. That is most
 //           of the traffic for a weight of few outputs at tens to hundreds of rows.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "kernels/activation.h"
 #include "kernels/cuda/bricks.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/element.h"
-#include "kernels/quantization.h"
 
 namespace quire::cuda {
 
@@ -48,7 +48,7 @@ struct GemmGroups {
 
 struct GemmOperands {
   ElementType type = ElementType::kBFloat16;  // Of `in` and a plain weight: a 16-bit one.
-  WeightFormat format = WeightFormat::kPlain;
+  std::optional<Scheme> scheme;               // Of a quantized weight.
   GemmOutput output = GemmOutput::kFloat32;
   int rows = 0;
   int outputs = 0;
@@ -60,6 +60,10 @@ struct GemmOperands {
   int prefetch_bytes = 0;
   Activation activation;
   GemmGroups groups;
+  int wider_stride = 0;  // If `out` is some columns of wider rows, their elements.
+
+  constexpr int out_columns() const { return output == GemmOutput::kGated ? outputs / 2 : outputs; }
+  constexpr int out_stride() const { return wider_stride > 0 ? wider_stride : out_columns(); }
 
   constexpr int tiles_down(int tile_rows) const {
     return groups.list ? groups.count : ceil_div(rows, tile_rows);
@@ -67,8 +71,8 @@ struct GemmOperands {
 
   // Of one expert, if there are several.
   constexpr std::int64_t weight_bytes() const {
-    if (format == WeightFormat::kPlain) return std::int64_t{outputs} * inputs * 2;
-    return std::int64_t{outputs / kPanelOutputs} * panel_bytes(format, inputs);
+    if (!scheme) return std::int64_t{outputs} * inputs * 2;
+    return std::int64_t{ceil_div(outputs, kPanelOutputs)} * panel_bytes(BrickLayout(*scheme), inputs);
   }
 
   // `part` is 1 for up, and otherwise 0.
@@ -85,7 +89,7 @@ struct Corner {
   int output;
 };
 
-// `tile` is an index into kGemmTiles (gemm_tiles.h), of one for the weight's format.
+// `tile` is an index into kGemmTiles (gemm_tiles.h), of one that serves the weight.
 [[nodiscard]] cudaError_t multiply(const GemmOperands& operands, int tile, Queue queue);
 
 }  // namespace quire::cuda

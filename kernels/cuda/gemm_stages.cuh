@@ -1,5 +1,5 @@
 // How a block of a GEMM is shaped, and how its operands get to shared memory. A stage holds the rows of
-// `in`, then those of a plain weight or the bricks of a quantized one. What lies outside them is zero.
+// `in`, then those of a plain weight. What lies outside them is zero.
 // They arrive by 16-byte cp.async copies, swizzled so that no tile has a bank conflict.
 #pragma once
 
@@ -18,20 +18,17 @@ inline constexpr int kMmaInputs = 16;
 
 template <int kIndex>
 struct Block {
-  static constexpr GemmTile kTile = kGemmTiles[kIndex];
-  static constexpr WeightFormat kFormat = kTile.format;
-  static constexpr bool kPlain = kFormat == WeightFormat::kPlain;
+  static constexpr GemmTile kTile = kPlainTiles[kIndex];
   static constexpr int kThreads = kTile.warps_down * kTile.warps_across * kWarpThreads;
   static constexpr int kRowBytes = kTile.row_bytes();
-  static constexpr int kWeightOffset = kTile.rows * kRowBytes;
   static constexpr int kStageBytes = kTile.stage_bytes();
-  static constexpr int kSteps = kTile.inputs / (kPlain ? kMmaInputs : kGroupSize);
+  static constexpr int kSteps = kTile.inputs / kMmaInputs;
   static constexpr int kWarpRows = kTile.rows / kTile.warps_down;
 
-  // A warp's share, in results of mma.sync. One ldmatrix loads plain weights for a bundle of them.
+  // A warp's share, in results of mma.sync. One ldmatrix loads weights for a bundle of them.
   static constexpr int kDown = ceil_div(kWarpRows, kMmaRows);
   static constexpr int kAcross = kTile.outputs / kTile.warps_across / kMmaOutputs;
-  static constexpr int kBundle = kPlain && kAcross % 2 == 0 ? 2 : 1;
+  static constexpr int kBundle = kAcross % 2 == 0 ? 2 : 1;
 
   // The steps that share the copies of a stage. A large tile hides them among its arithmetic. A small one is
   // waiting for memory, so it asks at once.
@@ -54,27 +51,25 @@ struct Block {
   }
 };
 
-// A plain gated weight is read as if its halves were interleaved, gate first.
+// A gated weight is read as if its halves were interleaved, gate first.
 __device__ inline std::int64_t weight_row(const GemmOperands& operands, int output) {
   return operands.output == GemmOutput::kGated ? output % 2 * (operands.outputs / 2) + output / 2 : output;
 }
 
-// Asks the block's share of operands.prefetch_bytes into L2: the start of each of its rows or panels.
+// Asks the block's share of operands.prefetch_bytes into L2: the start of each of its rows.
 template <typename B>
 __device__ void prefetch_weight_ahead(const GemmOperands& operands, Corner corner) {
-  constexpr int kLineOutputs = B::kPlain ? 1 : kPanelOutputs;
-  const int output = corner.output + threadIdx.x * kLineOutputs;
+  const int output = corner.output + threadIdx.x;
   if (operands.prefetch_bytes == 0 || corner.row > 0) return;
   if (output >= min(operands.outputs, corner.output + B::kTile.outputs)) return;
-  const int line_bytes = B::kPlain ? operands.inputs * 2 : panel_bytes(B::kFormat, operands.inputs);
-  const std::int64_t line = B::kPlain ? weight_row(operands, output) : output / kLineOutputs;
-  const int chunks = operands.prefetch_bytes / kChunkBytes / (operands.outputs / kLineOutputs);
+  const int line_bytes = operands.inputs * 2;
+  const std::int64_t line = weight_row(operands, output);
+  const int chunks = operands.prefetch_bytes / kChunkBytes / operands.outputs;
   prefetch_to_l2(static_cast<const char*>(operands.weight) + line * line_bytes,
                  min(line_bytes, max(chunks, 1) * kChunkBytes));
 }
 
-// Copies the 16-bit rows: those of `in`, and those of a plain weight. A thread keeps to one chunk of the
-// rows.
+// Copies the rows of `in` and of the weight. A thread keeps to one chunk of the rows.
 template <typename B>
 class RowCopier {
  public:
@@ -119,7 +114,7 @@ class RowCopier {
  private:
   static constexpr int kRowChunks = B::kRowBytes / kChunkBytes;
   static constexpr int kPassRows = B::kThreads / kRowChunks;
-  static constexpr int kPasses = (B::kTile.rows + (B::kPlain ? B::kTile.outputs : 0)) / kPassRows;
+  static constexpr int kPasses = (B::kTile.rows + B::kTile.outputs) / kPassRows;
   static_assert(std::has_single_bit<unsigned>(kPassRows) && B::kTile.rows % kPassRows == 0 &&
                 B::kTile.outputs % kPassRows == 0);
 
@@ -138,52 +133,6 @@ class RowCopier {
   int rows_left_;
   int outputs_left_;
   int bytes_left_;
-};
-
-// Also copies a quantized weight's bricks, as they are: a run from each panel, one after the other.
-template <typename B>
-class BrickCopier {
- public:
-  __device__ BrickCopier(const GemmOperands& operands, Corner corner, std::uint32_t shared)
-      : rows_(operands, corner, shared), to_(shared + B::kWeightOffset + threadIdx.x * kChunkBytes) {
-    const int stride = panel_bytes(B::kFormat, operands.inputs);
-    weight_ =
-        static_cast<const char*>(operands.weight) + std::int64_t{corner.output / kPanelOutputs} * stride;
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const int panel = (pass * B::kThreads + threadIdx.x) / kRunChunks;
-      const int in_run = (pass * B::kThreads + threadIdx.x) % kRunChunks * kChunkBytes;
-      offsets_[pass] = panel * stride + in_run;
-      ends_[pass] = corner.output + panel * kPanelOutputs < operands.outputs ? stride - in_run : 0;
-    }
-  }
-
-  // As RowCopier's. The bricks come from further away, so they all go first.
-  template <int kParts>
-  __device__ void copy(int part, int stage_offset) {
-    if (part == 0) {
-#pragma unroll
-      for (int pass = 0; pass < kPasses; ++pass) {
-        if (pass == kPasses - 1 && pass * B::kThreads + threadIdx.x >= kChunks) break;
-        copy_async(to_ + stage_offset + pass * B::kThreads * kChunkBytes, weight_ + (offsets_[pass] + done_),
-                   done_ < ends_[pass] ? kChunkBytes : 0);
-      }
-      done_ += kRunChunks * kChunkBytes;
-    }
-    rows_.template copy<kParts>(part, stage_offset);
-  }
-
- private:
-  static constexpr int kRunChunks = panel_bytes(B::kFormat, B::kTile.inputs) / kChunkBytes;
-  static constexpr int kChunks = B::kTile.outputs / kPanelOutputs * kRunChunks;
-  static constexpr int kPasses = ceil_div(kChunks, B::kThreads);
-
-  RowCopier<B> rows_;
-  std::uint32_t to_;
-  const char* weight_;
-  int offsets_[kPasses];
-  int ends_[kPasses];  // The value of done_ at which the pass's chunk leaves its panel.
-  int done_ = 0;       // Bytes of each panel.
 };
 
 }  // namespace quire::cuda

@@ -15,9 +15,10 @@ int estimated_cost(const GemmTile& tile, int rows, int outputs, int multiprocess
 }
 
 // A tie goes to the smaller tile, which wastes less on padding.
-int choose_gemm_tile(WeightFormat format, int rows, int outputs, int multiprocessors, int max_shared_bytes) {
+int choose_gemm_tile(const std::optional<Scheme>& scheme, int rows, int outputs, int multiprocessors,
+                     int max_shared_bytes) {
   const auto cost = [&](const GemmTile& tile) {
-    return tile.serves(format, max_shared_bytes) ? estimated_cost(tile, rows, outputs, multiprocessors)
+    return tile.serves(scheme, max_shared_bytes) ? estimated_cost(tile, rows, outputs, multiprocessors)
                                                  : INT_MAX;
   };
   return static_cast<int>(std::ranges::min_element(kGemmTiles, {}, cost) - kGemmTiles.begin());

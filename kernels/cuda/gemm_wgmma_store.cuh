@@ -60,10 +60,10 @@ __device__ void store_tile(const float (&sums)[kBlocks][4], const GemmOperands& 
   for (int half = 0; half < 2; ++half) {
     const int row = first_row + half * 8;
     const int outputs_left = row < end_row ? operands.outputs - first_output : 0;
-    const std::int64_t start = std::int64_t{row} * operands.outputs + first_output;
+    const std::int64_t start = std::int64_t{row} * operands.out_stride();
     const auto sum = [&](int block, int i) { return sums[block][2 * half + i]; };
     if (operands.output == GemmOutput::kFloat32) {
-      float* const out = static_cast<float*>(operands.out) + start + threadIdx.x % 4 * 2;
+      float* const out = static_cast<float*>(operands.out) + start + first_output + threadIdx.x % 4 * 2;
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {
         if (block * 8 < outputs_left) Pack<float, 2>{sum(block, 0), sum(block, 1)}.store(out + block * 8);
@@ -73,7 +73,7 @@ __device__ void store_tile(const float (&sums)[kBlocks][4], const GemmOperands& 
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block)
         pairs[block] = round_pair<T>(sum(block, 0), sum(block, 1));
-      store_pairs(pairs, static_cast<T*>(operands.out) + start, outputs_left);
+      store_pairs(pairs, static_cast<T*>(operands.out) + start + first_output, outputs_left);
     } else {
       std::uint32_t pairs[kBlocks / 2];
 #pragma unroll
@@ -83,7 +83,7 @@ __device__ void store_tile(const float (&sums)[kBlocks][4], const GemmOperands& 
         };
         pairs[block] = round_pair<T>(gated(0), gated(1));
       }
-      store_pairs(pairs, static_cast<T*>(operands.out) + start / 2, outputs_left / 2);
+      store_pairs(pairs, static_cast<T*>(operands.out) + start + first_output / 2, outputs_left / 2);
     }
   }
 }

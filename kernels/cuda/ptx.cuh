@@ -13,12 +13,28 @@ __device__ inline void copy_async(std::uint32_t to, const void* from, int bytes)
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
+// All 16 bytes or none, without a branch.
+__device__ inline void copy_async_if(bool wanted, std::uint32_t to, const void* from) {
+  asm volatile(
+      "{\n.reg .pred p;\nsetp.ne.b32 p, %2, 0;\n@p cp.async.cg.shared.global [%0], [%1], 16;\n}" ::"r"(to),
+      "l"(from), "r"(int{wanted})
+      : "memory");
+}
+
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits for this thread's groups of copies, except the newest kPending.
 template <int kPending>
 __device__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// The same for 0, 1 or 2 groups.
+__device__ inline void wait_for_copies_but(int pending) {
+  wait_for_copies<2>();
+  if (pending == 2) return;
+  wait_for_copies<1>();
+  if (pending == 0) wait_for_copies<0>();
 }
 
 // Four 8 x 8 matrices of 16-bit elements. Lane i gives the address of row i % 8 of matrix i / 8.
@@ -42,14 +58,6 @@ __device__ inline void load_matrices_transposed(std::uint32_t (&to)[4], std::uin
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                : "r"(row)
                : "memory");
-}
-
-__device__ inline void load_words(std::uint32_t (&to)[1], std::uint32_t from) {
-  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(to[0]) : "r"(from) : "memory");
-}
-
-__device__ inline void load_words(std::uint32_t (&to)[2], std::uint32_t from) {
-  asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "r"(from) : "memory");
 }
 
 // c (16 x 8) += a (16 x 16) * b (16 x 8). With g = lane / 4 and t = lane % 4 * 2, a lane holds
@@ -95,6 +103,27 @@ __device__ std::uint32_t subtract_pair(std::uint32_t a, std::uint32_t b) {
     asm("fma.rn.bf16x2 %0, %2, %3, %1;" : "=r"(pair) : "r"(a), "r"(b), "r"(0xBF80BF80));
   }
   return pair;
+}
+
+// a * b + c, in the same way. Subnormal elements count.
+template <typename T>
+__device__ std::uint32_t multiply_add_pair(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
+  std::uint32_t pair;
+  if constexpr (std::is_same_v<T, __half>) {  // NOLINT(bugprone-branch-clone): the asm text differs.
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  }
+  return pair;
+}
+
+// Each of the low four nibbles of `selectors` picks one of the eight bytes. Unlike in __byte_perm, a nibble's
+// top bit fills the byte with its sign.
+__device__ inline std::uint32_t permute_bytes(std::uint32_t low, std::uint32_t high,
+                                              std::uint32_t selectors) {
+  std::uint32_t bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
+  return bytes;
 }
 
 // (word & mask) ^ flip in one instruction. The compiler takes two when both are constants.

@@ -7,7 +7,9 @@
 #include "backend/cuda/kernel_checks.h"
 #include "backend/cuda/weights.h"
 #include "base/error.h"
+#include "kernels/cuda/bricks.h"
 #include "kernels/cuda/sizes.h"
+#include "kernels/reference/random_quantized.h"
 #include "kernels/reference/reference.h"
 
 namespace quire::cuda::checks {
@@ -30,18 +32,34 @@ inline std::span<const float> rows_of(std::span<const float> values, int columns
   return values.subspan(std::size_t{1} * first * columns, std::size_t{1} * count * columns);
 }
 
-inline DeviceWeight upload_rows(const KernelCheck& test, std::span<const float> values, int columns,
-                                WeightFormat format = WeightFormat::kPlain) {
-  const Tensor tensor = view_of(values, static_cast<int>(values.size()) / columns);
-  DeviceWeight weight = allocate_weight({.kind = WeightDecl::Kind::kMatrix,
-                                         .outputs = {{0, tensor.rows}},
-                                         .inputs = {0, columns},
-                                         .format = format,
-                                         .type = test.program.dtype},
-                                        test.stream);
-  WeightUploader(test.program.dtype, 1, test.stream, std::ssize(std::as_bytes(values)))
-      .write_matrix({&tensor, 1}, weight);
+// Its products with inputs of up to 1 add up to about 1. `type` holds a plain one exactly.
+inline Tensor random_matrix(const std::optional<Scheme>& scheme, ElementType type, int rows, int columns,
+                            int seed) {
+  const float largest = 3 / std::sqrt(static_cast<float>(columns));
+  if (scheme) return tensor_of(reference::random_quantized(*scheme, rows, columns, seed, largest));
+  const auto values =
+      std::make_shared<Floats>(random_floats(std::size_t{1} * rows * columns, seed, type, largest));
+  return {kFloat32, rows, columns, {values, std::as_bytes(std::span(*values)).data()}};
+}
+
+inline WeightUploader uploader_for(const KernelCheck& test, int rows, int columns) {
+  const std::int64_t floats = std::int64_t{round_up(rows, kPanelOutputs)} * round_up(columns, kBrickInputs);
+  return {test.program.dtype, 1, test.stream, floats * bytes_of(kFloat32)};
+}
+
+inline DeviceWeight upload_matrix(const KernelCheck& test, const Tensor& matrix) {
+  WeightDecl decl{.kind = WeightDecl::Kind::kMatrix,
+                  .outputs = {{0, matrix.rows}},
+                  .inputs = {0, matrix.columns},
+                  .type = test.program.dtype};
+  if (matrix.quantized) decl.scheme = matrix.quantized->scheme();
+  DeviceWeight weight = allocate_weight(decl, test.stream);
+  uploader_for(test, matrix.rows, matrix.columns).write_matrix({&matrix, 1}, weight);
   return weight;
+}
+
+inline DeviceWeight upload_rows(const KernelCheck& test, std::span<const float> values, int columns) {
+  return upload_matrix(test, view_of(values, static_cast<int>(values.size()) / columns));
 }
 
 // Padded rows on the device, which are NaN until a kernel writes them.

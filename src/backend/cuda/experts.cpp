@@ -11,8 +11,8 @@ ExpertsOperands shape_of_experts(const Program& program, const op::Experts& op, 
           .rows = rows,
           .hidden = gate_up.inputs.count,
           .width = down.inputs.count,
-          .gate_up = {gate_up.format},
-          .down = {down.format}};
+          .gate_up = {gate_up.scheme},
+          .down = {down.scheme}};
 }
 
 ExpertsOperands with_weights(ExpertsOperands shape, const op::Experts& op,

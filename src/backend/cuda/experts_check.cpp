@@ -1,4 +1,4 @@
-// The self-test of a model's experts. It keeps their routing, formats and tiles, but makes them small: the
+// The self-test of a model's experts. It keeps their routing, schemes and tiles, but makes them small: the
 // GEMM's own check covers long sums.
 #include "backend/cuda/check_data.h"
 #include "backend/cuda/experts.h"
@@ -24,20 +24,16 @@ class ExpertsCheck {
                  std::vector<reference::Expert>(op.routing.all_experts())},
         in_(random_floats(kRows * kHidden, 6, model_.type, 1)),
         scores_(random_floats(kRows * op.routing.score_columns(), 7, kFloat32, 2)),
-        gate_up_(allocate(WeightDecl::Kind::kGated, 2 * kWidth, kHidden, model_.gate_up.format)),
-        down_(allocate(WeightDecl::Kind::kMatrix, kHidden, kWidth, model_.down.format)) {
-    WeightUploader uploader(model_.type, 1, test.stream, kWidth * kHidden * sizeof(float));
+        gate_up_(allocate(WeightDecl::Kind::kGated, 2 * kWidth, kHidden, model_.gate_up.scheme)),
+        down_(allocate(WeightDecl::Kind::kMatrix, kHidden, kWidth, model_.down.scheme)) {
+    WeightUploader uploader = uploader_for(test, kWidth, kHidden);
     const auto fill = [&](const DeviceWeight& weight, int expert) {
-      const float largest = 3 / std::sqrt(static_cast<float>(weight.columns));
-      const Floats values =
-          random_floats(weight.rows * weight.columns, 8 + 2 * expert + weight.gated, model_.type, largest);
-      const Tensor whole = view_of(values, weight.rows);
+      const Tensor whole = random_matrix(weight.scheme, model_.type, weight.rows, weight.columns,
+                                         8 + 2 * expert + weight.gated);
       const int half = weight.rows / 2;
       uploader.write_matrix(std::array{quire::rows_of(whole, 0, half), quire::rows_of(whole, half, half)},
                             weight, expert);
-      return weight.format == WeightFormat::kPlain
-                 ? values
-                 : reference::quantized(values, weight.columns, weight.format);
+      return floats_of(whole);
     };
     for (const reference::ChosenExpert& choice : reference::choose_experts(mixture_, last_scores())) {
       mixture_.experts[choice.expert] = {fill(gate_up_, choice.expert), fill(down_, choice.expert)};
@@ -85,13 +81,14 @@ class ExpertsCheck {
   }
 
  private:
-  DeviceWeight allocate(WeightDecl::Kind kind, int outputs, int inputs, WeightFormat format) const {
+  DeviceWeight allocate(WeightDecl::Kind kind, int outputs, int inputs,
+                        const std::optional<Scheme>& scheme) const {
     return allocate_weight({.kind = kind,
                             .outputs = {{0, outputs}},
                             .inputs = {0, inputs},
-                            .format = format,
                             .type = model_.type,
-                            .experts = model_.routing.all_experts()},
+                            .experts = model_.routing.all_experts(),
+                            .scheme = scheme},
                            test_->stream);
   }
 
@@ -108,28 +105,40 @@ class ExpertsCheck {
   DeviceWeight down_;
 };
 
+// One op for each routing and pair of schemes.
+std::vector<op::Experts> kinds_of_experts(const Program& program) {
+  const auto kind_of = [&](const op::Experts& op) {
+    return std::tuple(op.routing, program.weights[op.gate_up].scheme, program.weights[op.down].scheme);
+  };
+  std::vector<op::Experts> kinds;
+  for (const op::Experts& op : program.ops_of<op::Experts>()) {
+    if (std::ranges::count(kinds, kind_of(op), kind_of) == 0) kinds.push_back(op);
+  }
+  return kinds;
+}
+
 }  // namespace
 
 void check_experts(const KernelCheck& test) {
-  const std::vector<op::Experts> layers = test.program.ops_of<op::Experts>();
-  if (layers.empty()) return;
-  const ExpertsCheck experts(test, layers.front());
-  const Floats alone = experts.run(experts.plan(1), 1);
-  require_close(alone, experts.reference_for_last_row(), 0.02f);
-  const int rows = std::min(test.options.max_step_rows, +ExpertsCheck::kRows);
-  const Floats batch = experts.run(experts.plan(test.options.max_step_rows), rows);
-  require_equal(alone, rows_of(batch, ExpertsCheck::kHidden, rows - 1), "between batch sizes");
+  for (const op::Experts& op : kinds_of_experts(test.program)) {
+    const ExpertsCheck experts(test, op);
+    const Floats alone = experts.run(experts.plan(1), 1);
+    require_close(alone, experts.reference_for_last_row(), 0.02f);
+    const int rows = std::min(test.options.max_step_rows, +ExpertsCheck::kRows);
+    const Floats batch = experts.run(experts.plan(test.options.max_step_rows), rows);
+    require_equal(alone, rows_of(batch, ExpertsCheck::kHidden, rows - 1), "between batch sizes");
+  }
 }
 
 void check_wgmma_experts(const KernelCheck& test) {
-  const std::vector<op::Experts> layers = test.program.ops_of<op::Experts>();
-  if (layers.empty()) return;
-  const ExpertsCheck experts(test, layers.front());
-  const ExpertsPlan wgmma{
-      .group_rows = kGroupedWgmmaTile.rows, .wgmma = true, .multiprocessors = test.device.multiprocessors};
-  require_equal(experts.run(wgmma, ExpertsCheck::kRows),
-                experts.run(experts.plan(ExpertsCheck::kRows), ExpertsCheck::kRows),
-                "from the portable kernel's");
+  for (const op::Experts& op : kinds_of_experts(test.program)) {
+    const ExpertsCheck experts(test, op);
+    const ExpertsPlan wgmma{
+        .group_rows = kGroupedWgmmaTile.rows, .wgmma = true, .multiprocessors = test.device.multiprocessors};
+    require_equal(experts.run(wgmma, ExpertsCheck::kRows),
+                  experts.run(experts.plan(ExpertsCheck::kRows), ExpertsCheck::kRows),
+                  "from the portable kernel's");
+  }
 }
 
 }  // namespace quire::cuda

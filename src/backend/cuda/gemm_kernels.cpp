@@ -37,12 +37,12 @@ GemmKernel portable_kernel(int tile) {
 }
 
 int portable_tile(const GemmOperands& operands, const DeviceInfo& device) {
-  return choose_gemm_tile(operands.format, operands.rows, operands.outputs, device.multiprocessors,
+  return choose_gemm_tile(operands.scheme, operands.rows, operands.outputs, device.multiprocessors,
                           device.max_shared_bytes);
 }
 
 std::vector<GemmKernel> wgmma_kernels(const GemmOperands& operands, const DeviceInfo& device, int most) {
-  if (operands.format != WeightFormat::kPlain || !wgmma_takes(operands.inputs)) return {};
+  if (operands.scheme || !wgmma_takes(operands.inputs)) return {};
   std::vector<WgmmaTile> tiles = wgmma_tiles();
   std::ranges::stable_sort(tiles, {}, [&](const WgmmaTile& tile) {
     return estimated_cost(tile, operands.rows, operands.outputs, device.multiprocessors);
@@ -60,7 +60,7 @@ std::vector<GemmKernel> wgmma_kernels(const GemmOperands& operands, const Device
 std::vector<GemmKernel> GemmCandidates::own(const GemmOperands& operands) const {
   std::vector<int> tiles;
   for (int tile = 0; tile < std::ssize(kGemmTiles); ++tile) {
-    if (kGemmTiles[tile].serves(operands.format, device_.max_shared_bytes)) tiles.push_back(tile);
+    if (kGemmTiles[tile].serves(operands.scheme, device_.max_shared_bytes)) tiles.push_back(tile);
   }
   std::ranges::stable_sort(tiles, {}, [&](int tile) {
     return estimated_cost(kGemmTiles[tile], operands.rows, operands.outputs, device_.multiprocessors);
@@ -75,7 +75,7 @@ std::vector<GemmKernel> GemmCandidates::own(const GemmOperands& operands) const 
 }
 
 std::vector<GemmKernel> GemmCandidates::of_cublaslt(const GemmOperands& operands) {
-  if (!scratch_ || operands.format != WeightFormat::kPlain) return {};
+  if (!scratch_ || operands.scheme) return {};
   std::vector<cublasLtMatmulAlgo_t> algorithms;
   try {
     // SwiGLU must see the sums before they are rounded, as it does in our kernels.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backend/cuda/graph_timer.h"
-#include "kernels/cuda/bricks.h"
 #include "kernels/cuda/probes.h"
 
 namespace quire::cuda {
@@ -18,18 +17,8 @@ constexpr int kMostRoundGemms = 16;
 constexpr int kFewRows = 256;
 constexpr int kRounds = 3;
 
-// A quantized weight is filled like so many plain lines. Its scales are then sound, and any bytes are codes.
-int weight_lines(const GemmOperands& gemm) {
-  if (gemm.format == WeightFormat::kPlain) return gemm.outputs;
-  const std::int64_t bytes =
-      std::int64_t{gemm.outputs / kPanelOutputs} * panel_bytes(gemm.format, gemm.inputs);
-  return static_cast<int>(bytes / (gemm.inputs * 2)) + 1;
-}
-
 std::int64_t in_bytes(const GemmOperands& gemm) { return std::int64_t{gemm.rows} * gemm.inputs * 2; }
-std::int64_t weight_bytes(const GemmOperands& gemm) {
-  return std::int64_t{weight_lines(gemm)} * gemm.inputs * 2;
-}
+std::int64_t weight_bytes(const GemmOperands& gemm) { return gemm.scheme ? 0 : gemm.weight_bytes(); }
 
 std::int64_t out_bytes(const GemmOperands& gemm) {
   const std::int64_t sums = std::int64_t{gemm.rows} * gemm.outputs;
@@ -57,15 +46,15 @@ GemmTrials::GemmTrials(std::span<const GemmOperands> largest, Queue queue)
 
 void GemmTrials::begin(const GemmOperands& shape, const GemmKernel& portable) {
   cudaStream_t stream = queue_.stream;
-  const ElementType weight_type = shape.format == WeightFormat::kPlain ? shape.type : ElementType::kBFloat16;
   check(fill_random(GemmOperand::kIn, shape.type, shape.rows, shape.inputs, in_.get(), stream),
-        "fill a trial");
-  check(fill_random(GemmOperand::kWeight, weight_type, weight_lines(shape), shape.inputs, weight_.get(),
-                    stream),
         "fill a trial");
   operands_ = shape;
   operands_.in = in_.get();
-  operands_.weight = weight_.get();
+  if (!shape.scheme) {
+    check(fill_random(GemmOperand::kWeight, shape.type, shape.outputs, shape.inputs, weight_.get(), stream),
+          "fill a trial");
+    operands_.weight = weight_.get();
+  }
   operands_.out = wanted_.get();
   portable.run(operands_, stream);
   check(cudaStreamSynchronize(stream), "run the portable GEMM");
@@ -89,7 +78,7 @@ bool GemmTrials::gives_wanted_bits(const GemmKernel& kernel) const {
 double GemmTrials::seconds_of(const GemmKernel& kernel, std::span<const void* const> weights) const {
   const bool is_long = operands_.rows > kFewRows;
   const auto gemms = std::min<std::int64_t>(
-      {kRoundBytes / weight_bytes(operands_) + 1, std::ssize(weights), is_long ? 1 : kMostRoundGemms});
+      {kRoundBytes / operands_.weight_bytes() + 1, std::ssize(weights), is_long ? 1 : kMostRoundGemms});
   return GraphTimer(queue_.stream, is_long ? 1 : kRounds).per_call(static_cast<int>(gemms), [&](int call) {
     GemmOperands operands = operands_;
     operands.weight = weights[call];

@@ -15,7 +15,7 @@ class GemmTrials {
   GemmTrials(std::span<const GemmOperands> largest, Queue queue);
 
   // These three wait for the device. The first makes random operands of this shape, and has `portable` give
-  // the wanted result.
+  // the wanted result. A quantized weight is the shape's own, as random bytes would not be sound scales.
   void begin(const GemmOperands& shape, const GemmKernel& portable);
   bool gives_wanted_bits(const GemmKernel& kernel) const;
 

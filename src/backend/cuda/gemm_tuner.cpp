@@ -24,8 +24,8 @@ constexpr const char* kWgmmaFaultKey = "fault of wgmma";
 
 std::string text_of(const GemmOperands& gemm) {
   constexpr const char* kOutputs[] = {"float32", "rounded", "gated"};
-  return fmt::format("{} rows of {} by {}x{} {}-bit weights, {}", gemm.rows, name_of(gemm.type), gemm.outputs,
-                     gemm.inputs, gemm.format == WeightFormat::kPlain ? 16 : bits_of(gemm.format),
+  return fmt::format("{} rows of {} by {}x{} {} weights, {}", gemm.rows, name_of(gemm.type), gemm.outputs,
+                     gemm.inputs, gemm.scheme ? quire::text_of(*gemm.scheme) : "16-bit",
                      kOutputs[static_cast<int>(gemm.output)]);
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <tuple>
 
 #include "backend/backend.h"
 #include "backend/cuda/gemm_kernels.h"
@@ -13,15 +14,24 @@ namespace quire::cuda {
 
 // All that decides a GEMM's kernel, but for its rows.
 struct GemmShape {
+  using SchemeKey = std::optional<std::tuple<Code, Offset, Subscale, int, ElementType>>;
+
+  static SchemeKey key_of(const std::optional<Scheme>& scheme) {
+    if (!scheme) return {};
+    const Encoding& encoding = scheme->encoding;
+    return std::tuple(encoding.code, encoding.offset, encoding.subscale, scheme->group_size,
+                      scheme->scale_type);
+  }
+
   explicit GemmShape(const GemmOperands& gemm)
       : type(gemm.type),
-        format(gemm.format),
+        scheme(key_of(gemm.scheme)),
         output(gemm.output),
         outputs(gemm.outputs),
         inputs(gemm.inputs) {}
 
   ElementType type;
-  WeightFormat format;
+  SchemeKey scheme;
   GemmOutput output;
   int outputs;
   int inputs;

@@ -42,8 +42,8 @@ class InvariantGemms final : public Gemms {
     if (const auto shape = choices_.find(GemmShape(operands)); shape != choices_.end()) {
       const auto& buckets = shape->second;
       const auto& [rows, choice] = *buckets.lower_bound(std::min(operands.rows, buckets.rbegin()->first));
-      if (choice.cublaslt && choice.cublaslt_rows <= operands.rows && operands.rows <= rows &&
-          rows <= most_rows && is_aligned(operands.in) && is_aligned(operands.out)) {
+      if (choice.cublaslt && operands.wider_stride == 0 && choice.cublaslt_rows <= operands.rows &&
+          operands.rows <= rows && rows <= most_rows && is_aligned(operands.in) && is_aligned(operands.out)) {
         GemmOperands as_tried = operands;
         as_tried.rows = rows;
         return choice.cublaslt->run(as_tried, queue);
@@ -67,8 +67,9 @@ class InvariantGemms final : public Gemms {
 // The heuristic's first choice for each row count, which is asked for when that count first occurs.
 class FreeGemms final : public Gemms {
  public:
-  FreeGemms(ElementType dtype, std::int64_t gate_bytes, bool trusts_wgmma)
-      : trusts_wgmma_(trusts_wgmma),
+  FreeGemms(ElementType dtype, std::int64_t gate_bytes, DeviceInfo device, bool trusts_wgmma)
+      : device_(std::move(device)),
+        trusts_wgmma_(trusts_wgmma),
         gate_and_up_(allocate_device(gate_bytes, "activations (see --max-num-batched-tokens)")),
         workspace_(allocate_device(kBlasWorkspaceBytes, "cuBLAS's workspace")),
         blas_({.gate_and_up = std::span(gate_and_up_.get(), gate_bytes),
@@ -90,6 +91,8 @@ class FreeGemms final : public Gemms {
 
   void multiply(const GemmOperands& operands, int /*most_rows*/, Queue queue) override {
     if (operands.rows == 0) return;
+    if (operands.wider_stride > 0)
+      return portable_kernel(portable_tile(operands, device_)).run(operands, queue);
     auto& algorithms = algorithms_[{GemmShape(operands), operands.rows}];
     if (algorithms.empty()) algorithms = blas_.algorithms(operands, 1);
     if (algorithms.empty()) {
@@ -100,6 +103,7 @@ class FreeGemms final : public Gemms {
   }
 
  private:
+  DeviceInfo device_;
   bool trusts_wgmma_;
   DeviceMemory gate_and_up_;
   DeviceMemory workspace_;
@@ -124,12 +128,14 @@ std::unique_ptr<Gemms> make_gemms(const Program& program, const BackendOptions& 
                                   std::span<std::byte> scratch, cudaStream_t stream) {
   const bool quantized = program.has_quantized_weights();
   if (quantized && options.gemms == GemmPreference::kCublasLt) {
-    fail("--matmul-backend cublaslt cannot multiply by quantized weights: use quire, or no --quantization");
+    fail(
+        "--matmul-backend cublaslt cannot multiply by quantized weights: use quire, or a 16-bit checkpoint "
+        "and no --quantization");
   }
   if (options.deterministic || quantized || options.gemms == GemmPreference::kQuire) {
     return std::make_unique<InvariantGemms>(options.gemms, device, fast, scratch, stream);
   }
-  return std::make_unique<FreeGemms>(program.dtype, gate_bytes(program, options.max_step_rows),
+  return std::make_unique<FreeGemms>(program.dtype, gate_bytes(program, options.max_step_rows), device,
                                      fast.wgmma_gemm);
 }
 

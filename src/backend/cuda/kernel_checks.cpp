@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <set>
 
 #include "backend/cuda/check_data.h"
 #include "backend/cuda/gemm_kernels.h"
@@ -156,26 +155,34 @@ const WeightDecl& first_matrix(const KernelCheck& test) {
   return test.program.weights[gemms.empty() ? test.program.head.matrix : gemms.front().matrix];
 }
 
+// Of its matrices, each once. A plain one has none.
+std::vector<std::optional<Scheme>> schemes_of(const Program& program) {
+  std::vector<std::optional<Scheme>> schemes;
+  for (const WeightDecl& weight : program.weights) {
+    if (weight.kind == WeightDecl::Kind::kVector || std::ranges::count(schemes, weight.scheme) > 0) continue;
+    schemes.push_back(weight.scheme);
+  }
+  return schemes;
+}
+
 // Some outputs of the first GEMM, whose sums are near 1. The rows end inside a second tile of any height.
 class GemmCheck {
  public:
   static constexpr int kRows = 130;
   static constexpr int kOutputs = 72;
 
-  GemmCheck(const KernelCheck& test, WeightFormat format, int inputs)
+  GemmCheck(const KernelCheck& test, const std::optional<Scheme>& scheme, int inputs)
       : test_(&test),
-        format_(format),
         inputs_(inputs),
         in_(random_floats(std::size_t{kRows} * inputs, 3, test.program.dtype, 1)),
-        weight_(random_floats(std::size_t{kOutputs} * inputs, 4, test.program.dtype,
-                              3 / std::sqrt(static_cast<float>(inputs)))),
+        weight_(random_matrix(scheme, test.program.dtype, kOutputs, inputs, 4)),
         in_on_device_(upload_rows(test, in_, inputs)),
-        weight_on_device_(upload_rows(test, weight_, inputs, format)) {}
+        weight_on_device_(upload_matrix(test, weight_)) {}
 
   // With all the outputs, to choose the kernel that the model would get.
   GemmOperands whole(int rows) const {
     return {.type = test_->program.dtype,
-            .format = format_,
+            .scheme = weight_on_device_.scheme,
             .rows = rows,
             .outputs = padded(first_matrix(*test_).rows()),
             .inputs = padded(inputs_)};
@@ -199,17 +206,14 @@ class GemmCheck {
   }
 
   Floats reference_for(int row) const {
-    return reference::linear(
-        rows_of(in_, inputs_, row),
-        format_ == WeightFormat::kPlain ? weight_ : reference::quantized(weight_, inputs_, format_), inputs_);
+    return reference::linear(rows_of(in_, inputs_, row), floats_of(weight_), inputs_);
   }
 
  private:
   const KernelCheck* test_;
-  WeightFormat format_;
   int inputs_;
   Floats in_;
-  Floats weight_;
+  Tensor weight_;
   DeviceWeight in_on_device_;
   DeviceWeight weight_on_device_;
 };
@@ -250,12 +254,8 @@ void check_attention(const KernelCheck& test, AttentionRecipe recipe) {
 }
 
 void check_portable_gemm(const KernelCheck& test) {
-  std::set<WeightFormat> formats;
-  for (const WeightDecl& weight : test.program.weights) {
-    if (weight.kind != WeightDecl::Kind::kVector) formats.insert(weight.format);
-  }
-  for (const WeightFormat format : formats) {
-    const GemmCheck gemm(test, format, first_matrix(test).inputs.count);
+  for (const std::optional<Scheme>& scheme : schemes_of(test.program)) {
+    const GemmCheck gemm(test, scheme, first_matrix(test).inputs.count);
     const Floats alone = gemm.run(gemm.portable(1), kLastRow);
     require_close(alone, gemm.reference_for(kLastRow), 0.01f);
     const Floats batch = gemm.run(gemm.portable(test.options.max_step_rows), 0);
@@ -264,7 +264,7 @@ void check_portable_gemm(const KernelCheck& test) {
 }
 
 void check_wgmma_gemm(const KernelCheck& test) {
-  const GemmCheck gemm(test, WeightFormat::kPlain, round_up(first_matrix(test).inputs.count, kPanelInputs));
+  const GemmCheck gemm(test, std::nullopt, round_up(first_matrix(test).inputs.count, kPanelInputs));
   for (const auto& [rows, first_row] : {std::pair(1, kLastRow), {test.options.max_step_rows, 0}}) {
     require_equal(gemm.run(wgmma_kernels(gemm.whole(rows), test.device, 1).front(), first_row),
                   gemm.run(gemm.portable(rows), first_row), "from the portable kernel's");
@@ -273,8 +273,8 @@ void check_wgmma_gemm(const KernelCheck& test) {
 
 // In a graph, a GEMM multiplies what the one before it writes.
 void check_overlap(const KernelCheck& test) {
-  const GemmCheck first(test, WeightFormat::kPlain, first_matrix(test).inputs.count);
-  const GemmCheck second(test, WeightFormat::kPlain, GemmCheck::kOutputs);
+  const GemmCheck first(test, std::nullopt, first_matrix(test).inputs.count);
+  const GemmCheck second(test, std::nullopt, GemmCheck::kOutputs);
   const auto run = [&](bool overlaps) {
     const Result between(test, test.program.dtype, 1, GemmCheck::kOutputs);
     const Result out(test, kFloat32, 1, GemmCheck::kOutputs);

@@ -5,7 +5,7 @@
 #include "backend/host_data.h"
 #include "base/error.h"
 #include "kernels/cuda/elementwise.h"
-#include "kernels/cuda/quantized.h"
+#include "kernels/cuda/quantized_embedding.h"
 
 namespace quire::cuda {
 namespace {
@@ -123,9 +123,9 @@ void Ops::operator()(const op::Embed& op) {
   const DeviceWeight& table = weights_[op.table];
   values_[op.out].rows = static_cast<int>(tokens.size());
   auto* const out = as<float>(values_[op.out].memory);
-  check(table.format == WeightFormat::kPlain
-            ? embed(program_->dtype, table.memory.get(), tokens, table.columns, out, stream_)
-            : embed_quantized(table.format, table.memory.get(), tokens, table.columns, out, stream_),
+  const int columns = program_->values[op.out].columns;
+  check(table.scheme ? embed_quantized(*table.scheme, table.memory.get(), tokens, columns, out, stream_)
+                     : embed(program_->dtype, table.memory.get(), tokens, table.columns, out, stream_),
         "embed the tokens");
 }
 
@@ -154,7 +154,9 @@ void Ops::operator()(const op::Linear& op) {
   out.rows = values_[op.in].rows;
   GemmOperands gemm = gemm_of(op.matrix, out.type, out.rows);
   gemm.in = values_[op.in].memory.get();
-  gemm.out = out.memory.get();
+  gemm.out = out.memory.get() + op.first_column * bytes_of(out.type);
+  if (const int stride = padded(program_->values[op.out].columns); stride != gemm.out_columns())
+    gemm.wider_stride = stride;
   gemm.activation = op.activation;
   gemms_->multiply(gemm, max_rows_, queue());
 }
@@ -281,7 +283,7 @@ GemmOperands Ops::gemm_of(WeightId matrix, ElementType out_type, int rows) const
   const DeviceWeight& weight = weights_[matrix];
   const GemmOutput ungated = out_type == ElementType::kFloat32 ? GemmOutput::kFloat32 : GemmOutput::kRounded;
   return {.type = program_->dtype,
-          .format = weight.format,
+          .scheme = weight.scheme,
           .output = weight.gated ? GemmOutput::kGated : ungated,
           .rows = rows,
           .outputs = weight.rows,

@@ -5,9 +5,9 @@
 #include <thread>
 #include <vector>
 
+#include "base/error.h"
 #include "kernels/cuda/bricks.h"
 #include "kernels/cuda/layers.h"
-#include "kernels/cuda/quantized.h"
 #include "kernels/cuda/sizes.h"
 
 namespace quire::cuda {
@@ -17,35 +17,33 @@ constexpr std::string_view kPurpose = "a weight (the model does not fit)";
 constexpr std::string_view kAction = "copy a weight";
 
 // Less than this is not worth starting a thread for.
-constexpr std::size_t kThreadBytes = 2 << 20;
+constexpr std::int64_t kThreadCopyBytes = 2 << 20;
+constexpr std::int64_t kThreadPackBytes = 64 << 10;
 
-// One core that reads a mapped file is several times slower than PCIe.
-void copy_in_parallel(const Tensor& from, std::byte* to, int threads) {
-  const std::size_t row_bytes = from.row_bytes();
-  const int share = std::max(static_cast<int>(kThreadBytes / row_bytes), ceil_div(from.rows, threads));
-  const auto copy = [&](int first) {
-    for (int row = first; row < std::min(first + share, from.rows); ++row) {
-      std::memcpy(to + row * row_bytes, from.row(row), row_bytes);
-    }
+// One core that reads a mapped file is several times slower than PCIe, and one that packs it far slower.
+void for_each_in_parallel(int count, std::int64_t least_share, int threads,
+                          const std::function<void(int)>& body) {
+  const int share = std::max(static_cast<int>(least_share), ceil_div(count, threads));
+  const auto run = [&](int first) {
+    for (int i = first; i < std::min(first + share, count); ++i) body(i);
   };
   std::vector<std::jthread> helpers;
-  for (int first = share; first < from.rows; first += share) helpers.emplace_back(copy, first);
-  copy(0);
+  for (int first = share; first < count; first += share) helpers.emplace_back(run, first);
+  run(0);
 }
 
 }  // namespace
 
 DeviceWeight allocate_weight(const WeightDecl& decl, cudaStream_t stream) {
   const bool is_vector = decl.kind == WeightDecl::Kind::kVector;
-  DeviceWeight weight{.format = decl.format,
+  DeviceWeight weight{.scheme = decl.scheme,
                       .gated = decl.kind == WeightDecl::Kind::kGated,
                       .rows = 1,
                       .columns = padded(is_vector ? decl.rows() : decl.inputs.count)};
   if (!is_vector) weight.rows = weight.gated ? 2 * padded(decl.rows() / 2) : padded(decl.rows());
-  weight.expert_bytes =
-      decl.format == WeightFormat::kPlain
-          ? std::int64_t{weight.rows} * weight.columns * bytes_of(decl.type)
-          : std::int64_t{weight.rows / kPanelOutputs} * panel_bytes(decl.format, decl.inputs.count);
+  weight.expert_bytes = decl.scheme ? std::int64_t{ceil_div(weight.rows, kPanelOutputs)} *
+                                          panel_bytes(BrickLayout(*decl.scheme), weight.columns)
+                                    : std::int64_t{weight.rows} * weight.columns * bytes_of(decl.type);
   const std::int64_t bytes = decl.experts * weight.expert_bytes;
   if (is_vector) weight.expert_bytes = decl.rows() * sizeof(float);
   weight.memory = allocate_device(bytes, kPurpose);
@@ -78,15 +76,10 @@ WeightUploader::WeightUploader(ElementType type, int threads, cudaStream_t strea
 WeightUploader::~WeightUploader() { static_cast<void>(cudaStreamSynchronize(stream_)); }
 
 void WeightUploader::write_matrix(std::span<const Tensor> parts, const DeviceWeight& weight, int expert) {
-  if (weight.gated) {
-    const bool alternates = weight.format != WeightFormat::kPlain;
-    send_rows(parts[0], weight, expert, 0, alternates ? 2 : 1);
-    send_rows(parts[1], weight, expert, alternates ? 1 : weight.rows / 2, alternates ? 2 : 1);
-    return;
-  }
+  if (weight.scheme) return send_panels(parts, weight, expert);
   for (int first_row = 0; const Tensor& part : parts) {
     send_rows(part, weight, expert, first_row);
-    first_row += part.rows;
+    first_row += weight.gated ? weight.rows / 2 : part.rows;
   }
 }
 
@@ -94,30 +87,50 @@ void WeightUploader::write_vector(std::span<const float> values, const DeviceWei
   send(view_of(values), weight.expert(expert));
 }
 
-void WeightUploader::send(const Tensor& rows, std::byte* to) {
+void WeightUploader::send(std::int64_t bytes, std::byte* to, const std::function<void(std::byte*)>& fill) {
   const Slot& slot = slots_[next_slot_++ % slots_.size()];
   check(cudaEventSynchronize(slot.copied.get()), kAction);
-  copy_in_parallel(rows, slot.memory.get(), threads_);
-  check(cudaMemcpyAsync(to, slot.memory.get(), rows.rows * rows.row_bytes(), cudaMemcpyHostToDevice, stream_),
-        kAction);
+  fill(slot.memory.get());
+  check(cudaMemcpyAsync(to, slot.memory.get(), bytes, cudaMemcpyHostToDevice, stream_), kAction);
   check(cudaEventRecord(slot.copied.get(), stream_), kAction);
 }
 
-void WeightUploader::send_rows(const Tensor& tensor, const DeviceWeight& weight, int expert, int first_row,
-                               int row_step) {
+void WeightUploader::send(const Tensor& rows, std::byte* to) {
+  const std::int64_t row_bytes = rows.row_bytes();
+  send(rows.rows * row_bytes, to, [&](std::byte* buffer) {
+    for_each_in_parallel(rows.rows, kThreadCopyBytes / row_bytes, threads_,
+                         [&](int row) { std::memcpy(buffer + row * row_bytes, rows.row(row), row_bytes); });
+  });
+}
+
+void WeightUploader::send_panels(std::span<const Tensor> parts, const DeviceWeight& weight, int expert) {
+  if (weight.expert_bytes == 0) return;
+  std::vector<const QuantizedMatrix*> matrices;
+  for (const Tensor& part : parts) matrices.push_back(part.quantized.get());
+  const BrickLayout layout(*weight.scheme);
+  const std::int64_t bytes = panel_bytes(layout, weight.columns);
+  if (bytes > buffer_bytes_) fail("a quantized matrix of {} columns is too wide for CUDA", weight.columns);
+  const int panels = ceil_div(weight.rows, kPanelOutputs);
+  const int buffer_panels = static_cast<int>(buffer_bytes_ / bytes);
+  for (int first = 0; first < panels; first += buffer_panels) {
+    const int count = std::min(buffer_panels, panels - first);
+    send(count * bytes, weight.expert(expert) + first * bytes, [&](std::byte* buffer) {
+      for_each_in_parallel(count, kThreadPackBytes / bytes, threads_, [&](int i) {
+        pack_panel(layout, matrices, weight.gated, first + i, buffer + i * bytes);
+      });
+    });
+  }
+}
+
+void WeightUploader::send_rows(const Tensor& tensor, const DeviceWeight& weight, int expert, int first_row) {
   const std::int64_t from_row_bytes = tensor.row_bytes();
   const std::int64_t plain_row_bytes = std::int64_t{weight.columns} * bytes_of(type_);
   const int buffer_rows = static_cast<int>(buffer_bytes_ / from_row_bytes);
   for (int first = 0; first < tensor.rows; first += buffer_rows) {
     const int rows = std::min(buffer_rows, tensor.rows - first);
     const Tensor piece = rows_of(tensor, first, rows);
-    const int to_row = first_row + first * row_step;
-    if (weight.format != WeightFormat::kPlain) {
-      send(piece, unconverted_.get());
-      check(quantize_rows({tensor.type, unconverted_.get(), rows, tensor.columns, to_row, row_step},
-                          weight.format, weight.expert(expert), stream_),
-            "quantize a weight");
-    } else if (tensor.type != type_ || from_row_bytes != plain_row_bytes) {
+    const int to_row = first_row + first;
+    if (tensor.type != type_ || from_row_bytes != plain_row_bytes) {
       send(piece, unconverted_.get());
       check(convert_rows(tensor.type, unconverted_.get(), rows, tensor.columns, type_,
                          weight.expert(expert) + to_row * plain_row_bytes, stream_),

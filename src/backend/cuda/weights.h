@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <span>
 
 #include "backend/cuda/device.h"
@@ -13,7 +14,7 @@ namespace quire::cuda {
 // A vector is one row of floats. A matrix is laid out as in kernels/cuda/gemm.h. Experts lie end to
 // end, and a vector's have no padding between them.
 struct DeviceWeight {
-  WeightFormat format = WeightFormat::kPlain;
+  std::optional<Scheme> scheme;
   bool gated = false;
   int rows = 0;  // Padding included, as in `columns`.
   int columns = 0;
@@ -37,14 +38,14 @@ class WeightUploader {
   static constexpr std::int64_t kBufferBytes = 16 << 20;
 
   // Plain matrices are rounded to `type`. Up to `threads` threads fill a buffer, which holds at least one
-  // row.
+  // row, or one panel of a quantized weight.
   WeightUploader(ElementType type, int threads, cudaStream_t stream,
                  std::int64_t buffer_bytes = kBufferBytes);
   WeightUploader(const WeightUploader&) = delete;
   WeightUploader& operator=(const WeightUploader&) = delete;
   ~WeightUploader();
 
-  // `parts` are stacked, or are gate and up.
+  // `parts` are stacked, or are gate and up. They are quantized if the weight is.
   void write_matrix(std::span<const Tensor> parts, const DeviceWeight& weight, int expert = 0);
   void write_vector(std::span<const float> values, const DeviceWeight& weight, int expert = 0);
 
@@ -54,10 +55,11 @@ class WeightUploader {
     Event copied;
   };
 
+  // Has `fill` write so many bytes into the next buffer, and copies them.
+  void send(std::int64_t bytes, std::byte* to, const std::function<void(std::byte*)>& fill);
   void send(const Tensor& rows, std::byte* to);  // Without their gaps.
-  // Row i of the tensor becomes row first_row + i * row_step of the weight. A plain one's step is 1.
-  void send_rows(const Tensor& tensor, const DeviceWeight& weight, int expert, int first_row,
-                 int row_step = 1);
+  void send_rows(const Tensor& tensor, const DeviceWeight& weight, int expert, int first_row);
+  void send_panels(std::span<const Tensor> parts, const DeviceWeight& weight, int expert);
 
   ElementType type_;
   int threads_;
@@ -65,8 +67,7 @@ class WeightUploader {
   std::int64_t buffer_bytes_;
   std::array<Slot, 3> slots_;
   std::size_t next_slot_ = 0;
-  DeviceMemory
-      unconverted_;  // For rows that need rounding, padding or quantizing. The stream orders its reuse.
+  DeviceMemory unconverted_;  // For rows that need rounding or padding. The stream orders its reuse.
 };
 
 }  // namespace quire::cuda

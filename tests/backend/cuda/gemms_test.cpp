@@ -7,6 +7,7 @@
 
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/weights.h"
+#include "checkpoint/quantize.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/fails_with.h"
 
@@ -26,14 +27,14 @@ Tensor fleeting_tensor(const Floats& values, int columns, ElementType type) {
   return {type, static_cast<int>(values.size()) / columns, columns, {memory, memory.get() + 1}};
 }
 
-WeightDecl decl_of(WeightDecl::Kind kind, int rows, int columns, WeightFormat format = WeightFormat::kPlain) {
-  return {.kind = kind, .outputs = {{0, rows}}, .inputs = {0, columns}, .format = format, .type = kType};
+WeightDecl decl_of(WeightDecl::Kind kind, int rows, int columns, const std::optional<Scheme>& scheme = {}) {
+  return {.kind = kind, .outputs = {{0, rows}}, .inputs = {0, columns}, .type = kType, .scheme = scheme};
 }
 
 DeviceWeight upload(WeightUploader& uploader, WeightDecl::Kind kind, std::span<const Tensor> parts,
-                    WeightFormat format = WeightFormat::kPlain, cudaStream_t stream = nullptr) {
+                    const std::optional<Scheme>& scheme = {}, cudaStream_t stream = nullptr) {
   const int rows = static_cast<int>(parts.size()) * parts[0].rows;
-  DeviceWeight weight = allocate_weight(decl_of(kind, rows, parts[0].columns, format), stream);
+  DeviceWeight weight = allocate_weight(decl_of(kind, rows, parts[0].columns, scheme), stream);
   uploader.write_matrix(parts, weight);
   return weight;
 }
@@ -89,7 +90,7 @@ TEST_F(CudaWeights, AreCopiedWholeBySeveralThreads) {
 }
 
 TEST_F(CudaWeights, ThatAreQuantizedAreRefusedByCublas) {
-  const Program program{.weights = {{.format = WeightFormat::kInt8}}};
+  const Program program{.weights = {{.scheme = kInt8Scheme}}};
   EXPECT_THAT(
       [&] { make_gemms(program, {.gemms = GemmPreference::kCublasLt}, open_device(), {}, {}, nullptr); },
       fails_with("--matmul-backend cublaslt", "--quantization"));
@@ -99,22 +100,21 @@ struct Mode {
   GemmPreference backend;
   bool deterministic;
   const char* description;
-  WeightFormat format = WeightFormat::kPlain;
+  std::optional<Scheme> scheme;
 };
 
 void PrintTo(const Mode& mode, std::ostream* out) { *out << mode.description; }
 
 class CudaGemms : public GpuTest, public testing::WithParamInterface<Mode> {};
 
-INSTANTIATE_TEST_SUITE_P(
-    EachMode, CudaGemms,
-    testing::Values(Mode{GemmPreference::kAuto, true, "batch-invariant"},
-                    Mode{GemmPreference::kQuire, false, "batch-invariant"},
-                    Mode{GemmPreference::kAuto, true, "batch-invariant", WeightFormat::kInt8},
-                    Mode{GemmPreference::kAuto, false, "batch-invariant", WeightFormat::kInt4},
-                    Mode{GemmPreference::kCublasLt, true, "batch-invariant"},
-                    Mode{GemmPreference::kAuto, false, "nondeterministic cuBLAS"},
-                    Mode{GemmPreference::kCublasLt, false, "nondeterministic cuBLAS"}));
+INSTANTIATE_TEST_SUITE_P(EachMode, CudaGemms,
+                         testing::Values(Mode{GemmPreference::kAuto, true, "batch-invariant"},
+                                         Mode{GemmPreference::kQuire, false, "batch-invariant"},
+                                         Mode{GemmPreference::kAuto, true, "batch-invariant", kInt8Scheme},
+                                         Mode{GemmPreference::kAuto, false, "batch-invariant", kInt4Scheme},
+                                         Mode{GemmPreference::kCublasLt, true, "batch-invariant"},
+                                         Mode{GemmPreference::kAuto, false, "nondeterministic cuBLAS"},
+                                         Mode{GemmPreference::kCublasLt, false, "nondeterministic cuBLAS"}));
 
 template <typename Body>
 void run_as_graph(cudaStream_t stream, Body body) {
@@ -128,11 +128,11 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   constexpr int kRows = 70;
   constexpr int kOutputs = 43;
   constexpr int kInputs = 515;
-  const WeightFormat format = GetParam().format;
+  const std::optional<Scheme> scheme = GetParam().scheme;
   const Stream stream = make_stream();
   const auto gemms = make_gemms(
       {.dtype = kType,
-       .weights = {decl_of(WeightDecl::Kind::kGated, 2 * kOutputs, kInputs, format)},
+       .weights = {decl_of(WeightDecl::Kind::kGated, 2 * kOutputs, kInputs, scheme)},
        .ops = {op::Linear{.role = op::Linear::Role::kGateUp, .matrix = 0}}},
       {.max_step_rows = kRows, .gemms = GetParam().backend, .deterministic = GetParam().deterministic},
       open_device(), {}, {}, stream.get());
@@ -141,11 +141,12 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   const Floats in_values = random_floats(kRows * kInputs, 1, kType);
   const Floats gate = random_floats(kOutputs * kInputs, 2, kType, 0.04f);
   const Floats up = random_floats(kOutputs * kInputs, 3, kType, 0.04f);
-  const std::array parts{fleeting_tensor(gate, kInputs, kType), fleeting_tensor(up, kInputs, kType)};
-  WeightUploader uploader(kType, 1, stream.get(), 10 * kInputs * 2);  // Its buffers end inside a panel.
+  std::array parts{fleeting_tensor(gate, kInputs, kType), fleeting_tensor(up, kInputs, kType)};
+  for (Tensor& part : parts) part = scheme ? quantize(part, *scheme) : part;
+  WeightUploader uploader(kType, 1, stream.get(), 12 * kInputs * 2);  // It fills several buffers.
   const auto matrix =
-      upload(uploader, WeightDecl::Kind::kMatrix, std::span(parts).first(1), format, stream.get());
-  const auto gate_and_up = upload(uploader, WeightDecl::Kind::kGated, parts, format, stream.get());
+      upload(uploader, WeightDecl::Kind::kMatrix, std::span(parts).first(1), scheme, stream.get());
+  const auto gate_and_up = upload(uploader, WeightDecl::Kind::kGated, parts, scheme, stream.get());
   const DeviceRows in(kType, in_values, kInputs);
 
   const auto results = [&](int rows) {
@@ -154,7 +155,7 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
     const DeviceRows gated(kType, rows, kOutputs);
     const auto multiply = [&](const DeviceWeight& weight, GemmOutput output, int count, void* out) {
       gemms->multiply(
-          {kType, format, output, count, weight.rows, weight.columns, in.data(), weight.memory.get(), out},
+          {kType, scheme, output, count, weight.rows, weight.columns, in.data(), weight.memory.get(), out},
           count, stream.get());
     };
     run_as_graph(stream.get(), [&] {
@@ -167,13 +168,11 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
     return std::array{full.values(), rounded.values(), gated.values()};
   };
 
-  const auto times = [&](const Floats& weight) {
-    return reference::linear(
-        in_values, format == WeightFormat::kPlain ? weight : reference::quantized(weight, kInputs, format),
-        kInputs);
+  const auto times = [&](const Tensor& weight) {
+    return reference::linear(in_values, floats_of(weight), kInputs);
   };
-  const Floats linear = times(gate);
-  const std::array expected{linear, linear, reference::activate(linear, times(up))};
+  const Floats linear = times(parts[0]);
+  const std::array expected{linear, linear, reference::activate(linear, times(parts[1]))};
   const std::array tolerances{0.0f, rounding_of(kType), 6 * rounding_of(kType)};
   const bool promises = !gemms->description().starts_with("nondeterministic");
   const auto whole = results(kRows);

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "kernels/cuda/gemm_tiles.h"
-#include "kernels/cuda/quantized.h"
 #include "tests/kernels/cuda/on_device.h"
+#include "tests/kernels/cuda/quantized_weights.h"
 #include "tests/support/random_mixture.h"
 
 namespace quire::cuda {
@@ -13,29 +13,25 @@ namespace {
 constexpr int kH100Multiprocessors = 132;
 constexpr int kH100SharedBytes = 227 << 10;
 
-// All experts' matrices of one kind.
+// All experts' matrices of one kind. With a scheme, they take the place of the mixture's.
 class DeviceMatrices {
  public:
-  DeviceMatrices(const Floats& values, int parts, int outputs, int inputs, ElementType type,
-                 WeightFormat format)
-      : plain_(type,
-               format == WeightFormat::kPlain ? with_padded_outputs(values, outputs, inputs) : Floats(inputs),
-               inputs),
-        bricks_(std::vector<std::byte>(values.size() / (outputs * inputs) * padded(outputs) / kPanelOutputs *
-                                       panel_bytes(format, inputs))),
-        data(format == WeightFormat::kPlain ? plain_.data() : bricks_.data()) {
-    if (format == WeightFormat::kPlain) return;
-    const DeviceArray<float> floats(values);
-    for (int i = 0; i * outputs * inputs < std::ssize(values); ++i) {
-      const RowsToQuantize rows{.values = floats.data() + i * outputs * inputs,
-                                .rows = outputs,
-                                .columns = inputs,
-                                .first_output = i / parts * parts * padded(outputs) + i % parts,
-                                .output_step = parts};
-      EXPECT_EQ(quantize_rows(rows, format, bricks_.data(), nullptr), cudaSuccess);
+  DeviceMatrices(reference::Mixture& mixture, Floats reference::Expert::* kind, int parts, int outputs,
+                 int inputs, ElementType type, const std::optional<Scheme>& scheme) {
+    if (!scheme) {
+      plain_.emplace(type, with_padded_outputs(of_all_experts(mixture, kind), outputs, inputs), inputs);
+      return;
     }
-    EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+    std::vector<std::byte> bytes;
+    for (int seed = 0; reference::Expert& expert : mixture.experts) {
+      const RandomBricks bricks(*scheme, parts, outputs, inputs, ++seed, 2 / std::sqrt(inputs));
+      expert.*kind = bricks.values;
+      bytes.insert(bytes.end(), bricks.bytes.begin(), bricks.bytes.end());
+    }
+    bricks_.emplace(bytes);
   }
+
+  const void* data() const { return plain_ ? plain_->data() : bricks_->data(); }
 
  private:
   static Floats with_padded_outputs(const Floats& values, int outputs, int inputs) {
@@ -47,24 +43,23 @@ class DeviceMatrices {
     return all;
   }
 
-  DeviceRows plain_;
-  DeviceArray<std::byte> bricks_;
-
- public:
-  const void* data;
+  std::optional<DeviceRows> plain_;
+  std::optional<DeviceArray<std::byte>> bricks_;
 };
+
+// Of gate and up, and of down.
+using Schemes = std::array<std::optional<Scheme>, 2>;
 
 // A random mixture, and rows for it.
 class ExpertsProblem {
  public:
-  ExpertsProblem(const MixtureShape& shape, int rows, WeightFormat format = WeightFormat::kPlain,
+  ExpertsProblem(const MixtureShape& shape, int rows, const Schemes& schemes = {},
                  ElementType type = ElementType::kFloat16)
       : mixture(random_mixture(shape, type, random)),
         in(quire::random_floats(rows * shape.hidden, random, 1, type)),
         scores(random_scores(rows, shape.routing, random)),
-        gate_up_(of_all_experts(mixture, &reference::Expert::gate_up), 2, shape.width, shape.hidden, type,
-                 format),
-        down_(of_all_experts(mixture, &reference::Expert::down), 1, shape.hidden, shape.width, type, format),
+        gate_up_(mixture, &reference::Expert::gate_up, 2, shape.width, shape.hidden, type, schemes[0]),
+        down_(mixture, &reference::Expert::down, 1, shape.hidden, shape.width, type, schemes[1]),
         gate_up_bias_(of_all_experts(mixture, &reference::Expert::gate_up_bias)),
         down_bias_(of_all_experts(mixture, &reference::Expert::down_bias)),
         scales_(mixture.scales),
@@ -74,12 +69,12 @@ class ExpertsProblem {
                .rows = rows,
                .hidden = shape.hidden,
                .width = shape.width,
-               .gate_up = {format, gate_up_.data, shape.has_extras ? gate_up_bias_.data() : nullptr},
-               .down = {format, down_.data, shape.has_extras ? down_bias_.data() : nullptr},
+               .gate_up = {schemes[0], gate_up_.data(), shape.has_extras ? gate_up_bias_.data() : nullptr},
+               .down = {schemes[1], down_.data(), shape.has_extras ? down_bias_.data() : nullptr},
                .scales = shape.has_extras ? scales_.data() : nullptr} {}
 
   Floats expected() const {
-    return reference::mix_experts(quantized(mixture, whole_.down.format), in, scores, [&](Floats row) {
+    return reference::mix_experts(mixture, in, scores, [&](Floats row) {
       for (float& x : row) x = round_to(whole_.type, x);
       return row;
     });
@@ -142,15 +137,17 @@ class ExpertsProblem {
 
 using CudaExperts = GpuTest;
 
-constexpr WeightFormat kExpertFormats[] = {WeightFormat::kPlain, WeightFormat::kInt8, WeightFormat::kInt4};
+constexpr Schemes kExpertSchemes[] = {{}, {kQ4K, kLargestScheme}, {kAwq, kPlain}};
 
 // An activation may round the other way than the reference's.
 TEST_F(CudaExperts, MatchTheReference) {
-  for (const WeightFormat format : kExpertFormats) {
-    for (const MixtureShape& shape :
-         {MixtureShape{1, 1, {1, 1}}, {33, 70, {5, 2, false}, true}, {70, 9, {11, 4, true, 2}}}) {
+  for (const Schemes& schemes : kExpertSchemes) {
+    for (const MixtureShape& shape : {MixtureShape{1, 1, {1, 1}},
+                                      {33, 70, {5, 2, false}, true},
+                                      {70, 9, {11, 4, true, 2}},
+                                      {9, 9, {0, 0, true, 1}}}) {
       const ElementType type = shape.has_extras ? ElementType::kFloat16 : ElementType::kBFloat16;
-      ExpertsProblem problem(shape, 3, format, type);
+      ExpertsProblem problem(shape, 3, schemes, type);
       EXPECT_TRUE(are_close(problem.run(), problem.expected(), 0, rounding_of(type))) << shape.hidden;
       EXPECT_EQ(problem.out_padding, Floats(problem.out_padding.size()));
     }
@@ -166,8 +163,8 @@ TEST_F(CudaExperts, ChooseAsManyAsTheLimitsAllow) {
 // The shared expert has more rows than most tiles, and the plans cover every height.
 TEST_F(CudaExperts, GiveARowTheSameBitsInAnyBatchTileAndPass) {
   constexpr int kRows = 37;
-  for (const WeightFormat format : {WeightFormat::kPlain, WeightFormat::kInt4}) {
-    ExpertsProblem problem({24, 20, {3, 1, true, 1}, true}, kRows, format);
+  for (const std::optional<Scheme>& scheme : {kPlain, {kAwq}}) {
+    ExpertsProblem problem({24, 20, {3, 1, true, 1}, true}, kRows, {scheme, scheme});
     const Floats whole = problem.run();
     EXPECT_TRUE(are_close(whole, problem.expected(), 0, 1e-3f));
     for (const auto& [first, rows] : {std::pair(kRows - 1, 1), {3, 16}, {5, 0}}) {
@@ -179,7 +176,7 @@ TEST_F(CudaExperts, GiveARowTheSameBitsInAnyBatchTileAndPass) {
 
     plan.pass_rows = kRows;
     for (int tile = 0; tile < std::ssize(kGemmTiles); ++tile) {
-      if (!kGemmTiles[tile].serves(format, open_device().max_shared_bytes)) continue;
+      if (!kGemmTiles[tile].serves(scheme, open_device().max_shared_bytes)) continue;
       plan.group_rows = kGemmTiles[tile].rows;
       plan.gate_up_tile = plan.down_tile = tile;
       EXPECT_EQ(problem.run(0, kRows, plan), whole) << "tile " << tile;
@@ -217,8 +214,8 @@ TEST_P(WgmmaExperts, GiveThePortableKernelsBits) {
   if (!open_device().is_hopper) GTEST_SKIP() << "the GPU is not a Hopper, so wgmma is not tested";
   constexpr int kRows = 131;
   const bool is_large = GetParam() == ElementType::kBFloat16;
-  ExpertsProblem problem({is_large ? 317 : 64, is_large ? 190 : 64, {2, 1, true, 1}, is_large}, kRows,
-                         WeightFormat::kPlain, GetParam());
+  ExpertsProblem problem({is_large ? 317 : 64, is_large ? 190 : 64, {2, 1, true, 1}, is_large}, kRows, {},
+                         GetParam());
   const ExpertsPlan plan = problem.plan(kRows, true);
   ASSERT_TRUE(plan.wgmma);
   EXPECT_TRUE(problem.run(0, kRows, plan) == problem.run());
@@ -228,21 +225,24 @@ TEST_P(WgmmaExperts, GiveThePortableKernelsBits) {
 TEST(ExpertsPlans, KeepAnH100BusyWithinBoundedScratchMemory) {
   for (const auto& [hidden, width, routing, has_extras] :
        {MixtureShape{2048, 768, {128, 8}}, {4096, 14336, {8, 2}}, {4096, 128, {512, 10, true, 1}}}) {
-    for (const WeightFormat format : kExpertFormats) {
-      ExpertsOperands shape{
-          .routing = routing, .hidden = hidden, .width = width, .gate_up = {format}, .down = {format}};
+    for (const Schemes& schemes : kExpertSchemes) {
+      ExpertsOperands shape{.routing = routing,
+                            .hidden = hidden,
+                            .width = width,
+                            .gate_up = {schemes[0]},
+                            .down = {schemes[1]}};
       for (shape.rows = 1; shape.rows <= 1 << 16; shape.rows *= 4) {
         const ExpertsPlan plan = plan_experts(shape, kH100Multiprocessors, kH100SharedBytes, true);
-        for (const int tile : {plan.gate_up_tile, plan.down_tile}) {
+        for (int i = 0; const int tile : {plan.gate_up_tile, plan.down_tile}) {
           EXPECT_EQ(kGemmTiles.at(tile).rows, plan.group_rows);
-          EXPECT_EQ(kGemmTiles.at(tile).format, format);
+          EXPECT_TRUE(kGemmTiles.at(tile).serves(schemes[i++], kH100SharedBytes));
         }
         const int tiles_across = 2 * width / kGemmTiles[plan.gate_up_tile].outputs;
         EXPECT_GE(routing.chosen() * shape.rows * tiles_across, 88);
         EXPECT_LE(scratch_bytes(shape), 1 << 30);
         EXPECT_GE(plan.pass_rows, std::min(shape.rows, 4096));
         if (shape.rows >= 4096) {
-          EXPECT_EQ(plan.wgmma, format == WeightFormat::kPlain);
+          EXPECT_EQ(plan.wgmma, !schemes[0]);
         }
       }
     }

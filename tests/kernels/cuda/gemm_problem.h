@@ -5,8 +5,8 @@
 
 #include "kernels/cuda/gemm.h"
 #include "kernels/cuda/gemm_tiles.h"
-#include "kernels/cuda/quantized.h"
 #include "tests/kernels/cuda/on_device.h"
+#include "tests/kernels/cuda/quantized_weights.h"
 
 namespace quire::cuda {
 
@@ -15,33 +15,34 @@ inline constexpr GemmOutput kGemmOutputs[] = {GemmOutput::kFloat32, GemmOutput::
 // Random operands. `outputs` is a multiple of kRowUnit; a gated weight has twice as many rows.
 class Problem {
  public:
-  Problem(WeightFormat format, ElementType type, GemmOutput output, int rows, int outputs, int inputs,
-          float weight_size = 1)
-      : format_(format),
+  Problem(const std::optional<Scheme>& scheme, ElementType type, GemmOutput output, int rows, int outputs,
+          int inputs, float weight_size = 1)
+      : scheme_(scheme),
         type_(type),
         output_(output),
         outputs_(outputs),
         inputs_(inputs),
         in_values_(random_floats(rows * inputs, 1, type)),
-        weight_values_(
-            random_floats(weight_rows() * inputs, 2, weight_type(), weight_size / std::sqrt(inputs))),
-        in_(type, in_values_, inputs),
-        weight_(weight_type(), weight_values_,
-                format == WeightFormat::kPlain ? inputs : weight_rows() * inputs),
-        bricks_(weight_rows() / kPanelOutputs * panel_bytes(format, inputs)) {
-    if (format == WeightFormat::kPlain) return;
-    const int parts = weight_rows() / outputs;
-    for (int part = 0; part < parts; ++part) {
-      const RowsToQuantize values{
-          weight_type(), weight_.floats() + part * outputs * inputs, outputs, inputs, part, parts};
-      EXPECT_EQ(quantize_rows(values, format, bricks_.data(), nullptr), cudaSuccess);
+        in_(type, in_values_, inputs) {
+    const float deviation = weight_size / std::sqrt(inputs);
+    if (scheme) {
+      const RandomBricks bricks(*scheme, weight_rows() / outputs, outputs, inputs, 2, 3 * deviation);
+      weight_values_ = bricks.values;
+      bricks_.emplace(bricks.bytes);
+    } else {
+      weight_values_ = random_floats(weight_rows() * inputs, 2, type, deviation);
+      plain_.emplace(type, weight_values_, inputs);
     }
-    weight_values_ = reference::quantized(weight_values_, inputs, format);
   }
 
-  int first_tile() const {
-    return static_cast<int>(std::ranges::find(kGemmTiles, format_, &GemmTile::format) - kGemmTiles.begin());
+  // Row i is 1 at input i, so the result is the transposed weight.
+  void make_inputs_the_identity() {
+    in_values_.assign(inputs_ * inputs_, 0);
+    for (int i = 0; i < inputs_; ++i) in_values_[i * inputs_ + i] = 1;
+    in_ = DeviceRows(type_, in_values_, inputs_);
   }
+
+  int first_tile() const { return scheme_ ? static_cast<int>(kPlainTiles.size()) : 0; }
 
   Floats expected() const {
     const auto part = [&](int index) {
@@ -65,13 +66,13 @@ class Problem {
   Floats run(int first_row, int rows, const std::function<cudaError_t(const GemmOperands&)>& kernel) const {
     const DeviceRows out(output_ == GemmOutput::kFloat32 ? ElementType::kFloat32 : type_, rows + 1, outputs_);
     const GemmOperands operands{.type = type_,
-                                .format = format_,
+                                .scheme = scheme_,
                                 .output = output_,
                                 .rows = rows,
                                 .outputs = weight_rows(),
                                 .inputs = padded(inputs_),
                                 .in = static_cast<std::byte*>(in_.data()) + first_row * padded(inputs_) * 2,
-                                .weight = format_ == WeightFormat::kPlain ? weight_.data() : bricks_.data(),
+                                .weight = plain_ ? plain_->data() : bricks_->data(),
                                 .out = out.data()};
     EXPECT_EQ(kernel(operands), cudaSuccess);
     Floats values = out.values();
@@ -80,11 +81,33 @@ class Problem {
     return values;
   }
 
+  // The same as run(), into the middle of wider rows, whose other columns are left alone.
+  Floats run_into_wider_rows(int rows, const std::function<cudaError_t(const GemmOperands&)>& kernel) const {
+    constexpr int kMargin = 16;
+    const ElementType type = output_ == GemmOutput::kFloat32 ? ElementType::kFloat32 : type_;
+    const int stride = outputs_ + 2 * kMargin;
+    const DeviceRows wide(type, rows, stride);
+    run(0, rows, [&](GemmOperands operands) {
+      operands.out = static_cast<std::byte*>(wide.data()) + kMargin * bytes_of(type);
+      operands.wider_stride = stride;
+      return kernel(operands);
+    });
+    Floats values;
+    for (int i = 0; const float value : wide.values()) {
+      const int column = i++ % stride - kMargin;
+      if (column >= 0 && column < outputs_) {
+        values.push_back(value);
+      } else {
+        EXPECT_TRUE(std::isnan(value));
+      }
+    }
+    return values;
+  }
+
  private:
   int weight_rows() const { return output_ == GemmOutput::kGated ? 2 * outputs_ : outputs_; }
-  ElementType weight_type() const { return format_ == WeightFormat::kPlain ? type_ : ElementType::kFloat32; }
 
-  WeightFormat format_;
+  std::optional<Scheme> scheme_;
   ElementType type_;
   GemmOutput output_;
   int outputs_;
@@ -92,8 +115,8 @@ class Problem {
   Floats in_values_;
   Floats weight_values_;
   DeviceRows in_;
-  DeviceRows weight_;
-  DeviceArray<std::byte> bricks_;
+  std::optional<DeviceRows> plain_;
+  std::optional<DeviceArray<std::byte>> bricks_;
 };
 
 }  // namespace quire::cuda

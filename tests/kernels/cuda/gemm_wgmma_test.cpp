@@ -35,7 +35,7 @@ INSTANTIATE_TEST_SUITE_P(Hopper, WgmmaGemm, testing::ValuesIn(kGemmOutputs));
 // Two blocks share several tiles in each direction. The last are partly empty, and so is the last stage.
 TEST_P(WgmmaGemm, GivesThePortableKernelsBitsInEveryTile) {
   for (const ElementType type : kHalfTypes) {
-    const Problem problem(WeightFormat::kPlain, type, GetParam(), 131, 264, 2 * kPanelInputs);
+    const Problem problem(kPlain, type, GetParam(), 131, 264, 2 * kPanelInputs);
     const Floats whole = problem.run(problem.first_tile(), 0, 131);
     ASSERT_TRUE(are_close(whole, problem.expected(), problem.rounding(), 1e-4f));
     std::set<int> widths;
@@ -51,7 +51,7 @@ TEST_P(WgmmaGemm, GivesThePortableKernelsBitsInEveryTile) {
 }
 
 TEST_P(WgmmaGemm, GoesRoundTheRingMoreThanOnceForOneRow) {
-  const Problem problem(WeightFormat::kPlain, ElementType::kBFloat16, GetParam(), 1, 72, 47 * kPanelInputs);
+  const Problem problem(kPlain, ElementType::kBFloat16, GetParam(), 1, 72, 47 * kPanelInputs);
   const Floats wanted = problem.run(problem.first_tile(), 0, 1);
   for (const WgmmaTile& tile : wgmma_tiles()) {
     if (tile.outputs != 32) continue;
@@ -62,9 +62,17 @@ TEST_P(WgmmaGemm, GoesRoundTheRingMoreThanOnceForOneRow) {
   }
 }
 
+TEST_P(WgmmaGemm, WritesSomeColumnsOfWiderRows) {
+  const Problem problem(kPlain, ElementType::kBFloat16, GetParam(), 3, 40, kPanelInputs);
+  const auto kernel = [](const GemmOperands& operands) {
+    return multiply_by_wgmma(operands, wgmma_tiles().front(), 2, nullptr);
+  };
+  EXPECT_EQ(problem.run_into_wider_rows(3, kernel), problem.run(0, 3, kernel));
+}
+
 TEST_P(WgmmaGemm, CoversMoreThanOneBandOfTiles) {
   constexpr int kRows = 2048 + 300;
-  const Problem problem(WeightFormat::kPlain, ElementType::kBFloat16, GetParam(), kRows, 40, kPanelInputs);
+  const Problem problem(kPlain, ElementType::kBFloat16, GetParam(), kRows, 40, kPanelInputs);
   const WgmmaTile tile = *std::ranges::find_if(
       wgmma_tiles(), [](const WgmmaTile& any) { return any.rows == 128 && any.cluster_down == 2; });
   EXPECT_TRUE(run(problem, tile, 6, 0, kRows) == problem.run(problem.first_tile(), 0, kRows));

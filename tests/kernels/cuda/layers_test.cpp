@@ -1,9 +1,9 @@
 #include "kernels/cuda/layers.h"
 
-#include "kernels/cuda/bricks.h"
 #include "kernels/cuda/elementwise.h"
-#include "kernels/cuda/quantized.h"
+#include "kernels/cuda/quantized_embedding.h"
 #include "tests/kernels/cuda/on_device.h"
+#include "tests/kernels/cuda/quantized_weights.h"
 
 namespace quire::cuda {
 namespace {
@@ -152,23 +152,17 @@ TEST_F(CudaLayers, AddBiasMatchesItsTwin) {
   }
 }
 
-TEST_F(CudaLayers, QuantizedRowsComeBackAsTheHostQuantizesThem) {
-  constexpr int kTableRows = 11;
-  const std::vector<std::int32_t> chosen = {10, 0, 7, -1, 8, 1, 2, 10};
-  for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
-    for (const auto& [from, columns] :
-         {std::pair(kFloat32, 5), {ElementType::kBFloat16, 161}, {ElementType::kFloat16, 64}}) {
-      Floats values = random_floats(kTableRows * columns, 1, from);
-      std::fill_n(values.begin(), columns, 0);
-      const DeviceRows in(from, values, kTableRows * columns, NAN);
-      const DeviceArray table(std::vector<std::byte>(2 * panel_bytes(format, columns)));
-      const DeviceArray rows(chosen);
+TEST_F(CudaLayers, EmbeddingGivesExactlyTheWeightsOfEveryEncoding) {
+  const std::vector<std::int32_t> chosen = {18, 0, 7, -1, 8, 13};
+  const DeviceArray rows(chosen);
+  for (const int columns : {5, 291}) {
+    for (const Scheme& scheme : schemes_of_each_encoding(columns)) {
+      const RandomBricks bricks(scheme, 1, 19, columns, 1, 1);
+      const DeviceArray table(bricks.bytes);
       const DeviceRows out(kFloat32, chosen.size(), columns);
-      ASSERT_EQ(quantize_rows({from, in.data(), kTableRows, columns}, format, table.data(), nullptr),
+      ASSERT_EQ(embed_quantized(scheme, table.data(), rows.span(), columns, out.floats(), nullptr),
                 cudaSuccess);
-      ASSERT_EQ(embed_quantized(format, table.data(), rows.span(), columns, out.floats(), nullptr),
-                cudaSuccess);
-      EXPECT_EQ(out.values(), pick_rows(reference::quantized(values, columns, format), columns, chosen));
+      EXPECT_TRUE(out.values() == pick_rows(bricks.values, columns, chosen)) << text_of(scheme);
       EXPECT_TRUE(has_zero_padding(out));
     }
   }
@@ -199,8 +193,9 @@ TEST_F(CudaLayers, ActivationMatchesItsTwin) {
 
 TEST_F(CudaLayers, GatesMatchTheirTwin) {
   for_each_type_and_width([](ElementType type, int columns) {
-    for (const auto& [function, gated_type] :
-         {std::pair{GateFunction::kSigmoid, type}, {GateFunction::kGelu, kFloat32}}) {
+    for (const auto& [function, gated_type] : {std::pair{GateFunction::kSigmoid, type},
+                                               {GateFunction::kGelu, kFloat32},
+                                               {GateFunction::kSilu, type}}) {
       const Floats gates = random_floats(columns, 1, type, 3);
       const Floats values = random_floats(columns + 5, 2, gated_type);
       const DeviceRows gate(type, gates, columns);

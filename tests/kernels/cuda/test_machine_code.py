@@ -22,6 +22,7 @@ OVERLAPPING = [
     "norm_in_one",
     "norm_in_two",
     "multiply_tile",
+    "multiply_bricks",
     "multiply_by_tma",
     "bias_rows",
     "norm_heads",

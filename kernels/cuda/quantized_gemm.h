@@ -1,0 +1,24 @@
+// The GEMM of gemm.h for a weight in bricks.
+//
+// Promises  Tensor cores multiply a subgroup's bare codes by its inputs, from zero, 16 inputs at a time. An
+// fma
+//           adds that times its scale to an FP32 sum, and another adds its minimum times the sum of its
+//           inputs. So no weight is rounded to 16 bits, or need be within their range. Brick i of a panel
+//           goes to sum i % kChains, in ascending order, and the result is 0 + those sums, in order. Every
+//           tile keeps to that, so the bits depend on neither the tile nor the other rows.
+// Bound by  The weight's bytes for few rows, tensor cores for many. docs/architecture.md has the budget.
+#pragma once
+
+#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/gemm_tiles.h"
+
+namespace quire::cuda {
+
+// The weight is the tall operand, so a lane's sums lie down a column of the result. They are transposed
+// through shared memory: [row][outputs + kStagedPadding] floats, which has no bank conflicts.
+inline constexpr int kStagedPadding = 4;
+
+// multiply() calls it.
+[[nodiscard]] cudaError_t multiply_quantized(const GemmOperands& operands, const GemmTile& tile, Queue queue);
+
+}  // namespace quire::cuda
