@@ -19,19 +19,6 @@ Floats linear(std::span<const float> in, std::span<const float> weight, int inpu
   return out;
 }
 
-Floats quantized(std::span<const float> weight, int inputs, WeightFormat format) {
-  Floats held;
-  while (held.size() < weight.size()) {
-    const int count = std::min<int>(kGroupSize, inputs - held.size() % inputs);
-    float padded[kGroupSize] = {};
-    std::copy_n(&weight[held.size()], count, padded);
-    const QuantizedGroup group = format == WeightFormat::kInt8 ? quantize_group<WeightFormat::kInt8>(padded)
-                                                               : quantize_group<WeightFormat::kInt4>(padded);
-    for (int i = 0; i < count; ++i) held.push_back(group.codes[i] * group.scale);
-  }
-  return held;
-}
-
 Floats activate(std::span<const float> gate, std::span<const float> up, const Activation& activation) {
   const auto [slope, cubic, limit, up_offset] = activation;
   Floats out(gate.size());

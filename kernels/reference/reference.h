@@ -9,7 +9,6 @@
 #include "kernels/attention.h"
 #include "kernels/bias.h"
 #include "kernels/element.h"
-#include "kernels/quantization.h"
 #include "kernels/sampling.h"
 
 namespace quire::reference {
@@ -18,9 +17,6 @@ using Floats = std::vector<float>;
 
 // in [rows][inputs] times the transpose of weight [outputs][inputs].
 Floats linear(std::span<const float> in, std::span<const float> weight, int inputs);
-
-// weight [outputs][inputs] as `format` holds it.
-Floats quantized(std::span<const float> weight, int inputs, WeightFormat format);
 
 // Element by element.
 Floats activate(std::span<const float> gate, std::span<const float> up, const Activation& activation = {});

@@ -33,9 +33,9 @@ std::string text_of(const ValueShape& value) {
 }
 
 std::string text_of(const WeightDecl& weight) {
-  const auto& [source, kind, outputs, inputs, format, type, experts, scheme] = weight;
+  const auto& [source, kind, outputs, inputs, type, experts, scheme] = weight;
   std::string text =
-      fmt::format("weight {:?} {} {} {} {} {}+{}", source, fmt::underlying(kind), fmt::underlying(format),
+      fmt::format("weight {:?} {} {} {} {}+{}", source, fmt::underlying(kind),
                   scheme ? text_of(*scheme) : name_of(type), experts, inputs.first, inputs.count);
   for (const auto& [first, count] : outputs) text += fmt::format(" {}+{}", first, count);
   return text;

@@ -16,7 +16,6 @@
 #include "kernels/element.h"
 #include "kernels/experts.h"
 #include "kernels/gated_delta.h"
-#include "kernels/quantization.h"
 #include "kernels/scheme.h"
 
 namespace quire {
@@ -44,7 +43,6 @@ struct WeightDecl {
   Kind kind = Kind::kVector;
   std::vector<Range> outputs;  // Of the whole weight, and laid end to end here.
   Range inputs{0, 1};
-  WeightFormat format = WeightFormat::kPlain;
   ElementType type = ElementType::kFloat32;  // Of a plain one's elements.
   int experts = 1;                           // It is so many weights of this shape.
   std::optional<Scheme> scheme;              // Of a quantized one.

@@ -32,16 +32,6 @@ inline reference::Mixture random_mixture(const MixtureShape& shape, ElementType 
   return mixture;
 }
 
-// As `format` holds it.
-inline reference::Mixture quantized(reference::Mixture mixture, WeightFormat format) {
-  if (format == WeightFormat::kPlain) return mixture;
-  for (reference::Expert& expert : mixture.experts) {
-    expert.gate_up = reference::quantized(expert.gate_up, mixture.hidden, format);
-    expert.down = reference::quantized(expert.down, expert.down.size() / mixture.hidden, format);
-  }
-  return mixture;
-}
-
 // Halves, so that many tie, with zeros of both signs.
 inline std::vector<float> random_scores(int rows, const Routing& routing, std::mt19937& random) {
   std::vector<float> scores = random_floats(rows * routing.score_columns(), random);
