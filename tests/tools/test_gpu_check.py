@@ -121,13 +121,15 @@ def test_the_tables_turn_times_into_the_targets_units():
     results.values["http", "llama-3-8b", "512x3:128/128", "rate"] = 18_500
     results.rates["default", plan.saturated] = (128_000 / 3, 127_000 / 5)  # 3 ms and 5 ms for a request.
     results.rates["free", plan.saturated] = (128_000 / 3, 127_000 / 3)
+    results.rates["int4", plan.one_stream(plan.gqa)] = (1, 440)
     for name, elements in plan.gqa.weights.items():
         results.values["tuned", "llama-3-8b", "1x1x1", name] = 2 * elements / 2**41
         results.values["int4", "llama-3-8b", "1x1x1", name] = 0.625 * elements / 2**41
     text = text_of(plan, results)
     assert "MHA decode 64 x 2048, % of bandwidth 50 - - - -\n" in text
-    assert "output tokens/s 16,000 21,333 - - - - - - -\n slower than free, % 25 0 - " in text
-    assert "layer x 1 - - - 62 3.2 90\n" in text
+    assert "output tokens/s 16,000 21,333 - - - - - - - -\n slower than free, % 25 0 - " in text
+    assert "layer x 1 - 62 - - - - -\n speed-up - 3.2 - - - - -\n % of bandwidth - 90 - - - - -\n" in text
+    assert "One stream in int4, tokens/s >= 450 440 MISSED\n" in text
     assert "One stream through HTTP, tokens/s >= 185 - not measured\n" in text
     assert "Saturated through HTTP, output tokens/s >= 18,000 18,500 met\n" in text
     assert "Attention, prefill 2 x 8192, TFLOP/s >= 630 550 MISSED\n" in text

@@ -1,5 +1,6 @@
 // Times the CUDA backend's ops one by one, on random data that earlier ops have made.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -8,6 +9,7 @@
 #include "backend/cuda_loader.h"
 #include "backend/folds.h"
 #include "engine/model_options.h"
+#include "kernels/reference/random_quantized.h"
 #include "tools/gpu_bench/tasks.h"
 
 namespace quire::bench {
@@ -50,14 +52,20 @@ class Rig {
   // These three add ops to the program, so the tuner meets them too, and return them.
 
   std::vector<Op> copy_with_weight(op::Linear gemm) {
-    const WeightDecl weight = program().weights[gemm.matrix];
+    WeightDecl weight = program().weights[gemm.matrix];
+    if (setup_.stored) weight.scheme = setup_.stored;
     std::vector<Op> copies;
     for (int copy = 0; copy < setup_.copies_of(weight_bytes(weight)); ++copy) {
       gemm.matrix = static_cast<WeightId>(program().weights.size());
       program().weights.push_back(weight);
-      built_.loaders.emplace_back([weight, id = gemm.matrix](Weights& from, Backend& to) {
-        to.write(id, 0, std::array{from.matrix(weight.source, weight.rows(), weight.inputs.count)});
-      });
+      built_.loaders.emplace_back(
+          [weight, stored = setup_.stored, id = gemm.matrix](Weights& from, Backend& to) {
+            const int inputs = weight.inputs.count;
+            const Tensor matrix = stored ? tensor_of(reference::random_quantized(
+                                               *stored, weight.rows(), inputs, id, 1 / std::sqrt(inputs)))
+                                         : from.matrix(weight.source, weight.rows(), inputs);
+            to.write(id, 0, {&matrix, 1});
+          });
       program().ops.push_back(copies.emplace_back(gemm));
     }
     return copies;
@@ -165,7 +173,7 @@ Setup without_large_gemms(Setup setup, const Step& step) {
   setup.steps = {step};
   setup.engine.kernel_tuning_seconds = 0;
   setup.model.vocab_size = std::min(setup.model.vocab_size, 4096);
-  setup.model.layers.front().mlp.size = kGroupSize;
+  setup.model.layers.front().mlp.size = kBlockWeights;
   setup.model.layers.front().experts.reset();
   return setup;
 }

@@ -13,8 +13,9 @@ namespace quire::bench {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: gpu_bench attention|delta|gemms|identity|cublas|unfused CONFIG ROTATION_BYTES STEP...\n"
-    "CONFIG is as for quire bench, and names a model's folder. STEP is SEQUENCESxTOKENSxCONTEXT.";
+    "usage: gpu_bench attention|delta|gemms[:SCHEME]|identity|cublas|unfused CONFIG ROTATION_BYTES STEP...\n"
+    "CONFIG is as for quire bench, and names a model's folder. STEP is SEQUENCESxTOKENSxCONTEXT.\n"
+    "SCHEME is awq, q4_k, q6_k or mxfp4.";
 constexpr int kMaxCopies = 256;
 
 Step parse_step(const std::string& text) {
@@ -28,6 +29,13 @@ Step parse_step(const std::string& text) {
   return step;
 }
 
+// Those that --quantization cannot make.
+const std::map<std::string, Scheme> kStoredGemms = {
+    {"gemms:awq", {{Code::kInt4, Offset::kZeroPoint}, 128, ElementType::kFloat16}},
+    {"gemms:q4_k", {{Code::kInt4, Offset::kMinimum, Subscale::kInt8}, 256, ElementType::kFloat16}},
+    {"gemms:q6_k", {{Code::kInt6, Offset::kCentred, Subscale::kInt8, 16}, 256, ElementType::kFloat16}},
+    {"gemms:mxfp4", {{Code::kE2M1}}}};
+
 // The first of its kind, as a hybrid has two kinds.
 void keep_one_layer(ModelSpec& model, bool gated_delta) {
   std::erase_if(model.layers,
@@ -37,9 +45,10 @@ void keep_one_layer(ModelSpec& model, bool gated_delta) {
 }
 
 void run(const std::vector<std::string>& arguments) {
-  const std::map<std::string, void (*)(const Setup&)> tasks = {
+  std::map<std::string, void (*)(const Setup&)> tasks = {
       {"attention", time_attention}, {"delta", time_gated_delta}, {"gemms", time_gemms},
       {"identity", digest_answers},  {"cublas", time_cublas},     {"unfused", time_unfused_attention}};
+  for (const auto& [name, scheme] : kStoredGemms) tasks[name] = time_gemms;
   if (arguments.size() < 3 || !tasks.contains(arguments[0])) fail("{}", kUsage);
 
   cli::Options options;
@@ -48,6 +57,7 @@ void run(const std::vector<std::string>& arguments) {
               .model = read_model_spec(options.service.engine.model),
               .rounds = options.rounds,
               .rotation_bytes = std::stoll(arguments[2])};
+  if (kStoredGemms.contains(arguments[0])) setup.stored = kStoredGemms.at(arguments[0]);
   if (arguments[0] != "identity") keep_one_layer(setup.model, arguments[0] == "delta");
   std::transform(arguments.begin() + 3, arguments.end(), std::back_inserter(setup.steps), parse_step);
   tasks.at(arguments[0])(setup);

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "kernels/scheme.h"
 #include "model/spec.h"
 #include "quire/engine.h"
 
@@ -28,6 +30,8 @@ struct Setup {
   int rounds = 0;
   std::int64_t rotation_bytes = 0;  // Inputs are rotated among copies of this much in all, to defeat L2.
   std::vector<Step> steps;
+  std::optional<Scheme>
+      stored;  // If given, the layer's GEMMs in time_gemms have random weights of this scheme.
 
   const LayerSpec& layer() const { return model.layers.front(); }  // It stands for all.
   int copies_of(std::int64_t bytes) const;

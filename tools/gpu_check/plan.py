@@ -12,8 +12,18 @@ GEMMS: dict[str, Options] = {
     "portable": {"kernel_tuning_seconds": 0},
     "free": {"deterministic": False},
 }
-WEIGHT_BYTES = {"int8": 34 / 32, "int4": 18 / 32}  # With a bfloat16 scale for each 32.
-QUANTIZED: dict[str, Options] = {name: {"quantization": name} for name in WEIGHT_BYTES}
+QUANTIZED: dict[str, Options] = {name: {"quantization": name} for name in ("int8", "int4", "fp8")}
+STORED = ("awq", "q4_k", "q6_k", "mxfp4")  # Schemes that only checkpoints have, as gpu_bench names them.
+# On the GPU, scales included.
+WEIGHT_BITS = {
+    "int8": 8.5,
+    "int4": 4.5,
+    "fp8": 8.25,
+    "awq": 4.1875,
+    "q4_k": 4.75,
+    "q6_k": 6.625,
+    "mxfp4": 4.5,
+}
 # Each differs from the defaults in one option.
 VARIANTS: dict[str, Options] = {
     "default": {},
@@ -35,6 +45,8 @@ SAME_BITS = {"portable": "default", "cublaslt": "default", "eager": "default", "
 # The targets, for Llama-3-8B's shape on an H100. Those of prefill attention are with their steps.
 ONE_STREAM_TOKENS_PER_SECOND = 185
 SATURATED_TOKENS_PER_SECOND = 18_000
+QUANTIZED_ONE_STREAM_TOKENS_PER_SECOND = {"fp8": 300, "int4": 450}
+FP8_SATURATED_TOKENS_PER_SECOND = 29_000
 GEMM_PERCENT_SLOWER = 5
 DECODE_PERCENT_OF_BANDWIDTH = 95
 

@@ -6,14 +6,15 @@ from collections.abc import Iterable, Sequence
 from .plan import (
     ATTENTION,
     DECODE_PERCENT_OF_BANDWIDTH,
+    FP8_SATURATED_TOKENS_PER_SECOND,
     GEMM_PERCENT_SLOWER,
     GEMMS,
     ONE_STREAM_TOKENS_PER_SECOND,
     PARALLEL,
-    QUANTIZED,
+    QUANTIZED_ONE_STREAM_TOKENS_PER_SECOND,
     SATURATED_TOKENS_PER_SECOND,
     VARIANTS,
-    WEIGHT_BYTES,
+    WEIGHT_BITS,
     Load,
     Model,
     Plan,
@@ -89,6 +90,15 @@ class Report:
         rows = [
             target_row("One stream through HTTP, tokens/s", ONE_STREAM_TOKENS_PER_SECOND, one_stream),
             target_row("Saturated through HTTP, output tokens/s", SATURATED_TOKENS_PER_SECOND, saturated),
+            *(
+                target_row(
+                    f"One stream in {name}, tokens/s", wanted, self._rates(name, plan.one_stream(plan.gqa))[1]
+                )
+                for name, wanted in QUANTIZED_ONE_STREAM_TOKENS_PER_SECOND.items()
+            ),
+            target_row(
+                "Saturated in fp8, output tokens/s", FP8_SATURATED_TOKENS_PER_SECOND, self._saturated("fp8")
+            ),
             target_row(
                 f"Worst GEMM ({worst}), % slower than free", GEMM_PERCENT_SLOWER, lags[worst], at_most=True
             ),
@@ -137,7 +147,7 @@ class Report:
         plan = self.plan
 
         def rates(load: Load) -> list[tuple[float, float]]:
-            return [self.results.rates.get((variant, load), (math.nan, math.nan)) for variant in VARIANTS]
+            return [self._rates(variant, load) for variant in VARIANTS]
 
         def decodes(load: Load) -> list[float]:
             return [decode for _, decode in rates(load)]
@@ -147,11 +157,7 @@ class Report:
             return [100 * (1 - speed / free) for speed in speeds]
 
         load = plan.saturated
-        # The first output token comes from the prefill.
-        saturated = [
-            load.output_len / (load.input_len / prefill + (load.output_len - 1) / decode)
-            for prefill, decode in rates(load)
-        ]
+        saturated = [self._saturated(variant) for variant in VARIANTS]
         stream = decodes(plan.one_stream(plan.gqa))
         rows: list[Row] = [
             [f"{plan.mha.name}, one stream, tokens/s", *decodes(plan.one_stream(plan.mha))],
@@ -170,9 +176,7 @@ class Report:
         rows: list[Row] = [
             [
                 f"{model.name}, {model.layers} layers, {streams} stream(s)",
-                *self.results.rates.get(
-                    ("default", Load(model, streams, *plan.stream)), (math.nan, math.nan)
-                ),
+                *self._rates("default", Load(model, streams, *plan.stream)),
                 self.results.identity.get(model.name, "-"),
             ]
             for model in plan.families
@@ -205,14 +209,24 @@ class Report:
         rows: list[Row] = []
         for step in self.plan.gemms:
             plain = sum(self.results.get("tuned", model, step, name) for name in model.weights)
-            cells: list[float] = []
-            for source, size in WEIGHT_BYTES.items():
-                time = sum(self.results.get(source, model, step, name) for name in model.weights)
-                floor = size * sum(model.weights.values()) / self.results.bandwidth
-                cells += [1e6 * time, plain / time, 100 * floor / time]
-            rows.append([f"layer x {step.rows}", *cells])
-        head = [column for name in QUANTIZED for column in (name, "speed-up", "% of bandwidth")]
-        return table("A layer's GEMMs with quantized weights, in microseconds, against tuned.", head, rows)
+            times = [
+                sum(self.results.get(source, model, step, name) for name in model.weights)
+                for source in WEIGHT_BITS
+            ]
+            floors = [
+                bits / 8 * sum(model.weights.values()) / self.results.bandwidth
+                for bits in WEIGHT_BITS.values()
+            ]
+            rows += [
+                [f"layer x {step.rows}", *(1e6 * time for time in times)],
+                ["  speed-up", *(plain / time for time in times)],
+                [
+                    "  % of bandwidth",
+                    *(100 * floor / time for floor, time in zip(floors, times, strict=True)),
+                ],
+            ]
+        title = "A layer's GEMMs with quantized weights, in microseconds, against tuned."
+        return table(title, list(WEIGHT_BITS), rows)
 
     def identity(self) -> str:
         sizes = ", ".join(str(step.sequences) for step in self.plan.crowds)
@@ -231,6 +245,16 @@ class Report:
     def _gemm_lag(self, step: Step, name: str) -> float:
         tuned, free = (self.results.get(source, self.plan.gqa, step, name) for source in ("tuned", "free"))
         return 100 * (tuned / free - 1)
+
+    def _rates(self, variant: str, load: Load) -> tuple[float, float]:
+        """Of prefill and of decode."""
+        return self.results.rates.get((variant, load), (math.nan, math.nan))
+
+    def _saturated(self, variant: str) -> float:
+        """The first output token comes from the prefill."""
+        load = self.plan.saturated
+        prefill, decode = self._rates(variant, load)
+        return load.output_len / (load.input_len / prefill + (load.output_len - 1) / decode)
 
     def _served(self, load: Load, figure: str) -> float:
         return self.results.get("http", load.model, load.workload(self.plan.bench_rounds), figure)

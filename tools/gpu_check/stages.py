@@ -18,6 +18,7 @@ from .plan import (
     PARALLEL,
     QUANTIZED,
     SAME_BITS,
+    STORED,
     VARIANTS,
     Load,
     Model,
@@ -128,6 +129,8 @@ class Stages:
         self._measure("cublas", "cublas", plan.gqa, {}, plan.gemms)
         for name, options in QUANTIZED.items():
             self._measure("gemms", name, plan.gqa, options, plan.gemms)
+        for name in STORED:
+            self._measure(f"gemms:{name}", name, plan.gqa, {}, plan.gemms)
 
     def profile(self) -> None:
         for load in self.plan.served:
@@ -168,8 +171,7 @@ class Stages:
         plan = self.plan
         for name in self._variants():
             self._bench(name, plan.one_stream(plan.gqa))
-            # Launches and reading weights are little of so large a step.
-            if name not in ("eager", *QUANTIZED):
+            if name != "eager":  # Launches are little of so large a step.
                 self._bench(name, plan.saturated)
         self._bench("default", plan.one_stream(plan.mha))
 
