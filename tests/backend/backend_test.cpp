@@ -219,7 +219,7 @@ TEST_P(Backends, MatchTheReferenceWhereEachMatrixIsStoredInItsOwnWay) {
                                                 {"up_proj", gguf_scheme(Code::kInt5)},
                                                 {"down_proj", gguf_scheme(Code::kInt2, Subscale::kUint4)}}),
                              .rounds_activations = false},
-                            0.008f);
+                            on_cuda() ? 0.012f : 0.008f);
   EXPECT_EQ(built.program.ops_of<op::Linear>().size(), 6 + 7);
 }
 

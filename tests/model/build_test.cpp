@@ -156,7 +156,7 @@ TEST(Partition, CoversEverythingAndKeepsQueriesWithTheirKvHead) {
           ASSERT_LE(range.count, ranges_of(0)[i++].count);
         }
         const LayerPart part = part_of(layer, {rank, ranks});
-        ASSERT_EQ(part.mlp_columns.first % kGroupSize, 0);
+        ASSERT_EQ(part.mlp_columns.first % kBlockWeights, 0);
         ASSERT_EQ(part.kv_heads.first, part.query_heads.first / group);
         ASSERT_EQ(part.kv_heads.end() - 1, (part.query_heads.end() - 1) / group);
       }
