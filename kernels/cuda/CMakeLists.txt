@@ -1,6 +1,6 @@
 # Only sm_90a has wgmma, and its code runs on no other GPU. CUDA loads a kernel when it is first launched, so
 # other GPUs never miss it. An accumulator in local memory would make ptxas serialize the products.
-quire_library(kernels_wgmma SOURCES attention_wgmma.cu gemm_wgmma.cu PRIVATE CUDA::cudart)
+quire_library(kernels_wgmma SOURCES attention_wgmma.cu gemm_wgmma.cu quantized_wgmma.cu PRIVATE CUDA::cudart)
 set_target_properties(quire_kernels_wgmma PROPERTIES CUDA_ARCHITECTURES 90a)
 target_compile_options(quire_kernels_wgmma PRIVATE -Xptxas=--warn-on-local-memory-usage)
 

@@ -11,6 +11,7 @@
 namespace quire::cuda {
 
 inline constexpr int kLinkInputs = 16;  // Of one mma.sync or wgmma.
+inline constexpr int kRowsOfLink = 8;
 inline constexpr int kBlockLinks = kBlockWeights / kLinkInputs;
 
 template <int kSubgroupsOfBlock, bool kHasMinimum>
@@ -240,14 +241,14 @@ struct BlockFactors {
     return found;
   }
 
-  // One link of the chain of quantized_gemm.h, for a result of mma.sync. `in_sums` are of the lane's two
-  // rows.
-  __device__ void promote(int subgroup, const float (&partial)[4], float2 in_sums, float (&sums)[4]) const {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      sums[i] = fmaf(partial[i], scales[subgroup][i / 2], sums[i]);
-      if (S::kMinimum) sums[i] = fmaf(i % 2 ? in_sums.y : in_sums.x, minimums[subgroup][i / 2], sums[i]);
-    }
+  // The two steps of quantized_gemm.h that promote a subgroup, for a result of mma.sync. `in_sums` are of the
+  // lane's two rows.
+  __device__ void add_scaled(int subgroup, const float (&partial)[4], float (&sums)[4]) const {
+    for (int i = 0; i < 4; ++i) sums[i] = fmaf(partial[i], scales[subgroup][i / 2], sums[i]);
+  }
+  __device__ void add_minimum(int subgroup, float2 in_sums, float (&sums)[4]) const {
+    for (int i = 0; i < 4; ++i)
+      sums[i] = fmaf(i % 2 ? in_sums.y : in_sums.x, minimums[subgroup][i / 2], sums[i]);
   }
 
  private:

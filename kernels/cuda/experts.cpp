@@ -6,6 +6,7 @@
 #include "kernels/cuda/expert_routing.h"
 #include "kernels/cuda/gemm_tiles.h"
 #include "kernels/cuda/gemm_wgmma.h"
+#include "kernels/cuda/quantized_wgmma.h"
 #include "kernels/cuda/sizes.h"
 
 namespace quire::cuda {
@@ -78,8 +79,10 @@ cudaError_t run_pass(const ExpertsOperands& operands, const ExpertsPlan& plan, Q
   const GemmOperands gate_up = gemm_of(operands.gate_up, GemmOutput::kGated, copies, activations);
   const GemmOperands down = gemm_of(operands.down, GemmOutput::kFloat32, activations, results);
   const auto run = [&](const GemmOperands& gemm, int tile) {
-    return plan.wgmma ? multiply_by_wgmma(gemm, kGroupedWgmmaTile, plan.multiprocessors, queue)
-                      : multiply(gemm, tile, queue);
+    static_assert(kQuantizedWgmmaTile == kGroupedWgmmaTile.rows);
+    if (!plan.wgmma) return multiply(gemm, tile, queue);
+    return gemm.scheme ? multiply_by_wgmma(gemm, Teamwork::kAlone, plan.multiprocessors, queue)
+                       : multiply_by_wgmma(gemm, kGroupedWgmmaTile, plan.multiprocessors, queue);
   };
   const ExpertRoutes routes{.choices = choices,
                             .slots = reinterpret_cast<ExpertSlot*>(choices + slots),
@@ -119,8 +122,8 @@ ExpertsPlan plan_experts(const ExpertsOperands& operands, int multiprocessors, i
     };
     return static_cast<int>(std::ranges::min_element(kGemmTiles, {}, cost) - kGemmTiles.begin());
   };
-  const bool suits_wgmma = !operands.gate_up.scheme && !operands.down.scheme &&
-                           wgmma_takes(padded(operands.hidden)) && wgmma_takes(padded(operands.width));
+  const bool suits_wgmma = (operands.gate_up.scheme || wgmma_takes(padded(operands.hidden))) &&
+                           (operands.down.scheme || wgmma_takes(padded(operands.width)));
   return {.pass_rows = rows,
           .group_rows = group_rows,
           .gate_up_tile = tile_for(operands.gate_up.scheme, 2 * padded(operands.width)),

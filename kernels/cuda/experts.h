@@ -55,7 +55,7 @@ struct ExpertsPlan {
   int group_rows = 0;    // Neither tile is lower.
   int gate_up_tile = 0;  // Indexes into kGemmTiles.
   int down_tile = 0;
-  bool wgmma = false;  // Then kGroupedWgmmaTile stands for both.
+  bool wgmma = false;  // Then it runs both, in place of those tiles.
   int multiprocessors = 0;
 };
 

@@ -338,15 +338,9 @@ cudaError_t map_operand(const void* data, int lines, int inputs, int parts, int 
 }  // namespace
 
 cudaError_t count_resident_blocks(const WgmmaTile& tile, int multiprocessors, int& blocks) {
-  blocks = multiprocessors;
-  if (tile.cluster_blocks() == 1) return cudaSuccess;
   const Kernel kernel = kernel_for<__nv_bfloat16>(tile.outputs);  // Shared memory decides, and not the type.
-  const LaunchConfig one(kernel, shape_of(tile, tile.cluster_blocks(), nullptr));
-  if (one.status != cudaSuccess) return one.status;
-  int clusters = 0;
-  const cudaError_t status = cudaOccupancyMaxActiveClusters(&clusters, kernel, &one.config);
-  blocks = std::min(clusters, multiprocessors / tile.cluster_blocks()) * tile.cluster_blocks();
-  return status;
+  return count_resident_blocks(kernel, shape_of(tile, tile.cluster_blocks(), nullptr), multiprocessors,
+                               blocks);
 }
 
 cudaError_t multiply_by_wgmma(const GemmOperands& operands, const WgmmaTile& tile, int most_blocks,

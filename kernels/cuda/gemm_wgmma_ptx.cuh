@@ -1,6 +1,8 @@
 // What the GEMM needs of sm_90a beyond ptx_sm90.cuh: clusters, multicast, and wgmma from shared memory alone.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/cuda/ptx_sm90.cuh"
 
 namespace quire::cuda {
@@ -18,6 +20,33 @@ __device__ inline void arrive_in_block(std::uint32_t barrier, int rank) {
       "mbarrier.arrive.shared::cluster.b64 _, [far];\n}" ::"r"(barrier),
       "r"(rank)
       : "memory");
+}
+
+// From this address in the same way.
+__device__ inline Pack<float, 4> load_from_block(std::uint32_t from, int rank) {
+  Pack<float, 4> four;
+  asm volatile(
+      "{\n.reg .b32 far;\nmapa.shared::cluster.u32 far, %4, %5;\nld.shared::cluster.v4.f32 {%0, %1, %2, %3}, "
+      "[far];\n}"
+      : "=f"(four.elements[0]), "=f"(four.elements[1]), "=f"(four.elements[2]), "=f"(four.elements[3])
+      : "r"(from), "r"(rank)
+      : "memory");
+  return four;
+}
+
+// How many blocks the GPU runs at once, of a kernel that takes a whole multiprocessor. `cluster` is a launch
+// of one.
+template <typename Kernel>
+cudaError_t count_resident_blocks(Kernel* kernel, const LaunchShape& cluster, int multiprocessors,
+                                  int& blocks) {
+  blocks = multiprocessors;
+  if (cluster.cluster_blocks == 1) return cudaSuccess;
+  const LaunchConfig one(kernel, cluster);
+  if (one.status != cudaSuccess) return one.status;
+  int clusters = 0;
+  const cudaError_t status = cudaOccupancyMaxActiveClusters(&clusters, kernel, &one.config);
+  blocks = std::min(clusters, multiprocessors / cluster.cluster_blocks) * cluster.cluster_blocks;
+  return status;
 }
 
 // How long L2 keeps what a copy reads. The values are those that createpolicy gives.

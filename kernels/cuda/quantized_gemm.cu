@@ -11,7 +11,6 @@ namespace {
 
 constexpr int kChunkBytes = 16;
 constexpr int kBlockBytes = kBlockWeights * 2;  // Of `in`.
-constexpr int kRowsOfLink = 8;
 
 // A warp's share. It unpacks kBlocks blocks at once, and skips each band of kBandRows rows that is empty.
 template <int kChainsOfStage, int kRowsOfWarp, int kRowsOfBand, int kBlocksAtOnce>
@@ -49,6 +48,22 @@ template <typename W>
 __device__ unsigned place_of(unsigned row, unsigned chunk) {
   return row * kRowBytes<W> + (chunk ^ row % 8) * kChunkBytes;
 }
+
+// Goes through a panel's bricks: one chain after the other, or with kAtOnce = kChains, the first for them
+// all.
+struct ChainWalk {
+  int bricks;
+  int brick = 0;
+
+  // Whether it has left a chain.
+  template <int kAtOnce = 1>
+  __device__ bool advance() {
+    brick += kChains;
+    if (kAtOnce > 1 || brick < bricks) return false;
+    brick = brick % kChains + 1;
+    return true;
+  }
+};
 
 // Asks the block's share of operands.prefetch_bytes into L2: the start of each of its panels.
 __device__ void prefetch_bricks_ahead(const GemmOperands& operands, int stride, int tile_outputs,
@@ -174,7 +189,8 @@ __device__ void add_block(const BrickOperands<T, kBlocks> (&weights)[kPanels], i
         multiply_add<T>(partial, weights[panel].links[block * kBlockLinks + link], values[2 * link],
                         values[2 * link + 1]);
       }
-      factors[panel].promote(subgroup, partial, in_sums, sums[panel]);
+      factors[panel].add_scaled(subgroup, partial, sums[panel]);
+      if (S::kMinimum) factors[panel].add_minimum(subgroup, in_sums, sums[panel]);
     }
   }
 }

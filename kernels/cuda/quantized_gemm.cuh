@@ -1,26 +1,10 @@
-// What the kernels of quantized_gemm.h share: the order of the bricks, and the epilogue.
+// The epilogue that the kernels of quantized_gemm.h share.
 #pragma once
 
 #include "kernels/cuda/brick_fragments.cuh"
 #include "kernels/cuda/quantized_gemm.h"
 
 namespace quire::cuda {
-
-// Goes through a panel's bricks: one chain after the other, or with kAtOnce = kChains, the first for them
-// all.
-struct ChainWalk {
-  int bricks;
-  int brick = 0;
-
-  // Whether it has left a chain.
-  template <int kAtOnce = 1>
-  __device__ bool advance() {
-    brick += kChains;
-    if (kAtOnce > 1 || brick < bricks) return false;
-    brick = brick % kChains + 1;
-    return true;
-  }
-};
 
 // Of sum `index` of a result of mma.sync, from its corner.
 __device__ inline int staged_offset(int index, int stride) {

@@ -7,6 +7,7 @@
 #include "base/sha256.h"
 #include "kernels/cuda/gemm_tiles.h"
 #include "kernels/cuda/gemm_wgmma.h"
+#include "kernels/cuda/quantized_wgmma.h"
 
 namespace quire::cuda {
 namespace {
@@ -26,6 +27,27 @@ GemmKernel wgmma_kernel(const WgmmaTile& tile, int blocks) {
           }};
 }
 
+// Few rows are bound by memory, and gain nothing from a tile of so many.
+std::vector<GemmKernel> quantized_wgmma_kernels(const GemmOperands& operands, const DeviceInfo& device) {
+  if (operands.rows <= kFewWarpRows) return {};
+  std::array teamworks = std::to_array(kTeamworks);
+  std::ranges::stable_sort(teamworks, {}, [&](Teamwork teamwork) {
+    return estimated_cost(teamwork, operands.rows, operands.outputs, device.multiprocessors);
+  });
+  std::vector<GemmKernel> kernels;
+  for (const Teamwork teamwork : teamworks) {
+    int blocks = 0;
+    check(count_resident_blocks(teamwork, device.multiprocessors, blocks), "count a GEMM's blocks");
+    if (blocks == 0) continue;
+    kernels.push_back({GemmKernel::Family::kWgmma,
+                       fmt::format("wgmma in clusters of {}", static_cast<int>(teamwork)),
+                       [teamwork, blocks](const GemmOperands& any, Queue queue) {
+                         check(multiply_by_wgmma(any, teamwork, blocks, queue), "multiply");
+                       }});
+  }
+  return kernels;
+}
+
 }  // namespace
 
 GemmKernel portable_kernel(int tile) {
@@ -42,7 +64,8 @@ int portable_tile(const GemmOperands& operands, const DeviceInfo& device) {
 }
 
 std::vector<GemmKernel> wgmma_kernels(const GemmOperands& operands, const DeviceInfo& device, int most) {
-  if (operands.scheme || !wgmma_takes(operands.inputs)) return {};
+  if (operands.scheme) return quantized_wgmma_kernels(operands, device);
+  if (!wgmma_takes(operands.inputs)) return {};
   std::vector<WgmmaTile> tiles = wgmma_tiles();
   std::ranges::stable_sort(tiles, {}, [&](const WgmmaTile& tile) {
     return estimated_cost(tile, operands.rows, operands.outputs, device.multiprocessors);

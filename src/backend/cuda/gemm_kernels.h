@@ -23,7 +23,8 @@ GemmKernel portable_kernel(int tile);
 // The tile that runs when nothing has been tuned.
 int portable_tile(const GemmOperands& operands, const DeviceInfo& device);
 
-// The first `most` by their estimated cost. There are none for a weight that wgmma cannot take.
+// By their estimated cost: the first `most` for a plain weight, and all of the few for a quantized one. There
+// are none for a GEMM that wgmma cannot take.
 std::vector<GemmKernel> wgmma_kernels(const GemmOperands& operands, const DeviceInfo& device, int most);
 
 // Those that are worth timing for a GEMM.

@@ -264,10 +264,14 @@ void check_portable_gemm(const KernelCheck& test) {
 }
 
 void check_wgmma_gemm(const KernelCheck& test) {
-  const GemmCheck gemm(test, std::nullopt, round_up(first_matrix(test).inputs.count, kPanelInputs));
-  for (const auto& [rows, first_row] : {std::pair(1, kLastRow), {test.options.max_step_rows, 0}}) {
-    require_equal(gemm.run(wgmma_kernels(gemm.whole(rows), test.device, 1).front(), first_row),
-                  gemm.run(gemm.portable(rows), first_row), "from the portable kernel's");
+  for (const std::optional<Scheme>& scheme : schemes_of(test.program)) {
+    const GemmCheck gemm(test, scheme, round_up(first_matrix(test).inputs.count, kPanelInputs));
+    for (const auto& [rows, first_row] : {std::pair(1, kLastRow), {test.options.max_step_rows, 0}}) {
+      const Floats wanted = gemm.run(gemm.portable(rows), first_row);
+      for (const GemmKernel& kernel : wgmma_kernels(gemm.whole(rows), test.device, 1)) {
+        require_equal(gemm.run(kernel, first_row), wanted, "from the portable kernel's");
+      }
+    }
   }
 }
 

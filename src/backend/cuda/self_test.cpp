@@ -53,8 +53,7 @@ FastPaths run_self_test(const Program& program, const BackendOptions& options, c
   if (!fast.wgmma_attention) require("mma attention", kCpu, attention(AttentionRecipe::kMma));
 
   if (options.kernel_tuning_seconds == 0) return fast;
-  fast.wgmma_gemm = device.is_hopper && !program.has_quantized_weights() &&
-                    passes("the wgmma GEMM", kNoTuning, check_wgmma_gemm) &&
+  fast.wgmma_gemm = device.is_hopper && passes("the wgmma GEMM", kNoTuning, check_wgmma_gemm) &&
                     passes("the wgmma GEMM", kNoTuning, check_wgmma_experts);
   fast.overlap = kernels_can_overlap() && passes("dependent launch", kNoTuning, check_overlap);
   return fast;

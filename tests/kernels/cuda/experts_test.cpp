@@ -214,11 +214,13 @@ TEST_P(WgmmaExperts, GiveThePortableKernelsBits) {
   if (!open_device().is_hopper) GTEST_SKIP() << "the GPU is not a Hopper, so wgmma is not tested";
   constexpr int kRows = 131;
   const bool is_large = GetParam() == ElementType::kBFloat16;
-  ExpertsProblem problem({is_large ? 317 : 64, is_large ? 190 : 64, {2, 1, true, 1}, is_large}, kRows, {},
-                         GetParam());
-  const ExpertsPlan plan = problem.plan(kRows, true);
-  ASSERT_TRUE(plan.wgmma);
-  EXPECT_TRUE(problem.run(0, kRows, plan) == problem.run());
+  for (const Schemes& schemes : {Schemes(), kExpertSchemes[is_large ? 1 : 2]}) {
+    ExpertsProblem problem({is_large ? 317 : 64, is_large ? 190 : 64, {2, 1, true, 1}, is_large}, kRows,
+                           schemes, GetParam());
+    const ExpertsPlan plan = problem.plan(kRows, true);
+    ASSERT_TRUE(plan.wgmma);
+    EXPECT_TRUE(problem.run(0, kRows, plan) == problem.run());
+  }
 }
 
 // Qwen3-30B-A3B, Mixtral 8x7B, and Qwen3.5-397B on eight GPUs.
@@ -242,7 +244,7 @@ TEST(ExpertsPlans, KeepAnH100BusyWithinBoundedScratchMemory) {
         EXPECT_LE(scratch_bytes(shape), 1 << 30);
         EXPECT_GE(plan.pass_rows, std::min(shape.rows, 4096));
         if (shape.rows >= 4096) {
-          EXPECT_EQ(plan.wgmma, !schemes[0]);
+          EXPECT_TRUE(plan.wgmma);
         }
       }
     }

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "kernels/cuda/quantized_wgmma.h"
 #include "tests/kernels/cuda/gemm_problem.h"
 
 namespace quire::cuda {
@@ -76,6 +77,35 @@ TEST_P(WgmmaGemm, CoversMoreThanOneBandOfTiles) {
   const WgmmaTile tile = *std::ranges::find_if(
       wgmma_tiles(), [](const WgmmaTile& any) { return any.rows == 128 && any.cluster_down == 2; });
   EXPECT_TRUE(run(problem, tile, 6, 0, kRows) == problem.run(problem.first_tile(), 0, kRows));
+}
+
+// Each block has several tiles, and the last are partly or wholly empty. One chain is longer than the others.
+TEST_P(WgmmaGemm, GivesAQuantizedWeightThePortableKernelsBitsInEveryCluster) {
+  constexpr int kRows = 131;
+  const Problem problem(kQ4K, ElementType::kBFloat16, GetParam(), kRows,
+                        GetParam() == GemmOutput::kGated ? 136 : 264, 4 * kBrickInputs + 8);
+  const Floats wanted = problem.run(kGemmTiles.size() - 1, 0, kRows);
+  ASSERT_TRUE(are_close(wanted, problem.expected(), problem.rounding(), 1e-4f));
+  for (const Teamwork teamwork : kTeamworks) {
+    int blocks = 0;
+    ASSERT_EQ(count_resident_blocks(teamwork, 4, blocks), cudaSuccess);
+    const auto kernel = [&](const GemmOperands& operands) {
+      return multiply_by_wgmma(operands, teamwork, blocks, {nullptr, true});
+    };
+    EXPECT_TRUE(problem.run_into_wider_rows(kRows, kernel) == wanted) << static_cast<int>(teamwork);
+  }
+}
+
+// A chain has no bricks.
+TEST_P(WgmmaGemm, GivesEveryEncodingThePortableKernelsBits) {
+  const int variant = static_cast<int>(GetParam());
+  for (const Scheme& scheme : schemes_of_each_encoding(variant)) {
+    const Problem problem(scheme, kHalfTypes[variant % 2], GetParam(), 21, 24, 2 * kBrickInputs + 43);
+    const auto kernel = [&](const GemmOperands& operands) {
+      return multiply_by_wgmma(operands, kTeamworks[variant], 4, nullptr);
+    };
+    EXPECT_TRUE(problem.run(0, 21, kernel) == problem.run(problem.first_tile(), 0, 21)) << text_of(scheme);
+  }
 }
 
 TEST(WgmmaTiles, FitSharedMemoryAndHoldAllThatWgmmaReads) {
