@@ -69,7 +69,10 @@ class GgufFile {
 };
 
 // The tensors that hold RoPE's settings rather than weights.
-inline bool is_rope_tensor(std::string_view name) { return name.starts_with("rope_"); }
+inline bool is_rope_tensor(std::string_view name) {
+  return name == "rope_freqs.weight" || name == "rope_factors_short.weight" ||
+         name == "rope_factors_long.weight";
+}
 
 // A JSON string, with U+FFFD for what is no UTF-8.
 Json json_text(std::string_view bytes);

@@ -127,6 +127,13 @@ def test_a_batch_job_resumes_only_with_the_same_tokenizer(tmp_path):
     assert "tokenizer" in failure("batch", other, *job)
 
 
+def test_another_tokenizer_stands_in_for_an_unknown_one(tmp_path):
+    metadata, tensors = tiny_llama()
+    known = write_gguf(tmp_path / "known.gguf", "llama", metadata, tensors)
+    unknown = write_gguf(tmp_path / "unknown.gguf", "llama", metadata | {"tokenizer.ggml.pre": None}, tensors)
+    assert generated(unknown, "--tokenizer", known) == generated(known)
+
+
 def test_a_draft_head_is_skipped(tmp_path):
     metadata, tensors = tiny_llama()
     metadata |= {".block_count": 2, ".nextn_predict_layers": 1}

@@ -42,6 +42,12 @@ auto refuses(const std::string& field, const std::string& cause) {
       AllOf(Property(&InvalidRequest::field, field), Property(&InvalidRequest::what, HasSubstr(cause))));
 }
 
+TEST(TextCodec, ReadsTheTokenizerInAGgufFile) {
+  const TextCodec codec({.model = QUIRE_SOURCE_DIR "/tests/fuzz/seeds/gguf/llama"});
+  EXPECT_EQ(codec.encode("ab b"), (Tokens{1, 7, 3, 5}));  // <s>, "▁ab", "▁" and "b".
+  EXPECT_EQ(codec.end_token(), 2);
+}
+
 TEST(TextCodec, AddsTheBeginTokenToATextButNotToAChat) {
   const TextCodec codec = make_codec();
   EXPECT_EQ(codec.encode("ab"), (Tokens{4, 0, 1}));
