@@ -1,5 +1,7 @@
 // The target gguf. An input is tried as it is, and then with bytes for its tensors after it, so that a seed
 // need hold little but a header.
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "checkpoint/weights.h"
