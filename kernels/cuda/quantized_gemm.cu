@@ -244,7 +244,10 @@ __global__ void __launch_bounds__(W::kMostThreads, 1)
   extern __shared__ __align__(kStageAlignment) std::byte stages[];
   const auto shared = static_cast<std::uint32_t>(__cvta_generic_to_shared(stages));
   const int stride = panel_bytes(layout, operands.inputs);
-  Corner corner = corner_of_block(operands, tile, blockIdx.x);
+  // A decode's warp may have as few as 8 bricks, beside which divisions would count.
+  const bool is_one_tile_high = !operands.groups.list && operands.rows <= tile.rows;
+  Corner corner = is_one_tile_high ? Corner{0, static_cast<int>(blockIdx.x) * tile.outputs}
+                                   : corner_of_block(operands, tile, blockIdx.x);
   prefetch_bricks_ahead(operands, stride, tile.outputs, corner);
   wait_for_previous_kernel();
 
@@ -259,8 +262,9 @@ __global__ void __launch_bounds__(W::kMostThreads, 1)
 
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const int chain = warp % W::kStageChains;
-  const int first_panel = warp / W::kStageChains % tile.warps_across * W::kPanels;
-  const int first_row = warp / W::kStageChains / tile.warps_across * W::kRows;
+  const int across_bits = __ffs(tile.warps_across) - 1;  // A tile's sizes are powers of two.
+  const int first_panel = (warp / W::kStageChains & (tile.warps_across - 1)) * W::kPanels;
+  const int first_row = (warp / W::kStageChains >> across_bits) * W::kRows;
   const int rows = uniform(group.rows) - first_row;
   const int lane = threadIdx.x % kWarpThreads;
   const std::uint32_t in =
@@ -309,9 +313,9 @@ __global__ void __launch_bounds__(W::kMostThreads, 1)
   });
   __syncthreads();
 
-  const int row_threads = tile.outputs / 4;
-  const int output = threadIdx.x % row_threads * 4;
-  store_rows<T>(operands, group.expert, corner, output, threadIdx.x / row_threads, blockDim.x / row_threads,
+  const int row_bits = __ffs(tile.outputs / 4) - 1;  // Of a row's threads.
+  const int output = threadIdx.x * 4 & (tile.outputs - 1);
+  store_rows<T>(operands, group.expert, corner, output, threadIdx.x >> row_bits, blockDim.x >> row_bits,
                 group.rows, [&](int row) {
                   Pack<float, 4> total{};
 #pragma unroll
