@@ -28,7 +28,19 @@ enum class DType { kAuto, kFloat32, kBFloat16, kFloat16 };
 enum class LoadFormat { kAuto, kDummy };
 enum class MatmulBackend { kAuto, kQuire, kCublasLt };
 enum class AttentionBackend { kAuto, kMma, kWgmma };
-enum class Quantization { kNone, kInt8, kInt4, kFp8 };
+// From kAwq on, a value only says what the checkpoint is, and must agree with it.
+enum class Quantization {
+  kNone,
+  kInt8,
+  kInt4,
+  kFp8,
+  kAwq,
+  kGptq,
+  kCompressedTensors,
+  kMxfp4,
+  kModelOpt,
+  kGguf
+};
 enum class KvCacheDType { kAuto, kInt8, kFp8 };
 
 // Options that are left unset are chosen to suit the machine and the model.
@@ -53,7 +65,7 @@ struct EngineOptions {
   bool deterministic = true;   // Batch invariance. Without it, GEMMs may be faster.
   bool enforce_eager = false;  // Launch each kernel by itself, without CUDA graphs.
 
-  Quantization quantization = Quantization::kNone;    // Quantizes the weights as they are loaded.
+  Quantization quantization = Quantization::kNone;    // Quantizes a plain checkpoint as it is loaded.
   KvCacheDType kv_cache_dtype = KvCacheDType::kAuto;  // kAuto follows `dtype`.
   // Speculative decoding verifies up to this many draft tokens in a step. It never changes the output.
   int num_speculative_tokens = 0;

@@ -9,8 +9,12 @@
 namespace quire {
 namespace {
 
-Tensor in_declared_form(const WeightDecl& weight, const Tensor& part) {
-  if (!part.quantized) return weight.scheme ? quantize(part, *weight.scheme) : part;
+// The weight's inputs of a matrix, in the form that it declares.
+Tensor own_columns(const WeightDecl& weight, const Tensor& matrix) {
+  const auto [first, count] = weight.inputs;
+  if (weight.scheme && !matrix.quantized) return quantize(matrix, *weight.scheme, first, count);
+  Tensor part = columns_of(matrix, first, count);
+  if (!part.quantized) return part;
   const Scheme& given = part.quantized->scheme();
   if (!weight.scheme || given.cut_at(weight.scheme->group_size) != *weight.scheme) {
     fail("the matrix given for {} is quantized in another scheme", weight.source);
@@ -29,8 +33,7 @@ std::vector<Tensor> own_matrix(const WeightDecl& weight, std::span<const Tensor>
       const int count = std::min(range.end() - start, matrix.rows) - first;
       start += matrix.rows;
       if (count <= 0 || matrix.columns < weight.inputs.end()) continue;
-      parts.push_back(in_declared_form(
-          weight, columns_of(rows_of(matrix, first, count), weight.inputs.first, weight.inputs.count)));
+      parts.push_back(rows_of(own_columns(weight, matrix), first, count));
       rows += count;
     }
   }

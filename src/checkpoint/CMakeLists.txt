@@ -5,6 +5,8 @@ quire_library(checkpoint
   SOURCES dummy_weights.cpp meta_weights.cpp pickle.cpp safetensors.cpp stored_tensor.cpp tensor_table.cpp
     torch_file.cpp weight_files.cpp zip_archive.cpp
     gguf/gguf_weights.cpp gguf/tensor_names.cpp gguf/types.cpp
+    quantized/quantization_config.cpp quantized/quantized_weights.cpp quantized/row_major_formats.cpp
+    quantized/stored_matrix.cpp quantized/transposed_formats.cpp
   PUBLIC quire_model_files quire_tensor
   PRIVATE deps::zip)
 quire_unite(quire_checkpoint)

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "checkpoint/quantize.cpp"
@@ -40,6 +41,54 @@ void widen(const std::byte* row, int columns, float* weights) {
     hn::StoreU(hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, decltype(kFloats)>(), narrow)), kFloats,
                weights + first);
   }
+}
+
+// Padded with zeros to whole blocks.
+std::vector<float> widened_row(const Tensor& plain, int row) {
+  std::vector<float> weights(round_up(plain.columns, kBlockWeights));
+  if (plain.type == ElementType::kFloat32) {
+    std::memcpy(weights.data(), plain.row(row), plain.row_bytes());
+  } else {
+    (plain.type == ElementType::kBFloat16 ? widen<hwy::bfloat16_t> : widen<hwy::float16_t>)(plain.row(row),
+                                                                                            plain.columns,
+                                                                                            weights.data());
+  }
+  return weights;
+}
+
+HWY_INLINE float sum_of_sizes(std::span<const float> weights) {
+  std::array<float, kBlockWeights> sums{};
+  for (std::size_t i = 0; i < weights.size(); i += kLanes) {
+    float* const sum = &sums[i % kBlockWeights];
+    hn::StoreU(hn::Add(hn::LoadU(kFloats, sum), hn::Abs(hn::LoadU(kFloats, &weights[i]))), kFloats, sum);
+  }
+  return std::accumulate(sums.begin(), sums.end(), 0.0f);
+}
+
+// How much an error in each column counts. Training leaves small weights on the inputs that are large, so a
+// column's usual size stands in for calibration. The power gave SmolLM2 the least KL divergence. The limit
+// keeps columns that are all but dead from deciding a scale.
+std::vector<float> column_importance(const Tensor& plain) {
+  constexpr int kSampledRows = 256;
+  constexpr float kMostSmallness = 3;
+  const int rows = std::min(plain.rows, kSampledRows);
+  std::vector<float> sizes(round_up(plain.columns, kBlockWeights));
+  for (std::int64_t sample = 0; sample < rows; ++sample) {
+    const std::vector<float> weights = widened_row(plain, static_cast<int>(sample * plain.rows / rows));
+    const float inverse = 1 / sum_of_sizes(weights);
+    if (!std::isnormal(inverse)) continue;
+    for (std::size_t i = 0; i < weights.size(); i += kLanes) {
+      const Floats share = hn::Mul(hn::Abs(hn::LoadU(kFloats, &weights[i])), splat(inverse));
+      hn::StoreU(hn::Add(hn::LoadU(kFloats, &sizes[i]), share), kFloats, &sizes[i]);
+    }
+  }
+  const float mean = sum_of_sizes(sizes) / static_cast<float>(plain.columns);
+  sizes.resize(plain.columns);
+  for (float& size : sizes) {
+    const float smallness = size == 0 ? 1 : std::min(mean / size, kMostSmallness);
+    size = (smallness * smallness) * (smallness * smallness);
+  }
+  return sizes;
 }
 
 // The weight that is furthest from zero, or NaN if any is not finite.
@@ -90,8 +139,8 @@ HWY_INLINE Floats nonlinear4_value(Ints code) {
 }
 
 // Each lane tries another value for the largest weight, near either end of the table, and fits a scale to the
-// codes that follow. The scale with the least squared error wins.
-float search_nonlinear4_scale(std::span<const float> weights, float largest) {
+// codes that follow. The scale with the least weighted squared error wins.
+float search_nonlinear4_scale(std::span<const float> weights, const float* importance, float largest) {
   constexpr std::array<float, 16> kTargets{-112, -117, -122, -127, -132, -137, -142, -148,
                                            101,  105,  109,  113,  117,  121,  126,  132};
   std::array<float, kBlockWeights> shares{};
@@ -103,10 +152,11 @@ float search_nonlinear4_scale(std::span<const float> weights, float largest) {
     const Floats target = hn::LoadU(kFloats, &kTargets[first]);
     Floats products = splat(0);
     Floats squares = splat(0);
-    for (const float share : shares) {
-      const Floats value = nonlinear4_value(nonlinear4_code(hn::Mul(splat(share), target)));
-      products = hn::Add(products, hn::Mul(value, splat(share)));
-      squares = hn::Add(squares, hn::Mul(value, value));
+    for (int i = 0; i < kBlockWeights; ++i) {
+      const Floats value = nonlinear4_value(nonlinear4_code(hn::Mul(splat(shares[i]), target)));
+      const Floats weighted = hn::Mul(value, splat(importance[i]));
+      products = hn::Add(products, hn::Mul(weighted, splat(shares[i])));
+      squares = hn::Add(squares, hn::Mul(weighted, value));
     }
     const Floats scale = hn::Div(products, squares);
     hn::StoreU(scale, kFloats, &scales[first]);
@@ -120,12 +170,12 @@ HWY_INLINE float nearest_bfloat16(float value) {
   return std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x8000) & ~0xFFFFU);
 }
 
-HWY_INLINE float scale_of(Code code, std::span<const float> weights) {
+HWY_INLINE float scale_of(Code code, std::span<const float> weights, const float* importance) {
   const float largest = largest_of(weights);
   if (largest == 0 || std::isnan(largest)) return std::abs(largest);
   if (code == Code::kE4M3) return std::abs(largest) / kLargestE4M3;
   return nearest_bfloat16(code == Code::kInt8 ? largest / kLargestInt8
-                                              : search_nonlinear4_scale(weights, largest));
+                                              : search_nonlinear4_scale(weights, importance, largest));
 }
 
 HWY_INLINE void encode(Code code, const float* weights, float scale, QuantizedBlock& block) {
@@ -142,19 +192,13 @@ HWY_INLINE void encode(Code code, const float* weights, float scale, QuantizedBl
   }
 }
 
-void round_row(const Tensor& plain, int row, const Scheme& scheme, std::span<QuantizedBlock> blocks) {
-  std::vector<float> weights(blocks.size() * kBlockWeights);
-  if (plain.type == ElementType::kFloat32) {
-    std::memcpy(weights.data(), plain.row(row), plain.row_bytes());
-  } else {
-    (plain.type == ElementType::kBFloat16 ? widen<hwy::bfloat16_t> : widen<hwy::float16_t>)(plain.row(row),
-                                                                                            plain.columns,
-                                                                                            weights.data());
-  }
+void round_row(const Tensor& plain, int row, const Scheme& scheme, const float* importance,
+               std::span<QuantizedBlock> blocks) {
+  const std::vector<float> weights = widened_row(plain, row);
   const Code code = scheme.encoding.code;
   for (std::size_t first = 0; first < weights.size(); first += scheme.group_size) {
     const std::size_t end = std::min(first + scheme.group_size, weights.size());
-    const float scale = scale_of(code, {&weights[first], end - first});
+    const float scale = scale_of(code, {&weights[first], end - first}, importance + first);
     for (std::size_t i = first; i < end; i += kBlockWeights) {
       encode(code, &weights[i], scale, blocks[i / kBlockWeights]);
     }
@@ -169,25 +213,37 @@ HWY_AFTER_NAMESPACE();
 namespace quire {
 namespace {
 
+HWY_EXPORT(column_importance);
 HWY_EXPORT(round_row);
 
 class RoundedMatrix final : public QuantizedMatrix {
  public:
-  RoundedMatrix(const Tensor& plain, const Scheme& scheme)
-      : QuantizedMatrix(scheme, plain.rows, plain.columns), plain_(plain) {}
+  RoundedMatrix(const Tensor& whole, const Scheme& scheme, int first_column, int columns)
+      : QuantizedMatrix(scheme, whole.rows, columns),
+        plain_(columns_of(whole, first_column, columns)),
+        importance_(round_up(columns, kBlockWeights)) {
+    if (scheme != kInt4Scheme) return;
+    const std::vector<float> all = HWY_DYNAMIC_DISPATCH(column_importance)(whole);
+    std::copy_n(all.begin() + first_column, columns, importance_.begin());
+  }
 
   void read(int row, std::span<QuantizedBlock> blocks) const override {
-    HWY_DYNAMIC_DISPATCH(round_row)(plain_, row, scheme(), blocks);
+    HWY_DYNAMIC_DISPATCH(round_row)(plain_, row, scheme(), importance_.data(), blocks);
   }
 
  private:
   Tensor plain_;
+  std::vector<float> importance_;  // Zero past the end of a row.
 };
 
 }  // namespace
 
 Tensor quantize(const Tensor& matrix, const Scheme& scheme) {
-  return tensor_of(std::make_shared<RoundedMatrix>(matrix, scheme));
+  return quantize(matrix, scheme, 0, matrix.columns);
+}
+
+Tensor quantize(const Tensor& matrix, const Scheme& scheme, int first_column, int columns) {
+  return tensor_of(std::make_shared<RoundedMatrix>(matrix, scheme, first_column, columns));
 }
 
 }  // namespace quire

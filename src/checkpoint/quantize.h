@@ -9,9 +9,12 @@ inline constexpr Scheme kInt8Scheme{{Code::kInt8}};
 inline constexpr Scheme kInt4Scheme{{Code::kNonlinear4}};
 inline constexpr Scheme kFp8Scheme{{Code::kE4M3}, 128, ElementType::kFloat32};
 
-// A view of a plain matrix in one of those schemes, which rounds each row as it is read. Its groups may be
-// smaller, as after cut_at(). The result is the same on every machine. A weight that is not finite makes its
-// scale NaN.
+// A view of a plain matrix in one of those schemes, which rounds each row as it is read. The result is the
+// same on every machine. A weight that is not finite makes its scale NaN.
 Tensor quantize(const Tensor& matrix, const Scheme& scheme);
+
+// The same for some of its columns. Int4 looks at the whole matrix, so that GPUs which share it get the
+// values that one would.
+Tensor quantize(const Tensor& matrix, const Scheme& scheme, int first_column, int columns);
 
 }  // namespace quire

@@ -67,8 +67,12 @@ StoredTensors list_safetensors(const std::filesystem::path& path) {
                      .bytes = range->back() - range->front()};
   }
   if (needed_bytes > data_bytes) {
-    fail("{}: the file is cut short: its last {} bytes are missing", path.string(),
-         needed_bytes - data_bytes);
+    const auto first_cut = std::ranges::min_element(tensors, {}, [&](const auto& named) {
+      const StoredTensor& tensor = named.second;
+      return std::pair(tensor.offset - data_start + tensor.bytes <= data_bytes, tensor.offset);
+    });
+    fail("{}: the file is cut short: its last {} bytes are missing, from tensor {:?} on", path.string(),
+         needed_bytes - data_bytes, first_cut->first);
   }
   return tensors;
 }

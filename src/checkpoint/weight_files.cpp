@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "checkpoint/gguf/gguf_weights.h"
 #include "checkpoint/meta.h"
+#include "checkpoint/quantized/quantized_weights.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/tensor_table.h"
 #include "checkpoint/torch_file.h"
@@ -67,7 +68,7 @@ std::unique_ptr<Weights> open_folder(const fs::path& folder) {
   for (const std::string& file : listed_weight_files(listing)) {
     for (const auto& [name, tensor] : list(folder / file)) table->add(name, {tensor});
   }
-  return table;
+  return with_quantization(std::move(table), folder);
 }
 
 }  // namespace

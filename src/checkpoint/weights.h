@@ -4,8 +4,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "checkpoint/quantized/quantization_config.h"
 #include "checkpoint/tensor.h"
 
 namespace quire {
@@ -21,8 +23,9 @@ class Weights {
   virtual Tensor stack(const std::string& name, int count, int rows, int columns) = 0;
   virtual bool contains(const std::string& name) const = 0;
 
-  // Neither if it is missing or cannot be read, which reading it then reports. Only a matrix or a stack has a
-  // scheme, and then it has no type. These read no tensor.
+  // Neither if it is missing or of an unknown dtype, which reading it then reports. Only a matrix or a stack
+  // has a scheme, and then it has no type. These read no weights, but scheme_of fails if the tensors fit no
+  // scheme.
   virtual std::optional<ElementType> type_of(const std::string& name) const = 0;
   virtual std::optional<Scheme> scheme_of(const std::string& /*name*/) const { return std::nullopt; }
 
@@ -31,6 +34,9 @@ class Weights {
 
   // The dtype that holds the most bytes, or that suits a quantized checkpoint.
   virtual ElementType main_type() const = 0;
+
+  // The format of a quantized checkpoint, as --quantization spells it. Empty for a plain one.
+  virtual std::string_view quant_method() const { return {}; }
 
   // The names of the tensors that nothing has asked for, under any of their names.
   virtual std::vector<std::string> unread() const = 0;
@@ -44,7 +50,9 @@ class Weights {
 std::unique_ptr<Weights> open_weights(const std::filesystem::path& model);
 
 // Any tensor that is asked for, as a function of its name and shape. Matrices are random, scaled to keep
-// activations near 1, and vectors are near 1. contains() and holds_apart() are always false.
-std::unique_ptr<Weights> dummy_weights(ElementType type);
+// activations near 1, and vectors are near 1. contains() and holds_apart() are always false. With
+// `quantization`, the layers' projections follow its rule of the fewest bits.
+std::unique_ptr<Weights> dummy_weights(ElementType type,
+                                       const std::optional<QuantizationConfig>& quantization = {});
 
 }  // namespace quire

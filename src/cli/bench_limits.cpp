@@ -130,10 +130,9 @@ std::string profile_report(const EngineOptions& options, const Profile& prefill,
 
 std::string limits_report(const EngineOptions& options) {
   check_options(options);
-  const bool dummy = options.load_format == LoadFormat::kDummy;
   const auto folder = locate_model(options);
   const ModelSpec model = read_model_spec(folder);
-  const auto weights = dummy ? dummy_weights(model.declared_type) : open_weights(folder);
+  const auto weights = open_model_weights(options, folder, model);
   const auto program_in = [&](Quantization quantization) {
     BuildOptions layout{.precision = precision_for(options, weights->main_type())};
     layout.precision.weights = scheme_of(quantization);

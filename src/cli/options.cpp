@@ -32,6 +32,17 @@ Binding shard(batch::Shard& field) {
           }};
 }
 
+// The synonyms are vLLM's.
+Binding quantization(Quantization& field) {
+  using enum Quantization;
+  const std::map<std::string, Quantization> synonyms{
+      {"None", kNone},           {"fbgemm_fp8", kFp8},        {"awq_marlin", kAwq},
+      {"auto_awq", kAwq},        {"gptq_marlin", kGptq},      {"auto_gptq", kGptq},
+      {"gpt_oss_mxfp4", kMxfp4}, {"modelopt_fp4", kModelOpt}, {"modelopt_mixed", kModelOpt}};
+  return because("Quire reads no other format, and a quantized checkpoint needs no option",
+                 choice(field, {kQuantizationNames.begin(), kQuantizationNames.end()}, synonyms));
+}
+
 }  // namespace
 
 std::string Option::flag() const {
@@ -87,10 +98,9 @@ std::vector<Option> bind_options(Options& target) {
                             {{"float", DType::kFloat32}, {"half", DType::kFloat16}}),
        "The dtype of the KV cache, and the lowest one for activations; auto follows the checkpoint. "
        "The names float and half work too."},
-      {"quantization", all,
-       because("Quire quantizes a plain checkpoint itself, and reads none that is quantized already",
-               choice(engine.quantization, {"none", "int8", "int4"}, {{"None", Quantization::kNone}})),
-       "Quantize the weights as they are loaded.", 'q'},
+      {"quantization", all, quantization(engine.quantization),
+       "With int8, int4 or fp8, quantize a plain checkpoint as it is loaded. "
+       "A quantized one needs no option, but accepts the name of its format.", 'q'},
       {"kv_cache_dtype", all, choice(engine.kv_cache_dtype, {"auto", "int8", "fp8"},
                                      {{"fp8_e4m3", KvCacheDType::kFp8}}),
        "The dtype of the KV cache; auto follows --dtype. The name fp8_e4m3 works too."},

@@ -47,8 +47,7 @@ class Checkpoint {
   Checkpoint(std::filesystem::path folder, const EngineOptions& options)
       : folder_(std::move(folder)),
         spec_(read_model_spec(folder_)),
-        weights_(options.load_format == LoadFormat::kDummy ? dummy_weights(spec_.declared_type)
-                                                           : open_weights(folder_)) {}
+        weights_(open_model_weights(options, folder_, spec_)) {}
 
   const ModelSpec& spec() const { return spec_; }
   const Weights& weights() const { return *weights_; }
@@ -299,6 +298,7 @@ LoadedModel load_model(EngineOptions options) {
   if (!options.draft_model.empty()) draft.emplace(locate_draft_model(options), options);
   const auto start = std::chrono::steady_clock::now();
   Checkpoint target(folder, options);
+  options.quantization = quantization_to_apply(options, folder, target.weights());
   const ModelSpec& spec = target.spec();
   check_ranks(options, spec);
   if (draft) check_draft_vocabulary(options, draft->spec(), spec);

@@ -1,9 +1,11 @@
 #include "engine/model_folders.h"
 
+#include <algorithm>
 #include <array>
 
 #include "checkpoint/weight_files.h"
 #include "engine/memory_fit.h"
+#include "engine/model_options.h"
 #include "model/config.h"
 #include "model_files/model_files.h"
 #include "text/tokenizer.h"
@@ -11,16 +13,26 @@
 namespace quire {
 namespace {
 
+// Weights that are no larger than the model's, or null if there is no telling. A config may be silent or
+// wrong about their type, so this takes the smallest. GGUF's header knows.
+std::unique_ptr<Weights> weights_before_download(const std::filesystem::path& small_files) {
+  if (is_gguf(small_files)) return open_weights(small_files);
+  const std::optional<QuantizationConfig> quantization = read_quantization_config(small_files);
+  const auto has = [&](const char* name) { return exists(small_files / name); };
+  if (!quantization && std::ranges::any_of(kQuantizationFiles, has)) return nullptr;
+  return dummy_weights(ElementType::kBFloat16, quantization);
+}
+
 std::filesystem::path locate(const EngineOptions& options, bool is_draft, const ModelCheck& check) {
   const auto check_with_fit = [&](const std::filesystem::path& small_files) {
     refuse_adapter(small_files);
     const ModelSpec spec = read_model_spec(small_files);
     if (!is_draft) check_ranks(options, spec);
-    // A config may be silent or wrong about the weights' type, so this takes the smallest. GGUF's header
-    // knows.
-    const auto weights =
-        is_gguf(small_files) ? open_weights(small_files) : dummy_weights(ElementType::kBFloat16);
-    check_memory_fit(options, std::array{ModelToFit{&spec, weights.get()}});
+    if (const auto weights = weights_before_download(small_files)) {
+      EngineOptions settled = options;
+      if (!is_draft) settled.quantization = quantization_to_apply(options, small_files, *weights);
+      check_memory_fit(settled, std::array{ModelToFit{&spec, weights.get()}});
+    }
     if (check) check(small_files);
   };
   const bool with_weights = options.load_format != LoadFormat::kDummy;
@@ -43,6 +55,12 @@ std::filesystem::path locate_draft_model(const EngineOptions& options) {
   draft.model = options.draft_model;
   draft.revision = EngineOptions().revision;
   return locate(draft, /*is_draft=*/true, {});
+}
+
+std::unique_ptr<Weights> open_model_weights(const EngineOptions& options, const std::filesystem::path& model,
+                                            const ModelSpec& spec) {
+  if (options.load_format != LoadFormat::kDummy) return open_weights(model);
+  return dummy_weights(spec.declared_type, is_gguf(model) ? std::nullopt : read_quantization_config(model));
 }
 
 void adopt_tokenizer(const Tokenizer& tokenizer, EngineOptions& options) {

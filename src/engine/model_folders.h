@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 
 #include "hub/hub.h"
 #include "quire/engine.h"
@@ -15,6 +16,12 @@ std::filesystem::path locate_model(const EngineOptions& options, const ModelChec
 std::filesystem::path locate_draft_model(const EngineOptions& options);
 
 class Tokenizer;
+class Weights;
+struct ModelSpec;
+
+// The model's, or random ones with --load-format dummy.
+std::unique_ptr<Weights> open_model_weights(const EngineOptions& options, const std::filesystem::path& model,
+                                            const ModelSpec& spec);
 
 // Fills in what the engine needs to know of a tokenizer: which ids are padding, and which one ends a turn.
 void adopt_tokenizer(const Tokenizer& tokenizer, EngineOptions& options);

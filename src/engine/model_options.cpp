@@ -8,6 +8,7 @@
 #include "base/machine.h"
 #include "checkpoint/quantize.h"
 #include "engine/option_ranges.h"
+#include "model_files/model_files.h"
 
 namespace quire {
 namespace {
@@ -74,9 +75,27 @@ bool runs_on_cuda(const EngineOptions& options) {
 }
 
 std::optional<Scheme> scheme_of(Quantization quantization) {
-  if (quantization == Quantization::kNone) return std::nullopt;
+  if (quantization == Quantization::kInt8) return kInt8Scheme;
+  if (quantization == Quantization::kInt4) return kInt4Scheme;
   if (quantization == Quantization::kFp8) return kFp8Scheme;
-  return quantization == Quantization::kInt8 ? kInt8Scheme : kInt4Scheme;
+  return std::nullopt;
+}
+
+Quantization quantization_to_apply(const EngineOptions& options, const std::filesystem::path& model,
+                                   const Weights& weights) {
+  const Quantization asked = options.quantization;
+  const std::string_view name = kQuantizationNames[static_cast<int>(asked)];
+  const std::string_view stored = weights.quant_method();
+  if (asked == Quantization::kNone || name == stored) return Quantization::kNone;
+  if (!stored.empty()) {
+    fail(
+        "--quantization is {}, but {} is quantized already, with {}; leave the option out to run it as it is",
+        name, options.model, stored);
+  }
+  if (scheme_of(asked)) return asked;
+  if (asked == Quantization::kGguf && is_gguf(model)) return Quantization::kNone;
+  fail("--quantization is {}, but {} is not quantized; int8, int4 and fp8 quantize it as it loads", name,
+       options.model);
 }
 
 CacheFormat format_of(KvCacheDType dtype) {

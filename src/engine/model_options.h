@@ -13,7 +13,14 @@ void check_options(const EngineOptions& options);
 
 bool runs_on_cuda(const EngineOptions& options);
 
+// What the option makes of a plain matrix, if anything.
 std::optional<Scheme> scheme_of(Quantization quantization);
+
+// The option, or kNone if it only names what the model's weights are. Fails if it disagrees with them, since
+// no weight is rounded twice.
+Quantization quantization_to_apply(const EngineOptions& options, const std::filesystem::path& model,
+                                   const Weights& weights);
+
 CacheFormat format_of(KvCacheDType dtype);
 Precision precision_for(const EngineOptions& options, ElementType checkpoint_type);
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/meta_layout.h"
+#include "checkpoint/quantized/quantization_config.h"
 #include "checkpoint/weight_files.h"
 #include "hub/gguf_download.h"
 #include "model_files/gguf_names.h"
@@ -30,6 +31,9 @@ constexpr auto kSmallFiles = std::to_array<SmallFile>({
     {kConfig},
     {kAdapterConfig},
     {"generation_config.json"},
+    {kQuantizationFiles[0]},
+    {kQuantizationFiles[1]},
+    {kQuantizationFiles[2]},
     {"tokenizer.json"},
     {"tokenizer.model", "tokenizer.json"},
     {"vocab.json", "tokenizer.json"},

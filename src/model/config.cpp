@@ -59,13 +59,7 @@ Field text_config_of(const Field& file, const ModelType& type) {
 
 void refuse_other_arithmetic(const Field& file) {
   file["is_causal"].refuse_unless(true, "only causal attention is supported");
-  for (const char* key : {"quantization_config", "quantization"}) {
-    if (!file[key]) continue;
-    (file[key].json().contains("quant_method") ? file[key]["quant_method"] : file[key])
-        .refuse_value(
-            "only checkpoints in float32, float16 or bfloat16 are supported, which --quantization int8 or "
-            "int4 shrinks as they load");
-  }
+  if (file["quantization"]) file["quantization"].refuse("is MLX's, which is not supported");
 }
 
 // transformers lets any config override its settings by layer.

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "tests/support/random_floats.h"
 
@@ -44,9 +43,11 @@ TEST(Quantize, GivesEachWeightTheNearestValueOfItsScale) {
     const Tensor rounded = quantize(plain, scheme);
     const std::vector<float> got = floats_of(rounded);
     std::vector<QuantizedBlock> blocks(rounded.quantized->row_blocks());
+    std::vector<float> levels;
     for (int at = 0; at < std::ssize(exact); ++at) {
       if (at % kRoundedColumns == 0) rounded.quantized->read(at / kRoundedColumns, blocks);
-      const std::vector<float> levels = levels_of(scheme, blocks[at % kRoundedColumns / kBlockWeights]);
+      const int column = at % kRoundedColumns;
+      if (column % kBlockWeights == 0) levels = levels_of(scheme, blocks[column / kBlockWeights]);
       const auto above = std::lower_bound(levels.begin() + 1, levels.end() - 1, exact[at]);
       const float least = std::min(std::abs(above[0] - exact[at]), std::abs(above[-1] - exact[at]));
       const float slack = (above[0] - above[-1]) * (scheme == kInt4Scheme ? 0.08f : 1e-4f);
@@ -55,15 +56,37 @@ TEST(Quantize, GivesEachWeightTheNearestValueOfItsScale) {
   }
 }
 
-TEST(Quantize, LosesLittleMoreOfNormalWeightsThanItsBitsMust) {
+constexpr int kNormalRows = 256;
+
+// Of normal weights whose even columns are `even_size` times the others. The RMS error of either kind.
+std::array<double, 2> errors_by_column(const Scheme& scheme, float even_size) {
   std::mt19937 random(2);
-  const std::vector<float> exact = random_floats(1 << 15, random);
-  for (const auto& [scheme, most] :
-       {std::pair(kInt8Scheme, 0.0055), std::pair(kFp8Scheme, 0.027), std::pair(kInt4Scheme, 0.076)}) {
-    const std::vector<float> got = floats_of(quantize(view_of(exact, 8), scheme));
-    const double error = std::inner_product(got.begin(), got.end(), exact.begin(), 0.0, std::plus(),
-                                            [](double a, double b) { return (a - b) * (a - b); });
-    EXPECT_LT(std::sqrt(error / std::ssize(exact)), most) << text_of(scheme);
+  std::vector<float> exact = random_floats(kNormalRows * 128, random);
+  for (std::size_t i = 0; i < exact.size(); i += 2) exact[i] *= even_size;
+  const std::vector<float> got = floats_of(quantize(view_of(exact, kNormalRows), scheme));
+  std::array<double, 2> squares{};
+  for (std::size_t i = 0; i < exact.size(); ++i) squares[i % 2] += std::pow(got[i] - exact[i], 2);
+  return {std::sqrt(2 * squares[0] / std::ssize(exact)), std::sqrt(2 * squares[1] / std::ssize(exact))};
+}
+
+TEST(Quantize, LosesLittleMoreOfNormalWeightsThanItsBitsMust) {
+  EXPECT_LT(errors_by_column(kInt8Scheme, 1)[0], 0.0055);
+  EXPECT_LT(errors_by_column(kFp8Scheme, 1)[0], 0.027);
+  EXPECT_LT(errors_by_column(kInt4Scheme, 1)[0], 0.076);
+}
+
+TEST(Quantize, Int4FavoursColumnsOfSmallWeightsButIsNotMisledByDeadOnes) {
+  const auto [small, large] = errors_by_column(kInt4Scheme, 0.4f);
+  EXPECT_LT(small, 0.6 * large);
+  EXPECT_LT(errors_by_column(kInt4Scheme, 0)[1], 0.076);
+  EXPECT_LT(errors_by_column(kInt4Scheme, 1e-3f)[1], 0.1);
+}
+
+TEST(Quantize, SomeColumnsGetTheValuesThatTheyHaveInTheWhole) {
+  const Tensor plain = heavy_tailed_matrix(ElementType::kBFloat16);
+  for (const Scheme& scheme : kRoundingSchemes) {
+    EXPECT_EQ(floats_of(quantize(plain, scheme, 128, 128)),
+              floats_of(columns_of(quantize(plain, scheme), 128, 128)));
   }
 }
 

@@ -185,7 +185,7 @@ TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
       {"m --data-parallel-size 2", "must be 1"},
       {"m --enable-lora", "--enable-lora is not supported: Quire has no LoRA adapters"},
       {"m --lora-modules a=x b=y", "LoRA"},
-      {"m -q awq", "quantized already"},
+      {"m -q bitsandbytes", "a quantized checkpoint needs no option"},
       {"m --kv-cache-dtype fp8_e5m2", "one of auto, int8, fp8"},
       {"--api-key first second", "--api-key has several values, so name the model before it"},
       {"m --ssl_ca_certs c.pem", "--ssl-ca-certs is not supported"},

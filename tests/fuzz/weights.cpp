@@ -1,8 +1,13 @@
-// The targets safetensors and pickle. Each takes a whole file, or else just the part that describes the
-// tensors and builds a file around it, since few mutations leave the lengths in a container right.
+// The targets safetensors, pickle and quantized. The first two take a whole file, or else just the part that
+// describes the tensors and build a file around it, since few mutations leave the lengths in a container
+// right.
 #include "checkpoint/weights.h"
 
 #include <algorithm>
+#include <iterator>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <sstream>
 
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch_file.h"
@@ -78,6 +83,63 @@ bool read_pickle(std::string_view input) {
   return true;
 }
 
+// A line of the section "tensors" is a name, a dtype, the 64-bit word that fills it and its sizes.
+std::string file_of_tensors(std::string_view lines) {
+  constexpr std::uint64_t kMaxBytes = 1 << 16;
+  nlohmann::json header = nlohmann::json::object();
+  std::string data;
+  std::istringstream text{std::string(lines)};
+  for (std::string line; std::getline(text, line);) {
+    std::istringstream words(line);
+    std::string name;
+    std::string dtype;
+    std::uint64_t fill = 0;
+    words >> name >> dtype >> std::hex >> fill >> std::dec;
+    const Sizes shape{std::istream_iterator<std::uint64_t>(words), {}};
+    const std::uint64_t element = dtype == "I64" ? 8 : dtype.ends_with("32") ? 4 : dtype.ends_with("16") + 1;
+    const std::size_t begin = data.size();
+    const std::size_t end =
+        begin + std::min(std::reduce(shape.begin(), shape.end(), element, std::multiplies()), kMaxBytes);
+    while (data.size() < end) data += raw(fill, std::min<std::size_t>(8, end - data.size()));
+    header[name] = {{"dtype", dtype}, {"shape", shape}, {"data_offsets", {begin, end}}};
+  }
+  const std::string json = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return raw(json.size(), 8) + json + data;
+}
+
+// What backends take on trust.
+void check_quantized(const Tensor& matrix, const std::optional<Scheme>& declared) {
+  check(declared.has_value() == (matrix.quantized != nullptr), "a matrix is quantized if it has a scheme");
+  if (!declared) return;
+  check(matrix.quantized->scheme() == *declared, "a matrix has the scheme that was declared");
+  check(std::ranges::count(kEncodings, declared->encoding) == 1, "backends know the encoding");
+  check(declared->group_size % kBlockWeights == 0, "a group is whole blocks");
+  std::vector<QuantizedBlock> blocks(matrix.quantized->row_blocks());
+  for (int row = 0; row < matrix.rows; ++row) {
+    matrix.quantized->read(row, blocks);
+    for (const QuantizedBlock& block : blocks) {
+      check(round_to(declared->scale_type, block.scale) == block.scale, "its type holds a scale");
+      check(std::ranges::max(block.codes) >> bits_of(declared->encoding.code) == 0, "a code fits its bits");
+    }
+  }
+}
+
+bool read_quantized(std::string_view input) {
+  auto files = sections_of(input, {"config.json", "hf_quant_config.json", "quantize_config.json", "tensors"});
+  const std::string file = file_of_tensors(files["tensors"]);
+  files["model.safetensors"] = file;
+  put_files(files);
+  return reads([] {
+    const std::unique_ptr<Weights> weights = open_weights(folder());
+    const bool is_stack = weights->contains("stack");
+    const std::string name = is_stack ? "stack" : "m.weight";
+    check_quantized(is_stack ? weights->stack(name, 2, 64, 64) : weights->matrix(name, 64, 64),
+                    weights->scheme_of(name));
+    weights->unread();
+  });
+}
+
+const Target kQuantized("quantized", read_quantized, Syntax::kJson);
 const Target kSafetensors("safetensors", read_safetensors, Syntax::kJson);
 const Target kPickle("pickle", read_pickle);
 

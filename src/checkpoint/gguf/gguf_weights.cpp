@@ -89,6 +89,12 @@ class GgufWeights final : public Weights {
     return std::ranges::max_element(weights, {}, [](const auto& total) { return total.second; })->first;
   }
 
+  std::string_view quant_method() const override {
+    return std::ranges::any_of(types_, [](const auto& named) { return named.second->encoding.has_value(); })
+               ? "gguf"
+               : "";
+  }
+
   std::vector<std::string> unread() const override {
     std::vector<std::string> names;
     for (const auto& [name, tensor] : tensors_) {
