@@ -65,6 +65,16 @@ HWY_INLINE float sum_of_sizes(std::span<const float> weights) {
   return std::accumulate(sums.begin(), sums.end(), 0.0f);
 }
 
+float mean_above(std::span<const float> values, float least) {
+  float sum = 0;
+  int count = 0;
+  for (const float value : values) {
+    sum += value > least ? value : 0;
+    count += value > least ? 1 : 0;
+  }
+  return sum / static_cast<float>(std::max(count, 1));
+}
+
 // How much an error in each column counts. Training leaves small weights on the inputs that are large, so a
 // column's usual size stands in for calibration. The power gave SmolLM2 the least KL divergence. The limit
 // keeps columns that are all but dead from deciding a scale.
@@ -82,10 +92,10 @@ std::vector<float> column_importance(const Tensor& plain) {
       hn::StoreU(hn::Add(hn::LoadU(kFloats, &sizes[i]), share), kFloats, &sizes[i]);
     }
   }
-  const float mean = sum_of_sizes(sizes) / static_cast<float>(plain.columns);
   sizes.resize(plain.columns);
+  const float usual = mean_above(sizes, mean_above(sizes, 0) / kMostSmallness);
   for (float& size : sizes) {
-    const float smallness = size == 0 ? 1 : std::min(mean / size, kMostSmallness);
+    const float smallness = size == 0 ? 1 : std::min(usual / size, kMostSmallness);
     size = (smallness * smallness) * (smallness * smallness);
   }
   return sizes;

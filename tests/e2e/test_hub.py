@@ -103,6 +103,28 @@ def test_fetches_the_files_of_any_tokenizer_but_none_that_others_replace(hub, ne
     assert hub.requests == 0
 
 
+def test_fetches_what_a_quantizer_left_beside_the_config(hub):
+    names = ["hf_quant_config.json", "quantize_config.json", "quant_config.json"]
+    hub.files.update({name: name.encode() for name in names})
+    quire(*BENCH, MODEL)
+    assert set(names) < set(hub.downloads)
+
+
+def test_a_quantized_model_is_judged_by_its_config_before_any_weights_are_fetched(hub):
+    def refusal(commit, quantization, *flags, **shape):
+        hub.commit = commit * 40
+        config = TINY_CONFIG | shape | {"quantization_config": quantization}
+        hub.files["config.json"] = json.dumps(config).encode()
+        return failure(*BENCH, MODEL, *flags)
+
+    gptq = {"quant_method": "gptq", "bits": 4}
+    assert "desc_act" in refusal("b", gptq | {"desc_act": True})
+    assert "quantized already" in refusal("c", gptq, "-q", "int8")
+    huge = {"hidden_size": 2**17, "num_attention_heads": 1024, "num_hidden_layers": 1024}
+    assert "the weights take 338" in refusal("d", gptq, **huge)  # Of 131,120 GiB in 16 bits.
+    assert "model.safetensors" not in hub.downloads
+
+
 def test_an_adapter_is_refused_before_any_weights_are_fetched(hub):
     hub.files["adapter_config.json"] = b"{}"
     assert "PEFT adapters are not supported" in failure(*BENCH, MODEL)

@@ -39,9 +39,9 @@ def in_experts(name):
     ("family", "name", "chosen"),
     [
         ("llama", "gptq-old", is_projection),
-        ("llama", "ct-w8a8", lambda name: is_projection(name) or name == "lm_head.weight"),
+        ("llama", "fp8-channel", lambda name: is_projection(name) or name == "lm_head.weight"),
         ("llama", "ct-w4a16-asymmetric", lambda name: is_projection(name) and "k_proj" not in name),
-        ("phi3", "modelopt-fp8", is_projection),
+        ("phi3", "ct-w8a8", is_projection),
         ("qwen2-yarn", "gptq", is_projection),
         ("qwen3-moe", "awq", is_projection),
         ("qwen3-moe", "modelopt-nvfp4", is_projection),
@@ -130,7 +130,7 @@ def test_a_quantizers_file_beside_plain_weights_is_ignored(tmp_path):
 
 @pytest.mark.parametrize(("name", "code"), [("awq", "int4"), ("fp8-block", "fp8"), ("ct-nvfp4", "fp4")])
 def test_dummy_weights_follow_the_config_even_in_text_config(tmp_path, name, code):
-    folder, *flags = tiny_model(tmp_path / "model")
+    folder, *flags = tiny_model(tmp_path / "model", num_key_value_heads=2)
     with editing_config(folder) as config:
         text = config | {"model_type": "mistral", "quantization_config": FORMATS[name].config}
         config.update(model_type="mistral3", text_config=text)
