@@ -34,6 +34,7 @@ MODES = {
     "16-bit": [],
     "int8": ["--quantization", "int8"],
     "int4": ["--quantization", "int4"],
+    "fp8": ["--quantization", "fp8"],
     "int8-cache": ["--kv-cache-dtype", "int8"],
     "fp8-cache": ["--kv-cache-dtype", "fp8"],
 }
