@@ -70,7 +70,7 @@ class ConfigWriter {
 
   // A key has one value for all layers, or a list.
   Field of_layer(std::string_view name, int layer) const {
-    const Field value = key(name);
+    Field value = key(name);
     if (!value.json().is_array()) return value;
     if (std::ssize(value.json()) < layers_)
       value.refuse_value("must have an entry for each of {} layers", layers_);

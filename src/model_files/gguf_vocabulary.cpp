@@ -26,7 +26,7 @@ constexpr auto kEndsOfTurns = std::to_array<std::string_view>({
 
 // llama.cpp puts BOS before a chat too, so some files' templates have had theirs taken out.
 Json template_with_bos(const Field& source, const GgufVocabulary& vocabulary) {
-  const auto text = source.as<std::string>();
+  auto text = source.as<std::string>();
   const std::optional<Token> bos = vocabulary.token_for("bos");
   const auto mentions = [&](std::string_view word) { return text.find(word) != std::string::npos; };
   if (!bos || !vocabulary.adds_bos() || mentions("bos_token") || mentions(vocabulary.name(*bos))) return text;

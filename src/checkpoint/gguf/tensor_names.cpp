@@ -87,9 +87,10 @@ struct GgufTensorNames::Request {
 
 GgufSource GgufTensorNames::source_of(const std::string& name, int rows) const {
   std::string_view module = name;
-  const std::string_view suffix = name.ends_with(".weight") ? ".weight"
-                                  : name.ends_with(".bias") ? ".bias"
-                                                            : "";
+  std::string_view suffix;
+  for (const char* known : {".weight", ".bias"}) {
+    if (name.ends_with(known)) suffix = known;
+  }
   module.remove_suffix(suffix.size());
   if (kModelTensors.contains(module)) return {fmt::format("{}{}", kModelTensors.at(module), suffix), rows};
   const std::optional<int> layer = take_numbered(module, "model.layers.");
@@ -126,7 +127,7 @@ std::optional<GgufSource> GgufTensorNames::of_attention(const Request& request) 
   constexpr std::string_view kLetters = "qkv";
   for (std::size_t part = 0; part < kLetters.size(); ++part) {
     if (request.module != fmt::format("self_attn.{}_proj", kLetters[part])) continue;
-    const GgufSource apart = request.whole(fmt::format("attn_{}", kLetters[part]));
+    GgufSource apart = request.whole(fmt::format("attn_{}", kLetters[part]));
     if (has(apart.tensor) || !has(request.stored("attn_qkv"))) return apart;
     const std::string layer = std::to_string(request.layer);
     const bool differs = config_.contains("per_layer_config") && config_["per_layer_config"].contains(layer);
