@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "kernels/cuda/expert_routing.h"
+#include "kernels/cuda/gemm_fp8.h"
 #include "kernels/cuda/gemm_tiles.h"
 #include "kernels/cuda/gemm_wgmma.h"
 #include "kernels/cuda/quantized_wgmma.h"
@@ -17,9 +18,16 @@ constexpr std::int64_t kMostExpertScratchBytes = std::int64_t{1} << 30;
 
 constexpr int kTallestGroup = 128;
 
+// For the input of either GEMM, in turn.
+std::int64_t fp8_bytes_of_slot(const ExpertsOperands& operands) {
+  if (operands.gate_up.fp8 == Fp8Arithmetic::kNone && operands.down.fp8 == Fp8Arithmetic::kNone) return 0;
+  return Fp8Rows::most_row_bytes(std::max(operands.hidden, operands.width));
+}
+
 std::int64_t scratch_bytes_of_row(const ExpertsOperands& operands) {
-  return operands.routing.chosen() * (padded(operands.hidden) * sizeof(float) + padded(operands.width) * 2 +
-                                      sizeof(RowGroup) + sizeof(ExpertChoice) + sizeof(ExpertSlot));
+  return operands.routing.chosen() *
+         (fp8_bytes_of_slot(operands) + padded(operands.hidden) * sizeof(float) + padded(operands.width) * 2 +
+          sizeof(RowGroup) + sizeof(ExpertChoice) + sizeof(ExpertSlot));
 }
 
 int most_pass_rows(const ExpertsOperands& operands) {
@@ -47,11 +55,19 @@ int group_rows_for(const ExpertsOperands& operands, int rows, int max_shared_byt
   return found;
 }
 
+cudaError_t round_and_multiply(GemmOperands gemm, void* rounded, const ExpertsPlan& plan, Queue queue) {
+  const cudaError_t status = round_to_fp8(gemm.type, gemm.in, gemm.rows, gemm.inputs, rounded, queue);
+  if (status != cudaSuccess) return status;
+  gemm.in = rounded;
+  return multiply_fp8(gemm, choose_fp8_tile(gemm, plan.multiprocessors, plan.group_rows),
+                      plan.multiprocessors, queue);
+}
+
 cudaError_t run_pass(const ExpertsOperands& operands, const ExpertsPlan& plan, Queue queue) {
   const int hidden = padded(operands.hidden);
   const int width = padded(operands.width);
   const int slots = operands.rows * operands.routing.chosen();
-  std::byte* const copies = operands.scratch;
+  std::byte* const copies = operands.scratch + slots * fp8_bytes_of_slot(operands);
   auto* const results = reinterpret_cast<float*>(copies);
   std::byte* const activations = copies + std::int64_t{slots} * hidden * sizeof(float);
   auto* const groups = reinterpret_cast<RowGroup*>(activations + std::int64_t{slots} * width * 2);
@@ -74,12 +90,14 @@ cudaError_t run_pass(const ExpertsOperands& operands, const ExpertsPlan& plan, Q
                                    .count = group_count,
                                    .experts = operands.routing.all_experts(),
                                    .bias = matrices.bias,
-                                   .bias_outputs = gated ? operands.width : operands.hidden}};
+                                   .bias_outputs = gated ? operands.width : operands.hidden},
+                        .fp8 = matrices.fp8};
   };
   const GemmOperands gate_up = gemm_of(operands.gate_up, GemmOutput::kGated, copies, activations);
   const GemmOperands down = gemm_of(operands.down, GemmOutput::kFloat32, activations, results);
   const auto run = [&](const GemmOperands& gemm, int tile) {
     static_assert(kQuantizedWgmmaTile == kGroupedWgmmaTile.rows);
+    if (gemm.fp8 != Fp8Arithmetic::kNone) return round_and_multiply(gemm, operands.scratch, plan, queue);
     if (!plan.wgmma) return multiply(gemm, tile, queue);
     return gemm.scheme ? multiply_by_wgmma(gemm, Teamwork::kAlone, plan.multiprocessors, queue)
                        : multiply_by_wgmma(gemm, kGroupedWgmmaTile, plan.multiprocessors, queue);

@@ -8,8 +8,8 @@
 //
 // Layout    Rows are padded as sizes.h says. Each expert's matrix is as in gemm.h, and they lie end to end.
 // Promises  The host learns nothing of the choices, and grids depend on the number of rows alone, so a graph
-//           can hold the launches. They are four, and one more beyond 16 rows. Which slot a row gets may vary
-//           from run to run, but no bit does.
+//           can hold the launches. They are four, one more beyond 16 rows, and one before each GEMM in FP8.
+//           Which slot a row gets may vary from run to run, but no bit does.
 // Bound by  The chosen experts' bytes, until each has over a hundred rows. Reference: reference::mix_experts.
 #pragma once
 
@@ -26,6 +26,7 @@ struct ExpertMatrices {
   std::optional<Scheme> scheme;
   const void* weights = nullptr;
   const float* bias = nullptr;  // Or [expert][output], without padding.
+  Fp8Arithmetic fp8 = Fp8Arithmetic::kNone;
 };
 
 struct ExpertsOperands {
@@ -53,7 +54,7 @@ std::int64_t scratch_bytes(const ExpertsOperands& operands);
 struct ExpertsPlan {
   int pass_rows = 0;     // More would not fit the scratch memory, so each pass reads its experts again.
   int group_rows = 0;    // Neither tile is lower.
-  int gate_up_tile = 0;  // Indexes into kGemmTiles.
+  int gate_up_tile = 0;  // Indexes into kGemmTiles. A GEMM in FP8 chooses its own.
   int down_tile = 0;
   bool wgmma = false;  // Then it runs both, in place of those tiles.
   int multiprocessors = 0;

@@ -11,6 +11,7 @@
 //           of the traffic for a weight of few outputs at tens to hundreds of rows.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -46,6 +47,9 @@ struct GemmGroups {
   int bias_outputs = 0;         // [expert][gate | up][bias_outputs].
 };
 
+// The instruction of gemm_fp8.h: Ada's or Hopper's.
+enum class Fp8Arithmetic { kNone, kMma, kWgmma };
+
 struct GemmOperands {
   ElementType type = ElementType::kBFloat16;  // Of `in` and a plain weight: a 16-bit one.
   std::optional<Scheme> scheme;               // Of a quantized weight.
@@ -60,13 +64,20 @@ struct GemmOperands {
   int prefetch_bytes = 0;
   Activation activation;
   GemmGroups groups;
-  int wider_stride = 0;  // If `out` is some columns of wider rows, their elements.
+  int wider_stride = 0;                      // If `out` is some columns of wider rows, their elements.
+  Fp8Arithmetic fp8 = Fp8Arithmetic::kNone;  // With one, it is a GEMM of gemm_fp8.h.
 
   constexpr int out_columns() const { return output == GemmOutput::kGated ? outputs / 2 : outputs; }
   constexpr int out_stride() const { return wider_stride > 0 ? wider_stride : out_columns(); }
 
   constexpr int tiles_down(int tile_rows) const {
     return groups.list ? groups.count : ceil_div(rows, tile_rows);
+  }
+
+  // Those that the tile at `first_row` takes. With groups, that only stands for a place in their list.
+  constexpr RowGroup rows_of_tile(int first_row, int tile_rows) const {
+    if (groups.list) return groups.list[first_row / tile_rows];
+    return {0, first_row, std::min(tile_rows, rows - first_row)};
   }
 
   // Of one expert, if there are several.

@@ -37,12 +37,13 @@ struct WgmmaTile {
   int stages = 0;
   int cluster_down = 1;
   int cluster_across = 1;
+  int scale_bytes = 0;  // At the end of a stage of FP8.
 
   constexpr int consumers() const { return rows > kWgmmaRows ? 2 : 1; }  // Warpgroups.
   constexpr int cluster_blocks() const { return cluster_down * cluster_across; }
   constexpr int in_bytes() const { return panels * rows * kPanelRowBytes; }
   constexpr int weight_bytes() const { return panels * outputs * kPanelRowBytes; }
-  constexpr int stage_bytes() const { return in_bytes() + weight_bytes(); }
+  constexpr int stage_bytes() const { return in_bytes() + weight_bytes() + scale_bytes; }
   constexpr int shared_bytes() const { return stages * stage_bytes() + kSpareBytes; }
 };
 

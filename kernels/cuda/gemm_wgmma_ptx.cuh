@@ -99,6 +99,11 @@ __device__ inline void prefetch_box(const CUtensorMap& map, const int (&corner)[
 #define QUIRE_GEMM_LINK(columns, inputs)                                                                           \
   if constexpr (kBlocks * 8 == (columns) && std::is_same_v<T, __half>) QUIRE_GEMM_LINK_OF("f16", columns, inputs); \
   if constexpr (kBlocks * 8 == (columns) && !std::is_same_v<T, __half>) QUIRE_GEMM_LINK_OF("bf16", columns, inputs)
+#define QUIRE_E4M3_LINK(columns, adds, inputs)                                                              \
+  if constexpr (kBlocks * 8 == (columns))                                                                   \
+    asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, " adds ", 0;\nwgmma.mma_async.sync.aligned.m64n"   \
+                 #columns "k32.f32.e4m3.e4m3 {" QUIRE_NAMES_##columns "}, " inputs ", adds, 1, 1;\n}"       \
+                 : QUIRE_SUMS_##columns : "l"(a), "l"(b), "r"(int{is_added}) : "memory")
 // clang-format on
 
 // Starts c (64 x 8 kBlocks) += a (64 x 16) * transpose(b), for two described matrices. c is as in
@@ -114,6 +119,15 @@ __device__ void multiply_add_async(float (&c)[kBlocks][4], std::uint64_t a, std:
   QUIRE_GEMM_LINK(192, "%96, %97");
   QUIRE_GEMM_LINK(224, "%112, %113");
   QUIRE_GEMM_LINK(256, "%128, %129");
+}
+
+// The same for 32 inputs of E4M3. Unless `is_added`, the product replaces c.
+template <int kBlocks>
+__device__ void multiply_e4m3_async(float (&c)[kBlocks][4], std::uint64_t a, std::uint64_t b, bool is_added) {
+  QUIRE_E4M3_LINK(32, "%18", "%16, %17");
+  QUIRE_E4M3_LINK(64, "%34", "%32, %33");
+  QUIRE_E4M3_LINK(96, "%50", "%48, %49");
+  QUIRE_E4M3_LINK(128, "%66", "%64, %65");
 }
 
 }  // namespace quire::cuda

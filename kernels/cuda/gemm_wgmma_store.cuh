@@ -34,26 +34,38 @@ __device__ void store_pairs(std::uint32_t (&pairs)[kBlocks], T* out, int columns
   }
 }
 
-template <int kBlocks>
+// Of a gated tile: the first half of its blocks is the gate, or the first of each pair of sums.
+enum class GateOrder { kHalves, kAlternating };
+
+template <GateOrder kOrder, int kBlocks>
 __device__ void add_bias(float (&sums)[kBlocks][4], const GemmOperands& operands, int expert,
                          int first_output) {
   const bool gated = operands.output == GemmOutput::kGated;
-  const int first = (gated ? first_output / 2 : first_output) + threadIdx.x % 4 * 2;
+  const bool in_halves = gated && kOrder == GateOrder::kHalves;
+  const int first = (in_halves ? first_output / 2 : first_output) + threadIdx.x % 4 * 2;
 #pragma unroll
   for (int block = 0; block < kBlocks; ++block) {
-    const int part = gated && block >= kBlocks / 2 ? 1 : 0;
+    const int part = in_halves && block >= kBlocks / 2 ? 1 : 0;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const float bias = operands.bias_at(expert, part, first + (block - part * kBlocks / 2) * 8 + i);
+      const int output = first + (block - part * kBlocks / 2) * 8 + i;
+      const bool alternates = gated && !in_halves;
+      const float bias = operands.bias_at(expert, alternates ? i : part, alternates ? output / 2 : output);
       sums[block][i] += bias;
       sums[block][2 + i] += bias;
     }
   }
 }
 
-// The lane's sums are of `first_row` and the row 8 below. The first half of a gated tile's blocks is the
-// gate.
-template <typename T, int kBlocks>
+// Lane t of four has columns t and t + 4 of a block, and gets 2 t and 2 t + 1.
+__device__ inline std::uint32_t pair_neighbours(std::uint32_t pair) {
+  const int first = threadIdx.x % 2 * 2;
+  return __byte_perm(__shfl_sync(kWholeWarp, pair, first, 4), __shfl_sync(kWholeWarp, pair, first + 1, 4),
+                     threadIdx.x % 4 < 2 ? 0x5410 : 0x7632);
+}
+
+// The lane's sums are of `first_row` and the row 8 below.
+template <typename T, GateOrder kOrder, int kBlocks>
 __device__ void store_tile(const float (&sums)[kBlocks][4], const GemmOperands& operands, int first_row,
                            int end_row, int first_output) {
 #pragma unroll
@@ -79,9 +91,12 @@ __device__ void store_tile(const float (&sums)[kBlocks][4], const GemmOperands& 
 #pragma unroll
       for (int block = 0; block < kBlocks / 2; ++block) {
         const auto gated = [&](int i) {
-          return activate(operands.activation, sum(block, i), sum(block + kBlocks / 2, i));
+          return kOrder == GateOrder::kHalves
+                     ? activate(operands.activation, sum(block, i), sum(block + kBlocks / 2, i))
+                     : activate(operands.activation, sum(2 * block + i, 0), sum(2 * block + i, 1));
         };
         pairs[block] = round_pair<T>(gated(0), gated(1));
+        if constexpr (kOrder == GateOrder::kAlternating) pairs[block] = pair_neighbours(pairs[block]);
       }
       store_pairs(pairs, static_cast<T*>(operands.out) + start + first_output / 2, outputs_left / 2);
     }

@@ -1,4 +1,5 @@
 #include "kernels/cuda/common.cuh"
+#include "kernels/cuda/fp8_rows.cuh"
 #include "kernels/cuda/layers.h"
 #include "kernels/cuda/row_grid.cuh"
 #include "kernels/cuda/sizes.h"
@@ -52,6 +53,7 @@ struct NormRow {
     Pack<T, 4> out;
     for (int i = 0; i < 4; ++i) out.set(i, sum[i] * scale * gains[i]);
     out.store(normed + at(column));
+    if (sizeof(T) == 2 && rounded.codes) store_fp8(out, block_row(), column, rounded);
   }
 
   float* residual;
@@ -60,6 +62,7 @@ struct NormRow {
   float epsilon;
   int columns;
   T* normed;
+  Fp8Rows rounded;
 };
 
 // In the second pass a thread reads only what it wrote in the first.
@@ -189,14 +192,17 @@ cudaError_t embed(ElementType type, const void* table, std::span<const std::int3
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes through `residual`.
 cudaError_t add_rms_norm(ElementType type, float* residual, const float* update, const float* gain,
-                         float epsilon, int rows, int columns, void* normed, NormPasses passes, Queue queue) {
+                         float epsilon, int rows, int columns, void* normed, NormPasses passes, Queue queue,
+                         void* in_fp8) {
   return with_any_type(type, [&]<typename T>(T) {
     const int rounds = ceil_div(columns, NormRow<T>::kRoundColumns);
     auto kernel = norm_in_two_passes<T>;
     if (passes == NormPasses::kOne && rounds <= 8)
       kernel = rounds <= 4 ? norm_in_one_pass<T, 4> : norm_in_one_pass<T, 8>;
-    return launch(kernel, {dim3(rows), kRowThreads, queue},
-                  NormRow<T>{residual, update, gain, epsilon, columns, static_cast<T*>(normed)});
+    return launch(
+        kernel, {dim3(rows), kRowThreads, queue},
+        NormRow<T>{
+            residual, update, gain, epsilon, columns, static_cast<T*>(normed), {in_fp8, rows, columns}});
   });
 }
 

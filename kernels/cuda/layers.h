@@ -37,10 +37,10 @@ struct TokenFeed {
 enum class NormPasses { kTwo, kOne };
 
 // residual += update, unless that is null; normed = RMSNorm(residual) * gain. If `type` is float32, `normed`
-// may be `residual`.
+// may be `residual`. If given, `in_fp8` gets what round_to_fp8 makes of `normed`, which must be whole runs.
 [[nodiscard]] cudaError_t add_rms_norm(ElementType type, float* residual, const float* update,
                                        const float* gain, float epsilon, int rows, int columns, void* normed,
-                                       NormPasses passes, Queue queue);
+                                       NormPasses passes, Queue queue, void* in_fp8 = nullptr);
 
 // In place. Here `type` may be float32 too. Only a bias with a centre reads the rows' `places`.
 [[nodiscard]] cudaError_t add_bias(ElementType type, void* values, int rows, const BiasOperands& bias,

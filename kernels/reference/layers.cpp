@@ -19,6 +19,18 @@ Floats linear(std::span<const float> in, std::span<const float> weight, int inpu
   return out;
 }
 
+Floats round_to_fp8(std::span<const float> in, int inputs) {
+  Floats out;
+  while (out.size() < in.size()) {
+    const auto run = in.subspan(out.size(), std::min<std::size_t>(128, inputs - out.size() % inputs));
+    float largest = 0x1p-60f;
+    for (const float x : run) largest = std::max(largest, std::abs(x));
+    for (const float x : run)
+      out.push_back(e4m3_value(e4m3_bits(x * (kLargestE4M3 / largest))) / kLargestE4M3 * largest);
+  }
+  return out;
+}
+
 Floats activate(std::span<const float> gate, std::span<const float> up, const Activation& activation) {
   const auto [slope, cubic, limit, up_offset] = activation;
   Floats out(gate.size());

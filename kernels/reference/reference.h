@@ -18,6 +18,9 @@ using Floats = std::vector<float>;
 // in [rows][inputs] times the transpose of weight [outputs][inputs].
 Floats linear(std::span<const float> in, std::span<const float> weight, int inputs);
 
+// Rows of `inputs` values, as FP8 arithmetic sees them: in E4M3, with a scale for each 128.
+Floats round_to_fp8(std::span<const float> in, int inputs);
+
 // Element by element.
 Floats activate(std::span<const float> gate, std::span<const float> up, const Activation& activation = {});
 Floats apply_gate(GateFunction function, std::span<const float> gate, std::span<const float> values);

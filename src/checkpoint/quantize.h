@@ -7,7 +7,9 @@ namespace quire {
 
 inline constexpr Scheme kInt8Scheme{{Code::kInt8}};
 inline constexpr Scheme kInt4Scheme{{Code::kNonlinear4}};
-inline constexpr Scheme kFp8Scheme{{Code::kE4M3}, 128, ElementType::kFloat32};
+// E4M3 has range to spare, so smaller groups would gain little, and would double the work of promoting its
+// sums.
+inline constexpr Scheme kFp8Scheme{{Code::kE4M3}, kWholeRow, ElementType::kFloat32};
 
 // A view of a plain matrix in one of those schemes, which rounds each row as it is read. The result is the
 // same on every machine. A weight that is not finite makes its scale NaN.

@@ -63,9 +63,8 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* fu
   if (std::getenv("PLANT_OVERLAP") && !overlaps(*config)) return launch();
   if (!std::strstr(name, "multiply_")) return cudaSuccess;
 
-  // The wgmma kernel's second parameter begins with the operands.
-  const auto& operands =
-      *static_cast<const GemmOperands*>(args[std::strstr(name, "multiply_by_tma") ? 1 : 0]);
+  // A wgmma kernel's second parameter begins with the operands.
+  const auto& operands = *static_cast<const GemmOperands*>(args[std::strstr(name, "_by_tma") ? 1 : 0]);
   const cudaError_t status = launch();
   if (std::getenv("PLANT_ROWS") && !is("PLANT_ROWS", operands.rows)) return status;
   return spoil(operands.out, config->stream);

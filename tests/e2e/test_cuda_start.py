@@ -52,7 +52,7 @@ def hopper(untuned):
 
 
 def wins(log):
-    found = re.search(r"mma won (\d+), wgmma (\d+) and cuBLASLt (\d+); .* in (\d+) trials", log)
+    found = re.search(r"mma won (\d+), wgmma (\d+), FP8 0 and cuBLASLt (\d+); .* in (\d+) trials", log)
     return dict(zip(["mma", "wgmma", "cublaslt", "refused"], map(int, found.groups()), strict=True))
 
 
@@ -163,6 +163,25 @@ def test_dependent_launches_that_change_a_result_are_dropped(model, untuned, tmp
 )
 def test_a_wrong_portable_kernel_stops_the_start(model, tmp_path, fault, message):
     assert message in failure("serve", *model, "--attention-backend", "mma", env=planting(tmp_path, **fault))
+
+
+def test_fp8_arithmetic_is_tuned_without_changing_a_bit_and_dropped_if_it_is_wrong(tmp_path):
+    """With this hidden size the norms round their results, and the other inputs have a kernel for it."""
+    model = tiny_model(tmp_path / "model", hidden_size=128, vocab_size=128, num_hidden_layers=1)
+    model += ["--device", "cuda", "--dtype", "bfloat16", "--quantization", "fp8"]
+    model += ["--max-num-seqs", 2, "--max-num-batched-tokens", 12, "--no-enable-prefix-caching"]
+    answers, log = start([*model, *ENOUGH_TIME], planting(tmp_path, times=0))
+    assert ("GEMMs in FP8" in log) == ("sm90" in log or "sm89" in log)
+    if "GEMMs in FP8" not in log:
+        return
+    assert "FP8 0" not in log
+    assert start(model, {})[0] == answers
+
+    widened, log = start(model, planting(tmp_path, kernel="multiply_fp8"))
+    assert "Not using FP8 arithmetic, which failed its self-test" in log
+    assert widened[0] != answers[0]
+    prompts = (each[1][2]["token_logprobs"][1 : len(PROMPTS[2])] for each in (answers, widened))
+    assert 0 < max(abs(a - b) for a, b in zip(*prompts, strict=True)) < 0.2
 
 
 def test_a_hybrid_is_tested_and_tuned(tmp_path):

@@ -85,7 +85,7 @@ TEST_P(Determinism, WithQuantizedWeights) {
   crowd.prompts = {random_tokens(9, 3), random_tokens(70, 4), random_tokens(1, 5)};
   crowd.prompt_logprobs = true;
   std::vector<float> other_logprobs;
-  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
+  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4, Quantization::kFp8}) {
     options = device_options();
     options.quantization = quantization;
     Engine whole(options);

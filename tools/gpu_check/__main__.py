@@ -108,7 +108,7 @@ def main() -> int:
 
     gpu, capability, gpus = find_gpu()
     plan = small_plan() if arguments.small else full_plan()
-    hopper, results = capability == "90", Results()
+    ada, hopper, results = capability == "89", capability == "90", Results()
     output = arguments.output or (Path.cwd() if given else folder)
     output.mkdir(parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -116,9 +116,8 @@ def main() -> int:
         runner = Runner(start + 60 * arguments.minutes - RESERVE_SECONDS, log)
         try:
             if programs := given or build(runner, folder, capability):
-                run_stages(
-                    Stages(plan, runner, programs, Path(scratch), hopper, gpus, results), arguments.only
-                )
+                stages = Stages(plan, runner, programs, Path(scratch), hopper, gpus, results, ada)
+                run_stages(stages, arguments.only)
         except KeyboardInterrupt:
             runner.record(Outcome("gpu-check", "interrupted"))
 

@@ -48,7 +48,8 @@ def list_cuda_tests(runner: Runner, folder: Path) -> list[GpuTest]:
         command = test.get("command", ["a program that was not built"])
         env = dict(setting.split("=", 1) for setting in properties.get("ENVIRONMENT", []))
         of_kernels = Path(command[0]).is_relative_to(folder / "tests/kernels")
-        return GpuTest(test["name"], command, env, "hopper" in properties["LABELS"], of_kernels)
+        labels = properties["LABELS"]
+        return GpuTest(test["name"], command, env, "hopper" in labels, of_kernels, "ada" in labels)
 
     return [read(test) for test in tests]
 
@@ -76,7 +77,9 @@ def build(runner: Runner, folder: Path, capability: str | None) -> Programs | No
         configure.append("-DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON")
     if runner.run(Job("configure", configure, 90, env)).problem:
         return None
-    tests = {re.sub("_(cuda|hopper)$", "", test.name) + "_test" for test in list_cuda_tests(runner, folder)}
+    tests = {
+        re.sub("_(cuda|ada|hopper)$", "", test.name) + "_test" for test in list_cuda_tests(runner, folder)
+    }
     targets = ["quire", "gpu_bench", "cuda_fault" if capability else "quire_embed", *sorted(tests)]
     runner.run(Job("build", [DEPS / "bin/ninja", "-C", folder, "-k", 0, *targets], math.inf, env))
     return programs_in(runner, folder)

@@ -22,6 +22,7 @@ class GpuTest:
     env: Mapping[str, str]
     needs_hopper: bool
     of_kernels: bool  # Only those are quick enough for a sanitizer.
+    needs_fp8: bool = False  # Ada and Hopper have it.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -66,10 +66,11 @@ class Stages:
     hopper: bool
     gpus: int = 1
     results: Results = dataclasses.field(default_factory=Results)
+    ada: bool = False
 
     def tests(self) -> None:
         programs = dataclasses.replace(self.programs, env={**self.programs.env, **self._cache_env("tests")})
-        run_tests(self.runner, programs, hopper=self.hopper, small=self.plan.small)
+        run_tests(self.runner, programs, hopper=self.hopper, ada=self.ada, small=self.plan.small)
 
     def identity(self) -> None:
         gqa, crowds = self.plan.gqa, self.plan.crowds

@@ -15,11 +15,13 @@ SANITIZERS = ("memcheck", "racecheck", "synccheck")
 REHEARSED = {"cuda_kernels": "*Norm*", "cuda_module": "*Memory*"}  # A simulator takes minutes over them all.
 
 
-def run_tests(runner: Runner, programs: Programs, *, hopper: bool, small: bool) -> None:
+def run_tests(runner: Runner, programs: Programs, *, hopper: bool, ada: bool, small: bool) -> None:
     tests = [test for test in programs.tests if not small or test.name in REHEARSED]
     if not hopper:
         tests = [test for test in tests if not test.needs_hopper]
         runner.notes.append("The GPU is not a Hopper, so wgmma was left out.")
+    if not hopper and not ada:
+        tests = [test for test in tests if not test.needs_fp8]
     jobs = [gtest_job(test, programs, small) for test in tests]
     for job in jobs:  # One at a time, since some measure the GPU's free memory.
         outcome = runner.run(job)

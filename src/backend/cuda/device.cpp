@@ -84,7 +84,8 @@ DeviceInfo open_device(int index) {
   }
   check(cudaSetDevice(index), "start on the GPU");
   return {name, properties.major == 9, properties.multiProcessorCount,
-          static_cast<int>(properties.sharedMemPerBlockOptin)};
+          static_cast<int>(properties.sharedMemPerBlockOptin),
+          properties.major == 8 && properties.minor == 9};
 }
 
 bool shares_host_memory() { return attribute_of_gpu(cudaDevAttrIntegrated) != 0; }

@@ -20,6 +20,7 @@ struct DeviceInfo {
   bool is_hopper = false;
   int multiprocessors = 0;
   int max_shared_bytes = 0;  // Of one block.
+  bool is_ada = false;
 };
 
 // The visible ones. Fails if there is no driver or no GPU, or if the driver is too old.

@@ -1,8 +1,10 @@
 #include "backend/cuda/experts.h"
 
+#include "kernels/cuda/gemm_fp8.h"
+
 namespace quire::cuda {
 
-ExpertsOperands shape_of_experts(const Program& program, const op::Experts& op, int rows) {
+ExpertsOperands shape_of_experts(const Program& program, const op::Experts& op, int rows, Fp8Arithmetic fp8) {
   const WeightDecl& gate_up = program.weights[op.gate_up];
   const WeightDecl& down = program.weights[op.down];
   return {.type = program.dtype,
@@ -11,8 +13,8 @@ ExpertsOperands shape_of_experts(const Program& program, const op::Experts& op, 
           .rows = rows,
           .hidden = gate_up.inputs.count,
           .width = down.inputs.count,
-          .gate_up = {gate_up.scheme},
-          .down = {down.scheme}};
+          .gate_up = {.scheme = gate_up.scheme, .fp8 = arithmetic_for(gate_up.scheme, fp8)},
+          .down = {.scheme = down.scheme, .fp8 = arithmetic_for(down.scheme, fp8)}};
 }
 
 ExpertsOperands with_weights(ExpertsOperands shape, const op::Experts& op,

@@ -9,7 +9,7 @@
 namespace quire::cuda {
 
 // With no pointers, which is enough for a plan and for the size of the scratch memory.
-ExpertsOperands shape_of_experts(const Program& program, const op::Experts& op, int rows);
+ExpertsOperands shape_of_experts(const Program& program, const op::Experts& op, int rows, Fp8Arithmetic fp8);
 
 // `weights` is by WeightId.
 ExpertsOperands with_weights(ExpertsOperands shape, const op::Experts& op,

@@ -19,7 +19,7 @@ class ExpertsCheck {
 
   ExpertsCheck(const KernelCheck& test, const op::Experts& op)
       : test_(&test),
-        model_(shape_of_experts(test.program, op, 0)),
+        model_(shape_of_experts(test.program, op, 0, test.fp8)),
         mixture_{kHidden, op.routing, op.activation,
                  std::vector<reference::Expert>(op.routing.all_experts())},
         in_(random_floats(kRows * kHidden, 6, model_.type, 1)),
@@ -76,7 +76,9 @@ class ExpertsCheck {
   Floats reference_for_last_row() const {
     return reference::mix_experts(mixture_, rows_of(in_, kHidden, kRows - 1), last_scores(), [&](Floats row) {
       for (float& x : row) x = round_to(model_.type, x);
-      return row;
+      const int inputs = static_cast<int>(row.size());
+      const ExpertMatrices& matrices = inputs == kHidden ? model_.gate_up : model_.down;
+      return matrices.fp8 == Fp8Arithmetic::kNone ? row : reference::round_to_fp8(row, inputs);
     });
   }
 
@@ -123,7 +125,10 @@ void check_experts(const KernelCheck& test) {
   for (const op::Experts& op : kinds_of_experts(test.program)) {
     const ExpertsCheck experts(test, op);
     const Floats alone = experts.run(experts.plan(1), 1);
-    require_close(alone, experts.reference_for_last_row(), 0.02f);
+    const Floats wanted = experts.reference_for_last_row();
+    // The least difference in a sum can move an activation to the next value of E4M3, by up to an eighth.
+    const float largest = std::max(std::ranges::max(wanted), -std::ranges::min(wanted));
+    require_close(alone, wanted, 0.02f + (test.fp8 == Fp8Arithmetic::kNone ? 0 : largest / 8));
     const int rows = std::min(test.options.max_step_rows, +ExpertsCheck::kRows);
     const Floats batch = experts.run(experts.plan(test.options.max_step_rows), rows);
     require_equal(alone, rows_of(batch, ExpertsCheck::kHidden, rows - 1), "between batch sizes");

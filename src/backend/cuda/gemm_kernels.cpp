@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/sha256.h"
+#include "kernels/cuda/gemm_fp8.h"
 #include "kernels/cuda/gemm_tiles.h"
 #include "kernels/cuda/gemm_wgmma.h"
 #include "kernels/cuda/quantized_wgmma.h"
@@ -16,6 +17,7 @@ namespace {
 // kinds of cluster, so its share covers three or four sizes.
 constexpr int kPortableCandidates = 3;
 constexpr int kWgmmaCandidates = 10;
+constexpr int kFp8Candidates = 7;
 constexpr int kBlasCandidates = 4;
 
 GemmKernel wgmma_kernel(const WgmmaTile& tile, int blocks) {
@@ -48,8 +50,6 @@ std::vector<GemmKernel> quantized_wgmma_kernels(const GemmOperands& operands, co
   return kernels;
 }
 
-}  // namespace
-
 GemmKernel portable_kernel(int tile) {
   return {GemmKernel::Family::kPortable,
           fmt::format("mma {}x{}", kGemmTiles[tile].rows, kGemmTiles[tile].outputs),
@@ -58,9 +58,38 @@ GemmKernel portable_kernel(int tile) {
           }};
 }
 
-int portable_tile(const GemmOperands& operands, const DeviceInfo& device) {
-  return choose_gemm_tile(operands.scheme, operands.rows, operands.outputs, device.multiprocessors,
-                          device.max_shared_bytes);
+GemmKernel fp8_kernel(const Fp8Tile& tile, int blocks) {
+  return {GemmKernel::Family::kFp8,
+          fmt::format("FP8 {}x{} in clusters of {}x{}", tile.rows, tile.outputs, tile.cluster_down,
+                      tile.cluster_across),
+          [tile, blocks](const GemmOperands& operands, Queue queue) {
+            check(multiply_fp8(operands, tile, blocks, queue), "multiply");
+          }};
+}
+
+std::vector<GemmKernel> fp8_kernels(const GemmOperands& operands, const DeviceInfo& device) {
+  const std::span<const Fp8Tile> all = fp8_tiles(operands.fp8);
+  std::vector<Fp8Tile> tiles(all.begin(), all.end());
+  std::ranges::stable_sort(
+      tiles, {}, [&](const Fp8Tile& tile) { return estimated_cost(tile, operands, device.multiprocessors); });
+  std::vector<GemmKernel> kernels{untuned_kernel(operands, device)};
+  for (const Fp8Tile& tile : tiles) {
+    if (std::ssize(kernels) == kFp8Candidates) break;
+    int blocks = 0;
+    check(count_resident_blocks(tile, device.multiprocessors, blocks), "count a GEMM's blocks");
+    GemmKernel kernel = fp8_kernel(tile, blocks);
+    if (blocks > 0 && kernel.name != kernels.front().name) kernels.push_back(std::move(kernel));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+GemmKernel untuned_kernel(const GemmOperands& operands, const DeviceInfo& device) {
+  if (operands.fp8 != Fp8Arithmetic::kNone)
+    return fp8_kernel(choose_fp8_tile(operands, device.multiprocessors), device.multiprocessors);
+  return portable_kernel(choose_gemm_tile(operands.scheme, operands.rows, operands.outputs,
+                                          device.multiprocessors, device.max_shared_bytes));
 }
 
 std::vector<GemmKernel> wgmma_kernels(const GemmOperands& operands, const DeviceInfo& device, int most) {
@@ -81,6 +110,7 @@ std::vector<GemmKernel> wgmma_kernels(const GemmOperands& operands, const Device
 }
 
 std::vector<GemmKernel> GemmCandidates::own(const GemmOperands& operands) const {
+  if (operands.fp8 != Fp8Arithmetic::kNone) return fp8_kernels(operands, device_);
   std::vector<int> tiles;
   for (int tile = 0; tile < std::ssize(kGemmTiles); ++tile) {
     if (kGemmTiles[tile].serves(operands.scheme, device_.max_shared_bytes)) tiles.push_back(tile);

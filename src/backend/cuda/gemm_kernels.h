@@ -11,17 +11,15 @@
 namespace quire::cuda {
 
 struct GemmKernel {
-  enum class Family { kPortable, kWgmma, kCublasLt };
+  enum class Family { kPortable, kWgmma, kCublasLt, kFp8 };
 
   Family family = Family::kPortable;
   std::string name;  // Stands for the same kernel in every run of one build.
   std::function<void(const GemmOperands&, Queue)> run;
 };
 
-GemmKernel portable_kernel(int tile);
-
-// The tile that runs when nothing has been tuned.
-int portable_tile(const GemmOperands& operands, const DeviceInfo& device);
+// The portable tile that is likeliest to be fastest, or in FP8, such a tile of that arithmetic.
+GemmKernel untuned_kernel(const GemmOperands& operands, const DeviceInfo& device);
 
 // By their estimated cost: the first `most` for a plain weight, and all of the few for a quantized one. There
 // are none for a GEMM that wgmma cannot take.
@@ -34,7 +32,7 @@ class GemmCandidates {
   GemmCandidates(DeviceInfo device, bool with_wgmma, std::optional<std::span<std::byte>> scratch)
       : device_(std::move(device)), with_wgmma_(with_wgmma), scratch_(scratch) {}
 
-  // The first is the portable tile, and the likeliest to beat it comes next. Each serves any row count.
+  // The first is the untuned one, and the likeliest to beat it comes next. Each serves any row count.
   std::vector<GemmKernel> own(const GemmOperands& operands) const;
 
   // These serve operands.rows alone, and must not outlive this object.

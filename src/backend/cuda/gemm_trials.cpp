@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/graph_timer.h"
+#include "kernels/cuda/fp8_rows.h"
 #include "kernels/cuda/probes.h"
 
 namespace quire::cuda {
@@ -17,7 +18,14 @@ constexpr int kMostRoundGemms = 16;
 constexpr int kFewRows = 256;
 constexpr int kRounds = 3;
 
-std::int64_t in_bytes(const GemmOperands& gemm) { return std::int64_t{gemm.rows} * gemm.inputs * 2; }
+std::int64_t plain_in_bytes(const GemmOperands& gemm) { return std::int64_t{gemm.rows} * gemm.inputs * 2; }
+
+// In FP8, the rounded rows follow the plain ones.
+std::int64_t in_bytes(const GemmOperands& gemm) {
+  return plain_in_bytes(gemm) +
+         (gemm.fp8 == Fp8Arithmetic::kNone ? 0 : gemm.rows * Fp8Rows::most_row_bytes(gemm.inputs));
+}
+
 std::int64_t weight_bytes(const GemmOperands& gemm) { return gemm.scheme ? 0 : gemm.weight_bytes(); }
 
 std::int64_t out_bytes(const GemmOperands& gemm) {
@@ -50,6 +58,11 @@ void GemmTrials::begin(const GemmOperands& shape, const GemmKernel& portable) {
         "fill a trial");
   operands_ = shape;
   operands_.in = in_.get();
+  if (shape.fp8 != Fp8Arithmetic::kNone) {
+    std::byte* const rounded = in_.get() + plain_in_bytes(shape);
+    check(round_to_fp8(shape.type, in_.get(), shape.rows, shape.inputs, rounded, stream), "fill a trial");
+    operands_.in = rounded;
+  }
   if (!shape.scheme) {
     check(fill_random(GemmOperand::kWeight, shape.type, shape.outputs, shape.inputs, weight_.get(), stream),
           "fill a trial");

@@ -24,9 +24,15 @@ constexpr const char* kWgmmaFaultKey = "fault of wgmma";
 
 std::string text_of(const GemmOperands& gemm) {
   constexpr const char* kOutputs[] = {"float32", "rounded", "gated"};
-  return fmt::format("{} rows of {} by {}x{} {} weights, {}", gemm.rows, name_of(gemm.type), gemm.outputs,
-                     gemm.inputs, gemm.scheme ? quire::text_of(*gemm.scheme) : "16-bit",
+  return fmt::format("{} rows of {} by {}x{} {} weights, {}", gemm.rows,
+                     gemm.fp8 == Fp8Arithmetic::kNone ? name_of(gemm.type) : "fp8", gemm.outputs, gemm.inputs,
+                     gemm.scheme ? quire::text_of(*gemm.scheme) : "16-bit",
                      kOutputs[static_cast<int>(gemm.output)]);
+}
+
+// Its family runs even untuned, so there is none to fall back on.
+bool is_needed(const GemmKernel& kernel) {
+  return kernel.family == Family::kPortable || kernel.family == Family::kFp8;
 }
 
 std::optional<GemmKernel> named(std::string_view name, const std::vector<GemmKernel>& kernels) {
@@ -169,7 +175,7 @@ class Tuner {
     if (is_exact) return true;
     const std::string reason =
         fmt::format("{} gave other bits than the portable kernel for {}", kernel.name, text_of(gemm));
-    if (kernel.family == Family::kPortable) fail("this GPU cannot give batch-invariant results: {}", reason);
+    if (is_needed(kernel)) fail("this GPU cannot give batch-invariant results: {}", reason);
     if (kernel.family == Family::kWgmma) {
       record_->set(kWgmmaFaultKey, reason);
       throw WgmmaFault(reason);
@@ -187,7 +193,7 @@ class Tuner {
     if (failure.empty()) return true;
     const std::string reason = fmt::format("{} did not run for {}: {}", kernel.name, text_of(gemm), failure);
     if (kernel.family == Family::kWgmma) throw WgmmaFault(reason);
-    if (kernel.family == Family::kPortable) spdlog::warn("{}", reason);
+    if (is_needed(kernel)) spdlog::warn("{}", reason);
     return false;
   }
 
@@ -198,10 +204,11 @@ class Tuner {
       if (choice.own) ++won[choice.cublaslt.value_or(*choice.own).family];
     }
     spdlog::info(
-        "Tuned the GEMMs in {:.1f} s: mma won {}, wgmma {} and cuBLASLt {}; cuBLASLt gave other bits in {} "
+        "Tuned the GEMMs in {:.1f} s: mma won {}, wgmma {}, FP8 {} and cuBLASLt {}; cuBLASLt gave other bits "
+        "in {} "
         "trials",
-        deadline_.seconds_spent(), won[Family::kPortable], won[Family::kWgmma], won[Family::kCublasLt],
-        refused_algorithms_);
+        deadline_.seconds_spent(), won[Family::kPortable], won[Family::kWgmma], won[Family::kFp8],
+        won[Family::kCublasLt], refused_algorithms_);
     if (unfinished_ > 0) {
       spdlog::info("{} of {} are left for the next start (see --kernel-tuning-seconds)", unfinished_,
                    buckets_.size());

@@ -50,7 +50,7 @@ class InvariantGemms final : public Gemms {
       }
       if (choice.own) return choice.own->run(operands, queue);
     }
-    check(cuda::multiply(operands, portable_tile(operands, device_), queue), "multiply");
+    untuned_kernel(operands, device_).run(operands, queue);
   }
 
  private:
@@ -91,8 +91,7 @@ class FreeGemms final : public Gemms {
 
   void multiply(const GemmOperands& operands, int /*most_rows*/, Queue queue) override {
     if (operands.rows == 0) return;
-    if (operands.wider_stride > 0)
-      return portable_kernel(portable_tile(operands, device_)).run(operands, queue);
+    if (operands.wider_stride > 0) return untuned_kernel(operands, device_).run(operands, queue);
     auto& algorithms = algorithms_[{GemmShape(operands), operands.rows}];
     if (algorithms.empty()) algorithms = blas_.algorithms(operands, 1);
     if (algorithms.empty()) {

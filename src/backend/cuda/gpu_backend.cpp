@@ -46,8 +46,9 @@ class CudaBackend final : public GpuBackend {
         peers_(std::move(peers)) {}
 
   std::string description() const override {
-    return fmt::format("CUDA ({}, nvcc " QUIRE_NVCC_VERSION ", {} attention, {})", device_.name,
-                       fast_.wgmma_attention ? "wgmma" : "mma", ops_.gemms().description());
+    return fmt::format("CUDA ({}, nvcc " QUIRE_NVCC_VERSION ", {} attention, {}{})", device_.name,
+                       fast_.wgmma_attention ? "wgmma" : "mma", ops_.gemms().description(),
+                       fast_.fp8 == Fp8Arithmetic::kNone ? "" : " in FP8");
   }
 
   void write(WeightId id, int expert, std::span<const Tensor> whole) override {

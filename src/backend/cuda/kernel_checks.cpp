@@ -14,6 +14,7 @@
 #include "backend/cuda/weights.h"
 #include "backend/page_plan.h"
 #include "base/error.h"
+#include "kernels/cuda/gemm_fp8.h"
 #include "kernels/cuda/gemm_wgmma.h"
 #include "kernels/reference/reference.h"
 
@@ -185,10 +186,11 @@ class GemmCheck {
             .scheme = weight_on_device_.scheme,
             .rows = rows,
             .outputs = padded(first_matrix(*test_).rows()),
-            .inputs = padded(inputs_)};
+            .inputs = padded(inputs_),
+            .fp8 = test_->fp8};
   }
 
-  GemmKernel portable(int rows) const { return portable_kernel(portable_tile(whole(rows), test_->device)); }
+  GemmKernel portable(int rows) const { return untuned_kernel(whole(rows), test_->device); }
 
   GemmOperands operands(int first_row, void* out) const {
     GemmOperands gemm = whole(kRows - first_row);
@@ -201,12 +203,22 @@ class GemmCheck {
 
   Floats run(const GemmKernel& kernel, int first_row) const {
     const Result out(*test_, kFloat32, kRows - first_row, kOutputs);
-    kernel.run(operands(first_row, out.data()), test_->stream);
+    GemmOperands gemm = operands(first_row, out.data());
+    DeviceMemory rounded;
+    if (gemm.fp8 != Fp8Arithmetic::kNone) {
+      rounded = allocate_device(gemm.rows * Fp8Rows::most_row_bytes(inputs_), kPurpose);
+      check(round_to_fp8(gemm.type, gemm.in, gemm.rows, gemm.inputs, rounded.get(), test_->stream),
+            "launch it");
+      gemm.in = rounded.get();
+    }
+    kernel.run(gemm, test_->stream);
     return out.values();
   }
 
   Floats reference_for(int row) const {
-    return reference::linear(rows_of(in_, inputs_, row), floats_of(weight_), inputs_);
+    const std::span<const float> in = rows_of(in_, inputs_, row);
+    if (test_->fp8 == Fp8Arithmetic::kNone) return reference::linear(in, floats_of(weight_), inputs_);
+    return reference::linear(reference::round_to_fp8(in, inputs_), floats_of(weight_), inputs_);
   }
 
  private:
@@ -255,6 +267,7 @@ void check_attention(const KernelCheck& test, AttentionRecipe recipe) {
 
 void check_portable_gemm(const KernelCheck& test) {
   for (const std::optional<Scheme>& scheme : schemes_of(test.program)) {
+    if (arithmetic_for(scheme, test.fp8) != test.fp8) continue;
     const GemmCheck gemm(test, scheme, first_matrix(test).inputs.count);
     const Floats alone = gemm.run(gemm.portable(1), kLastRow);
     require_close(alone, gemm.reference_for(kLastRow), 0.01f);

@@ -4,6 +4,7 @@
 #include "backend/backend.h"
 #include "backend/cuda/device.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/gemm.h"
 
 namespace quire::cuda {
 
@@ -12,6 +13,7 @@ struct KernelCheck {
   const BackendOptions& options;
   const DeviceInfo& device;
   cudaStream_t stream;
+  Fp8Arithmetic fp8 = Fp8Arithmetic::kNone;  // If set, check_portable_gemm and check_experts try it.
 };
 
 // For each shape of heads: against the reference, and a row's bits in prefill against decode, alone and in a

@@ -5,6 +5,7 @@
 #include "backend/host_data.h"
 #include "base/error.h"
 #include "kernels/cuda/elementwise.h"
+#include "kernels/cuda/gemm_fp8.h"
 #include "kernels/cuda/quantized_embedding.h"
 
 namespace quire::cuda {
@@ -38,12 +39,14 @@ Ops::Ops(const Program& program, const BackendOptions& options, const DeviceInfo
       max_logit_rows_(std::min(max_rows_, kMaxLogitRows)),
       max_shared_bytes_(device.max_shared_bytes),
       attention_kernel_(fast.wgmma_attention ? AttentionRecipe::kWgmma : AttentionRecipe::kMma),
+      fp8_(fast.fp8),
       peers_(peers),
       stream_(stream),
       resources_{partials_for(program, options), device.multiprocessors},
       states_(program, options),
       inputs_(program.ops_of<op::Attention>(), options, program.own_tokens(), resources_, state_bytes() > 0),
       values_(allocate_values()),
+      fp8_inputs_(program, fp8_, max_rows_),
       scratch_(allocate_device(scratch_bytes(), "scratch memory (see --max-num-batched-tokens)")),
       gemms_(make_gemms(program, options, device, fast, std::span(scratch_.get(), scratch_bytes()), stream)),
       positions_(program.positions.size()),
@@ -79,7 +82,7 @@ std::int64_t Ops::scratch_bytes() const {
       std::max(resources_.partials * partial_bytes(*program_), 2 * logit_floats() * kFloatBytes);
   for (const auto& op : program_->ops_of<op::KeepOutputRows>()) bytes = std::max(bytes, bytes_in(op.value));
   for (const auto& op : program_->ops_of<op::Experts>()) {
-    bytes = std::max(bytes, cuda::scratch_bytes(shape_of_experts(*program_, op, max_rows_)));
+    bytes = std::max(bytes, cuda::scratch_bytes(shape_of_experts(*program_, op, max_rows_, fp8_)));
   }
   for (const auto& op : program_->ops_of<op::AllReduce>()) {
     bytes = std::max(bytes, Peers::sum_scratch_floats(bytes_in(op.value) / kFloatBytes) * kFloatBytes);
@@ -133,10 +136,10 @@ void Ops::operator()(const op::Norm& op) {
   const Value& residual = values_[op.residual];
   Value& out = values_[op.out];
   out.rows = residual.rows;
-  check(add_rms_norm(out.type, as<float>(residual.memory),
-                     op.update ? as<float>(values_[*op.update].memory) : nullptr, floats(op.weight),
-                     op.epsilon, out.rows, program_->values[op.residual].columns, out.memory.get(),
-                     style_.one_pass_norm ? NormPasses::kOne : NormPasses::kTwo, queue()),
+  check(add_rms_norm(
+            out.type, as<float>(residual.memory), op.update ? as<float>(values_[*op.update].memory) : nullptr,
+            floats(op.weight), op.epsilon, out.rows, program_->values[op.residual].columns, out.memory.get(),
+            style_.one_pass_norm ? NormPasses::kOne : NormPasses::kTwo, queue(), fp8_inputs_.target_of(op)),
         "run RMSNorm");
 }
 
@@ -158,6 +161,7 @@ void Ops::operator()(const op::Linear& op) {
   if (const int stride = padded(program_->values[op.out].columns); stride != gemm.out_columns())
     gemm.wider_stride = stride;
   gemm.activation = op.activation;
+  fp8_inputs_.prepare(gemm, &op, queue());
   gemms_->multiply(gemm, max_rows_, queue());
 }
 
@@ -236,7 +240,8 @@ void Ops::operator()(const op::GatedDelta& op) {
 
 void Ops::operator()(const op::Experts& op) {
   values_[op.out].rows = values_[op.in].rows;
-  ExpertsOperands experts = with_weights(shape_of_experts(*program_, op, values_[op.in].rows), op, weights_);
+  ExpertsOperands experts =
+      with_weights(shape_of_experts(*program_, op, values_[op.in].rows, fp8_), op, weights_);
   experts.in = values_[op.in].memory.get();
   experts.scores = as<float>(values_[op.scores].memory);
   experts.out = as<float>(values_[op.out].memory);
@@ -271,6 +276,7 @@ Ops::Logits Ops::logits(int first, int rows) {
   GemmOperands gemm = gemm_of(program_->head.matrix, ElementType::kFloat32, rows);
   gemm.in = in.memory.get() + std::int64_t{first} * in.row_bytes;
   gemm.out = peers_ ? logits.spare : logits.values;
+  fp8_inputs_.prepare(gemm, nullptr, queue());
   gemms_->multiply(gemm, std::min(max_logit_rows_, max_rows_ - first), queue());
   if (const float cap = program_->head.cap; cap > 0) {
     check(soft_cap(static_cast<float*>(gemm.out), rows, gemm.outputs, cap, queue()), "cap the logits");
@@ -289,7 +295,8 @@ GemmOperands Ops::gemm_of(WeightId matrix, ElementType out_type, int rows) const
           .outputs = weight.rows,
           .inputs = weight.columns,
           .weight = weight.memory.get(),
-          .prefetch_bytes = style_.prefetches ? kPrefetchBytes : 0};
+          .prefetch_bytes = style_.prefetches ? kPrefetchBytes : 0,
+          .fp8 = arithmetic_for(weight.scheme, fp8_)};
 }
 
 }  // namespace quire::cuda

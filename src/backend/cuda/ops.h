@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backend/cuda/experts.h"
+#include "backend/cuda/fp8_inputs.h"
 #include "backend/cuda/gemms.h"
 #include "backend/cuda/peers.h"
 #include "backend/cuda/state_slots.h"
@@ -92,12 +93,14 @@ class Ops {
   int max_logit_rows_;
   int max_shared_bytes_;
   AttentionRecipe attention_kernel_;
+  Fp8Arithmetic fp8_;
   Peers* peers_;
   cudaStream_t stream_;
   AttentionResources resources_;
   StateSlots states_;
   StepInputs inputs_;
   std::vector<Value> values_;
+  Fp8Inputs fp8_inputs_;
   DeviceMemory scratch_;  // One op at a time uses it.
   std::unique_ptr<Gemms> gemms_;
   std::vector<DeviceWeight> weights_;

@@ -5,9 +5,21 @@
 #include "backend/cuda/kernel_checks.h"
 #include "backend/cuda/trial.h"
 #include "base/error.h"
+#include "kernels/cuda/gemm_fp8.h"
 #include "kernels/cuda/probes.h"
 
 namespace quire::cuda {
+namespace {
+
+Fp8Arithmetic fp8_arithmetic_for(const Program& program, const DeviceInfo& device) {
+  if (!program.rounds_activations || !(device.is_hopper || device.is_ada) ||
+      std::ranges::none_of(program.weights, suits_fp8, &WeightDecl::scheme)) {
+    return Fp8Arithmetic::kNone;
+  }
+  return device.is_hopper ? Fp8Arithmetic::kWgmma : Fp8Arithmetic::kMma;
+}
+
+}  // namespace
 
 FastPaths run_self_test(const Program& program, const BackendOptions& options, const DeviceInfo& device,
                         cudaStream_t stream) {
@@ -51,6 +63,14 @@ FastPaths run_self_test(const Program& program, const BackendOptions& options, c
     fast.wgmma_attention = passes("wgmma attention", kMma, attention(AttentionRecipe::kWgmma));
   }
   if (!fast.wgmma_attention) require("mma attention", kCpu, attention(AttentionRecipe::kMma));
+
+  const Fp8Arithmetic fp8 = fp8_arithmetic_for(program, device);
+  const auto in_fp8 = [&](KernelCheck test) {
+    test.fp8 = fp8;
+    check_portable_gemm(test);
+    check_experts(test);
+  };
+  if (fp8 != Fp8Arithmetic::kNone && passes("FP8 arithmetic", kCpu, in_fp8)) fast.fp8 = fp8;
 
   if (options.kernel_tuning_seconds == 0) return fast;
   fast.wgmma_gemm = device.is_hopper && passes("the wgmma GEMM", kNoTuning, check_wgmma_gemm) &&

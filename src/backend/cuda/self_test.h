@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/device.h"
+#include "kernels/cuda/gemm.h"
 
 namespace quire::cuda {
 
@@ -12,7 +13,8 @@ namespace quire::cuda {
 struct FastPaths {
   bool wgmma_attention = false;
   bool wgmma_gemm = false;
-  bool overlap = false;  // Programmatic dependent launch.
+  bool overlap = false;                      // Programmatic dependent launch.
+  Fp8Arithmetic fp8 = Fp8Arithmetic::kNone;  // Only if some weight suits it.
 };
 
 // A fast path that fails is dropped with a warning, unless the options name it. Any other failure is thrown.

@@ -57,6 +57,19 @@ TEST_F(CudaModule, TakesWgmmaOnHopperUnlessToldNotTo) {
   EXPECT_THAT(plan.backend()->description(), testing::HasSubstr(" mma attention"));
 }
 
+TEST_F(CudaModule, WidensFp8WeightsWithSmallGroupsOrIfActivationsMustNotBeRounded) {
+  Plan plan;
+  plan.options.attention = AttentionPreference::kMma;
+  const auto computes_in_fp8 = [&](int group_size, bool rounds_activations) {
+    plan.build.precision.weights = Scheme{{Code::kE4M3}, group_size, ElementType::kFloat32};
+    plan.build.precision.rounds_activations = rounds_activations;
+    return plan.backend()->description().find("FP8") != std::string::npos;
+  };
+  EXPECT_EQ(computes_in_fp8(128, true), open_device().is_hopper || open_device().is_ada);
+  EXPECT_FALSE(computes_in_fp8(64, true));
+  EXPECT_FALSE(computes_in_fp8(128, false));
+}
+
 // A false alarm would refuse a model. Naming an attention kernel makes its failure an error too.
 TEST_F(CudaModule, PassesItsSelfTestAtUnusualShapes) {
   const std::function<void(Plan&)> changes[] = {

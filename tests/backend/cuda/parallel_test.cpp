@@ -299,6 +299,17 @@ TEST_P(EngineOnGpus, GivesTheSameBitsInAnyBatch) {
   EXPECT_TRUE(std::ranges::equal(chunked.logprobs, std::span(wanted[0].logprobs).last(4 * 3)));
 }
 
+TEST_P(EngineOnGpus, GivesTheSameBitsInAnyBatchInFp8) {
+  options.model =
+      model(R"("model_type": "mixtral", "num_key_value_heads": 4, "num_local_experts": 3)", 1, 8, 128);
+  options.quantization = Quantization::kFp8;
+  options.kv_cache_dtype = KvCacheDType::kFp8;
+  const Request crowd = request_of({random_tokens(21, 1), random_tokens(3, 2)});
+  Engine engine(options);
+  const Answer wanted = collect(engine.submit(crowd))[1];
+  expect_same(generate(engine, request_of({crowd.prompts[1]})), wanted);
+}
+
 // The first draft model is split like the target, and the second's three heads keep it on one GPU.
 TEST_P(EngineOnGpus, FollowsAGrammarAndChecksDrafts) {
   std::vector<std::string> tokens(203);

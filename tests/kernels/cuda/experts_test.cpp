@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/gemm_fp8.h"
 #include "kernels/cuda/gemm_tiles.h"
-#include "tests/kernels/cuda/on_device.h"
+#include "tests/kernels/cuda/on_fp8_gpu.h"
 #include "tests/kernels/cuda/quantized_weights.h"
 #include "tests/support/random_mixture.h"
 
@@ -73,10 +74,16 @@ class ExpertsProblem {
                .down = {schemes[1], down_.data(), shape.has_extras ? down_bias_.data() : nullptr},
                .scales = shape.has_extras ? scales_.data() : nullptr} {}
 
+  void compute_in(Fp8Arithmetic fp8) {
+    for (ExpertMatrices* matrices : {&whole_.gate_up, &whole_.down})
+      matrices->fp8 = arithmetic_for(matrices->scheme, fp8);
+  }
+
   Floats expected() const {
     return reference::mix_experts(mixture, in, scores, [&](Floats row) {
       for (float& x : row) x = round_to(whole_.type, x);
-      return row;
+      const ExpertMatrices& matrices = std::ssize(row) == whole_.hidden ? whole_.gate_up : whole_.down;
+      return matrices.fp8 == Fp8Arithmetic::kNone ? row : reference::round_to_fp8(row, row.size());
     });
   }
 
@@ -203,6 +210,35 @@ TEST_F(CudaExperts, BreakOnlyTheRowsWhoseScoresMakeNoWeights) {
         std::ranges::all_of(problem.part(out, 0, kBrokenScoreRows), [](float x) { return std::isnan(x); }));
     EXPECT_TRUE(are_close(problem.part(out, kBrokenScoreRows, kSoundScoreRows),
                           problem.part(problem.expected(), kBrokenScoreRows, kSoundScoreRows), 0, 1e-3f));
+  }
+}
+
+using Fp8Experts = OnFp8Gpu;
+INSTANTIATE_ON_EACH_FP8_GPU(Fp8Experts);
+
+// Groups start at any row, and the shared expert has several. An activation may round the other way than the
+// reference's, so the error is bounded as a whole.
+TEST_P(Fp8Experts, MatchTheReferenceAndGiveARowTheSameBitsInAnyBatchAndTile) {
+  constexpr int kRows = 21;
+  constexpr Scheme kByGroup{{Code::kE4M3}, 128, ElementType::kFloat32};
+  constexpr Scheme kByRow{{Code::kE4M3}, kWholeRow};
+  for (const Schemes& schemes : {Schemes{kByGroup, kByRow}, {kAwq, kByGroup}}) {
+    ExpertsProblem problem({140, 20, {3, 1, true, 1}, true}, kRows, schemes);
+    problem.compute_in(GetParam());
+    const Floats whole = problem.run();
+    double errors = 0;
+    double squares = 0;
+    for (int i = 0; const float wanted : problem.expected()) {
+      errors += std::pow(whole[i++] - wanted, 2);
+      squares += wanted * wanted;
+    }
+    EXPECT_LT(std::sqrt(errors / squares), 0.01);
+    EXPECT_EQ(problem.run(kRows - 1, 1, problem.plan(1)), problem.part(whole, kRows - 1, 1));
+    if (!suits_fp8(schemes[0])) continue;
+    for (const int group_rows : {8, 128}) {
+      const ExpertsPlan plan{.pass_rows = kRows - 2, .group_rows = group_rows, .multiprocessors = 2};
+      EXPECT_EQ(problem.run(0, kRows, plan), whole) << group_rows;
+    }
   }
 }
 

@@ -42,6 +42,8 @@ class Problem {
     in_ = DeviceRows(type_, in_values_, inputs_);
   }
 
+  void expect_inputs_in_fp8() { in_values_ = reference::round_to_fp8(in_values_, inputs_); }
+
   int first_tile() const { return scheme_ ? static_cast<int>(kPlainTiles.size()) : 0; }
 
   Floats expected() const {

@@ -24,6 +24,8 @@ OVERLAPPING = [
     "multiply_tile",
     "multiply_bricks",
     "multiply_by_tma",
+    "multiply_fp8_by_tma",
+    "round_runs",
     "bias_rows",
     "norm_heads",
     "add_rows",
