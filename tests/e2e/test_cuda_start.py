@@ -125,6 +125,15 @@ def test_a_wrong_wgmma_gemm_is_dropped(model, untuned, hopper, tmp_path, fault, 
         assert warning in log
 
 
+def test_quantized_gemms_are_tuned_and_use_wgmma_only_if_it_gives_their_bits(model, hopper, tmp_path):
+    quantized = [*model, "--quantization", "int4", "--max-num-batched-tokens", 40, *ENOUGH_TIME]
+    answers, log = start(quantized, planting(tmp_path / "sound", times=0))
+    assert "Not using" not in log and (wins(log)["wgmma"] > 0) == hopper
+    others, log = start(quantized, planting(tmp_path / "wrong", times=1, kernel="bricks_by_wgmma"))
+    assert others == answers
+    assert ("Not using the wgmma GEMM, which failed its self-test" in log) == hopper
+
+
 def test_a_wrong_wgmma_attention_is_dropped_unless_it_was_asked_for(model, untuned, hopper, tmp_path):
     assert ("wgmma attention" in untuned[1]) == hopper
     env = planting(tmp_path, kernel="attend_tasks")
