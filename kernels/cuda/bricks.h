@@ -27,7 +27,7 @@ inline constexpr int kBrickBlocks = kBrickInputs / kBlockWeights;
 inline constexpr int kBrickLanes = 32;
 
 // A code of 3, 5 or 6 bits lies in two planes: its low bits, and after all of those, its high ones.
-constexpr int low_bits(int bits) { return bits == 8 ? 8 : bits >= 4 ? 4 : std::min(bits, 2); }
+constexpr int low_bits(int bits) { return bits >= 4 ? bits / 4 * 4 : std::min(bits, 2); }
 constexpr int plane_bytes(int bits) { return kPanelOutputs * kBrickInputs * bits / 8; }
 
 constexpr bool is_looked_up(Code code) { return code == Code::kNonlinear4 || code == Code::kE2M1; }

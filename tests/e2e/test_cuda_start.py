@@ -126,10 +126,11 @@ def test_a_wrong_wgmma_gemm_is_dropped(model, untuned, hopper, tmp_path, fault, 
 
 
 def test_quantized_gemms_are_tuned_and_use_wgmma_only_if_it_gives_their_bits(model, hopper, tmp_path):
-    quantized = [*model, "--quantization", "int4", "--max-num-batched-tokens", 40, *ENOUGH_TIME]
-    answers, log = start(quantized, planting(tmp_path / "sound", times=0))
+    quantized = [*model, "--quantization", "int4", "--max-num-batched-tokens", 40]
+    answers, log = start([*quantized, *ENOUGH_TIME], planting(tmp_path / "sound", times=0))
     assert "Not using" not in log and (wins(log)["wgmma"] > 0) == hopper
-    others, log = start(quantized, planting(tmp_path / "wrong", times=1, kernel="bricks_by_wgmma"))
+    env = planting(tmp_path / "wrong", kernel="bricks_by_wgmma")
+    others, log = start([*quantized, "--kernel-tuning-seconds", 0.001], env)
     assert others == answers
     assert ("Not using the wgmma GEMM, which failed its self-test" in log) == hopper
 
