@@ -142,13 +142,15 @@ std::string limits_report(const EngineOptions& options) {
     return fmt::format(R"({{"none": {}, "int8": {}, "int4": {}}})", fold(program_in(Quantization::kNone)),
                        fold(program_in(Quantization::kInt8)), fold(program_in(Quantization::kInt4)));
   };
-  const Work work = work_of(program_in(Quantization::kNone));
+  const Program stored = program_in(Quantization::kNone);
+  const Work work = work_of(stored);
   const Limits limits = measure_limits(options);
   return fmt::format(
       R"({{
   {},
   "read_bytes_per_second": {:.0f},
   "float_operations_per_second": {:.0f},
+  "quantized_checkpoint": {},
   "weight_bytes": {},
   "step_bytes": {},
   "cache_bytes_per_token": {},
@@ -157,9 +159,9 @@ std::string limits_report(const EngineOptions& options) {
   "attention_operations_per_pair": {}
 }}
 )",
-      limits.own_fields, limits.read_bytes, limits.float_operations, by_quantization(matrix_bytes),
-      by_quantization(active_bytes), work.cache_bytes_per_token, work.per_token, work.per_output,
-      work.per_pair);
+      limits.own_fields, limits.read_bytes, limits.float_operations, stored.has_quantized_weights(),
+      by_quantization(matrix_bytes), by_quantization(active_bytes), work.cache_bytes_per_token,
+      work.per_token, work.per_output, work.per_pair);
 }
 
 }  // namespace quire::cli

@@ -80,6 +80,17 @@ def test_compare_adds_up_turns_and_reports_them_again(compare, model):
     assert len(ElementTree.parse(model / "chart.svg").findall("{*}circle")) == 4
 
 
+def test_compare_gives_both_engines_a_model_that_is_a_gguf_file(tmp_path):
+    sizes = {"vocab_size": 1024, "hidden_size": 64, "intermediate_size": 64}
+    (tmp_path / "config.json").write_text(json.dumps({**TINY_CONFIG, **sizes}))
+    tool("random-gguf", tmp_path, "Q4_0", tmp_path / "q4.gguf")
+    engines = ["--model", tmp_path / "q4.gguf", "--quire", PROGRAM, "--llama-server", STAND_IN]
+    text = tool("compare", tmp_path / "runs", *engines, "--workloads", "1x1:5/6", "--pairs", 1)
+    assert rows(text)[2][:2] == ["as stored", "1x1:5/6"]
+    assert json.loads((tmp_path / "runs").read_text().splitlines()[0])["limits"]["quantized_checkpoint"]
+    assert (tmp_path / "q4.gguf.launches").exists()
+
+
 def test_compare_names_a_server_that_fails_or_shirks(compare, model):
     load = ["--workloads", "2x1:5/6"]
     message = compare(*load, "--peer-flags=--test-stop-early", status=1)

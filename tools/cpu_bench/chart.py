@@ -13,7 +13,7 @@ WIDTH, HEIGHT = 760, 440
 LEFT, RIGHT, TOP, BOTTOM = 56, 730, 108, 388  # Of the plot.
 GREY = "#7d8590"
 COLOURS = {QUIRE: "#2f81f7", PEER: "#d9730d"}
-DASHES = dict(zip(PRECISIONS, ["none", "7 4", "1 5"], strict=True))
+DASHES = dict(zip(PRECISIONS, ["none", "7 4", "1 5", "none"], strict=True))
 
 
 @dataclasses.dataclass

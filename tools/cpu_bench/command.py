@@ -25,11 +25,13 @@ class Precision:
     peer_name: str
 
 
-PRECISIONS = [
+CONVERSIONS = [
     Precision("16-bit", "none", "F16"),
     Precision("int8", "int8", "Q8_0"),
     Precision("int4", "int4", "Q4_0"),
 ]
+SAME_FILE = Precision("as stored", "none", "as stored")  # Both engines read one GGUF file.
+PRECISIONS = [*CONVERSIONS, SAME_FILE]
 
 
 def positive(text: str) -> int:
@@ -51,10 +53,14 @@ def flags(text: str) -> str:
 
 def add_engine_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="Quire's (default %(default)s)")
+    add(
+        "--model",
+        default="HuggingFaceTB/SmolLM2-135M-Instruct",
+        help="Quire's, and the peer's too if it is a GGUF file (default %(default)s)",
+    )
     add("--quire", type=existing_file, default=ROOT / "build/quire", help="the program (default build/quire)")
     add("--threads", type=positive, metavar="N", help="for both engines (default Quire's choice)")
-    for precision in PRECISIONS:
+    for precision in CONVERSIONS:
         add(
             "--" + precision.peer_name.lower().replace("_", "-"),
             type=existing_file,
@@ -63,8 +69,14 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def peer_files(arguments: argparse.Namespace) -> dict[Precision, Path]:
-    return {each: file for each in PRECISIONS if (file := getattr(arguments, each.peer_name.lower()))}
+def is_gguf(model: str) -> bool:
+    return model.lower().endswith(".gguf")
+
+
+def peer_files(arguments: argparse.Namespace, peer: Path | None) -> dict[Precision, Path]:
+    """What the program `peer` is to read."""
+    files = {each: file for each in CONVERSIONS if (file := getattr(arguments, each.peer_name.lower()))}
+    return {SAME_FILE: Path(arguments.model)} if peer and not files and is_gguf(arguments.model) else files
 
 
 def read_records(path: Path, make: Callable[[dict[str, Any]], Record]) -> list[Record]:

@@ -73,7 +73,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--svg", type=Path, metavar="FILE", help="also draw the saved sweep of clients")
     arguments = parser.parse_args()
-    if bool(arguments.llama_server) != bool(peer_files(arguments)):
+    if bool(arguments.llama_server) != bool(peer_files(arguments, arguments.llama_server)):
         parser.error("--llama-server and a GGUF file, such as --f16, need each other")
     return arguments
 
@@ -114,7 +114,7 @@ class Comparison:
         if engine == QUIRE:
             return [*quire_command(self.arguments, "serve"), "--quantization", precision.quantization]
         threads = str(self.limits.threads)
-        gguf = peer_files(self.arguments)[precision]
+        gguf = peer_files(self.arguments, self.arguments.llama_server)[precision]
         common = ["-m", str(gguf), "-t", threads, "-tb", threads, "-ngl", "0"]
         return [self.arguments.llama_server, *common, *sized_for(workloads, peer_flags)]
 
@@ -189,11 +189,13 @@ def measure_limits(arguments: argparse.Namespace) -> Limits:
 def measure(arguments: argparse.Namespace, runs: list[Run]) -> None:
     arguments.results.touch()  # If it cannot be written, say so before the first run.
     comparison = Comparison(arguments, runs, measure_limits(arguments))
-    for precision, gguf in peer_files(arguments).items():
+    for precision, gguf in peer_files(arguments, arguments.llama_server).items():
         comparison.check_file(precision, gguf)
     workloads = list(dict.fromkeys(workload for some in arguments.workloads for workload in some))
     launches = [workloads] if arguments.one_launch else [[workload] for workload in workloads]
-    for _, precision, served in itertools.product(range(arguments.pairs), peer_files(arguments), launches):
+    for _, precision, served in itertools.product(
+        range(arguments.pairs), peer_files(arguments, arguments.llama_server), launches
+    ):
         comparison.take_turn(precision, served)
 
 

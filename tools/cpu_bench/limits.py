@@ -25,6 +25,7 @@ class Limits:
     operations_per_token: int
     further_operations_per_output: int
     attention_operations_per_pair: int
+    quantized_checkpoint: bool = False
 
     def phase_seconds(
         self, workload: Workload, quantization: str, steps: int, rows: int, known: int
@@ -35,7 +36,7 @@ class Limits:
         """
         pairs = rows * (workload.shared_tokens + known + (rows + 1) / 2)
         products = rows * self.operations_per_token + steps * self.further_operations_per_output
-        plain = quantization == "none"
+        plain = quantization == "none" and not self.quantized_checkpoint
         arithmetic = workload.requests * (
             products / (self.float_operations_per_second if plain else self.int8_operations_per_second)
             + pairs * self.attention_operations_per_pair / self.float_operations_per_second

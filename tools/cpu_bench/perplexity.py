@@ -15,10 +15,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .command import (
+    SAME_FILE,
     Failure,
     add_engine_options,
     append_record,
     existing_file,
+    is_gguf,
     markdown_table,
     peer_files,
     positive,
@@ -53,17 +55,19 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/perplexity", description=__doc__)
     add = parser.add_argument
     add("text", type=existing_file, help="a UTF-8 text file")
-    add("--modes", nargs="*", choices=MODES, default=list(MODES), help="Quire's to measure (default all)")
+    add("--modes", nargs="*", choices=MODES, help="Quire's to measure (default all, or a GGUF as stored)")
     add("--window", type=positive, default=512, metavar="N", help="tokens in a window (default 512)")
     add("--windows", type=positive, default=32, metavar="N", help="how many, from the start (default 32)")
     add("--results", type=Path, metavar="FILE", help="save scores here, and report earlier ones too")
     add("--llama-perplexity", type=existing_file, metavar="PROGRAM", help="scores the GGUF files")
     add_engine_options(parser)
     arguments = parser.parse_args()
-    if bool(arguments.llama_perplexity) != bool(peer_files(arguments)):
+    if bool(arguments.llama_perplexity) != bool(peer_files(arguments, arguments.llama_perplexity)):
         parser.error("--llama-perplexity and a GGUF file, such as --f16, need each other")
     if arguments.window < 4 or arguments.windows < 2:
         parser.error("--window must be at least 4, and --windows at least 2")
+    if arguments.modes is None:
+        arguments.modes = [SAME_FILE.name] if is_gguf(arguments.model) else list(MODES)
     return arguments
 
 
@@ -74,7 +78,7 @@ def first_scored(window: int) -> int:
 
 def quire_command(arguments: argparse.Namespace, mode: str) -> list[str | Path]:
     threads = ["--threads", str(arguments.threads)] if arguments.threads else []
-    return [arguments.quire, "serve", arguments.model, "--device", "cpu", *threads, *MODES[mode]]
+    return [arguments.quire, "serve", arguments.model, "--device", "cpu", *threads, *MODES.get(mode, [])]
 
 
 def tokenize(server: Server, text: str, count: int) -> list[int]:
@@ -183,7 +187,7 @@ def main() -> None:
         keep(QUIRE, mode, losses)
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as clean:
         print(text, file=clean, flush=True)  # llama-perplexity drops one last newline.
-        for precision, gguf in peer_files(arguments).items():
+        for precision, gguf in peer_files(arguments, arguments.llama_perplexity).items():
             keep(PEER, precision.peer_name, peer_losses(arguments, gguf, Path(clean.name), tokens))
 
     scored = arguments.windows * (arguments.window - first_scored(arguments.window))

@@ -21,7 +21,7 @@ def digits(value: float) -> str:
 
 def case_cells(pairs: Sequence[Pair]) -> list[str]:
     run = pairs[0].quire
-    return [f"{run.precision.name} / {run.precision.peer_name}", str(run.workload)]
+    return [" / ".join(dict.fromkeys([run.precision.name, run.precision.peer_name])), str(run.workload)]
 
 
 def throughput_row(pairs: Sequence[Pair], limits: Limits) -> list[str]:
