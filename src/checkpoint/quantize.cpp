@@ -253,6 +253,8 @@ Tensor quantize(const Tensor& matrix, const Scheme& scheme) {
 }
 
 Tensor quantize(const Tensor& matrix, const Scheme& scheme, int first_column, int columns) {
+  if (scheme.group_size == kWholeRow && columns < matrix.columns)
+    return columns_of(quantize(matrix, scheme), first_column, columns);
   return tensor_of(std::make_shared<RoundedMatrix>(matrix, scheme, first_column, columns));
 }
 

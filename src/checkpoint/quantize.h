@@ -15,8 +15,8 @@ inline constexpr Scheme kFp8Scheme{{Code::kE4M3}, kWholeRow, ElementType::kFloat
 // same on every machine. A weight that is not finite makes its scale NaN.
 Tensor quantize(const Tensor& matrix, const Scheme& scheme);
 
-// The same for some of its columns. Int4 looks at the whole matrix, so that GPUs which share it get the
-// values that one would.
+// The same for some of its columns. Int4 looks at the whole matrix and FP8 at whole rows, so that GPUs which
+// share it get the values that one would.
 Tensor quantize(const Tensor& matrix, const Scheme& scheme, int first_column, int columns);
 
 }  // namespace quire

@@ -107,7 +107,7 @@ TEST(Quantize, IsTheSameOnEveryInstructionSet) {
 TEST(Quantize, KeepsZerosAndSpoilsOnlyTheGroupOfAWeightThatIsNotFinite) {
   for (const Scheme& scheme : kRoundingSchemes) {
     for (const float odd : {INFINITY, -INFINITY, NAN, 1e-44f}) {
-      std::vector<float> exact(2 * scheme.group_size);
+      std::vector<float> exact(2 * kBlockWeights);
       exact[5] = odd;
       const std::vector<float> got = floats_of(quantize(view_of(exact), scheme));
       for (int i = 0; i < std::ssize(got); ++i) {
