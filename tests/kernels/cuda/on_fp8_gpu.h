@@ -12,8 +12,8 @@ class OnFp8Gpu : public GpuTest, public testing::WithParamInterface<Fp8Arithmeti
     GpuTest::SetUp();
     if (IsSkipped()) return;
     const DeviceInfo device = open_device();
-    if (!device.is_hopper && !(device.is_ada && GetParam() == Fp8Arithmetic::kMma))
-      GTEST_SKIP() << "the GPU lacks this FP8 instruction, so it is not tested";
+    const bool runs = device.is_hopper || (device.is_ada && GetParam() == Fp8Arithmetic::kMma);
+    if (!runs) GTEST_SKIP() << "the GPU lacks this FP8 instruction, so it is not tested";
   }
 };
 
