@@ -142,6 +142,11 @@ HWY_INLINE Ints nonlinear4_code(Floats value) {
   return hn::NearestInt(hn::Add(hn::Mul(sum, x), splat(7.8870f)));
 }
 
+HWY_INLINE Ints code_of(Code code, Floats value) {
+  if (code == Code::kInt8) return int8_code(value);
+  return code == Code::kE4M3 ? e4m3_code(value) : nonlinear4_code(value);
+}
+
 HWY_INLINE Floats nonlinear4_value(Ints code) {
   const hn::Repartition<std::int8_t, decltype(kInts)> bytes;
   const auto found = hn::TableLookupBytes(hn::LoadDup128(bytes, kNonlinear4Values.data()), code);
@@ -195,10 +200,7 @@ HWY_INLINE void encode(Code code, const float* weights, float scale, QuantizedBl
   block.scale = scale;
   for (int i = 0; i < kBlockWeights; i += kLanes) {
     const Floats value = has_inverse ? hn::Mul(hn::LoadU(kFloats, weights + i), splat(inverse)) : splat(0);
-    const Ints codes = code == Code::kInt8   ? int8_code(value)
-                       : code == Code::kE4M3 ? e4m3_code(value)
-                                             : nonlinear4_code(value);
-    hn::StoreU(hn::DemoteTo(bytes, codes), bytes, &block.codes[i]);
+    hn::StoreU(hn::DemoteTo(bytes, code_of(code, value)), bytes, &block.codes[i]);
   }
 }
 

@@ -96,7 +96,8 @@ std::string file_of_tensors(std::string_view lines) {
     std::uint64_t fill = 0;
     words >> name >> dtype >> std::hex >> fill >> std::dec;
     const Sizes shape{std::istream_iterator<std::uint64_t>(words), {}};
-    const std::uint64_t element = dtype == "I64" ? 8 : dtype.ends_with("32") ? 4 : dtype.ends_with("16") + 1;
+    const std::uint64_t element =
+        1 + dtype.ends_with("16") + 3 * dtype.ends_with("32") + 7 * dtype.ends_with("64");
     const std::size_t begin = data.size();
     const std::size_t end =
         begin + std::min(std::reduce(shape.begin(), shape.end(), element, std::multiplies()), kMaxBytes);

@@ -56,7 +56,7 @@ WeightRule read_compressed_rule(const Field& weights) {
     }
     code = Code::kE4M3;
   } else {
-    weights["type"].refuse_unless("int", "only \"int\" and \"float\" are supported");
+    weights["type"].refuse_unless("int", R"(only "int" and "float" are supported)");
   }
   if (const Field order = weights["actorder"];
       order == true || says(order, "group") || says(order, "dynamic")) {
@@ -70,7 +70,7 @@ WeightRule read_compressed_rule(const Field& weights) {
   }
   if (strategy == "group" || (!strategy && size)) return {code, read_group_size(size), 1, symmetric};
   if (strategy == "channel") return {code, kWholeRow, 1, symmetric};
-  strategy.refuse_unless("tensor", "only \"tensor\", \"channel\", \"group\" and \"block\" are supported");
+  strategy.refuse_unless("tensor", R"(only "tensor", "channel", "group" and "block" are supported)");
   return {code, kWholeRow, kWholeRow, symmetric};
 }
 
@@ -117,7 +117,7 @@ WeightRule read_gptq_rule(const Field& own, const Field& file) {
 void read_gptq(const Field& file, QuantizationConfig& config) {
   const Field format = either(file["checkpoint_format"], file["format"]);
   config.zero_points_less_one = format != "gptq_v2";
-  format.unless("gptq_v2").refuse_unless("gptq", "only \"gptq\" and \"gptq_v2\" are supported");
+  format.unless("gptq_v2").refuse_unless("gptq", R"(only "gptq" and "gptq_v2" are supported)");
   file["is_marlin_format"].refuse_unless(false, "weights that are packed for Marlin are not supported");
   file["pack_dtype"].refuse_unless("int32", "only \"int32\" is supported");
   for (const char* key : {"rotation", "adapter"}) {
@@ -210,7 +210,8 @@ std::optional<QuantizationConfig> read_quantization_file(const std::filesystem::
     if (!is_present(folder / name)) continue;
     const Field file = read_json_file(folder / name);
     if (file["quantization"]) return read_settings(name, file["quantization"], "modelopt");
-    return read_settings(name, file, file["quant_algo"] ? "modelopt" : file["w_bit"] ? "awq" : "gptq");
+    if (file["quant_algo"]) return read_settings(name, file, "modelopt");
+    return read_settings(name, file, file["w_bit"] ? "awq" : "gptq");
   }
   return std::nullopt;
 }

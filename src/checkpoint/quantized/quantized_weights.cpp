@@ -78,11 +78,11 @@ class QuantizedWeights final : public Weights {
       const bool has_codes = stored->dtype == "F8_E4M3" || stored->dtype == "I8" || stored->dtype == "U8";
       return has_codes ? std::optional(name) : std::nullopt;
     }
-    const bool has_qweight = config_.method == QuantMethod::kAwq || config_.method == QuantMethod::kGptq;
-    if (has_qweight && !name.ends_with(".weight")) return std::nullopt;
-    const std::string codes = has_qweight                             ? module_of(name) + "qweight"
-                              : config_.method == QuantMethod::kMxfp4 ? name + "_blocks"
-                                                                      : name + "_packed";
+    std::string codes = name + (config_.method == QuantMethod::kMxfp4 ? "_blocks" : "_packed");
+    if (config_.method == QuantMethod::kAwq || config_.method == QuantMethod::kGptq) {
+      if (!name.ends_with(".weight")) return std::nullopt;
+      codes = module_of(name) + "qweight";
+    }
     return table_->contains(codes) ? std::optional(codes) : std::nullopt;
   }
 

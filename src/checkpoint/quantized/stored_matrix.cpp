@@ -47,7 +47,9 @@ Sizes squeezed(Sizes shape) {
 bool holds_exponents(const StoredTensor& scales) { return scales.dtype == "U8" || scales.dtype == "F8_E8M0"; }
 
 int element_bytes(std::string_view dtype) {
-  return dtype.ends_with("64") ? 8 : dtype.ends_with("32") ? 4 : dtype.ends_with("16") ? 2 : 1;
+  if (dtype.ends_with("64")) return 8;
+  if (dtype.ends_with("32")) return 4;
+  return dtype.ends_with("16") ? 2 : 1;
 }
 
 // Of one block, whose codes are all there.
@@ -183,7 +185,7 @@ void MatrixTensors::add_zero_points(const std::string& name, const Sizes& weight
   }
 }
 
-std::function<void(int, std::span<QuantizedBlock>)> codes_by_row(Elements codes, int bits,
+std::function<void(int, std::span<QuantizedBlock>)> codes_by_row(const Elements& codes, int bits,
                                                                  std::size_t row_bytes, std::uint8_t flip) {
   return [=](int row, std::span<QuantizedBlock> blocks) {
     const std::size_t block_bytes = std::size_t{kBlockWeights} * bits / 8;

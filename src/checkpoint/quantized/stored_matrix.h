@@ -116,7 +116,7 @@ class ScaleGrid {
 };
 
 // For codes of 4 or 8 bits that lie row by row. Each is XORed with `flip`.
-std::function<void(int, std::span<QuantizedBlock>)> codes_by_row(Elements codes, int bits,
+std::function<void(int, std::span<QuantizedBlock>)> codes_by_row(const Elements& codes, int bits,
                                                                  std::size_t row_bytes,
                                                                  std::uint8_t flip = 0);
 
