@@ -53,10 +53,13 @@ class RandomCodes final : public QuantizedMatrix {
     constexpr std::int8_t kE4M3One = 0x38;
     const int codes = 1 << bits_of(scheme.encoding.code);
     const int mask = scheme.encoding.code == Code::kE4M3 ? 0xBF : codes - 1;  // Without the NaNs.
+    const std::int8_t one = scheme.encoding.subscale == Subscale::kE4M3 ? kE4M3One : 1;
+    const bool has_minimum = scheme.encoding.offset == Offset::kMinimum;
+    const float offset = (has_minimum ? -0.5f : 0.5f) * static_cast<float>(codes);
     std::mt19937 random = generator_for(name);
     float squares = 0;
     for (QuantizedBlock& block : pool_) {
-      block = {.scale = 1, .offset = 0.5f * static_cast<float>(codes), .subscales = {kE4M3One, kE4M3One}};
+      block = {.scale = 1, .offset = offset, .subscales = {one, one}, .subminimums = {1, 1}};
       for (std::uint8_t& code : block.codes) code = random() & mask;
       std::array<float, kBlockWeights> weights{};
       dequantize(scheme.encoding, block, weights);
@@ -64,7 +67,10 @@ class RandomCodes final : public QuantizedMatrix {
     }
     const float scale =
         round_to(scheme.scale_type, std::sqrt(kPoolBlocks * kBlockWeights / squares / columns));
-    for (QuantizedBlock& block : pool_) block.scale = scale;
+    for (QuantizedBlock& block : pool_) {
+      block.scale = scale;
+      if (has_minimum) block.offset *= scale;
+    }
   }
 
   void read(int row, std::span<QuantizedBlock> blocks) const override {
@@ -87,7 +93,26 @@ std::optional<Scheme> smallest_scheme(const QuantizationConfig& config) {
   return smallest;
 }
 
-class DummyWeights final : public Weights {
+class RandomWeights : public Weights {
+ public:
+  Tensor matrix(const std::string& name, int rows, int columns) override {
+    if (const auto scheme = scheme_of(name)) {
+      return tensor_of(std::make_shared<RandomCodes>(*scheme, name, rows, columns));
+    }
+    const ElementType type = type_of(name).value_or(main_type());
+    return random_tensor(type, name, rows, columns, 0, std::sqrt(3.0f / columns));  // Variance 1 / columns.
+  }
+  Tensor vector(const std::string& name, int length) override {
+    return random_tensor(main_type(), name, 1, length, 1, 0.1f);
+  }
+  Tensor stack(const std::string& name, int count, int rows, int columns) override {
+    return matrix(name, count * rows, columns);
+  }
+  std::vector<std::string> unread() const override { return {}; }
+  std::string identity() const override { return std::string("dummy ") + name_of(main_type()); }
+};
+
+class DummyWeights final : public RandomWeights {
  public:
   DummyWeights(ElementType type, const std::optional<QuantizationConfig>& quantization) : type_(type) {
     if (!quantization) return;
@@ -95,18 +120,6 @@ class DummyWeights final : public Weights {
     scheme_ = smallest_scheme(*quantization);
   }
 
-  Tensor matrix(const std::string& name, int rows, int columns) override {
-    if (const auto scheme = scheme_of(name)) {
-      return tensor_of(std::make_shared<RandomCodes>(*scheme, name, rows, columns));
-    }
-    return random_tensor(type_, name, rows, columns, 0, std::sqrt(3.0f / columns));  // Variance 1 / columns.
-  }
-  Tensor vector(const std::string& name, int length) override {
-    return random_tensor(type_, name, 1, length, 1, 0.1f);
-  }
-  Tensor stack(const std::string& name, int count, int rows, int columns) override {
-    return matrix(name, count * rows, columns);
-  }
   bool contains(const std::string&) const override { return false; }
   std::optional<ElementType> type_of(const std::string& name) const override {
     return scheme_of(name) ? std::nullopt : std::optional(type_);
@@ -120,8 +133,6 @@ class DummyWeights final : public Weights {
   bool holds_apart(const std::string&, const std::string&) const override { return false; }
   ElementType main_type() const override { return type_; }
   std::string_view quant_method() const override { return method_ ? name_of(*method_) : ""; }
-  std::vector<std::string> unread() const override { return {}; }
-  std::string identity() const override { return std::string("dummy ") + name_of(type_); }
 
  private:
   ElementType type_;
@@ -129,11 +140,35 @@ class DummyWeights final : public Weights {
   std::optional<Scheme> scheme_;
 };
 
+class DummyLookalike final : public RandomWeights {
+ public:
+  explicit DummyLookalike(std::unique_ptr<Weights> real)
+      : real_(std::move(real)), type_(real_->main_type()) {}
+
+  bool contains(const std::string& name) const override { return real_->contains(name); }
+  std::optional<ElementType> type_of(const std::string& name) const override { return real_->type_of(name); }
+  std::optional<Scheme> scheme_of(const std::string& name) const override { return real_->scheme_of(name); }
+  bool holds_apart(const std::string& one, const std::string& other) const override {
+    return real_->holds_apart(one, other);
+  }
+  std::string where(const std::string& name) const override { return real_->where(name); }
+  ElementType main_type() const override { return type_; }
+  std::string_view quant_method() const override { return real_->quant_method(); }
+
+ private:
+  std::unique_ptr<Weights> real_;
+  ElementType type_;
+};
+
 }  // namespace
 
 std::unique_ptr<Weights> dummy_weights(ElementType type,
                                        const std::optional<QuantizationConfig>& quantization) {
   return std::make_unique<DummyWeights>(type, quantization);
+}
+
+std::unique_ptr<Weights> dummy_weights_like(std::unique_ptr<Weights> real) {
+  return std::make_unique<DummyLookalike>(std::move(real));
 }
 
 }  // namespace quire

@@ -25,7 +25,6 @@ using Floats = hn::Vec<decltype(kFloats)>;
 using Ints = hn::Vec<decltype(kInts)>;
 
 constexpr float kLargestInt8 = 127;
-constexpr float kLargestE4M3 = 448;
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 
@@ -250,13 +249,9 @@ class RoundedMatrix final : public QuantizedMatrix {
 
 }  // namespace
 
-Tensor quantize(const Tensor& matrix, const Scheme& scheme) {
-  return quantize(matrix, scheme, 0, matrix.columns);
-}
-
 Tensor quantize(const Tensor& matrix, const Scheme& scheme, int first_column, int columns) {
   if (scheme.group_size == kWholeRow && columns < matrix.columns)
-    return columns_of(quantize(matrix, scheme), first_column, columns);
+    return columns_of(quantize(matrix, scheme, 0, matrix.columns), first_column, columns);
   return tensor_of(std::make_shared<RoundedMatrix>(matrix, scheme, first_column, columns));
 }
 

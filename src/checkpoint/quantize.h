@@ -11,12 +11,9 @@ inline constexpr Scheme kInt4Scheme{{Code::kNonlinear4}};
 // sums.
 inline constexpr Scheme kFp8Scheme{{Code::kE4M3}, kWholeRow, ElementType::kFloat32};
 
-// A view of a plain matrix in one of those schemes, which rounds each row as it is read. The result is the
-// same on every machine. A weight that is not finite makes its scale NaN.
-Tensor quantize(const Tensor& matrix, const Scheme& scheme);
-
-// The same for some of its columns. Int4 looks at the whole matrix and FP8 at whole rows, so that GPUs which
-// share it get the values that one would.
+// A view of some columns of a plain matrix in one of those schemes, which rounds each row as it is read. The
+// result is the same on every machine. Int4 looks at the whole matrix and FP8 at whole rows, so that GPUs
+// which share it get the values that one would. A weight that is not finite makes its scale NaN.
 Tensor quantize(const Tensor& matrix, const Scheme& scheme, int first_column, int columns);
 
 }  // namespace quire

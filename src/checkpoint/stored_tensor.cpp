@@ -2,7 +2,10 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <cstring>
 #include <numeric>
+#include <utility>
 
 namespace quire {
 namespace {
@@ -41,10 +44,30 @@ void copy_rows(const StoredTensor& shard, std::size_t element_bytes, std::byte* 
   }
 }
 
+// In tiles, so that both matrices are used a cache line at a time.
+template <std::size_t kElementBytes>
+void transpose_into(const Tensor& from, std::byte* to) {
+  constexpr int kTile = 32;
+  for (int first = 0; first < from.rows; first += kTile) {
+    const int end = std::min(first + kTile, from.rows);
+    for (std::size_t column = 0; std::cmp_less(column, from.columns); ++column) {
+      for (int row = first; row < end; ++row) {
+        std::memcpy(to + (column * from.rows + row) * kElementBytes, from.row(row) + column * kElementBytes,
+                    kElementBytes);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::uint64_t rows_of(const Sizes& shape) {
   return std::reduce(shape.begin(), shape.end() - 1, std::uint64_t{1}, std::multiplies());
+}
+
+Sizes squeezed(Sizes shape) {
+  std::erase(shape, 1);
+  return shape;
 }
 
 std::shared_ptr<const Descriptor> open_weight_file(const std::filesystem::path& path) {
@@ -85,6 +108,12 @@ std::shared_ptr<std::byte> allocate_tensor(std::size_t bytes) {
   if (start == MAP_FAILED) throw std::bad_alloc();
   madvise(start, bytes, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(start), [=](std::byte*) { munmap(start, bytes); }};
+}
+
+Tensor transposed(const Tensor& matrix) {
+  const std::shared_ptr<std::byte> memory = allocate_tensor(matrix.rows * matrix.row_bytes());
+  (bytes_of(matrix.type) == 2 ? transpose_into<2> : transpose_into<4>)(matrix, memory.get());
+  return {matrix.type, matrix.columns, matrix.rows, memory};
 }
 
 }  // namespace quire

@@ -1,6 +1,7 @@
 // Where a weight file keeps its tensors, whatever its format, and how their bytes get into memory.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "base/descriptor.h"
+#include "checkpoint/tensor.h"
 
 namespace quire {
 
@@ -17,6 +19,14 @@ using Sizes = std::vector<std::uint64_t>;
 
 // The product of all dimensions but the last.
 std::uint64_t rows_of(const Sizes& shape);
+
+// Without its dimensions of 1.
+Sizes squeezed(Sizes shape);
+
+// A scale that is only a float's exponent. 0 means 2^-127, which is subnormal, and 255 is not finite.
+constexpr float e8m0_value(std::uint8_t bits) {
+  return bits == 0 ? 0x1p-127f : std::bit_cast<float>(std::uint32_t{bits} << 23);
+}
 
 // All its bytes lie within the file.
 struct StoredTensor {
@@ -48,5 +58,8 @@ std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> shards
 
 // Fresh memory that goes back to the system as soon as it is dropped.
 std::shared_ptr<std::byte> allocate_tensor(std::size_t bytes);
+
+// A copy of a plain matrix, in such memory.
+Tensor transposed(const Tensor& matrix);
 
 }  // namespace quire

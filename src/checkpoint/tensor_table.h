@@ -29,6 +29,7 @@ class TensorTable final : public Weights {
   bool contains(const std::string& name) const override { return entries_.contains(name); }
   std::optional<ElementType> type_of(const std::string& name) const override;
   bool holds_apart(const std::string& one, const std::string& other) const override;
+  std::string where(const std::string& name) const override;
   ElementType main_type() const override;
   std::vector<std::string> unread() const override;
   std::string identity() const override;
@@ -40,8 +41,6 @@ class TensorTable final : public Weights {
   // Fails unless it has this dtype, shape and size. It then counts as read.
   std::shared_ptr<const std::byte> bytes(const std::string& name, std::string_view dtype, const Sizes& shape,
                                          std::uint64_t size);
-  // "FILE: tensor NAME", with which a message starts.
-  std::string where(const std::string& name) const;
 
  private:
   struct Entry {

@@ -32,6 +32,9 @@ class Weights {
   // Whether both are there, and not as two names for the same stored tensor, as PyTorch saves tied weights.
   virtual bool holds_apart(const std::string& one, const std::string& other) const = 0;
 
+  // "FILE: tensor NAME", with which a message starts. The name is the file's own for it.
+  virtual std::string where(const std::string& name) const { return "tensor " + name; }
+
   // The dtype that holds the most bytes, or that suits a quantized checkpoint.
   virtual ElementType main_type() const = 0;
 
@@ -54,5 +57,8 @@ std::unique_ptr<Weights> open_weights(const std::filesystem::path& model);
 // `quantization`, the layers' projections follow its rule of the fewest bits.
 std::unique_ptr<Weights> dummy_weights(ElementType type,
                                        const std::optional<QuantizationConfig>& quantization = {});
+
+// Such random tensors, but with the names, types and schemes of those in `real`, whose weights are not read.
+std::unique_ptr<Weights> dummy_weights_like(std::unique_ptr<Weights> real);
 
 }  // namespace quire

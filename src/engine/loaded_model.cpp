@@ -247,18 +247,18 @@ std::string fingerprint_of(const LoadedModel& model, const Checkpoint& target) {
   return "fp_" + short_hex(digest);
 }
 
-// ", int4 and int6 weights": the codes of the layers' matrices, those that take the most bytes first.
+// ", int4, int6 weights": the codes of the layers' matrices, those that take the most bytes first.
 std::string quantized_weights_text(const Program& program) {
-  std::map<Code, std::int64_t> bytes;
+  std::map<std::string_view, std::int64_t> bytes;
   for (const Op& op : program.ops) {
     for (const ActiveMatrix& matrix : active_matrices(program, op)) {
       if (const auto& scheme = matrix.weight->scheme)
-        bytes[scheme->encoding.code] += weight_bytes(*matrix.weight);
+        bytes[name_of(scheme->encoding.code)] += weight_bytes(*matrix.weight);
     }
   }
-  std::multimap<std::int64_t, const char*, std::greater<>> names;
-  for (const auto& [code, total] : bytes) names.emplace(total, name_of(code));
-  return names.empty() ? "" : fmt::format(", {} weights", fmt::join(std::views::values(names), " and "));
+  std::multimap<std::int64_t, std::string_view, std::greater<>> names;
+  for (const auto& [name, total] : bytes) names.emplace(total, name);
+  return names.empty() ? "" : fmt::format(", {} weights", fmt::join(std::views::values(names), ", "));
 }
 
 void log_choices(const EngineOptions& options, const LoadedModel& model, const Checkpoint& target,

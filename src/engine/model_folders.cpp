@@ -60,7 +60,8 @@ std::filesystem::path locate_draft_model(const EngineOptions& options) {
 std::unique_ptr<Weights> open_model_weights(const EngineOptions& options, const std::filesystem::path& model,
                                             const ModelSpec& spec) {
   if (options.load_format != LoadFormat::kDummy) return open_weights(model);
-  return dummy_weights(spec.declared_type, is_gguf(model) ? std::nullopt : read_quantization_config(model));
+  if (is_gguf(model)) return dummy_weights_like(open_weights(model));
+  return dummy_weights(spec.declared_type, read_quantization_config(model));
 }
 
 void adopt_tokenizer(const Tokenizer& tokenizer, EngineOptions& options) {

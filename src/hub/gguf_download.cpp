@@ -20,7 +20,8 @@ constexpr std::uint64_t kMaxRopeTensorBytes = 1 << 14;
 std::string choose_on_hub(const std::vector<std::string>& models, const std::string& tag,
                           const std::string& source) {
   for (const char* usual : {"Q4_K_M", "Q8_0"}) {
-    if (tag.empty() && !models_named(models, usual).empty()) return choose_gguf_model(models, usual, source);
+    if (tag.empty() && !models_matching(models, usual).empty())
+      return choose_gguf_model(models, usual, source);
   }
   return choose_gguf_model(models, tag, source);
 }

@@ -79,8 +79,8 @@ class HubModel {
     }
     if (const std::optional<fs::path> gguf = find_cached_gguf(repository_, tag_)) return confirmed(*gguf);
     if (is_offline()) {
-      fail("{}: no such folder, and HF_HUB_OFFLINE is set while {} does not hold all of revision {}",
-           source_.model, repository_.root().string(), source_.revision);
+      fail("{}: no such {}, and HF_HUB_OFFLINE is set while {} does not hold all of revision {}",
+           source_.model, kind_of_path(source_.model), repository_.root().string(), source_.revision);
     }
     if (tag_.empty()) return download();
     const RemoteListing listing = ask_first([&] { return repository_.hub().list(source_.revision); });

@@ -72,9 +72,8 @@ void ProgramWriter::add_projection(Role role, const TensorSource& source, const 
   int first_column = 0;
   for (auto part = source.parts.begin(); part != source.parts.end();) {
     if (first_column % op::kColumnUnit != 0) {
-      fail(
-          "tensor {} is not stored like the one that it follows, which needs a multiple of {} rows before it",
-          part->name, op::kColumnUnit);
+      fail("{} is not stored like the one that it follows, which needs a multiple of {} rows before it",
+           weights_->where(part->name), op::kColumnUnit);
     }
     const WeightForm form = form_of(part->name);
     const auto end =
@@ -161,7 +160,7 @@ WeightId ProgramWriter::steering_matrix(const TensorSource& source, std::vector<
 WeightId ProgramWriter::vocabulary_matrix(const std::string& name, int columns, bool normalized) {
   const Precision& precision = options_->precision;
   if (normalized && weights_->scheme_of(name)) {
-    fail("tensor {} is quantized, so its rows cannot be normalized as the model needs", name);
+    fail("{} is quantized, so its rows cannot be normalized as the model needs", weights_->where(name));
   }
   WeightForm form = form_of(name, precision.weights ? std::optional(kInt8Scheme) : std::nullopt);
   const ElementType type = normalized && precision.dtype == ElementType::kFloat32
@@ -188,8 +187,8 @@ WeightId ProgramWriter::declare_matrix(WeightDecl weight, const std::string& lik
   WeightForm form = form_of(like);
   if (const std::optional<Scheme> stored = weights_->scheme_of(like)) {
     if (weight.inputs.first % kBlockWeights != 0) {
-      fail("tensor {} is quantized in blocks of {} inputs, but {} GPUs would cut it at input {}", like,
-           kBlockWeights, options_->shard.ranks, weight.inputs.first);
+      fail("{} is quantized in blocks of {} inputs, but {} GPUs would cut it at input {}",
+           weights_->where(like), kBlockWeights, options_->shard.ranks, weight.inputs.first);
     }
     form.scheme = stored->cut_at(weight.inputs.first);
   }

@@ -25,21 +25,6 @@ std::vector<Tensor> read_parts(const TensorSource& source, const Read& read) {
   return parts;
 }
 
-// In tiles, so that both matrices are used a cache line at a time.
-template <std::size_t kElementBytes>
-void transpose_into(const Tensor& from, std::byte* to) {
-  constexpr int kTile = 32;
-  for (int first = 0; first < from.rows; first += kTile) {
-    const int end = std::min(first + kTile, from.rows);
-    for (std::size_t column = 0; std::cmp_less(column, from.columns); ++column) {
-      for (int row = first; row < end; ++row) {
-        std::memcpy(to + (column * from.rows + row) * kElementBytes, from.row(row) + column * kElementBytes,
-                    kElementBytes);
-      }
-    }
-  }
-}
-
 }  // namespace
 
 int HeadOrder::stored_row(int row) const {
@@ -118,12 +103,6 @@ Tensor block_of(const Tensor& matrix, Range rows, Range columns) {
   return make_matrix(matrix.type, rows.count, columns.count, [&](int row, std::byte* to) {
     if (rows.first + row < matrix.rows) std::memcpy(to, cut.row(rows.first + row), cut.row_bytes());
   });
-}
-
-Tensor transposed(const Tensor& matrix) {
-  const auto memory = std::make_shared_for_overwrite<std::byte[]>(matrix.rows * matrix.row_bytes());
-  (bytes_of(matrix.type) == 2 ? transpose_into<2> : transpose_into<4>)(matrix, memory.get());
-  return {matrix.type, matrix.columns, matrix.rows, {memory, memory.get()}};
 }
 
 Tensor in_float32(const Tensor& matrix) {

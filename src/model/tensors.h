@@ -60,7 +60,6 @@ Tensor rows_of(const Tensor& stored, const TensorPart& part);
 // These rows and columns, with zeros for those that the matrix lacks. Of a quantized one, only the whole.
 Tensor block_of(const Tensor& matrix, Range rows, Range columns);
 
-Tensor transposed(const Tensor& matrix);  // A plain one.
 Tensor in_float32(const Tensor& matrix);
 
 // Each row divided by its length, in `type`.

@@ -70,13 +70,20 @@ std::string tag_of(std::string_view name) {
   return tag;
 }
 
+// By its folder or its prefix. With such a word at the end, it is a whole model that includes the head.
+bool is_draft_head(const std::string& name) {
+  constexpr std::array kKinds{"MTP", "DFLASH", "DSPARK", "EAGLE3"};
+  const std::string path = "/" + upper_case(name);
+  return std::ranges::any_of(kKinds, [&](const std::string& kind) {
+    return path.find("/" + kind + "/") != std::string::npos || without_folder(path).starts_with(kind + "-");
+  });
+}
+
 bool is_model(const std::string& name) {
-  constexpr std::array kDraftHeads{"MTP-", "DFLASH-", "DSPARK-", "EAGLE3-"};
   const std::string file = upper_case(without_folder(name));
   const auto has = [&](const char* word) { return file.find(word) != std::string::npos; };
   return has_gguf_extension(file) && !file.starts_with('.') && !has("MMPROJ") &&
-         !(has("IMATRIX") && tag_of(file).empty()) &&
-         std::ranges::none_of(kDraftHeads, [&](const char* start) { return file.starts_with(start); });
+         !(has("IMATRIX") && tag_of(file).empty()) && !is_draft_head(name);
 }
 
 bool has_words(const std::string& name, std::string_view words) {
@@ -134,14 +141,18 @@ std::vector<std::string> models_named(const std::vector<std::string>& models, st
   return named;
 }
 
+std::vector<std::string> models_matching(const std::vector<std::string>& models, std::string_view tag) {
+  std::vector<std::string> found = models_named(models, tag);
+  if (!found.empty()) return found;
+  std::ranges::copy_if(models, std::back_inserter(found),
+                       [&](const std::string& model) { return has_words(model, tag); });
+  return found;
+}
+
 std::string choose_gguf_model(const std::vector<std::string>& models, std::string_view tag,
                               std::string_view source) {
   if (models.empty()) fail("{}: it has no GGUF model", source);
-  std::vector<std::string> found = tag.empty() ? models : models_named(models, tag);
-  if (found.empty()) {
-    std::ranges::copy_if(models, std::back_inserter(found),
-                         [&](const std::string& model) { return has_words(model, tag); });
-  }
+  const std::vector<std::string> found = tag.empty() ? models : models_matching(models, tag);
   if (found.size() == 1) return found.front();
   if (found.empty()) fail("{}: it has no GGUF model with the tag {:?}, only {}", source, tag, offer(models));
   fail("{0}: it has several GGUF models{1}; write {0}:TAG with one of {2}", source,

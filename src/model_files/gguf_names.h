@@ -20,8 +20,11 @@ std::vector<std::string> gguf_models(const std::vector<std::string>& files);
 // Those whose own tag or file name this is.
 std::vector<std::string> models_named(const std::vector<std::string>& models, std::string_view tag);
 
-// The one that a tag selects, which may also be any other words of its name, or the only one if the tag is
-// empty. Fails with "SOURCE: ..." and the tags on offer.
+// The same, or if there are none, those that have the tag as other words of their names.
+std::vector<std::string> models_matching(const std::vector<std::string>& models, std::string_view tag);
+
+// The one that matches a tag, or the only one if the tag is empty. Fails with "SOURCE: ..." and the tags on
+// offer.
 std::string choose_gguf_model(const std::vector<std::string>& models, std::string_view tag,
                               std::string_view source);
 

@@ -87,20 +87,30 @@ Json byte_level_settings(const Field& metadata) {
   return settings;
 }
 
-// Unless the file has a scheme for it, the space goes after each added token too, as in llama.cpp.
-Json sentencepiece_settings(const Field& metadata, bool usually_adds_space) {
+// Few files say where the space goes. Mistral's vocabularies with [INST] have it only before the text. For
+// the others, null means after each added token too, as in llama.cpp.
+Json prepend_scheme_of(const Field& metadata, const GgufVocabulary& vocabulary) {
+  if (const Field scheme = metadata["tokenizer.ggml.metaspace.prepend_scheme"]) return scheme.json();
+  for (Token id = 0; id < vocabulary.size(); ++id) {
+    if (vocabulary.kind(id) == GgufVocabulary::kControl && vocabulary.name(id) == "[INST]") return "first";
+  }
+  return nullptr;
+}
+
+Json sentencepiece_settings(const Field& metadata, const GgufVocabulary& vocabulary,
+                            bool usually_adds_space) {
   metadata["tokenizer.ggml.normalizer.nfc"].refuse_unless(false);
-  const Field scheme = metadata["tokenizer.ggml.metaspace.prepend_scheme"];
+  const Json scheme = prepend_scheme_of(metadata, vocabulary);
   const bool adds_space =
       metadata["tokenizer.ggml.add_space_prefix"].value_or(usually_adds_space) && scheme != "never";
   Json normalizers = Json::array({replacing(" ", "▁")});
   Json decoders = Json::array({replacing("▁", " "), {{"type", "ByteFallback"}}, {{"type", "Fuse"}}});
   Json settings = {{"model", {{"byte_fallback", true}, {"fuse_unk", true}}}};
   if (adds_space) decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
-  if (adds_space && !scheme) normalizers.push_back({{"type", "Prepend"}, {"prepend", "▁"}});
-  if (adds_space && scheme) {
+  if (adds_space && scheme.is_null()) normalizers.push_back({{"type", "Prepend"}, {"prepend", "▁"}});
+  if (adds_space && !scheme.is_null()) {
     settings["pre_tokenizer"] = {
-        {"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme.json()}, {"split", false}};
+        {"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", false}};
   }
   settings["normalizer"] = sequence_of("normalizers", std::move(normalizers));
   settings["decoder"] = sequence_of("decoders", std::move(decoders));
@@ -205,10 +215,10 @@ BpeTables read_gguf_tokenizer(const GgufFile& file, Json& settings) {
   const bool is_scored = model == "llama";
   if (!is_gemma && !is_scored && model != "gpt2")
     model.refuse_value("only gemma4, gpt2 and llama are supported");
-  settings =
-      is_gemma || is_scored ? sentencepiece_settings(metadata, is_scored) : byte_level_settings(metadata);
-
   const GgufVocabulary vocabulary(file);
+  settings = is_gemma || is_scored ? sentencepiece_settings(metadata, vocabulary, is_scored)
+                                   : byte_level_settings(metadata);
+
   const std::vector<double> scores = is_scored ? file.numbers(kGgufScores) : std::vector<double>();
   const std::vector<std::string_view> merges = file.strings(kGgufMerges);
   BpeTables tables;

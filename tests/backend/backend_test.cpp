@@ -14,6 +14,7 @@
 #include "model/cache_groups.h"
 #include "tests/support/mixed_weights.h"
 #include "tests/support/on_each_device.h"
+#include "tests/support/quantize_whole.h"
 #include "tests/support/random_floats.h"
 #include "tests/support/small_model.h"
 

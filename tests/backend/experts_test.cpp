@@ -10,6 +10,7 @@
 #include "kernels/cpu/thread_pool.h"
 #include "tests/support/mixed_weights.h"
 #include "tests/support/on_each_device.h"
+#include "tests/support/quantize_whole.h"
 #include "tests/support/random_mixture.h"
 #include "tests/support/small_model.h"
 

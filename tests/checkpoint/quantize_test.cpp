@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tests/support/quantize_whole.h"
 #include "tests/support/random_floats.h"
 
 namespace quire {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "checkpoint/gguf/types.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/temp_folder.h"
 
@@ -177,6 +178,14 @@ TEST(DummyWeights, RowsAreDistinctAndKeepActivationsNearOne) {
     for (const float value : all) squares += value * value;
     EXPECT_NEAR(squares / kRows, 1, 0.05);
     EXPECT_THAT(values(dummy_weights(type)->vector("norm", 100)), testing::Each(testing::FloatNear(1, 0.11)));
+  }
+}
+
+TEST(GgufTypes, TakeLittleMoreMemoryThanInTheFile) {
+  constexpr int kInputs = 4096;
+  for (const std::uint32_t number : {2, 3, 6, 7, 8, 10, 11, 12, 13, 14, 20, 23, 39}) {
+    const GgufType& type = gguf_type(number, "");
+    EXPECT_LE(row_bytes(type.scheme().value(), kInputs), 1.15 * type.bytes_for(kInputs)) << type.name;
   }
 }
 

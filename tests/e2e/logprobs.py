@@ -43,3 +43,13 @@ def error_over_bfloat16s(model, tokens, device, average=torch.mean):
     theirs = average((transformers_logprobs(model, tokens, torch.bfloat16) - exact).abs())
     print(f"{average.__name__} error {ours:.2e}; transformers in bfloat16 {theirs:.2e}")
     return ours / theirs
+
+
+def error_on_gpus(model, tokens, gpus):
+    """The median distance from the CPU's logprobs in float32."""
+    wanted = quire_logprobs(model, tokens, "--device", "cpu", "--threads", 1, "--dtype", "float32")
+    got = quire_logprobs(
+        model, tokens, "--device", "cuda", "--dtype", "float16", "-tp", gpus, "--enforce-eager"
+    )
+    print(f"median error {(error := (got - wanted).abs().median()):.2e}")
+    return error

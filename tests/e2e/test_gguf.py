@@ -1,8 +1,10 @@
 """GGUF files through the real program: each family against transformers, and the ways to name a file."""
 
 import json
+import re
 import shutil
 import struct
+from pathlib import Path
 
 import numpy
 import pytest
@@ -19,9 +21,9 @@ from families import (
     SHARED_EXPERT,
     YARN,
 )
-from gguf_files import QUANTIZED_TYPES, Stored, plain, random_tensor, tiny_llama, write_gguf
+from gguf_files import FACTORS, QUANTIZED_TYPES, Stored, plain, random_tensor, tiny_llama, write_gguf
 from gguf_models import random_gguf
-from logprobs import RANDOM_TOKENS, logprobs_of, quire_logprobs
+from logprobs import RANDOM_TOKENS, error_on_gpus, logprobs_of, quire_logprobs
 from program import SMALL_MACHINE, failure, quire
 from serving import serve
 
@@ -77,6 +79,14 @@ def test_a_mixed_file_gives_the_same_bits_alone_and_in_a_batch(tmp_path):
     assert [choice["logprobs"] for choice in together] == [choice["logprobs"] for choice in alone]
     ours = torch.tensor(alone[0]["logprobs"]["token_logprobs"][1:70])
     assert (ours - logprobs_of(model, prompts[0])).abs().median() < 0.1
+
+
+@pytest.mark.parametrize(
+    "gpus", [pytest.param(1, marks=pytest.mark.cuda), pytest.param(2, marks=pytest.mark.multi_gpu)]
+)
+def test_a_mixed_file_runs_on_gpus_as_on_the_cpu(tmp_path, gpus):
+    random_gguf(path := tmp_path / "model.gguf", "llama", MIXED, **WIDE)
+    assert error_on_gpus(path, TOKENS[:24], gpus) < 0.01
 
 
 def generated(model, *options):
@@ -142,6 +152,30 @@ def test_a_draft_head_is_skipped(tmp_path):
     assert "Skipping the checkpoint's mtp" in quire("generate", path, "--prompt", "a", *SMALL_MACHINE).stderr
 
 
+def test_dummy_weights_have_the_files_types(tmp_path):
+    metadata, tensors = tiny_llama("Q4_K", 256)
+    for name, kind in {"attn_q": "IQ4_XS", "attn_k": "Q2_K", "ffn_down": "Q6_K"}.items():
+        tensors[f"blk.0.{name}.weight"] = random_tensor(kind, (256, 256), GENERATOR)
+    path = write_gguf(tmp_path / "tiny.gguf", "llama", metadata, tensors)
+    with serve(path, "--load-format", "dummy", *SMALL_MACHINE) as server:
+        reply = server.post("/v1/completions", prompt=[1, 2, 3], max_tokens=0, echo=True, logprobs=0)
+        assert "in bfloat16, int4, int6, int2 weights" in server.log()
+    assert all(-12 < logprob < -1 for logprob in reply["choices"][0]["logprobs"]["token_logprobs"][1:])
+
+
+def test_loading_holds_little_more_than_the_packed_weights(tmp_path):
+    metadata, tensors = tiny_llama("Q4_K", 512)
+    layer = {name: tensor for name, tensor in tensors.items() if name.startswith("blk.0.")}
+    tensors |= {name.replace("0", str(i)): layer[name] for i in range(64) for name in layer}
+    metadata |= {".block_count": 64, ".attention.head_count": 8, ".context_length": 32}
+    path = write_gguf(tmp_path / "deep.gguf", "llama", metadata, tensors)
+    with serve(path, *SMALL_MACHINE, "--max-num-seqs", 1) as server:
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+    held = {key: 1024 * int(size) for key, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
+    assert held["VmHWM"] <= 1.1 * held["VmRSS"]
+    assert held["RssFile"] < path.stat().st_size / 2
+
+
 GENERATOR = numpy.random.default_rng(0)
 IQ3_S = Stored(21, (1, 256), numpy.zeros(110, numpy.uint8))
 UP = "blk.0.ffn_up.weight"
@@ -177,6 +211,33 @@ def test_a_faulty_file_gives_one_line_with_the_cause(tmp_path, message):
     path = write_gguf(tmp_path / "tiny.gguf", "llama", metadata, tensors)
     line = failure("generate", path, "--prompt", "a", *SMALL_MACHINE)
     assert line.startswith(f"quire: {path}: ") and message in line
+
+
+@pytest.mark.parametrize("kind", QUANTIZED_TYPES)
+def test_a_scale_or_minimum_that_is_not_finite_is_refused(tmp_path, kind):
+    metadata, tensors = tiny_llama(kind, 256)
+    block = tensors[UP].data[-1]
+    good = block.copy()
+    for at, bits in zip(FACTORS.get(kind, [0]), [[255, 0xFF * (kind != "MXFP4")], [0, 0x7C]], strict=False):
+        block[:] = good
+        block[at : at + 2] = bits
+        path = write_gguf(tmp_path / "tiny.gguf", "llama", metadata, tensors)
+        assert f"{path}: tensor {UP} holds a scale that is not finite" in failure(
+            "bench", path, *SMALL_MACHINE
+        )
+
+
+def test_the_models_refusals_name_the_files_tensors(tmp_path):
+    metadata, tensors = tiny_llama()
+    metadata |= {".expert_count": 2, ".expert_used_count": 1}
+    tensors["blk.0.ffn_gate_inp.weight"] = plain(numpy.ones((2, 32)))
+    for name, kind in {"gate": "Q8_0", "up": "Q4_0", "down": "Q8_0"}.items():
+        del tensors[f"blk.0.ffn_{name}.weight"]
+        tensors[f"blk.0.ffn_{name}_exps.weight"] = random_tensor(kind, (2, 32, 32), GENERATOR)
+    path = write_gguf(tmp_path / "tiny.gguf", "llama", metadata, tensors)
+    line = failure("bench", path, *SMALL_MACHINE)
+    assert f"{path}: tensor blk.0.ffn_up_exps.weight must have the same type" in line
+    assert "tensor blk.0.ffn_gate_exps.weight" in line
 
 
 def test_a_cut_or_foreign_file_says_so(tmp_path):

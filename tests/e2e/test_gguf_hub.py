@@ -20,10 +20,14 @@ def repository(hub, tmp_path):  # noqa: F811
     (tmp_path / "Q5_0").mkdir()
     write_gguf(tmp_path / "Q5_0/Tiny-Q5_0.gguf", "llama", metadata, tensors, split_max_tensors=6)
     lone = write_gguf(tmp_path / "lone.gguf", "llama", metadata, tensors).read_bytes()
-    names = ["Tiny-UD-Q4_K_M", "Tiny-Q4_K_M", "tiny.q8_0", "Tiny-BF16", "Tiny-a-Q6_K", "Tiny-b-Q6_K"]
+    names = ["Tiny-UD-Q4_K_M", "Tiny-Q4_K_M", "tiny.q8_0", "Tiny-BF16-MTP", "Tiny-a-Q6_K", "Tiny-b-Q6_K"]
     hub.files = {f"{name}.gguf": lone for name in names}
     hub.files |= {name: (tmp_path / name).read_bytes() for name in PARTS}
-    hub.files |= {"mmproj-F16.gguf": b"unwanted", "imatrix.gguf": b"unwanted"}
+    hub.files |= {
+        "mmproj-F16.gguf": b"unwanted",
+        "imatrix.gguf": b"unwanted",
+        "MTP/Tiny-Q8_0-MTP.gguf": b"unwanted",
+    }
     hub.files["config.json"] = json.dumps(
         TINY_CONFIG | {"hidden_size": 2**18, "intermediate_size": 2**18, "head_dim": 2}
     ).encode()
@@ -65,6 +69,7 @@ def test_a_wrong_or_ambiguous_tag_lists_the_right_ones(repository):
     assert failure(*BENCH, f"{MODEL}:Q6_K").endswith("one of Tiny-a-Q6_K.gguf, Tiny-b-Q6_K.gguf")
     del (
         repository.files["Tiny-Q4_K_M.gguf"],
+        repository.files["Tiny-UD-Q4_K_M.gguf"],
         repository.files["tiny.q8_0.gguf"],
         repository.files["config.json"],
     )
@@ -72,7 +77,14 @@ def test_a_wrong_or_ambiguous_tag_lists_the_right_ones(repository):
     del repository.files[PARTS[1]]
     assert f"the hub lacks {PARTS[1]}" in failure(*BENCH, f"{MODEL}:Q5_0")
     assert "HF_HUB_OFFLINE" in failure(*BENCH, f"{MODEL}:BF16", env=OFFLINE)
+    assert "no such file, and HF_HUB_OFFLINE" in failure(*BENCH, "missing.gguf", env=OFFLINE)
     assert repository.downloads == []
+
+
+def test_the_default_tag_may_be_part_of_a_longer_one(repository):
+    del repository.files["Tiny-Q4_K_M.gguf"]
+    quire(*BENCH, MODEL)
+    assert cached(repository) == ["Tiny-UD-Q4_K_M.gguf"]
 
 
 def test_what_is_cached_does_not_change_what_a_name_means(repository):

@@ -8,7 +8,7 @@ import pytest
 import torch
 from checkpoints import editing_config, editing_tensors, save_random_llama
 from families import save_variant
-from logprobs import RANDOM_TOKENS, quire_logprobs, transformers_logprobs
+from logprobs import RANDOM_TOKENS, error_on_gpus, quire_logprobs, transformers_logprobs
 from program import SMALL_MACHINE, failure, quire, tiny_model
 from quantized_formats import FORMATS, compressed, is_projection, quantize_checkpoint
 from serving import serve
@@ -91,6 +91,14 @@ def test_the_default_precision_is_close_and_batch_invariant(tmp_path, device, fa
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     return save_random_llama(tmp_path_factory.mktemp("plain"))
+
+
+@pytest.mark.parametrize(
+    "gpus", [pytest.param(1, marks=pytest.mark.cuda), pytest.param(2, marks=pytest.mark.multi_gpu)]
+)
+def test_awq_runs_on_gpus_as_on_the_cpu(tmp_path, gpus):
+    folder = quantize_checkpoint(save_random_llama(tmp_path / "plain"), tmp_path / "awq", FORMATS["awq"])
+    assert error_on_gpus(folder, TOKENS[:24], gpus) < 0.01
 
 
 def test_the_option_must_agree_with_the_checkpoint(plain, tmp_path):

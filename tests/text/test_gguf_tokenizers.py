@@ -70,14 +70,14 @@ def test_listed_merges_give_the_ids_of_tokenizers(driver, tmp_path, model, pre, 
     assert hello["framed"] == [1] * (pre in ("llama-bpe", "tekken", None)) + hello["ids"]
 
 
-def save_sentencepiece(folder, reference, architecture="llama", **keys):
+def save_sentencepiece(folder, reference, architecture="llama", control="<|end|>", **keys):
     ids = range(reference.vocab_size())
     kinds = {UNKNOWN: reference.is_unknown, CONTROL: reference.is_control, BYTE: reference.is_byte}
     return save(
         folder,
         architecture,
         model="llama",
-        tokens=[*map(reference.id_to_piece, ids), "<|end|>"],
+        tokens=[*map(reference.id_to_piece, ids), control],
         scores=[*map(reference.get_score, ids), 0.0],
         token_type=[*(next((k for k in kinds if kinds[k](token)), NORMAL) for token in ids), CONTROL],
         **keys,
@@ -102,6 +102,13 @@ def test_the_space_after_a_control_token(driver, tmp_path, architecture, scheme,
     reference = train_sentencepiece(tmp_path, model_type="bpe")
     path = save_sentencepiece(tmp_path, reference, architecture, **{"metaspace.prepend_scheme": scheme})
     assert driver(path, texts=["<|end|> a"])["results"][0]["text"] == "<|end|>" + after
+
+
+def test_mistrals_markers_get_no_space_after_them(driver, tmp_path):
+    reference = train_sentencepiece(tmp_path, model_type="bpe")
+    path = save_sentencepiece(tmp_path, reference, control="[INST]")
+    hello, marker = reference.encode("Hello"), reference.vocab_size()
+    assert driver(path, texts=["Hello[INST] Hello"])["results"][0]["ids"] == [*hello, marker, *hello]
 
 
 def test_without_scores_the_ids_rank_the_merges(driver, tmp_path):

@@ -14,11 +14,6 @@
 namespace quire {
 namespace {
 
-Sizes without_ones(Sizes shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
 class GgufWeights final : public Weights {
  public:
   explicit GgufWeights(const GgufFile& file)
@@ -35,7 +30,7 @@ class GgufWeights final : public Weights {
     if (source.row_order) matrix = gather_rows(matrix, rows, source.row_order);
     if (!source.column_order) return matrix;
     if (matrix.quantized && source.column_run % kBlockWeights != 0) {
-      fail("{} is quantized, so its heads of {} must be a multiple of {} wide", where(source.tensor),
+      fail("{} is quantized, so its heads of {} must be a multiple of {} wide", where_stored(source.tensor),
            source.column_run, kBlockWeights);
     }
     return gather_columns(matrix, source.column_run, source.column_order);
@@ -48,7 +43,7 @@ class GgufWeights final : public Weights {
     if (!source.is_decay) return vector;
     const std::vector<float> stored = floats_of(vector);
     if (!std::ranges::all_of(stored, [](float rate) { return rate <= 0; })) {
-      fail("{} must hold negative numbers", where(source.tensor));
+      fail("{} must hold negative numbers", where_stored(source.tensor));
     }
     return make_matrix(ElementType::kFloat32, 1, length, [&](int, std::byte* to) {
       for (int i = 0; i < length; ++i) store_element(ElementType::kFloat32, to, i, std::log(-stored[i]));
@@ -80,6 +75,8 @@ class GgufWeights final : public Weights {
     return contains(one) && contains(other);
   }
 
+  std::string where(const std::string& name) const override { return where_stored(stored_name(name)); }
+
   // A quantized file does not say what its model was trained in, and float16 would overflow in some.
   ElementType main_type() const override {
     std::map<ElementType, std::uint64_t> weights{{ElementType::kBFloat16, 0}};
@@ -108,7 +105,7 @@ class GgufWeights final : public Weights {
  private:
   std::string stored_name(const std::string& name) const { return names_.source_of(name, 0).tensor; }
 
-  std::string where(const std::string& name) const {
+  std::string where_stored(const std::string& name) const {
     const auto found = tensors_.find(name);
     return fmt::format("{}: tensor {}",
                        (found == tensors_.end() ? path_ : found->second.file->path()).string(), name);
@@ -124,18 +121,18 @@ class GgufWeights final : public Weights {
     std::uint64_t previous_end = 0;
     for (const auto& [place, name] : by_place) {
       const GgufTensor& tensor = tensors_.at(*name);
-      const GgufType& type = gguf_type(tensor.type, where(*name));
+      const GgufType& type = gguf_type(tensor.type, where_stored(*name));
       if (tensor.shape.back() % type.run_weights != 0) {
-        fail("{} has rows of {} weights, but those in {} must be a multiple of {}", where(*name),
+        fail("{} has rows of {} weights, but those in {} must be a multiple of {}", where_stored(*name),
              tensor.shape.back(), type.name, type.run_weights);
       }
       if (previous && tensors_.at(*previous).file == tensor.file && previous_end > tensor.offset) {
-        fail("{} overlaps tensor {}: its type, shape or offset is wrong", where(*previous), *name);
+        fail("{} overlaps tensor {}: its type, shape or offset is wrong", where_stored(*previous), *name);
       }
       previous = name;
       previous_end = tensor.offset + type.bytes_for(tensor.elements());
       if (const std::uint64_t size = tensor.file->status().st_size; previous_end > size) {
-        fail("{} ends at byte {}, but the file is cut short at {}", where(*name), previous_end, size);
+        fail("{} ends at byte {}, but the file is cut short at {}", where_stored(*name), previous_end, size);
       }
       types_[*name] = &type;
     }
@@ -143,17 +140,17 @@ class GgufWeights final : public Weights {
 
   // Only the rows that are needed are mapped, so that a stack of experts is never in memory as a whole.
   Tensor read(const GgufSource& source, int rows, int columns) {
-    if (!types_.contains(source.tensor)) fail("{} is missing", where(source.tensor));
+    if (!types_.contains(source.tensor)) fail("{} is missing", where_stored(source.tensor));
     const GgufTensor& tensor = tensors_.at(source.tensor);
     const GgufType& type = *types_.at(source.tensor);
     Sizes shape{static_cast<std::uint64_t>(source.stored_rows), static_cast<std::uint64_t>(columns)};
     if (source.expert) shape.insert(shape.begin(), names_.experts());
-    if (without_ones(shape) != without_ones(tensor.shape)) {
+    if (squeezed(shape) != squeezed(tensor.shape)) {
       if (columns == 1) shape.pop_back();
-      fail("{} has shape {}, but the metadata implies {}", where(source.tensor), tensor.shape, shape);
+      fail("{} has shape {}, but the metadata implies {}", where_stored(source.tensor), tensor.shape, shape);
     }
     if (columns % type.run_weights != 0) {
-      fail("{} is in {}, but must be in F32, F16 or BF16", where(source.tensor), type.name);
+      fail("{} is in {}, but must be in F32, F16 or BF16", where_stored(source.tensor), type.name);
     }
     read_.insert(source.tensor);
 
@@ -166,9 +163,13 @@ class GgufWeights final : public Weights {
                              .offset = tensor.offset + first * row_bytes,
                              .bytes = count * row_bytes};
     const std::string key = fmt::format("{} {} {}", source.tensor, first, count);
-    if (!slices_.contains(key)) slices_.add(key, {slice});
-    return type.view(slices_.bytes(key, slice.dtype, slice.shape, slice.bytes), static_cast<int>(count),
-                     columns);
+    const bool is_new = !slices_.contains(key);
+    if (is_new) slices_.add(key, {slice});
+    const auto bytes = slices_.bytes(key, slice.dtype, slice.shape, slice.bytes);
+    if (is_new && !type.has_finite_scales({bytes.get(), slice.bytes})) {
+      fail("{} holds a scale that is not finite", where_stored(source.tensor));
+    }
+    return type.view(bytes, static_cast<int>(count), columns);
   }
 
   std::filesystem::path path_;

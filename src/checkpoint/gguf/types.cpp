@@ -9,6 +9,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "checkpoint/stored_tensor.h"
 
 namespace quire {
 namespace {
@@ -93,9 +94,9 @@ void decode_q5_1(const std::uint8_t* run, QuantizedBlock* block) {
   *block = {five_bits_at(run + 4), half_at(run), half_at(run + 2)};
 }
 
-// A float's exponent [1], codes [16]. 0 means 2^-127, which is subnormal.
+// A scale in E8M0 [1], codes [16]
 void decode_mxfp4(const std::uint8_t* run, QuantizedBlock* block) {
-  *block = {nibbles_at(run + 1), run[0] == 0 ? 0x1p-127f : std::bit_cast<float>(std::uint32_t{run[0]} << 23)};
+  *block = {nibbles_at(run + 1), e8m0_value(run[0])};
 }
 
 // Subscales, with subminimums in their high halves [16], codes [64], d, -m
@@ -190,11 +191,14 @@ constexpr auto kGgufTypes = std::to_array<GgufType>({
     {3, "Q4_1", 32, 20, kHalf, Encoding{Code::kInt4, Offset::kMinimum}, decode_q4_1},
     {6, "Q5_0", 32, 22, kHalf, Encoding{Code::kInt5}, decode_q5_0},
     {7, "Q5_1", 32, 24, kHalf, Encoding{Code::kInt5, Offset::kMinimum}, decode_q5_1},
-    {10, "Q2_K", 256, 84, kHalf, Encoding{Code::kInt2, Offset::kMinimum, Subscale::kUint4, 16}, decode_q2_k},
-    {11, "Q3_K", 256, 110, kHalf, Encoding{Code::kInt3, Offset::kCentred, Subscale::kInt8, 16}, decode_q3_k},
+    {10, "Q2_K", 256, 84, kHalf, Encoding{Code::kInt2, Offset::kMinimum, Subscale::kUint4, 16}, decode_q2_k,
+     80},
+    {11, "Q3_K", 256, 110, kHalf, Encoding{Code::kInt3, Offset::kCentred, Subscale::kInt8, 16}, decode_q3_k,
+     108},
     {12, "Q4_K", 256, 144, kHalf, Encoding{Code::kInt4, Offset::kMinimum, Subscale::kInt8}, decode_q4_k},
     {13, "Q5_K", 256, 176, kHalf, Encoding{Code::kInt5, Offset::kMinimum, Subscale::kInt8}, decode_q5_k},
-    {14, "Q6_K", 256, 210, kHalf, Encoding{Code::kInt6, Offset::kCentred, Subscale::kInt8, 16}, decode_q6_k},
+    {14, "Q6_K", 256, 210, kHalf, Encoding{Code::kInt6, Offset::kCentred, Subscale::kInt8, 16}, decode_q6_k,
+     208},
     {20, "IQ4_NL", 32, 18, kHalf, Encoding{Code::kNonlinear4}, decode_q4_0},
     {23, "IQ4_XS", 256, 136, kHalf, Encoding{Code::kNonlinear4, Offset::kCentred, Subscale::kInt8},
      decode_iq4_xs},
@@ -227,6 +231,21 @@ class GgufMatrix final : public QuantizedMatrix {
 };
 
 }  // namespace
+
+bool GgufType::has_finite_scales(std::span<const std::byte> runs) const {
+  if (!encoding) return true;
+  const std::uint16_t exponent = scale_type == kHalf ? 0x7C00 : 0xFF;  // Its bits, which must not all be set.
+  const auto is_finite = [&](std::size_t at) {
+    std::uint16_t bits = 0;
+    std::memcpy(&bits, &runs[at], sizeof bits);
+    return (bits & exponent) != exponent;
+  };
+  const bool has_minimum = encoding->offset == Offset::kMinimum;
+  for (std::size_t at = scale_at; at < runs.size(); at += run_bytes) {
+    if (!is_finite(at) || (has_minimum && !is_finite(at + 2))) return false;
+  }
+  return true;
+}
 
 Tensor GgufType::view(std::shared_ptr<const std::byte> bytes, int rows, int columns) const {
   if (!encoding) return {scale_type, rows, columns, std::move(bytes)};

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "checkpoint/tensor.h"
@@ -21,11 +22,15 @@ struct GgufType {
   // Neither is set for a plain type.
   std::optional<Encoding> encoding;
   void (*decode)(const std::uint8_t* run, QuantizedBlock* blocks) = nullptr;
+  int scale_at = 0;  // The byte of a run at which its scale is. A minimum comes right after it.
 
   std::optional<Scheme> scheme() const {
     return encoding ? std::optional(Scheme{*encoding, run_weights, scale_type}) : std::nullopt;
   }
   std::uint64_t bytes_for(std::uint64_t weights) const { return weights / run_weights * run_bytes; }
+
+  // Minimums count too.
+  bool has_finite_scales(std::span<const std::byte> runs) const;
 
   // Reads the bytes in place.
   Tensor view(std::shared_ptr<const std::byte> bytes, int rows, int columns) const;

@@ -50,6 +50,9 @@ class QuantizedWeights final : public Weights {
   bool holds_apart(const std::string& one, const std::string& other) const override {
     return table_->holds_apart(codes_of(one).value_or(one), codes_of(other).value_or(other));
   }
+  std::string where(const std::string& name) const override {
+    return table_->where(codes_of(name).value_or(name));
+  }
 
   // The scales do not count: they are often in float16 for a model that needs the range of bfloat16.
   ElementType main_type() const override {

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -39,11 +38,6 @@ class DecodedMatrix final : public QuantizedMatrix {
   MatrixParts parts_;
 };
 
-Sizes squeezed(Sizes shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
 bool holds_exponents(const StoredTensor& scales) { return scales.dtype == "U8" || scales.dtype == "F8_E8M0"; }
 
 int element_bytes(std::string_view dtype) {
@@ -73,9 +67,7 @@ std::shared_ptr<const QuantizedMatrix> load_matrix(const StoredMatrix& stored) {
 }
 
 float Scales::operator[](std::size_t index) const {
-  if (type) return load_element(*type, elements.data.get(), index);
-  const std::uint32_t exponent = elements.bytes()[index];
-  return exponent == 0 ? 0x1p-127f : std::bit_cast<float>(exponent << 23);
+  return type ? load_element(*type, elements.data.get(), index) : e8m0_value(elements.bytes()[index]);
 }
 
 ScaleGrid::ScaleGrid(const Sizes& weights, const WeightRule& rule)

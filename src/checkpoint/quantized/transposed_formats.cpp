@@ -9,24 +9,10 @@ namespace {
 
 constexpr std::size_t kWordBytes = 4;
 
-// In tiles, so that both matrices are used a cache line at a time.
 Elements transposed_words(const Elements& words, const Sizes& shape) {
-  constexpr std::size_t kTile = 16;
-  const std::size_t rows = shape[0];
-  const std::size_t columns = shape[1];
-  const std::shared_ptr<std::byte> memory = allocate_tensor(words.count * kWordBytes);
-  const std::byte* const from = words.data.get();
-  std::byte* const to = memory.get();
-  for (std::size_t first = 0; first < rows; first += kTile) {
-    const std::size_t end = std::min(first + kTile, rows);
-    for (std::size_t column = 0; column < columns; ++column) {
-      for (std::size_t row = first; row < end; ++row) {
-        std::memcpy(to + (column * rows + row) * kWordBytes, from + (row * columns + column) * kWordBytes,
-                    kWordBytes);
-      }
-    }
-  }
-  return {memory, words.count};
+  const Tensor matrix{ElementType::kFloat32, static_cast<int>(shape[0]), static_cast<int>(shape[1]),
+                      words.data};
+  return {transposed(matrix).data, words.count};
 }
 
 std::function<float(int, int)> load_scales_by_group(const MatrixTensors& tensors, const std::string& name,

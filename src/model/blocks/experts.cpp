@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "checkpoint/stored_tensor.h"
 #include "model/blocks/blocks.h"
 
 namespace quire::blocks {
@@ -123,7 +124,8 @@ Routing main_routing(const ProgramWriter& out, const Layer& layer) {
 void require_form(const ProgramWriter& out, const TensorSource& source, const std::string& like) {
   for (const TensorPart& part : source.parts) {
     if (!out.weights().contains(part.name) || out.form_of(part.name) == out.form_of(like)) continue;
-    fail("tensor {} must have the same type as {}, as they run in one GEMM", part.name, like);
+    fail("{} must have the same type as the one that shares its GEMM ({})", out.weights().where(part.name),
+         out.weights().where(like));
   }
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "checkpoint/stored_tensor.h"
 #include "model/blocks/blocks.h"
 
 namespace quire::blocks {

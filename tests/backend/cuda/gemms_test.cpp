@@ -10,6 +10,7 @@
 #include "checkpoint/quantize.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/fails_with.h"
+#include "tests/support/quantize_whole.h"
 
 namespace quire::cuda {
 namespace {
