@@ -154,6 +154,7 @@ __device__ void consume_fp8(const Schedule& schedule, Ring ring, int warp) {
       ring.wait_until_full();
       add_stage<W>(schedule, ring, warp, rows, runs, sums);
       if (step == schedule.steps) finish_promoting({*operands.scheme, weight_scales_of(tile, ring), 0}, sums);
+      show_to_async_proxy();  // Or the next copy could overtake a lane's loads of the scales.
       ring.release();
     }
     if (warp * 16 >= tile.rows) continue;

@@ -79,8 +79,7 @@ __device__ void for_each_tile(const Schedule& schedule, Body body) {
        task += gridDim.x / schedule.cluster_blocks()) {
     Corner corner = corner_of_block(operands, schedule.task, task);
     if (schedule.sharers() > 1) corner.output += schedule.rank() * kTile;
-    RowGroup group{.first_row = corner.row, .rows = min(kTile, operands.rows - corner.row)};
-    if (operands.groups.list) group = operands.groups.list[corner.row / kTile];
+    const RowGroup group = operands.rows_of_tile(corner.row, kTile);
     if (uniform(group.rows) > 0) body(Corner{group.first_row, corner.output}, group);
   }
 }
@@ -235,6 +234,7 @@ __device__ void add_brick(const BrickLayout& layout, const Place& place, int war
 // Every block that shares the rows writes to the stage.
 __device__ void release(const Place& place, int sharers) {
   const int lane = threadIdx.x % kWarpThreads;
+  show_to_async_proxy();  // Or the next copy could overtake a lane's loads of its brick.
   __syncwarp();
   if (sharers == 1) {
     if (lane == 0) arrive(place.empty());
