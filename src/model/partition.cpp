@@ -1,6 +1,7 @@
 #include "model/partition.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace quire {
@@ -18,9 +19,14 @@ std::pair<int, int> heads_of(const LayerSpec& layer) {
 LayerPart part_of(const LayerSpec& layer, Shard shard) {
   const auto [query_heads, kv_heads] = heads_of(layer);
   return {.query_heads = shard.part_of(query_heads),
-          .kv_heads = {shard.rank * kv_heads / shard.ranks, std::max(1, kv_heads / shard.ranks)},
-          .mlp_columns = shard.part_of(layer.mlp.size, kBlockWeights),
-          .expert_columns = shard.part_of(layer.experts ? layer.experts->size : 0, kBlockWeights)};
+          .kv_heads = {shard.rank * kv_heads / shard.ranks, std::max(1, kv_heads / shard.ranks)}};
+}
+
+Range mlp_part_of(int width, const std::optional<Scheme>& down, Shard shard) {
+  constexpr int kLargestUnit = 128;
+  const bool has_groups = down && down->group_size != kWholeRow;
+  const int unit = has_groups ? std::gcd(down->group_size, kLargestUnit) : kBlockWeights;
+  return shard.part_of(width, ceil_div(width, unit) >= shard.ranks ? unit : kBlockWeights);
 }
 
 std::vector<int> allowed_ranks(const ModelSpec& model, int most) {
@@ -29,10 +35,10 @@ std::vector<int> allowed_ranks(const ModelSpec& model, int most) {
     const Shard last{ranks - 1, ranks};
     const auto divides = [&](const LayerSpec& layer) {
       const auto [query_heads, kv_heads] = heads_of(layer);
-      const LayerPart part = part_of(layer, last);
+      const auto reaches_last = [&](int width) { return mlp_part_of(width, std::nullopt, last).count > 0; };
       return query_heads % ranks == 0 && (kv_heads % ranks == 0 || ranks % kv_heads == 0) &&
-             (layer.mlp.size == 0 || part.mlp_columns.count > 0) &&
-             (!layer.experts || part.expert_columns.count > 0);
+             (layer.mlp.size == 0 || reaches_last(layer.mlp.size)) &&
+             (!layer.experts || reaches_last(layer.experts->size));
     };
     if (last.vocabulary(model.vocab_size).count > 0 && std::ranges::all_of(model.layers, divides)) {
       allowed.push_back(ranks);

@@ -142,10 +142,11 @@ TEST(Partition, CoversEverythingAndKeepsQueriesWithTheirKvHead) {
     const int group = random_int(random, 1, 8);
     const LayerSpec layer = small_layer(group * kv_heads, kv_heads, 2, random_int(random, 1, 900));
     const ModelSpec model = small_model(random_int(random, 1, 300), 8, {layer});
+    const Scheme down{.group_size = kBlockWeights * random_int(random, 1, 8)};
     for (const int ranks : allowed_ranks(model)) {
       const auto ranges_of = [&](int rank) {
         const LayerPart part = part_of(layer, {rank, ranks});
-        return std::array{part.query_heads, part.mlp_columns,
+        return std::array{part.query_heads, mlp_part_of(layer.mlp.size, down, {rank, ranks}),
                           Shard{rank, ranks}.vocabulary(model.vocab_size)};
       };
       std::array<int, 3> ends{};
@@ -156,12 +157,22 @@ TEST(Partition, CoversEverythingAndKeepsQueriesWithTheirKvHead) {
           ASSERT_LE(range.count, ranges_of(0)[i++].count);
         }
         const LayerPart part = part_of(layer, {rank, ranks});
-        ASSERT_EQ(part.mlp_columns.first % kBlockWeights, 0);
+        ASSERT_EQ(ranges_of(rank)[1].first % kBlockWeights, 0);
         ASSERT_EQ(part.kv_heads.first, part.query_heads.first / group);
         ASSERT_EQ(part.kv_heads.end() - 1, (part.query_heads.end() - 1) / group);
       }
       ASSERT_THAT(ends, ElementsAre(group * kv_heads, layer.mlp.size, model.vocab_size));
     }
+  }
+}
+
+TEST(Partition, KeepsGroupsWholeWhereEveryRankStillGetsAPart) {
+  EXPECT_EQ(mlp_part_of(768, Scheme{.group_size = 128}, {1, 4}), (Range{256, 256}));
+  EXPECT_EQ(mlp_part_of(768, Scheme{.group_size = 256}, {3, 4}), (Range{640, 128}));
+  EXPECT_EQ(mlp_part_of(768, Scheme{.group_size = 128}, {1, 8}), (Range{96, 96}));
+  for (const std::optional<Scheme>& down :
+       {std::optional<Scheme>(), {Scheme()}, {Scheme{.group_size = kWholeRow}}}) {
+    EXPECT_EQ(mlp_part_of(768, down, {1, 4}), (Range{192, 192}));
   }
 }
 
@@ -214,12 +225,12 @@ TEST(Build, CutsStoredGroupsWhereARanksInputsBegin) {
   const MixedWeights weights(ElementType::kFloat16,
                              by_word({{"proj", gguf_scheme(Code::kInt4, Subscale::kInt8)}}));
   std::vector<int> groups;
-  for (const int rank : {0, 1, 2}) {
+  for (const int rank : {0, 1, 3}) {
     const Program program = build(model, weights, {.page_tokens = 16, .shard = {rank, 4}}).program;
     groups.push_back(
         program.weights[program.ops_of<op::Linear>().back().matrix].scheme.value_or(Scheme()).group_size);
   }
-  EXPECT_THAT(groups, ElementsAre(256, 64, 128));
+  EXPECT_THAT(groups, ElementsAre(256, 256, 128));
 }
 
 TEST(Build, RefusesStoredWeightsThatItWouldHaveToRoundAgain) {

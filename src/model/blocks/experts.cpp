@@ -186,9 +186,9 @@ ValueId add_scores(ProgramWriter& out, const Layer& layer, const Routing& routin
 
 void add_shared_expert(ProgramWriter& out, const Layer& layer, ValueId sum) {
   const int size = layer.spec.experts->shared_size;
-  const Range own = out.options().shard.part_of(size, kBlockWeights);
-  if (own.count == 0) fail("a shared expert of size {} is too small for so many GPUs", size);
   const auto [gate_up, down] = expert_sources(out, layer, size);
+  const Range own = mlp_part_of(size, out.form_of(down.shared.parts[0].name).scheme, out.options().shard);
+  if (own.count == 0) fail("a shared expert of size {} is too small for so many GPUs", size);
   const Routing routing{.shared_experts = 1};
   const ValueId result = out.value("shared expert", {out.model().hidden_size, true});
   out.add(op::Experts{.in = ProgramWriter::kNormed,
@@ -218,7 +218,7 @@ void add_experts(ProgramWriter& out, const Layer& layer, ValueId scores, std::op
   const ExpertsSpec& spec = *layer.spec.experts;
   const auto [gate_up, down] = expert_sources(out, layer, spec.size);
   const Routing routing = main_routing(out, layer);
-  const Range own = layer.part.expert_columns;
+  const Range own = mlp_part_of(spec.size, out.form_of(down.first_tensor()).scheme, out.options().shard);
   op::Experts op{.in = ProgramWriter::kNormed,
                  .scores = scores,
                  .routing = routing,

@@ -9,10 +9,10 @@ void add_mlp(ProgramWriter& out, const Layer& layer) {
   using Role = ProgramWriter::Role;
   const int hidden = out.model().hidden_size;
   const int size = layer.spec.mlp.size;
-  const Range own = layer.part.mlp_columns;
-  const ValueId gated = out.value("gated", {own.count});
   const TensorSource gate_and_up{parts_of(layer.names(out.names().gate_and_up), {size, size}), hidden};
   const TensorSource down{{{layer.name("mlp.down_proj"), hidden}}, size};
+  const Range own = mlp_part_of(size, out.form_of(down.parts[0].name).scheme, out.options().shard);
+  const ValueId gated = out.value("gated", {own.count});
   const TensorPart& gate = gate_and_up.parts[0];
   const TensorPart& up = gate_and_up.parts[1];
   if (out.form_of(gate.name) == out.form_of(up.name)) {
