@@ -5,10 +5,11 @@
 namespace quire::reference {
 namespace {
 
-// The largest that a code's value times a subscale can be.
+// The largest that a code's value times a subscale can be. Most of E4M3's values are far below its largest,
+// so it counts as the even spread, or the constant, that has their root mean square.
 float reach_of(const Encoding& encoding) {
-  constexpr float kSubscales[] = {1, 128, 15, 448};
-  const float value = encoding.code == Code::kE4M3   ? 448
+  constexpr float kSubscales[] = {1, 128, 15, 100};
+  const float value = encoding.code == Code::kE4M3   ? 173
                       : encoding.code == Code::kE2M1 ? 6
                       : encoding.code == Code::kNonlinear4
                           ? 127

@@ -6,7 +6,8 @@
 
 namespace quire::reference {
 
-// Every code and factor that the scheme allows may come up. The weights are at most about `size`.
+// Every code and factor that the scheme allows may come up. In every scheme the weights' root mean square
+// is within a factor of two or so of `size` / 3.
 std::shared_ptr<const QuantizedMatrix> random_quantized(const Scheme& scheme, int rows, int columns, int seed,
                                                         float size = 1);
 

@@ -126,9 +126,10 @@ void check_experts(const KernelCheck& test) {
     const ExpertsCheck experts(test, op);
     const Floats alone = experts.run(experts.plan(1), 1);
     const Floats wanted = experts.reference_for_last_row();
-    // The least difference in a sum can move an activation to the next value of E4M3, by up to an eighth.
+    // The size of the results depends on the schemes and the routing. The least difference in a sum can move
+    // an activation to the next value of its type: in E4M3, by up to an eighth.
     const float largest = std::max(std::ranges::max(wanted), -std::ranges::min(wanted));
-    require_close(alone, wanted, 0.02f + (test.fp8 == Fp8Arithmetic::kNone ? 0 : largest / 8));
+    require_close(alone, wanted, largest / (test.fp8 == Fp8Arithmetic::kNone ? 50 : 8));
     const int rows = std::min(test.options.max_step_rows, +ExpertsCheck::kRows);
     const Floats batch = experts.run(experts.plan(test.options.max_step_rows), rows);
     require_equal(alone, rows_of(batch, ExpertsCheck::kHidden, rows - 1), "between batch sizes");

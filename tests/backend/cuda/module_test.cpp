@@ -92,6 +92,11 @@ TEST_F(CudaModule, PassesItsSelfTestAtUnusualShapes) {
         plan.model = small_model(262144, kHidden, {small_layer(17, 1, 80, 8)});
         plan.build.page_tokens = 32;
       },
+      [](Plan& plan) {
+        plan.model.layers = {small_layer(1, 1, 2, 0)};
+        plan.model.layers[0].experts = {.count = 3, .top_k = 2, .size = 8};
+        plan.build.precision.weights = Scheme{{Code::kE2M1, Offset::kCentred, Subscale::kE4M3, 16}};
+      },
       [](Plan& plan) { plan.model.hidden_size = 4099, plan.build.precision.weights = kInt4Scheme; }};
   for (const auto& change : changes) {
     Plan plan;

@@ -14,15 +14,15 @@ using reference::Floats;
 struct ExpertStorage {
   ElementType type = ElementType::kFloat32;
   std::optional<Scheme> scheme;
-  float tolerance = 1e-5f;  // Inputs that are rounded to 8 or 16 bits need a looser one.
+  float tolerance = 1e-5f;  // Of the largest result. Inputs that are rounded to 8 or 16 bits need more.
   Dots dots;
 };
 
 constexpr ExpertStorage kExpertStorages[] = {
     {},
     {.type = ElementType::kBFloat16, .tolerance = 0.03f, .dots = {.bfloat16 = true}},
-    {.scheme = Scheme{{Code::kInt4, Offset::kMinimum}}, .tolerance = 0.08f},
-    {.scheme = Scheme{{Code::kE2M1, Offset::kCentred, Subscale::kE4M3, 16}}, .tolerance = 0.08f},
+    {.scheme = Scheme{{Code::kInt4, Offset::kMinimum}}, .tolerance = 0.04f},
+    {.scheme = Scheme{{Code::kE2M1, Offset::kCentred, Subscale::kE4M3, 16}}, .tolerance = 0.04f},
     {.scheme = Scheme{{Code::kE4M3}}}};
 
 class PackedMixture {
@@ -114,8 +114,9 @@ TEST_P(CpuExperts, MatchTheReference) {
       PackedMixture packed(shape, storage, random);
       const Floats in = random_floats(6 * shape.hidden, random);
       const Floats scores = random_scores(6, shape.routing, random);
-      expect_near(packed.mix(in, scores), reference::mix_experts(packed.mixture, in, scores),
-                  storage.tolerance);
+      const Floats wanted = reference::mix_experts(packed.mixture, in, scores);
+      const float largest = std::max(std::ranges::max(wanted), -std::ranges::min(wanted));
+      expect_near(packed.mix(in, scores), wanted, storage.tolerance * largest);
     }
   }
 }
