@@ -26,7 +26,7 @@ using Token = std::int32_t;
 enum class Device { kAuto, kCpu, kCuda };
 enum class DType { kAuto, kFloat32, kBFloat16, kFloat16 };
 enum class LoadFormat { kAuto, kDummy };
-enum class MatmulBackend { kAuto, kQuire, kCublasLt };
+enum class MatmulBackend { kAuto, kQuire, kCublasLt, kWeightOnly };
 enum class AttentionBackend { kAuto, kMma, kWgmma };
 // From kAwq on, a value only says what the checkpoint is, and must agree with it.
 enum class Quantization {

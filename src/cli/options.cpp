@@ -134,8 +134,9 @@ std::vector<Option> bind_options(Options& target) {
        "The share of a GPU's memory to use.", 0, {"--device-memory-utilization"}},
       {"enable_prefix_caching", all, toggle(engine.enable_prefix_caching),
        "Reuse the KV cache of prompts that share a prefix."},
-      {"matmul_backend", all, choice(engine.matmul_backend, {"auto", "quire", "cublaslt"}),
-       "The GEMM kernels on CUDA; auto picks the fastest of those that give identical results."},
+      {"matmul_backend", all, choice(engine.matmul_backend, {"auto", "quire", "cublaslt", "weight-only"}),
+       "The GEMM kernels on CUDA; auto picks the fastest of those that give identical results, and "
+       "weight-only turns FP8 arithmetic off."},
       {"attention_backend", all,
        or_auto_for("--attention-backend", {"flash_attn", "flashinfer", "triton_attn", "flex_attention",
                                            "xformers", "torch_sdpa", "cpu_attn"},

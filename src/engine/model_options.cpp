@@ -28,8 +28,8 @@ void check_range(const char* flag, std::optional<int> value, int most) {
 }
 
 GemmPreference preference_of(MatmulBackend backend) {
-  if (backend == MatmulBackend::kAuto) return GemmPreference::kAuto;
-  return backend == MatmulBackend::kQuire ? GemmPreference::kQuire : GemmPreference::kCublasLt;
+  if (backend == MatmulBackend::kQuire) return GemmPreference::kQuire;
+  return backend == MatmulBackend::kCublasLt ? GemmPreference::kCublasLt : GemmPreference::kAuto;
 }
 
 AttentionPreference preference_of(AttentionBackend backend) {
@@ -109,7 +109,8 @@ Precision precision_for(const EngineOptions& options, ElementType checkpoint_typ
           .weights = scheme_of(options.quantization),
           .rounds_weights = on_cuda,
           .cache = format_of(options.kv_cache_dtype),
-          .rounds_activations = options.dtype != DType::kFloat32};
+          .rounds_activations = on_cuda ? options.matmul_backend != MatmulBackend::kWeightOnly
+                                        : options.dtype != DType::kFloat32};
 }
 
 int context_for(const EngineOptions& options, const ModelSpec& model) {

@@ -135,6 +135,17 @@ def test_quantized_gemms_are_tuned_and_use_wgmma_only_if_it_gives_their_bits(mod
     assert ("Not using the wgmma GEMM, which failed its self-test" in log) == hopper
 
 
+def test_a_recorded_fault_of_quantized_wgmma_leaves_plain_models_alone(model, hopper, tmp_path):
+    if not hopper:
+        pytest.skip("only Hopper has wgmma")
+    quantized = [*model, "--quantization", "int4", "--max-num-batched-tokens", 40]
+    env = planting(tmp_path, kernel="bricks_by_wgmma", rows=40, times=0)
+    assert "Not using the wgmma GEMM on this GPU" in start([*quantized, *ENOUGH_TIME], env)[1]
+    no_time = ["--kernel-tuning-seconds", 0.001]
+    assert "to try again" in start([*quantized, *no_time], env)[1]
+    assert "Not using" not in start([*model, *no_time], env)[1]
+
+
 def test_a_wrong_wgmma_attention_is_dropped_unless_it_was_asked_for(model, untuned, hopper, tmp_path):
     assert ("wgmma attention" in untuned[1]) == hopper
     env = planting(tmp_path, kernel="attend_tasks")
@@ -187,9 +198,12 @@ def test_fp8_arithmetic_is_tuned_without_changing_a_bit_and_dropped_if_it_is_wro
     assert "FP8 0" not in log
     assert start(model, {})[0] == answers
 
-    widened, log = start(model, planting(tmp_path, kernel="multiply_fp8"))
+    # Only the comparison of all tiles has so many rows.
+    widened, log = start(model, planting(tmp_path, kernel="multiply_fp8", rows=65))
     assert "Not using FP8 arithmetic, which failed its self-test" in log
     assert widened[0] != answers[0]
+    chosen, log = start([*model, "--matmul-backend", "weight-only"], {})
+    assert "GEMMs in FP8" not in log and chosen[1] == widened[1]
     prompts = (each[1][2]["token_logprobs"][1 : len(PROMPTS[2])] for each in (answers, widened))
     assert 0 < max(abs(a - b) for a, b in zip(*prompts, strict=True)) < 0.2
 

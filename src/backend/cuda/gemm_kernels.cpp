@@ -58,15 +58,6 @@ GemmKernel portable_kernel(int tile) {
           }};
 }
 
-GemmKernel fp8_kernel(const Fp8Tile& tile, int blocks) {
-  return {GemmKernel::Family::kFp8,
-          fmt::format("FP8 {}x{} in clusters of {}x{}", tile.rows, tile.outputs, tile.cluster_down,
-                      tile.cluster_across),
-          [tile, blocks](const GemmOperands& operands, Queue queue) {
-            check(multiply_fp8(operands, tile, blocks, queue), "multiply");
-          }};
-}
-
 std::vector<GemmKernel> fp8_kernels(const GemmOperands& operands, const DeviceInfo& device) {
   const std::span<const Fp8Tile> all = fp8_tiles(operands.fp8);
   std::vector<Fp8Tile> tiles(all.begin(), all.end());
@@ -84,6 +75,15 @@ std::vector<GemmKernel> fp8_kernels(const GemmOperands& operands, const DeviceIn
 }
 
 }  // namespace
+
+GemmKernel fp8_kernel(const Fp8Tile& tile, int blocks) {
+  return {GemmKernel::Family::kFp8,
+          fmt::format("FP8 {}x{} in clusters of {}x{}", tile.rows, tile.outputs, tile.cluster_down,
+                      tile.cluster_across),
+          [tile, blocks](const GemmOperands& operands, Queue queue) {
+            check(multiply_fp8(operands, tile, blocks, queue), "multiply");
+          }};
+}
 
 GemmKernel untuned_kernel(const GemmOperands& operands, const DeviceInfo& device) {
   if (operands.fp8 != Fp8Arithmetic::kNone)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/cuda/blas.h"
+#include "kernels/cuda/gemm_fp8.h"
 
 namespace quire::cuda {
 
@@ -17,6 +18,9 @@ struct GemmKernel {
   std::string name;  // Stands for the same kernel in every run of one build.
   std::function<void(const GemmOperands&, Queue)> run;
 };
+
+// `tile` is one of fp8_tiles(), and `blocks` of it are resident at once.
+GemmKernel fp8_kernel(const Fp8Tile& tile, int blocks);
 
 // The portable tile that is likeliest to be fastest, or in FP8, such a tile of that arithmetic.
 GemmKernel untuned_kernel(const GemmOperands& operands, const DeviceInfo& device);

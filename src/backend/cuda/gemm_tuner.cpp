@@ -21,6 +21,7 @@ constexpr int kRowCounts[] = {1, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 10
 
 constexpr std::int64_t kSpareBytes = 256 << 20;  // For the code of cuBLASLt and of the kernels.
 constexpr const char* kWgmmaFaultKey = "fault of wgmma";
+constexpr const char* kQuantizedWgmmaFaultKey = "fault of quantized wgmma";
 
 std::string text_of(const GemmOperands& gemm) {
   constexpr const char* kOutputs[] = {"float32", "rounded", "gated"};
@@ -56,8 +57,10 @@ class Tuner {
   }
 
   GemmChoices run() {
-    if (const auto fault = record_->find(kWgmmaFaultKey)) {
-      drop_wgmma(fmt::format("{} (delete {} to try again)", *fault, record_->path().string()));
+    auto recorded = record_->find(kWgmmaFaultKey);
+    if (!recorded && tuning_.has_quantized_weights) recorded = record_->find(kQuantizedWgmmaFaultKey);
+    if (recorded) {
+      drop_wgmma(fmt::format("{} (delete {} to try again)", *recorded, record_->path().string()));
     }
     try {
       choose_all();
@@ -173,11 +176,18 @@ class Tuner {
     bool is_exact = false;
     if (!runs(gemm, kernel, [&] { is_exact = trials_->gives_wanted_bits(kernel); })) return false;
     if (is_exact) return true;
+    if (kernel.family == Family::kFp8) {
+      fail(
+          "FP8 arithmetic is not batch-invariant on this GPU: {} gave other bits than the untuned tile for "
+          "{}; "
+          "try --matmul-backend weight-only",
+          kernel.name, text_of(gemm));
+    }
     const std::string reason =
         fmt::format("{} gave other bits than the portable kernel for {}", kernel.name, text_of(gemm));
-    if (is_needed(kernel)) fail("this GPU cannot give batch-invariant results: {}", reason);
+    if (kernel.family == Family::kPortable) fail("this GPU cannot give batch-invariant results: {}", reason);
     if (kernel.family == Family::kWgmma) {
-      record_->set(kWgmmaFaultKey, reason);
+      record_->set(gemm.scheme ? kQuantizedWgmmaFaultKey : kWgmmaFaultKey, reason);
       throw WgmmaFault(reason);
     }
     ++refused_algorithms_;
@@ -187,9 +197,11 @@ class Tuner {
   // Whether there was time for `trial`, and it ran. An error may pass, so it is not recorded.
   bool runs(const GemmOperands& gemm, const GemmKernel& kernel, const std::function<void()>& trial) {
     if (deadline_.has_passed()) return false;
-    const std::string failure = failure_of(
-        trial, tuning_.queue.stream,
-        fmt::format("try the GEMM kernel {} (--kernel-tuning-seconds 0 turns tuning off)", kernel.name));
+    const char* const way_out = kernel.family == Family::kFp8
+                                    ? "--matmul-backend weight-only turns FP8 arithmetic off"
+                                    : "--kernel-tuning-seconds 0 turns tuning off";
+    const std::string failure = failure_of(trial, tuning_.queue.stream,
+                                           fmt::format("try the GEMM kernel {} ({})", kernel.name, way_out));
     if (failure.empty()) return true;
     const std::string reason = fmt::format("{} did not run for {}: {}", kernel.name, text_of(gemm), failure);
     if (kernel.family == Family::kWgmma) throw WgmmaFault(reason);
@@ -205,8 +217,7 @@ class Tuner {
     }
     spdlog::info(
         "Tuned the GEMMs in {:.1f} s: mma won {}, wgmma {}, FP8 {} and cuBLASLt {}; cuBLASLt gave other bits "
-        "in {} "
-        "trials",
+        "in {} trials",
         deadline_.seconds_spent(), won[Family::kPortable], won[Family::kWgmma], won[Family::kFp8],
         won[Family::kCublasLt], refused_algorithms_);
     if (unfinished_ > 0) {

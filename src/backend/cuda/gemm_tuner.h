@@ -1,6 +1,7 @@
 // Finds the fastest kernel for each of a model's GEMMs, among those that give the portable kernel's bits.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <span>
@@ -14,12 +15,11 @@ namespace quire::cuda {
 
 // All that decides a GEMM's kernel, but for its rows.
 struct GemmShape {
-  using SchemeKey = std::optional<std::tuple<Code, Offset, Subscale, int, ElementType>>;
+  using SchemeKey = std::optional<std::tuple<const Encoding*, int, ElementType>>;
 
   static SchemeKey key_of(const std::optional<Scheme>& scheme) {
     if (!scheme) return {};
-    const Encoding& encoding = scheme->encoding;
-    return std::tuple(encoding.code, encoding.offset, encoding.subscale, scheme->group_size,
+    return std::tuple(std::ranges::find(kEncodings, scheme->encoding), scheme->group_size,
                       scheme->scale_type);
   }
 
@@ -61,6 +61,7 @@ struct GemmTuning {
   // kCublasLt takes an admitted algorithm even if it is slower.
   GemmPreference preference = GemmPreference::kAuto;
   Queue queue = nullptr;
+  bool has_quantized_weights = false;  // Among the experts too, which are not tuned but may use wgmma.
 };
 
 // `gemms` are those of a step, each with its weight and the most rows that it can have. What the record lacks

@@ -11,9 +11,10 @@ namespace {
 
 class InvariantGemms final : public Gemms {
  public:
-  InvariantGemms(GemmPreference preference, const DeviceInfo& device, const FastPaths& fast,
+  InvariantGemms(GemmPreference preference, bool quantized, const DeviceInfo& device, const FastPaths& fast,
                  std::span<std::byte> scratch, cudaStream_t stream)
       : preference_(preference),
+        quantized_(quantized),
         device_(device),
         trial_queue_(stream, fast.overlap),
         candidates_(device, fast.wgmma_gemm,
@@ -31,7 +32,7 @@ class InvariantGemms final : public Gemms {
 
   void tune(std::span<const GemmOperands> gemms, double seconds) override {
     TuningRecord record(tuning_record_path(device_));
-    choices_ = tune_gemms(gemms, {seconds, preference_, trial_queue_}, candidates_, record);
+    choices_ = tune_gemms(gemms, {seconds, preference_, trial_queue_, quantized_}, candidates_, record);
     record.save();
   }
 
@@ -58,6 +59,7 @@ class InvariantGemms final : public Gemms {
   static bool is_aligned(const void* address) { return reinterpret_cast<std::uintptr_t>(address) % 256 == 0; }
 
   GemmPreference preference_;
+  bool quantized_;
   DeviceInfo device_;
   Queue trial_queue_;
   GemmCandidates candidates_;
@@ -132,7 +134,7 @@ std::unique_ptr<Gemms> make_gemms(const Program& program, const BackendOptions& 
         "and no --quantization");
   }
   if (options.deterministic || quantized || options.gemms == GemmPreference::kQuire) {
-    return std::make_unique<InvariantGemms>(options.gemms, device, fast, scratch, stream);
+    return std::make_unique<InvariantGemms>(options.gemms, quantized, device, fast, scratch, stream);
   }
   return std::make_unique<FreeGemms>(program.dtype, gate_bytes(program, options.max_step_rows), device,
                                      fast.wgmma_gemm);

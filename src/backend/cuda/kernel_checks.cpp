@@ -172,11 +172,12 @@ class GemmCheck {
   static constexpr int kRows = 130;
   static constexpr int kOutputs = 72;
 
-  GemmCheck(const KernelCheck& test, const std::optional<Scheme>& scheme, int inputs)
+  GemmCheck(const KernelCheck& test, const std::optional<Scheme>& scheme, int inputs, int outputs = kOutputs)
       : test_(&test),
         inputs_(inputs),
+        outputs_(outputs),
         in_(random_floats(std::size_t{kRows} * inputs, 3, test.program.dtype, 1)),
-        weight_(random_matrix(scheme, test.program.dtype, kOutputs, inputs, 4)),
+        weight_(random_matrix(scheme, test.program.dtype, outputs, inputs, 4)),
         in_on_device_(upload_rows(test, in_, inputs)),
         weight_on_device_(upload_matrix(test, weight_)) {}
 
@@ -194,7 +195,7 @@ class GemmCheck {
 
   GemmOperands operands(int first_row, void* out) const {
     GemmOperands gemm = whole(kRows - first_row);
-    gemm.outputs = kOutputs;
+    gemm.outputs = outputs_;
     gemm.in = in_on_device_.memory.get() + std::int64_t{first_row} * gemm.inputs * 2;
     gemm.weight = weight_on_device_.memory.get();
     gemm.out = out;
@@ -202,7 +203,7 @@ class GemmCheck {
   }
 
   Floats run(const GemmKernel& kernel, int first_row) const {
-    const Result out(*test_, kFloat32, kRows - first_row, kOutputs);
+    const Result out(*test_, kFloat32, kRows - first_row, outputs_);
     GemmOperands gemm = operands(first_row, out.data());
     DeviceMemory rounded;
     if (gemm.fp8 != Fp8Arithmetic::kNone) {
@@ -224,6 +225,7 @@ class GemmCheck {
  private:
   const KernelCheck* test_;
   int inputs_;
+  int outputs_;
   Floats in_;
   Tensor weight_;
   DeviceWeight in_on_device_;
@@ -273,6 +275,22 @@ void check_portable_gemm(const KernelCheck& test) {
     require_close(alone, gemm.reference_for(kLastRow), 0.01f);
     const Floats batch = gemm.run(gemm.portable(test.options.max_step_rows), 0);
     require_equal(alone, rows_of(batch, GemmCheck::kOutputs, kLastRow), "between batch sizes");
+  }
+}
+
+void check_fp8_tiles(const KernelCheck& test) {
+  constexpr int kOutputs = std::ranges::max(kFp8WgmmaWidths) + kRowUnit;
+  for (const std::optional<Scheme>& scheme : schemes_of(test.program)) {
+    if (!suits_fp8(scheme)) continue;
+    const GemmCheck gemm(test, scheme, first_matrix(test).inputs.count, kOutputs);
+    const Floats wanted = gemm.run(gemm.portable(GemmCheck::kRows), 0);
+    for (const Fp8Tile& tile : fp8_tiles(test.fp8)) {
+      if (tile.cluster_blocks() > 1) continue;
+      const int rows = tile.rows + 1;
+      const int first_row = GemmCheck::kRows - rows;
+      require_equal(gemm.run(fp8_kernel(tile, test.device.multiprocessors), first_row),
+                    rows_of(wanted, kOutputs, first_row, rows), "between tiles");
+    }
   }
 }
 

@@ -26,6 +26,9 @@ void check_gated_delta(const KernelCheck& test);
 // Against the reference, and a row's bits alone and in a batch.
 void check_portable_gemm(const KernelCheck& test);
 
+// Compares the bits of every tile of test.fp8 that may run without the tuner's consent, as experts' do.
+void check_fp8_tiles(const KernelCheck& test);
+
 // These two compare bits with the portable GEMM's.
 void check_wgmma_gemm(const KernelCheck& test);
 void check_overlap(const KernelCheck& test);

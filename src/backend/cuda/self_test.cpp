@@ -44,6 +44,7 @@ FastPaths run_self_test(const Program& program, const BackendOptions& options, c
   };
   constexpr std::string_view kCpu = "--device cpu";
   constexpr std::string_view kMma = "--attention-backend mma";
+  constexpr std::string_view kWeightOnly = "--matmul-backend weight-only";
   constexpr std::string_view kNoTuning = "--kernel-tuning-seconds 0";
 
   const bool names_wgmma = options.attention == AttentionPreference::kWgmma;
@@ -68,9 +69,10 @@ FastPaths run_self_test(const Program& program, const BackendOptions& options, c
   const auto in_fp8 = [&](KernelCheck test) {
     test.fp8 = fp8;
     check_portable_gemm(test);
+    check_fp8_tiles(test);
     check_experts(test);
   };
-  if (fp8 != Fp8Arithmetic::kNone && passes("FP8 arithmetic", kCpu, in_fp8)) fast.fp8 = fp8;
+  if (fp8 != Fp8Arithmetic::kNone && passes("FP8 arithmetic", kWeightOnly, in_fp8)) fast.fp8 = fp8;
 
   if (options.kernel_tuning_seconds == 0) return fast;
   fast.wgmma_gemm = device.is_hopper && passes("the wgmma GEMM", kNoTuning, check_wgmma_gemm) &&
