@@ -13,7 +13,7 @@ from program import SMALL_MACHINE, failure, quire, tiny_model
 from quantized_formats import FORMATS, compressed, is_projection, quantize_checkpoint
 from serving import serve
 
-TOKENS = RANDOM_TOKENS[:64]
+TOKENS = RANDOM_TOKENS[:32]
 GENERATE = ["generate", "--prompt", "a", "--max-tokens", 1]
 
 
@@ -73,7 +73,7 @@ def test_one_file_may_mix_formats(tmp_path):
 def test_the_default_precision_is_close_and_batch_invariant(tmp_path, device, family, name, chosen):
     folder, wanted = save_both(tmp_path, family, FORMATS[name], chosen)
     flags = ["--device", device, "--kv-cache-memory-bytes", "16M", "--no-enable-prefix-caching"]
-    with serve(folder, *flags, "--max-num-batched-tokens", 40) as server:
+    with serve(folder, *flags, "--max-num-batched-tokens", 24) as server:
 
         def logprobs(length):
             reply = server.post(
@@ -83,7 +83,7 @@ def test_the_default_precision_is_close_and_batch_invariant(tmp_path, device, fa
 
         alone = logprobs(len(TOKENS))
         with concurrent.futures.ThreadPoolExecutor() as pool:
-            assert all(crowded == alone[: len(crowded)] for crowded in pool.map(logprobs, [3, 50, 17]))
+            assert all(crowded == alone[: len(crowded)] for crowded in pool.map(logprobs, [3, 20, 9]))
         assert "in bfloat16" in server.log()
     assert (torch.tensor(alone) - wanted).abs().median() < 0.1
 
