@@ -18,6 +18,7 @@ function(quire_test name)
   target_compile_definitions(${name}_test PRIVATE QUIRE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # The checks of each pointer's use take a third of the time to compile. The libraries under test keep them.
   target_compile_options(${name}_test PRIVATE $<$<CONFIG:Sanitize>:-fno-sanitize=null,alignment,pointer-overflow,vptr>)
+  quire_unite(${name}_test)
   add_dependencies(ctest_programs ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   string(JOIN ":" left_out ${arg_EXCEPT} ${QUIRE_SKIPPED_TESTS})

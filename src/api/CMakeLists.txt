@@ -5,4 +5,3 @@ quire_library(api
     openai/reply.cpp openai/request.cpp
     responses/reply.cpp responses/request.cpp responses/tools.cpp
   PUBLIC quire_serving)
-quire_unite(quire_api)

@@ -5,4 +5,3 @@ quire_library(batch
   PUBLIC quire_api
   PRIVATE ZLIB::ZLIB)
 set_target_properties(quire_batch PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
-quire_unite(quire_batch)

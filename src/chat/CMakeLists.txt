@@ -5,4 +5,3 @@ quire_library(chat
     parsers/call_reader.cpp parsers/json_call_reader.cpp parsers/literal_arguments.cpp parsers/output_parser.cpp
     parsers/tagged_arguments.cpp parsers/transcript.cpp
   PUBLIC quire_grammar quire_text)
-quire_unite(quire_chat)

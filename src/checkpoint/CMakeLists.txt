@@ -1,5 +1,6 @@
 # The CUDA module needs only this.
 quire_library(tensor SOURCES quantize.cpp tensor.cpp PUBLIC quire_base quire_kernels PRIVATE hwy::hwy)
+set_property(SOURCE quantize.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # Highway includes it again.
 
 quire_library(checkpoint
   SOURCES dummy_weights.cpp meta_weights.cpp pickle.cpp safetensors.cpp stored_tensor.cpp tensor_table.cpp
@@ -9,4 +10,3 @@ quire_library(checkpoint
     quantized/stored_matrix.cpp quantized/transposed_formats.cpp
   PUBLIC quire_model_files quire_tensor
   PRIVATE deps::zip)
-quire_unite(quire_checkpoint)

@@ -4,7 +4,6 @@ quire_library(cli
   PUBLIC quire_serving
   PRIVATE quire_server CLI11::CLI11)
 set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
-quire_unite(quire_cli)
 
 add_executable(quire bench.cpp bench_limits.cpp generate.cpp main.cpp)
 target_link_libraries(quire PRIVATE quire_batch quire_cli quire_model quire_server)

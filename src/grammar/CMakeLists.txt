@@ -6,4 +6,3 @@ add_subdirectory(cfg)
 quire_library(grammar
   SOURCES compile.cpp constraint.cpp grammar_cache.cpp masks.cpp matcher.cpp parser.cpp vocabulary.cpp
   PUBLIC quire_cfg quire_json_grammar)
-quire_unite(quire_grammar)

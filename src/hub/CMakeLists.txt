@@ -2,4 +2,3 @@ quire_library(hub
   SOURCES blob.cpp gguf_download.cpp hub.cpp hub_client.cpp repository.cpp
   PUBLIC quire_base
   PRIVATE quire_checkpoint CURL::libcurl OpenSSL::Crypto)
-quire_unite(quire_hub)

@@ -11,5 +11,4 @@ quire_library(model
     program_writer.cpp tensor_layout.cpp tensors.cpp ${families}
   PUBLIC quire_backend quire_checkpoint)
 target_include_directories(quire_model PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-quire_unite(quire_model)
 set_target_properties(quire_model PROPERTIES UNITY_BUILD_BATCH_SIZE 16)

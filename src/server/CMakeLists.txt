@@ -24,4 +24,3 @@ quire_library(server
   PRIVATE deps::httplib OpenSSL::SSL)
 set_property(SOURCE get_routes.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE listener.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
-quire_unite(quire_server)

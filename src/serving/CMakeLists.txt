@@ -3,4 +3,3 @@ quire_library(serving
     service.cpp
   PUBLIC quire_chat quire_engine
   PRIVATE quire_hub quire_model prometheus-cpp::core)
-quire_unite(quire_serving)

@@ -9,4 +9,3 @@ quire_library(text
     jinja/sequence_filters.cpp jinja/strings.cpp jinja/value.cpp
   PUBLIC quire_model_files
   PRIVATE deps::pcre2 deps::sentencepiece deps::utf8proc)
-quire_unite(quire_text)

@@ -19,7 +19,7 @@ namespace {
 
 using reference::Floats;
 
-constexpr int kVocabulary = 30;
+constexpr int kSmallVocabulary = 30;
 constexpr int kHidden = 44;
 constexpr int kHeadDim = 16;
 constexpr int kMostRows = 18;
@@ -31,7 +31,7 @@ using Quantized = std::optional<Scheme>;
 class ExpertBackends : public OnEachDevice {
  protected:
   void load(const Quantized& scheme, StepTimes* times = nullptr) {
-    ModelSpec model = small_model(kVocabulary, kHidden, {small_layer(1, 1, kHeadDim, 0)});
+    ModelSpec model = small_model(kSmallVocabulary, kHidden, {small_layer(1, 1, kHeadDim, 0)});
     model.layers[0].experts = kExperts;
     built = build(model, *weights, {.precision = {kType, scheme, on_cuda()}, .page_tokens = 16});
     const BackendOptions options{.max_context = 16,
@@ -87,7 +87,7 @@ class ExpertBackends : public OnEachDevice {
     Floats router = matrix({"layers.0.mlp.gate"}, kExperts.count, kHidden, std::nullopt);
     std::ranges::copy(matrix({"layers.0.mlp.shared_expert_gate"}, 1, kHidden, std::nullopt),
                       std::back_inserter(router));
-    const Floats table = matrix({"embed_tokens"}, kVocabulary, kHidden, scheme ? kInt8Scheme : scheme);
+    const Floats table = matrix({"embed_tokens"}, kSmallVocabulary, kHidden, scheme ? kInt8Scheme : scheme);
     const Floats to_value = matrix({"layers.0.self_attn.v_proj"}, kHeadDim, kHidden, scheme);
     const Floats from_value = matrix({"layers.0.self_attn.o_proj"}, kHidden, kHeadDim, scheme);
 
@@ -152,7 +152,7 @@ TEST_P(ExpertBackends, CountTheBytesOfTheChosenExpertsAlone) {
       on_cuda() ? 3 * 48 * 24 * 2 : 3 * kHidden * kExperts.size * 2;  // A GPU reads padding too.
   EXPECT_EQ(times.expert_bytes, std::ssize(chosen) * expert);
 
-  const int dense = kVocabulary + 4 * kHeadDim + kExperts.count + 1;
+  const int dense = kSmallVocabulary + 4 * kHeadDim + kExperts.count + 1;
   EXPECT_EQ(active_bytes(built.program), (dense + 3 * 3 * kExperts.size) * kHidden * 2);
 }
 

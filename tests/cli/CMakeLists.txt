@@ -1,2 +1,1 @@
 quire_test(cli SOURCES command_line_test.cpp options_test.cpp LIBRARIES quire_cli)
-quire_unite(cli_test)

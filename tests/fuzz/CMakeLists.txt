@@ -1,4 +1,5 @@
 add_library(fuzz_targets OBJECT calls.cpp configs.cpp gguf.cpp grammars.cpp harness.cpp requests.cpp text.cpp weights.cpp)
+quire_unite(fuzz_targets)
 set(libraries quire_cli quire_api quire_serving quire_chat quire_engine quire_grammar quire_cfg quire_json_grammar quire_schema quire_formats quire_numbers quire_regex quire_model quire_checkpoint quire_text quire_model_files)
 if(CMAKE_CXX_FLAGS MATCHES fuzzer)
   # As mere files they do not bring in the kernels, which are slow to compile and never called.

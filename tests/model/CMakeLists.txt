@@ -1,2 +1,1 @@
 quire_test(model SOURCES build_test.cpp config_test.cpp meta_config_test.cpp LIBRARIES quire_model quire_kernels_reference)
-quire_unite(model_test)

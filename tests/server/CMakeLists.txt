@@ -1,2 +1,1 @@
 quire_test(server SOURCES capacity_test.cpp cors_test.cpp openapi_test.cpp LIBRARIES quire_server)
-quire_unite(server_test)

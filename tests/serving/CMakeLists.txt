@@ -1,2 +1,1 @@
 quire_test(serving SOURCES choice_decoder_test.cpp request_test.cpp LIBRARIES quire_serving)
-quire_unite(serving_test)

@@ -1,4 +1,6 @@
 add_executable(gpu_bench backend_tasks.cpp baseline_kernels.cu baselines.cpp identity.cpp main.cpp)
+set_property(SOURCE baseline_kernels.cu PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+quire_unite(gpu_bench)
 target_link_libraries(gpu_bench
   PRIVATE quire_cli quire_engine quire_model quire_cuda_loader quire_cuda_device quire_kernels_cuda_peak
     quire_kernels_reference CUDA::cublas)

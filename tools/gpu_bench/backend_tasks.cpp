@@ -15,8 +15,6 @@
 namespace quire::bench {
 namespace {
 
-constexpr ElementType kType = ElementType::kBFloat16;
-
 int pages_of(int tokens) { return ceil_div(tokens, kDefaultPageTokens); }
 
 BuiltModel build_layer(const Setup& setup) {

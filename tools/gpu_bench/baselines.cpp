@@ -19,7 +19,6 @@ namespace {
 using cuda::check;
 using cuda::DeviceMemory;
 
-constexpr ElementType kType = ElementType::kBFloat16;
 constexpr std::int64_t kElementBytes = bytes_of(kType);
 
 void check(cublasStatus_t status) {

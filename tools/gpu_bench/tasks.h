@@ -14,6 +14,8 @@
 
 namespace quire::bench {
 
+inline constexpr ElementType kType = ElementType::kBFloat16;  // Of all that is measured.
+
 // A step in which each sequence brings the last `tokens` of its `context` tokens.
 struct Step {
   std::string name;  // SEQUENCESxTOKENSxCONTEXT.

@@ -9,7 +9,7 @@
 namespace quire::cuda {
 namespace {
 
-constexpr std::string_view kPurpose = "tuning (see --kernel-tuning-seconds)";
+constexpr std::string_view kTrialPurpose = "tuning (see --kernel-tuning-seconds)";
 
 // A timed round reads this much of weights, which is more than any L2 holds. With more rows than kFewRows the
 // arithmetic is what counts, and one GEMM is long enough to be timed once.
@@ -46,11 +46,11 @@ std::int64_t GemmTrials::bytes_for(std::span<const GemmOperands> largest) {
 
 GemmTrials::GemmTrials(std::span<const GemmOperands> largest, Queue queue)
     : queue_(queue),
-      in_(allocate_device(most(largest, in_bytes), kPurpose)),
-      weight_(allocate_device(most(largest, weight_bytes), kPurpose)),
-      wanted_(allocate_device(most(largest, out_bytes), kPurpose)),
-      found_(allocate_device(most(largest, out_bytes), kPurpose)),
-      differs_(allocate_device(sizeof(int), kPurpose)) {}
+      in_(allocate_device(most(largest, in_bytes), kTrialPurpose)),
+      weight_(allocate_device(most(largest, weight_bytes), kTrialPurpose)),
+      wanted_(allocate_device(most(largest, out_bytes), kTrialPurpose)),
+      found_(allocate_device(most(largest, out_bytes), kTrialPurpose)),
+      differs_(allocate_device(sizeof(int), kTrialPurpose)) {}
 
 void GemmTrials::begin(const GemmOperands& shape, const GemmKernel& portable) {
   cudaStream_t stream = queue_.stream;

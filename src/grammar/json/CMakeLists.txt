@@ -2,4 +2,3 @@ quire_library(json_grammar
   SOURCES algebra.cpp bare_values.cpp choices.cpp count_values.cpp keywords.cpp member_kinds.cpp prune.cpp
     recognizer.cpp repeats.cpp respelling.cpp shapes.cpp spelling.cpp text_rule.cpp writable.cpp
   PUBLIC quire_schema)
-quire_unite(quire_json_grammar)

@@ -4,4 +4,3 @@ quire_library(regex
     scanner.cpp syntax.cpp terms.cpp unicode.cpp
   PUBLIC quire_base
   PRIVATE deps::pcre2 deps::utf8proc)
-quire_unite(quire_regex)

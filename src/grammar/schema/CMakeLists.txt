@@ -4,7 +4,5 @@ quire_library(schema
     read_values.cpp reader.cpp satisfies.cpp uri.cpp
   PUBLIC quire_regex quire_numbers
   PRIVATE quire_formats)
-quire_unite(quire_schema)
 quire_library(formats SOURCES formats.cpp PUBLIC quire_regex)
 quire_library(numbers SOURCES decimal.cpp number_texts.cpp numbers.cpp PUBLIC quire_base)
-quire_unite(quire_numbers)

@@ -12,11 +12,12 @@ namespace {
 
 using CudaModule = GpuTest;
 
-constexpr int kVocabulary = 301;
+constexpr int kModuleVocabulary = 301;
 constexpr int kHidden = 20;
 
 struct Plan {
-  ModelSpec model = small_model(kVocabulary, kHidden, {small_layer(1, 1, 64, 8), small_layer(1, 1, 64, 8)});
+  ModelSpec model =
+      small_model(kModuleVocabulary, kHidden, {small_layer(1, 1, 64, 8), small_layer(1, 1, 64, 8)});
   BuildOptions build{.precision = {.dtype = ElementType::kFloat16, .rounds_weights = true},
                      .page_tokens = 128};
   BackendOptions options{.max_context = 512, .max_step_rows = 300, .max_step_slices = 1};
@@ -136,9 +137,9 @@ TEST_F(CudaModule, SamplesMoreRowsMasksAndAdjustmentsThanItHoldsAtOnce) {
   plan.model.norm_epsilon = 0;
   plan.options.max_step_rows = kRows;
   const auto backend = plan.backend();
-  const Floats table = random_floats(kVocabulary * kHidden, 1, ElementType::kFloat16, 0.3f);
+  const Floats table = random_floats(kModuleVocabulary * kHidden, 1, ElementType::kFloat16, 0.3f);
   const Floats norm_weight(kHidden, 1);
-  backend->write(0, 0, std::array{view_of(table, kVocabulary)});
+  backend->write(0, 0, std::array{view_of(table, kModuleVocabulary)});
   backend->write(1, 0, std::array{view_of(norm_weight)});
   backend->prepare();
   backend->allocate_cache({1, 1});
@@ -146,22 +147,23 @@ TEST_F(CudaModule, SamplesMoreRowsMasksAndAdjustmentsThanItHoldsAtOnce) {
   // Every other row has a mask, and 30 of the last rows have adjustments. Both ban all tokens but one.
   Batch batch;
   Sampling sampling;
-  const auto allowed_token = [](int row) { return row * 7 % kVocabulary; };
+  const auto allowed_token = [](int row) { return row * 7 % kModuleVocabulary; };
   for (int row = 0; row < kRows; ++row) {
-    batch.tokens.push_back(row % kVocabulary);
+    batch.tokens.push_back(row % kModuleVocabulary);
     batch.output_rows.push_back(row);
     SampleRow& sample = sampling.rows.emplace_back(SampleRow{.top_logprobs = 0});
     const int allowed = allowed_token(row);
     if (row % 2 == 1) {
       sample.mask = sampling.mask_count++;
-      sampling.masks.resize(sampling.mask_count * mask_words(kVocabulary));
-      sampling.masks[sample.mask * mask_words(kVocabulary) + allowed / kMaskWordTokens] = mask_bit(allowed);
+      sampling.masks.resize(sampling.mask_count * mask_words(kModuleVocabulary));
+      sampling.masks[sample.mask * mask_words(kModuleVocabulary) + allowed / kMaskWordTokens] =
+          mask_bit(allowed);
     } else if (row < kRows - 60) {
       sample.given_token = allowed;
     } else {
       sample.first_adjustment = static_cast<int>(sampling.adjustments.size());
-      sample.adjustments = kVocabulary;
-      for (int token = 0; token < kVocabulary; ++token) {
+      sample.adjustments = kModuleVocabulary;
+      for (int token = 0; token < kModuleVocabulary; ++token) {
         sampling.adjustments.push_back({.token = token, .bias = token == allowed ? 0 : -INFINITY});
       }
     }
@@ -174,7 +176,7 @@ TEST_F(CudaModule, SamplesMoreRowsMasksAndAdjustmentsThanItHoldsAtOnce) {
   ASSERT_EQ(results.size(), kRows);
   for (int row = 0; row < kRows; ++row) {
     const SampleResult expected =
-        reference::sample(std::span(logits).subspan(batch.tokens[row] * kVocabulary, kVocabulary),
+        reference::sample(std::span(logits).subspan(batch.tokens[row] * kModuleVocabulary, kModuleVocabulary),
                           sampling.rows[row], sampling.adjustments, sampling.masks);
     EXPECT_EQ(results[row].token, allowed_token(row));
     EXPECT_NEAR(results[row].logprob, expected.logprob, 0.01) << row;

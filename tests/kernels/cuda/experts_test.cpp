@@ -11,9 +11,6 @@
 namespace quire::cuda {
 namespace {
 
-constexpr int kH100Multiprocessors = 132;
-constexpr int kH100SharedBytes = 227 << 10;
-
 // All experts' matrices of one kind. With a scheme, they take the place of the mixture's.
 class DeviceMatrices {
  public:

@@ -119,8 +119,6 @@ TEST_F(CudaQuantizedGemm, AppliesScalesThatFloat16CannotHold) {
   }
 }
 
-constexpr int kH100Multiprocessors = 132;
-constexpr int kH100SharedBytes = 227 << 10;
 // Of Llama-2-7B and Llama-3-8B.
 constexpr int kLayerOutputs[] = {4096, 6144, 12288, 22016, 28672, 32000, 128256};
 

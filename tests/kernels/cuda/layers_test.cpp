@@ -10,7 +10,6 @@ namespace {
 
 using CudaLayers = GpuTest;
 
-constexpr ElementType kFloat32 = ElementType::kFloat32;
 constexpr int kRows = 3;
 constexpr int kWidths[] = {5, 576, 2101};  // Less than one load, less than a block's, and more.
 
@@ -42,7 +41,7 @@ TEST_F(CudaLayers, EmbedAndGatherCopyTheChosenRows) {
     const std::vector<std::int32_t> tokens = {2, -1, 0, 2};
     const DeviceArray rows(chosen);
     const DeviceArray device_tokens(tokens);
-    const DeviceRows embedded(kFloat32, chosen.size(), columns);
+    const DeviceRows embedded(ElementType::kFloat32, chosen.size(), columns);
     const DeviceRows gathered(type, chosen.size(), columns);
     ASSERT_EQ(embed(type, table.data(), device_tokens.span(), columns, embedded.floats(), nullptr),
               cudaSuccess);
@@ -58,9 +57,11 @@ TEST_F(CudaLayers, EmbedAndGatherCopyTheChosenRows) {
 TEST_F(CudaLayers, AddRmsNormGivesTheSameBitsInOnePassAsInTwo) {
   for (const int columns : {5, 4096, 4099, 8192, 8197}) {
     const auto run = [&](NormPasses passes, bool adds) {
-      const DeviceRows residual(kFloat32, random_floats(2 * columns, 1, kFloat32), columns);
-      const DeviceRows update(kFloat32, random_floats(2 * columns, 2, kFloat32), columns);
-      const DeviceRows gain(kFloat32, random_floats(columns, 3, kFloat32), columns);
+      const DeviceRows residual(ElementType::kFloat32, random_floats(2 * columns, 1, ElementType::kFloat32),
+                                columns);
+      const DeviceRows update(ElementType::kFloat32, random_floats(2 * columns, 2, ElementType::kFloat32),
+                              columns);
+      const DeviceRows gain(ElementType::kFloat32, random_floats(columns, 3, ElementType::kFloat32), columns);
       const DeviceRows normed(ElementType::kFloat16, 2, columns);
       EXPECT_EQ(add_rms_norm(ElementType::kFloat16, residual.floats(), adds ? update.floats() : nullptr,
                              gain.floats(), 1e-5f, 2, columns, normed.data(), passes, nullptr),
@@ -75,12 +76,12 @@ TEST_F(CudaLayers, AddRmsNormGivesTheSameBitsInOnePassAsInTwo) {
 TEST_F(CudaLayers, AddRmsNormMatchesItsTwin) {
   for_each_type_and_width([](ElementType type, int columns) {
     constexpr float kEpsilon = 0.25f;
-    Floats sums = random_floats(kRows * columns, 1, kFloat32);
-    const Floats updates = random_floats(sums.size(), 2, kFloat32);
-    const Floats gains = random_floats(columns, 3, kFloat32);
-    const DeviceRows residual(kFloat32, sums, columns);
-    const DeviceRows update(kFloat32, updates, columns);
-    const DeviceRows gain(kFloat32, gains, columns);
+    Floats sums = random_floats(kRows * columns, 1, ElementType::kFloat32);
+    const Floats updates = random_floats(sums.size(), 2, ElementType::kFloat32);
+    const Floats gains = random_floats(columns, 3, ElementType::kFloat32);
+    const DeviceRows residual(ElementType::kFloat32, sums, columns);
+    const DeviceRows update(ElementType::kFloat32, updates, columns);
+    const DeviceRows gain(ElementType::kFloat32, gains, columns);
     for (const bool adds : {false, true}) {
       const DeviceRows normed(type, kRows, columns);
       ASSERT_EQ(add_rms_norm(type, residual.floats(), adds ? update.floats() : nullptr, gain.floats(),
@@ -100,7 +101,8 @@ TEST_F(CudaLayers, NormalizeHeadsMatchesItsTwin) {
     for (const AttentionShape& shape :
          {AttentionShape{3, 1, 2}, {32, 8, 6}, {5, 1, 128}, {2, 2, 130}, {1, 1, 256}}) {
       const Floats values = random_floats(kRows * shape.qkv_columns(), 1, type);
-      const Floats gains = random_floats((shape.query_heads + shape.kv_heads) * shape.head_dim, 2, kFloat32);
+      const Floats gains =
+          random_floats((shape.query_heads + shape.kv_heads) * shape.head_dim, 2, ElementType::kFloat32);
       const DeviceRows qkv(type, values, shape.qkv_columns());
       const DeviceArray gain(gains);
       const HeadNorm norm{shape.query_heads + shape.kv_heads, shape.head_dim, gain.data(), kEpsilon};
@@ -119,7 +121,8 @@ TEST_F(CudaLayers, AddBiasMatchesItsTwin) {
   constexpr int kHeadDim = 6;
   constexpr int kColumns = 45 * kHeadDim;
   const std::vector<RowPlace> places = {{.position = 2}, {.position = 0}, {.position = 1}};
-  Floats arrays = random_floats(3 * kColumns, 1, kFloat32);  // Values, centres, gains, and then RoPE's.
+  Floats arrays =
+      random_floats(3 * kColumns, 1, ElementType::kFloat32);  // Values, centres, gains, and then RoPE's.
   for (int i = 0; i < kColumns; ++i) {
     const int gain = 1 + i / kHeadDim + i % 3;
     arrays[2 * kColumns + i] = static_cast<float>(gain);
@@ -130,7 +133,7 @@ TEST_F(CudaLayers, AddBiasMatchesItsTwin) {
   }
   const DeviceArray on_device(arrays);
   const DeviceArray device_places(places);
-  for (const ElementType type : {kFloat32, ElementType::kBFloat16, ElementType::kFloat16}) {
+  for (const ElementType type : {ElementType::kFloat32, ElementType::kBFloat16, ElementType::kFloat16}) {
     for (const bool balances : {false, true}) {
       const auto bias_in = [&](const float* from) -> BiasOperands {
         if (!balances) return {kColumns, from};
@@ -159,7 +162,7 @@ TEST_F(CudaLayers, EmbeddingGivesExactlyTheWeightsOfEveryEncoding) {
     for (const Scheme& scheme : schemes_of_each_encoding(columns)) {
       const RandomBricks bricks(scheme, 1, 19, columns, 1, 1);
       const DeviceArray table(bricks.bytes);
-      const DeviceRows out(kFloat32, chosen.size(), columns);
+      const DeviceRows out(ElementType::kFloat32, chosen.size(), columns);
       ASSERT_EQ(embed_quantized(scheme, table.data(), rows.span(), columns, out.floats(), nullptr),
                 cudaSuccess);
       EXPECT_TRUE(out.values() == pick_rows(bricks.values, columns, chosen)) << text_of(scheme);
@@ -178,11 +181,11 @@ TEST_F(CudaLayers, ActivationMatchesItsTwin) {
     const DeviceRows out(type, kRows, columns);
     ASSERT_EQ(activate_rows(kEveryTerm, type, in.data(), kRows, columns, type, out.data(), nullptr),
               cudaSuccess);
-    const DeviceRows wide(kFloat32, values, columns);
+    const DeviceRows wide(ElementType::kFloat32, values, columns);
     const DeviceRows from_wide(type, kRows, columns);
-    ASSERT_EQ(
-        activate_rows(kEveryTerm, kFloat32, wide.data(), kRows, columns, type, from_wide.data(), nullptr),
-        cudaSuccess);
+    ASSERT_EQ(activate_rows(kEveryTerm, ElementType::kFloat32, wide.data(), kRows, columns, type,
+                            from_wide.data(), nullptr),
+              cudaSuccess);
     EXPECT_EQ(from_wide.values(), out.values());
     const Floats expected = reference::activate(pick_rows(values, columns, {0, 2, 4}),
                                                 pick_rows(values, columns, {1, 3, 5}), kEveryTerm);
@@ -194,7 +197,7 @@ TEST_F(CudaLayers, ActivationMatchesItsTwin) {
 TEST_F(CudaLayers, GatesMatchTheirTwin) {
   for_each_type_and_width([](ElementType type, int columns) {
     for (const auto& [function, gated_type] : {std::pair{GateFunction::kSigmoid, type},
-                                               {GateFunction::kGelu, kFloat32},
+                                               {GateFunction::kGelu, ElementType::kFloat32},
                                                {GateFunction::kSilu, type}}) {
       const Floats gates = random_floats(columns, 1, type, 3);
       const Floats values = random_floats(columns + 5, 2, gated_type);
@@ -212,8 +215,8 @@ TEST_F(CudaLayers, GatesMatchTheirTwin) {
 }
 
 TEST_F(CudaLayers, SoftCapMatchesItsTwin) {
-  const Floats values = random_floats(kRows * 1030, 1, kFloat32, 40);
-  const DeviceRows logits(kFloat32, values, 1030);
+  const Floats values = random_floats(kRows * 1030, 1, ElementType::kFloat32, 40);
+  const DeviceRows logits(ElementType::kFloat32, values, 1030);
   ASSERT_EQ(soft_cap(logits.floats(), kRows, 1030, 30, nullptr), cudaSuccess);
   // tanhf is off by up to 2 ulp, and the division and the multiplication each round.
   EXPECT_TRUE(are_close(logits.values(), reference::soft_cap(values, 30), 4 * 0x1p-23f));
@@ -221,7 +224,7 @@ TEST_F(CudaLayers, SoftCapMatchesItsTwin) {
 
 TEST_F(CudaLayers, ConvertRowsRoundsToNearestAndPads) {
   for_each_type_and_width([](ElementType type, int columns) {
-    for (const ElementType from : {kFloat32, ElementType::kBFloat16, ElementType::kFloat16}) {
+    for (const ElementType from : {ElementType::kFloat32, ElementType::kBFloat16, ElementType::kFloat16}) {
       Floats values = random_floats(kRows * columns, 1, from);
       const DeviceRows in(from, values, kRows * columns, NAN);
       const DeviceRows out(type, kRows, columns);

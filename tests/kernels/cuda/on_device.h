@@ -19,6 +19,9 @@ using reference::Floats;
 
 inline constexpr ElementType kHalfTypes[] = {ElementType::kBFloat16, ElementType::kFloat16};
 
+inline constexpr int kH100Multiprocessors = 132;
+inline constexpr int kH100SharedBytes = 227 << 10;
+
 class GpuTest : public testing::Test {
  protected:
   void SetUp() override {

@@ -37,10 +37,11 @@ struct Result {
 };
 
 // A call's arrays on the host, for the twin, and each in an allocation of its own on the device.
-class Rig {
+class OperatorRig {
  public:
   // Only a sequence's positions from `begins` on have blocks, and only those before `ends` hold numbers.
-  Rig(const Layout& layout, const Ints& lengths, const Ints& begins, const Ints& ends) : layout_(layout) {
+  OperatorRig(const Layout& layout, const Ints& lengths, const Ints& begins, const Ints& ends)
+      : layout_(layout) {
     const int width = ceil_div(std::ranges::max(lengths), layout.block_size) + 1;
     const std::int64_t slot_stride = layout.heads.kv * layout.stride();
     const op::Cache cache{nullptr, slot_stride * layout.block_size, slot_stride, layout.stride()};
@@ -226,7 +227,7 @@ class Rig {
   std::list<DeviceArray<std::byte>> copies_;
 };
 
-Rig paged_rig(const Layout& layout, const Ints& lengths) {
+OperatorRig paged_rig(const Layout& layout, const Ints& lengths) {
   return {layout, lengths, Ints(lengths.size()), lengths};
 }
 
@@ -251,7 +252,7 @@ TEST_F(CudaOperator, PagedMatchesItsTwinWithEveryOption) {
   for (const auto layouts : {std::span<const Layout>(kLayouts), std::span<const Layout>(kInt8Layouts)}) {
     for (const Layout& layout : layouts) {
       SCOPED_TRACE(describe(layout));
-      Rig rig = paged_rig(layout, lengths);
+      OperatorRig rig = paged_rig(layout, lengths);
       op::Paged call = rig.paged(tokens);
       rig.expect_twins(call);
 
@@ -273,7 +274,7 @@ TEST_F(CudaOperator, PagedMatchesItsTwinWithEveryOption) {
 }
 
 TEST_F(CudaOperator, PagedTakesANegativeScale) {
-  Rig rig = paged_rig({}, {20});
+  OperatorRig rig = paged_rig({}, {20});
   op::Paged call = rig.paged(1);
   call.scale = -0.2f;
   rig.expect_twins(call);
@@ -285,7 +286,7 @@ TEST_F(CudaOperator, PagedGivesTheSameBitsInAnyBatch) {
        {Layout{kBFloat16, {1, 1, 2}, 512, 6}, Layout{kFloat16, {1, 1, 2}, 512, 14, true},
         Layout{kFloat32, {1, 1, 1}, 512}}) {
     SCOPED_TRACE(describe(layout));
-    Rig rig = paged_rig(layout, {6 * kSplitKeys + 9});  // The fifth split is twice as long.
+    OperatorRig rig = paged_rig(layout, {6 * kSplitKeys + 9});  // The fifth split is twice as long.
     op::Paged call = rig.paged(1);
     rig.expect_twins(call);
     const Floats alone = rig.on_device(call).out;
@@ -304,7 +305,7 @@ TEST_F(CudaOperator, PagedGivesTheSameBitsInAnyBatch) {
 
 TEST_F(CudaOperator, PagedZeroesTheRowOfABadIdOrLength) {
   for (const int fault : {0, 1, 2, 3}) {
-    Rig rig = paged_rig({}, {5, kSplitKeys + 1, 40});
+    OperatorRig rig = paged_rig({}, {5, kSplitKeys + 1, 40});
     const op::Paged call = rig.paged(3);
     const int bad_values[] = {-1, call.pages.blocks, -1, call.pages.max_context + 1};
     std::int32_t& entry = fault < 2 ? rig.tables[call.pages.table_stride + 16] : rig.context_lens[1];
@@ -332,7 +333,7 @@ TEST_F(CudaOperator, FusedMatchesItsTwinWithAndWithoutAWindow) {
         ends.push_back(lengths[i] - (starts[i + 1] - starts[i]));
         begins.push_back(std::max(0, ends[i] - window + 1));
       }
-      Rig rig(layout, lengths, begins, ends);
+      OperatorRig rig(layout, lengths, begins, ends);
       rig.context_lens[1] = -1;
       rig.expect_twins(rig.fused(starts, layout.heads.size / (repeat ? 8 : 2) * 2, window));
     }
@@ -340,7 +341,7 @@ TEST_F(CudaOperator, FusedMatchesItsTwinWithAndWithoutAWindow) {
 }
 
 TEST_F(CudaOperator, FusedStoresNothingAfterABadIdLengthOrStart) {
-  Rig rig({}, {40, 30}, {0, 0}, {20, 29});
+  OperatorRig rig({}, {40, 30}, {0, 0}, {20, 29});
   op::Fused call = rig.fused({0, 20, 21}, 64, op::kMaxContext);
   const auto expect_refusal = [&](int status) {
     const Result result = rig.on_device(call);
@@ -371,7 +372,7 @@ TEST_F(CudaOperator, DenseMatchesItsTwin) {
                                             {18, 1, 515},
                                             {5, 1, op::kMaxDenseHeadSize}}) {
     SCOPED_TRACE(size);
-    Rig rig = paged_rig({kFloat32, {heads, heads, size}}, {0});
+    OperatorRig rig = paged_rig({kFloat32, {heads, heads, size}}, {0});
     const op::Dense call{tokens,
                          {heads, heads, size},
                          1 / std::sqrt(static_cast<float>(size)),
