@@ -190,7 +190,7 @@ void multiply_runs(const Product& product, int first_row, int rows, const TaskSt
   const Bytes table = table_of(layout.scheme.encoding.code);
   const int all_rows = product.in.count;
   const auto* runs = reinterpret_cast<const Run<kInputs>*>(product.rounded) + first_row;
-  const std::byte* block = task.own;
+  const std::byte* block = task.own + layout.codes;
   ScaleReader reader(layout, task.own);
   Prefetcher prefetcher(layout, task.next, layout.blocks * kRuns * kTaskColumns / (2 * kLanes));
   std::fill_n(sums, rows * kTaskColumns, 0.0f);

@@ -60,30 +60,30 @@ QuantizedStrip::QuantizedStrip(const Scheme& of, int inputs)
     : scheme(of),
       encoding_index(static_cast<int>(std::ranges::find(kEncodings, of.encoding) - kEncodings.begin())),
       blocks(ceil_div(inputs, kBlockWeights)),
-      group_blocks(of.group_size / kBlockWeights),
-      scales(blocks * bits_of(of.encoding.code) * kLineBytes) {
+      group_blocks(of.group_size / kBlockWeights) {
   const auto& [code, offset, subscale, subgroup_size] = scheme.encoding;
   const int groups = ceil_div(blocks, group_blocks) * kStripColumns;
   const int subgroups =
       subscale == Subscale::kNone ? 0 : blocks * kBlockWeights / subgroup_size * kStripColumns;
   const int scale_bytes = bytes_of(scheme.scale_type);
-  offsets = scales + groups * scale_bytes;
+  offsets = groups * scale_bytes;
   subscales = offsets + groups * (offset == Offset::kMinimum ? scale_bytes : offset == Offset::kZeroPoint);
   subminimums = subscales + subgroups;
   const bool has_subminimums = offset == Offset::kMinimum && subscale == Subscale::kInt8;
-  bytes = round_up(subminimums + (has_subminimums ? subgroups : 0), kLineBytes);
+  codes = round_up(subminimums + (has_subminimums ? subgroups : 0), kLineBytes);
+  bytes = codes + blocks * bits_of(code) * kLineBytes;
 }
 
 void QuantizedStrip::pack(std::span<const QuantizedBlock> row, int column, std::byte* strip) const {
   const auto& [code, offset, subscale, subgroup_size] = scheme.encoding;
   for (int block = 0, at = column; block < blocks; block += group_blocks, at += kStripColumns) {
-    store_element(scheme.scale_type, strip + scales, at, row[block].scale);
+    store_element(scheme.scale_type, strip, at, row[block].scale);
     if (offset == Offset::kMinimum) store_element(scheme.scale_type, strip + offsets, at, row[block].offset);
     if (offset == Offset::kZeroPoint) strip[offsets + at] = std::byte(static_cast<int>(row[block].offset));
   }
   const int subgroups = subscale == Subscale::kNone ? 0 : kBlockWeights / subgroup_size;
   for (int block = 0, at = column; block < blocks; ++block) {
-    pack_codes(code, row[block], column, strip + block * bits_of(code) * kLineBytes);
+    pack_codes(code, row[block], column, strip + codes + block * bits_of(code) * kLineBytes);
     for (int i = 0; i < subgroups; ++i, at += kStripColumns) {
       const auto subminimum = std::byte(row[block].subminimums[i]);
       strip[subscales + at] = std::byte(row[block].subscales[i]);
@@ -99,10 +99,10 @@ void QuantizedStrip::pack(std::span<const QuantizedBlock> row, int column, std::
 QuantizedBlock QuantizedStrip::unpack(const std::byte* strip, int column, int block) const {
   const auto& [code, offset, subscale, subgroup_size] = scheme.encoding;
   const int in_groups = block / group_blocks * kStripColumns + column;
-  QuantizedBlock to{.scale = load_element(scheme.scale_type, strip + scales, in_groups)};
+  QuantizedBlock to{.scale = load_element(scheme.scale_type, strip, in_groups)};
   if (offset == Offset::kMinimum) to.offset = load_element(scheme.scale_type, strip + offsets, in_groups);
   if (offset == Offset::kZeroPoint) to.offset = std::to_integer<std::uint8_t>(strip[offsets + in_groups]);
-  unpack_codes(code, strip + block * bits_of(code) * kLineBytes, column, to);
+  unpack_codes(code, strip + codes + block * bits_of(code) * kLineBytes, column, to);
   const int subgroups = subscale == Subscale::kNone ? 0 : kBlockWeights / subgroup_size;
   for (int i = 0; i < subgroups; ++i) {
     const int at = (block * subgroups + i) * kStripColumns + column;

@@ -1,8 +1,9 @@
 // A strip (see strip.h) of quantized weights (kernels/scheme.h). It has these planes, as far as its scheme
 // does:
-//   codes                    [block][line]. A block has as many cache lines as a code has bits
 //   scales, offsets          [group][column], in the scheme's type. Zero points are bytes
 //   subscales, subminimums   [subgroup][column], bytes. Four-bit ones share a byte, the subscale low
+//   codes                    [block][line]. A block has as many cache lines as a code has bits
+// The small planes come first, so that a prefetch in address order has them ready for the first block.
 //
 // A line of codes is [column][4]: each byte has a field for each of several quads. A quad is four consecutive
 // inputs, which is what a dot instruction takes for each 32-bit lane. A code of 3, 5 or 6 bits has its upper
@@ -51,11 +52,11 @@ struct QuantizedStrip {
   int blocks;
   int group_blocks;
 
-  // Where the planes after the codes begin, and the end.
-  int scales;
+  // Where the planes after the scales begin, and the end.
   int offsets;
   int subscales;
   int subminimums;
+  int codes;
   int bytes;
 };
 

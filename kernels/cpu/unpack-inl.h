@@ -173,7 +173,7 @@ class ScaleReader {
   // The scales come with the powers of two that the kernels leave out, and a zero point as a minimum.
   HWY_INLINE void read_group(int group, Vectors& scales, Vectors& minimums) const {
     const Encoding& encoding = layout_.scheme.encoding;
-    read_floats(layout_.scales, group, scales);
+    read_floats(0, group, scales);
     if (encoding.code >= Code::kE2M1) {
       const bool has_e4m3 = encoding.code == Code::kE4M3 || encoding.subscale == Subscale::kE4M3;
       fill(minimums, (encoding.code == Code::kE2M1 ? 0.5f : 1) * (has_e4m3 ? kE4M3OverFloat16 : 1));
@@ -231,22 +231,27 @@ HWY_INLINE const std::byte* columns_at(const QuantizedStrip& layout, const std::
   return block + std::ptrdiff_t{column / kStripColumns} * layout.bytes + column % kStripColumns * kQuad;
 }
 
-// Asks for the next task's strips in `steps` equal parts, since a burst of prefetches would stall.
+// Asks for the next task's strips in `steps` equal parts, since a burst of prefetches would stall. The strips
+// take turns: memory serves several streams up to a sixth faster than one.
 class Prefetcher {
  public:
   Prefetcher(const QuantizedStrip& layout, const std::byte* strips, int steps)
-      : next_(strips), step_bytes_(ceil_div(kTaskStrips * layout.bytes, steps)) {}
+      : next_(strips), strip_bytes_(layout.bytes), step_bytes_(ceil_div(kTaskStrips * layout.bytes, steps)) {}
 
   template <int Lines>
   HWY_INLINE void step() {
+    const std::byte* const first =
+        next_ + turn_ % kTaskStrips * strip_bytes_ + turn_ / kTaskStrips * step_bytes_;
     HWY_UNROLL(32)
-    for (int line = 0; line < Lines; ++line) prefetch_far(next_ + line * kLineBytes);
-    next_ += step_bytes_;
+    for (int line = 0; line < Lines; ++line) prefetch_far(first + line * kLineBytes);
+    ++turn_;
   }
 
  private:
   const std::byte* next_;
-  int step_bytes_;
+  std::size_t strip_bytes_;
+  std::size_t step_bytes_;
+  std::size_t turn_ = 0;
 };
 
 }  // namespace quire::cpu::HWY_NAMESPACE

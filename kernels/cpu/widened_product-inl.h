@@ -72,10 +72,11 @@ inline void multiply_widened(const Rows& in, const QuantizedStrip& layout, const
     for (int block = 0; block < blocks; ++block) {
       for (int column = 0; column < kTaskColumns; column += kLanes) {
         prefetcher.step<ceil_div(kLanes * (kBlockWeights + 2), kLineBytes)>();
-        kWideners[layout.encoding_index](layout, task.own + (first + block) * unpacking.bits * kLineBytes,
-                                         column, scales + block * subgroups,
-                                         widened + column / kStripColumns * kWidenedStripFloats +
-                                             block * kBlockWeights * kStripColumns + column % kStripColumns);
+        kWideners[layout.encoding_index](
+            layout, task.own + layout.codes + (first + block) * unpacking.bits * kLineBytes, column,
+            scales + block * subgroups,
+            widened + column / kStripColumns * kWidenedStripFloats + block * kBlockWeights * kStripColumns +
+                column % kStripColumns);
       }
     }
     const Block<float> strips{.first = {widened, widened},
