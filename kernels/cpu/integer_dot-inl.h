@@ -192,7 +192,7 @@ void multiply_runs(const Product& product, int first_row, int rows, const TaskSt
   const auto* runs = reinterpret_cast<const Run<kInputs>*>(product.rounded) + first_row;
   const std::byte* block = task.own + layout.codes;
   ScaleReader reader(layout, task.own);
-  Prefetcher prefetcher(layout, task.next, layout.blocks * kRuns * kTaskColumns / (2 * kLanes));
+  Prefetcher prefetcher(layout, task, layout.blocks * kRuns * kTaskColumns / (2 * kLanes));
   std::fill_n(sums, rows * kTaskColumns, 0.0f);
   for (int first = 0; first < layout.blocks; first += ScaleReader::kMostBlocks) {
     const int blocks = std::min(ScaleReader::kMostBlocks, layout.blocks - first);

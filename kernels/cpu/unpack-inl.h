@@ -6,6 +6,8 @@
 #define QUIRE_CPU_UNPACK_INL_H
 #endif
 
+#include <hwy/cache_control.h>
+
 #include "kernels/cpu/product_task-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -231,26 +233,43 @@ HWY_INLINE const std::byte* columns_at(const QuantizedStrip& layout, const std::
   return block + std::ptrdiff_t{column / kStripColumns} * layout.bytes + column % kStripColumns * kQuad;
 }
 
-// Asks for the next task's strips in `steps` equal parts, since a burst of prefetches would stall. The strips
-// take turns: memory serves several streams up to a sixth faster than one.
+// An Intel core gets a fifth more from memory when lines come straight to its L1 cache, shortly before their
+// use. An AMD core has more misses in flight to its L2 cache, which has room for a whole task.
+inline constexpr bool kPrefetchesNear = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX3_DL;
+inline constexpr int kNearBytes = 1024;
+
+// Runs ahead of a task in each of its strips, and on into the next task's. It goes in `steps` equal parts,
+// since a burst of prefetches would stall. The strips take turns: memory serves several streams faster than
+// one.
 class Prefetcher {
  public:
-  Prefetcher(const QuantizedStrip& layout, const std::byte* strips, int steps)
-      : next_(strips), strip_bytes_(layout.bytes), step_bytes_(ceil_div(kTaskStrips * layout.bytes, steps)) {}
+  Prefetcher(const QuantizedStrip& layout, const TaskStrips& task, int steps)
+      : task_(task),
+        strip_bytes_(layout.bytes),
+        step_bytes_(ceil_div(kTaskStrips * layout.bytes, steps)),
+        start_(kPrefetchesNear ? std::min(layout.codes + kNearBytes, layout.bytes) : layout.bytes) {}
 
   template <int Lines>
   HWY_INLINE void step() {
-    const std::byte* const first =
-        next_ + turn_ % kTaskStrips * strip_bytes_ + turn_ / kTaskStrips * step_bytes_;
+    const std::size_t offset = start_ + turn_ / kTaskStrips * step_bytes_;
+    const std::byte* first =
+        offset < strip_bytes_ ? task_.own + offset : task_.next + (offset - strip_bytes_);
+    first += turn_++ % kTaskStrips * strip_bytes_;
     HWY_UNROLL(32)
-    for (int line = 0; line < Lines; ++line) prefetch_far(first + line * kLineBytes);
-    ++turn_;
+    for (int line = 0; line < Lines; ++line, first += kLineBytes) {
+      if constexpr (kPrefetchesNear) {
+        hwy::Prefetch(first);
+      } else {
+        prefetch_far(first);
+      }
+    }
   }
 
  private:
-  const std::byte* next_;
+  TaskStrips task_;
   std::size_t strip_bytes_;
   std::size_t step_bytes_;
+  std::size_t start_;
   std::size_t turn_ = 0;
 };
 

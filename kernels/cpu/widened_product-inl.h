@@ -64,7 +64,7 @@ inline void multiply_widened(const Rows& in, const QuantizedStrip& layout, const
   const int subgroups = kBlockWeights / unpacking.subgroup_size;
   const int tiles = ceil_div(in.count, kTileRows);
   ScaleReader reader(layout, task.own);
-  Prefetcher prefetcher(layout, task.next, layout.blocks * kTaskColumns / kLanes);
+  Prefetcher prefetcher(layout, task, layout.blocks * kTaskColumns / kLanes);
   HWY_ALIGN float widened[kTaskStrips * kWidenedStripFloats];
   for (int first = 0; first < layout.blocks; first += kWidenedBlocks) {
     const int blocks = std::min(kWidenedBlocks, layout.blocks - first);
