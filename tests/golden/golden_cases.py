@@ -95,6 +95,8 @@ CASES = {
     "llama-int8": Case("llama", flags="--quantization int8"),
     "llama-int4-tied": Case("llama", TIED | {"dtype": "float16"}, "--quantization int4"),
     "llama-int8-cache": Case("llama", ONE_KV_HEAD | {"head_dim": 128}, INT8_CACHE, PAST_A_SPLIT),
+    "llama-fp8-fp8-cache": Case("llama", flags="--quantization fp8 --kv-cache-dtype fp8"),
+    "llama-int8-as-float32": Case("llama", flags="--quantization int8 --dtype float32"),
     "llama-pytorch": Case("llama", {"intermediate_size": 88, "hidden_size": 72}, save=save_pytorch),
     "llama-meta": Case("llama", {"head_dim": 16, "intermediate_size": 192}, save=save_meta),
     "mistral-window": Case("mistral", {"sliding_window": 45}, tokens=PAST_A_SPLIT),
