@@ -39,6 +39,7 @@ std::filesystem::path locate(const EngineOptions& options, bool is_draft, const 
   std::filesystem::path folder = locate_checkpoint({.model = options.model,
                                                     .revision = options.revision,
                                                     .with_weights = with_weights,
+                                                    .only_shape = !with_weights,
                                                     .check = check_with_fit});
   if (with_weights) refuse_adapter(folder);
   return folder;

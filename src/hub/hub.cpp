@@ -61,10 +61,14 @@ std::pair<std::string, std::string> place_and_tag(const std::string& model) {
   return {model.substr(0, end), model.substr(end + 1)};
 }
 
-fs::path locate_in_folder(const fs::path& folder, const std::string& tag, bool with_weights) {
+fs::path locate_in_folder(const fs::path& folder, const std::string& tag, const CheckpointSource& source) {
   const std::vector<std::string> files = files_in(folder);
-  if (tag.empty() && !calls_for_gguf(files, with_weights)) return folder;
-  return folder / choose_gguf_model(gguf_models(files), tag, folder.string());
+  const auto models = gguf_models(files);
+  // Of several models, none has a better claim to the tokenizer than the config has.
+  const bool config_will_do =
+      fs::exists(folder / kConfig) && (source.only_shape || (!source.with_weights && models.size() > 1));
+  if (tag.empty() && (config_will_do || !calls_for_gguf(files, source.with_weights))) return folder;
+  return folder / choose_gguf_model(models, tag, folder.string());
 }
 
 class HubModel {
@@ -222,7 +226,7 @@ class HubModel {
 fs::path locate_checkpoint(const CheckpointSource& source) {
   if (fs::is_regular_file(source.model)) return source.model;
   const auto [place, tag] = place_and_tag(source.model);
-  if (fs::is_directory(place)) return locate_in_folder(place, tag, source.with_weights);
+  if (fs::is_directory(place)) return locate_in_folder(place, tag, source);
   if (fs::exists(place) || !is_plain_path(place) || std::ranges::count(place, '/') > 1) {
     fail("{:?}: no such {}, and not a Hugging Face name such as OWNER/MODEL", source.model,
          kind_of_path(source.model));

@@ -12,6 +12,7 @@ struct CheckpointSource {
   std::string model;  // As in EngineOptions.
   std::string revision = "main";
   bool with_weights = true;
+  bool only_shape = false;  // Then a local config.json is enough, whatever GGUF files lie beside it.
   // Called if weights are about to be downloaded, on the folder that holds the other files, or on a GGUF file
   // that has only its header. It may throw.
   ModelCheck check;

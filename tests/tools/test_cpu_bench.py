@@ -89,6 +89,8 @@ def test_compare_gives_both_engines_a_model_that_is_a_gguf_file(tmp_path):
     assert rows(text)[2][:2] == ["as stored", "1x1:5/6"]
     assert json.loads((tmp_path / "runs").read_text().splitlines()[0])["limits"]["quantized_checkpoint"]
     assert (tmp_path / "q4.gguf.launches").exists()
+    shape = [PROGRAM, "bench", tmp_path, "--load-format", "dummy", "--device", "cpu", "--limits"]
+    assert not json.loads(subprocess.check_output(shape))["quantized_checkpoint"]  # config.json's.
 
 
 def test_compare_names_a_server_that_fails_or_shirks(compare, model):
