@@ -135,7 +135,7 @@ def test_quantized_gemms_are_tuned_and_use_wgmma_only_if_it_gives_their_bits(mod
     assert ("Not using the wgmma GEMM, which failed its self-test" in log) == hopper
 
 
-def test_a_recorded_fault_of_quantized_wgmma_leaves_plain_models_alone(model, hopper, tmp_path):
+def test_on_hopper_a_recorded_fault_of_quantized_wgmma_spares_plain_models(model, hopper, tmp_path):
     if not hopper:
         pytest.skip("only Hopper has wgmma")
     quantized = [*model, "--quantization", "int4", "--max-num-batched-tokens", 40]
