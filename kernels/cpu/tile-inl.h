@@ -79,7 +79,7 @@ HWY_INLINE Floats widen_float16(hn::Vec<hn::Rebind<float16_t, FloatTag>> halves)
   return hn::Or(widened, hn::IfThenElseZero(hn::Ge(hn::Abs(widened), splat(0x1p16f)), splat(kInfinity)));
 }
 
-// An element of an FP8 cache. It is widened to its value over kFp8Unit.
+// An E4M3 code, of a cache or a weight. It is widened to its value over kFp8Unit.
 struct Fp8 {
   std::uint8_t bits;
 };

@@ -76,12 +76,8 @@ HWY_INLINE void load_quads(const std::byte* columns, Bytes table, Bytes (&to)[Co
 // E4M3's bits are those of a float16 that is so many times smaller, subnormals included.
 inline constexpr float kE4M3OverFloat16 = 256;
 
-HWY_INLINE Floats widen_e4m3_as_float16(const std::byte* codes) {
-  const hn::Rebind<std::int16_t, FloatTag> shorts;
-  const auto signed_codes = hn::PromoteTo(
-      shorts, hn::LoadU(hn::Rebind<std::int8_t, FloatTag>(), reinterpret_cast<const std::int8_t*>(codes)));
-  const auto bits = hn::AndNot(hn::Set(shorts, 0x4000), hn::ShiftLeft<7>(signed_codes));
-  return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<float16_t, FloatTag>(), bits));
+HWY_INLINE Floats widen_e4m3(const std::byte* codes) {
+  return widen<0>(reinterpret_cast<const Fp8*>(codes), 0);
 }
 
 template <typename Byte>
@@ -200,7 +196,7 @@ class ScaleReader {
       read_integers<std::uint8_t, 0, 4>(layout_.subscales, subgroup, scales);
     } else {
       read_line(layout_.subscales, subgroup, 1, scales,
-                [](const std::byte* from) HWY_ATTR { return widen_e4m3_as_float16(from); });
+                [](const std::byte* from) HWY_ATTR { return widen_e4m3(from); });
     }
     multiply(scales, group_scales);
     HWY_UNROLL(8)

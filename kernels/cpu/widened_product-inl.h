@@ -28,7 +28,7 @@ inline void widen_fp8(const QuantizedStrip& layout, const std::byte* block, int 
   const Floats scale = load(scales->scales + column);
   HWY_UNROLL(8)
   for (int i = 0; i < kBlockWeights * kStripColumns; i += kStripColumns) {
-    store(hn::Mul(widen_e4m3_as_float16(codes + i), scale), to + i);
+    store(hn::Mul(widen_e4m3(codes + i), scale), to + i);
   }
 }
 

@@ -9,12 +9,8 @@ namespace {
 // so it counts as the even spread, or the constant, that has their root mean square.
 float reach_of(const Encoding& encoding) {
   constexpr float kSubscales[] = {1, 128, 15, 100};
-  const float value = encoding.code == Code::kE4M3   ? 173
-                      : encoding.code == Code::kE2M1 ? 6
-                      : encoding.code == Code::kNonlinear4
-                          ? 127
-                          : static_cast<float>(1 << bits_of(encoding.code)) / 2;
-  return value * kSubscales[static_cast<int>(encoding.subscale)];
+  constexpr float kValues[] = {2, 4, 8, 16, 32, 128, 127, 6, 173};  // By Code.
+  return kValues[static_cast<int>(encoding.code)] * kSubscales[static_cast<int>(encoding.subscale)];
 }
 
 class RandomMatrix final : public QuantizedMatrix {

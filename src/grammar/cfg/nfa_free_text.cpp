@@ -39,17 +39,16 @@ void add_moves(Nfa& nfa, const std::vector<Node>& nodes, const Node& node) {
 }  // namespace
 
 void add_free_text(Nfa& nfa, const expr::FreeText& text, int root, std::span<const int> after, int to) {
-  using Kind = Network::Kind;
   std::vector<Node> nodes(1);
   nodes[0].state = root;
   std::vector<Token> tokens;
   // What may come after any byte that ends no trigger.
   const int anywhere = nfa.state_with(
-      {.kind = Kind::kOtherSpecial, .label = static_cast<int>(nfa.excluded.size()), .to = root});
+      {.kind = Network::Kind::kOtherSpecial, .label = static_cast<int>(nfa.excluded.size()), .to = root});
   if (text.loops) nfa.add_epsilon(anywhere, to);
   for (std::size_t i = 0; i < text.triggers.size(); ++i) {
     if (const Token* token = std::get_if<Token>(&text.triggers[i])) {
-      nfa.add_edge(anywhere, {.kind = Kind::kSpecial, .label = *token, .to = after[i]});
+      nfa.add_edge(anywhere, {.kind = Network::Kind::kSpecial, .label = *token, .to = after[i]});
       tokens.push_back(*token);
     } else {
       insert(nfa, nodes, std::get<std::string>(text.triggers[i]), after[i]);

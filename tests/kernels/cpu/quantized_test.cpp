@@ -106,7 +106,7 @@ TEST_P(Quantized, ProductsMatchTheReferenceAtEveryEdge) {
         const auto wanted = [&](const QuantizedMatrix& matrix) {
           return dots.int8 && scheme.encoding.code != Code::kE4M3
                      ? rounded_product(in, matrix)
-                     : reference::linear(in, matrix.dequantized(), inputs);
+                     : reference::linear(in, matrix.dequantized(), matrix.columns());
         };
         const Floats gates = wanted(*gate);
         expect_near(OwnedMatrix({gate.get()}).multiply(in, dots), gates, 1e-5f);
