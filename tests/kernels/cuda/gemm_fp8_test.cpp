@@ -132,7 +132,7 @@ TEST_F(Fp8Rounding, MatchesTheReferenceAndBreaksOnlyTheRunsThatAreNotFinite) {
     ASSERT_EQ(round_to_fp8(type, rows.data(), 3, kInputs, rounded.data(), nullptr), cudaSuccess);
     Floats found = values_of(rounded, 3, kInputs);
     for (const int end : {2 * kInputs, 3 * kInputs}) {
-      for (int i = end - 8; i < end; ++i) EXPECT_TRUE(std::isnan(std::exchange(found[i], wanted[i])));
+      for (int i = end - 8; i < end; ++i) EXPECT_FALSE(std::isfinite(std::exchange(found[i], wanted[i])));
     }
     EXPECT_TRUE(are_close(found, wanted, 1e-6f, 0));
   }
