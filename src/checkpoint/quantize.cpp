@@ -12,21 +12,22 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/tile-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace quire::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using cpu::HWY_NAMESPACE::Floats;
+using cpu::HWY_NAMESPACE::kFloats;
+using cpu::HWY_NAMESPACE::kLanes;
+using cpu::HWY_NAMESPACE::splat;
 
-constexpr hn::CappedTag<float, 16> kFloats;
 constexpr hn::RebindToSigned<decltype(kFloats)> kInts;
-constexpr int kLanes = hn::MaxLanes(kFloats);
-using Floats = hn::Vec<decltype(kFloats)>;
 using Ints = hn::Vec<decltype(kInts)>;
 
 constexpr float kLargestInt8 = 127;
-
-HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 
 template <typename T>
 void widen(const std::byte* row, int columns, float* weights) {
@@ -37,8 +38,12 @@ void widen(const std::byte* row, int columns, float* weights) {
     } else {
       std::memcpy(narrow, row + first * sizeof(T), (columns - first) * sizeof(T));
     }
-    hn::StoreU(hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, decltype(kFloats)>(), narrow)), kFloats,
-               weights + first);
+    const auto lanes = hn::LoadU(hn::Rebind<T, decltype(kFloats)>(), narrow);
+    if constexpr (std::is_same_v<T, hwy::float16_t>) {
+      hn::StoreU(cpu::HWY_NAMESPACE::widen_float16(lanes), kFloats, weights + first);
+    } else {
+      hn::StoreU(hn::PromoteTo(kFloats, lanes), kFloats, weights + first);
+    }
   }
 }
 

@@ -119,5 +119,21 @@ TEST(Quantize, KeepsZerosAndSpoilsOnlyTheGroupOfAWeightThatIsNotFinite) {
   }
 }
 
+TEST(Quantize, KnowsAFloat16ThatIsNotFiniteOnEveryInstructionSet) {
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    for (const float odd : {INFINITY, -INFINITY, NAN}) {
+      const Tensor plain = make_matrix(ElementType::kFloat16, 1, 1, [&](int, std::byte* row) {
+        store_element(ElementType::kFloat16, row, 0, odd);
+      });
+      for (const Scheme& scheme : kRoundingSchemes) {
+        EXPECT_TRUE(std::isnan(floats_of(quantize(plain, scheme))[0]))
+            << text_of(scheme) << odd << hwy::TargetName(target);
+      }
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
 }  // namespace
 }  // namespace quire
