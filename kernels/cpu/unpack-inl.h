@@ -8,6 +8,7 @@
 
 #include <hwy/cache_control.h>
 
+#include "kernels/attention.h"
 #include "kernels/cpu/product_task-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -72,9 +73,6 @@ HWY_INLINE void load_quads(const std::byte* columns, Bytes table, Bytes (&to)[Co
   to[Index] = load_quad<U, First + Index>(columns, table);
   if constexpr (Index + 1 < Count) load_quads<U, First, Count, Index + 1>(columns, table, to);
 }
-
-// E4M3's bits are those of a float16 that is so many times smaller, subnormals included.
-inline constexpr float kE4M3OverFloat16 = 256;
 
 HWY_INLINE Floats widen_e4m3(const std::byte* codes) {
   return widen<0>(reinterpret_cast<const Fp8*>(codes), 0);
@@ -174,7 +172,7 @@ class ScaleReader {
     read_floats(0, group, scales);
     if (encoding.code >= Code::kE2M1) {
       const bool has_e4m3 = encoding.code == Code::kE4M3 || encoding.subscale == Subscale::kE4M3;
-      fill(minimums, (encoding.code == Code::kE2M1 ? 0.5f : 1) * (has_e4m3 ? kE4M3OverFloat16 : 1));
+      fill(minimums, (encoding.code == Code::kE2M1 ? 0.5f : 1) * (has_e4m3 ? kFp8Unit : 1));
       multiply(scales, minimums);
     }
     if (encoding.offset == Offset::kMinimum) return read_floats(layout_.offsets, group, minimums);
