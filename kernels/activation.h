@@ -24,6 +24,10 @@ struct Activation {
 // With tanh's approximation of GELU, as (1 + tanh(y)) / 2 = sigmoid(2y). The slope is 2 sqrt(2 / pi).
 inline constexpr Activation kGeGlu{.slope = 1.5957691216f, .cubic = 1.5957691216f * 0.044715f};
 
+// Of one value, after a GEMM that has no gate. This GELU is the exact one, with erf.
+// Reference: reference::apply.
+enum class Nonlinearity { kNone, kGelu, kTanhGelu, kRelu, kTanh };
+
 // For a gate that stands outside a GEMM.
 enum class GateFunction { kSigmoid, kGelu, kSilu };
 

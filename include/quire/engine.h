@@ -1,5 +1,6 @@
 // Quire's C++ API: load a model, submit prompts as token ids, and read tokens as they are generated.
-// TextCodec tokenizes and detokenizes. docs/libraries.md says how to build against it.
+// An embedding model or a reranker gives a vector for each input instead. TextCodec tokenizes and
+// detokenizes. docs/cpp.md says how to build against it.
 //
 // Structs here may gain fields at their end, with defaults that keep the old behaviour, so fill them
 // by name. Failures are exceptions: InvalidRequest for a bad request, std::runtime_error for the rest.
@@ -42,6 +43,8 @@ enum class Quantization {
   kGguf
 };
 enum class KvCacheDType { kAuto, kInt8, kFp8 };
+// What a model does. A reranker is a classifier with one label, whose input is a pair of texts.
+enum class Task { kGenerate, kEmbed, kClassify };
 
 // Options that are left unset are chosen to suit the machine and the model.
 struct EngineOptions {
@@ -89,6 +92,10 @@ struct EngineOptions {
 
   // On CUDA, launch each step while the one before still runs. It never changes the output.
   bool async_scheduling = true;
+
+  // By default, what the checkpoint's files say. A language model embeds with its last token's state, and
+  // classifies by how much likelier "yes" is than "no" as its next token.
+  std::optional<Task> task;
 };
 
 // Applied in this order: logit bias, penalties, temperature, min_p, top_k, top_p.
@@ -123,6 +130,24 @@ struct Request {
   std::string tenant;  // The engine is shared fairly among tenants, and then among each one's requests.
 };
 
+// What an embedding model or a classifier reads: a text or a pair of texts, with their special tokens.
+struct PoolingInput {
+  std::vector<Token> tokens;
+  std::vector<int> token_types;  // One for each token, as BERT tells a pair apart. If empty, all are 0.
+  int unpooled_tokens = 0;       // An encoder leaves so many at the start out of the pooling.
+};
+
+// Gives a vector for each input, which depends on no other input.
+struct PoolingRequest {
+  std::vector<PoolingInput> inputs;
+  std::optional<int> dimensions;  // Keeps only so many of an embedding's first elements.
+  // Whether an embedding is then scaled to unit length, or logits become probabilities. Unset: as the model's
+  // files say.
+  std::optional<bool> use_activation;
+  std::string cache_salt;  // These two are as in Request.
+  std::string tenant;
+};
+
 class QUIRE_EXPORT InvalidRequest : public std::invalid_argument {
  public:
   InvalidRequest(std::string field, const std::string& message, std::string code = {})
@@ -151,7 +176,8 @@ struct ScoredToken {
 
 enum class FinishReason { kStop, kLength };
 
-// Progress of one choice: a new token, its finish reason, or both.
+// Progress of one choice: a new token, its finish reason, or both. Each input of a PoolingRequest is a choice
+// with one update.
 struct Update {
   int choice = 0;
   std::optional<ScoredToken> token;  // An EOS or stop token is reported too, with kStop.
@@ -161,6 +187,7 @@ struct Update {
   int cached_tokens = 0;            // Prompt tokens that came from the prefix cache.
   std::vector<ScoredToken> prompt;  // With prompt_logprobs, the prompt from its second token on.
   std::chrono::steady_clock::time_point started;  // When the choice left the queue.
+  std::vector<float> output;                      // The embedding, or a score for each label.
 };
 
 // A submitted request, for use by one thread at a time. Destroying it cancels what is unfinished.
@@ -195,7 +222,10 @@ struct EngineInfo {
   std::vector<Token> end_tokens;  // The EOS tokens.
   std::string fingerprint;  // Deterministic engines with equal fingerprints give equal results, bit for bit.
   int block_size = 0;       // Tokens in a KV page.
-  int kv_cache_pages = 0;
+  int kv_cache_pages = 0;   // An encoder has none.
+  Task task = Task::kGenerate;
+  int output_size = 0;              // Of an embedding, or the number of labels.
+  std::vector<std::string> labels;  // A classifier's.
 };
 
 // The statistics include every update that next() has returned. Each choice counts as one sequence.
@@ -226,6 +256,9 @@ class Engine {
 
   // Checks the request's ranges and lengths, and queues it. Every accepted request can finish.
   QUIRE_EXPORT Generation submit(Request request);
+
+  // The same, for a model that embeds or classifies.
+  QUIRE_EXPORT Generation pool(PoolingRequest request);
 
   QUIRE_EXPORT const EngineInfo& info() const;
   QUIRE_EXPORT EngineStats stats() const;

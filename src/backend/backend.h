@@ -78,7 +78,7 @@ class Backend {
 
   virtual MemoryUse memory() const = 0;
 
-  // The last page starts as zeros.
+  // The last page starts as zeros. An encoder's pages have no bytes, and it gets none.
   virtual void allocate_cache(const CacheSize& size) = 0;
 
   // A step is these three in turn, but forward() may come before the wait() of the step before. On a GPU the
@@ -87,11 +87,15 @@ class Backend {
   // Runs the ops.
   virtual void forward(const Batch& batch) = 0;
 
-  // Runs the LM head and samples. Logits are made for a bounded number of rows at a time.
+  // Runs the LM head and samples. Logits are made for a bounded number of rows at a time. A program that
+  // pools is given nothing to sample, and fetches its results.
   virtual void finish(const Sampling& sampling) = 0;
 
   // A result for each row of the last finish(), valid until the next.
   virtual std::span<const SampleResult> wait() = 0;
+
+  // After wait(), the PooledRows of the last finish(), end to end and valid until the next.
+  virtual std::span<const float> pooled() const = 0;
 };
 
 }  // namespace quire

@@ -28,6 +28,10 @@ struct Batch {
   std::vector<StateSlice> states;         // One for each slice, if the model has recurrent state.
   std::vector<std::int32_t> output_rows;  // The rows that need logits, ascending. May be empty.
 
+  // For an encoder, one of each for each row.
+  std::vector<std::int32_t> positions;
+  std::vector<std::int32_t> token_types;
+
   void clear() {
     tokens.clear();
     feeds.clear();
@@ -35,6 +39,8 @@ struct Batch {
     for (auto& ids : page_ids) ids.clear();
     states.clear();
     output_rows.clear();
+    positions.clear();
+    token_types.clear();
   }
 };
 

@@ -57,8 +57,40 @@ std::string text_of(const op::Norm& norm) {
 }
 
 std::string text_of(const op::Linear& linear) {
-  const auto& [role, in, matrix, out, activation, first_column] = linear;
-  return fmt::format("linear {} {} {} {} {}", in, matrix, out, text_of(activation), first_column);
+  const auto& [role, in, matrix, out, activation, first_column, bias, nonlinearity] = linear;
+  return fmt::format("linear {} {} {} {} {} {} {}", in, matrix, out, text_of(activation), first_column,
+                     bias.value_or(-1), fmt::underlying(nonlinearity));
+}
+
+std::string text_of(const op::EmbedPositions& embed) {
+  const auto& [value, positions, token_types] = embed;
+  return fmt::format("embed_positions {} {} {}", value, positions, token_types);
+}
+
+std::string text_of(const op::LayerNorm& norm) {
+  const auto& [residual, update, weight, bias, epsilon, copy] = norm;
+  return fmt::format("layer_norm {} {} {} {} {} {}", residual, update.value_or(-1), weight, bias, epsilon, copy);
+}
+
+std::string text_of(const op::EncoderAttention& attention) {
+  const auto& [qkv, shape, out] = attention;
+  const auto& [heads, head_dim] = shape;
+  return fmt::format("encoder_attention {} {} {} {}", qkv, heads, head_dim, out);
+}
+
+std::string text_of(const op::Pool& pool) {
+  const auto& [in, pooling, out] = pool;
+  return fmt::format("pool {} {} {}", in, fmt::underlying(pooling), out);
+}
+
+std::string text_of(const LmHead& head) {
+  const auto& [in, matrix, cap] = head;
+  return fmt::format("lm_head {} {} {}", in, matrix, cap);
+}
+
+std::string text_of(const PooledRows& rows) {
+  const auto& [value] = rows;
+  return fmt::format("pooled_rows {}", value);
 }
 
 std::string text_of(const op::Add& add) {
@@ -146,7 +178,7 @@ std::vector<ActiveMatrix> active_matrices(const Program& program, const Op& op) 
 }
 
 std::int64_t active_bytes(const Program& program) {
-  std::int64_t bytes = weight_bytes(program.weights[program.head.matrix]);
+  std::int64_t bytes = program.lm_head() ? weight_bytes(program.weights[program.lm_head()->matrix]) : 0;
   for (const Op& op : program.ops) {
     for (const ActiveMatrix& matrix : active_matrices(program, op)) bytes += matrix.bytes();
   }
@@ -162,13 +194,14 @@ std::string arithmetic_of(const Program& program) {
   const auto& [dtype, rounds_activations, vocab_size, shard, values, weights, positions, cache, ops, head] =
       program;
   std::string text =
-      fmt::format("{} {} {} {} {} {} {} {} {}\n", name_of(dtype), rounds_activations, vocab_size, shard.rank,
-                  shard.ranks, name_of(cache.format), head.in, head.matrix, head.cap);
+      fmt::format("{} {} {} {} {} {}\n", name_of(dtype), rounds_activations, vocab_size, shard.rank,
+                  shard.ranks, name_of(cache.format));
   const auto add = [&](const auto& item) { text += text_of(item) + '\n'; };
   std::ranges::for_each(values, add);
   std::ranges::for_each(weights, add);
   std::ranges::for_each(positions, add);
   for (const Op& op : ops) std::visit(add, op);
+  std::visit(add, head);
   return text;
 }
 

@@ -23,17 +23,30 @@ class WorkCounter {
       : program_(&program), batch_(&batch), on_cuda_(on_cuda), rows_(batch.tokens.size()) {}
 
   Line operator()(const op::Embed& /*op*/) const { return {}; }
+  Line operator()(const op::EmbedPositions& /*op*/) const { return {}; }
   Line operator()(const op::Add& /*op*/) const { return {}; }
   Line operator()(const op::Gate& /*op*/) const { return {}; }
   Line operator()(const op::ScaleQueries& /*op*/) const { return {}; }
   Line operator()(const op::Bias& /*op*/) const { return {}; }
   Line operator()(const op::AllReduce& /*op*/) const { return {}; }
   Line operator()(const op::Norm& /*op*/) const { return {Kernel::kNorms}; }
+  Line operator()(const op::LayerNorm& /*op*/) const { return {Kernel::kNorms}; }
   Line operator()(const op::HeadNorm& /*op*/) const { return {Kernel::kNorms}; }
 
   Line operator()(const op::KeepOutputRows& /*op*/) {
     rows_ = batch_->output_rows.size();
     return {};
+  }
+
+  Line operator()(const op::Pool& /*op*/) {
+    rows_ = batch_->output_rows.size();
+    return {};
+  }
+
+  Line operator()(const op::EncoderAttention& op) const {
+    double pairs = 0;
+    for (const SequenceSlice& slice : batch_->slices) pairs += 1.0 * slice.tokens * slice.tokens;
+    return {Kernel::kAttention, {.float_operations = 4 * pairs * op.shape.columns()}};
   }
 
   Line operator()(const op::Linear& op) const {
@@ -127,6 +140,7 @@ class Profiler::TimedBackend final : public Backend {
   MemoryUse memory() const override { return inner_->memory(); }
   void allocate_cache(const CacheSize& size) override { inner_->allocate_cache(size); }
   void finish(const Sampling& sampling) override { inner_->finish(sampling); }
+  std::span<const float> pooled() const override { return inner_->pooled(); }
 
   void forward(const Batch& batch) override {
     start_ = Clock::now();
@@ -159,7 +173,7 @@ class Profiler::TimedBackend final : public Backend {
       add(kernel, cost, times_.ops[index]);
     }
     add(Kernel::kExperts, {.bytes = static_cast<double>(times_.expert_bytes)}, {});
-    add(Kernel::kLmHead, counter.gemm(program_.head.matrix), times_.lm_head);
+    if (const LmHead* head = program_.lm_head()) add(Kernel::kLmHead, counter.gemm(head->matrix), times_.lm_head);
     add(Kernel::kSampling, {}, times_.sampling);
     if (!on_cuda_) add(Kernel::kRestOfStep, {}, untimed);
     add(Kernel::kBetweenSteps, {}, start_ - profiler_->last_step_end_.value_or(start_));

@@ -14,6 +14,7 @@
 #include "kernels/activation.h"
 #include "kernels/attention.h"
 #include "kernels/element.h"
+#include "kernels/encoder.h"
 #include "kernels/experts.h"
 #include "kernels/gated_delta.h"
 #include "kernels/scheme.h"
@@ -82,6 +83,24 @@ struct Embed {
   ValueId out;
 };
 
+// value += the rows of two tables, as Batch::positions and Batch::token_types say. `value` is float32, and each
+// table is a vector of its rows end to end.
+struct EmbedPositions {
+  ValueId value;
+  WeightId positions;
+  WeightId token_types;
+};
+
+// residual = LayerNorm(residual + update) * weight + bias; copy = residual. The first two are float32.
+struct LayerNorm {
+  ValueId residual;
+  std::optional<ValueId> update;
+  WeightId weight;
+  WeightId bias;
+  float epsilon;
+  ValueId copy;
+};
+
 // residual += update, if there is one; out = RMSNorm(residual) * weight. `out` may be `residual`.
 struct Norm {
   ValueId residual;
@@ -111,6 +130,9 @@ struct Linear {
   ValueId out;
   Activation activation{};
   int first_column = 0;  // A multiple of kColumnUnit.
+  // Unless the matrix is gated or shares `out`: out = nonlinearity(out + bias), with any number of outputs.
+  std::optional<WeightId> bias;
+  Nonlinearity nonlinearity = Nonlinearity::kNone;
 };
 
 inline constexpr int kColumnUnit = 16;
@@ -166,6 +188,21 @@ struct Attention {
   std::optional<WeightId> sinks;
 };
 
+// See kernels/encoder.h.
+struct EncoderAttention {
+  ValueId qkv;
+  EncoderHeads shape;
+  ValueId out;
+};
+
+// See kernels/encoder.h. Each slice has one output row, from which it is pooled, and `out` has a row for
+// each. Both values are float32.
+struct Pool {
+  ValueId in;
+  RowPooling pooling;
+  ValueId out;
+};
+
 // See kernels/gated_delta.h. It may overwrite qkvz and ba.
 struct GatedDelta {
   ValueId qkvz;
@@ -208,8 +245,8 @@ struct KeepOutputRows {
 }  // namespace op
 
 using Op =
-    std::variant<op::Embed, op::Norm, op::Add, op::Linear, op::Gate, op::Bias, op::HeadNorm, op::ScaleQueries,
-                 op::Attention, op::GatedDelta, op::Experts, op::AllReduce, op::KeepOutputRows>;
+    std::variant<op::Embed, op::EmbedPositions, op::LayerNorm, op::Norm, op::Add, op::Linear, op::Gate, op::Bias, op::HeadNorm, op::ScaleQueries,
+                 op::Attention, op::EncoderAttention, op::Pool, op::GatedDelta, op::Experts, op::AllReduce, op::KeepOutputRows>;
 
 // logits = in * transpose(matrix), where `in` has the step's output rows. Unless `cap` is 0, each then
 // becomes cap * tanh(logit / cap).
@@ -217,6 +254,12 @@ struct LmHead {
   ValueId in = 0;
   WeightId matrix = 0;
   float cap = 0;
+};
+
+// A model that embeds or classifies has no logits. Its results are the rows of a float32 value, one for each
+// of the step's output rows.
+struct PooledRows {
+  ValueId value = 0;
 };
 
 struct Program {
@@ -231,7 +274,12 @@ struct Program {
   std::vector<PositionEncoding> positions;
   CacheDecl cache;
   std::vector<Op> ops;
-  LmHead head;
+  std::variant<LmHead, PooledRows> head;
+
+  const LmHead* lm_head() const { return std::get_if<LmHead>(&head); }  // Null if it pools.
+
+  // An encoder has no cache, and its steps take whole sequences.
+  bool is_encoder() const { return cache.groups == 0; }
 
   // The rows of the embedding and of the LM head that this device holds.
   Range own_tokens() const { return shard.vocabulary(vocab_size); }

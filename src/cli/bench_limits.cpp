@@ -105,7 +105,7 @@ struct Work {
 };
 
 Work work_of(const Program& program) {
-  Work work{.per_output = 2 * weight_elements(program.weights[program.head.matrix])};
+  Work work{.per_output = 2 * weight_elements(program.weights[program.lm_head()->matrix])};
   std::int64_t* gemms = &work.per_token;
   for (const Op& op : program.ops) {
     if (std::holds_alternative<op::KeepOutputRows>(op)) gemms = &work.per_output;

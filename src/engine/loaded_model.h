@@ -31,7 +31,11 @@ struct LoadedModel {
   CacheLayout cache_layout() const { return {cache_windows, info.block_size, options.max_step_rows}; }
 };
 
-// Logs what it chose. Fails, naming the option, if one is out of range or does not fit.
+// Downloads the models if needed, and logs what it chose. Fails, naming the option, if one is out of range or
+// does not fit. The models share the machine: those on the CPU take turns on the first one's `threads`, and
+// those on CUDA share its `gpu_memory_utilization`.
+std::vector<LoadedModel> load_models(std::vector<EngineOptions> options);
+
 LoadedModel load_model(EngineOptions options);
 
 }  // namespace quire

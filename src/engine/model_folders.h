@@ -19,6 +19,13 @@ class Tokenizer;
 class Weights;
 struct ModelSpec;
 
+// The located model, converted as `options.task` says.
+ModelSpec read_model_spec(const EngineOptions& options, const std::filesystem::path& model);
+Task task_of(const ModelSpec& spec);
+
+// Whether it is a language model that classifies by its next token.
+bool ranks_in_chat(const ModelSpec& spec);
+
 // The model's, or random ones with --load-format dummy.
 std::unique_ptr<Weights> open_model_weights(const EngineOptions& options, const std::filesystem::path& model,
                                             const ModelSpec& spec);

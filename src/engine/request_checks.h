@@ -23,6 +23,13 @@ struct FieldNames {
 void check_request(const Request& request, const OutputConstraints& constraints, const EngineInfo& engine,
                    const FieldNames& names = {});
 
+// Throws InvalidRequest unless the model can take the request. `field` is the caller's name for the inputs.
+void check_pooling_request(const PoolingRequest& request, const EngineInfo& engine,
+                           const std::string& field = "inputs");
+
+// Throws what that does for an input of `count` tokens, which are more than `context`.
+[[noreturn]] void refuse_long_input(int context, const std::string& count, const std::string& field);
+
 // The part of check_request that covers the sampling parameters.
 void check_sampling(const SamplingParams& params, int vocab_size, const FieldNames& names = {});
 

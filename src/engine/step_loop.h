@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cache/page_map.h"
+#include "engine/loaded_model.h"
 #include "engine/output_constraints.h"
 #include "engine/request_handle.h"
 #include "quire/engine.h"
@@ -23,15 +24,17 @@ class StepLoop {
     std::chrono::microseconds mask_delay{0};        // Added to each mask, to make it late.
   };
 
-  // Downloads the model if needed, and returns when it is ready.
-  explicit StepLoop(const EngineOptions& options) : StepLoop(options, Timing()) {}
-  StepLoop(const EngineOptions& options, const Timing& timing);
+  explicit StepLoop(LoadedModel model) : StepLoop(std::move(model), Timing()) {}
+  StepLoop(LoadedModel model, const Timing& timing);
   ~StepLoop();
 
   // Queues a request that has passed check_request. `watcher` may be called before this returns, and
   // must outlive the handle.
   RequestHandle submit(Request request, OutputConstraints constraints = {},
                        RequestWatcher* watcher = nullptr);
+
+  // The same, after check_pooling_request.
+  RequestHandle pool(PoolingRequest request, RequestWatcher* watcher = nullptr);
 
   const EngineInfo& info() const;
   EngineStats stats() const;

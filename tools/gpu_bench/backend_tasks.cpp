@@ -35,7 +35,7 @@ class Rig {
     op::Norm norm = program().ops_of<op::Norm>().back();
     norm.residual = embed.out = copy_value(embed.out);
     norm.update.reset();
-    norm.out = program().head.in = copy_value(norm.out);
+    norm.out = std::get<LmHead>(program().head).in = copy_value(norm.out);
     program().ops.insert(program().ops.end(), {embed, op::KeepOutputRows{embed.out}, norm});
 
     for (const Step& step : setup_.steps) {

@@ -1,0 +1,29 @@
+#include "model_files/sentence_modules.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/files.h"
+
+namespace quire {
+
+std::vector<SentenceModule> read_sentence_modules(const ModelFiles& files) {
+  constexpr int kMaxModules = 16;
+  if (!files.has(kModulesFile)) return {};
+  const std::filesystem::path path = files.path_of(kModulesFile);
+  std::vector<SentenceModule> modules;
+  for (const Field& entry : read_json_list(path).items(kMaxModules)) {
+    const auto type = entry["type"].as<std::string>();
+    const auto folder = entry["path"].as<std::string>();
+    if (!type.starts_with("sentence_transformers.")) {
+      entry["type"].refuse_value("only sentence-transformers' own modules are supported");
+    }
+    if (!folder.empty() && !is_plain_path(folder)) {
+      entry["path"].refuse_value("must name a folder inside the model's");
+    }
+    modules.push_back({type.substr(type.rfind('.') + 1), folder.empty() ? "" : folder + '/'});
+  }
+  return modules;
+}
+
+}  // namespace quire

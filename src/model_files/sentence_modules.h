@@ -1,0 +1,23 @@
+// sentence-transformers' modules.json: the chain that makes an embedding or a score of a transformer's states.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model_files/model_files.h"
+
+namespace quire {
+
+inline constexpr const char* kModulesFile = "modules.json";
+
+struct SentenceModule {
+  std::string kind;    // The last word of its class, such as "Pooling", since the packages have moved.
+  std::string folder;  // Below the model's. Empty, or it ends with a slash.
+
+  std::string config() const { return folder + "config.json"; }
+};
+
+// Empty if the model has no such file.
+std::vector<SentenceModule> read_sentence_modules(const ModelFiles& files);
+
+}  // namespace quire

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/prompt_encoder.h"
+
+namespace quire {
+
+// As the public PoolingInput.
+struct EncodedInput {
+  std::vector<Token> tokens;
+  std::vector<int> token_types;
+  int unpooled_tokens = 0;
+};
+
+struct InputOptions {
+  // What goes before the text: this, or else the model's default prompt. It is a reranker's instruction.
+  std::optional<std::string> prompt;
+  bool add_special_tokens = true;
+  TokenLimit limit;
+  // Unless kNone, a longer input loses text on that side, and keeps its special tokens.
+  enum class Truncation { kNone, kRight, kLeft } truncation = Truncation::kNone;
+};
+
+// The text front end of a model that embeds or classifies. It makes the tokens that sentence-transformers
+// does. All text must be UTF-8. Any number of threads may share one.
+class InputEncoder {
+ public:
+  struct NamedPrompt {
+    std::string name;  // Such as "query".
+    std::string text;
+  };
+
+  // `encoder` outlives it. A language model that ranks by its next token is asked in a chat.
+  InputEncoder(const PromptEncoder& encoder, bool ranks_in_chat);
+
+  EncodedInput encode(std::string_view text, const InputOptions& options = {}) const;
+  EncodedInput encode_pair(std::string_view query, std::string_view document,
+                           const InputOptions& options = {}) const;
+
+  const std::vector<NamedPrompt>& prompts() const { return prompts_; }
+
+ private:
+  const PromptEncoder* encoder_;
+  std::vector<NamedPrompt> prompts_;
+};
+
+}  // namespace quire
