@@ -226,6 +226,7 @@ struct EngineInfo {
   Task task = Task::kGenerate;
   int output_size = 0;              // Of an embedding, or the number of labels.
   std::vector<std::string> labels;  // A classifier's.
+  int token_types = 0;              // An encoder's. A decoder reads neither those nor unpooled_tokens.
 };
 
 // The statistics include every update that next() has returned. Each choice counts as one sequence.

@@ -7,7 +7,12 @@ namespace quire::cpu {
 void add_rms_norm(float* residual, const float* update, const float* gain, int columns, float epsilon,
                   float* normed);
 
-// The same in place for each of the first `heads` heads of one row, with a gain for each of their columns.
+// One row: residual = LayerNorm(residual + update) * gain + bias, and `copy` is the same. `update` may be
+// null. Twin: reference::layer_norm.
+void add_layer_norm(float* residual, const float* update, const float* gain, const float* bias, int columns,
+                    float epsilon, float* copy);
+
+// RMSNorm in place for each of the first `heads` heads of one row, with a gain for each of their columns.
 // Twin: reference::normalize_heads.
 void normalize_heads(int heads, int head_dim, const float* gain, float epsilon, float* row);
 

@@ -37,8 +37,9 @@ void write_gated(const Activation& activation, const float* sums, float* out) {
   }
 }
 
-void write_plain(const float* sums, int columns, float* out) {
-  for (int column = 0; column < columns; column += kLanes) store(load(sums + column), out + column);
+void write_plain(Nonlinearity function, const float* sums, int columns, float* out) {
+  for (int column = 0; column < columns; column += kLanes)
+    store(apply(function, load(sums + column)), out + column);
 }
 
 int count_product_tasks(const Product& product) {
@@ -81,8 +82,8 @@ void run_product_task(const Product& product, int task, const std::byte* next_we
                   product.out[first_row + row] + strip / 2 * kStripColumns);
     } else {
       const int column = product.first_column + strip * kStripColumns;
-      write_plain(sums + row * kTaskColumns, std::min(kTaskColumns, product.out.stride - column),
-                  product.out[first_row + row] + column);
+      write_plain(product.nonlinearity, sums + row * kTaskColumns,
+                  std::min(kTaskColumns, product.out.stride - column), product.out[first_row + row] + column);
     }
   }
 }

@@ -17,10 +17,10 @@ struct Dots {
   bool int8 = true;       // For a quantized one, but for FP8. Inputs are rounded in runs, with a scale each.
 };
 
-// out = in * transpose(matrix) + bias; with a gated matrix, the activation of that.
+// out = in * transpose(matrix) + bias; then the activation if the matrix is gated, or else the nonlinearity.
 // Promises  A row's bits do not depend on the other rows, or on how many there are.
 // Bound by  the matrix's bytes for a few rows, multiply-adds for more.
-// Twins     reference::linear, reference::activate.
+// Twins     reference::linear, reference::activate, reference::apply.
 struct Product {
   Rows in;
   PackedMatrix matrix;
@@ -29,8 +29,9 @@ struct Product {
   std::byte* rounded = nullptr;  // rounded_bytes() of scratch.
   Activation activation;
   const float* bias = nullptr;  // Or one for each output: the gate's, and then up's.
-  int first_column = 0;         // Of `out`, if not gated: a multiple of kStripColumns.
-  int first_task = 0;           // multiply() sets it.
+  Nonlinearity nonlinearity = Nonlinearity::kNone;
+  int first_column = 0;  // Of `out`, if not gated: a multiple of kStripColumns.
+  int first_task = 0;    // multiply() sets it.
 
   bool rounds_inputs() const {
     if (matrix.quantized) return dots.int8 && matrix.quantized->scheme.encoding.code != Code::kE4M3;

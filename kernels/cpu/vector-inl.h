@@ -78,6 +78,34 @@ HWY_INLINE Floats activate(const Activation& activation, Floats gate, Floats up)
   return hn::Mul(times_sigmoid(g, hn::Mul(g, slope)), hn::Add(u, splat(activation.up_offset)));
 }
 
+// x Phi(x) = max(x, 0) - |x| Phi(-|x|), within 1e-7. The polynomial is a minimax fit of log2 Phi(-|x|),
+// weighted by what an error there does to the result. Unlike hn::Max, the sum keeps a NaN.
+HWY_INLINE Floats gelu(Floats x) {
+  const Floats size = hn::Min(hn::Abs(x), splat(6));
+  Floats exponent = splat(2.99241899e-05f);
+  for (const float coefficient :
+       {-0.000739874235f, 0.00797746274f, -0.0532381866f, -0.458915686f, -1.15114708f, -1.0f}) {
+    exponent = hn::MulAdd(exponent, size, splat(coefficient));
+  }
+  return hn::NegMulAdd(size, exp2_nonpositive(exponent), hn::Mul(splat(0.5f), hn::Add(x, hn::Abs(x))));
+}
+
+// Each of them leaves a zero as it is, and makes no number of a NaN.
+HWY_INLINE Floats apply(Nonlinearity function, Floats x) {
+  switch (function) {
+    case Nonlinearity::kGelu:
+      return gelu(x);
+    case Nonlinearity::kTanhGelu:
+      return activate(kGeGlu, x, splat(1));
+    case Nonlinearity::kRelu:
+      return hn::Mul(splat(0.5f), hn::Add(x, hn::Abs(x)));
+    case Nonlinearity::kTanh:
+      return hn::MulAdd(hn::Zero(kFloats), x, hn::Sub(times_sigmoid(splat(2), hn::Add(x, x)), splat(1)));
+    default:
+      return x;
+  }
+}
+
 // The largest of `count` values, a multiple of kLanes.
 HWY_INLINE float largest_of(const float* values, int count) {
   Floats largest = splat(-kInfinity);

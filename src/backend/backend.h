@@ -27,11 +27,14 @@ struct StepTimes {
   std::int64_t expert_bytes = 0;        // Of the experts that its rows chose, which only the backend knows.
 };
 
+class Seat;
+
 struct BackendOptions {
   int max_context = 0;    // No sequence is longer.
   int max_step_rows = 0;  // No batch has more rows.
   int max_step_slices = 0;
   int threads = 1;
+  Seat* seat = nullptr;  // If other models take turns on the same threads.
 
   // These matter only on CUDA.
   double gpu_memory_utilization = 1;

@@ -165,4 +165,10 @@ Value parse_json_object(std::string_view text) {
 template nlohmann::json parse_json_object(std::string_view text);
 template nlohmann::ordered_json parse_json_object(std::string_view text);
 
+nlohmann::json parse_json(std::string_view text) {
+  nlohmann::json value;
+  parse(text, count_parts(text), value);
+  return value;
+}
+
 }  // namespace quire

@@ -25,6 +25,9 @@ inline constexpr int kMaxOrderedAllocations = 1 << 20;
 template <typename Value>
 Value parse_json_object(std::string_view text);
 
+// The same for a value of any type.
+nlohmann::json parse_json(std::string_view text);
+
 // About the memory of what parse_json_object<ordered_json> would give. Fails as that does at the limits.
 std::size_t parsed_json_bytes(std::string_view text);
 

@@ -13,6 +13,7 @@ void BlockTable::Group::push(PageRef page) {
 }
 
 void BlockTable::append_to(std::vector<std::vector<PageId>>& ids) const {
+  if (groups_.empty()) return;
   const int pages = std::ranges::min_element(groups_, {}, &Group::size)->size();
   ids.resize(groups_.size());
   for (std::size_t group = 0; group < groups_.size(); ++group)

@@ -52,6 +52,10 @@ class Weights {
 // transformers' tensor names.
 std::unique_ptr<Weights> open_weights(const std::filesystem::path& model);
 
+// The model's tensors, and under `prefix` those of a module that has files of its own.
+std::unique_ptr<Weights> with_module(std::unique_ptr<Weights> model, std::string prefix,
+                                     std::unique_ptr<Weights> module);
+
 // Any tensor that is asked for, as a function of its name and shape. Matrices are random, scaled to keep
 // activations near 1, and vectors are near 1. contains() and holds_apart() are always false. With
 // `quantization`, the layers' projections follow its rule of the fewest bits.

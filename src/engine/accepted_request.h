@@ -5,6 +5,7 @@
 #include "base/sha256.h"
 #include "engine/channel.h"
 #include "engine/output_constraints.h"
+#include "engine/pooling.h"
 #include "quire/engine.h"
 #include "sampling/sampler.h"
 
@@ -21,6 +22,7 @@ struct AcceptedRequest {
 
   Request request;  // Its sampling parameters have moved to `sampling`.
   OutputConstraints constraints;
+  std::optional<Pooling> pooling;
   bool has_own_seed;
   SamplerParams sampling;
   std::vector<Token> end_tokens;  // The EOS and stop tokens that end a choice, ascending.

@@ -7,6 +7,8 @@ namespace {
 
 constexpr const char* kBrokenLogits =
     "the model's logits are not finite: it overflows float16 (try --dtype bfloat16), or its weights hold NaN";
+constexpr const char* kBrokenOutput =
+    "the model's output is not finite: it overflows float16 (try --dtype bfloat16), or its weights hold NaN";
 constexpr const char* kDeadEnd = "the grammar has led to a place where no token of the vocabulary can follow";
 
 }  // namespace
@@ -32,7 +34,7 @@ Choice::~Choice() {
 void Choice::mark_started(std::chrono::steady_clock::time_point now) {
   if (started_) return;
   started_ = now;
-  sampler_.emplace(accepted_->sampling, tokens, accepted_->sample_of(index_));
+  if (!accepted_->pooling) sampler_.emplace(accepted_->sampling, tokens, accepted_->sample_of(index_));
 }
 
 bool Choice::add_draft(Token token) {
@@ -55,6 +57,7 @@ void Choice::add_to(Batch& batch, int count) {
               .first_position = first};
   for (int position = first; position < end; ++position)
     batch.output_rows.push_back(first_row + position - computed);
+  if (accepted_->pooling) accepted_->pooling->complete_slice(index_, batch);
 }
 
 void Choice::add_rows(Batch& batch, int first_position, int count) const {
@@ -94,6 +97,7 @@ void Choice::drop_last_row() {
 
 void Choice::add_sampling(Sampling& sampling) {
   in_flight_ = planned_;
+  if (accepted_->pooling) return;
   pad_sampling(sampling, in_flight_.first);
   outlets_.clear();
   for (int i = 0; i < in_flight_.count; ++i) {
@@ -166,6 +170,16 @@ void Choice::advance(std::span<const SampleResult> results, std::vector<Update>&
   drafts_.clear();
   if (failure_) finished_ = true;
   if (!finished_ && pending() == 0) updates.push_back(take(nullptr));
+}
+
+void Choice::advance(std::span<const float> pooled_rows, std::vector<Update>& updates) {
+  if (in_flight_.count == 0) return;
+  if (auto output = accepted_->pooling->output(pooled_rows, in_flight_.first)) {
+    updates.emplace_back(take(nullptr, FinishReason::kStop)).output = std::move(*output);
+  } else {
+    failure_ = kBrokenOutput;
+    finished_ = true;
+  }
 }
 
 // `sampled` is null if the choice ends without a token.

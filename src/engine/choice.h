@@ -79,6 +79,7 @@ class Choice : public Sequence {
   // After the step is committed: reads its own among the step's `results`, and appends what there is to tell
   // to `updates`.
   void advance(std::span<const SampleResult> results, std::vector<Update>& updates);
+  void advance(std::span<const float> pooled_rows, std::vector<Update>& updates);
   Verdict verdict() const { return verdict_; }  // On the drafts of its last step.
 
   bool cancelled() const { return accepted_->channel.closed[index_]; }

@@ -27,7 +27,7 @@ void Generation::cancel(int choice) { impl_->handle.cancel(choice); }
 bool Generation::done() const { return impl_->handle.done(); }
 
 struct Engine::Impl {
-  explicit Impl(const EngineOptions& options) : loop(options) {}
+  explicit Impl(const EngineOptions& options) : loop(load_model(options)) {}
 
   StepLoop loop;
 };
@@ -39,6 +39,11 @@ Engine::~Engine() = default;
 Generation Engine::submit(Request request) {
   check_request(request, {}, info());
   return Generation(std::make_unique<Generation::Impl>(impl_->loop.submit(std::move(request))));
+}
+
+Generation Engine::pool(PoolingRequest request) {
+  check_pooling_request(request, info());
+  return Generation(std::make_unique<Generation::Impl>(impl_->loop.pool(std::move(request))));
 }
 
 const EngineInfo& Engine::info() const { return impl_->loop.info(); }

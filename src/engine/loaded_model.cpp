@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <deque>
 #include <map>
 #include <ranges>
 #include <set>
@@ -17,15 +18,15 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/sha256.h"
-#include "base/size_text.h"
+#include "engine/cache_sizing.h"
 #include "engine/memory_fit.h"
+#include "engine/memory_plan.h"
 #include "engine/model_folders.h"
 #include "engine/model_options.h"
 #include "engine/numerics_version.h"
 #include "engine/state_budget.h"
 #include "kernels/cpu/thread_pool.h"
 #include "model/cache_groups.h"
-#include "model/config.h"
 #include "text/tokenizer.h"
 
 namespace quire {
@@ -46,7 +47,7 @@ class Checkpoint {
  public:
   Checkpoint(std::filesystem::path folder, const EngineOptions& options)
       : folder_(std::move(folder)),
-        spec_(read_model_spec(folder_)),
+        spec_(read_model_spec(options, folder_)),
         weights_(open_model_weights(options, folder_, spec_)) {}
 
   const ModelSpec& spec() const { return spec_; }
@@ -58,9 +59,10 @@ class Checkpoint {
                                 const BackendOptions& device, const std::shared_ptr<ThreadPool>& pool,
                                 Profiler* profiler) {
     const ElementType stored = weights_->main_type();
-    layout.precision = precision_for(options, stored);
+    layout.precision = precision_for(options, stored, spec_.encoder.has_value());
     if (options.dtype == DType::kAuto && layout.precision.dtype != stored) {
-      spdlog::warn("The checkpoint is float32, which does not run on CUDA: rounding it to bfloat16");
+      spdlog::warn("The checkpoint is float32, which does not run on CUDA: rounding it to {}",
+                   name_of(layout.precision.dtype));
     }
     BuiltModel built;
     const int ranks = ranks_for(spec_, options.tensor_parallel_size);
@@ -140,90 +142,6 @@ float draft_step_cost(const Program& draft, const Program& target) {
   return static_cast<float>(std::clamp(size, kCheapestDraftStep, kDearestDraftStep));
 }
 
-// Of both models. A draft model's cache and recurrent state come on top of the CPU's modest default, and out
-// of what is left on a GPU.
-MemoryUse memory_of(const LoadedModel& model, bool on_cuda) {
-  MemoryUse memory = model.backend->memory();
-  if (!model.draft && !model.has_state) return memory;
-  const std::int64_t default_pages = memory.default_cache_bytes / memory.page_bytes;
-  if (model.draft) {
-    const MemoryUse draft = model.draft->memory();
-    memory.page_bytes += draft.page_bytes;
-    memory.state_bytes += draft.state_bytes;
-  }
-  if (!on_cuda) {
-    const std::int64_t wanted = default_pages * memory.page_bytes + kEnoughStateSlots * memory.state_bytes;
-    memory.default_cache_bytes = std::min(wanted, available_memory_bytes() / 2);
-  }
-  return memory;
-}
-
-void choose_state_slots(const EngineOptions& options, LoadedModel& model, const MemoryUse& memory,
-                        std::int64_t bytes) {
-  const CacheLayout layout = model.cache_layout();
-  const CacheNeeds needs{.slot = memory.state_bytes,
-                         .least_pages = layout.groups() * memory.page_bytes,
-                         .whole_context = layout.most_pages(model.options.max_context) * memory.page_bytes,
-                         .account = memory.account};
-  const StateBudget budget = choose_state_budget(options, bytes, needs, model.info.max_num_seqs);
-  model.state_slots = budget.slots;
-  model.info.max_num_seqs = budget.sequences;
-}
-
-int choose_pages(const EngineOptions& options, const LoadedModel& model, const MemoryUse& memory,
-                 std::int64_t bytes) {
-  if (const std::int64_t least = std::ssize(model.cache_windows) * memory.page_bytes; bytes < least) {
-    if (!options.kv_cache_memory_bytes) fail("no memory is left for the KV cache: {}", memory.account);
-    fail("the KV cache has {} bytes, but needs at least {}: raise --kv-cache-memory-bytes", bytes, least);
-  }
-  // Only a toy model's pages are small enough to reach this limit, which keeps token counts within an int.
-  return static_cast<int>(std::min<std::int64_t>(bytes / memory.page_bytes, 1 << 20));
-}
-
-std::string cache_room(const LoadedModel& model) {
-  const CacheLayout layout = model.cache_layout();
-  const int pages = model.info.kv_cache_pages;
-  const int tokens = pages / layout.groups() * layout.page_tokens();
-  const int context_pages = layout.most_pages(model.info.max_model_len);
-  if (context_pages == layout.groups() * layout.pages_for(model.info.max_model_len)) {
-    return fmt::format("{} tokens", tokens);
-  }
-  return fmt::format(
-      "{} tokens of short sequences, or {:.1f} whole contexts, as sliding windows free their pages", tokens,
-      static_cast<double>(pages) / context_pages);
-}
-
-// One sequence must fit the cache alone, so that every accepted request can finish.
-int choose_context(const EngineOptions& options, const LoadedModel& model, std::int64_t cache_bytes) {
-  const int wanted = model.options.max_context;
-  const int longest = model.cache_layout().longest_sequence(model.info.kv_cache_pages, wanted);
-  if (longest == wanted) return wanted;
-  if (options.max_model_len) {
-    fail(
-        "--max-model-len is {}, but the KV cache of {} holds {} tokens: lower it, or raise "
-        "--kv-cache-memory-bytes",
-        wanted, size_text(cache_bytes), longest);
-  }
-  spdlog::warn(
-      "Lowering the context from {} tokens to the {} that the KV cache holds (--kv-cache-memory-bytes)",
-      wanted, longest);
-  return longest;
-}
-
-void allocate_cache(const EngineOptions& options, LoadedModel& model, const MemoryUse& memory) {
-  const std::int64_t bytes = options.kv_cache_memory_bytes.value_or(memory.default_cache_bytes);
-  if (memory.state_bytes > 0) choose_state_slots(options, model, memory, bytes);
-  model.info.kv_cache_pages =
-      choose_pages(options, model, memory, bytes - model.state_slots * memory.state_bytes);
-  model.info.max_model_len = choose_context(options, model, model.info.kv_cache_pages * memory.page_bytes);
-  const int pages = model.info.kv_cache_pages + (std::ranges::max(model.cache_windows) > 0 ? 1 : 0);
-  const auto size = [&](bool has_state) {
-    return CacheSize{pages, model.info.max_model_len, has_state ? model.state_slots : 0};
-  };
-  model.backend->allocate_cache(size(model.has_state));
-  if (model.draft) model.draft->allocate_cache(size(model.draft_has_state));
-}
-
 // The C library's functions behind RoPE and logprobs are not correctly rounded, and differ between its
 // makers.
 std::string libm_results() {
@@ -261,87 +179,229 @@ std::string quantized_weights_text(const Program& program) {
   return names.empty() ? "" : fmt::format(", {} weights", fmt::join(std::views::values(names), ", "));
 }
 
-void log_choices(const EngineOptions& options, const LoadedModel& model, const Checkpoint& target,
-                 std::chrono::duration<double> loading, const MemoryUse& memory) {
+void log_model(const EngineOptions& options, const LoadedModel& model, const Checkpoint& target,
+               std::chrono::duration<double> loading) {
   const Program& program = target.program();
   std::string precision = name_of(program.dtype) + quantized_weights_text(program);
-  if (is_coded(program.cache.format)) precision += fmt::format(", {} cache", name_of(program.cache.format));
+  if (is_coded(program.cache.format) && !program.is_encoder()) {
+    precision += fmt::format(", {} cache", name_of(program.cache.format));
+  }
   spdlog::info("Loaded in {:.2f} s on {}{}: {}, in {}", loading.count(), model.backend->description(),
                runs_on_cuda(options) ? "" : fmt::format(" with {} thread(s)", model.options.threads),
-               target.spec().name, precision);
-  const char* const where = program.shard.ranks > 1 ? " on each GPU" : "";
-  spdlog::info("Context {} tokens; KV cache {}{} for {}; up to {} sequences and {} tokens a step",
-               model.info.max_model_len, size_text(model.info.kv_cache_pages * memory.page_bytes), where,
-               cache_room(model), model.info.max_num_seqs, model.options.max_step_rows);
-  if (model.state_slots > 0) {
-    spdlog::info("Recurrent state {}{} in {} slots of {}: one for each running sequence{}",
-                 size_text(model.state_slots * memory.state_bytes), where, model.state_slots,
-                 size_text(memory.state_bytes),
-                 options.enable_prefix_caching ? ", and the rest for the prefix cache" : "");
+               model.spec.name, precision);
+  const EngineInfo& info = model.info;
+  if (info.task == Task::kEmbed) spdlog::info("It gives embeddings of {} dimensions", info.output_size);
+  if (info.task == Task::kClassify) spdlog::info("It gives scores for {} label(s)", info.output_size);
+}
+
+void check_speculation(const EngineOptions& options, const ModelSpec& spec) {
+  if (!spec.pooler || (options.draft_model.empty() && options.num_speculative_tokens == 0)) return;
+  fail("{} generates no text, so it takes neither --draft-model nor --num-speculative-tokens", options.model);
+}
+
+// What the models on the CPU share.
+struct SharedCpu {
+  std::shared_ptr<ThreadPool> pool;
+  std::shared_ptr<Turns> turns;  // Null if there is one model.
+};
+
+// A model on its way: its files are opened, then its weights are loaded, and then its cache is allocated.
+class Loading {
+ public:
+  explicit Loading(EngineOptions options) : options_(std::move(options)) {
+    check_options(options_);
+    on_cuda_ = runs_on_cuda(options_);
+    const auto folder = locate_model(options_);
+    read_tokenizer(folder, options_);
+    target_.emplace(folder, options_);
+    const ModelSpec& spec = target_->spec();
+    check_speculation(options_, spec);
+    if (!options_.draft_model.empty()) {
+      EngineOptions generating = options_;
+      generating.task = Task::kGenerate;
+      draft_.emplace(locate_draft_model(options_), generating);
+      check_draft_vocabulary(options_, draft_->spec(), spec);
+    }
+    options_.quantization = quantization_to_apply(options_, folder, target_->weights());
+    check_ranks(options_, spec);
+    // A draft model's own context does not limit this: beyond it the drafts get worse, and drafting backs
+    // off.
+    context_ = context_for(options_, spec);
+    check_memory_fit(options_, to_fit());
   }
-  if (target.spec().sure_positions && !options.max_model_len) spdlog::info("{}", target.spec().beyond_sure);
-  if (model.most_drafts > 0) {
-    spdlog::info("Speculating up to {} tokens ahead, {}", model.most_drafts,
-                 model.draft ? "with the draft model" : "by lookup");
+
+  const EngineOptions& options() const { return options_; }
+  bool on_cuda() const { return on_cuda_; }
+  bool has_cache() const { return !target_->spec().encoder; }
+  std::optional<std::int64_t> named_cache() const {
+    return has_cache() ? options_.kv_cache_memory_bytes : std::nullopt;
   }
+  PlannedModel planned() const { return {options_.model, weight_demand(options_, to_fit()), named_cache()}; }
+
+  void load(SharedCpu& cpu, Profiler* profiler) {
+    const auto start = std::chrono::steady_clock::now();
+    choose_steps(profiler != nullptr);
+    if (!on_cuda_ && !cpu.pool) cpu.pool = std::make_shared<ThreadPool>(model_.options.threads);
+    if (!on_cuda_ && cpu.turns) model_.seat = std::make_unique<Seat>(cpu.turns);
+    model_.options.seat = model_.seat.get();
+    const auto pool = on_cuda_ ? nullptr : cpu.pool;
+    // A step's drafts can be taken back, and so can the token before them if its mask is late.
+    const BuildOptions layout{.page_tokens = options_.block_size.value_or(kDefaultPageTokens),
+                              .cache_windows = model_.cache_windows,
+                              .vocab_size = model_.spec.vocab_size,
+                              .context = context_,
+                              .held_tokens = model_.most_drafts + 1};
+    model_.backend = target_->load(options_, layout, model_.options, pool, profiler);
+    if (draft_) {
+      model_.draft = draft_->load(options_, layout, model_.options, pool, nullptr);
+      model_.step_costs.draft_step = draft_step_cost(draft_->program(), target_->program());
+    }
+    describe(layout.page_tokens);
+    log_model(options_, model_, *target_, std::chrono::steady_clock::now() - start);
+  }
+
+  // Once all models are loaded. Its default, as if no other needed a cache.
+  MemoryUse memory() const { return memory_of(model_, on_cuda_); }
+
+  // Beside others, a decoder that pools needs no more than this, since its sequences leave with their
+  // prompts.
+  std::int64_t modest_cache(const MemoryUse& memory) const {
+    if (!model_.spec.pooler) return memory.default_cache_bytes;
+    const int pages =
+        model_.cache_layout().most_pages(context_) + model_.cache_layout().most_pages(4 * model_.step_tokens);
+    return std::min(memory.default_cache_bytes,
+                    pages * memory.page_bytes + kEnoughStateSlots * memory.state_bytes);
+  }
+
+  LoadedModel finish(std::int64_t cache_share) {
+    if (has_cache()) {
+      const MemoryUse use = memory();
+      allocate_cache(options_, model_, use, named_cache().value_or(cache_share));
+      log_cache(options_, model_, use);
+    } else {
+      model_.backend->allocate_cache({.context = context_});
+      spdlog::info("Context {} tokens; up to {} inputs and {} tokens a step", context_,
+                   model_.info.max_num_seqs, model_.step_tokens);
+    }
+    if (model_.spec.sure_positions && !options_.max_model_len) spdlog::info("{}", model_.spec.beyond_sure);
+    if (model_.most_drafts > 0) {
+      spdlog::info("Speculating up to {} tokens ahead, {}", model_.most_drafts,
+                   model_.draft ? "with the draft model" : "by lookup");
+    }
+    return std::move(model_);
+  }
+
+ private:
+  std::vector<ModelToFit> to_fit() const {
+    std::vector<ModelToFit> models{{&target_->spec(), &target_->weights()}};
+    if (draft_) models.push_back({&draft_->spec(), &draft_->weights()});
+    return models;
+  }
+
+  void choose_steps(bool is_profiled) {
+    const ModelSpec& spec = model_.spec = target_->spec();
+    model_.options = backend_options_for(options_, context_, spec.encoder.has_value());
+    model_.step_tokens = model_.options.max_step_rows;
+    if (spec.encoder) model_.options.max_step_rows = std::max(model_.step_tokens, context_);
+    model_.may_run_ahead = on_cuda_ && options_.async_scheduling && !is_profiled;
+    model_.caches_prefixes = options_.enable_prefix_caching && has_cache();
+    model_.cache_windows =
+        choose_cache_windows(spec, context_, model_.step_tokens, draft_ ? &draft_->spec() : nullptr);
+    model_.has_state = spec.has_recurrent_state();
+    model_.draft_has_state = draft_ && draft_->spec().has_recurrent_state();
+    model_.drawable_tokens = drawable_tokens(options_, spec);
+    model_.chunk_beside_decodes = chunk_beside_decodes_for(options_);
+    model_.most_drafts = options_.num_speculative_tokens;
+    if (draft_ && model_.most_drafts == 0) model_.most_drafts = kDefaultModelDrafts;
+    model_.step_costs = {.free_rows = on_cuda_ ? kCudaFreeRows : kCpuFreeRows};
+  }
+
+  void describe(int page_tokens) {
+    const ModelSpec& spec = model_.spec;
+    model_.info = {.vocab_size = spec.vocab_size,
+                   .max_model_len = context_,
+                   .max_num_seqs = model_.options.max_step_slices,
+                   .end_tokens = eos_tokens_of(options_, spec),
+                   .fingerprint = fingerprint_of(model_, *target_),
+                   .block_size = page_tokens,
+                   .task = task_of(spec),
+                   .token_types = spec.encoder ? spec.encoder->token_types : 0};
+    if (!spec.pooler) return;
+    model_.info.output_size = spec.pooler->dimensions.value_or(spec.pooler->outputs(spec.hidden_size));
+    model_.info.labels = spec.pooler->labels;
+  }
+
+  EngineOptions options_;
+  bool on_cuda_ = false;
+  std::optional<Checkpoint> target_;
+  std::optional<Checkpoint> draft_;
+  int context_ = 0;
+  LoadedModel model_;
+};
+
+// A cache of a given size is not bound by --gpu-memory-utilization.
+void check_joint_fit(std::span<Loading* const> models) {
+  if (models.size() < 2) return;
+  std::vector<PlannedModel> plan;
+  for (const Loading* model : models) plan.push_back(model->planned());
+  if (!models.front()->on_cuda()) return check_plan(plan, available_memory_bytes(), "of memory is available");
+  const GpuMemory gpu = gpu_memory(1);
+  check_plan(plan, gpu.free_bytes, "of the GPU's memory is free");
+  for (PlannedModel& model : plan) model.cache.reset();
+  check_plan(plan,
+             static_cast<std::int64_t>(models.front()->options().gpu_memory_utilization * gpu.total_bytes),
+             "is allowed by --gpu-memory-utilization");
+}
+
+// For the models of one device. On a GPU, what the first has measured of its memory includes all the others.
+std::vector<std::int64_t> plan_caches(std::span<Loading* const> models) {
+  std::int64_t named = 0;
+  std::vector<std::int64_t> wanted;
+  for (const Loading* model : models) {
+    named += model->named_cache().value_or(0);
+    const MemoryUse memory = model->memory();
+    if (!model->has_cache() || model->named_cache()) {
+      wanted.push_back(0);
+    } else {
+      wanted.push_back(models.size() > 1 ? model->modest_cache(memory) : memory.default_cache_bytes);
+    }
+  }
+  const Loading& first = *models.front();
+  return share_cache_memory(wanted, first.on_cuda() ? first.memory().default_cache_bytes - named
+                                                    : (available_memory_bytes() - named) / 2);
 }
 
 }  // namespace
 
-LoadedModel load_model(EngineOptions options) {
-  check_options(options);
-  const bool on_cuda = runs_on_cuda(options);
-  Profiler* const profiler = Profiler::claim();
-  const auto folder = locate_model(options);
-  read_tokenizer(folder, options);
-  std::optional<Checkpoint> draft;
-  if (!options.draft_model.empty()) draft.emplace(locate_draft_model(options), options);
-  const auto start = std::chrono::steady_clock::now();
-  Checkpoint target(folder, options);
-  options.quantization = quantization_to_apply(options, folder, target.weights());
-  const ModelSpec& spec = target.spec();
-  check_ranks(options, spec);
-  if (draft) check_draft_vocabulary(options, draft->spec(), spec);
-
-  // A draft model's own context does not limit this: beyond it the drafts get worse, and drafting backs off.
-  const int context = context_for(options, spec);
-  std::vector<ModelToFit> models{{&spec, &target.weights()}};
-  if (draft) models.push_back({&draft->spec(), &draft->weights()});
-  check_memory_fit(options, models);
-
-  const BackendOptions device = backend_options_for(options, context);
-  LoadedModel model{.options = device,
-                    .may_run_ahead = on_cuda && options.async_scheduling && !profiler,
-                    .cache_windows = choose_cache_windows(spec, context, device.max_step_rows,
-                                                          draft ? &draft->spec() : nullptr),
-                    .has_state = spec.has_recurrent_state(),
-                    .draft_has_state = draft && draft->spec().has_recurrent_state(),
-                    .drawable_tokens = drawable_tokens(options, spec),
-                    .chunk_beside_decodes = chunk_beside_decodes_for(options),
-                    .most_drafts = options.num_speculative_tokens,
-                    .step_costs = {.free_rows = on_cuda ? kCudaFreeRows : kCpuFreeRows}};
-  if (draft && model.most_drafts == 0) model.most_drafts = kDefaultModelDrafts;
-  // A step's drafts can be taken back, and so can the token before them if its mask is late.
-  const BuildOptions layout{.page_tokens = options.block_size.value_or(kDefaultPageTokens),
-                            .cache_windows = model.cache_windows,
-                            .vocab_size = spec.vocab_size,
-                            .context = context,
-                            .held_tokens = model.most_drafts + 1};
-  const auto pool = on_cuda ? nullptr : std::make_shared<ThreadPool>(model.options.threads);
-  model.backend = target.load(options, layout, model.options, pool, profiler);
-  if (draft) {
-    model.draft = draft->load(options, layout, model.options, pool, nullptr);
-    model.step_costs.draft_step = draft_step_cost(draft->program(), target.program());
+std::vector<LoadedModel> load_models(std::vector<EngineOptions> options) {
+  Profiler* profiler = Profiler::claim();
+  std::deque<Loading> models;
+  std::array<std::vector<Loading*>, 2> by_device;
+  for (EngineOptions& own : options) {
+    own.threads = options.front().threads;
+    own.gpu_memory_utilization = options.front().gpu_memory_utilization;
+    Loading& model = models.emplace_back(own);
+    by_device[model.on_cuda()].push_back(&model);
   }
-  model.info = {.vocab_size = spec.vocab_size,
-                .max_num_seqs = model.options.max_step_slices,
-                .end_tokens = eos_tokens_of(options, spec),
-                .fingerprint = fingerprint_of(model, target),
-                .block_size = layout.page_tokens};
-  const MemoryUse memory = memory_of(model, on_cuda);
-  allocate_cache(options, model, memory);
-  log_choices(options, model, target, std::chrono::steady_clock::now() - start, memory);
-  return model;
+  std::ranges::for_each(by_device, check_joint_fit);
+
+  SharedCpu cpu{.turns = by_device[0].size() > 1 ? std::make_shared<Turns>() : nullptr};
+  for (Loading& model : models) model.load(cpu, std::exchange(profiler, nullptr));
+
+  std::map<const Loading*, std::int64_t> shares;
+  for (const std::vector<Loading*>& sharing : by_device) {
+    if (sharing.empty()) continue;
+    for (std::size_t index = 0; const std::int64_t bytes : plan_caches(sharing))
+      shares[sharing[index++]] = bytes;
+  }
+  std::vector<LoadedModel> loaded;
+  for (Loading& model : models) {
+    if (models.size() > 1) spdlog::info("For {}:", model.options().model);
+    loaded.push_back(model.finish(shares[&model]));
+  }
+  return loaded;
 }
+
+LoadedModel load_model(EngineOptions options) { return std::move(load_models({std::move(options)}).front()); }
 
 }  // namespace quire

@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/turns.h"
 #include "cache/cache_layout.h"
+#include "model/spec.h"
 #include "quire/engine.h"
 #include "scheduler/draft_policy.h"
 
@@ -12,9 +14,13 @@ namespace quire {
 
 // A model on its device with the KV cache allocated, and what was chosen for the options left unset.
 struct LoadedModel {
+  ModelSpec spec;
+  std::unique_ptr<Seat> seat;  // If it shares the CPU with other models.
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Backend> draft;  // With a cache of as many pages and slots. Null without a draft model.
   BackendOptions options;
+  int step_tokens = 0;  // As many as a step has rows, unless one of an encoder's inputs may have more.
+  bool caches_prefixes = false;
   bool may_run_ahead = false;  // Its steps return at once, and no profiler times them.
 
   // For each cache group, of both models. If any is not 0, a page of zeros follows info.kv_cache_pages.

@@ -86,6 +86,7 @@ void check_host(const EngineOptions& options, const Demand& demand) {
 void check_ranks(const EngineOptions& options, const ModelSpec& model) {
   const int ranks = options.tensor_parallel_size;
   if (ranks == 1) return;
+  if (model.encoder) fail("--tensor-parallel-size is {}, but must be 1 for a {} model", ranks, model.name);
   const std::vector<int> allowed = allowed_ranks(model);
   if (std::ranges::count(allowed, ranks) == 0) {
     const LayerSpec& layer = model.layers.back();
@@ -130,6 +131,10 @@ void check_gpu_fit(const EngineOptions& options, std::span<const ModelToFit> mod
                   : "what is free is only";
   fail("{}: the weights take {}{}, but {} {} of the GPU's {}; {}", options.model, size_text(weights),
        ranks > 1 ? " on each GPU" : "", limit, size_text(room), size_text(total), demand.advice(flags));
+}
+
+std::int64_t weight_demand(const EngineOptions& options, std::span<const ModelToFit> models) {
+  return Demand(models, runs_on_cuda(options), options.tensor_parallel_size).bytes(options.quantization);
 }
 
 void check_memory_fit(const EngineOptions& options, std::span<const ModelToFit> models) {

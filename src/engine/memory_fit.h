@@ -21,6 +21,9 @@ void check_ranks(const EngineOptions& options, const ModelSpec& model);
 // A draft model takes the first of `gpus`, as many as its own shape allows.
 int ranks_for(const ModelSpec& model, int gpus);
 
+// What their weights take on the fullest device.
+std::int64_t weight_demand(const EngineOptions& options, std::span<const ModelToFit> models);
+
 // Fails with the sizes, and with the flags that would make the models fit together. The first is the target.
 void check_memory_fit(const EngineOptions& options, std::span<const ModelToFit> models);
 

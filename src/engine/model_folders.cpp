@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "checkpoint/weight_files.h"
 #include "engine/memory_fit.h"
 #include "engine/model_options.h"
@@ -23,10 +24,32 @@ std::unique_ptr<Weights> weights_before_download(const std::filesystem::path& sm
   return dummy_weights(ElementType::kBFloat16, quantization);
 }
 
+std::unique_ptr<Weights> open_with_modules(const std::filesystem::path& model, const ModelSpec& spec) {
+  std::unique_ptr<Weights> weights = open_weights(model);
+  if (!spec.pooler) return weights;
+  for (const DenseSpec& dense : spec.pooler->dense) {
+    if (dense.folder.empty()) continue;
+    weights = with_module(std::move(weights), dense.folder, open_weights(model / dense.folder));
+  }
+  return weights;
+}
+
+Conversion conversion_for(std::optional<Task> task) {
+  if (!task) return Conversion::kAuto;
+  if (task == Task::kGenerate) return Conversion::kGenerate;
+  return task == Task::kEmbed ? Conversion::kEmbed : Conversion::kClassify;
+}
+
+Token answer_token(const Tokenizer& tokenizer, const ModelSpec& spec, const char* word) {
+  const std::vector<Token> tokens = tokenizer.encode(word, /*add_special_tokens=*/false);
+  if (tokens.size() == 1 && tokens[0] < spec.vocab_size) return tokens[0];
+  fail("--task is classify, but {:?} is not one of the model's tokens", word);
+}
+
 std::filesystem::path locate(const EngineOptions& options, bool is_draft, const ModelCheck& check) {
   const auto check_with_fit = [&](const std::filesystem::path& small_files) {
     refuse_adapter(small_files);
-    const ModelSpec spec = read_model_spec(small_files);
+    const ModelSpec spec = read_model_spec(options, small_files);
     if (!is_draft) check_ranks(options, spec);
     if (const auto weights = weights_before_download(small_files)) {
       EngineOptions settled = options;
@@ -55,12 +78,29 @@ std::filesystem::path locate_draft_model(const EngineOptions& options) {
   EngineOptions draft = options;
   draft.model = options.draft_model;
   draft.revision = EngineOptions().revision;
+  draft.task = Task::kGenerate;
   return locate(draft, /*is_draft=*/true, {});
 }
 
+ModelSpec read_model_spec(const EngineOptions& options, const std::filesystem::path& model) {
+  ModelSpec spec = read_model_spec(model, conversion_for(options.task));
+  if (ranks_in_chat(spec) && !spec.pooler->answers) {
+    const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(model);
+    spec.pooler->answers = {answer_token(*tokenizer, spec, "yes"), answer_token(*tokenizer, spec, "no")};
+  }
+  return spec;
+}
+
+Task task_of(const ModelSpec& spec) {
+  if (!spec.pooler) return Task::kGenerate;
+  return spec.pooler->labels.empty() ? Task::kEmbed : Task::kClassify;
+}
+
+bool ranks_in_chat(const ModelSpec& spec) { return spec.pooler && spec.pooler->ranks_by_answer; }
+
 std::unique_ptr<Weights> open_model_weights(const EngineOptions& options, const std::filesystem::path& model,
                                             const ModelSpec& spec) {
-  if (options.load_format != LoadFormat::kDummy) return open_weights(model);
+  if (options.load_format != LoadFormat::kDummy) return open_with_modules(model, spec);
   if (is_gguf(model)) return dummy_weights_like(open_weights(model));
   return dummy_weights(spec.declared_type, read_quantization_config(model));
 }

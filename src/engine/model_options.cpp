@@ -23,6 +23,9 @@ struct StepDefaults {
 constexpr StepDefaults kCpuSteps{.tokens = 512, .sequences = 128, .chunk_beside_decodes = 128};
 constexpr StepDefaults kCudaSteps{.tokens = 4096, .sequences = 256, .chunk_beside_decodes = 2048};
 
+// An encoder is small, so it takes more rows to fill a GPU.
+constexpr StepDefaults kCudaEncoderSteps{.tokens = 16384, .sequences = 1024};
+
 void check_range(const char* flag, std::optional<int> value, int most) {
   if (value && (*value < 1 || *value > most)) fail("{} must be from 1 to {}, but is {}", flag, most, *value);
 }
@@ -37,11 +40,13 @@ AttentionPreference preference_of(AttentionBackend backend) {
   return backend == AttentionBackend::kMma ? AttentionPreference::kMma : AttentionPreference::kWgmma;
 }
 
-ElementType choose_dtype(DType dtype, ElementType checkpoint_type, bool on_cuda) {
+// An encoder's norms keep it within float16's range, and that has three more bits than bfloat16.
+ElementType choose_dtype(DType dtype, ElementType checkpoint_type, bool on_cuda, bool is_encoder) {
   if (dtype == DType::kBFloat16) return ElementType::kBFloat16;
   if (dtype == DType::kFloat16) return ElementType::kFloat16;
   if (dtype == DType::kFloat32) return ElementType::kFloat32;
-  return on_cuda && checkpoint_type == ElementType::kFloat32 ? ElementType::kBFloat16 : checkpoint_type;
+  if (!on_cuda || checkpoint_type != ElementType::kFloat32) return checkpoint_type;
+  return is_encoder ? ElementType::kFloat16 : ElementType::kBFloat16;
 }
 
 }  // namespace
@@ -103,9 +108,9 @@ CacheFormat format_of(KvCacheDType dtype) {
   return dtype == KvCacheDType::kInt8 ? CacheFormat::kInt8 : CacheFormat::kFp8;
 }
 
-Precision precision_for(const EngineOptions& options, ElementType checkpoint_type) {
+Precision precision_for(const EngineOptions& options, ElementType checkpoint_type, bool is_encoder) {
   const bool on_cuda = runs_on_cuda(options);
-  return {.dtype = choose_dtype(options.dtype, checkpoint_type, on_cuda),
+  return {.dtype = choose_dtype(options.dtype, checkpoint_type, on_cuda, is_encoder),
           .weights = scheme_of(options.quantization),
           .rounds_weights = on_cuda,
           .cache = format_of(options.kv_cache_dtype),
@@ -118,8 +123,9 @@ int context_for(const EngineOptions& options, const ModelSpec& model) {
   return options.max_model_len.value_or(model.sure_positions.value_or(model.max_positions));
 }
 
-BackendOptions backend_options_for(const EngineOptions& options, int max_context) {
-  const StepDefaults defaults = runs_on_cuda(options) ? kCudaSteps : kCpuSteps;
+BackendOptions backend_options_for(const EngineOptions& options, int max_context, bool is_encoder) {
+  const StepDefaults on_cuda = is_encoder ? kCudaEncoderSteps : kCudaSteps;
+  const StepDefaults defaults = runs_on_cuda(options) ? on_cuda : kCpuSteps;
   const int sequences = options.max_num_seqs.value_or(defaults.sequences);
   const int step_tokens = options.max_num_batched_tokens.value_or(std::max(defaults.tokens, 2 * sequences));
   return {.max_context = max_context,

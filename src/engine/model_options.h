@@ -22,12 +22,12 @@ Quantization quantization_to_apply(const EngineOptions& options, const std::file
                                    const Weights& weights);
 
 CacheFormat format_of(KvCacheDType dtype);
-Precision precision_for(const EngineOptions& options, ElementType checkpoint_type);
+Precision precision_for(const EngineOptions& options, ElementType checkpoint_type, bool is_encoder = false);
 
 // The longest sequence that the options and the model allow. The KV cache may hold less.
 int context_for(const EngineOptions& options, const ModelSpec& model);
 
-BackendOptions backend_options_for(const EngineOptions& options, int max_context);
+BackendOptions backend_options_for(const EngineOptions& options, int max_context, bool is_encoder = false);
 
 // See SchedulerLimits.
 int chunk_beside_decodes_for(const EngineOptions& options);

@@ -49,7 +49,46 @@ void check_prompt(const std::vector<Token>& prompt, const Request& request, cons
   for (const Token token : prompt) check_token(token, engine.vocab_size, names.prompt);
 }
 
+void check_input(const PoolingInput& input, const EngineInfo& engine, const std::string& field) {
+  const auto count = std::ssize(input.tokens);
+  if (count == 0) throw InvalidRequest(field, field + " must have at least one token");
+  if (count > engine.max_model_len) refuse_long_input(engine.max_model_len, std::to_string(count), field);
+  for (const Token token : input.tokens) check_token(token, engine.vocab_size, field);
+  if (engine.token_types == 0) return;
+  const auto is_known = [&](int type) { return type >= 0 && type < engine.token_types; };
+  if (!input.token_types.empty() &&
+      (std::ssize(input.token_types) != count || !std::ranges::all_of(input.token_types, is_known))) {
+    throw InvalidRequest(field, fmt::format("{} must have no token types, or one from 0 to {} for each token",
+                                            field, engine.token_types - 1));
+  }
+  if (input.unpooled_tokens < 0 || input.unpooled_tokens >= count) {
+    throw InvalidRequest(field, field + " must have a token to pool after its prompt");
+  }
+}
+
 }  // namespace
+
+void refuse_long_input(int context, const std::string& count, const std::string& field) {
+  refuse_length(field, context, fmt::format("{} has {} tokens.", field, count));
+}
+
+void check_pooling_request(const PoolingRequest& request, const EngineInfo& engine,
+                           const std::string& field) {
+  if (engine.task == Task::kGenerate) {
+    throw InvalidRequest("model", "the model generates text, and gives no embeddings or scores");
+  }
+  if (request.inputs.empty() || request.inputs.size() > kMaxChoices) {
+    throw InvalidRequest(field, fmt::format("{} must have from 1 to {} items, but has {}", field, kMaxChoices,
+                                            request.inputs.size()));
+  }
+  if (request.dimensions) {
+    if (engine.task != Task::kEmbed) throw InvalidRequest("dimensions", "only an embedding has dimensions");
+    check_range("dimensions", *request.dimensions, 1, engine.output_size);
+  }
+  for (std::size_t index = 0; index < request.inputs.size(); ++index) {
+    check_input(request.inputs[index], engine, fmt::format("{}[{}]", field, index));
+  }
+}
 
 void refuse_long_prompt(int context, const std::string& count, const std::string& field) {
   refuse_length(field, context,
@@ -77,6 +116,9 @@ void check_sampling(const SamplingParams& params, int vocab_size, const FieldNam
 
 void check_request(const Request& request, const OutputConstraints& constraints, const EngineInfo& engine,
                    const FieldNames& names) {
+  if (engine.task != Task::kGenerate) {
+    throw InvalidRequest("model", "the model gives embeddings or scores, and generates no text");
+  }
   check_range("n", request.n, 1, kMaxSamples);
   if (request.prompts.empty() || request.prompts.size() * request.n > kMaxChoices) {
     throw InvalidRequest(names.prompt,

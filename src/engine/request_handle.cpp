@@ -21,6 +21,7 @@ std::size_t heap_bytes(const ScoredToken& token) {
 // A vector has up to twice the room that it uses.
 std::size_t memory_bytes(const Update& update) {
   std::size_t bytes = 2 * sizeof(Update) + (update.token ? heap_bytes(*update.token) : 0);
+  bytes += update.output.size() * sizeof(float);
   for (const ScoredToken& token : update.prompt) bytes += 2 * sizeof(ScoredToken) + heap_bytes(token);
   return bytes;
 }

@@ -47,23 +47,26 @@ std::unique_ptr<Drafter> make_drafter(const LoadedModel& model, MaskWorkers& mas
 // mask is there. It then computes that row again, with the same bits.
 class StepLoop::Impl {
  public:
-  Impl(const EngineOptions& options, const Timing& timing)
-      : model_(load_model(options)),
-        blocks_(info().kv_cache_pages, model_.cache_layout(), options.enable_prefix_caching,
+  Impl(LoadedModel model, const Timing& timing)
+      : model_(std::move(model)),
+        blocks_(info().kv_cache_pages, model_.cache_layout(), model_.caches_prefixes,
                 {.slots = model_.state_slots, .message_ends = info().end_tokens}),
         scheduler_(blocks_,
-                   {.step_tokens = model_.options.max_step_rows,
+                   {.step_tokens = model_.step_tokens,
                     .running_sequences = info().max_num_seqs,
-                    .chunk_beside_decodes = model_.chunk_beside_decodes},
+                    .chunk_beside_decodes = model_.chunk_beside_decodes,
+                    .whole_sequences = model_.spec.encoder.has_value()},
                    model_.step_costs),
         drafter_(make_drafter(model_, masks_)),
         runs_ahead_(!drafter_ && (timing.depth ? *timing.depth > 0 : model_.may_run_ahead)),
         masks_(timing.mask_patience, timing.mask_delay, [this] { wake_for_mask(); }),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-  RequestHandle submit(Request request, OutputConstraints constraints, RequestWatcher* watcher) {
+  RequestHandle submit(Request request, OutputConstraints constraints, RequestWatcher* watcher,
+                       std::optional<Pooling> pooling = {}) {
     const auto accepted = std::make_shared<AcceptedRequest>(std::move(request), std::move(constraints),
                                                             info(), cancellations_, watcher);
+    accepted->pooling = std::move(pooling);
     std::list<Choice> choices;
     for (int index = 0; index < accepted->channel.open_choices; ++index) {
       const auto place =
@@ -80,6 +83,12 @@ class StepLoop::Impl {
     }
     arrived_.notify_one();
     return RequestHandle({accepted, &accepted->channel});
+  }
+
+  RequestHandle pool(PoolingRequest inputs, RequestWatcher* watcher) {
+    Pooling pooling(model_.spec, std::move(inputs));
+    Request request = pooling.take_request();
+    return submit(std::move(request), {}, watcher, std::move(pooling));
   }
 
   const EngineInfo& info() const { return model_.info; }
@@ -105,12 +114,15 @@ class StepLoop::Impl {
       spdlog::error("The engine has failed: {}", error.what());
       fail_all(fmt::format("the engine has failed: {}", error.what()));
     }
+    if (model_.seat) model_.seat->leave();
   }
 
   bool wait_for_work(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     step_start_.reset();
-    arrived_.wait(lock, stop, [&] { return is_in_flight_ || !choices_.empty() || !inbox_.empty(); });
+    const auto has_work = [&] { return is_in_flight_ || !choices_.empty() || !inbox_.empty(); };
+    if (model_.seat && (is_stalled_ || !has_work())) model_.seat->leave();
+    arrived_.wait(lock, stop, has_work);
     if (std::exchange(is_stalled_, false)) {
       // A cancellation wakes no one.
       arrived_.wait_for(lock, stop, kLongestStall, [&] { return has_new_mask_ || !inbox_.empty(); });
@@ -137,6 +149,7 @@ class StepLoop::Impl {
     publish_stats();
     is_stalled_ = plan.empty() && !is_in_flight_ && !resting_.empty();
     if (plan.empty()) return collect();
+    if (model_.seat) model_.seat->take();
     forward(plan);
     collect();
     finish();
@@ -186,7 +199,7 @@ class StepLoop::Impl {
     std::erase_if(forwarded_, [](const Slice& slice) { return slice.tokens == 0; });
     sampling_.clear();
     for (const Slice& slice : forwarded_) choice_of(slice).add_sampling(sampling_);
-    pad_sampling(sampling_, static_cast<int>(batch_.output_rows.size()));
+    if (!model_.spec.pooler) pad_sampling(sampling_, static_cast<int>(batch_.output_rows.size()));
     model_.backend->finish(sampling_);
     std::swap(in_flight_, forwarded_);
     is_in_flight_ = true;
@@ -216,7 +229,8 @@ class StepLoop::Impl {
   void advance(Choice& choice, std::span<const SampleResult> results) {
     const int generated_before = choice.generated_tokens();
     const std::size_t updates_before = updates_.size();
-    choice.advance(results, updates_);
+    model_.spec.pooler ? choice.advance(model_.backend->pooled(), updates_)
+                       : choice.advance(results, updates_);
     const std::size_t updates = updates_.size() - updates_before;
     if (updates > 0 || choice.finished()) outbox_.emplace_back(&choice, updates);
     if (updates > 0 && generated_before == 0) totals_.prompt_tokens += choice.counted_prompt_tokens();
@@ -276,7 +290,8 @@ class StepLoop::Impl {
     EngineStats stats = totals_;
     stats.running_sequences = scheduler_.running();
     stats.waiting_sequences = scheduler_.waiting();
-    stats.kv_cache_usage = 1 - static_cast<double>(pool.free_pages()) / pool.total_pages();
+    if (pool.total_pages() > 0)
+      stats.kv_cache_usage = 1 - static_cast<double>(pool.free_pages()) / pool.total_pages();
     stats.prefix_cache_queried_tokens = scheduler_.totals().queried_tokens;
     stats.prefix_cache_hit_tokens = scheduler_.totals().cached_tokens;
     stats.preemptions = scheduler_.totals().preemptions;
@@ -331,13 +346,17 @@ class StepLoop::Impl {
   std::jthread thread_;  // Last, so that it starts after the rest and stops before it.
 };
 
-StepLoop::StepLoop(const EngineOptions& options, const Timing& timing)
-    : impl_(std::make_unique<Impl>(options, timing)) {}
+StepLoop::StepLoop(LoadedModel model, const Timing& timing)
+    : impl_(std::make_unique<Impl>(std::move(model), timing)) {}
 
 StepLoop::~StepLoop() = default;
 
 RequestHandle StepLoop::submit(Request request, OutputConstraints constraints, RequestWatcher* watcher) {
   return impl_->submit(std::move(request), std::move(constraints), watcher);
+}
+
+RequestHandle StepLoop::pool(PoolingRequest request, RequestWatcher* watcher) {
+  return impl_->pool(std::move(request), watcher);
 }
 
 const EngineInfo& StepLoop::info() const { return impl_->info(); }

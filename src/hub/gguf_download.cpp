@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/files.h"
 #include "checkpoint/weight_files.h"
 #include "model_files/gguf_file.h"
 #include "model_files/gguf_names.h"

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/meta_layout.h"
 #include "checkpoint/quantized/quantization_config.h"
 #include "checkpoint/weight_files.h"

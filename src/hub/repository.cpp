@@ -44,13 +44,6 @@ bool is_offline() {
                              [&](const char* yes) { return strcasecmp(value.c_str(), yes) == 0; });
 }
 
-bool is_plain_path(const std::string& text) {
-  const auto is_plain = [](unsigned char c) { return std::isalnum(c) || (c && std::strchr("-_./+", c)); };
-  const std::string enclosed = '/' + text + '/';
-  return std::ranges::all_of(text, is_plain) && enclosed.find("//") == std::string::npos &&
-         enclosed.find("/.") == std::string::npos;
-}
-
 Repository::Repository(std::string name, std::string revision)
     : name_(std::move(name)),
       revision_(std::move(revision)),

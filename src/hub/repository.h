@@ -10,9 +10,6 @@ namespace quire {
 
 bool is_offline();
 
-// Whether the text is names joined by single slashes, none of which could lead out of a folder.
-bool is_plain_path(const std::string& text);
-
 // It stands at one commit, which at first is the cached one of the revision.
 class Repository {
  public:

@@ -13,25 +13,33 @@ namespace {
 constexpr ValueId kResidual = ProgramWriter::kResidual;
 constexpr ValueId kUpdate = ProgramWriter::kUpdate;
 
-// As in transformers, tying only stands in for whichever of the two matrices the checkpoint lacks, and the
-// embeddings' factor is rounded to the dtype.
-LmHead add_vocabulary(ProgramWriter& out) {
+struct VocabularyTensors {
+  std::string embedding;
+  std::string head;
+};
+
+// As in transformers, tying only stands in for whichever of the two matrices the checkpoint lacks.
+VocabularyTensors vocabulary_tensors(const ProgramWriter& out) {
   const ModelSpec& model = out.model();
   const Weights& weights = out.weights();
-  const int hidden = model.hidden_size;
-  const std::string embedding = out.names().prefix + "embed_tokens.weight";
-  const std::string head = out.names().lm_head + ".weight";
+  std::string embedding = out.names().prefix + "embed_tokens.weight";
+  std::string head = out.names().lm_head + ".weight";
   const bool tied = model.tied_embeddings && !model.normalized_head && !weights.holds_apart(embedding, head);
-  const bool has_only_head = tied && weights.contains(head) && !weights.contains(embedding);
-  const WeightId table = out.vocabulary_matrix(has_only_head ? head : embedding, hidden);
-  const WeightId head_matrix = tied ? table : out.vocabulary_matrix(head, hidden, model.normalized_head);
+  if (tied && weights.contains(head) && !weights.contains(embedding)) embedding = head;
+  if (tied) head = embedding;
+  return {embedding, head};
+}
+
+// As in transformers, the embeddings' factor is rounded to the dtype.
+void add_embedding(ProgramWriter& out, WeightId table) {
+  const ModelSpec& model = out.model();
+  const int hidden = model.hidden_size;
   out.add(op::Embed{table, kResidual});
   out.add_all_reduce(kResidual);
   if (model.scaled_embeddings) {
     const float factor = round_to(out.options().precision.dtype, static_cast<float>(std::sqrt(hidden)));
     out.add(op::Add{.sum = kResidual, .factor = out.constant(factor), .copy = ProgramWriter::kNormed});
   }
-  return {ProgramWriter::kNormed, head_matrix, model.logit_cap};
 }
 
 void add_layer(ProgramWriter& out, const blocks::Layer& layer, int cache_group,
@@ -63,15 +71,12 @@ void add_layer(ProgramWriter& out, const blocks::Layer& layer, int cache_group,
   }
 }
 
-}  // namespace
-
-std::string blocks::layer_prefix(const TensorLayout& names, int layer) {
-  return fmt::format("{}layers.{}.", names.prefix, layer);
-}
-
-BuiltModel build(const ModelSpec& model, const Weights& weights, const BuildOptions& options) {
-  ProgramWriter out(model, weights, options);
-  const LmHead head = add_vocabulary(out);
+BuiltModel build_decoder(ProgramWriter& out) {
+  const ModelSpec& model = out.model();
+  const BuildOptions& options = out.options();
+  const VocabularyTensors tensors = vocabulary_tensors(out);
+  const WeightId table = out.vocabulary_matrix(tensors.embedding, model.hidden_size);
+  add_embedding(out, table);
   std::optional<ValueId> layer_inputs;
   if (model.layer_input_size > 0) layer_inputs = blocks::add_layer_inputs(out);
   const std::vector<int> groups = assign_cache_groups(model, options.cache_windows);
@@ -80,8 +85,29 @@ BuiltModel build(const ModelSpec& model, const Weights& weights, const BuildOpti
                               blocks::layer_prefix(out.names(), index)};
     add_layer(out, layer, groups[index++], layer_inputs);
   }
-  out.add_norm(out.norm(out.names().prefix + "norm", model.hidden_size));
-  return std::move(out).finish(head);
+  const TensorSource last_norm = out.norm(out.names().prefix + "norm", model.hidden_size);
+  if (model.pooler) {
+    out.add_norm_in_place(kResidual, last_norm, out.take_update());
+    return out.finish(blocks::add_pooler(out, tensors.head));
+  }
+  out.add_norm(last_norm);
+  const WeightId head = tensors.head == tensors.embedding
+                            ? table
+                            : out.vocabulary_matrix(tensors.head, model.hidden_size, model.normalized_head);
+  return out.finish(LmHead{ProgramWriter::kNormed, head, model.logit_cap});
+}
+
+}  // namespace
+
+std::string blocks::layer_prefix(const TensorLayout& names, int layer) {
+  return fmt::format("{}layers.{}.", names.prefix, layer);
+}
+
+BuiltModel build(const ModelSpec& model, const Weights& weights, const BuildOptions& options) {
+  ProgramWriter out(model, weights, options);
+  if (!model.encoder) return build_decoder(out);
+  blocks::add_encoder(out);
+  return out.finish(blocks::add_pooler(out, /*lm_head=*/""));
 }
 
 }  // namespace quire

@@ -60,6 +60,7 @@ std::vector<int> windows_for(const ModelSpec& model, std::span<const int> order,
 
 std::vector<int> choose_cache_windows(const ModelSpec& model, int context, int chunk,
                                       const ModelSpec* draft) {
+  if (model.encoder) return {};
   const std::vector<int> order = layers_widest_first(model);
   const int draft_window = draft ? draft->layers[layers_widest_first(*draft).front()].attention.window : 1;
   const auto slot_of_both = [&](const std::vector<int>& windows) {

@@ -13,6 +13,7 @@
 #include "model/families.h"
 #include "model/gguf_layout.h"
 #include "model/meta_config.h"
+#include "model/pooler_config.h"
 #include "model_files/gguf_file.h"
 #include "model_files/model_files.h"
 
@@ -38,15 +39,26 @@ KnownType type_of(const Field& name, bool may_wrap) {
   name.refuse_value("only {} are supported{}", fmt::join(names, ", "), hint);
 }
 
-void check_architecture(const Field& file, const ModelType& outer, const ModelType& text) {
+// transformers names a class by its family and its head, as in BertModel and BertForMaskedLM.
+StoredHead read_architecture(const Field& file, const ModelType& outer, const ModelType& text) {
+  const std::string_view usual = text.architecture;
+  const std::string family(usual.substr(0, usual.rfind("For")));
+  StoredHead head = StoredHead::kLanguageModel;
   for (const Json& name : file["architectures"].json()) {
-    const auto is = [&](const ModelType& type) {
-      return name.is_string() &&
-             strcasecmp(name.get_ref<const std::string&>().c_str(), type.architecture) == 0;
+    const auto is = [&](const std::string& other) {
+      return name.is_string() && strcasecmp(name.get_ref<const std::string&>().c_str(), other.c_str()) == 0;
     };
-    if (!is(outer) && !is(text))
-      file["architectures"].refuse_value("only {} is supported", outer.architecture);
+    if (is(outer.architecture) || is(text.architecture) || is(family + "ForPreTraining")) continue;
+    if (is(family + "Model")) {
+      head = StoredHead::kNone;
+    } else if (is(family + "ForSequenceClassification")) {
+      head = StoredHead::kClassifier;
+    } else {
+      file["architectures"].refuse_value("only {}, {}Model and {}ForSequenceClassification are supported",
+                                         outer.architecture, family, family);
+    }
   }
+  return head;
 }
 
 // The file itself, or the text_config in a wrapper's.
@@ -57,8 +69,8 @@ Field text_config_of(const Field& file, const ModelType& type) {
   return text.with_defaults({{"model_type", type.text_type}});
 }
 
-void refuse_other_arithmetic(const Field& file) {
-  file["is_causal"].refuse_unless(true, "only causal attention is supported");
+void refuse_other_arithmetic(const Field& file, const ModelSpec& model) {
+  if (!model.encoder) file["is_causal"].refuse_unless(true, "only causal attention is supported");
   if (file["quantization"]) file["quantization"].refuse("is MLX's, which is not supported");
 }
 
@@ -121,18 +133,20 @@ AttentionSpec read_heads(const Field& file, const std::filesystem::path& path, i
 }  // namespace
 
 // The fallbacks are those of transformers' LlamaConfig.
-ModelSpec read_model_spec(const std::filesystem::path& path) {
-  if (is_meta_folder(path)) return read_meta_config(path);
+ModelSpec read_model_spec(const std::filesystem::path& path, Conversion conversion) {
   const ModelFiles files(path);
+  if (is_meta_folder(path)) {
+    ModelSpec model = read_meta_config(path);
+    read_pooler(files, files.json(kMetaConfig), StoredHead::kLanguageModel, conversion, model);
+    return model;
+  }
   const Field whole = files.json("config.json");
   const ModelType outer = type_of(whole["model_type"], /*may_wrap=*/true).type;
   const Field text = text_config_of(whole, outer);
   const auto [type, describe] = type_of(text["model_type"], /*may_wrap=*/false);
-  check_architecture(whole, outer, type);
+  const StoredHead head = read_architecture(whole, outer, type);
   const Field wrapper = whole.with_defaults(Json::parse(outer.defaults));
   const Field file = text.with_defaults(Json::parse(type.defaults));
-  refuse_other_arithmetic(wrapper);
-  refuse_other_arithmetic(file);
 
   // Not in braces: if one of these throws there, GCC 12 destroys the tensor names twice.
   ModelSpec model;
@@ -147,14 +161,17 @@ ModelSpec read_model_spec(const std::filesystem::path& path) {
                         {file["intermediate_size"].count(11008, kMaxWidth)}};
   model.layers.assign(file["num_hidden_layers"].count(32, kMaxLayers), layer);
   describe(file, model);
+  refuse_other_arithmetic(wrapper, model);
+  refuse_other_arithmetic(file, model);
   refuse_unread_layer_settings(file);
-  if (model.activation != kGeGlu) {
+  if (model.activation != kGeGlu && !model.encoder) {
     file["hidden_act"].unless("swish").refuse_unless("silu", "only \"silu\" is supported");
   }
   read_eos_tokens(files, {whole, text}, file, model);
   if (const GgufFile* gguf = files.gguf()) {
     model.tensors = gguf_layout(model, gguf->metadata()["general.architecture"].as<std::string>());
   }
+  read_pooler(files, whole, head, conversion, model);
   return model;
 }
 

@@ -6,8 +6,11 @@
 
 namespace quire {
 
-// Reads config.json and any generation_config.json, Meta's params.json, or a GGUF file's metadata.
-// Refuses what would run wrongly.
-ModelSpec read_model_spec(const std::filesystem::path& path);
+// What the model is to do, if not what its files say.
+enum class Conversion { kAuto, kGenerate, kEmbed, kClassify };
+
+// Reads config.json with any generation_config.json and sentence-transformers' files, Meta's params.json, or
+// a GGUF file's metadata. Refuses what would run wrongly.
+ModelSpec read_model_spec(const std::filesystem::path& path, Conversion conversion = Conversion::kAuto);
 
 }  // namespace quire

@@ -14,7 +14,7 @@ namespace quire {
 // One of the values of config.json's model_type.
 struct ModelType {
   std::string_view name;
-  const char* architecture;  // In any case of letters, which early checkpoints vary.
+  const char* architecture;  // With its usual head, in any case of letters, which early checkpoints vary.
   const char* defaults;      // JSON: those of its config class that differ from LlamaConfig's.
 
   // If it wraps a text model with towers for images or sound: the type of a text_config that names none.

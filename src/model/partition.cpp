@@ -30,6 +30,7 @@ Range mlp_part_of(int width, const std::optional<Scheme>& down, Shard shard) {
 }
 
 std::vector<int> allowed_ranks(const ModelSpec& model, int most) {
+  if (model.encoder) return {1};
   std::vector<int> allowed;
   for (int ranks = 1; ranks <= most; ++ranks) {
     const Shard last{ranks - 1, ranks};

@@ -43,12 +43,12 @@ ProgramWriter::ProgramWriter(const ModelSpec& model, const Weights& weights, con
                     .shard = options.shard,
                     .values = {{model.hidden_size, true}, {model.hidden_size}, {model.hidden_size, true}},
                     .cache = {.format = options.precision.cache,
-                              .groups = static_cast<int>(options.cache_windows.size()),
+                              .groups = model.encoder ? 0 : static_cast<int>(options.cache_windows.size()),
                               .page_tokens = options.page_tokens,
                               .held_tokens = options.held_tokens}};
 }
 
-BuiltModel ProgramWriter::finish(const LmHead& head) && {
+BuiltModel ProgramWriter::finish(const std::variant<LmHead, PooledRows>& head) {
   built_.program.head = head;
   return std::move(built_);
 }

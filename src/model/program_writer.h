@@ -35,7 +35,7 @@ class ProgramWriter {
   static constexpr ValueId kUpdate = 2;
 
   ProgramWriter(const ModelSpec& model, const Weights& weights, const BuildOptions& options);
-  BuiltModel finish(const LmHead& head) &&;
+  BuiltModel finish(const std::variant<LmHead, PooledRows>& head);  // Once.
 
   const ModelSpec& model() const { return *model_; }
   const Weights& weights() const { return *weights_; }

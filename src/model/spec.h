@@ -18,6 +18,12 @@ inline constexpr int kMaxWidth = 1 << 18;
 inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxPositions = 1 << 26;
+inline constexpr int kMaxLabels = 1 << 16;
+
+// An encoder's tables of these are one vector each, whose length must fit an int too.
+inline constexpr int kMaxEncoderPositions = 1 << 16;
+inline constexpr int kMaxEncoderWidth = 1 << 14;
+inline constexpr int kMaxTokenTypes = 256;
 
 // Queries are multiplied by 1 + rate * ln(1 + floor(position / period)).
 struct QueryGrowth {
@@ -76,6 +82,56 @@ struct LayerSpec {
   }
 };
 
+// BERT's kind of model. It adds learned positions to its embeddings, attends both ways, has biases
+// throughout, no gate in its MLP, and a LayerNorm after each sum. Of a LayerSpec it uses the heads and the
+// MLP's size.
+struct EncoderSpec {
+  int token_types = 0;
+  Nonlinearity activation = Nonlinearity::kGelu;
+  // RoBERTa gives this token its id as its position, and counts the others from one more on.
+  std::optional<Token> positionless_token;
+
+  int first_position() const { return positionless_token ? *positionless_token + 1 : 0; }
+};
+
+struct DenseSpec {
+  std::string folder;  // Of a module that has its own files. Empty, or it ends with a slash.
+  std::string module;
+  int outputs = 0;
+  bool bias = true;
+  Nonlinearity nonlinearity = Nonlinearity::kNone;
+};
+
+// In place of the LM head: how a sequence's last states become an embedding, or a logit for each label.
+struct PoolerSpec {
+  enum class Mode { kFirst, kLast, kMean, kMax };  // A decoder's is kLast.
+  enum class Activation { kUnitLength, kSigmoid, kSoftmax };
+
+  // The one label's logit is that of `yes` as the next token, less that of `no`.
+  struct Answers {
+    Token yes = 0;
+    std::optional<Token> no;
+  };
+
+  Mode mode = Mode::kLast;
+  std::optional<Token> skipped_padding;  // The last token is the last that is not this.
+  std::vector<DenseSpec> dense;
+  bool ranks_by_answer = false;
+  std::optional<Answers> answers;   // Unless the files name them, the caller asks the tokenizer.
+  std::vector<std::string> labels;  // None for an embedding.
+
+  // The engine does the rest, as each request says.
+  std::optional<int> dimensions;  // Those that it keeps by default.
+  Activation activation = Activation::kUnitLength;
+  bool activates = true;  // By default.
+
+  bool takes_one_row() const { return mode == Mode::kFirst || mode == Mode::kLast; }
+  int outputs(int hidden_size) const {
+    if (ranks_by_answer) return 1;
+    return dense.empty() ? hidden_size : dense.back().outputs;
+  }
+};
+
 struct ModelSpec {
   std::string name;  // Of its family, for the log.
   int vocab_size = 0;
@@ -85,11 +141,13 @@ struct ModelSpec {
   bool tied_embeddings = false;
   bool normalized_head = false;  // The LM head's rows are divided by their lengths.
   Activation activation;
-  bool scaled_embeddings = false;  // By sqrt(hidden_size).
-  bool normed_updates = false;     // What a half of a layer adds has an RMSNorm of its own.
-  bool scaled_layers = false;      // Each layer ends by multiplying the residual by a weight.
-  int layer_input_size = 0;        // Of the embedding that each layer takes in after its MLP, if it does.
-  float logit_cap = 0;             // See LmHead.
+  bool scaled_embeddings = false;      // By sqrt(hidden_size).
+  bool normed_updates = false;         // What a half of a layer adds has an RMSNorm of its own.
+  bool scaled_layers = false;          // Each layer ends by multiplying the residual by a weight.
+  int layer_input_size = 0;            // Of the embedding that each layer takes in after its MLP, if it does.
+  float logit_cap = 0;                 // See LmHead.
+  std::optional<EncoderSpec> encoder;  // It needs a pooler.
+  std::optional<PoolerSpec> pooler;
   TensorLayout tensors;
 
   int max_positions = 0;

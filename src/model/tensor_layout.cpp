@@ -20,8 +20,11 @@ std::string_view outermost_module(std::string_view name) {
 }  // namespace
 
 TensorLayout locate_text_model(TensorLayout layout, const Weights& weights) {
-  for (const char* prefix : {"model.language_model.", "language_model.model."}) {
+  for (const char* prefix : {"", "model.language_model.", "language_model.model."}) {
     if (weights.contains(std::string(prefix) + "norm.weight")) layout.prefix = prefix;
+  }
+  for (const char* prefix : {"", "bert.", "roberta."}) {
+    if (weights.contains(std::string(prefix) + "embeddings.word_embeddings.weight")) layout.prefix = prefix;
   }
   if (weights.contains("language_model.lm_head.weight")) layout.lm_head = "language_model.lm_head";
   return layout;
@@ -30,6 +33,7 @@ TensorLayout locate_text_model(TensorLayout layout, const Weights& weights) {
 UnreadTensors sort_unread(const TensorLayout& layout, const std::vector<std::string>& names) {
   UnreadTensors unread;
   for (const std::string& name : names) {
+    if (layout.other_heads.contains(std::string(outermost_module(name)))) continue;
     if (std::ranges::count(kSkippedModules, outermost_module(name)) > 0) {
       unread.skipped_modules.emplace(outermost_module(name));
     } else if (std::ranges::none_of(layout.harmless, [&](const auto& end) { return name.ends_with(end); })) {

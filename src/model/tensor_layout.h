@@ -36,6 +36,8 @@ struct TensorLayout {
   int rotated_channels = 0;       // Unless 0, RoPE takes only so many of a head's first channels.
   bool packed_delta = false;      // Gated DeltaNet's projections are two tensors, by key head.
 
+  std::set<std::string> other_heads;  // Modules for another task than the model is run for.
+
   // How the names end of tensors that a checkpoint may hold besides, as they have no part in its logits.
   // A value head is what reinforcement learning leaves beside the LM head.
   std::set<std::string> harmless{"v_head.summary.weight", "v_head.summary.bias"};

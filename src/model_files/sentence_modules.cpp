@@ -1,8 +1,5 @@
 #include "model_files/sentence_modules.h"
 
-#include <algorithm>
-
-#include "base/error.h"
 #include "base/files.h"
 
 namespace quire {
@@ -11,8 +8,9 @@ std::vector<SentenceModule> read_sentence_modules(const ModelFiles& files) {
   constexpr int kMaxModules = 16;
   if (!files.has(kModulesFile)) return {};
   const std::filesystem::path path = files.path_of(kModulesFile);
+  const Field file(Json{{"modules", Json(read_json(path))}}, refuse_in_file(path));
   std::vector<SentenceModule> modules;
-  for (const Field& entry : read_json_list(path).items(kMaxModules)) {
+  for (const Field& entry : file["modules"].items(kMaxModules)) {
     const auto type = entry["type"].as<std::string>();
     const auto folder = entry["path"].as<std::string>();
     if (!type.starts_with("sentence_transformers.")) {

@@ -15,10 +15,14 @@ void Scheduler::remove(Sequence& sequence) {
 
 std::span<const Slice> Scheduler::plan() {
   release_spent_pages();
+  slices_.clear();
+  if (limits_.whole_sequences) {
+    pack_whole_sequences();
+    return slices_;
+  }
   admit(/*pages_ran_out=*/!make_room_for_running());
   queue_.end_round();
 
-  slices_.clear();
   for (Sequence* sequence : queue_.running()) {
     if (sequence->pending() <= 1 && !sequence->resting && has_state_slot(*sequence))
       slices_.push_back({sequence, 1});
@@ -63,6 +67,17 @@ void Scheduler::release_spent_pages() {
     } else {
       blocks_->slide(sequence.table, sequence.computed);
     }
+  }
+}
+
+// Nothing passes the first that does not fit, so that one starts the next step.
+void Scheduler::pack_whole_sequences() {
+  int tokens = 0;
+  while (Sequence* sequence = queue_.next()) {
+    tokens += sequence->pending();
+    if (running() == limits_.running_sequences || (tokens > limits_.step_tokens && running() > 0)) return;
+    start(*sequence, 0, nullptr);
+    slices_.push_back({sequence, sequence->pending()});
   }
 }
 

@@ -18,6 +18,8 @@ struct SchedulerLimits {
   int running_sequences = 0;  // At most step_tokens.
   // Tokens of all prompts in a step that has decodes, each of which waits for the whole step.
   int chunk_beside_decodes = std::numeric_limits<int>::max();
+  // An encoder's sequences hold no pages and cannot be cut. One that is longer than step_tokens runs alone.
+  bool whole_sequences = false;
 };
 
 // Continuous batching, with no thread, clock or device.
@@ -73,6 +75,7 @@ class Scheduler {
  private:
   void mark_computed(Sequence& sequence, int tokens);
   void release_spent_pages();
+  void pack_whole_sequences();
   bool make_room_for_running();
   void preempt(Sequence& sequence);
   void admit(bool pages_ran_out);

@@ -87,7 +87,7 @@ ServedModel::ServedModel(const ServiceOptions& options, const std::filesystem::p
     : prompter(load_prompter(folder, options)),
       defaults(options.generation_config == GenerationConfig::kAuto ? read_generation_defaults(folder)
                                                                     : GenerationDefaults()),
-      engine(completed(options.engine, folder, prompter.tokenizer())),
+      engine(load_model(completed(options.engine, folder, prompter.tokenizer()))),
       grammars([this] { return token_texts(prompter.tokenizer(), engine.info().vocab_size); },
                options.max_grammar_seconds),
       names(options.served_model_names.empty() ? std::vector{options.engine.model}

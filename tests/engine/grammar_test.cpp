@@ -23,7 +23,7 @@ std::string text_of(const Answer& answer) {
 
 class Constrained : public testing::Test {
  protected:
-  StepLoop engine{tiny_options()};
+  StepLoop engine{load_model(tiny_options())};
 };
 
 TEST_F(Constrained, EndsOnlyWhereTheGrammarMay) {
@@ -107,7 +107,7 @@ TEST_F(Constrained, IsCancelledWhileItWaitsForAMask) {
 void compare_with_late_masks(const std::string& model, const std::string& its_draft_model, int cache_bytes) {
   EngineOptions options = tiny_options();
   options.model = model;
-  StepLoop engine(options);
+  StepLoop engine(load_model(options));
   const OutputConstraints pattern = matching("([ab]{2}-(ab)?){12}[0-9]");
   Request request = short_request();
   request.prompts = {random_tokens(21, 1), random_tokens(2, 2)};
@@ -126,7 +126,7 @@ void compare_with_late_masks(const std::string& model, const std::string& its_dr
     options.num_speculative_tokens = drafts;
     options.draft_model = draft_model;
     for (auto delay = step_time; !testing::Test::HasFailure(); delay *= 2) {
-      StepLoop hasty(options, {.depth = depth, .mask_patience = {}, .mask_delay = delay});
+      StepLoop hasty(load_model(options), {.depth = depth, .mask_patience = {}, .mask_delay = delay});
       const std::vector<Answer> answers = collect(hasty.submit(request, pattern));
       for (std::size_t choice = 0; choice < wanted.size(); ++choice)
         expect_same(answers[choice], wanted[choice]);
@@ -156,7 +156,7 @@ TEST_P(ConstrainedOnDevice, GivesTheSameAnswerAmongOthersAndWithDrafts) {
   neighbour.max_tokens = 8;
   EngineOptions options = tiny_options(GetParam().device);
   options.attention_backend = GetParam().attention_backend;
-  StepLoop plain(options);
+  StepLoop plain(load_model(options));
   const std::vector<Answer> wanted = collect(plain.submit(request, matching(pattern)));
   const Answer wanted_of_neighbour = generate(plain, neighbour);
   EXPECT_THAT(text_of(wanted[0]), testing::MatchesRegex(pattern + "\\$"));
@@ -165,7 +165,7 @@ TEST_P(ConstrainedOnDevice, GivesTheSameAnswerAmongOthersAndWithDrafts) {
   options.num_speculative_tokens = 3;
   for (const std::string& draft_model : {std::string(), options.model}) {
     options.draft_model = draft_model;
-    StepLoop engine(options, {.mask_patience = std::chrono::minutes(1)});
+    StepLoop engine(load_model(options), {.mask_patience = std::chrono::minutes(1)});
     RequestHandle beside = engine.submit(neighbour);
     const std::vector<Answer> answers = collect(engine.submit(request, matching(pattern)));
     for (int choice = 0; choice < 2; ++choice) expect_same(answers[choice], wanted[choice]);

@@ -23,7 +23,7 @@ class HybridOrExperts : public OnEachDevice {
     options.max_num_seqs = 2;
     options.max_model_len = 64;
     options.enable_prefix_caching = false;
-    StepLoop plain(options, {.depth = 0});
+    StepLoop plain(load_model(options), {.depth = 0});
     const std::vector<Answer> wanted = collect(plain.submit(pair));
 
     options.enable_prefix_caching = true;
@@ -32,7 +32,7 @@ class HybridOrExperts : public OnEachDevice {
     options.kv_cache_memory_bytes = cache_tokens * kTinyTokenBytes / 2;
     for (const int drafts : {0, 3}) {
       options.num_speculative_tokens = drafts;
-      StepLoop engine(options, {.depth = 1});
+      StepLoop engine(load_model(options), {.depth = 1});
       const std::vector<Answer> answers = collect(engine.submit(pair));
       for (int choice = 0; choice < 2; ++choice) expect_same(answers[choice], wanted[choice]);
       EXPECT_EQ(answers[1].cached_tokens, 16);

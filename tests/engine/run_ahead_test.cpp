@@ -58,8 +58,8 @@ TEST_P(RunningAheadOnDevice, KeepsPenaltiesMinTokensBudgetsGrammarsAndPromptLogp
   options.attention_backend = GetParam().attention_backend;
   options.max_num_batched_tokens = 16;
   options.block_size = 16;
-  StepLoop plain(options, {.depth = 0});
-  StepLoop ahead(options, {.depth = 1});
+  StepLoop plain(load_model(options), {.depth = 0});
+  StepLoop ahead(load_model(options), {.depth = 1});
   std::vector<std::vector<Answer>> wanted;
   for (RequestHandle& handle : submit_all(plain, cases)) wanted.push_back(collect(std::move(handle)));
   EXPECT_EQ(wanted[0][0].tokens.size(), 4U);
@@ -78,10 +78,10 @@ TEST_P(RunningAheadOnDevice, KeepsPenaltiesMinTokensBudgetsGrammarsAndPromptLogp
 void compare_depths_under_pressure(EngineOptions options, int cache_bytes, int step_tokens) {
   options.block_size = 16;
   options.max_model_len = 96;
-  StepLoop plain(options, {.depth = 0});
+  StepLoop plain(load_model(options), {.depth = 0});
   options.max_num_batched_tokens = step_tokens;
   options.kv_cache_memory_bytes = cache_bytes;
-  StepLoop ahead(options, {.depth = 1});
+  StepLoop ahead(load_model(options), {.depth = 1});
 
   const std::array constraints{OutputConstraints(), OutputConstraints(), matching("[a-c]{3,30}"),
                                reasoning_for(9)};
@@ -126,7 +126,7 @@ TEST(RunningAhead, ChangesNoAnswerUnderPreemptionCancellationAndCacheHits) {
 TEST(RunningAhead, PublishesAndCountsNothingOfTheRowAfterTheEnd) {
   EngineOptions options = tiny_options();
   options.block_size = 16;
-  StepLoop engine(options, {.depth = 1});
+  StepLoop engine(load_model(options), {.depth = 1});
   Request request{.prompts = {random_tokens(15, 1)}, .sampling = {.logit_bias = {{kTinyEndToken, 100}}}};
   EXPECT_EQ(generate(engine, request).tokens, std::vector{kTinyEndToken});
   request.prompts[0].insert(request.prompts[0].end(), {kTinyEndToken, 1});
@@ -137,12 +137,12 @@ TEST(RunningAhead, PublishesAndCountsNothingOfTheRowAfterTheEnd) {
 }
 
 TEST(RunningAhead, ASequenceThatFailsTakesNoOtherWithIt) {
-  StepLoop engine(tiny_options(), {.depth = 1});
+  StepLoop engine(load_model(tiny_options()), {.depth = 1});
   Request request = repetitive(9, 200, 1);
   request.ignore_eos = true;
   RequestHandle beside = engine.submit(request);
   EXPECT_THAT([&] { generate(engine, request, matching("aé")); }, fails_with("no token of the vocabulary"));
-  StepLoop plain(tiny_options(), {.depth = 0});
+  StepLoop plain(load_model(tiny_options()), {.depth = 0});
   expect_same(collect(std::move(beside)).at(0), generate(plain, request));
 }
 

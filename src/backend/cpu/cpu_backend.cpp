@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "backend/cpu/ops.h"
+#include "backend/turns.h"
 #include "base/machine.h"
 #include "base/size_text.h"
 #include "kernels/cpu/instruction_set.h"
@@ -25,7 +26,7 @@ class CpuBackend final : public Backend {
         options_(options),
         pool_(std::move(pool)),
         ops_(program_, options.max_step_rows, *pool_) {
-    for (int thread = 0; thread < pool_->threads(); ++thread)
+    for (int thread = 0; program_.lm_head() && thread < pool_->threads(); ++thread)
       sample_scratch_.emplace_back(program_.vocab_size);
     results_.reserve(options.max_step_rows);
   }
@@ -53,6 +54,7 @@ class CpuBackend final : public Backend {
     for (const Feed& feed : batch.feeds) tokens_[feed.row] = std::max(results_[feed.output].token, 0);
     ops_.start_step(batch, tokens_);
     for (std::size_t index = 0; index < program_.ops.size(); ++index) {
+      if (options_.seat) options_.seat->offer_turn();
       timed([&] { std::visit(ops_, program_.ops[index]); },
             [&](StepTimes& times) -> auto& { return times.ops[index]; });
     }
@@ -60,6 +62,8 @@ class CpuBackend final : public Backend {
   }
 
   void finish(const Sampling& sampling) override {
+    if (const auto* rows = std::get_if<PooledRows>(&program_.head))
+      return ops_.copy_rows(rows->value, pooled_);
     results_.resize(sampling.rows.size());
     cpu::Rows logits;
     for (int first = 0; first < std::ssize(results_); first += logits.count) {
@@ -74,6 +78,7 @@ class CpuBackend final : public Backend {
   }
 
   std::span<const SampleResult> wait() override { return results_; }
+  std::span<const float> pooled() const override { return pooled_; }
 
  private:
   // At most, as a windowed group needs fewer.
@@ -96,6 +101,7 @@ class CpuBackend final : public Backend {
   std::vector<std::int32_t> tokens_;                // The batch's, with its feeds.
   std::vector<cpu::SampleScratch> sample_scratch_;  // One for each thread.
   std::vector<SampleResult> results_;
+  std::vector<float> pooled_;
 };
 
 }  // namespace

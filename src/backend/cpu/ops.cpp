@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <utility>
 
 #include "backend/folds.h"
 #include "backend/host_data.h"
@@ -37,7 +36,7 @@ Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
                           return static_cast<std::int64_t>(
                               layer_page_bytes(layer, program.dtype, program.cache.format));
                         })),
-      logits_(allocate_rows(kLogitRows, program.vocab_size)) {
+      logits_(allocate_rows(program.lm_head() ? kLogitRows : 0, program.vocab_size)) {
   for (const ValueShape& value : program.values) values_.push_back(allocate_rows(max_rows, value.columns));
 
   for (const WeightDecl& decl : program.weights) {
@@ -58,10 +57,12 @@ Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
   int widest_input = 0;
   for (const WeightDecl& decl : program.weights) widest_input = std::max(widest_input, decl.inputs.count);
   std::size_t scratch = rounded_bytes(max_rows, widest_input);
-  WeightId previous = program.head.matrix;
+  std::optional<WeightId> previous;
+  if (program.lm_head()) previous = program.lm_head()->matrix;
   for (const Op& op : program.ops) {
     if (const auto* linear = std::get_if<op::Linear>(&op)) {
-      weights_[std::exchange(previous, linear->matrix)].next = &weights_[linear->matrix].matrix;
+      if (previous) weights_[*previous].next = &weights_[linear->matrix].matrix;
+      previous = linear->matrix;
     } else if (const auto* experts = std::get_if<op::Experts>(&op)) {
       previous = experts->down;
       scratch = std::max(scratch, scratch_bytes(experts_of(*experts)));
@@ -128,6 +129,25 @@ void Ops::operator()(const op::Embed& op) {
   });
 }
 
+void Ops::operator()(const op::EmbedPositions& op) {
+  const Rows& rows = values_[op.value];
+  const int columns = program_->values[op.value].columns;
+  for_each_row(rows.count, [&](int row) {
+    const float* position = weights_[op.positions].vector + batch_->positions[row] * columns;
+    const float* type = weights_[op.token_types].vector + batch_->token_types[row] * columns;
+    for (int i = 0; i < columns; ++i) rows[row][i] = rows[row][i] + type[i] + position[i];
+  });
+}
+
+void Ops::operator()(const op::LayerNorm& op) {
+  const Rows& in = values_[op.residual];
+  const Rows& copy = resize(op.copy, in.count);
+  for_each_row(in.count, [&](int row) {
+    add_layer_norm(in[row], op.update ? values_[*op.update][row] : nullptr, weights_[op.weight].vector,
+                   weights_[op.bias].vector, program_->values[op.residual].columns, op.epsilon, copy[row]);
+  });
+}
+
 void Ops::operator()(const op::Norm& op) {
   const Rows& in = values_[op.residual];
   const Rows& out = resize(op.out, in.count);
@@ -150,7 +170,12 @@ void Ops::operator()(const op::Add& op) {
 }
 
 void Ops::operator()(const op::Linear& op) {
-  multiply(values_[op.in], op.matrix, resize(op.out, values_[op.in].count), op.activation, op.first_column);
+  multiply(op.matrix, {.in = values_[op.in],
+                       .out = resize(op.out, values_[op.in].count),
+                       .activation = op.activation,
+                       .bias = op.bias ? weights_[*op.bias].vector : nullptr,
+                       .nonlinearity = op.nonlinearity,
+                       .first_column = op.first_column});
 }
 
 void Ops::operator()(const op::Gate& op) {
@@ -214,6 +239,23 @@ void Ops::operator()(const op::Attention& op) {
   run(plan.tasks, attend);
 }
 
+void Ops::operator()(const op::EncoderAttention& op) {
+  const Rows& out = resize(op.out, values_[op.qkv].count);
+  plan_encoder_attention(batch_->slices, op.shape.heads, encoder_tasks_);
+  pool_->for_each(static_cast<int>(encoder_tasks_.size()),
+                  [&](int task, int) { attend_whole(op.shape, values_[op.qkv], out, encoder_tasks_[task]); });
+}
+
+void Ops::operator()(const op::Pool& op) {
+  const Rows& out = resize(op.out, static_cast<int>(batch_->slices.size()));
+  pool_->for_each(out.count, [&](int index, int) {
+    const SequenceSlice& slice = batch_->slices[index];
+    const int first = batch_->output_rows[index];
+    pool_rows(op.pooling, values_[op.in].slice(first, slice.first_row + slice.tokens - first),
+              program_->values[op.in].columns, out[index]);
+  });
+}
+
 void Ops::operator()(const op::GatedDelta& op) {
   states_.run(op.state_layer, {.slices = batch_->slices,
                                .states = batch_->states,
@@ -241,13 +283,21 @@ void Ops::operator()(const op::KeepOutputRows& op) {
 }
 
 Rows Ops::logits(int first) {
-  const Rows& in = values_[program_->head.in];
+  const LmHead& head = *program_->lm_head();
+  const Rows& in = values_[head.in];
   const int count = std::min(kLogitRows, in.count - first);
-  multiply(in.slice(first, count), program_->head.matrix, logits_);
-  if (const float cap = program_->head.cap; cap > 0) {
-    pool_->for_each(count, [&](int row, int) { soft_cap(logits_[row], program_->vocab_size, cap); });
+  multiply(head.matrix, {.in = in.slice(first, count), .out = logits_});
+  if (head.cap > 0) {
+    pool_->for_each(count, [&](int row, int) { soft_cap(logits_[row], program_->vocab_size, head.cap); });
   }
   return logits_.slice(0, count);
+}
+
+void Ops::copy_rows(ValueId value, std::vector<float>& out) const {
+  const Rows& rows = values_[value];
+  out.clear();
+  for (int row = 0; row < rows.count; ++row)
+    out.insert(out.end(), rows[row], rows[row] + program_->values[value].columns);
 }
 
 std::vector<Ops::LayerKind>::iterator Ops::kind_of(const op::Attention& op) {
@@ -270,15 +320,12 @@ const Rows& Ops::resize(ValueId value, int rows) {
   return values_[value];
 }
 
-void Ops::multiply(const Rows& in, WeightId matrix, const Rows& out, const Activation& activation,
-                   int first_column) {
-  Product product{.in = in,
-                  .matrix = weights_[matrix].matrix,
-                  .out = out,
-                  .dots = dots(),
-                  .rounded = scratch_,
-                  .activation = activation,
-                  .first_column = first_column};
+// `product` comes with its rows, and with what is done to the sums.
+void Ops::multiply(WeightId matrix, Product product) {
+  const Rows& in = product.in;
+  product.matrix = weights_[matrix].matrix;
+  product.dots = dots();
+  product.rounded = scratch_;
   if (product.rounds_inputs()) for_each_row(in.count, [&](int row) { round_row(product, row); });
   Product next = product_after(weights_[matrix].next, in);
   cpu::multiply({&product, 1}, {&next, 1}, *pool_);

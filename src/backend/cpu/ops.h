@@ -10,6 +10,7 @@
 #include "backend/cpu/state_slots.h"
 #include "backend/page_plan.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/encoder.h"
 #include "kernels/cpu/experts.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/thread_pool.h"
@@ -31,6 +32,8 @@ class Ops {
   void start_step(const Batch& batch, std::span<const std::int32_t> tokens);
 
   void operator()(const op::Embed& op);
+  void operator()(const op::EmbedPositions& op);
+  void operator()(const op::LayerNorm& op);
   void operator()(const op::Norm& op);
   void operator()(const op::Add& op);
   void operator()(const op::Linear& op);
@@ -39,6 +42,8 @@ class Ops {
   void operator()(const op::HeadNorm& op);
   void operator()(const op::ScaleQueries& op);
   void operator()(const op::Attention& op);
+  void operator()(const op::EncoderAttention& op);
+  void operator()(const op::Pool& op);
   void operator()(const op::GatedDelta& op);
   void operator()(const op::Experts& op);
   void operator()(const op::AllReduce& /*op*/) {}  // There is one rank.
@@ -47,6 +52,9 @@ class Ops {
   // The logits of the output rows from `first` on, as many as fit a bounded buffer. Valid until the next
   // call.
   Rows logits(int first);
+
+  // Replaces `out` with the rows of a value, end to end.
+  void copy_rows(ValueId value, std::vector<float>& out) const;
 
   std::int64_t expert_bytes_read() const { return expert_bytes_read_; }  // In this step.
 
@@ -68,8 +76,7 @@ class Ops {
   int position_of(int row) const;
   Rows allocate_rows(int count, int columns);
   const Rows& resize(ValueId value, int rows);
-  void multiply(const Rows& in, WeightId matrix, const Rows& out, const Activation& activation = {},
-                int first_column = 0);
+  void multiply(WeightId matrix, Product product);
   Experts experts_of(const op::Experts& op) const;
   Dots dots() const;
   template <typename Body>
@@ -86,6 +93,7 @@ class Ops {
   // By PositionsId, and only as far as sequences have come: the whole of Gemma 4's would take 800 MB.
   std::vector<std::vector<float>> rope_;
   std::vector<LayerKind> kinds_;
+  std::vector<EncoderTask> encoder_tasks_;
   std::byte* scratch_ = nullptr;  // For a GEMM, or for experts.
   ExpertMixer mixer_;
   std::int64_t expert_bytes_read_ = 0;

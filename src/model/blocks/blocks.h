@@ -50,4 +50,11 @@ void add_experts(ProgramWriter& out, const Layer& layer, ValueId scores, std::op
 ValueId add_layer_inputs(ProgramWriter& out);
 void add_layer_input(ProgramWriter& out, const Layer& layer, ValueId inputs);
 
+// All of an encoder, from its embeddings to its last LayerNorm. If the pooler takes one row of a sequence,
+// only that is left.
+void add_encoder(ProgramWriter& out);
+
+// From the last normed states, which are in kResidual. `lm_head` names that tensor.
+PooledRows add_pooler(ProgramWriter& out, const std::string& lm_head);
+
 }  // namespace quire::blocks

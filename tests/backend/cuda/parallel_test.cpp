@@ -322,7 +322,7 @@ TEST_P(EngineOnGpus, FollowsAGrammarAndChecksDrafts) {
                                           grammar::grammar_of(grammar::Source::Notation::kRegex, "([ab]c)+",
                                                               std::make_shared<grammar::Vocabulary>(tokens))};
   options.model = model(kLlama, 1);
-  StepLoop plain(options);
+  StepLoop plain(load_model(options));
   const Answer wanted = generate(plain, request, constraints);
   const auto a_or_b = testing::AnyOf(10, 100);
   EXPECT_THAT(wanted.tokens, ElementsAre(a_or_b, 202, a_or_b, 202, a_or_b, 202));
@@ -330,7 +330,7 @@ TEST_P(EngineOnGpus, FollowsAGrammarAndChecksDrafts) {
   options.num_speculative_tokens = 2;
   for (const std::string& draft : {options.model, model(R"("model_type": "llama")", 1, 3)}) {
     options.draft_model = draft;
-    StepLoop engine(options, {.mask_patience = std::chrono::minutes(1)});
+    StepLoop engine(load_model(options), {.mask_patience = std::chrono::minutes(1)});
     expect_same(generate(engine, request, constraints), wanted);
     EXPECT_GT(engine.stats().accepted_draft_tokens, 0);
   }
