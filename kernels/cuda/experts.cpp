@@ -76,22 +76,21 @@ cudaError_t run_pass(const ExpertsOperands& operands, const ExpertsPlan& plan, Q
 
   const auto gemm_of = [&](const ExpertMatrices& matrices, GemmOutput output, const void* in, void* out) {
     const bool gated = output == GemmOutput::kGated;
-    return GemmOperands{.type = operands.type,
-                        .scheme = matrices.scheme,
-                        .output = output,
-                        .rows = slots,
-                        .outputs = gated ? 2 * width : hidden,
-                        .inputs = gated ? hidden : width,
-                        .in = in,
-                        .weight = matrices.weights,
-                        .out = out,
-                        .activation = operands.activation,
-                        .groups = {.list = groups,
-                                   .count = group_count,
-                                   .experts = operands.routing.all_experts(),
-                                   .bias = matrices.bias,
-                                   .bias_outputs = gated ? operands.width : operands.hidden},
-                        .fp8 = matrices.fp8};
+    return GemmOperands{
+        .type = operands.type,
+        .scheme = matrices.scheme,
+        .output = output,
+        .rows = slots,
+        .outputs = gated ? 2 * width : hidden,
+        .inputs = gated ? hidden : width,
+        .in = in,
+        .weight = matrices.weights,
+        .out = out,
+        .activation = operands.activation,
+        .groups = {.list = groups, .count = group_count, .experts = operands.routing.all_experts()},
+        .bias = matrices.bias,
+        .bias_outputs = gated ? operands.width : operands.hidden,
+        .fp8 = matrices.fp8};
   };
   const GemmOperands gate_up = gemm_of(operands.gate_up, GemmOutput::kGated, copies, activations);
   const GemmOperands down = gemm_of(operands.down, GemmOutput::kFloat32, activations, results);

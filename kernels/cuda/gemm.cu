@@ -1,5 +1,6 @@
 // One kernel template serves every tile of a plain weight. In each mma.sync, `in` is the 16 x 16 operand and
 // the weight the 16 x 8 one, so a lane's two sums are neighbours in a row of the result.
+#include "kernels/cuda/curve.cuh"
 #include "kernels/cuda/gemm_stages.cuh"
 #include "kernels/cuda/quantized_gemm.h"
 
@@ -141,7 +142,8 @@ __global__ void __launch_bounds__(B::kThreads, 1) multiply_tile(GemmOperands ope
   }
   wait_for_copies<0>();  // The last ones only write zeros, but must not outlive the block.
 
-  if (operands.groups.bias) sums.add_bias(operands, group.expert, corner);
+  if (operands.bias) sums.add_bias(operands, group.expert, corner);
+  if (operands.nonlinearity) apply_curve(*operands.nonlinearity, sums.values);
   const auto as_it_is = [](const float* sum) { return *sum; };
   if (operands.output == GemmOutput::kFloat32) {
     sums.template store<float, 1>(operands, corner, as_it_is);

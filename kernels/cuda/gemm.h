@@ -17,6 +17,7 @@
 
 #include "kernels/activation.h"
 #include "kernels/cuda/bricks.h"
+#include "kernels/cuda/curve.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/element.h"
 
@@ -43,8 +44,6 @@ struct GemmGroups {
   const RowGroup* list = nullptr;
   int count = 0;
   int experts = 1;
-  const float* bias = nullptr;  // If given, [expert][bias_outputs] is added to the sums. If gated, it is
-  int bias_outputs = 0;         // [expert][gate | up][bias_outputs].
 };
 
 // The instruction of gemm_fp8.h: Ada's or Hopper's.
@@ -64,9 +63,16 @@ struct GemmOperands {
   int prefetch_bytes = 0;
   Activation activation;
   GemmGroups groups;
+  const float* bias = nullptr;  // If given, [expert][bias_outputs] is added to the sums. If gated, it is
+  int bias_outputs = 0;         // [expert][gate | up][bias_outputs].
+  std::optional<Curve> nonlinearity;         // It follows the bias, before any rounding.
   int wider_stride = 0;                      // If `out` is some columns of wider rows, their elements.
   Fp8Arithmetic fp8 = Fp8Arithmetic::kNone;  // With one, it is a GEMM of gemm_fp8.h.
+  // A persistent kernel then gives each tile a block of its own, so that a stream of higher priority waits
+  // for one tile, and not for the whole GEMM.
+  bool yields = false;
 
+  constexpr bool has_epilogue() const { return bias != nullptr || nonlinearity.has_value(); }
   constexpr int out_columns() const { return output == GemmOutput::kGated ? outputs / 2 : outputs; }
   constexpr int out_stride() const { return wider_stride > 0 ? wider_stride : out_columns(); }
 
@@ -89,8 +95,7 @@ struct GemmOperands {
   // `part` is 1 for up, and otherwise 0.
   constexpr float bias_at(int expert, int part, int index) const {
     const int parts = output == GemmOutput::kGated ? 2 : 1;
-    return index < groups.bias_outputs ? groups.bias[(expert * parts + part) * groups.bias_outputs + index]
-                                       : 0;
+    return index < bias_outputs ? bias[(expert * parts + part) * bias_outputs + index] : 0;
   }
 };
 

@@ -69,7 +69,7 @@ __device__ void finish_promoting(const OutputScales& scales, float (&sums)[kBloc
 template <int kBlocks>
 __device__ void store_fp8_sums(float (&sums)[kBlocks][4], const GemmOperands& operands, int expert,
                                int first_row, int end_row, int first_output) {
-  if (operands.groups.bias) add_bias<GateOrder::kAlternating>(sums, operands, expert, first_output);
+  finish_sums<GateOrder::kAlternating>(sums, operands, expert, first_output);
   if (operands.type == ElementType::kBFloat16) {
     store_tile<__nv_bfloat16, GateOrder::kAlternating>(sums, operands, first_row, end_row, first_output);
   } else {

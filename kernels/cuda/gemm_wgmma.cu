@@ -113,8 +113,7 @@ __device__ void consume(const Schedule& schedule, Ring ring, int warp) {
     if (warp * 16 >= tile.rows) continue;
     const RowGroup group = task.rows();
     const int first_output = task.corner().output;
-    if (kGrouped && schedule.operands.groups.bias)
-      add_bias<GateOrder::kHalves>(sums, schedule.operands, group.expert, first_output);
+    finish_sums<GateOrder::kHalves>(sums, schedule.operands, group.expert, first_output);
     store_tile<T, GateOrder::kHalves>(sums, schedule.operands,
                                       group.first_row + warp * 16 + threadIdx.x % kWarpThreads / 4,
                                       group.first_row + group.rows, first_output);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <algorithm>
+#include <climits>
 
 #include "kernels/cuda/gemm_wgmma.h"
 #include "kernels/cuda/gemm_wgmma_ptx.cuh"
@@ -29,8 +30,8 @@ struct Schedule {
         tasks_across(ceil_div(operands.outputs, tile.outputs * tile.cluster_across)),
         band_tasks(kBandRows / (tile.rows * tile.cluster_down)),
         steps(ceil_div(panels, tile.panels)),
-        blocks(std::min(tasks() * tile.cluster_blocks(), most_blocks)),
-        prefetch_steps(operands.prefetch_bytes / (blocks * tile.weight_bytes())) {}
+        blocks(std::min(tasks() * tile.cluster_blocks(), operands.yields ? INT_MAX : most_blocks)),
+        prefetch_steps(operands.prefetch_bytes / blocks / tile.weight_bytes()) {}
 
   constexpr int tasks() const { return tasks_down * tasks_across; }
 

@@ -2,6 +2,7 @@
 // sums in every block of 8 columns.
 #pragma once
 
+#include "kernels/cuda/curve.cuh"
 #include "kernels/cuda/gemm.h"
 #include "kernels/cuda/ptx.cuh"
 
@@ -55,6 +56,13 @@ __device__ void add_bias(float (&sums)[kBlocks][4], const GemmOperands& operands
       sums[block][2 + i] += bias;
     }
   }
+}
+
+template <GateOrder kOrder, int kBlocks>
+__device__ void finish_sums(float (&sums)[kBlocks][4], const GemmOperands& operands, int expert,
+                            int first_output) {
+  if (operands.bias) add_bias<kOrder>(sums, operands, expert, first_output);
+  if (operands.nonlinearity) apply_curve(*operands.nonlinearity, sums);
 }
 
 // Lane t of four has columns t and t + 4 of a block, and gets 2 t and 2 t + 1.

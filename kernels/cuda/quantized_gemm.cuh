@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/brick_fragments.cuh"
+#include "kernels/cuda/curve.cuh"
 #include "kernels/cuda/quantized_gemm.h"
 
 namespace quire::cuda {
@@ -20,7 +21,7 @@ __device__ void store_rows(const GemmOperands& operands, int expert, Corner corn
   if (output >= operands.outputs) return;
   const bool gated = operands.output == GemmOutput::kGated;
   float bias[4] = {};
-  if (operands.groups.bias) {
+  if (operands.bias) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       bias[i] = operands.bias_at(expert, gated ? i % 2 : 0, gated ? (output + i) / 2 : output + i);
@@ -30,6 +31,7 @@ __device__ void store_rows(const GemmOperands& operands, int expert, Corner corn
   for (int row = first_row; row < end_row; row += row_step) {
     Pack<float, 4> sums = read(row);
     for (int i = 0; i < 4; ++i) sums.elements[i] += bias[i];
+    if (operands.nonlinearity) apply_curve(*operands.nonlinearity, sums.elements);
     const std::int64_t start = std::int64_t{corner.row + row} * operands.out_stride();
     if (operands.output == GemmOutput::kFloat32) {
       sums.store(static_cast<float*>(operands.out) + start + output);

@@ -361,7 +361,8 @@ cudaError_t multiply_by_wgmma(const GemmOperands& operands, Teamwork teamwork, i
     return with_scaling(operands.scheme->encoding,
                         [&]<typename S>(S) { return &multiply_bricks_by_wgmma<T, S>; });
   });
-  return launch(kernel, shape_of(teamwork, schedule.splits() ? blocks : std::min(blocks, most_blocks), queue),
+  const bool is_persistent = !schedule.splits() && !operands.yields;
+  return launch(kernel, shape_of(teamwork, is_persistent ? std::min(blocks, most_blocks) : blocks, queue),
                 schedule, in);
 }
 

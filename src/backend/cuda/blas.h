@@ -1,4 +1,4 @@
-// GEMMs by cuBLASLt, for plain weights.
+// GEMMs by cuBLASLt, for plain weights and with no bias or nonlinearity.
 #pragma once
 
 #include <cublasLt.h>

@@ -101,9 +101,14 @@ MemoryInfo memory_info() {
   return {static_cast<std::int64_t>(free), static_cast<std::int64_t>(total)};
 }
 
-Stream make_stream() {
+Stream make_stream(StreamPriority priority) {
+  int least = 0;
+  int greatest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "create a stream");
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
+                                     priority == StreamPriority::kUrgent ? greatest : least),
+        "create a stream");
   return Stream(stream);
 }
 

@@ -54,7 +54,10 @@ using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using DeviceMemory = Owned<std::byte*, cudaFree>;
 using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
 
-Stream make_stream();
+// Where blocks of both wait for room, those of an urgent stream start first.
+enum class StreamPriority { kBackground, kUrgent };
+
+Stream make_stream(StreamPriority priority = StreamPriority::kUrgent);
 Event make_event();  // Without a time.
 
 // The memory is not cleared. Running out fails with `purpose` and the sizes.

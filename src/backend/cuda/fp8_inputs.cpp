@@ -10,7 +10,7 @@ Fp8Inputs::Fp8Inputs(const Program& program, Fp8Arithmetic arithmetic, int most_
     const auto* linear = std::get_if<op::Linear>(&op);
     return linear && suits_fp8(program.weights[linear->matrix].scheme) ? linear : nullptr;
   };
-  int most_inputs = program.values[program.head.in].columns;
+  int most_inputs = program.lm_head() ? program.values[program.lm_head()->in].columns : 0;
   for (const Op& op : program.ops) {
     const op::Linear* gemm = in_fp8(op);
     if (!gemm) continue;

@@ -46,7 +46,8 @@ class DeltaCheck {
     const DeviceWeight in = upload_rows(*test_, qkvz, shape.qkvz_columns());
     const Result out(*test_, test_->program.dtype, rows, shape.out_columns());
     const Result scratch(*test_, kFloat32, rows + kSlots * kHeldTokens, layout_.token_floats());
-    StepInputs inputs({}, {.max_step_rows = rows, .max_step_slices = kSlots}, {}, {}, /*has_states=*/true);
+    StepInputs inputs({}, {.max_step_rows = rows, .max_step_slices = kSlots}, {}, {},
+                      StepInputs::Extras::kStates);
     inputs.pack({.tokens = std::vector<std::int32_t>(rows), .slices = slices, .states = states}, 0);
     inputs.send(test_->stream);
     const DeltaOperands operands{.layout = layout_,

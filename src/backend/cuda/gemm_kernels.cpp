@@ -128,7 +128,7 @@ std::vector<GemmKernel> GemmCandidates::own(const GemmOperands& operands) const 
 }
 
 std::vector<GemmKernel> GemmCandidates::of_cublaslt(const GemmOperands& operands) {
-  if (!scratch_ || operands.scheme) return {};
+  if (!scratch_ || operands.scheme || operands.has_epilogue()) return {};
   std::vector<cublasLtMatmulAlgo_t> algorithms;
   try {
     // SwiGLU must see the sums before they are rounded, as it does in our kernels.

@@ -25,10 +25,11 @@ constexpr const char* kQuantizedWgmmaFaultKey = "fault of quantized wgmma";
 
 std::string text_of(const GemmOperands& gemm) {
   constexpr const char* kOutputs[] = {"float32", "rounded", "gated"};
-  return fmt::format("{} rows of {} by {}x{} {} weights, {}", gemm.rows,
+  return fmt::format("{} rows of {} by {}x{} {} weights, {}{}{}{}", gemm.rows,
                      gemm.fp8 == Fp8Arithmetic::kNone ? name_of(gemm.type) : "fp8", gemm.outputs, gemm.inputs,
                      gemm.scheme ? quire::text_of(*gemm.scheme) : "16-bit",
-                     kOutputs[static_cast<int>(gemm.output)]);
+                     kOutputs[static_cast<int>(gemm.output)], gemm.bias ? ", biased" : "",
+                     gemm.nonlinearity ? ", nonlinear" : "", gemm.yields ? ", yielding" : "");
 }
 
 // Its family runs even untuned, so there is none to fall back on.

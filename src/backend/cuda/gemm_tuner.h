@@ -28,13 +28,17 @@ struct GemmShape {
         scheme(key_of(gemm.scheme)),
         output(gemm.output),
         outputs(gemm.outputs),
-        inputs(gemm.inputs) {}
+        inputs(gemm.inputs),
+        has_bias(gemm.bias != nullptr),
+        has_nonlinearity(gemm.nonlinearity.has_value()) {}
 
   ElementType type;
   SchemeKey scheme;
   GemmOutput output;
   int outputs;
   int inputs;
+  bool has_bias;
+  bool has_nonlinearity;
 
   auto operator<=>(const GemmShape&) const = default;
 };

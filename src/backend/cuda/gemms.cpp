@@ -93,7 +93,8 @@ class FreeGemms final : public Gemms {
 
   void multiply(const GemmOperands& operands, int /*most_rows*/, Queue queue) override {
     if (operands.rows == 0) return;
-    if (operands.wider_stride > 0) return untuned_kernel(operands, device_).run(operands, queue);
+    if (operands.wider_stride > 0 || operands.has_epilogue())
+      return untuned_kernel(operands, device_).run(operands, queue);
     auto& algorithms = algorithms_[{GemmShape(operands), operands.rows}];
     if (algorithms.empty()) algorithms = blas_.algorithms(operands, 1);
     if (algorithms.empty()) {
@@ -133,7 +134,8 @@ std::unique_ptr<Gemms> make_gemms(const Program& program, const BackendOptions& 
         "--matmul-backend cublaslt cannot multiply by quantized weights: use quire, or a 16-bit checkpoint "
         "and no --quantization");
   }
-  if (options.deterministic || quantized || options.gemms == GemmPreference::kQuire) {
+  // All of an encoder's GEMMs have an epilogue, which is ours.
+  if (options.deterministic || quantized || program.is_encoder() || options.gemms == GemmPreference::kQuire) {
     return std::make_unique<InvariantGemms>(options.gemms, quantized, device, fast, scratch, stream);
   }
   return std::make_unique<FreeGemms>(program.dtype, gate_bytes(program, options.max_step_rows), device,

@@ -2,8 +2,10 @@
 // ends:
 //
 //   forward   copy the inputs, feed tokens from the last results, run the ops as a graph or one by one
-//   finish    run the LM head, sample, copy the results to the host, record an event
-//   wait      for that event
+//   finish    run the LM head and sample, unless the program pools; copy the results to the host, record an
+//   event wait      for that event
+//
+// A program that pools has no decodes, and so no graphs and no styles to tune.
 #include "backend/cuda/gpu_backend.h"
 
 #include <algorithm>
@@ -13,6 +15,7 @@
 #include "backend/cuda/event_clock.h"
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/ops.h"
+#include "backend/cuda/pooled_results.h"
 #include "backend/cuda/sampler.h"
 #include "backend/cuda/step_tuner.h"
 #include "backend/host_data.h"
@@ -38,12 +41,17 @@ class CudaBackend final : public GpuBackend {
         options_(options),
         device_(open_device(program_.shard.rank)),
         free_bytes_at_start_(memory_info().free_bytes),
-        stream_(make_stream()),
+        stream_(make_stream(pools() ? StreamPriority::kBackground : StreamPriority::kUrgent)),
         fast_(run_self_test(program_, options, device_, stream())),
         ops_(program_, options, device_, fast_, peers.get(), stream()),
-        sampler_(program_.vocab_size, options.max_step_rows, ops_.max_logit_rows(), stream()),
         finished_(make_event()),
-        peers_(std::move(peers)) {}
+        peers_(std::move(peers)) {
+    if (const auto* rows = std::get_if<PooledRows>(&program_.head)) {
+      pooled_.emplace(program_.values[rows->value].columns, options.max_step_slices);
+    } else {
+      sampler_.emplace(program_.vocab_size, options.max_step_rows, ops_.max_logit_rows(), stream());
+    }
+  }
 
   std::string description() const override {
     return fmt::format("CUDA ({}, nvcc " QUIRE_NVCC_VERSION ", {} attention, {}{})", device_.name,
@@ -64,9 +72,9 @@ class CudaBackend final : public GpuBackend {
   void prepare() override {
     uploader_.reset();
     if (const double seconds = options_.kernel_tuning_seconds; seconds > 0) {
-      ops_.tune_gemms(seconds * (1 - kStepTuningShare));
+      ops_.tune_gemms(pools() ? seconds : seconds * (1 - kStepTuningShare));
     }
-    reserve_graphs();
+    if (!pools()) reserve_graphs();
   }
 
   // The utilization is this backend's share of the whole GPU, so that engines can share one. What it has used
@@ -94,12 +102,14 @@ class CudaBackend final : public GpuBackend {
           size_text(kLeastFreeBytes));
     }
     if (peers_) return;
-    tune_steps(*this, {.program = program_,
-                       .options = options_,
-                       .cache = size,
-                       .can_overlap = can_overlap(),
-                       .kernels = gemm_choices(),
-                       .set_style = std::bind_front(&CudaBackend::set_style, this)});
+    if (!pools()) {
+      tune_steps(*this, {.program = program_,
+                         .options = options_,
+                         .cache = size,
+                         .can_overlap = can_overlap(),
+                         .kernels = gemm_choices(),
+                         .set_style = std::bind_front(&CudaBackend::set_style, this)});
+    }
     if (!options_.times) return;
     clock_.emplace(stream());  // Not for the trials, whose times are kept.
     ops_.count_expert_bytes();
@@ -110,7 +120,8 @@ class CudaBackend final : public GpuBackend {
     const auto bucket =
         inputs.can_pad(batch) ? graphs_.lower_bound(static_cast<int>(batch.tokens.size())) : graphs_.end();
     const bool has_graph = bucket != graphs_.end();
-    inputs.pack(batch, has_graph ? bucket->first : 0, sampler_.first_entries());
+    inputs.pack(batch, has_graph ? bucket->first : 0,
+                pools() ? std::span<const std::int32_t>() : sampler_->first_entries());
     inputs.send(stream());
     if (!batch.feeds.empty()) feed();
     ops_.set_style(has_graph ? bucket->second.style : eager_style_);
@@ -121,17 +132,12 @@ class CudaBackend final : public GpuBackend {
   }
 
   void finish(const Sampling& sampling) override {
-    sampler_.start(sampling);
-    for (int first = 0; first < std::ssize(sampling.rows); first = load_.end()) {
-      if (first > 0) {
-        mark_finished();
-        await_finished();
-      }
-      load_ = {first, sampler_.end_of_load(first) - first};
-      if (samples()) sampler_.send(sampling, load_.first, load_.end());
-      clock_ ? clock_->run([&] { repeat_head(); }) : repeat_head();
+    if (!pools()) {
+      sample(sampling);
+    } else if (has_results()) {
+      pooled_->fetch(ops_.pooled_rows(), static_cast<int>(ops_.inputs().arrays().output_rows.size()),
+                     stream());
     }
-    if (samples()) sampler_.fetch();
     mark_finished();
   }
 
@@ -141,7 +147,11 @@ class CudaBackend final : public GpuBackend {
       clock_->add_laps();
       options_.times->expert_bytes += ops_.take_expert_bytes();
     }
-    return samples() ? sampler_.unpack() : std::span<const SampleResult>();
+    return !pools() && has_results() ? sampler_->unpack() : std::span<const SampleResult>();
+  }
+
+  std::span<const float> pooled() const override {
+    return pools() ? pooled_->values() : std::span<const float>();
   }
 
   bool can_overlap() const override { return fast_.overlap; }
@@ -163,7 +173,7 @@ class CudaBackend final : public GpuBackend {
     for (int first = load_.first; first < load_.end(); first += ops_.max_logit_rows()) {
       const int rows = std::min(ops_.max_logit_rows(), load_.end() - first);
       const auto [logits, spare] = ops_.logits(first, rows);
-      if (samples()) sampler_.sample(first, rows, logits, spare, ops_.queue());
+      if (has_results()) sampler_->sample(first, rows, logits, spare, ops_.queue());
     }
     if (clock_) clock_->end_lap(options_.times->lm_head);
   }
@@ -171,13 +181,28 @@ class CudaBackend final : public GpuBackend {
   cudaStream_t stream() const override { return stream_.get(); }
 
  private:
-  bool samples() const { return program_.shard.rank == 0; }
+  bool pools() const { return program_.lm_head() == nullptr; }
+  bool has_results() const { return program_.shard.rank == 0; }
+
+  void sample(const Sampling& sampling) {
+    sampler_->start(sampling);
+    for (int first = 0; first < std::ssize(sampling.rows); first = load_.end()) {
+      if (first > 0) {
+        mark_finished();
+        await_finished();
+      }
+      load_ = {first, sampler_->end_of_load(first) - first};
+      if (has_results()) sampler_->send(sampling, load_.first, load_.end());
+      clock_ ? clock_->run([&] { repeat_head(); }) : repeat_head();
+    }
+    if (has_results()) sampler_->fetch();
+  }
 
   void feed() {
-    if (peers_) peers_->share_results(sampler_.entries(), stream());
+    if (peers_) peers_->share_results(sampler_->entries(), stream());
     const StepInputs::Arrays& arrays = ops_.inputs().arrays();
     const Range own = program_.own_tokens();
-    check(feed_tokens(arrays.feeds, sampler_.entries().data(), own.first, own.count, arrays.tokens.data(),
+    check(feed_tokens(arrays.feeds, sampler_->entries().data(), own.first, own.count, arrays.tokens.data(),
                       stream()),
           "feed the sampled tokens");
   }
@@ -219,7 +244,8 @@ class CudaBackend final : public GpuBackend {
   const Stream stream_;
   const FastPaths fast_;
   Ops ops_;
-  Sampler sampler_;
+  std::optional<Sampler> sampler_;  // There is one of these two.
+  std::optional<PooledResults> pooled_;
   const Event finished_;
   std::optional<WeightUploader> uploader_;
   std::optional<EventClock> clock_;

@@ -16,6 +16,7 @@
 #include "base/error.h"
 #include "kernels/cuda/gemm_fp8.h"
 #include "kernels/cuda/gemm_wgmma.h"
+#include "kernels/reference/encoder.h"
 #include "kernels/reference/reference.h"
 
 namespace quire::cuda {
@@ -153,7 +154,8 @@ class AttentionCheck {
 
 const WeightDecl& first_matrix(const KernelCheck& test) {
   const std::vector<op::Linear> gemms = test.program.ops_of<op::Linear>();
-  return test.program.weights[gemms.empty() ? test.program.head.matrix : gemms.front().matrix];
+  return test.program
+      .weights[gemms.empty() ? test.program.ops_of<op::Embed>().front().table : gemms.front().matrix];
 }
 
 // Of its matrices, each once. A plain one has none.
@@ -164,6 +166,16 @@ std::vector<std::optional<Scheme>> schemes_of(const Program& program) {
     schemes.push_back(weight.scheme);
   }
   return schemes;
+}
+
+// The program's first, if any GEMM has a bias or a nonlinearity.
+std::optional<Nonlinearity> epilogue_of(const Program& program) {
+  std::optional<Nonlinearity> found;
+  for (const op::Linear& gemm : program.ops_of<op::Linear>()) {
+    if (gemm.nonlinearity != Nonlinearity::kNone) return gemm.nonlinearity;
+    if (gemm.bias) found = Nonlinearity::kNone;
+  }
+  return found;
 }
 
 // Some outputs of the first GEMM, whose sums are near 1. The rows end inside a second tile of any height.
@@ -179,7 +191,10 @@ class GemmCheck {
         in_(random_floats(std::size_t{kRows} * inputs, 3, test.program.dtype, 1)),
         weight_(random_matrix(scheme, test.program.dtype, outputs, inputs, 4)),
         in_on_device_(upload_rows(test, in_, inputs)),
-        weight_on_device_(upload_matrix(test, weight_)) {}
+        weight_on_device_(upload_matrix(test, weight_)),
+        epilogue_(epilogue_of(test.program)),
+        bias_(random_floats(epilogue_ ? outputs : 0, 5, kFloat32, 1)),
+        bias_on_device_(upload_floats(bias_, kPurpose, test.stream)) {}
 
   // With all the outputs, to choose the kernel that the model would get.
   GemmOperands whole(int rows) const {
@@ -199,6 +214,9 @@ class GemmCheck {
     gemm.in = in_on_device_.memory.get() + std::int64_t{first_row} * gemm.inputs * 2;
     gemm.weight = weight_on_device_.memory.get();
     gemm.out = out;
+    gemm.bias = as<float>(bias_on_device_);
+    gemm.bias_outputs = static_cast<int>(bias_.size());
+    if (epilogue_) gemm.nonlinearity = curve_of(*epilogue_);
     return gemm;
   }
 
@@ -218,8 +236,12 @@ class GemmCheck {
 
   Floats reference_for(int row) const {
     const std::span<const float> in = rows_of(in_, inputs_, row);
-    if (test_->fp8 == Fp8Arithmetic::kNone) return reference::linear(in, floats_of(weight_), inputs_);
-    return reference::linear(reference::round_to_fp8(in, inputs_), floats_of(weight_), inputs_);
+    Floats sums = test_->fp8 == Fp8Arithmetic::kNone
+                      ? reference::linear(in, floats_of(weight_), inputs_)
+                      : reference::linear(reference::round_to_fp8(in, inputs_), floats_of(weight_), inputs_);
+    if (!epilogue_) return sums;
+    std::ranges::transform(sums, bias_, sums.begin(), std::plus());
+    return reference::apply(*epilogue_, sums);
   }
 
  private:
@@ -230,6 +252,9 @@ class GemmCheck {
   Tensor weight_;
   DeviceWeight in_on_device_;
   DeviceWeight weight_on_device_;
+  std::optional<Nonlinearity> epilogue_;
+  Floats bias_;
+  DeviceMemory bias_on_device_;
 };
 
 constexpr int kLastRow = GemmCheck::kRows - 1;

@@ -23,6 +23,9 @@ void check_attention(const KernelCheck& test, AttentionRecipe recipe);
 // For each shape of heads: against the reference, and a row's bits in prefill against decodes from slots.
 void check_gated_delta(const KernelCheck& test);
 
+// Attention, LayerNorm and pooling against the reference, and a sequence's attention alone and in a batch.
+void check_encoder(const KernelCheck& test);
+
 // Against the reference, and a row's bits alone and in a batch.
 void check_portable_gemm(const KernelCheck& test);
 

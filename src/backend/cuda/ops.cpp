@@ -30,21 +30,28 @@ int partials_for(const Program& program, const BackendOptions& options) {
   return static_cast<int>(std::min(most, kMaxPartialBytes / partial_bytes(program)));
 }
 
+StepInputs::Extras extras_for(const Program& program) {
+  if (program.is_encoder()) return StepInputs::Extras::kEncoder;
+  return program.ops_of<op::GatedDelta>().empty() ? StepInputs::Extras::kNone : StepInputs::Extras::kStates;
+}
+
 }  // namespace
 
 Ops::Ops(const Program& program, const BackendOptions& options, const DeviceInfo& device,
          const FastPaths& fast, Peers* peers, cudaStream_t stream)
     : program_(&program),
       max_rows_(options.max_step_rows),
-      max_logit_rows_(std::min(max_rows_, kMaxLogitRows)),
+      max_logit_rows_(program.lm_head() ? std::min(max_rows_, kMaxLogitRows) : 0),
       max_shared_bytes_(device.max_shared_bytes),
+      yields_(options.beside_generation && !program.lm_head()),
       attention_kernel_(fast.wgmma_attention ? AttentionRecipe::kWgmma : AttentionRecipe::kMma),
       fp8_(fast.fp8),
       peers_(peers),
       stream_(stream),
       resources_{partials_for(program, options), device.multiprocessors},
       states_(program, options),
-      inputs_(program.ops_of<op::Attention>(), options, program.own_tokens(), resources_, state_bytes() > 0),
+      inputs_(program.ops_of<op::Attention>(), options, program.own_tokens(), resources_,
+              extras_for(program)),
       values_(allocate_values()),
       fp8_inputs_(program, fp8_, max_rows_),
       scratch_(allocate_device(scratch_bytes(), "scratch memory (see --max-num-batched-tokens)")),
@@ -93,9 +100,11 @@ std::int64_t Ops::scratch_bytes() const {
 void Ops::tune_gemms(double seconds) {
   std::vector<GemmOperands> gemms;
   for (const op::Linear& op : program_->ops_of<op::Linear>()) {
-    gemms.push_back(gemm_of(op.matrix, values_[op.out].type, max_rows_));
+    gemms.push_back(gemm_of(op, max_rows_));
   }
-  gemms.push_back(gemm_of(program_->head.matrix, ElementType::kFloat32, max_logit_rows_));
+  if (const LmHead* head = program_->lm_head()) {
+    gemms.push_back(gemm_of(head->matrix, ElementType::kFloat32, max_logit_rows_));
+  }
   gemms_->tune(gemms, seconds);
 }
 
@@ -132,6 +141,28 @@ void Ops::operator()(const op::Embed& op) {
         "embed the tokens");
 }
 
+void Ops::operator()(const op::EmbedPositions& op) {
+  const Value& value = values_[op.value];
+  check(add_table_rows(as<float>(value.memory), value.rows, program_->values[op.value].columns,
+                       {floats(op.positions), inputs_.arrays().positions.data()},
+                       {floats(op.token_types), inputs_.arrays().token_types.data()}, stream_),
+        "embed the positions");
+}
+
+void Ops::operator()(const op::LayerNorm& op) {
+  const Value& residual = values_[op.residual];
+  values_[op.copy].rows = residual.rows;
+  const LayerNormOperands operands{.rows = residual.rows,
+                                   .columns = program_->values[op.residual].columns,
+                                   .residual = as<float>(residual.memory),
+                                   .update = op.update ? as<float>(values_[*op.update].memory) : nullptr,
+                                   .gain = floats(op.weight),
+                                   .bias = floats(op.bias),
+                                   .epsilon = op.epsilon,
+                                   .copy = values_[op.copy].memory.get()};
+  check(add_layer_norm(program_->dtype, operands, stream_), "run LayerNorm");
+}
+
 void Ops::operator()(const op::Norm& op) {
   const Value& residual = values_[op.residual];
   Value& out = values_[op.out];
@@ -155,7 +186,7 @@ void Ops::operator()(const op::Add& op) {
 void Ops::operator()(const op::Linear& op) {
   Value& out = values_[op.out];
   out.rows = values_[op.in].rows;
-  GemmOperands gemm = gemm_of(op.matrix, out.type, out.rows);
+  GemmOperands gemm = gemm_of(op, out.rows);
   gemm.in = values_[op.in].memory.get();
   gemm.out = out.memory.get() + op.first_column * bytes_of(out.type);
   if (const int stride = padded(program_->values[op.out].columns); stride != gemm.out_columns())
@@ -220,6 +251,21 @@ void Ops::operator()(const op::Attention& op) {
   check(attend(operands, inputs_.attention(op), queue()), "run attention");
 }
 
+void Ops::operator()(const op::EncoderAttention& op) {
+  values_[op.out].rows = values_[op.qkv].rows;
+  check(attend_whole(program_->dtype, op.shape, values_[op.qkv].memory.get(), inputs_.arrays().query_tiles,
+                     values_[op.out].memory.get(), stream_),
+        "run attention");
+}
+
+void Ops::operator()(const op::Pool& op) {
+  const StepInputs::Arrays& arrays = inputs_.arrays();
+  values_[op.out].rows = static_cast<int>(arrays.slices.size());
+  check(pool_rows(op.pooling, as<float>(values_[op.in].memory), program_->values[op.in].columns,
+                  arrays.slices, arrays.output_rows.data(), as<float>(values_[op.out].memory), stream_),
+        "pool the rows");
+}
+
 void Ops::operator()(const op::GatedDelta& op) {
   values_[op.out].rows = values_[op.qkvz].rows;
   const DeltaOperands operands{.layout = {op.shape, program_->cache.held_tokens},
@@ -272,17 +318,32 @@ void Ops::operator()(const op::KeepOutputRows& op) {
 
 Ops::Logits Ops::logits(int first, int rows) {
   const Logits logits{as<float>(scratch_), as<float>(scratch_) + logit_floats()};
-  const Value& in = values_[program_->head.in];
-  GemmOperands gemm = gemm_of(program_->head.matrix, ElementType::kFloat32, rows);
+  const LmHead& head = *program_->lm_head();
+  const Value& in = values_[head.in];
+  GemmOperands gemm = gemm_of(head.matrix, ElementType::kFloat32, rows);
   gemm.in = in.memory.get() + std::int64_t{first} * in.row_bytes;
   gemm.out = peers_ ? logits.spare : logits.values;
   fp8_inputs_.prepare(gemm, nullptr, queue());
   gemms_->multiply(gemm, std::min(max_logit_rows_, max_rows_ - first), queue());
-  if (const float cap = program_->head.cap; cap > 0) {
-    check(soft_cap(static_cast<float*>(gemm.out), rows, gemm.outputs, cap, queue()), "cap the logits");
+  if (head.cap > 0) {
+    check(soft_cap(static_cast<float*>(gemm.out), rows, gemm.outputs, head.cap, queue()), "cap the logits");
   }
   if (peers_) peers_->gather_logits(logits.spare, rows, program_->vocab_size, logits.values, stream_);
   return logits;
+}
+
+const float* Ops::pooled_rows() const {
+  return as<float>(values_[std::get<PooledRows>(program_->head).value].memory);
+}
+
+GemmOperands Ops::gemm_of(const op::Linear& op, int rows) const {
+  GemmOperands gemm = gemm_of(op.matrix, values_[op.out].type, rows);
+  if (op.bias) {
+    gemm.bias = floats(*op.bias);
+    gemm.bias_outputs = weights_[*op.bias].columns;
+  }
+  gemm.nonlinearity = curve_of(op.nonlinearity);
+  return gemm;
 }
 
 GemmOperands Ops::gemm_of(WeightId matrix, ElementType out_type, int rows) const {
@@ -296,7 +357,8 @@ GemmOperands Ops::gemm_of(WeightId matrix, ElementType out_type, int rows) const
           .inputs = weight.columns,
           .weight = weight.memory.get(),
           .prefetch_bytes = style_.prefetches ? kPrefetchBytes : 0,
-          .fp8 = arithmetic_for(weight.scheme, fp8_)};
+          .fp8 = arithmetic_for(weight.scheme, fp8_),
+          .yields = yields_};
 }
 
 }  // namespace quire::cuda

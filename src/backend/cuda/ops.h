@@ -41,6 +41,8 @@ class Ops {
   Queue queue() const { return {stream_, style_.overlaps}; }
 
   void operator()(const op::Embed& op);
+  void operator()(const op::EmbedPositions& op);
+  void operator()(const op::LayerNorm& op);
   void operator()(const op::Norm& op);
   void operator()(const op::Add& op);
   void operator()(const op::Linear& op);
@@ -49,6 +51,8 @@ class Ops {
   void operator()(const op::HeadNorm& op);
   void operator()(const op::ScaleQueries& op);
   void operator()(const op::Attention& op);
+  void operator()(const op::EncoderAttention& op);
+  void operator()(const op::Pool& op);
   void operator()(const op::GatedDelta& op);
   void operator()(const op::Experts& op);
   void operator()(const op::AllReduce& op);
@@ -63,6 +67,9 @@ class Ops {
   // Of up to max_logit_rows() output rows from `first` on.
   Logits logits(int first, int rows);
   int max_logit_rows() const { return max_logit_rows_; }
+
+  // Those of a program that pools: [output row][padded(columns)].
+  const float* pooled_rows() const;
 
   // For the profile: after the first, the second gives the bytes that finished steps have read since its last
   // call.
@@ -87,11 +94,13 @@ class Ops {
   std::int64_t scratch_bytes() const;
   const float* floats(WeightId vector) const { return as<float>(weights_[vector].memory); }
   GemmOperands gemm_of(WeightId matrix, ElementType out_type, int rows) const;
+  GemmOperands gemm_of(const op::Linear& op, int rows) const;
 
   const Program* program_;
   int max_rows_;
   int max_logit_rows_;
   int max_shared_bytes_;
+  bool yields_;
   AttentionRecipe attention_kernel_;
   Fp8Arithmetic fp8_;
   Peers* peers_;

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "backend/cuda/gpu_backend.h"
 #include "backend/cuda/step_tuner.h"
@@ -10,6 +11,24 @@
 
 namespace quire::cuda {
 namespace {
+
+// NCCL's kernels wait for their peers, so those of two models can deadlock if the GPUs start them in
+// different orders. Work that spans GPUs is therefore queued under one lock, and runs after all that was
+// queued before.
+struct WorkOrder {
+  // It lasts as long as a backend has it.
+  static std::shared_ptr<WorkOrder> of_process() {
+    static std::mutex making;
+    static std::weak_ptr<WorkOrder> current;
+    const std::scoped_lock lock(making);
+    std::shared_ptr<WorkOrder> order = current.lock();
+    if (!order) current = order = std::make_shared<WorkOrder>();
+    return order;
+  }
+
+  std::mutex mutex;
+  std::vector<Event> last_work;  // By GPU.
+};
 
 class ParallelBackend final : public Backend {
  public:
@@ -61,6 +80,7 @@ class ParallelBackend final : public Backend {
 
   void allocate_cache(const CacheSize& size) override {
     threads_.run([&](int rank) { ranks_[rank]->allocate_cache(size); });
+    if (!first_program_.lm_head()) return;  // It has no graphs.
     if (!options_.enforce_eager) probe_for_deadlock();
     StepTuning tuning{.program = first_program_,
                       .options = options_,
@@ -75,23 +95,40 @@ class ParallelBackend final : public Backend {
   }
 
   void forward(const Batch& batch) override {
-    threads_.run([&](int rank) { ranks_[rank]->forward(batch); });
+    queue_in_order([&](GpuBackend& gpu) { gpu.forward(batch); });
   }
 
   void finish(const Sampling& sampling) override {
-    threads_.run([&](int rank) { ranks_[rank]->finish(sampling); });
+    queue_in_order([&](GpuBackend& gpu) { gpu.finish(sampling); });
   }
 
   std::span<const SampleResult> wait() override {
     std::span<const SampleResult> results;
     threads_.run([&](int rank) {
       const auto own = ranks_[rank]->wait();
-      if (rank == 0) results = own;
+      if (rank != 0) return;
+      results = own;
+      pooled_ = ranks_[rank]->pooled();
     });
     return results;
   }
 
+  std::span<const float> pooled() const override { return pooled_; }
+
  private:
+  void queue_in_order(const auto& queue_work) {
+    const std::scoped_lock lock(order_->mutex);
+    if (order_->last_work.size() < ranks_.size()) order_->last_work.resize(ranks_.size());
+    threads_.run([&](int rank) {
+      GpuBackend& gpu = *ranks_[rank];
+      Event& last_work = order_->last_work[rank];
+      if (!last_work) last_work = make_event();
+      check(cudaStreamWaitEvent(gpu.stream(), last_work.get()), "run a step");
+      queue_work(gpu);
+      check(cudaEventRecord(last_work.get(), gpu.stream()), "run a step");
+    });
+  }
+
   void set_style(int graph_rows, const StepStyle& style) {
     threads_.run([&](int rank) { ranks_[rank]->set_style(graph_rows, style); });
   }
@@ -134,6 +171,8 @@ class ParallelBackend final : public Backend {
   const Program first_program_;
   BackendOptions options_;  // Of each rank.
   std::string description_;
+  std::span<const float> pooled_;
+  const std::shared_ptr<WorkOrder> order_ = WorkOrder::of_process();
 
   // A rank's thread destroys its own, at once if any rank fails.
   std::vector<std::unique_ptr<Peers>> unclaimed_peers_;  // Until the backends have them.

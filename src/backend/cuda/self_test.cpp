@@ -53,11 +53,13 @@ FastPaths run_self_test(const Program& program, const BackendOptions& options, c
   }
   require("the portable GEMM", kCpu, check_portable_gemm);
   require("the mixture of experts", kCpu, check_experts);
-  require("sampling", kCpu, check_sampling);
+  if (program.lm_head()) require("sampling", kCpu, check_sampling);
   require("Gated DeltaNet", kCpu, check_gated_delta);
 
   FastPaths fast;
-  if (names_wgmma) {
+  if (program.is_encoder()) {
+    require("the encoder", kCpu, check_encoder);
+  } else if (names_wgmma) {
     require("wgmma attention", kMma, attention(AttentionRecipe::kWgmma));
     fast.wgmma_attention = true;
   } else if (device.is_hopper && options.attention == AttentionPreference::kAuto) {
@@ -77,7 +79,8 @@ FastPaths run_self_test(const Program& program, const BackendOptions& options, c
   if (options.kernel_tuning_seconds == 0) return fast;
   fast.wgmma_gemm = device.is_hopper && passes("the wgmma GEMM", kNoTuning, check_wgmma_gemm) &&
                     passes("the wgmma GEMM", kNoTuning, check_wgmma_experts);
-  fast.overlap = kernels_can_overlap() && passes("dependent launch", kNoTuning, check_overlap);
+  fast.overlap =
+      program.lm_head() && kernels_can_overlap() && passes("dependent launch", kNoTuning, check_overlap);
   return fast;
 }
 

@@ -5,10 +5,10 @@
 namespace quire::cuda {
 
 StepInputs::StepInputs(std::span<const op::Attention> layers, const BackendOptions& options, Range own_tokens,
-                       const AttentionResources& resources, bool has_states)
+                       const AttentionResources& resources, Extras extras)
     : resources_(resources),
       own_tokens_(own_tokens),
-      has_states_(has_states),
+      extras_(extras),
       kinds_(kinds_of(layers, options.max_step_rows, resources)),
       packet_(capacity_bytes(options), "a step's inputs") {}
 
@@ -28,7 +28,13 @@ std::size_t StepInputs::capacity_bytes(const BackendOptions& options) const {
   const std::size_t rows = options.max_step_rows;
   std::size_t bytes = rows * (2 * sizeof(std::int32_t) + sizeof(TokenFeed)) + kPaddingOfFourArrays;
   // A padded step has a slice for each row, and the largest is recorded that way at the start.
-  if (has_states_) bytes += rows * (sizeof(std::int32_t) + sizeof(DeltaSlice)) + 2 * Packet::kAlignment;
+  if (extras_ == Extras::kStates) {
+    bytes += rows * (sizeof(std::int32_t) + sizeof(DeltaSlice)) + 2 * Packet::kAlignment;
+  }
+  if (extras_ == Extras::kEncoder) {
+    bytes +=
+        rows * (2 * sizeof(std::int32_t) + sizeof(SequenceSlice) + sizeof(QueryTile)) + kPaddingOfFourArrays;
+  }
   for (const LayerKind& kind : kinds_) {
     const std::size_t table_bytes =
         ceil_div(options.max_context, kind.shape.page_tokens) * sizeof(std::int32_t);
@@ -53,7 +59,8 @@ void StepInputs::pack(const Batch& batch, int padded_rows, std::span<const std::
   for (std::int32_t& token : tokens) token = own_tokens_.contains(token) ? token - own_tokens_.first : -1;
   arrays_.tokens = packet_.on_device(tokens);
   arrays_.output_rows = packet_.on_device(packet_.append<std::int32_t>(batch.output_rows, padded_rows));
-  if (has_states_) pack_states(batch, padded_rows);
+  if (extras_ == Extras::kStates) pack_states(batch, padded_rows);
+  if (extras_ == Extras::kEncoder) pack_encoder(batch);
   pack_attention(batch, padded_rows);
 
   const auto feeds = packet_.append<TokenFeed>({}, batch.feeds.size());
@@ -70,6 +77,15 @@ void StepInputs::pack_states(const Batch& batch, int padded_rows) {
                        packet_.append<std::int32_t>({}, padded_size(batch.tokens))};
   plan.fill(batch.slices, batch.states);
   arrays_.delta = {packet_.on_device(plan.slices), packet_.on_device(plan.slice_of_row)};
+}
+
+void StepInputs::pack_encoder(const Batch& batch) {
+  arrays_.positions = packet_.on_device(packet_.append<std::int32_t>(batch.positions));
+  arrays_.token_types = packet_.on_device(packet_.append<std::int32_t>(batch.token_types));
+  arrays_.slices = packet_.on_device(packet_.append<SequenceSlice>(batch.slices));
+  const auto tiles = packet_.append<QueryTile>({}, count_query_tiles(batch.slices));
+  plan_query_tiles(batch.slices, tiles);
+  arrays_.query_tiles = packet_.on_device(tiles);
 }
 
 void StepInputs::pack_attention(const Batch& batch, int padded_rows) {

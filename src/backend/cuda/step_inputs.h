@@ -10,6 +10,7 @@
 #include "backend/backend.h"
 #include "backend/cuda/packet.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/encoder.h"
 #include "kernels/cuda/gated_delta.h"
 #include "kernels/cuda/layers.h"
 
@@ -24,10 +25,19 @@ class StepInputs {
     std::span<const RowPlace> places;  // Those of any cache group: for the positions.
     std::span<const TokenFeed> feeds;
     DeltaPlan delta;
+
+    // An encoder's.
+    std::span<const std::int32_t> positions;
+    std::span<const std::int32_t> token_types;
+    std::span<const SequenceSlice> slices;
+    std::span<const QueryTile> query_tiles;
   };
 
+  // What a program needs beside its paged attention.
+  enum class Extras { kNone, kStates, kEncoder };
+
   StepInputs(std::span<const op::Attention> layers, const BackendOptions& options, Range own_tokens,
-             const AttentionResources& resources, bool has_states = false);
+             const AttentionResources& resources, Extras extras = Extras::kNone);
 
   // Whether every slice is narrow, and every row is an output row.
   bool can_pad(const Batch& batch) const;
@@ -61,12 +71,13 @@ class StepInputs {
                                          const AttentionResources& resources);
   std::size_t capacity_bytes(const BackendOptions& options) const;
   void pack_states(const Batch& batch, int padded_rows);
+  void pack_encoder(const Batch& batch);
   void pack_attention(const Batch& batch, int padded_rows);
   void pack_narrow(std::span<AttentionItem> packed);
 
   AttentionResources resources_;
   Range own_tokens_;
-  bool has_states_;
+  Extras extras_;
   std::vector<LayerKind> kinds_;
   Packet packet_;
   Arrays arrays_;

@@ -51,9 +51,9 @@ DeviceWeight allocate_weight(const WeightDecl& decl, cudaStream_t stream) {
   return weight;
 }
 
-DeviceMemory upload_floats(std::span<const float> values, std::string_view purpose, cudaStream_t stream) {
+DeviceMemory upload_bytes(std::span<const std::byte> values, std::string_view purpose, cudaStream_t stream) {
   if (values.empty()) return nullptr;
-  DeviceMemory memory = allocate_device(std::ssize(std::as_bytes(values)), purpose);
+  DeviceMemory memory = allocate_device(std::ssize(values), purpose);
   check(cudaMemcpyAsync(memory.get(), values.data(), values.size_bytes(), cudaMemcpyHostToDevice, stream),
         "copy a table");
   check(cudaStreamSynchronize(stream), "copy a table");
@@ -84,7 +84,12 @@ void WeightUploader::write_matrix(std::span<const Tensor> parts, const DeviceWei
 }
 
 void WeightUploader::write_vector(std::span<const float> values, const DeviceWeight& weight, int expert) {
-  send(view_of(values), weight.expert(expert));
+  // A table of positions may be larger than a buffer.
+  const std::size_t buffer_floats = buffer_bytes_ / sizeof(float);
+  for (std::size_t first = 0; first < values.size(); first += buffer_floats) {
+    send(view_of(values.subspan(first, std::min(buffer_floats, values.size() - first))),
+         weight.expert(expert) + first * sizeof(float));
+  }
 }
 
 void WeightUploader::send(std::int64_t bytes, std::byte* to, const std::function<void(std::byte*)>& fill) {

@@ -28,7 +28,12 @@ struct DeviceWeight {
 DeviceWeight allocate_weight(const WeightDecl& decl, cudaStream_t stream);
 
 // Copies them to new device memory, and waits for that. With no values, the memory is null.
-DeviceMemory upload_floats(std::span<const float> values, std::string_view purpose, cudaStream_t stream);
+DeviceMemory upload_bytes(std::span<const std::byte> values, std::string_view purpose, cudaStream_t stream);
+
+inline DeviceMemory upload_floats(std::span<const float> values, std::string_view purpose,
+                                  cudaStream_t stream) {
+  return upload_bytes(std::as_bytes(values), purpose, stream);
+}
 
 // Streams tensors through a ring of pinned buffers: the host fills one while the device copies and converts
 // those before it. When a call returns, its tensors may be dropped, and the weight is ready for later work

@@ -90,6 +90,13 @@ TEST_F(CudaWeights, AreCopiedWholeBySeveralThreads) {
   EXPECT_TRUE(copy == *bytes);
 }
 
+TEST_F(CudaWeights, ThatAreVectorsMayBeLongerThanABuffer) {
+  const Floats values = random_floats(1000, 1, ElementType::kFloat32);
+  const DeviceWeight table = allocate_weight({.outputs = {{0, 1000}}}, nullptr);
+  WeightUploader(kType, 1, nullptr, 300).write_vector(values, table);
+  EXPECT_EQ(download(table, ElementType::kFloat32), values);
+}
+
 TEST_F(CudaWeights, ThatAreQuantizedAreRefusedByCublas) {
   const Program program{.weights = {{.scheme = kInt8Scheme}}};
   EXPECT_THAT(

@@ -148,7 +148,7 @@ TEST_F(CudaStep, ReplaysTheDecodesOfAHybridAsGraphs) {
 
 // A start records its largest step as padding. Without attention, no other array has room to spare.
 TEST_F(CudaStep, PadsTheStatesToMoreRowsThanThereAreSequences) {
-  StepInputs inputs({}, kOptions, {}, {}, /*has_states=*/true);
+  StepInputs inputs({}, kOptions, {}, {}, StepInputs::Extras::kStates);
   inputs.pack({}, kOptions.max_step_rows);
   EXPECT_EQ(std::ssize(inputs.arrays().delta.slices), kOptions.max_step_rows);
 }

@@ -1,5 +1,5 @@
 quire_test(cuda_kernels
-  SOURCES attention_test.cpp experts_test.cpp gated_delta_test.cpp gemm_fp8_test.cpp gemm_test.cpp
+  SOURCES attention_test.cpp encoder_test.cpp experts_test.cpp gated_delta_test.cpp gemm_fp8_test.cpp gemm_test.cpp
     gemm_wgmma_test.cpp layers_test.cpp operator_test.cpp probes_test.cpp sampling_test.cpp
   LIBRARIES quire_cuda_device quire_cuda_loader quire_kernels_cuda quire_kernels_cuda_operator
     quire_kernels_reference

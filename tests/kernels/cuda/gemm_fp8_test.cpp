@@ -76,6 +76,14 @@ TEST_P(Fp8Gemm, TakesEveryGroupSizeAndTypeOfScaleIntoWiderRows) {
   }
 }
 
+TEST_P(Fp8Gemm, AddsABiasAndAppliesANonlinearity) {
+  Problem problem(Scheme{{Code::kE4M3}, kWholeRow}, ElementType::kFloat16, GemmOutput::kRounded, 3, 40,
+                  kBrickInputs);
+  problem.add_epilogue(Nonlinearity::kGelu);
+  const Floats found = problem.run(0, 3, kernel(tiles.front()));
+  EXPECT_TRUE(matches_reference(problem, found));
+}
+
 TEST_P(Fp8Gemm, GoesRoundItsStagesMoreThanOnce) {
   for (const Fp8Tile& tile : {tiles.front(), tiles.back()}) {
     Problem problem(Scheme{{Code::kE4M3}, 128}, ElementType::kBFloat16, GemmOutput::kRounded, 1, 40,

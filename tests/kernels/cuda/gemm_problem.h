@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/gemm.h"
 #include "kernels/cuda/gemm_tiles.h"
+#include "kernels/reference/encoder.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/kernels/cuda/quantized_weights.h"
 
@@ -42,6 +43,16 @@ class Problem {
     in_ = DeviceRows(type_, in_values_, inputs_);
   }
 
+  // Not if it is gated.
+  void add_epilogue(Nonlinearity function, const Floats& bias) {
+    nonlinearity_ = function;
+    bias_values_ = bias;
+    bias_.emplace(bias);
+  }
+  void add_epilogue(Nonlinearity function) {
+    add_epilogue(function, random_floats(outputs_, 3, ElementType::kFloat32));
+  }
+
   void expect_inputs_in_fp8() { in_values_ = reference::round_to_fp8(in_values_, inputs_); }
 
   int first_tile() const { return scheme_ ? static_cast<int>(kPlainTiles.size()) : 0; }
@@ -51,7 +62,10 @@ class Problem {
       const std::size_t size = outputs_ * inputs_;
       return reference::linear(in_values_, std::span(weight_values_).subspan(index * size, size), inputs_);
     };
-    return output_ == GemmOutput::kGated ? reference::activate(part(0), part(1)) : part(0);
+    if (output_ == GemmOutput::kGated) return reference::activate(part(0), part(1));
+    Floats sums = part(0);
+    for (std::size_t i = 0; bias_ && i < sums.size(); ++i) sums[i] += bias_values_[i % outputs_];
+    return reference::apply(nonlinearity_, sums);
   }
 
   float rounding() const { return output_ == GemmOutput::kFloat32 ? 0 : rounding_of(type_); }
@@ -75,7 +89,10 @@ class Problem {
                                 .inputs = padded(inputs_),
                                 .in = static_cast<std::byte*>(in_.data()) + first_row * padded(inputs_) * 2,
                                 .weight = plain_ ? plain_->data() : bricks_->data(),
-                                .out = out.data()};
+                                .out = out.data(),
+                                .bias = bias_ ? bias_->data() : nullptr,
+                                .bias_outputs = outputs_,
+                                .nonlinearity = curve_of(nonlinearity_)};
     EXPECT_EQ(kernel(operands), cudaSuccess);
     Floats values = out.values();
     EXPECT_TRUE(std::all_of(values.end() - outputs_, values.end(), [](float x) { return std::isnan(x); }));
@@ -119,6 +136,9 @@ class Problem {
   DeviceRows in_;
   std::optional<DeviceRows> plain_;
   std::optional<DeviceArray<std::byte>> bricks_;
+  Nonlinearity nonlinearity_ = Nonlinearity::kNone;
+  Floats bias_values_;
+  std::optional<DeviceArray<float>> bias_;
 };
 
 }  // namespace quire::cuda

@@ -76,6 +76,33 @@ TEST_P(CudaGemm, WritesSomeColumnsOfWiderRows) {
   }
 }
 
+TEST_P(CudaGemm, AddsABiasAndAppliesANonlinearityBeforeItRounds) {
+  for (const GemmOutput output : {GemmOutput::kFloat32, GemmOutput::kRounded}) {
+    Problem problem(GetParam(), ElementType::kFloat16, output, 19, 72, 24);
+    problem.add_epilogue(Nonlinearity::kGelu);
+    const Floats first = problem.run(problem.first_tile(), 0, 19);
+    EXPECT_TRUE(are_close(first, problem.expected(), problem.rounding(), 1e-5f));
+    for_each_tile(GetParam(), [&](int tile) { EXPECT_TRUE(problem.run(tile, 0, 19) == first); });
+  }
+}
+
+using CudaCurves = GpuTest;
+
+// The weight is zeros, so the bias is the argument.
+TEST_F(CudaCurves, MatchTheirReferencesAndKeepZero) {
+  Floats arguments{0, 1e-8f, -1e-8f, 30, -30, 1e3f, -1e3f, 1e9f};
+  for (int step = -1000; step < 1000; ++step) arguments.push_back(0.01f * step);
+  Problem problem(kPlain, ElementType::kFloat16, GemmOutput::kFloat32, 1, std::ssize(arguments), 8, 1e-20f);
+  for (const Nonlinearity function : {Nonlinearity::kNone, Nonlinearity::kGelu, Nonlinearity::kTanhGelu,
+                                      Nonlinearity::kRelu, Nonlinearity::kTanh}) {
+    problem.add_epilogue(function, arguments);
+    const Floats found = problem.run(0, 0, 1);
+    EXPECT_TRUE(are_close(found, reference::apply(function, arguments), 0, 5e-6f))
+        << static_cast<int>(function);
+    EXPECT_EQ(found.front(), 0);
+  }
+}
+
 using CudaQuantizedGemm = GpuTest;
 
 TEST_F(CudaQuantizedGemm, MultipliesByExactlyTheWeightsOfEveryEncoding) {

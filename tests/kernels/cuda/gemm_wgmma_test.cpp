@@ -71,6 +71,20 @@ TEST_P(WgmmaGemm, WritesSomeColumnsOfWiderRows) {
   EXPECT_EQ(problem.run_into_wider_rows(3, kernel), problem.run(0, 3, kernel));
 }
 
+// As it yields, it takes more blocks than the two that it is offered.
+TEST_P(WgmmaGemm, HasThePortableKernelsEpilogueWithABlockForEachTile) {
+  for (const std::optional<Scheme>& scheme : {kPlain, std::optional<Scheme>(kAwq)}) {
+    Problem problem(scheme, ElementType::kBFloat16, GetParam(), 131, 136, kPanelInputs);
+    if (GetParam() != GemmOutput::kGated) problem.add_epilogue(Nonlinearity::kGelu);
+    const Floats found = problem.run(0, 131, [&](GemmOperands operands) {
+      operands.yields = true;
+      return scheme ? multiply_by_wgmma(operands, Teamwork::kAlone, 2, nullptr)
+                    : multiply_by_wgmma(operands, wgmma_tiles().back(), 2, nullptr);
+    });
+    EXPECT_TRUE(found == problem.run(problem.first_tile(), 0, 131));
+  }
+}
+
 TEST_P(WgmmaGemm, CoversMoreThanOneBandOfTiles) {
   constexpr int kRows = 2048 + 300;
   const Problem problem(kPlain, ElementType::kBFloat16, GetParam(), kRows, 40, kPanelInputs);
