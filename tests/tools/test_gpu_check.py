@@ -112,6 +112,15 @@ def test_a_changed_bit_fails_unless_determinism_is_off(runner, tmp_path, option,
     assert sum(bool(outcome.problem) for outcome in runner.outcomes) == failures
 
 
+@pytest.mark.parametrize(("digest", "verdict"), [(7, "identical"), (8, "differs at 5")])
+def test_an_encoder_is_timed_and_its_bits_are_compared(runner, tmp_path, digest, verdict):
+    script = f"printf 'result %s\\n' '1x8x20 digest 7' '5x8x20 digest {digest}' '5x8x20 embed 0.002'"
+    stages = stages_with_gpu_bench(runner, tmp_path, script)
+    stages.encoder()
+    assert f"5 passage(s) 2 2,500 {verdict}\n" in text_of(stages.plan, stages.results)
+    assert bool(runner.failures) == (digest != 7)
+
+
 def test_the_tables_turn_times_into_the_targets_units():
     plan = full_plan()
     results = Results(bandwidth=2**41)

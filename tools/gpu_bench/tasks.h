@@ -57,4 +57,8 @@ void time_unfused_attention(const Setup& setup);  // "attention", on K and V tha
 // Prints a "digest" of that answer's tokens and logprobs, which must depend on the context alone.
 void digest_answers(const Setup& setup);
 
+// Embeds the same inputs in one request. Prints a "digest" of that one embedding, and as "embed" the median
+// seconds of the request.
+void time_embeddings(const Setup& setup);
+
 }  // namespace quire::bench

@@ -97,6 +97,15 @@ SHAPES: dict[str, dict[str, object]] = {
         "linear_num_key_heads": 16,
         "linear_num_value_heads": 48,
     },
+    "all-minilm-l6": {
+        "model_type": "bert",
+        "vocab_size": 30522,
+        "hidden_size": 384,
+        "intermediate_size": 1536,
+        "num_hidden_layers": 6,
+        "num_attention_heads": 12,
+        "max_position_embeddings": 512,
+    },
 }
 
 
@@ -194,6 +203,8 @@ class Plan:
     saturated: Load
     families: tuple[Model, ...]  # One with experts and a hybrid.
     family_streams: tuple[int, ...]
+    encoder: Model
+    passages: tuple[Step, ...]  # See time_embeddings in gpu_bench.
     kernel_rounds: int
     bench_rounds: int
     rotation_bytes: int
@@ -232,6 +243,8 @@ def full_plan() -> Plan:
             Model.named("qwen3.5-27b").changed(num_hidden_layers=16),
         ),
         family_streams=(1, 64),
+        encoder=Model.named("all-minilm-l6"),
+        passages=tuple(Step(sequences, 256, 128) for sequences in (1, 32, 2048)),
         kernel_rounds=9,
         bench_rounds=3,
         rotation_bytes=512 << 20,  # Ten times an H100's L2.
@@ -269,6 +282,8 @@ def small_plan() -> Plan:
             Model.named("qwen3.5-27b").changed(**narrow, **hybrid),
         ),
         family_streams=(2,),
+        encoder=Model.named("all-minilm-l6").changed(**tiny),
+        passages=(Step(1, 8, 20), Step(5, 8, 20)),
         kernel_rounds=1,
         bench_rounds=1,
         rotation_bytes=8 << 10,

@@ -68,6 +68,7 @@ class Report:
                 *kernels,
                 self.identity(),
                 self.families(),
+                self.encoder(),
                 self.engine(),
                 self.http(),
                 self.limits(),
@@ -184,6 +185,16 @@ class Report:
         ]
         head = ["prefill tokens/s", "decode tokens/s", "in any batch"]
         return table("A model with experts and a hybrid, by quire bench.", head, rows)
+
+    def encoder(self) -> str:
+        model = self.plan.encoder
+        rows: list[Row] = []
+        for step in self.plan.passages:
+            seconds = self.results.get("default", model, step, "embed")
+            verdict = self.results.identity.get(model.name, "-")
+            rows.append([f"{step.sequences} passage(s)", 1e3 * seconds, step.sequences / seconds, verdict])
+        title = f"{model.name}, by request. Passages have up to {self.plan.passages[0].tokens} tokens."
+        return table(title, ["ms", "passages/s", "in any batch"], rows)
 
     def gemms(self) -> str:
         model, results = self.plan.gqa, self.results

@@ -96,7 +96,7 @@ class Stages:
             if len(digests[name]) < len(crowds):
                 continue
             alone = (digests[SAME_BITS.get(name, name)] or digests[name])[0]
-            self._judge_identity(name, digests[name], alone, outcome.name)
+            self._judge_identity(name, digests[name], alone, outcome.name, crowds)
 
     def limits(self) -> None:
         command = [self.programs.quire, "bench", "--limits", "--config", self._config(self.plan.gqa, {})]
@@ -144,11 +144,21 @@ class Stages:
             output = self.runner.run(self._gpu_bench("identity", "default", model, {}, plan.crowds)).output
             digests = DIGEST.findall(output)
             if len(digests) == len(plan.crowds):
-                self._judge_identity(model.name, digests, digests[0], f"identity at {model.name}'s shape")
+                self._judge_identity(
+                    model.name, digests, digests[0], f"identity at {model.name}'s shape", plan.crowds
+                )
             for streams in plan.family_streams:
                 load = Load(model, streams, *plan.stream)
                 cache = {"kv_cache_memory_bytes": plan.options.get("kv_cache_memory_bytes")}
                 self._read_rates("default", load, self._profile(load, cache))
+
+    def encoder(self) -> None:
+        model, steps = self.plan.encoder, self.plan.passages
+        options = {"kv_cache_memory_bytes": None}
+        output = self._run_timed(self._gpu_bench("embed", "default", model, options, steps)).output
+        self._read_results("default", model, output)
+        if len(digests := DIGEST.findall(output)) == len(steps):
+            self._judge_identity(model.name, digests, digests[0], f"identity at {model.name}'s shape", steps)
 
     def pytorch(self) -> None:
         plan = self.plan
@@ -176,8 +186,9 @@ class Stages:
                 self._bench(name, plan.saturated)
         self._bench("default", plan.one_stream(plan.mha))
 
-    def _judge_identity(self, name: str, digests: list[str], alone: str, job: str) -> None:
-        crowds = self.plan.crowds
+    def _judge_identity(
+        self, name: str, digests: list[str], alone: str, job: str, crowds: Iterable[Step]
+    ) -> None:
         odd = ", ".join(
             str(c.sequences) for c, digest in zip(crowds, digests, strict=True) if digest != alone
         )
