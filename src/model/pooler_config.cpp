@@ -171,7 +171,7 @@ void read_score_activation(const Field& settings, const Field& config, PoolerSpe
 
 // The length that it was trained for, at which sentence-transformers cuts a text.
 void read_sure_length(const ModelFiles& files, ModelSpec& model) {
-  Field length = files.json_if_present("sentence_bert_config.json")["max_seq_length"];
+  Field length = files.json_if_present(kTransformerConfigFile)["max_seq_length"];
   if (!length) length = files.json_if_present("tokenizer_config.json")["model_max_length"];
   const int positions = model.sure_positions.value_or(model.max_positions);
   if (!length || length.positive() >= static_cast<float>(positions)) return;
@@ -212,7 +212,7 @@ void read_pooler(const ModelFiles& files, const Field& config, StoredHead head, 
   if (model.pooler->ranks_by_answer && (model.logit_cap > 0 || model.normalized_head)) {
     fail("a {} model cannot rank by its next token, as its logits are no plain products", model.name);
   }
-  const Field settings = files.json_if_present("config_sentence_transformers.json");
+  const Field settings = files.json_if_present(kSentenceConfigFile);
   if (!model.pooler->labels.empty()) {
     read_score_activation(settings, config, *model.pooler);
   } else if (const Field kept = settings["truncate_dim"]) {

@@ -1,4 +1,5 @@
-// sentence-transformers' modules.json: the chain that makes an embedding or a score of a transformer's states.
+// sentence-transformers' modules.json: the chain that makes an embedding or a score of a transformer's
+// states.
 #pragma once
 
 #include <string>
@@ -9,6 +10,8 @@
 namespace quire {
 
 inline constexpr const char* kModulesFile = "modules.json";
+inline constexpr const char* kSentenceConfigFile = "config_sentence_transformers.json";
+inline constexpr const char* kTransformerConfigFile = "sentence_bert_config.json";
 
 struct SentenceModule {
   std::string kind;    // The last word of its class, such as "Pooling", since the packages have moved.

@@ -15,49 +15,24 @@ namespace {
 constexpr Token kNone = -1;
 constexpr std::size_t kScratchPerByte = 32;  // A symbol, its links and two candidates, at most.
 
-std::size_t table_size(std::size_t entries) { return std::bit_ceil(2 * entries + 1); }
-
 std::size_t seam(std::string_view left, std::string_view right) {
   return static_cast<unsigned char>(left.back()) * 256 + static_cast<unsigned char>(right.front());
 }
 
 }  // namespace
 
-Vocabulary::Vocabulary(std::vector<std::string> names)
-    : names_(std::move(names)), slots_(table_size(names_.size()), kNone) {
-  for (Token id = 0; id < std::ssize(names_); ++id) {
-    if (!names_[id].empty()) slots_[slot_of(names_[id])] = id;
-  }
-}
-
-std::size_t Vocabulary::slot_of(std::string_view name) const {
-  const std::size_t mask = slots_.size() - 1;
-  std::size_t slot = std::hash<std::string_view>()(name) & mask;
-  while (slots_[slot] != kNone && names_[slots_[slot]] != name) slot = (slot + 1) & mask;
-  return slot;
-}
-
-std::optional<Token> Vocabulary::find(std::string_view name) const {
-  const Token id = slots_[slot_of(name)];
-  return id == kNone ? std::nullopt : std::optional(id);
-}
-
 Bpe::Bpe(std::vector<std::string> names, const std::vector<MergeRule>& rules, const BpeOptions& options)
     : vocabulary_(std::move(names)),
-      merges_(table_size(rules.size())),
+      merges_(std::bit_ceil(2 * rules.size() + 1)),
       fuse_unknown_(options.fuse_unknown),
       is_whole_word_(vocabulary_.names().size()) {
   for (auto& flag : is_whole_word_) flag.store(options.ignore_merges, std::memory_order_relaxed);
-  const auto id_of = [&](std::string_view name, std::string_view user) {
-    const std::optional<Token> id = vocabulary_.find(name);
-    if (!id) fail("{} needs the token {}, which is not in the vocabulary", user, excerpt(name));
-    return *id;
-  };
+  const auto id_of = [&](std::string_view name) { return vocabulary_.require(name, "a merge"); };
   for (std::uint32_t rank = 0; rank < rules.size(); ++rank) {
     const std::string_view name = rules[rank].name;
     const std::string_view left = name.substr(0, rules[rank].left_bytes);
     const std::string_view right = name.substr(left.size());
-    const Merge merge{id_of(left, "a merge"), id_of(right, "a merge"), id_of(name, "a merge"), rank};
+    const Merge merge{id_of(left), id_of(right), id_of(name), rank};
     merges_[slot_of(merge.left, merge.right)] = merge;
     joinable_[seam(left, right)] = true;
   }
@@ -72,7 +47,7 @@ Bpe::Bpe(std::vector<std::string> names, const std::vector<MergeRule>& rules, co
     by_byte_[byte] =
         options.byte_fallback ? vocabulary_.find(fmt::format("<0x{:02X}>", byte)).value_or(kNone) : kNone;
   }
-  if (options.unknown) unknown_ = id_of(*options.unknown, "unk_token");
+  if (options.unknown) unknown_ = vocabulary_.require(*options.unknown, "unk_token");
 }
 
 std::size_t Bpe::slot_of(Token left, Token right) const {

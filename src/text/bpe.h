@@ -9,24 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "base/token.h"
+#include "text/vocabulary.h"
 
 namespace quire {
-
-// The names of tokens, by id and the other way round. An unused id has an empty name.
-class Vocabulary {
- public:
-  explicit Vocabulary(std::vector<std::string> names);
-
-  std::optional<Token> find(std::string_view name) const;
-  const std::vector<std::string>& names() const { return names_; }
-
- private:
-  std::size_t slot_of(std::string_view name) const;
-
-  std::vector<std::string> names_;
-  std::vector<Token> slots_;  // Open addressing; a power of two long, and at most half full.
-};
 
 // Joins the first `left_bytes` of a token's name with the rest.
 struct MergeRule {
@@ -62,6 +47,7 @@ class Bpe {
   void encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
+  std::optional<Token> unknown() const { return unknown_; }
 
  private:
   struct Merge {

@@ -161,6 +161,10 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model, const std:
   return ChatTemplate(std::make_shared<const Parsed>(std::move(parsed)));
 }
 
+ChatTemplate ChatTemplate::from_source(std::string source) {
+  return ChatTemplate(std::make_shared<const Parsed>(Parsed{.usual = Template(std::move(source))}));
+}
+
 bool ChatTemplate::mentions(std::string_view text) const {
   return parsed_->usual && parsed_->usual->source.find(text) != std::string::npos;
 }

@@ -32,6 +32,8 @@ class ChatTemplate {
   static std::optional<ChatTemplate> load(const std::filesystem::path& model,
                                           const std::optional<std::filesystem::path>& file);
 
+  static ChatTemplate from_source(std::string source);
+
   // `messages` is an array of objects whose "content" is a string or null. `variables` is an object of
   // further names for the template. Throws std::runtime_error with the message of a raise_exception.
   // The strings of both are quoted in the text, but for roles and unquoted_text(). The text is to be encoded

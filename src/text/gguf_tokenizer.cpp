@@ -202,7 +202,7 @@ Json added_tokens_of(const GgufVocabulary& vocabulary, const Field& metadata) {
 
 bool has_gguf_tokenizer(const GgufFile& file) { return !file.bytes_of_list(kGgufTokens).empty(); }
 
-BpeTables read_gguf_tokenizer(const GgufFile& file, Json& settings) {
+ModelTables read_gguf_tokenizer(const GgufFile& file, Json& settings) {
   const Field metadata = file.metadata();
   for (const char* key : {"normalizer.lowercase", "normalizer.strip_accents", "remove_extra_whitespaces"}) {
     metadata[fmt::format("tokenizer.ggml.{}", key)].refuse_unless(false);
@@ -221,7 +221,7 @@ BpeTables read_gguf_tokenizer(const GgufFile& file, Json& settings) {
 
   const std::vector<double> scores = is_scored ? file.numbers(kGgufScores) : std::vector<double>();
   const std::vector<std::string_view> merges = file.strings(kGgufMerges);
-  BpeTables tables;
+  ModelTables tables;
   blame_file(file.path(), [&] {
     tables.names = names_of(vocabulary);
     tables.merges = is_scored ? scored_merges(vocabulary, tables.names, scores) : listed_merges(merges);

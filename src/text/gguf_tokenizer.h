@@ -11,7 +11,7 @@ namespace quire {
 bool has_gguf_tokenizer(const GgufFile& file);
 
 // As parse_tokenizer_file does. There is no post-processor: the tokenizer's config says what frames a prompt.
-BpeTables read_gguf_tokenizer(const GgufFile& file, Json& settings);
+ModelTables read_gguf_tokenizer(const GgufFile& file, Json& settings);
 
 // A digest of all that that reads.
 std::string gguf_tokenizer_digest(const GgufFile& file);

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "model_files/model_files.h"
 #include "text/prompt_encoder.h"
 
 namespace quire {
@@ -39,6 +40,7 @@ class InputEncoder {
   // `encoder` outlives it. A language model that ranks by its next token is asked in a chat.
   InputEncoder(const PromptEncoder& encoder, bool ranks_in_chat);
 
+  // These throw ChatRefusal if a chat template fails.
   EncodedInput encode(std::string_view text, const InputOptions& options = {}) const;
   EncodedInput encode_pair(std::string_view query, std::string_view document,
                            const InputOptions& options = {}) const;
@@ -46,8 +48,32 @@ class InputEncoder {
   const std::vector<NamedPrompt>& prompts() const { return prompts_; }
 
  private:
+  using Texts = std::span<const std::string_view>;  // One or two.
+
+  // How texts become a chat.
+  struct Chat {
+    ChatTemplate format;
+    ControlTokens control;
+    std::shared_ptr<const Json> variables;
+    bool has_typed_content = false;  // A message's content is a list of parts.
+  };
+
+  void read_prompts(const ModelFiles& files);
+  void choose_ranking_chat(bool is_configured);
+  MarkedText render(Texts texts, std::string_view prompt) const;
+
+  EncodedInput encode_framed(Texts texts, std::string_view prompt, const InputOptions& options) const;
+  EncodedInput encode_in_chat(Texts texts, std::string_view prompt, const InputOptions& options) const;
+  int count_prompt_tokens(std::string_view prompt, bool add_special_tokens) const;
+
   const PromptEncoder* encoder_;
+  bool ranks_in_chat_;
+  bool gives_types_;
+  std::vector<Frame::Part> single_, pair_;
+  std::optional<Chat> chat_;
   std::vector<NamedPrompt> prompts_;
+  std::string default_prompt_;
+  bool pools_prompt_ = true;
 };
 
 }  // namespace quire

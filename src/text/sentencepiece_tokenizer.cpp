@@ -36,6 +36,7 @@ class SentencePieceTokenizer final : public TableTokenizer {
           "beside it)",
           file.string());
     }
+    if (config.lowercases_first) fail("{}: do_lower_case needs a tokenizer.json", file.string());
     load(file, proto);
     const std::vector<std::string> probe = model_.EncodeAsPieces("a");
     prepends_space_ = !probe.empty() && probe[0].starts_with(kSpaceMark);

@@ -24,6 +24,7 @@ class TableTokenizer : public Tokenizer {
   bool is_special(Token token) const final { return entry(token).special; }
   int vocab_size() const final { return static_cast<int>(entries_.size()); }
   std::optional<Token> end_token() const final { return end_token_; }
+  Frame frame() const final { return frame_; }
 
  protected:
   struct Entry {
@@ -53,7 +54,7 @@ std::string from_byte_token(std::string name);
 
 std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file,
                                                const TokenizerConfig& config);
-std::unique_ptr<Tokenizer> load_vocab_tokenizer(const std::filesystem::path& folder,
+std::unique_ptr<Tokenizer> load_vocab_tokenizer(const std::filesystem::path& file,
                                                 const TokenizerConfig& config);
 std::unique_ptr<Tokenizer> load_gguf_tokenizer(const GgufFile& file, const TokenizerConfig& config);
 std::unique_ptr<Tokenizer> load_sentencepiece_tokenizer(const std::filesystem::path& file,

@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/meta_layout.h"
 #include "base/sha256.h"
+#include "model_files/sentence_modules.h"
 #include "text/detokenizer.h"
 #include "text/gguf_tokenizer.h"
 #include "text/table_tokenizer.h"
@@ -38,7 +39,7 @@ class ByteTokenizer final : public TableTokenizer {
 };
 
 std::optional<std::filesystem::path> find_tokenizer_file(const std::filesystem::path& folder) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt"}) {
     if (is_present(folder / name)) return folder / name;
   }
   // Meta's download has one for all sizes, beside their folders.
@@ -54,11 +55,11 @@ std::unique_ptr<Tokenizer> load_from_folder(const std::filesystem::path& folder)
          folder.string());
   }
   if (!file) {
-    fail("{}: it has no tokenizer.json, tokenizer.model or vocab.json{}", folder.string(),
+    fail("{}: it has no tokenizer.json, tokenizer.model, vocab.json or vocab.txt{}", folder.string(),
          is_meta_folder(folder) ? ", and its parent has no tokenizer.model" : "");
   }
   const TokenizerConfig config = read_tokenizer_config(ModelFiles(folder));
-  if (file->filename() == "vocab.json") return load_vocab_tokenizer(folder, config);
+  if (file->stem() == "vocab") return load_vocab_tokenizer(*file, config);
   return file->extension() == ".json" ? load_json_tokenizer(*file, config)
                                       : load_sentencepiece_tokenizer(*file, config);
 }
@@ -77,6 +78,7 @@ std::string identity_of_folder(const std::filesystem::path& folder) {
   const TokenizerConfig config = read_tokenizer_config(ModelFiles(folder));
   hash.add(fmt::format("{} {} {}", static_cast<int>(config.tokenizer_class), config.names_llama_class,
                        config.add_bos_token.value_or(true)));
+  if (is_present(folder / kTransformerConfigFile)) hash.add(read_file(folder / kTransformerConfigFile));
   return to_hex(hash.finish());
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/token.h"
 #include "text/added_tokens.h"
+#include "text/frame.h"
 
 namespace quire {
 
@@ -42,6 +43,7 @@ class Tokenizer {
   virtual bool is_special(Token token) const = 0;
   virtual int vocab_size() const = 0;
   virtual std::optional<Token> end_token() const = 0;
+  virtual Frame frame() const { return {}; }
 
  private:
   // Whether encode puts a space before a text, which decode then takes off.
@@ -51,8 +53,8 @@ class Tokenizer {
 bool has_tokenizer(const std::filesystem::path& model);
 
 // Reads a GGUF file's own, or else a folder's tokenizer.json, else tokenizer.model, else vocab.json and
-// merges.txt, with tokenizer_config.json if there is one. In Meta's layout, tokenizer.model may be in the
-// parent folder.
+// merges.txt, else vocab.txt, with tokenizer_config.json if there is one. In Meta's layout, tokenizer.model
+// may be in the parent folder.
 std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& model);
 
 // A digest of what load_tokenizer() reads, whatever the model's path. Empty if there is no tokenizer.

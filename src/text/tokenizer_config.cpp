@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "model_files/sentence_modules.h"
 
 namespace quire {
 namespace {
@@ -25,6 +26,9 @@ TokenizerClass pick_class(const std::string& model_type, const std::optional<std
   }
   if (is("GemmaTokenizer", model_type.starts_with("gemma3"))) return TokenizerClass::kGemma;
   if (is("GPT2Tokenizer", model_type == "gpt2")) return TokenizerClass::kGpt2;
+  if (is("BertTokenizer", model_type == "bert")) return TokenizerClass::kBert;
+  if (is("RobertaTokenizer", model_type == "roberta")) return TokenizerClass::kRoberta;
+  if (is("XLMRobertaTokenizer", model_type == "xlm-roberta")) return TokenizerClass::kXlmRoberta;
   return is("LlamaTokenizer", false) ? TokenizerClass::kLlama : TokenizerClass::kGeneric;
 }
 
@@ -44,6 +48,17 @@ std::map<std::string, AddedToken> default_named_tokens(TokenizerClass tokenizer_
     case TokenizerClass::kQwen2:
     case TokenizerClass::kQwen35:
       return {{"unk_token", end}, {"eos_token", end}, {"pad_token", end}};
+    case TokenizerClass::kBert:
+      return {{"unk_token", {"[UNK]"}},
+              {"sep_token", {"[SEP]"}},
+              {"pad_token", {"[PAD]"}},
+              {"cls_token", {"[CLS]"}},
+              {"mask_token", {"[MASK]"}}};
+    case TokenizerClass::kRoberta:
+    case TokenizerClass::kXlmRoberta:
+      return {{"unk_token", {"<unk>"}},  {"bos_token", {"<s>"}}, {"eos_token", {"</s>"}},
+              {"sep_token", {"</s>"}},   {"cls_token", {"<s>"}}, {"pad_token", {"<pad>"}},
+              {"mask_token", {"<mask>"}}};
     default:
       return {};
   }
@@ -106,7 +121,12 @@ TokenizerConfig read_tokenizer_config(const ModelFiles& files) {
   const Field model = files.gguf() ? Field(Json::object(), refuse_in_file(files.path()))
                                    : files.json_if_present("config.json");
   const auto model_type = model["model_type"].value_or<std::string>("");
-  const Field file = files.json_if_present("tokenizer_config.json");
+  const Field sentence = files.json_if_present(kTransformerConfigFile);
+  Field file = files.json_if_present("tokenizer_config.json");
+  for (const char* key : {"tokenizer_args", "processor_kwargs"}) {
+    if (!sentence[key].members().empty())
+      file = file.with_value(sentence[key].with_defaults(file.json()).json());
+  }
   const auto class_name = (file["tokenizer_class"] ? file : model)["tokenizer_class"].optional<std::string>();
 
   TokenizerConfig config;
@@ -119,6 +139,16 @@ TokenizerConfig read_tokenizer_config(const ModelFiles& files) {
   config.add_prefix_space = file["add_prefix_space"].optional<bool>();
   config.legacy = file["legacy"].value_or(false);
   config.pretokenize_regex = file["pretokenize_regex"].optional<std::string>();
+  if (config.tokenizer_class == TokenizerClass::kBert) {
+    file["do_lower_case"].read_into(config.do_lower_case);
+    file["tokenize_chinese_chars"].read_into(config.tokenize_chinese_chars);
+    config.strip_accents = file["strip_accents"].optional<bool>();
+    config.gives_token_types = true;
+  }
+  if (const Json& inputs = file["model_input_names"].json(); inputs.is_array()) {
+    config.gives_token_types = std::find(inputs.begin(), inputs.end(), "token_type_ids") != inputs.end();
+  }
+  sentence["do_lower_case"].read_into(config.lowercases_first);
   config.named_tokens = default_named_tokens(config.tokenizer_class);
   read_special_tokens(file, config);
   for (const auto& [id, token] : file["added_tokens_decoder"].unless(Json::array()).members()) {

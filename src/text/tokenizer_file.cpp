@@ -18,17 +18,17 @@ class Reader final : public json::json_sax_t {
  public:
   enum Document { kWholeTokenizer, kVocabularyAlone };
 
-  Reader(Document document, json& settings, BpeTables& tables)
+  Reader(Document document, json& settings, ModelTables& tables)
       : document_(document), settings_(&settings), tables_(&tables) {}
 
   bool null() override { return put(nullptr); }
   bool boolean(bool value) override { return put(value); }
-  bool number_integer(std::int64_t value) override { return put(value); }
-  bool number_float(double value, const std::string&) override { return put(value); }
+  bool number_integer(std::int64_t value) override { return put_number(value); }
+  bool number_float(double value, const std::string&) override { return put_number(value); }
   bool binary(binary_t&) override { return false; }
 
   bool number_unsigned(std::uint64_t value) override {
-    if (place_ != kVocabulary || value >= kMaxTokenizerIds) return put(value);
+    if (place_ != kVocabulary || value >= kMaxTokenizerIds) return put_number(value);
     if (value >= tables_->names.size()) tables_->names.resize(value + 1);
     std::string& name = tables_->names[value];
     if (!name.empty()) fail("the tokens {} and {} have the same id", excerpt(name), excerpt(key_));
@@ -40,13 +40,17 @@ class Reader final : public json::json_sax_t {
   bool string(std::string& value) override {
     if (place_ == kMerges) {
       const std::size_t space = value.find(' ');
-      if (space == std::string::npos) refuse_merge();
+      if (space == std::string::npos) refuse_entry();
       tables_->merges.push_back({value.erase(space, 1), space});
     } else if (place_ == kMergePair) {
       MergeRule& rule = tables_->merges.back();
       rule.left_bytes = rule.name.size();
       rule.name += value;
       ++pair_parts_;
+    } else if (place_ == kScoredToken && pair_parts_++ == 0) {
+      if (tables_->names.size() == kMaxTokenizerIds)
+        fail("more tokens than the limit of {}", kMaxTokenizerIds);
+      tables_->names.push_back(value);
     } else {
       put(value);
     }
@@ -72,6 +76,11 @@ class Reader final : public json::json_sax_t {
       tables_->merges.emplace_back();
     } else if (at_model_field("merges")) {
       place_ = kMerges;
+    } else if (place_ == kScoredTokens) {
+      place_ = kScoredToken;
+      pair_parts_ = 0;
+    } else if (at_model_field("vocab")) {
+      place_ = kScoredTokens;
     } else {
       open(json::array());
     }
@@ -86,9 +95,13 @@ class Reader final : public json::json_sax_t {
   }
 
  private:
-  enum Place { kSettings, kVocabulary, kMerges, kMergePair };
+  enum Place { kSettings, kVocabulary, kMerges, kMergePair, kScoredTokens, kScoredToken };
 
-  [[noreturn]] static void refuse_merge() { fail(R"(a merge must be "left right" or ["left", "right"])"); }
+  [[noreturn]] void refuse_entry() const {
+    if (place_ == kScoredTokens || place_ == kScoredToken)
+      fail(R"(an entry of vocab must be ["token", score])");
+    fail(R"(a merge must be "left right" or ["left", "right"])");
+  }
 
   bool at_model_field(std::string_view name) const {
     return place_ == kSettings && in_model_ && open_.size() == 2 && key_ == name;
@@ -102,7 +115,7 @@ class Reader final : public json::json_sax_t {
     if (place_ == kVocabulary) {
       fail("the id of the token {} must be a whole number below {}", excerpt(key_), kMaxTokenizerIds);
     }
-    if (place_ != kSettings) refuse_merge();
+    if (place_ != kSettings) refuse_entry();
     if (open_.empty()) return *settings_;
     json& parent = *open_.back();
     return parent.is_array() ? parent.emplace_back() : parent[key_];
@@ -110,6 +123,12 @@ class Reader final : public json::json_sax_t {
 
   bool put(json value) {
     new_value() = std::move(value);
+    return true;
+  }
+
+  bool put_number(auto value) {
+    if (place_ != kScoredToken || pair_parts_++ != 1) return put(value);
+    tables_->scores.push_back(static_cast<double>(value));
     return true;
   }
 
@@ -123,14 +142,18 @@ class Reader final : public json::json_sax_t {
 
   bool close() {
     if (place_ == kSettings) open_.pop_back();
-    if (place_ == kMergePair && pair_parts_ != 2) refuse_merge();
-    place_ = place_ == kMergePair ? kMerges : kSettings;
+    if (place_ == kMergePair || place_ == kScoredToken) {
+      if (pair_parts_ != 2) refuse_entry();
+      place_ = place_ == kMergePair ? kMerges : kScoredTokens;
+    } else {
+      place_ = kSettings;
+    }
     return true;
   }
 
   Document document_;
   json* settings_;
-  BpeTables* tables_;
+  ModelTables* tables_;
   std::vector<json*> open_;  // The objects and arrays of the settings that enclose this place.
   std::string key_;
   Place place_ = kSettings;
@@ -140,8 +163,8 @@ class Reader final : public json::json_sax_t {
 
 }  // namespace
 
-BpeTables parse_tokenizer_file(std::string_view text, json& settings) {
-  BpeTables tables;
+ModelTables parse_tokenizer_file(std::string_view text, json& settings) {
+  ModelTables tables;
   Reader reader(Reader::kWholeTokenizer, settings, tables);
   json::sax_parse(text, &reader);
   if (!settings.contains("model") || !settings["model"].is_object()) fail(R"(it has no "model")");
@@ -150,7 +173,7 @@ BpeTables parse_tokenizer_file(std::string_view text, json& settings) {
 
 std::vector<std::string> parse_vocabulary(std::string_view text) {
   json other;
-  BpeTables tables;
+  ModelTables tables;
   Reader reader(Reader::kVocabularyAlone, other, tables);
   json::sax_parse(text, &reader);
   if (tables.names.empty()) fail("it must be an object that gives each token's id");

@@ -10,14 +10,15 @@
 namespace quire {
 
 // The bulk of a tokenizer.json.
-struct BpeTables {
+struct ModelTables {
   std::vector<std::string> names;  // By id.
-  std::vector<MergeRule> merges;
+  std::vector<MergeRule> merges;   // BPE's.
+  std::vector<double> scores;      // Unigram's, by id.
 };
 
 // Parses a tokenizer.json into `settings`, all but the model's vocabulary and merges. Those are returned
 // without ever becoming JSON values, which would take most of the time that loading needs.
-BpeTables parse_tokenizer_file(std::string_view text, nlohmann::json& settings);
+ModelTables parse_tokenizer_file(std::string_view text, nlohmann::json& settings);
 
 // Parses a vocab.json, which is a model's vocabulary alone, into the names by id.
 std::vector<std::string> parse_vocabulary(std::string_view text);

@@ -1,11 +1,14 @@
 #include "text/tokenizer_steps.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "text/bert_text.h"
 #include "text/byte_alphabet.h"
+#include "text/charsmap.h"
 #include "text/regex.h"
 #include "text/split_patterns.h"
 #include "text/table_tokenizer.h"
@@ -85,7 +88,29 @@ Rewrite normalizer_step(const Field& step) {
     };
   }
   if (type == "Replace") return replace(step);
-  refuse("normalizer", type, "NFC, NFD, NFKC, NFKD, Prepend, Replace, Sequence");
+  if (type == "Lowercase") return lowercase;
+  if (type == "StripAccents") return strip_marks;
+  if (type == "Strip") {
+    return [left = step["strip_left"].as<bool>(),
+            right = step["strip_right"].as<bool>()](const std::string& text) {
+      const std::string_view rest = left ? trim_start(text, is_white_space) : text;
+      return std::string(right ? trim_end(rest, is_white_space) : rest);
+    };
+  }
+  if (type == "BertNormalizer") {
+    const bool lowercases = step["lowercase"].value_or(true);
+    return BertNormalizer{.cleans = step["clean_text"].value_or(true),
+                          .spaces_cjk = step["handle_chinese_chars"].value_or(true),
+                          .strips_accents = step["strip_accents"].value_or(lowercases),
+                          .lowercases = lowercases};
+  }
+  if (type == "Precompiled") {
+    return [rules = Charsmap(step["precompiled_charsmap"].value_or<std::string>(""))](
+               const std::string& text) { return rules.normalize(text); };
+  }
+  refuse("normalizer", type,
+         "NFC, NFD, NFKC, NFKD, BertNormalizer, Lowercase, Precompiled, Prepend, Replace, Sequence, Strip, "
+         "StripAccents");
 }
 
 // Whether two neighbouring parts stay in one piece, given which of them are matches.
@@ -119,6 +144,35 @@ PreTokenizer split(const Regex& pattern, std::string_view behavior, bool invert 
     });
     flush();
   };
+}
+
+// Drops white space. A pattern could do the same, at several times the cost.
+PreTokenizer split_words(bool isolates_punctuation) {
+  return [isolates_punctuation](Piece piece, const EmitPiece& emit) {
+    const char* start = piece.text.data();
+    const auto emit_until = [&](const char* end) {
+      if (start != end) emit({{start, end}, piece.is_first && start == piece.text.data()});
+      start = end;
+    };
+    for_each_character(piece.text, [&](std::string_view character) {
+      const char32_t code = code_point(character);
+      if (is_white_space(code)) {
+        emit_until(character.data());
+        start += character.size();
+      } else if (isolates_punctuation && is_punctuation(code)) {
+        emit_until(character.data());
+        emit_until(start + character.size());
+      }
+    });
+    emit_until(piece.text.data() + piece.text.size());
+  };
+}
+
+// Runs of word characters, as Unicode defines \w, and runs of whatever else is no white space.
+PreTokenizer split_words_and_symbols() {
+  const std::string pattern =
+      fmt::format(R"([{0}]+|[^{0}\s]+)", R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control})");
+  return split({pattern, Regex::kPattern}, "Removed", /*invert=*/true);
 }
 
 void add_byte_level(const Field& step, std::vector<PreTokenizer>& steps) {
@@ -161,36 +215,77 @@ void add_metaspace(const Field& step, std::vector<PreTokenizer>& steps) {
   if (step["split"].value_or(true)) steps.push_back(split({mark, Regex::kLiteral}, "MergedWithNext"));
 }
 
-void wrap_in_template(const Field& step, Frame& frame) {
-  int sequences = 0;
-  int leading = 0;
-  for (const Field& item : step["single"].items(kMaxFrameTokens + 1)) {
-    if (item.json().contains("Sequence")) {
-      ++sequences;
+void check_frame_size(std::size_t tokens) {
+  if (tokens > kMaxFrameTokens)
+    fail("the post_processor adds more than the limit of {} tokens", kMaxFrameTokens);
+}
+
+std::vector<Frame::Part> parse_template(const Field& items, const Field& special_tokens) {
+  constexpr int kMaxType = 255;
+  std::vector<Frame::Part> parts;
+  for (const Field& item : items.items(kMaxFrameTokens + 1)) {
+    const Field text = item["Sequence"];
+    const Field type_id = (text ? text : item["SpecialToken"])["type_id"];
+    const int type = type_id ? type_id.in_range(0, kMaxType) : 0;
+    if (text) {
+      parts.push_back({text["id"] == "B" ? Frame::Part::kSecondText : Frame::Part::kFirstText, type});
       continue;
     }
     const std::string name = item["SpecialToken"]["id"].as<std::string>();
-    const Field token = step["special_tokens"][name];
+    const Field token = special_tokens[name];
     if (!token) fail("special_tokens lacks {}", excerpt(name));
     for (const Field& id : token["ids"].items()) {
-      if (frame.before.size() + frame.after.size() == kMaxFrameTokens) {
-        fail("the post_processor adds more than the limit of {} tokens", kMaxFrameTokens);
-      }
-      if (sequences == 0) {
-        frame.before.insert(frame.before.begin() + leading++, parse_id(id));
-      } else {
-        frame.after.push_back(parse_id(id));
-      }
+      check_frame_size(parts.size());
+      parts.push_back({Frame::Part::kToken, type, parse_id(id)});
     }
   }
+  return parts;
+}
+
+void wrap_in_template(const Field& step, Frame& frame) {
+  int sequences = 0;
+  int leading = 0;
+  for (const Frame::Part& part : parse_template(step["single"], step["special_tokens"])) {
+    if (part.kind != Frame::Part::kToken) {
+      ++sequences;
+    } else if (sequences == 0) {
+      frame.before.insert(frame.before.begin() + leading++, part.token);
+    } else {
+      frame.after.push_back(part.token);
+    }
+  }
+  check_frame_size(frame.before.size() + frame.after.size());
   if (sequences != 1) fail("TemplateProcessing must hold the text once");
+  if (step["pair"]) frame.pair = parse_template(step["pair"], step["special_tokens"]);
+}
+
+// ["name", id]
+Token parse_named_id(const Field& token) {
+  token.expect(token.json().is_array() && token.json().size() == 2, R"(["token", id])");
+  return parse_id(token.item(1));
+}
+
+Rewrite join_word_pieces(const Field& step) {
+  return [prefix = step["prefix"].value_or<std::string>("##"),
+          cleans = step["cleanup"].value_or(true)](const std::string& name) {
+    if (name.starts_with(prefix)) return name.substr(prefix.size());
+    const auto starts_name = [&](const char* start) { return name.starts_with(start); };
+    const bool clings =
+        cleans &&
+        std::ranges::any_of(std::array{".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"}, starts_name);
+    return clings ? name : ' ' + name;
+  };
 }
 
 }  // namespace
 
-Rewrite parse_normalizer(const Field& step) {
+Rewrite parse_normalizer(const Field& step, bool lowercases_first) {
   std::vector<Rewrite> steps;
-  for (const Field& inner : flatten(step, "normalizers")) steps.push_back(normalizer_step(inner));
+  for (const Field& inner : flatten(step, "normalizers")) {
+    steps.push_back(normalizer_step(inner));
+    if (inner["type"] == "Lowercase") lowercases_first = false;
+  }
+  if (lowercases_first) steps.emplace(steps.begin(), lowercase);
   return in_turn(std::move(steps));
 }
 
@@ -212,8 +307,13 @@ PreTokenizer parse_pre_tokenizer(const Field& step) {
     } else if (type == "Split") {
       steps.push_back(
           split(parse_pattern(inner), inner["behavior"].as<std::string>(), inner["invert"].value_or(false)));
+    } else if (type == "BertPreTokenizer" || type == "WhitespaceSplit") {
+      steps.push_back(split_words(/*isolates_punctuation=*/type == "BertPreTokenizer"));
+    } else if (type == "Whitespace") {
+      steps.push_back(split_words_and_symbols());
     } else {
-      refuse("pre_tokenizer", type, "ByteLevel, Digits, Metaspace, Sequence, Split");
+      refuse("pre_tokenizer", type,
+             "BertPreTokenizer, ByteLevel, Digits, Metaspace, Sequence, Split, Whitespace, WhitespaceSplit");
     }
   }
   PreTokenizer chain = [](Piece piece, const EmitPiece& emit) { emit(piece); };
@@ -230,17 +330,23 @@ Frame parse_post_processor(const Field& step) {
   for (const Field& inner : flatten(step, "processors")) {
     const std::string type = inner["type"].as<std::string>();
     if (type == "ByteLevel") continue;  // It changes only offsets.
-    if (type != "TemplateProcessing")
-      refuse("post_processor", type, "ByteLevel, Sequence, TemplateProcessing");
-    wrap_in_template(inner, frame);
+    if (type == "TemplateProcessing") {
+      wrap_in_template(inner, frame);
+    } else if (type == "BertProcessing" || type == "RobertaProcessing") {
+      const auto make = type == "BertProcessing" ? bert_frame : roberta_frame;
+      frame = make(parse_named_id(inner["cls"]), parse_named_id(inner["sep"]));
+    } else {
+      refuse("post_processor", type,
+             "BertProcessing, ByteLevel, RobertaProcessing, Sequence, TemplateProcessing");
+    }
   }
   return frame;
 }
 
 Decoder parse_decoder(const Field& step) {
   constexpr std::string_view kSupported =
-      "ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Sequence, and Strip of one leading space after "
-      "Fuse";
+      "ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Sequence, WordPiece, and Strip of one leading "
+      "space after Fuse";
   if (!step) refuse("decoder", "null", kSupported);
   Decoder decoder;
   std::vector<Rewrite> rewrites;
@@ -261,6 +367,9 @@ Decoder parse_decoder(const Field& step) {
       rewrites.emplace_back(
           [mark = space_mark(inner)](const std::string& name) { return replace_all(name, mark, " "); });
       decoder.strips_space = prepend_scheme(inner) != "never";
+    } else if (type == "WordPiece" && is_text) {
+      rewrites.push_back(join_word_pieces(inner));
+      decoder.strips_space = true;
     } else if (type == "Fuse") {
       is_fused = true;
     } else if (type == "Strip" && is_fused && inner["content"].as<std::string>() == " " &&

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/field.h"
-#include "base/token.h"
+#include "text/frame.h"
 
 // The steps of a tokenizer.json around its model. Each parse_ function takes the step's JSON, which may
 // be null or a Sequence, and refuses a type that it does not know.
@@ -15,7 +15,8 @@ namespace quire {
 
 using Rewrite = std::function<std::string(std::string)>;
 
-Rewrite parse_normalizer(const Field& step);
+// `lowercases_first` puts a Lowercase step before the others, unless they have one.
+Rewrite parse_normalizer(const Field& step, bool lowercases_first);
 
 struct Piece {
   std::string_view text;  // Never empty.
@@ -27,11 +28,6 @@ using EmitPiece = std::function<void(Piece)>;
 using PreTokenizer = std::function<void(Piece, const EmitPiece&)>;
 
 PreTokenizer parse_pre_tokenizer(const Field& step);
-
-// The tokens that go around a prompt.
-struct Frame {
-  std::vector<Token> before, after;
-};
 
 Frame parse_post_processor(const Field& step);
 

@@ -1,18 +1,16 @@
-// A byte-level BPE that comes as vocab.json and merges.txt, in the terms of a tokenizer.json.
+// Vocabularies that come without a tokenizer.json.
 #pragma once
 
 #include <filesystem>
 
-#include "base/json.h"
-#include "text/tokenizer_config.h"
 #include "text/tokenizer_file.h"
 
 namespace quire {
 
-BpeTables read_vocab_files(const std::filesystem::path& folder);
+// A byte-level BPE's vocab.json and merges.txt.
+ModelTables read_vocab_files(const std::filesystem::path& folder);
 
-// Those files do not say how a text is split into words: the class in transformers does. Returns that class's
-// normalizer, pre_tokenizer and decoder, and fails for a class that is not known to be such a BPE.
-Json steps_of_class(const TokenizerConfig& config);
+// WordPiece's vocab.txt: a token on each line, whose id is the line's number from 0.
+ModelTables read_vocab_txt(const std::filesystem::path& file);
 
 }  // namespace quire

@@ -11,8 +11,8 @@ namespace quire::fuzz {
 namespace {
 
 bool use_tokenizer(std::string_view input) {
-  auto files =
-      sections_of(input, {"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json", "text"});
+  auto files = sections_of(
+      input, {"tokenizer.json", "vocab.json", "merges.txt", "vocab.txt", "tokenizer_config.json", "text"});
   const std::string_view text = files["text"];
   files.erase("text");
   put_files(files);

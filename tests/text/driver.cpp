@@ -3,8 +3,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "text/chat_template.h"
-#include "text/tokenizer.h"
+#include "text/input_encoder.h"
 
 namespace {
 
@@ -20,6 +19,7 @@ Json tokenize(const Json& request) {
                        {"text", tokenizer->decode(ids, false)},
                        {"plain_text", tokenizer->decode(ids, true)}});
   }
+  if (!request.value("names", true)) return {{"results", results}};
   Json names = Json::array();
   for (quire::Token id = 0; id < tokenizer->vocab_size(); ++id) names.push_back(tokenizer->name_of(id));
   return {{"results", results}, {"names", names}, {"end_token", tokenizer->end_token().value_or(-1)}};
@@ -40,13 +40,45 @@ Json render(const Json& request) {
   return answer;
 }
 
+// Each input has "texts", one or two, and its options.
+Json encode_inputs(const Json& request) {
+  quire::PromptEncoder::Source source{.model_folder = request["folder"].get<std::string>()};
+  if (request.contains("file")) source.chat_template = request["file"].get<std::string>();
+  const quire::PromptEncoder prompt_encoder(source);
+  const quire::InputEncoder encoder(prompt_encoder, request.value("ranks_in_chat", false));
+  Json results = Json::array();
+  for (const Json& input : request["inputs"]) {
+    using Truncation = quire::InputOptions::Truncation;
+    quire::InputOptions options{.add_special_tokens = input.value("add_special_tokens", true)};
+    if (input.contains("prompt")) options.prompt = input["prompt"];
+    if (input.contains("side"))
+      options.truncation = input["side"] == "left" ? Truncation::kLeft : Truncation::kRight;
+    options.limit = {input.value("limit", options.limit.tokens),
+                     [](const std::string& count) { throw std::length_error(count); }};
+    const std::vector<std::string> texts = input["texts"];
+    try {
+      const quire::EncodedInput encoded = texts.size() == 1
+                                              ? encoder.encode(texts[0], options)
+                                              : encoder.encode_pair(texts[0], texts[1], options);
+      results.push_back(
+          {{"ids", encoded.tokens}, {"types", encoded.token_types}, {"unpooled", encoded.unpooled_tokens}});
+    } catch (const std::length_error& error) {
+      results.push_back({{"too_long", error.what()}});
+    }
+  }
+  return {{"results", results}};
+}
+
 }  // namespace
 
 int main() {  // NOLINT(bugprone-exception-escape): a crash fails the test, as it should.
   for (std::string line; std::getline(std::cin, line);) {
     const Json request = Json::parse(line);
     try {
-      std::cout << (request.contains("texts") ? tokenize(request) : render(request));
+      const auto answer = request.contains("inputs")  ? encode_inputs
+                          : request.contains("texts") ? tokenize
+                                                      : render;
+      std::cout << answer(request);
     } catch (const std::runtime_error& error) {
       std::cout << Json{{"error", error.what()}};
     }

@@ -43,7 +43,17 @@ TEST(TokenizerJson, NamesTheFileAndWhatIsWrong) {
   const struct {
     const char *from, *to, *message;
   } cases[] = {
-      {"BPE", "Unigram", R"(the model "Unigram" is not supported (supported: BPE))"},
+      {"BPE", "WordLevel", R"(the model "WordLevel" is not supported (supported: BPE, Unigram)"},
+      {"BPE", "Unigram", "must be a list of [token, score]"},
+      {R"("BPE")", R"("WordPiece", "unk_token": "?")", R"(unk_token needs the token "?")"},
+      {R"({"a": 0, "b": 1, "ab": 2, "aa": 3}, "type": "BPE")", R"([["a", 0]], "unk_id": 1)",
+       "unk_id must be"},
+      {R"({"a": 0, "b": 1, "ab": 2, "aa": 3})", R"([["a"]])", "an entry of vocab must be"},
+      {R"({"a": 0, "b": 1, "ab": 2, "aa": 3})", R"([[0, "a"]])", "an entry of vocab must be"},
+      {R"("normalizer": null)",
+       R"("normalizer": {"type": "Precompiled", "precompiled_charsmap": "CAAAAA=="})", "charsmap is damaged"},
+      {R"("post_processor": null)", R"("post_processor": {"type": "BertProcessing", "cls": [], "sep": []})",
+       R"(must be ["token", id])"},
       {R"("type": "BPE")", R"("dropout": 0.1)", "BPE with dropout"},
       {R"("normalizer": null)", R"("normalizer": {"type": "A\nB"})",
        R"("A\nB" is not supported (supported: NFC)"},
@@ -182,7 +192,7 @@ TEST(LoadTokenizer, NamesTheOtherFilesToo) {
   const TempFolder folder;
   const auto load = [&] { load_tokenizer(folder.path()); };
   EXPECT_FALSE(has_tokenizer(folder.path()));
-  EXPECT_THAT(load, fails_with("no tokenizer.json, tokenizer.model or vocab.json"));
+  EXPECT_THAT(load, fails_with("no tokenizer.json, tokenizer.model, vocab.json or vocab.txt"));
   folder.write("tekken.json", "{}");
   EXPECT_THAT(load, fails_with("tekken.json is not supported", "--tokenizer"));
   for (const char* bytes : {"", "not a model"}) {
