@@ -43,7 +43,7 @@ struct BackendOptions {
   bool deterministic = true;
   bool enforce_eager = false;
   double kernel_tuning_seconds = 0;
-  bool beside_generation = false;  // A program that pools then gives way sooner, at some cost in speed.
+  bool beside_generation = false;  // It pools, and so gives way sooner, at some cost in speed.
 
   // If set, each step has added its times here when wait() returns. No step may then run ahead. On CUDA it
   // needs one GPU, and steps take far longer than they report.

@@ -232,18 +232,20 @@ class Loading {
 
   const EngineOptions& options() const { return options_; }
   bool on_cuda() const { return on_cuda_; }
+  bool generates() const { return !target_->spec().pooler; }
   bool has_cache() const { return !target_->spec().encoder; }
   std::optional<std::int64_t> named_cache() const {
     return has_cache() ? options_.kv_cache_memory_bytes : std::nullopt;
   }
   PlannedModel planned() const { return {options_.model, weight_demand(options_, to_fit()), named_cache()}; }
 
-  void load(SharedCpu& cpu, Profiler* profiler) {
+  void load(SharedCpu& cpu, bool gpu_generates, Profiler* profiler) {
     const auto start = std::chrono::steady_clock::now();
     choose_steps(profiler != nullptr);
     if (!on_cuda_ && !cpu.pool) cpu.pool = std::make_shared<ThreadPool>(model_.options.threads);
     if (!on_cuda_ && cpu.turns) model_.seat = std::make_unique<Seat>(cpu.turns);
     model_.options.seat = model_.seat.get();
+    model_.options.beside_generation = gpu_generates && !generates();
     const auto pool = on_cuda_ ? nullptr : cpu.pool;
     // A step's drafts can be taken back, and so can the token before them if its mask is late.
     const BuildOptions layout{.page_tokens = options_.block_size.value_or(kDefaultPageTokens),
@@ -386,7 +388,8 @@ std::vector<LoadedModel> load_models(std::vector<EngineOptions> options) {
   std::ranges::for_each(by_device, check_joint_fit);
 
   SharedCpu cpu{.turns = by_device[0].size() > 1 ? std::make_shared<Turns>() : nullptr};
-  for (Loading& model : models) model.load(cpu, std::exchange(profiler, nullptr));
+  const bool gpu_generates = std::ranges::any_of(by_device[1], &Loading::generates);
+  for (Loading& model : models) model.load(cpu, gpu_generates, std::exchange(profiler, nullptr));
 
   std::map<const Loading*, std::int64_t> shares;
   for (const std::vector<Loading*>& sharing : by_device) {

@@ -43,7 +43,7 @@ Ops::Ops(const Program& program, const BackendOptions& options, const DeviceInfo
       max_rows_(options.max_step_rows),
       max_logit_rows_(program.lm_head() ? std::min(max_rows_, kMaxLogitRows) : 0),
       max_shared_bytes_(device.max_shared_bytes),
-      yields_(options.beside_generation && !program.lm_head()),
+      yields_(options.beside_generation),
       attention_kernel_(fast.wgmma_attention ? AttentionRecipe::kWgmma : AttentionRecipe::kMma),
       fp8_(fast.fp8),
       peers_(peers),

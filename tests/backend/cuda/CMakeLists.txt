@@ -14,4 +14,11 @@ add_test(NAME parallel_gpus COMMAND parallel_test --gtest_filter=*OnGpus*)
 set_tests_properties(parallel_gpus PROPERTIES
   LABELS multi_gpu RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "\\[  PASSED  \\] 0 tests")
 
+quire_test(cuda_pooling SOURCES pooling_test.cpp LIBRARIES quire_engine quire_cuda_device quire_kernels_reference
+  EXCEPT *OnGpus*)
+set_tests_properties(cuda_pooling PROPERTIES LABELS cuda SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+add_test(NAME pooling_gpus COMMAND cuda_pooling_test --gtest_filter=*OnGpus*)
+set_tests_properties(pooling_gpus PROPERTIES
+  LABELS multi_gpu RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "\\[  PASSED  \\] 0 tests")
+
 quire_test(unified_memory SOURCES unified_memory_test.cpp LIBRARIES quire_cuda_device)
