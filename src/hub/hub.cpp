@@ -4,7 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <array>
+#include <vector>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -13,6 +13,7 @@
 #include "checkpoint/weight_files.h"
 #include "hub/gguf_download.h"
 #include "model_files/gguf_names.h"
+#include "model_files/sentence_modules.h"
 
 namespace quire {
 namespace {
@@ -22,31 +23,62 @@ namespace fs = std::filesystem;
 constexpr const char* kConfig = "config.json";
 
 struct SmallFile {
-  const char* name;
-  const char* unless = nullptr;  // An earlier one, beside which this one is never read.
+  std::string name;
+  std::string unless;  // One beside which this one is never read.
 };
 
-// Each that is needed is either fetched or marked as absent. Of the named chat templates, only that for tools
-// is ever used.
-constexpr auto kSmallFiles = std::to_array<SmallFile>({
-    {kConfig},
-    {kAdapterConfig},
-    {"generation_config.json"},
-    {kQuantizationFiles[0]},
-    {kQuantizationFiles[1]},
-    {kQuantizationFiles[2]},
-    {"tokenizer.json"},
-    {"tokenizer.model", "tokenizer.json"},
-    {"vocab.json", "tokenizer.json"},
-    {"merges.txt", "tokenizer.json"},
-    {"tokenizer_config.json"},
-    {"special_tokens_map.json"},
-    {"added_tokens.json"},
-    {"chat_template.jinja"},
-    {"processor_config.json", "chat_template.jinja"},
-    {"chat_template.json", "chat_template.jinja"},
-    {"additional_chat_templates/tool_use.jinja"},
-});
+// Of the named chat templates, only that for tools is ever used.
+std::vector<SmallFile> usual_files() {
+  return {
+      {kConfig},
+      {kAdapterConfig},
+      {"generation_config.json"},
+      {kQuantizationFiles[0]},
+      {kQuantizationFiles[1]},
+      {kQuantizationFiles[2]},
+      {"tokenizer.json"},
+      {"tokenizer.model", "tokenizer.json"},
+      {"vocab.json", "tokenizer.json"},
+      {"merges.txt", "tokenizer.json"},
+      {"vocab.txt", "tokenizer.json"},
+      {"tokenizer_config.json"},
+      {"special_tokens_map.json"},
+      {"added_tokens.json"},
+      {"chat_template.jinja"},
+      {"processor_config.json", "chat_template.jinja"},
+      {"chat_template.json", "chat_template.jinja"},
+      {"additional_chat_templates/tool_use.jinja"},
+      {kModulesFile},
+  };
+}
+
+// Those that a modules.json calls for, if the folder has one.
+std::vector<SmallFile> module_files(const fs::path& folder, bool with_weights) {
+  const std::vector<SentenceModule> modules = read_sentence_modules(ModelFiles(folder));
+  if (modules.empty()) return {};
+  std::vector<SmallFile> files = {{kSentenceConfigFile}, {kTransformerConfigFile}};
+  for (const SentenceModule& module : modules) {
+    if (module.folder.empty() || module.kind == "Normalize") continue;
+    files.push_back({module.config()});
+    if (module.kind != "Dense" || !with_weights) continue;
+    files.push_back({module.folder + "model.safetensors", module.folder + "pytorch_model.bin"});
+    files.push_back({module.folder + "pytorch_model.bin", module.folder + "model.safetensors"});
+  }
+  return files;
+}
+
+// What a config.json says the model ends in.
+enum class Head { kLanguageModel, kClassifier, kNone };
+
+Head head_of(const fs::path& folder) {
+  const Field config = ModelFiles(folder).json_if_present(kConfig);
+  const Field architectures = config["architectures"].unless(Json::array());
+  const std::string name = architectures.json().is_array() ? architectures.item(0).as<std::string>() : "";
+  if (name.ends_with("ForSequenceClassification")) return Head::kClassifier;
+  const bool is_encoder = config["model_type"].value_or<std::string>("").find("bert") != std::string::npos;
+  return is_encoder || (name.ends_with("Model") && !name.ends_with("HeadModel")) ? Head::kNone
+                                                                                 : Head::kLanguageModel;
+}
 
 const char* kind_of_path(const std::string& model) { return has_gguf_extension(model) ? "file" : "folder"; }
 
@@ -80,6 +112,7 @@ class HubModel {
   fs::path locate() {
     if (tag_.empty() && is_usable()) {
       if (!is_offline()) add_small_files();
+      require_pooling_known();
       return snapshot();
     }
     if (const std::optional<fs::path> gguf = find_cached_gguf(repository_, tag_)) return confirmed(*gguf);
@@ -96,7 +129,10 @@ class HubModel {
   fs::path snapshot() const { return repository_.snapshot(); }
   bool has(const std::string& name) const { return repository_.has(name); }
   bool lacks(const SmallFile& file) const {
-    return !repository_.is_settled(file.name) && !(file.unless && has(file.unless));
+    return !repository_.is_settled(file.name) && (file.unless.empty() || !has(file.unless));
+  }
+  bool lacks_any(const std::vector<SmallFile>& files) const {
+    return std::ranges::any_of(files, [&](const SmallFile& file) { return lacks(file); });
   }
 
   bool is_usable() const { return (has(kConfig) || has(kMetaConfig)) && !lacks_weights(); }
@@ -107,7 +143,7 @@ class HubModel {
   // A hub that has lost the commit would call each of them absent, and huggingface_hub would believe the
   // .no_exist markers.
   void add_small_files() {
-    if (std::ranges::none_of(kSmallFiles, [&](const SmallFile& file) { return lacks(file); })) return;
+    if (!lacks_any(usual_files()) && !lacks_any(module_files(snapshot(), source_.with_weights))) return;
     try {
       if (repository_.hub().find(repository_.commit(), has(kConfig) ? kConfig : kMetaConfig)) {
         fetch_small_files();
@@ -118,15 +154,29 @@ class HubModel {
       repository_.go_to_cached_commit();
       // Nearly every model has these two, which hold its EOS tokens and its chat template.
       require_settled("tokenizer_config.json", error);
-      if (source_.with_weights) require_settled("generation_config.json", error);
+      if (source_.with_weights && !has(kModulesFile) && head_of(snapshot()) == Head::kLanguageModel) {
+        require_settled("generation_config.json", error);
+      }
+      for (const SmallFile& file : module_files(snapshot(), source_.with_weights)) {
+        if (lacks(file)) require_settled(file.name, error);
+      }
       spdlog::warn("Using the cached files of {} without checking for more: {}", source_.model, error.what());
     }
   }
 
-  void require_settled(const char* name, const std::runtime_error& cause) const {
+  void require_settled(const std::string& name, const std::runtime_error& cause) const {
     if (repository_.is_settled(name) || is_meta_folder(snapshot())) return;
     fail("{}: the cache lacks its {}, and {}; HF_HUB_OFFLINE=1 runs it with the cached files alone",
          source_.model, name, cause.what());
+  }
+
+  // transformers caches an encoder without the file that says how it pools, and a guess would give wrong
+  // vectors.
+  void require_pooling_known() const {
+    if (repository_.is_settled(kModulesFile) || head_of(snapshot()) != Head::kNone) return;
+    fail("{}: the cache lacks its {}, and the hub {}; if the model has none, name its folder instead: {}",
+         source_.model, kModulesFile,
+         is_offline() ? "is not asked while HF_HUB_OFFLINE is set" : "did not give it", snapshot().string());
   }
 
   // Only a tag that names a file in full is sure to mean the cached one. Else the hub may have a better
@@ -197,10 +247,15 @@ class HubModel {
     return snapshot();
   }
 
+  // Each that is needed is either fetched or marked as absent.
   void fetch_small_files() const {
-    for (const SmallFile& file : kSmallFiles) {
-      if (lacks(file)) repository_.fetch(file.name);
-    }
+    const auto fetch = [&](const std::vector<SmallFile>& files) {
+      for (const SmallFile& file : files) {
+        if (lacks(file)) repository_.fetch(file.name);
+      }
+    };
+    fetch(usual_files());
+    fetch(module_files(snapshot(), source_.with_weights));
   }
 
   void fetch_weights() const {

@@ -16,7 +16,6 @@ class Repository {
   Repository(std::string name, std::string revision);
 
   const std::string& name() const { return name_; }
-  const std::string& revision() const { return revision_; }
   const std::string& commit() const { return commit_; }
   const HubClient& hub() const { return hub_; }
   const std::filesystem::path& root() const { return root_; }

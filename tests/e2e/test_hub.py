@@ -86,7 +86,14 @@ def test_fetches_what_is_needed_into_the_standard_cache(hub):
 
 
 NEWER_FILES = ["tokenizer.json", "chat_template.jinja"]
-OLDER_FILES = ["tokenizer.model", "vocab.json", "merges.txt", "processor_config.json", "chat_template.json"]
+OLDER_FILES = [
+    "tokenizer.model",
+    "vocab.json",
+    "merges.txt",
+    "vocab.txt",
+    "processor_config.json",
+    "chat_template.json",
+]
 
 
 @pytest.mark.parametrize("needed", [NEWER_FILES, OLDER_FILES])
@@ -160,6 +167,61 @@ def test_completes_what_huggingface_hub_cached(hub):
     hub.downloads.clear()
     quire(*BENCH, MODEL)
     assert hub.downloads == ["added_tokens.json"]
+
+
+def add_modules(hub, dense_weights="model.safetensors"):
+    """Makes the model one that embeds, and returns the names of the files that say how."""
+    kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense", "3_Normalize": "Normalize"}
+    dense = {"linear.weight": (8, 32)}
+    documents = {
+        "modules.json": [
+            {"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in kinds.items()
+        ],
+        "config_sentence_transformers.json": {"prompts": {}},
+        "sentence_bert_config.json": {"do_lower_case": False},
+        "1_Pooling/config.json": {"word_embedding_dimension": 32, "pooling_mode": "lasttoken"},
+        "2_Dense/config.json": {
+            "in_features": 32,
+            "out_features": 8,
+            "bias": False,
+            "activation_function": "torch.nn.modules.linear.Identity",
+        },
+    }
+    hub.files |= {name: json.dumps(content).encode() for name, content in documents.items()}
+    hub.files["2_Dense/pytorch_model.bin"] = torch_file(dense)
+    if dense_weights == "model.safetensors":
+        tensors = {name: numpy.ones(shape, numpy.float32) for name, shape in dense.items()}
+        hub.files["2_Dense/model.safetensors"] = safetensors.numpy.save(tensors)
+    return [*documents, f"2_Dense/{dense_weights}"]
+
+
+@pytest.mark.parametrize("dense_weights", ["model.safetensors", "pytorch_model.bin"])
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_fetches_the_modules_of_an_embedding_model(hub, dense_weights, is_cached):
+    names = add_modules(hub, dense_weights)
+    if is_cached:
+        python_download(hub, "config.json")
+        python_download(hub, "model.safetensors")
+    assert "It gives embeddings of 8 dimensions" in quire(*BENCH, MODEL, status=1).stderr
+    assert sorted(hub.downloads) == sorted(
+        [*names, "config.json", "generation_config.json", "model.safetensors"]
+    )
+    hub.requests = 0
+    assert "It gives embeddings of 8 dimensions" in quire(*BENCH, MODEL, status=1).stderr
+    assert hub.requests == 0
+
+
+def test_an_embedding_model_does_not_start_from_a_cache_that_may_lack_its_modules(hub):
+    names = add_modules(hub)
+    hub.files |= {"config.json": b'{"model_type": "bert"}', "tokenizer_config.json": b"{ }"}
+    for name in ("config.json", "model.safetensors", "tokenizer_config.json"):
+        python_download(hub, name)
+    assert "the cache lacks its modules.json" in failure(*BENCH, MODEL, env={"HF_HUB_OFFLINE": "1"})
+    for name in names:
+        hub.token = "unknown"
+        assert f"the cache lacks its {name}" in failure(*BENCH, MODEL)
+        hub.token = None
+        python_download(hub, name)
 
 
 def test_files_of_a_commit_that_the_hub_has_lost_are_not_marked_absent(hub):
@@ -256,8 +318,8 @@ def test_weights_are_not_fetched_in_vain(hub):
     assert f"{MODEL}: the weights take" in failure(*BENCH, MODEL)
     hub.commit = "d" * 40
     hub.files["config.json"] = json.dumps(TINY_CONFIG).encode()
-    hub.files["tokenizer.json"] = b'{"model": {"type": "WordPiece"}}'
-    assert "WordPiece" in failure("generate", MODEL, "--prompt", "a", *SMALL_MACHINE)
+    hub.files["tokenizer.json"] = b'{"model": {"type": "WordLevel"}}'
+    assert "WordLevel" in failure("generate", MODEL, "--prompt", "a", *SMALL_MACHINE)
     assert "model.safetensors" not in hub.downloads
 
 
