@@ -1,10 +1,10 @@
 # The component `engine` of `cmake --install`: the program, the engine's library and the CUDA backend.
 
 set_property(TARGET quire PROPERTY INSTALL_RPATH $ORIGIN/${libraries_from_programs}/quire)
-set_property(TARGET quire_embed PROPERTY INSTALL_RPATH $ORIGIN/quire)
+set_property(TARGET quire_shared PROPERTY INSTALL_RPATH $ORIGIN/quire)
 
 install(TARGETS quire COMPONENT engine)
-install(TARGETS quire_embed EXPORT QuireEngine COMPONENT engine INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS quire_shared EXPORT QuireEngine COMPONENT engine INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT QuireEngine NAMESPACE Quire:: DESTINATION ${package_folder} COMPONENT engine)
 install(FILES include/quire/engine.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/quire COMPONENT engine)
 install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/quire COMPONENT engine)
@@ -15,14 +15,14 @@ endif()
 
 # Libraries that a packager supplies stay where they are. Those of .deps come along.
 if(NOT deps)
-  set_target_properties(quire quire_embed PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(quire quire_shared PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   return()
 endif()
 
 install(CODE "
   set(deps [[${deps}]])
   set(program [[$<TARGET_FILE:quire>]])
-  set(library [[$<TARGET_FILE:quire_embed>]])
+  set(library [[$<TARGET_FILE:quire_shared>]])
   set(library_folder [[${CMAKE_INSTALL_LIBDIR}/quire]])
   set(license_folder [[${CMAKE_INSTALL_DOCDIR}/bundled]])
   set(index [[${PROJECT_BINARY_DIR}/bundled/README]])
@@ -33,4 +33,4 @@ install(CODE "
 # bundled one too, which the other bundled libraries need and which is newer than most compilers' own.
 set(cxx_runtime $<INSTALL_PREFIX>)
 cmake_path(APPEND cxx_runtime ${CMAKE_INSTALL_LIBDIR} quire libstdc++.so.6)
-target_link_libraries(quire_embed INTERFACE $<INSTALL_INTERFACE:${cxx_runtime}>)
+target_link_libraries(quire_shared INTERFACE $<INSTALL_INTERFACE:${cxx_runtime}>)

@@ -15,7 +15,7 @@ add_subdirectory(sampling)
 add_subdirectory(speculation)
 add_subdirectory(grammar)
 add_subdirectory(engine)
-add_subdirectory(embed)
+add_subdirectory(library)
 
 add_subdirectory(chat)
 add_subdirectory(serving)

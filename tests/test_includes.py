@@ -15,7 +15,7 @@ USES = {
     "server": "api",
     "batch": "api",
     "api": "serving",
-    "embed": "serving",
+    "library": "serving",
     "serving": "chat engine",
     "chat": "grammar sampling text",
     "engine": "scheduler model sampling speculation grammar text hub quire/engine.h",

@@ -1,4 +1,4 @@
-// Quire's attention as a library, for the CPU and for CUDA. C99. docs/libraries.md is the manual.
+// Quire's attention as a library, for the CPU and for CUDA. C99. docs/attention.md is the manual.
 //
 // Start every struct from zeros, as a designated initializer does, and set `size` to its sizeof. Later
 // releases add fields at the end, for which zero means what the struct meant without them.

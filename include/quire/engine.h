@@ -269,6 +269,19 @@ class Engine {
   std::unique_ptr<Impl> impl_;
 };
 
+// How TextCodec makes a PoolingInput.
+struct TextOptions {
+  // What goes before the text, or is a reranker's instruction: one of the model's prompts, such as "query",
+  // or your own. With neither, the model's default prompt.
+  std::optional<std::string> prompt_name;
+  std::optional<std::string> prompt;
+
+  // A longer input is cut to so many tokens, and keeps its special ones. Of a pair, the longer text is cut
+  // first.
+  std::optional<int> truncate_to;
+  bool truncate_start = false;  // Cuts the start of a text, and not its end.
+};
+
 // A model's tokenizer and chat template. Text is UTF-8. Any number of threads may share one.
 class TextCodec {
  public:
@@ -277,13 +290,19 @@ class TextCodec {
     std::string content;
   };
 
-  // For the model and revision of `options`. Downloads its small files if needed, but no weights.
+  // For the model, revision and task of `options`. Downloads its small files if needed, but no weights.
   QUIRE_EXPORT explicit TextCodec(const EngineOptions& options);
 
   // Tokenizes a completion prompt, or a chat with the generation prompt for the assistant's next message.
   // Special tokens that are written in `text` are recognized. In a message they stay plain text.
   QUIRE_EXPORT std::vector<Token> encode(std::string_view text) const;
   QUIRE_EXPORT std::vector<Token> encode_chat(const std::vector<Message>& messages) const;
+
+  // What an embedding model or a classifier reads of a text, and what a reranker reads of a pair. The tokens
+  // are those of sentence-transformers.
+  QUIRE_EXPORT PoolingInput encode_input(std::string_view text, const TextOptions& options = {}) const;
+  QUIRE_EXPORT PoolingInput encode_pair(std::string_view query, std::string_view document,
+                                        const TextOptions& options = {}) const;
 
   // An incremental detokenizer for one choice. It takes the tokens in order and returns the text that each
   // adds: whole characters only, and nothing for a special token. It may outlive the codec.

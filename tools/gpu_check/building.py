@@ -80,6 +80,6 @@ def build(runner: Runner, folder: Path, capability: str | None) -> Programs | No
     tests = {
         re.sub("_(cuda|ada|hopper)$", "", test.name) + "_test" for test in list_cuda_tests(runner, folder)
     }
-    targets = ["quire", "gpu_bench", "cuda_fault" if capability else "quire_embed", *sorted(tests)]
+    targets = ["quire", "gpu_bench", "cuda_fault" if capability else "quire_shared", *sorted(tests)]
     runner.run(Job("build", [DEPS / "bin/ninja", "-C", folder, "-k", 0, *targets], math.inf, env))
     return programs_in(runner, folder)

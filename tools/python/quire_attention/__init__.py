@@ -1,7 +1,7 @@
 """Quire's attention for NumPy, PyTorch and any other DLPack arrays, on the CPU and on CUDA.
 
 No array is copied, and the result is of the query's kind. A wrong argument raises ValueError with its name.
-The manual is docs/libraries.md in Quire's repository.
+The manual is docs/attention.md in Quire's repository.
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-// spdlog starts with a logger on standard output, which belongs to the program that embeds the engine.
+// spdlog starts with a logger on standard output, which belongs to the program that links the engine.
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 

@@ -82,5 +82,40 @@ TEST(TextCodec, RefusesWhatCannotBeAPrompt) {
               refuses("messages", "no chat template"));
 }
 
+TextCodec make_bert_codec() {
+  const TempFolder folder;
+  folder.write("config.json", R"({"model_type": "bert", "architectures": ["BertModel"], "vocab_size": 8,
+    "hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1,
+    "max_position_embeddings": 16, "type_vocab_size": 2})");
+  folder.write("vocab.txt", "[UNK]\n[CLS]\n[SEP]\na\nb\nq\n");
+  folder.write("config_sentence_transformers.json", R"({"prompts": {"query": "q "}})");
+  return TextCodec({.model = folder.path()});
+}
+
+TEST(TextCodec, MakesInputsOfTextsAndPairs) {
+  const TextCodec codec = make_bert_codec();
+  EXPECT_EQ(codec.encode_input("A b").tokens, (Tokens{1, 3, 4, 2}));
+  EXPECT_EQ(codec.encode_input("a", {.prompt_name = "query"}).tokens, (Tokens{1, 5, 3, 2}));
+  EXPECT_EQ(codec.encode_input("a", {.prompt = "b "}).tokens, (Tokens{1, 4, 3, 2}));
+  EXPECT_EQ(codec.encode_input("a b", {.truncate_to = 3, .truncate_start = true}).tokens, (Tokens{1, 4, 2}));
+
+  const PoolingInput pair = codec.encode_pair("q", "a a b", {.truncate_to = 6});
+  EXPECT_EQ(pair.tokens, (Tokens{1, 5, 2, 3, 3, 2}));
+  EXPECT_EQ(pair.token_types, (std::vector{0, 0, 0, 1, 1, 1}));
+}
+
+TEST(TextCodec, RefusesWhatCannotBeAnInput) {
+  const TextCodec codec = make_bert_codec();
+  EXPECT_THAT([&] { codec.encode_pair("a", "a\xC3"); }, refuses("text", "not valid UTF-8"));
+  EXPECT_THAT([&] { codec.encode_input("a", {.prompt_name = "other"}); }, refuses("prompt_name", "other"));
+  EXPECT_THAT([&] { codec.encode_input("a", {.prompt_name = "query", .prompt = ""}); },
+              refuses("prompt_name", "not both"));
+  for (const int most : {-1, 0, 2}) {
+    EXPECT_THAT([&] { codec.encode_input("a", {.truncate_to = most}); }, refuses("truncate_to", "no room"));
+  }
+  EXPECT_THAT([] { make_codec().encode_input("a"); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr("config.json")));
+}
+
 }  // namespace
 }  // namespace quire

@@ -83,6 +83,17 @@ def test_the_example_prints_what_the_program_does_and_nothing_else(example):
     assert "Loaded in" in result.stderr
 
 
+def test_the_search_example_embeds_and_reranks(example):
+    passages = ["Air scatters blue light more than red.", "Paris is the capital of France. " * 200]
+    output = run(
+        example.with_name("search"), "Why is the sky blue?", *passages, CUDA_VISIBLE_DEVICES=""
+    ).stdout
+    scores = [float(cell) for line in output.splitlines() for cell in line.split("\t")[:2]]
+    assert scores == pytest.approx(
+        [0.5957, -5.4045, 0.0156, -8.44], abs=1e-3
+    )  # sentence-transformers 6.3 gives these.
+
+
 def test_the_example_catches_the_librarys_exception(example, tmp_path):
     result = run(example, status=1, HF_HUB_OFFLINE="1", HF_HUB_CACHE=tmp_path)
     assert result.stdout == "" and re.fullmatch(r"ask: .*SmolLM2.*\n", result.stderr)
@@ -100,9 +111,9 @@ def test_the_library_exports_the_header_alone(library):
     symbols = run("nm", "-DCj", "--defined-only", library).stdout.splitlines()
     functions = {re.sub(r"[\[(].*", "", name) for name in symbols if "quire::InvalidRequest" not in name}
     members = {
-        "Engine": "Engine ~Engine submit info stats",
+        "Engine": "Engine ~Engine submit pool info stats",
         "Generation": "Generation operator= ~Generation next cancel done",
-        "TextCodec": "TextCodec encode encode_chat decoder end_token",
+        "TextCodec": "TextCodec encode encode_chat encode_input encode_pair decoder end_token",
     }
     assert functions == {f"quire::{owner}::{name}" for owner in members for name in members[owner].split()}
 
