@@ -10,11 +10,13 @@
 #include "api/errors.h"
 #include "api/openai/request.h"
 #include "api/responses/request.h"
+#include "engine/option_ranges.h"
 #include "serving/run.h"
 
 namespace quire::api {
 namespace {
 
+using serving::Need;
 using serving::Origin;
 using serving::ServedModel;
 using Use = serving::Allowance::Use;
@@ -127,6 +129,7 @@ void limit_values(const Field& body) {
 struct Endpoint {
   std::string_view path;
   std::unique_ptr<Reply> (*start)(ServedModel& model, const Field& body, const Origin& origin);
+  Need need = Need::kGenerate;
 };
 
 constexpr std::array kEndpoints = {
@@ -135,21 +138,32 @@ constexpr std::array kEndpoints = {
     Endpoint{"/v1/responses", generate<responses::read_request, responses::response_writer>},
     Endpoint{"/v1/messages", generate<anthropic::read_request, anthropic::message_writer>},
     Endpoint{"/v1/messages/count_tokens", count_tokens},
-    Endpoint{"/tokenize", tokenize},
-    Endpoint{"/detokenize", detokenize},
+    Endpoint{"/tokenize", tokenize, Need::kAny},
+    Endpoint{"/detokenize", detokenize, Need::kAny},
 };
+
+const Endpoint& endpoint_at(std::string_view path) {
+  const auto* endpoint = std::ranges::find(kEndpoints, path, &Endpoint::path);
+  if (endpoint == kEndpoints.end()) throw unknown_path(path);
+  return *endpoint;
+}
 
 }  // namespace
 
+Need need_of(std::string_view path) { return endpoint_at(path).need; }
+
+ServedModel& model_for(serving::Service& service, std::string_view path, const Json& body) {
+  const Need need = need_of(path);
+  if (!body.is_object()) throw InvalidRequest("", "The body must be a JSON object.");
+  return service.model(Field(body, serving::refuse_request)["model"].optional<std::string>(), need);
+}
+
 std::unique_ptr<Reply> post(serving::Service& service, std::string_view path, const Json& body,
                             const Origin& origin) {
-  const auto* endpoint = std::ranges::find(kEndpoints, path, &Endpoint::path);
-  if (endpoint == kEndpoints.end()) throw unknown_path(path);
-  if (!body.is_object()) throw InvalidRequest("", "The body must be a JSON object.");
+  ServedModel& model = model_for(service, path, body);
   const Field fields(body, serving::refuse_request);
-  ServedModel& model = fields["model"] ? service.model(fields["model"].as<std::string>()) : service.model();
   limit_values(fields);
-  std::unique_ptr<Reply> reply = endpoint->start(model, fields, origin);
+  std::unique_ptr<Reply> reply = endpoint_at(path).start(model, fields, origin);
   if (!reply->account()) origin.allowance->leave_queue();
   return reply;
 }
@@ -167,6 +181,7 @@ Json model_card(const ServedModel& model, std::string_view name) {
           {"created", model.created},
           {"owned_by", "quire"},
           {"max_model_len", max_model_len},
+          {"task", kTaskNames[static_cast<int>(model.engine.info().task)]},
           // The rest is for Anthropic's clients.
           {"type", "model"},
           {"display_name", name},

@@ -13,6 +13,7 @@
 namespace quire::serving {
 class Service;
 struct ServedModel;
+enum class Need;
 }  // namespace quire::serving
 
 namespace quire::api {
@@ -48,6 +49,10 @@ std::unique_ptr<Reply> post(serving::Service& service, std::string_view path, co
                             const serving::Origin& origin = {});
 
 std::vector<std::string_view> post_paths();
+
+// What a POST to `path` asks of a model, and the model that post() picks for `body`. They throw as it does.
+serving::Need need_of(std::string_view path);
+serving::ServedModel& model_for(serving::Service& service, std::string_view path, const Json& body);
 
 // The entry of /v1/models for one of the model's names.
 Json model_card(const serving::ServedModel& model, std::string_view name);

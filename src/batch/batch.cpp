@@ -178,7 +178,7 @@ class Runner {
 
   void write_error(const RowLabel& label, const std::exception& error) {
     // These two are no fault of the row's, which must stay unanswered.
-    if (api::status_of(error) == 500 && service_.model().engine.stats().failed) fail("{}", error.what());
+    if (api::status_of(error) == 500 && service_.has_failed()) fail("{}", error.what());
     if (is_transient(error)) {
       if (totals_.put_off++ == 0) spdlog::warn("{} gets no line: {}", label.id, error.what());
       return;
@@ -235,7 +235,7 @@ void report(const Totals& totals, const EarlierAnswers& earlier, double seconds)
 
 }  // namespace
 
-void run(const serving::ServiceOptions& service_options, const BatchOptions& options) {
+void run(std::span<const serving::ModelOptions> models, const BatchOptions& options) {
   if (!options.input || !options.output) fail("batch needs -i INPUT and -o OUTPUT");
   const BatchOutput::Existing existing = choose_existing(options);
   // A limit on a file's size and a pipe that nobody reads are then failed writes, which the log can bear.
@@ -250,8 +250,8 @@ void run(const serving::ServiceOptions& service_options, const BatchOptions& opt
   keep_format(options, earlier, input);
   earlier.check_input(input);
   const std::optional<std::int64_t> rows_left = count_rows_left(input, options.shard, earlier);
-  serving::Service service(service_options);
-  const Json settings = settings_of(service.model(), service_options, options.rows, input.format());
+  serving::Service service(models);
+  const Json settings = settings_of(service.model(), options.rows, input.format());
   earlier.check_settings(settings, options.force_resume);
   if (earlier.answered() + earlier.failed() > 0) {
     spdlog::info("Resuming after {} answered and {} failed", earlier.answered(), earlier.failed());

@@ -6,6 +6,6 @@
 namespace quire::batch {
 
 // Answers the rows of the input, or those that a resumed output lacks. Returns only if each has its line.
-void run(const serving::ServiceOptions& service_options, const BatchOptions& options);
+void run(std::span<const serving::ModelOptions> models, const BatchOptions& options);
 
 }  // namespace quire::batch

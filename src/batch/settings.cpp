@@ -39,8 +39,7 @@ std::string defaults_digest(const serving::GenerationDefaults& defaults, const E
 
 }  // namespace
 
-Json settings_of(const serving::ServedModel& model, const serving::ServiceOptions& options,
-                 const RowDefaults& rows, InputFormat format) {
+Json settings_of(const serving::ServedModel& model, const RowDefaults& rows, InputFormat format) {
   const EngineInfo& engine = model.engine.info();
   Json settings = {
       {"fingerprint", engine.fingerprint},
@@ -54,8 +53,8 @@ Json settings_of(const serving::ServedModel& model, const serving::ServiceOption
   if (rows.temperature) settings["temperature"] = *rows.temperature;
   if (rows.seed != 0) settings["seed"] = rows.seed;
   // They decide which rows are refused. The default is left out, so that the model's folder may move.
-  if (!options.served_model_names.empty()) {
-    settings["served_model_name"] = fmt::to_string(fmt::join(options.served_model_names, " "));
+  if (!model.options.served_model_names.empty()) {
+    settings["served_model_name"] = fmt::to_string(fmt::join(model.options.served_model_names, " "));
   }
   return settings;
 }

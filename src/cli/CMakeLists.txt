@@ -1,6 +1,7 @@
 # The options are a library, so that they can be tested alone.
 quire_library(cli
-  SOURCES bindings.cpp command_line.cpp config_file.cpp json_options.cpp options.cpp spelling.cpp vllm_flags.cpp
+  SOURCES bindings.cpp command_line.cpp config_file.cpp json_options.cpp options.cpp settings.cpp spelling.cpp
+    vllm_flags.cpp
   PUBLIC quire_serving
   PRIVATE quire_server CLI11::CLI11)
 set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")

@@ -60,6 +60,22 @@ Timeline run(Engine& engine, const Prompts& prompts, int tokens, const Prompts& 
   return timeline;
 }
 
+// For a model that embeds or classifies, whose result stands for the first token.
+Timeline run_pooling(Engine& engine, const Prompts& prompts) {
+  PoolingRequest request;
+  for (const std::vector<Token>& prompt : prompts) request.inputs.push_back({.tokens = prompt});
+  Timeline timeline(prompts.size());
+  const auto start = std::chrono::steady_clock::now();
+  for (Generation generation = engine.pool(std::move(request)); !generation.done();) {
+    std::this_thread::sleep_for(kStatsInterval);
+    for (const Update& update : generation.next({})) {
+      timeline[update.choice].push_back(std::chrono::duration<double>(update.time - start).count());
+    }
+  }
+  wait_until_idle(engine);
+  return timeline;
+}
+
 void add_prefill(const Timeline& timeline, int input_len, Samples& samples) {
   double end = 0;
   for (const auto& times : timeline) {
@@ -99,6 +115,10 @@ std::string report(const char* phase, const Samples& samples, const char* latenc
 }
 
 void check_load(const Options& options, const EngineInfo& info) {
+  if (info.task != Task::kGenerate) {
+    if (options.input_len <= info.max_model_len) return;
+    fail("--input-len is {}, but the model takes at most {} tokens", options.input_len, info.max_model_len);
+  }
   if (options.input_len + options.output_len > info.max_model_len) {
     fail("--input-len {} and --output-len {} do not fit in the context of {} tokens", options.input_len,
          options.output_len, info.max_model_len);
@@ -114,12 +134,13 @@ void check_load(const Options& options, const EngineInfo& info) {
 struct Phases {
   Samples prefill;
   Samples decode;
+  bool generates = true;  // If not, there is only prefill.
 };
 
 Phases measure(const Options& options, bool profile) {
   std::optional<Profiler> profiler;
   if (profile) profiler.emplace();
-  EngineOptions without_tokenizer = options.service.engine;
+  EngineOptions without_tokenizer = options.model.engine;
   without_tokenizer.end_of_turn_tokens.emplace();
   Engine engine(without_tokenizer);
   check_load(options, engine.info());
@@ -128,15 +149,19 @@ Phases measure(const Options& options, bool profile) {
   const auto draw = [&](int count, int length) {
     return random_prompts(random, count, length, engine.info().vocab_size);
   };
-  run(engine, draw(1, std::min(options.input_len, kWarmUpTokens)), 2);
+  Phases phases{.generates = engine.info().task == Task::kGenerate};
+  auto& [prefill, decode, generates] = phases;
+  const auto start = [&](const Prompts& prompts, int tokens) {
+    return phases.generates ? run(engine, prompts, tokens) : run_pooling(engine, prompts);
+  };
+  start(draw(1, std::min(options.input_len, kWarmUpTokens)), 2);
 
-  Phases phases;
-  auto& [prefill, decode] = phases;
   // A round's second run finds its prompts in the prefix cache, so all its sequences decode together.
   for (int round = 0; round < options.rounds; ++round) {
     const Prompts prompts = draw(options.concurrency, options.input_len);
     if (profiler) profiler->record(prefill.profile, Profiler::Steps::kAll);
-    add_prefill(run(engine, prompts, 1), options.input_len, prefill);
+    add_prefill(start(prompts, 1), options.input_len, prefill);
+    if (!generates) continue;
     if (profiler) profiler->record(decode.profile, Profiler::Steps::kDecodes);
     add_decode(run(engine, prompts, options.output_len, draw(options.waiting, options.input_len)), decode);
   }
@@ -146,10 +171,22 @@ Phases measure(const Options& options, bool profile) {
   return phases;
 }
 
+std::string summary(const Options& options, const Phases& phases) {
+  const std::string load = fmt::format("{}: {} x {} tokens in", options.model.engine.model,
+                                       options.concurrency, options.input_len);
+  if (!phases.generates) {
+    return fmt::format("{}; rounds: {}\n", load, options.rounds) +
+           report("prefill", phases.prefill, "time to the result");
+  }
+  return fmt::format("{}, {} out; rounds: {}\n", load, options.output_len, options.rounds) +
+         report("prefill", phases.prefill, "time to first token") +
+         report("decode", phases.decode, "time between tokens");
+}
+
 }  // namespace
 
 void bench(const Options& options) {
-  const EngineOptions& engine = options.service.engine;
+  const EngineOptions& engine = options.model.engine;
   const Descriptor output = Descriptor::duplicate(STDOUT_FILENO, "standard output");
   if (options.limits) {
     output.write_all(limits_report(engine));
@@ -162,13 +199,11 @@ void bench(const Options& options) {
   // On a GPU the profiler slows the steps down, so it gets a run of its own.
   const bool profiles_apart = options.profile && runs_on_cuda(engine);
   Phases phases = measure(options, options.profile && !profiles_apart);
-  output.write_all(fmt::format("{}: {} x {} tokens in, {} out; rounds: {}\n", engine.model,
-                               options.concurrency, options.input_len, options.output_len, options.rounds) +
-                   report("prefill", phases.prefill, "time to first token") +
-                   report("decode", phases.decode, "time between tokens"));
+  output.write_all(summary(options, phases));
   if (profiles_apart) phases = measure(options, true);
   if (options.profile)
-    output.write_all(profile_report(engine, phases.prefill.profile, phases.decode.profile));
+    output.write_all(
+        profile_report(engine, phases.prefill.profile, phases.generates ? &phases.decode.profile : nullptr));
 }
 
 }  // namespace quire::cli

@@ -5,6 +5,7 @@
 #include "backend/cpu/limits.h"
 #include "backend/cuda_loader.h"
 #include "backend/folds.h"
+#include "base/error.h"
 #include "base/machine.h"
 #include "engine/model_folders.h"
 #include "engine/model_options.h"
@@ -122,16 +123,18 @@ Work work_of(const Program& program) {
 
 }  // namespace
 
-std::string profile_report(const EngineOptions& options, const Profile& prefill, const Profile& decode) {
+std::string profile_report(const EngineOptions& options, const Profile& prefill, const Profile* decode) {
   const Limits limits = measure_limits(options);
   return fmt::format("\nlimits of {}\n{}", limits.text, limits.on_cuda ? kGpuMethod : "") +
-         profile_table("prefill", prefill, limits) + profile_table("decode", decode, limits);
+         profile_table("prefill", prefill, limits) + (decode ? profile_table("decode", *decode, limits) : "");
 }
 
 std::string limits_report(const EngineOptions& options) {
   check_options(options);
   const auto folder = locate_model(options);
-  const ModelSpec model = read_model_spec(folder);
+  const ModelSpec model = read_model_spec(options, folder);
+  if (task_of(model) != Task::kGenerate)
+    fail("--limits needs a model that generates text, and {} does not", options.model);
   const auto weights = open_model_weights(options, folder, model);
   const auto program_in = [&](Quantization quantization) {
     BuildOptions layout{.precision = precision_for(options, weights->main_type())};

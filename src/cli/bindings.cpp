@@ -60,6 +60,12 @@ Binding token_count(std::optional<int>& field, int most) {
           }};
 }
 
+Binding repeated(Words& field, const char* value_name) {
+  return {.value_name = value_name,
+          .read = [&field](const std::string& word) { field.push_back(word); },
+          .repeats = true};
+}
+
 Binding words(Words& field, const char* value_name) {
   return {fmt::format("{}...", value_name), "",
           [&field](const std::string& word) {

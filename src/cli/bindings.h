@@ -24,6 +24,7 @@ struct Binding {
   // Fails with what the text must be, as in "a number from 0 to 1", or throws Unsupported.
   std::function<void(const std::string&)> read;
   std::function<void()> clear = nullptr;  // Set for a list, to which each read() adds.
+  bool repeats = false;                   // Each of its flags counts, and not only the last.
 };
 
 // The value name of an option whose text is a JSON object.
@@ -86,6 +87,9 @@ Binding toggle(bool& field);
 // 1024. A count of "auto" or -1 unsets the field.
 Binding size(std::optional<std::int64_t>& field);
 Binding token_count(std::optional<int>& field, int most);
+
+// One word for each time that the flag stands.
+Binding repeated(Words& field, const char* value_name);
 
 Binding words(Words& field, const char* value_name);
 

@@ -7,6 +7,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/settings.h"
 #include "cli/spelling.h"
 #include "text/utf8.h"
 
@@ -36,7 +37,7 @@ void add_flag(CLI::App& command, const Option& option, GivenFlags& given) {
     command.add_option_function<std::string>("MODEL", collect, "The same as --model.")->type_name("");
   }
   CLI::Option* flag = command.add_option_function<std::string>(names, collect, option.description());
-  flag->type_name(option.binding.value_name)->take_last();
+  flag->type_name(option.binding.value_name)->take_last()->trigger_on_parse(option.binding.repeats);
   if (option.help.empty()) flag->group("");
 }
 
@@ -53,13 +54,15 @@ void refuse_model_in_list(const std::vector<FurtherWords>& further, bool has_con
   }
 }
 
-void apply_flags(const GivenFlags& given, const std::vector<FurtherWords>& further) {
+Settings flag_settings(const GivenFlags& given, const std::vector<FurtherWords>& further) {
+  Settings settings;
   for (const auto& [option, text] : given) {
     Words words = {text};
     const auto last = std::ranges::find(further.rbegin(), further.rend(), option, &FurtherWords::option);
     if (last != further.rend()) words.insert(words.end(), last->words.begin(), last->words.end());
-    option->set(option->flag(), words);
+    settings.push_back({option->key, option->flag(), std::move(words)});
   }
+  return settings;
 }
 
 // vLLM's Helm charts give the key in VLLM_API_KEY. To ignore that, or an empty list, would leave the server
@@ -122,8 +125,7 @@ std::optional<Invocation> parse_command_line(const Words& arguments) {
   const auto models = std::ranges::count_if(given, names_model);
   if (models > 1) fail("give either MODEL or --model, not both");
   if (models == 0) refuse_model_in_list(line.further, config.has_value());
-  if (config) apply_config_file(*config, options);
-  apply_flags(given, line.further);
+  invocation.options = read_options(config, flag_settings(given, line.further));
   if (invocation.command == Command::kServe) take_keys_from_environment(invocation.options);
   return invocation;
 }

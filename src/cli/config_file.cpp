@@ -1,10 +1,12 @@
+#include "cli/config_file.h"
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "base/error.h"
 #include "base/files.h"
-#include "cli/options.h"
+#include "base/json.h"
 
 namespace quire::cli {
 namespace {
@@ -23,13 +25,12 @@ int edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-const Option& find_option(const std::filesystem::path& path, const std::vector<Option>& options,
+const Option& find_option(const std::string& place, const std::vector<Option>& options,
                           const std::string& key) {
   const std::string shown = key.substr(0, 80);
   const Option& nearest = *std::ranges::min_element(
       options, {}, [&](const Option& option) { return edit_distance(shown, option.key); });
-  if (nearest.key != key)
-    fail("{}: unknown key {:?}; the nearest is {:?}", path.string(), shown, nearest.key);
+  if (nearest.key != key) fail("{}: unknown key {:?}; the nearest is {:?}", place, shown, nearest.key);
   return nearest;
 }
 
@@ -49,15 +50,54 @@ Words words_of(const std::string& where, const Option& option, const nlohmann::j
   return words;
 }
 
+Settings settings_of(const std::string& place, const nlohmann::json& object,
+                     const std::vector<Option>& options) {
+  Settings settings;
+  for (const auto& [key, value] : object.items()) {
+    const Option& option = find_option(place, options, key);
+    const std::string where = fmt::format("{}: {}", place, key);
+    if (!value.is_null()) settings.push_back({key, where, words_of(where, option, value)});
+  }
+  return settings;
+}
+
+ModelEntry entry_of(const std::string& where, const nlohmann::json& value,
+                    const std::vector<Option>& options) {
+  if (value.is_string()) return {where, {{"model", where, {value.get<std::string>()}}}};
+  if (!value.is_object()) fail("{} must be a model's name, or an object with its options", where);
+  return {where, settings_of(where, value, options)};
+}
+
 }  // namespace
 
-void apply_config_file(const std::filesystem::path& path, const std::vector<Option>& options) {
-  const nlohmann::json config = read_json_object(path);
-  for (const auto& [key, value] : config.items()) {
-    const Option& option = find_option(path, options, key);
-    const std::string where = fmt::format("{}: {}", path.string(), key);
-    if (!value.is_null()) option.set(where, words_of(where, option, value));
+ConfigFile read_config_file(const std::filesystem::path& path, const std::vector<Option>& options) {
+  nlohmann::json object = read_json_object(path);
+  if (object.contains("extra_model"))
+    fail("{}: a config file lists its models under the key \"models\"", path.string());
+  const nlohmann::json models = std::move(object["models"]);
+  object.erase("models");
+  if (!models.is_null() && (!models.is_array() || models.size() > kMaxModels)) {
+    fail("{}: models must be an array of up to {} names or objects", path.string(), kMaxModels);
   }
+  ConfigFile config{.settings = settings_of(path.string(), object, options)};
+  for (const nlohmann::json& entry : models) {
+    const std::string where = fmt::format("{}: models[{}]", path.string(), config.models.size());
+    config.models.push_back(entry_of(where, entry, options));
+  }
+  return config;
+}
+
+ModelEntry read_extra_model(const std::string& where, const std::string& text,
+                            const std::vector<Option>& options) {
+  const std::size_t start = text.find_first_not_of(" \t\r\n");
+  if (start == std::string::npos || text[start] != '{') return entry_of(where, text, options);
+  nlohmann::json object;
+  try {
+    object = parse_json_object<nlohmann::json>(text);
+  } catch (const std::runtime_error& error) {
+    fail(R"({} must be a name, or JSON in quotes such as '{{"model": "NAME"}}': {})", where, error.what());
+  }
+  return entry_of(where, object, options);
 }
 
 }  // namespace quire::cli

@@ -1,6 +1,7 @@
 // The two commands that stream text to standard output.
 #include <spdlog/spdlog.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <iostream>
@@ -36,6 +37,11 @@ class InterruptGuard {
  private:
   void (*previous_)(int);
 };
+
+serving::Service load_language_model(serving::ModelOptions model) {
+  model.runner = serving::Runner::kGenerate;
+  return serving::Service(std::array{model});
+}
 
 serving::TextRequest request_for(serving::Input input, const ServedModel& model, const Options& options) {
   serving::TextRequest request{
@@ -121,7 +127,7 @@ void take_turn(ServedModel& model, std::vector<Message>& history, const std::str
 
 void generate(const Options& options) {
   if (!options.prompt) fail("generate needs --prompt TEXT");
-  serving::Service service(options.service);
+  serving::Service service = load_language_model(options.model);
   ServedModel& model = service.model();
   serving::TextRequest request =
       request_for(serving::plain_input(*options.prompt, options.chat), model, options);
@@ -138,7 +144,7 @@ void chat(const Options& options) {
     require_utf8(*options.system_prompt, "--system-prompt");
     history.push_back({Role::kSystem, *options.system_prompt});
   }
-  serving::Service service(options.service);
+  serving::Service service = load_language_model(options.model);
   ServedModel& model = service.model();
   // A model without a chat template is refused now, not after the first message has been typed.
   count_tokens(model, {{Role::kUser, "Hello"}});

@@ -32,13 +32,15 @@ void run(const Invocation& invocation) {
   if (options.download_dir) setenv("HF_HUB_CACHE", options.download_dir->c_str(), 1);
   if (options.hf_token) setenv("HF_TOKEN", options.hf_token->c_str(), 1);
 
+  std::vector<serving::ModelOptions> models = options.extra_models;
+  models.insert(models.begin(), options.model);
+
   switch (invocation.command) {
-    case Command::kServe: {
-      serving::ServiceOptions service = options.service;
-      if (options.seed != -1) service.seed = options.seed;
-      server::serve(service, options.server);
+    case Command::kServe:
+      for (serving::ModelOptions& model : models)
+        model.seed = options.seed == -1 ? std::nullopt : options.seed;
+      server::serve(models, options.server);
       break;
-    }
     case Command::kGenerate:
       generate(options);
       break;
@@ -48,7 +50,7 @@ void run(const Invocation& invocation) {
     case Command::kBatch: {
       batch::BatchOptions job = options.batch;
       job.rows = {options.max_tokens, options.temperature, options.seed.value_or(0), options.chat};
-      batch::run(options.service, job);
+      batch::run(models, job);
       break;
     }
     case Command::kBench:

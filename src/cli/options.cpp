@@ -43,6 +43,27 @@ Binding quantization(Quantization& field) {
                  choice(field, {kQuantizationNames.begin(), kQuantizationNames.end()}, synonyms));
 }
 
+// The synonyms are vLLM's.
+Binding task(std::optional<Task>& field) {
+  const std::map<std::string, std::optional<Task>> tasks{
+      {"auto", {}}, {"generate", Task::kGenerate}, {"embed", Task::kEmbed},   {"classify", Task::kClassify},
+      {"none", {}}, {"embedding", Task::kEmbed},   {"score", Task::kClassify}};
+  return {fmt::format("auto|{}", fmt::join(kTaskNames, "|")), "auto",
+          [&field, tasks](const std::string& name) {
+            if (!tasks.contains(name)) fail("one of auto, {}", fmt::join(kTaskNames, ", "));
+            field = tasks.at(name);
+          }};
+}
+
+// Its first two values leave the task as it is.
+Binding convert(std::optional<Task>& field) {
+  return {"auto|none|embed|classify", "", [&field](const std::string& name) {
+            if (name == "auto" || name == "none") return;
+            if (name != "embed" && name != "classify") fail("one of auto, none, embed, classify");
+            field = name == "embed" ? Task::kEmbed : Task::kClassify;
+          }};
+}
+
 }  // namespace
 
 std::string Option::flag() const {
@@ -73,27 +94,33 @@ std::vector<Option> bind_options(Options& target) {
   const std::vector all = {kServe, kGenerate, kChat, kBatch, kBench};
   const std::vector sampling = {kGenerate, kChat, kBatch};
   const std::vector with_text = {kServe, kGenerate, kChat, kBatch};
-  EngineOptions& engine = target.service.engine;
+  EngineOptions& engine = target.model.engine;
   server::CorsOptions& cors = target.server.cors;
   Words& notes = target.notes;
 
+  std::vector<Option> options;
+  const auto add = [&](Scope scope, std::vector<Option> group) {
+    for (Option& option : group) option.scope = scope;
+    std::ranges::move(group, std::back_inserter(options));
+  };
+
   // clang-format off
-  std::vector<Option> options = {
+  add(Scope::kModel, {
       {"model", all, text(engine.model, "MODEL"),
        "A checkpoint folder, a GGUF file or a Hugging Face model name, with :TAG to choose among GGUF models. "
        "It may also be given as the positional argument."},
       {"revision", all, text(engine.revision, "REV"), "The branch, tag or commit of a Hugging Face model."},
-      {"download_dir", all, text(target.download_dir, "FOLDER"),
-       "The cache folder for Hugging Face models. Default: HF_HUB_CACHE, or the standard location."},
-      {"hf_token", all, text(target.hf_token, "TOKEN"),
-       "The access token for gated models. "
-       "Default: HF_TOKEN, which other users of the machine cannot read."},
+      {"task", all, task(engine.task),
+       "What the model does; auto follows the checkpoint. A language model can embed with its last token, or "
+       "rerank as Qwen3-Reranker does. The names embedding and score work too."},
+      {"runner", {kServe, kBatch}, choice(target.model.runner, {"auto", "generate", "pooling"}),
+       "As in vLLM: with pooling, a language model embeds, and with generate, any other model is refused."},
+      {"convert", {kServe, kBatch}, convert(engine.task), "vLLM's name for --task embed and --task classify."},
       {"load_format", all,
        or_auto_for("--load-format", {"hf", "safetensors", "gguf", "pt", "mistral", "npcache", "fastsafetensors",
                                      "instanttensor", "runai_streamer"},
                    notes, choice(engine.load_format, {"auto", "dummy"})),
        "With dummy, the weights are random and no weight file is read."},
-      {"device", all, choice(engine.device, {"auto", "cpu", "cuda"}), "Where the model runs."},
       {"dtype", all, choice(engine.dtype, {"auto", "float32", "bfloat16", "float16"},
                             {{"float", DType::kFloat32}, {"half", DType::kFloat16}}),
        "The dtype of the KV cache, and the lowest one for activations; auto follows the checkpoint. "
@@ -117,8 +144,6 @@ std::vector<Option> bind_options(Options& target) {
       {"tensor_parallel_size", all, number(engine.tensor_parallel_size, 1, kMaxRanks),
        "The number of GPUs to split the model across. Memory options apply to each GPU.",
        0, {"-tp", "--tensor-parallel"}},
-      {"threads", all, number(engine.threads, 1, kMaxThreads),
-       "The number of CPU threads. Default: one per available physical core."},
       {"max_model_len", all, token_count(engine.max_model_len, kMaxTokens),
        "The context length in tokens, such as 8192 or 8K. "
        "Default, also written auto or -1: the model's, or as much as the KV cache allows."},
@@ -130,8 +155,40 @@ std::vector<Option> bind_options(Options& target) {
        "The number of tokens in a KV page: 16, 32, 64 or 128. Default: chosen for the device."},
       {"kv_cache_memory_bytes", all, size(engine.kv_cache_memory_bytes),
        "The KV cache's size, such as 2G (powers of 1024) or 2g (of 1000). Default: chosen for the machine."},
-      {"gpu_memory_utilization", all, number(engine.gpu_memory_utilization, 0.01, 1.0),
-       "The share of a GPU's memory to use.", 0, {"--device-memory-utilization"}},
+      {"tokenizer", with_text, text(target.model.tokenizer, "MODEL"),
+       "Take the tokenizer and chat template from this model instead."},
+      {"tokenizer_revision", with_text, text(target.model.tokenizer_revision, "REV"),
+       "The revision of the tokenizer and chat template. Default: --revision, or main for another model."},
+      {"chat_template", with_text, text(target.model.chat_template, "FILE"),
+       "A Jinja template to use instead of the model's own."},
+      {"default_chat_template_kwargs", with_text, template_variables(target.model.prompter.default_variables),
+       R"(Variables for the template, such as {"enable_thinking": false}. A request's own values win.)"},
+      {"special_tokens_in_messages", with_text, toggle(target.model.special_tokens_in_messages),
+       "Encode special tokens in messages as tokens rather than text. A message can then forge a turn."},
+      {"generation_config", with_text, choice(target.model.generation_config, {"auto", "vllm"}),
+       "With auto, the model's generation_config.json sets the sampling defaults; with vllm, it does not."},
+      {"served_model_name", {kServe, kBatch}, words(target.model.served_model_names, "NAME"),
+       "The model's names in the API. Responses and metrics use the first. Default: MODEL as given."},
+      {"tool_call_parser", {kServe, kBatch},
+       choice(target.model.prompter.tool_call_format,
+              {"auto", "hermes", "llama3_json", "mistral", "phi4_mini_json", "qwen3_xml", "glm45", "gemma4", "openai",
+               "pythonic"},
+              {{"qwen3_json", chat::ToolCallFormat::kHermes}, {"llama4_json", chat::ToolCallFormat::kLlama3},
+               {"qwen3_coder", chat::ToolCallFormat::kQwenXml}, {"mimo", chat::ToolCallFormat::kQwenXml},
+               {"glm47", chat::ToolCallFormat::kGlm}, {"llama4_pythonic", chat::ToolCallFormat::kPythonic},
+               {"lfm2", chat::ToolCallFormat::kPythonic}}),
+       "The model's tool-call format; auto detects it from the chat template."},
+      {"reasoning_parser", {kServe, kBatch},
+       choice(target.model.prompter.reasoning, {"auto", "deepseek_r1", "gemma4", "mistral", "openai_gptoss", "none"},
+              {{"qwen3", chat::ReasoningFormat::kThink}, {"glm45", chat::ReasoningFormat::kThink},
+               {"glm47", chat::ReasoningFormat::kThink}, {"nemotron_v3", chat::ReasoningFormat::kThink},
+               {"mimo", chat::ReasoningFormat::kThink}, {"olmo3", chat::ReasoningFormat::kThink}}),
+       "How the model marks its reasoning; auto detects it from the chat template, "
+       "and deepseek_r1 means think tags."},
+  });
+
+  add(Scope::kShared, {
+      {"device", all, choice(engine.device, {"auto", "cpu", "cuda"}), "Where the model runs."},
       {"enable_prefix_caching", all, toggle(engine.enable_prefix_caching),
        "Reuse the KV cache of prompts that share a prefix."},
       {"matmul_backend", all, choice(engine.matmul_backend, {"auto", "quire", "cublaslt", "weight-only"}),
@@ -152,39 +209,23 @@ std::vector<Option> bind_options(Options& target) {
       {"kernel_tuning_seconds", all, number(engine.kernel_tuning_seconds, 0.0, kMaxTuningSeconds),
        "The time limit for tuning CUDA kernels at startup, which changes no result; "
        "0 uses the portable kernels."},
-      {"tokenizer", with_text, text(target.service.tokenizer, "MODEL"),
-       "Take the tokenizer and chat template from this model instead."},
-      {"tokenizer_revision", with_text, text(target.service.tokenizer_revision, "REV"),
-       "The revision of the tokenizer and chat template. Default: --revision, or main for another model."},
-      {"chat_template", with_text, text(target.service.chat_template, "FILE"),
-       "A Jinja template to use instead of the model's own."},
-      {"default_chat_template_kwargs", with_text, template_variables(target.service.prompter.default_variables),
-       R"(Variables for the template, such as {"enable_thinking": false}. A request's own values win.)"},
-      {"special_tokens_in_messages", with_text, toggle(target.service.special_tokens_in_messages),
-       "Encode special tokens in messages as tokens rather than text. A message can then forge a turn."},
-      {"generation_config", with_text, choice(target.service.generation_config, {"auto", "vllm"}),
-       "With auto, the model's generation_config.json sets the sampling defaults; with vllm, it does not."},
-      {"served_model_name", {kServe, kBatch}, words(target.service.served_model_names, "NAME"),
-       "The model's names in the API. Responses and metrics use the first. Default: MODEL as given."},
-      {"tool_call_parser", {kServe, kBatch},
-       choice(target.service.prompter.tool_call_format,
-              {"auto", "hermes", "llama3_json", "mistral", "phi4_mini_json", "qwen3_xml", "glm45", "gemma4", "openai",
-               "pythonic"},
-              {{"qwen3_json", chat::ToolCallFormat::kHermes}, {"llama4_json", chat::ToolCallFormat::kLlama3},
-               {"qwen3_coder", chat::ToolCallFormat::kQwenXml}, {"mimo", chat::ToolCallFormat::kQwenXml},
-               {"glm47", chat::ToolCallFormat::kGlm}, {"llama4_pythonic", chat::ToolCallFormat::kPythonic},
-               {"lfm2", chat::ToolCallFormat::kPythonic}}),
-       "The model's tool-call format; auto detects it from the chat template."},
-      {"reasoning_parser", {kServe, kBatch},
-       choice(target.service.prompter.reasoning, {"auto", "deepseek_r1", "gemma4", "mistral", "openai_gptoss", "none"},
-              {{"qwen3", chat::ReasoningFormat::kThink}, {"glm45", chat::ReasoningFormat::kThink},
-               {"glm47", chat::ReasoningFormat::kThink}, {"nemotron_v3", chat::ReasoningFormat::kThink},
-               {"mimo", chat::ReasoningFormat::kThink}, {"olmo3", chat::ReasoningFormat::kThink}}),
-       "How the model marks its reasoning; auto detects it from the chat template, "
-       "and deepseek_r1 means think tags."},
-      {"max_grammar_seconds", {kServe, kBatch}, number(target.service.max_grammar_seconds, 1, 86400),
+      {"max_grammar_seconds", {kServe, kBatch}, number(target.model.max_grammar_seconds, 1, 86400),
        "The limit on compiling a request's schema, regex or grammar, in seconds of an idle core; "
        "more than 8 counts as 8."},
+  });
+
+  add(Scope::kProcess, {
+      {"extra_model", {kServe, kBatch}, repeated(target.extra_model_texts, "MODEL"),
+       R"(Also run this model. Repeat it for more, and give options as JSON: {"model": "NAME", "dtype": "float32"}.)"},
+      {"download_dir", all, text(target.download_dir, "FOLDER"),
+       "The cache folder for Hugging Face models. Default: HF_HUB_CACHE, or the standard location."},
+      {"hf_token", all, text(target.hf_token, "TOKEN"),
+       "The access token for gated models. "
+       "Default: HF_TOKEN, which other users of the machine cannot read."},
+      {"threads", all, number(engine.threads, 1, kMaxThreads),
+       "The number of CPU threads, which the models share. Default: one per available physical core."},
+      {"gpu_memory_utilization", all, number(engine.gpu_memory_utilization, 0.01, 1.0),
+       "The share of a GPU's memory for all models together.", 0, {"--device-memory-utilization"}},
 
       {"host", {kServe}, text(target.server.host, "HOST"), "The address to listen on."},
       {"port", {kServe}, number(target.server.port, 0, 65535), "The port to listen on; 0 picks a free one."},
@@ -196,7 +237,7 @@ std::vector<Option> bind_options(Options& target) {
       {"ssl_keyfile", {kServe}, text(target.server.ssl_keyfile, "FILE"),
        "The certificate's private key. Default: the one in --ssl-certfile."},
       {"max_num_queued_reqs", {kServe}, number(target.server.max_queued_requests, 1, kMaxQueuedRequests),
-       fmt::format("The maximum number of running and waiting requests; further ones get 429. "
+       fmt::format("The maximum number of running and waiting requests of each model; further ones get 429. "
                    "Default: {} more than --max-num-seqs.", server::kDefaultWaiting)},
       {"step_timeout", {kServe}, number(target.server.step_timeout_seconds, 0.001, kMaxSeconds),
        "Fail requests and /health while one engine step takes longer than this many seconds."},
@@ -258,12 +299,12 @@ std::vector<Option> bind_options(Options& target) {
        "Show each kernel's time per step, and its share of the device's peak bandwidth and compute."},
       {"limits", {kBench}, toggle(target.limits),
        "Print only the device's peak bandwidth and compute and the model's sizes, as JSON."},
-  };
+  });
   // clang-format on
-  for (const VllmFlags& group : vllm_flags()) {
-    std::ranges::move(bind_vllm_flags(group, notes), std::back_inserter(options));
-  }
-  std::ranges::move(bind_dropped_flags(notes), std::back_inserter(options));
+
+  // These set nothing, so they may stand anywhere.
+  for (const VllmFlags& group : vllm_flags()) add(Scope::kShared, bind_vllm_flags(group, notes));
+  add(Scope::kShared, bind_dropped_flags(notes));
   return options;
 }
 

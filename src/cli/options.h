@@ -11,7 +11,7 @@
 #include "batch/options.h"
 #include "cli/bindings.h"
 #include "server/server.h"
-#include "serving/service.h"
+#include "serving/served_model.h"
 
 namespace quire::cli {
 
@@ -32,7 +32,9 @@ inline constexpr std::array<CommandInfo, 5> kCommands = {{
 }};
 
 struct Options {
-  serving::ServiceOptions service;
+  serving::ModelOptions model;  // The first. Only serve and batch run the others too.
+  std::vector<serving::ModelOptions> extra_models;
+  Words extra_model_texts;  // As the flags give them.
   server::ServerOptions server;
   std::optional<std::string> download_dir;
   std::optional<std::string> hf_token;
@@ -56,6 +58,13 @@ struct Options {
   bool limits = false;
 };
 
+// What an option applies to, where there are several models.
+enum class Scope {
+  kProcess,  // All alike. A model's entry may not have it.
+  kShared,   // Each model, unless its entry has another value.
+  kModel,    // The first model, or the one whose entry has it.
+};
+
 struct Option {
   std::string key;  // As in a config file: "max_model_len".
   std::vector<Command> commands;
@@ -63,6 +72,7 @@ struct Option {
   std::string help;  // Empty for one of vllm_flags.h, which is not listed.
   char letter = 0;   // Of a short flag.
   Words aliases;     // vLLM's other names for the flag, such as "-tp".
+  Scope scope = Scope::kProcess;
 
   std::string flag() const;  // "--max-model-len".
   std::string opposite_flag() const { return "--no-" + flag().substr(2); }
@@ -77,8 +87,5 @@ struct Option {
 
 // The options, bound to the fields of `target`, whose present values are shown as the defaults.
 std::vector<Option> bind_options(Options& target);
-
-// Sets the options that a JSON file names. One file may serve several commands.
-void apply_config_file(const std::filesystem::path& path, const std::vector<Option>& options);
 
 }  // namespace quire::cli

@@ -47,7 +47,6 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"tokenizer_mode= config_format=", "auto hf slow mistral",
      "Quire reads the checkpoint's config.json, tokenizer and chat template"},
     {"chat_template_content_format=", "auto string", "a template gets each message's content as a string"},
-    {"runner= convert=", "auto generate none", "Quire only generates text"},
     {"pipeline_parallel_size,-pp= data_parallel_size,-dp= nnodes=", "1",
      "Quire splits a model only by --tensor-parallel-size"},
     {"spec_method=", "ngram draft_model", "draft tokens come from --draft-model, or else from n-gram speculation"},
@@ -63,9 +62,13 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"uds= grpc", "", "Quire listens for HTTP at --host and --port"},
     {"disable_fastapi_docs", "", "/openapi.json is always served, behind --api-key"},
     {"hf_overrides={} hf_config_path= rope_scaling={} rope_theta= disable_sliding_window", "",
-     "make the change in a copy of the checkpoint's config.json"},
+     "make the change in a copy of the checkpoint's config.json; Qwen3-Reranker needs only --task classify"},
+    {"pooler_config={} override_pooler_config={}", "",
+     "pooling follows the checkpoint's sentence-transformers files, and a request may set dimensions and "
+     "use_activation"},
     {"override_generation_config={}", "", "make the change in a copy of the checkpoint's generation_config.json"},
-    {"middleware= logits_processors=... tool_parser_plugin= reasoning_parser_plugin= worker_cls= scheduler_cls=",
+    {"middleware= logits_processors=... tool_parser_plugin= reasoning_parser_plugin= worker_cls= scheduler_cls= "
+     "io_processor_plugin=",
      "", "Quire runs no Python"},
     {"kv_transfer_config={} kv_events_config={} headless", "", "a Quire server shares nothing with others"},
     {"skip_tokenizer_init enable_prompt_embeds return_tokens_as_token_ids enable_force_include_usage "
@@ -80,7 +83,6 @@ constexpr auto kDroppedFlags = std::to_array<VllmFlags>({
      "max_seq_len_to_capture= multi_step_stream_outputs ngram_prompt_lookup_max= ngram_prompt_lookup_min= "
      "num_scheduler_steps= preemption_mode= scheduler_delay_factor= swap_space= tokenizer_pool_size= "
      "use_v2_block_manager", "*", "vLLM has dropped it"},
-    {"task=", "auto generate none", "Quire only generates text"},
 });
 // clang-format on
 

@@ -15,4 +15,7 @@ inline constexpr double kMaxTuningSeconds = 300;
 inline constexpr std::array kQuantizationNames{
     "none", "int8", "int4", "fp8", "awq", "gptq", "compressed-tensors", "mxfp4", "modelopt", "gguf"};
 
+// In the order of Task.
+inline constexpr std::array kTaskNames{"generate", "embed", "classify"};
+
 }  // namespace quire

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "serving/errors.h"
 
@@ -22,7 +24,7 @@ serving::StatusError overloaded(std::string_view cause) {
 
 }  // namespace
 
-Admission::Ticket::Ticket(Admission& admission, std::size_t key) : admission_(&admission), key_(key) {
+Admission::Ticket::Ticket(Admission& admission, std::size_t party) : admission_(&admission), party_(party) {
   const std::scoped_lock lock(admission_->mutex_);
   ++admission_->open_tickets_;
 }
@@ -31,32 +33,33 @@ Admission::Ticket::~Ticket() {
   leave_queue();
   const std::scoped_lock lock(admission_->mutex_);
   --admission_->open_tickets_;
-  admission_->room_.give_back(key_, room_bytes_);
-  admission_->connections_.give_back(key_, has_connection_ ? 1 : 0);
+  admission_->room_.give_back(party_, room_bytes_);
+  admission_->connections_.give_back(party_, has_connection_ ? 1 : 0);
 }
 
-void Admission::Ticket::enter() {
+void Admission::Ticket::enter(std::size_t queue) {
   const std::scoped_lock lock(admission_->mutex_);
-  if (!admission_->places_.has_room(key_, 1)) {
+  FairPool& places = admission_->queues_[queue];
+  if (!places.has_room(party_, 1)) {
     throw overloaded(
-        fmt::format("The server already has {} requests, its --max-num-queued-reqs", admission_->places()));
+        fmt::format("The model already has {} requests, its --max-num-queued-reqs", places.limit()));
   }
-  if (!admission_->connections_.has_room(key_, 1)) {
+  if (!admission_->connections_.has_room(party_, 1)) {
     throw overloaded("The server has as many open requests as its connections and threads allow");
   }
-  admission_->places_.take(key_, 1);
-  admission_->connections_.take(key_, 1);
+  places.take(party_, 1);
+  admission_->connections_.take(party_, 1);
   has_connection_ = true;
-  in_queue_since_ = std::chrono::steady_clock::now();
+  queue_ = &places;
+  entered_ = std::chrono::steady_clock::now();
 }
 
 void Admission::Ticket::leave_queue() {
   const std::scoped_lock lock(admission_->mutex_);
-  if (!in_queue_since_) return;
-  admission_->places_.give_back(key_, 1);
-  const auto stay = std::chrono::steady_clock::now() - *in_queue_since_;
+  if (!queue_) return;
+  std::exchange(queue_, nullptr)->give_back(party_, 1);
+  const auto stay = std::chrono::steady_clock::now() - entered_;
   admission_->mean_stay_ += (stay - admission_->mean_stay_) / kRecentRequests;
-  in_queue_since_.reset();
 }
 
 void Admission::Ticket::hold(Use use, std::size_t bytes) {
@@ -79,20 +82,28 @@ void Admission::Ticket::hold(Use use, std::size_t bytes) {
     const std::scoped_lock lock(admission_->mutex_);
     if (wanted > room_bytes_) {
       // Half of the reserve is open to any request that leaves as much of that as it then has. So among one
-      // key's requests, the large are refused before the small.
+      // party's requests, the large are refused before the small.
       const bool is_small = room.total() + 2 * wanted - room_bytes_ <= room.limit() + room.reserve() / 2;
-      if (!is_small && !room.has_room(key_, wanted - room_bytes_))
+      if (!is_small && !room.has_room(party_, wanted - room_bytes_))
         throw overloaded("The server holds too many large requests");
     }
-    room.give_back(key_, room_bytes_);
-    room.take(key_, wanted);
+    room.give_back(party_, room_bytes_);
+    room.take(party_, wanted);
     room_bytes_ = wanted;
   }
   bytes_ = held;
 }
 
-Admission::Admission(int places, std::size_t room_bytes)
-    : places_(places), connections_(std::numeric_limits<int>::max()), room_(room_bytes) {}
+Admission::Admission(const std::vector<int>& places, std::size_t room_bytes)
+    : queues_(places.begin(), places.end()),
+      connections_(std::numeric_limits<int>::max()),
+      room_(room_bytes) {}
+
+// The limits never change, so reading them needs no lock.
+std::size_t Admission::places() const {
+  return std::transform_reduce(queues_.begin(), queues_.end(), std::size_t{0}, std::plus(),
+                               std::mem_fn(&FairPool::limit));
+}
 
 int Admission::open_tickets() const {
   const std::scoped_lock lock(mutex_);

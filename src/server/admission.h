@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <mutex>
-#include <optional>
+#include <vector>
 
 #include "server/fair_pool.h"
 #include "serving/origin.h"
@@ -12,7 +12,8 @@
 namespace quire::server {
 
 // Bounds the requests that the server holds: their queue slots, connections and memory, each shared fairly
-// among API keys. A refusal is a StatusError. Any number of threads may share one.
+// among parties. Each model has a queue of its own. A refusal is a StatusError. Any number of threads may
+// share one.
 class Admission {
  public:
   // A request up to this size takes no room, so large ones cannot shut it out.
@@ -25,33 +26,35 @@ class Admission {
   // One open request. It must not outlive its Admission.
   class Ticket final : public serving::Allowance {
    public:
-    Ticket(Admission& admission, std::size_t key);
+    Ticket(Admission& admission, std::size_t party);
     Ticket(const Ticket&) = delete;
     Ticket& operator=(const Ticket&) = delete;
     ~Ticket();
 
-    // Takes a queue slot, and a connection until the ticket's end. Call it once.
-    void enter();
+    // Takes a slot in that queue, and a connection until the ticket's end. Call it once.
+    void enter(std::size_t queue);
 
     void hold(Use use, std::size_t bytes) override;
     void leave_queue() override;
 
    private:
     Admission* admission_;
-    std::size_t key_;
+    std::size_t party_;
 
     // Under the Admission's mutex:
     bool has_connection_ = false;
-    std::optional<std::chrono::steady_clock::time_point> in_queue_since_;
+    FairPool* queue_ = nullptr;  // While it has a slot there.
+    std::chrono::steady_clock::time_point entered_;
 
     std::mutex mutex_;  // Guards the rest, and is taken first.
     std::array<std::size_t, static_cast<std::size_t>(Use::kCount)> bytes_{};
     std::size_t room_bytes_ = 0;
   };
 
-  Admission(int places, std::size_t room_bytes);
+  // `places` has the length of each queue.
+  Admission(const std::vector<int>& places, std::size_t room_bytes);
 
-  std::size_t places() const { return places_.limit(); }
+  std::size_t places() const;  // Of all queues.
   int open_tickets() const;
 
   // From now on, no more requests than this are open at once. Until the first call there is no limit.
@@ -62,7 +65,7 @@ class Admission {
 
  private:
   mutable std::mutex mutex_;  // Guards the rest.
-  FairPool places_;
+  std::vector<FairPool> queues_;
   FairPool connections_;
   FairPool room_;
   int open_tickets_ = 0;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "serving/served_model.h"
+
 namespace quire::server {
 
 std::string log_line(const Exchange& exchange) {
@@ -18,6 +20,7 @@ std::string log_line(const Exchange& exchange) {
   add_text("client", exchange.client_address);
   add_text("client_id", exchange.client_id);
   if (exchange.key) line += fmt::format(" key={}", *exchange.key + 1);
+  if (exchange.model) add_text("model", exchange.model->name());
   add_text("fault", exchange.fault);
   if (const serving::Account* account = exchange.reply ? exchange.reply->account() : nullptr) {
     line += fmt::format(" prompt_tokens={} cached_tokens={} output_tokens={}", account->usage.prompt_tokens,

@@ -15,8 +15,9 @@ struct Exchange {
   std::string method;
   std::string path;
   std::string client_address;
-  std::string client_id;           // Its X-Request-Id.
-  std::optional<std::size_t> key;  // Which of the API keys it has.
+  std::string client_id;                  // Its X-Request-Id.
+  std::optional<std::size_t> key;         // Which of the API keys it has.
+  serving::ServedModel* model = nullptr;  // Null until its body has picked one.
   int status = 0;     // How it has ended, which for a stream may not be how it began. 0 if no request came.
   std::string fault;  // The code of its error. Messages can quote the request, so none is kept.
   bool is_routine = false;  // Not worth a line in the log, if it succeeds.

@@ -5,9 +5,10 @@
 
 namespace quire::server {
 
-// An amount that API keys share. One key may take all of the limit, and nothing is ever taken back from it.
-// Instead, a key that has less than an equal share is served from a reserve beyond the limit. The keys above
-// their share get nothing until the total is back under the limit, so the shares even out as requests end.
+// An amount that parties share, each under a key of its own. One key may take all of the limit, and nothing
+// is ever taken back from it. Instead, a key that has less than an equal share is served from a reserve
+// beyond the limit. The keys above their share get nothing until the total is back under the limit, so the
+// shares even out as requests end.
 class FairPool {
  public:
   explicit FairPool(std::size_t limit) : limit_(limit) {}

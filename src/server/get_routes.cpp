@@ -14,6 +14,7 @@
 namespace quire::server {
 namespace {
 
+using serving::ServedModel;
 using serving::Service;
 
 HttpResponse for_page(HttpResponse response) {
@@ -24,13 +25,15 @@ HttpResponse for_page(HttpResponse response) {
 constexpr std::string_view kModelPathPrefix = "/v1/models/";
 constexpr std::string_view kModelPath = "/v1/models/{model}";
 
-// Routes has already seen to it that the engine is well.
+// Routes has already seen to it that the engines are well.
 HttpResponse health(Service&, std::string_view) { return {}; }
 
 HttpResponse metrics(Service& service, std::string_view) {
-  const serving::ServedModel& served = service.model();
+  std::vector<serving::Metrics::Reading> readings;
+  for (const ServedModel& served : service.models())
+    readings.push_back({&served.metrics, served.engine.stats()});
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
-          .body = served.metrics.text(served.engine.stats())};
+          .body = serving::Metrics::text(readings)};
 }
 
 HttpResponse version(Service&, std::string_view) { return json_response({{"version", QUIRE_VERSION}}); }
@@ -41,8 +44,9 @@ HttpResponse openapi(Service&, std::string_view) {
 
 HttpResponse models(Service& service, std::string_view) {
   Json cards = Json::array();
-  for (const std::string& name : service.model().names)
-    cards.push_back(api::model_card(service.model(), name));
+  for (const ServedModel& served : service.models()) {
+    for (const std::string& name : served.names) cards.push_back(api::model_card(served, name));
+  }
   return json_response({{"object", "list"}, {"data", std::move(cards)}});
 }
 
@@ -52,7 +56,7 @@ HttpResponse model(Service& service, std::string_view path) {
 }
 
 HttpResponse live_view(Service& service, std::string_view) {
-  return for_page(json_response(page_state(service.model())));
+  return for_page(json_response(page_state(service)));
 }
 
 HttpResponse page_file(Service&, std::string_view path) {

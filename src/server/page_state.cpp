@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cache/page_map.h"
+#include "engine/option_ranges.h"
 
 namespace quire::server {
 namespace {
@@ -13,15 +14,14 @@ Json latency_json(const serving::Metrics::Latency& latency) {
   return {{"count", latency.count}, {"seconds", latency.seconds}};
 }
 
-}  // namespace
-
 // Totals and a clock, never rates: each viewer takes its own differences, and the server keeps no history.
-Json page_state(const serving::ServedModel& model) {
+Json model_state(const serving::ServedModel& model) {
   const serving::Metrics::Seconds now = std::chrono::steady_clock::now().time_since_epoch();
   const StepLoop& engine = model.engine;
   const EngineStats stats = engine.stats();
-  const PageMap map = engine.page_map(kMaxBins);
+  const PageMap map = engine.info().kv_cache_pages > 0 ? engine.page_map(kMaxBins) : PageMap();
   return {{"model", model.name()},
+          {"task", kTaskNames[static_cast<int>(engine.info().task)]},
           {"max_model_len", engine.info().max_model_len},
           {"max_num_seqs", engine.info().max_num_seqs},
           {"clock_seconds", now.count()},
@@ -37,6 +37,14 @@ Json page_state(const serving::ServedModel& model) {
           {"page_tokens", engine.info().block_size},
           {"pages_per_bin", map.pages_per_bin},
           {"bins", map.bins}};
+}
+
+}  // namespace
+
+Json page_state(const serving::Service& service) {
+  Json models = Json::array();
+  for (const serving::ServedModel& model : service.models()) models.push_back(model_state(model));
+  return models;
 }
 
 }  // namespace quire::server

@@ -6,6 +6,6 @@
 namespace quire::server {
 
 // What the web page's live view polls for. It is no API, and changes with the page.
-Json page_state(const serving::ServedModel& model);
+Json page_state(const serving::Service& service);
 
 }  // namespace quire::server

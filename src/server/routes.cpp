@@ -32,6 +32,23 @@ std::vector<std::string> hosts_to_allow(const ServerOptions& options, bool is_on
   return hosts;
 }
 
+std::vector<int> queue_lengths(const serving::Service& service, const ServerOptions& options) {
+  std::vector<int> lengths;
+  for (const serving::ServedModel& model : service.models()) {
+    lengths.push_back(
+        options.max_queued_requests.value_or(model.engine.info().max_num_seqs + kDefaultWaiting));
+  }
+  return lengths;
+}
+
+// An API key's embedding and scoring are a party of their own, so that a bulk job leaves its chats their
+// share of memory and connections. The path tells them apart, since a body takes room before it names its
+// model.
+std::size_t party_of(std::size_t key, std::string_view path) {
+  const serving::Need need = api::need_of(path);
+  return 2 * key + (need == serving::Need::kGenerate || need == serving::Need::kAny ? 0 : 1);
+}
+
 void record(Exchange& exchange, const std::exception& error) {
   exchange.status = api::status_of(error);
   if (const auto* refusal = dynamic_cast<const InvalidRequest*>(&error)) {
@@ -113,9 +130,7 @@ Routes::Routes(serving::Service& service, const ServerOptions& options, bool is_
       options_(&options),
       keys_(options.api_keys),
       allowed_hosts_(hosts_to_allow(options, is_on_loopback)),
-      admission_(
-          options.max_queued_requests.value_or(service.model().engine.info().max_num_seqs + kDefaultWaiting),
-          room_for_requests()) {}
+      admission_(queue_lengths(service, options), room_for_requests()) {}
 
 std::optional<HttpResponse> Routes::answer_head(Exchange& exchange, const HttpRequest& request,
                                                 std::size_t body_bytes) {
@@ -150,20 +165,22 @@ std::optional<HttpResponse> Routes::route(Exchange& exchange, const HttpRequest&
   if (request.method != "POST") return wrong_method(request, "POST");
   if (body_bytes > kMaxBodyBytes) throw too_large();
   // First, so that a shutdown waits for whatever it does not refuse.
-  exchange.ticket.emplace(admission_, exchange.key.value_or(0));
+  exchange.ticket.emplace(admission_, party_of(exchange.key.value_or(0), request.path));
   check_ready();
   return std::nullopt;
 }
 
 void Routes::check_ready() const {
-  const EngineStats stats = service_->model().engine.stats();
-  if (stats.failed) throw StatusError(503, "The engine has failed: see the log.", "", "engine_failed");
-  if (stats.step_seconds > options_->step_timeout_seconds) throw stalled();
+  if (service_->has_failed())
+    throw StatusError(503, "The engine has failed: see the log.", "", "engine_failed");
+  if (engine_is_stalled()) throw stalled();
   if (refusing_) throw shutting_down();
 }
 
 bool Routes::engine_is_stalled() const {
-  return service_->model().engine.stats().step_seconds > options_->step_timeout_seconds;
+  return std::ranges::any_of(service_->models(), [&](const serving::ServedModel& model) {
+    return model.engine.stats().step_seconds > options_->step_timeout_seconds;
+  });
 }
 
 HttpResponse Routes::post(Exchange& exchange, const HttpRequest& request) {
@@ -178,7 +195,7 @@ HttpResponse Routes::post(Exchange& exchange, const HttpRequest& request) {
               .stream = [this, &exchange] { return next_events(exchange); }};
     }
     while (true) {
-      const std::vector<Json> bodies = wait_for_news(reply);
+      const std::vector<Json> bodies = wait_for_news(exchange);
       if (!bodies.empty()) {
         HttpResponse response = json_response(bodies.front());
         exchange.ticket->hold(Use::kReply, response.body.capacity());  // All else of the reply is gone now.
@@ -194,7 +211,8 @@ HttpResponse Routes::post(Exchange& exchange, const HttpRequest& request) {
 // A place is taken only once the body is here, so clients that stall take none.
 void Routes::start(Exchange& exchange, const HttpRequest& request) {
   const Json body = read_body(exchange, request);
-  exchange.ticket->enter();
+  exchange.model = &api::model_for(*service_, request.path, body);
+  exchange.ticket->enter(exchange.model->index);
   exchange.origin.allowance = &*exchange.ticket;
   exchange.origin.check_wanted = [&] {
     if (ending_) throw shutting_down();
@@ -203,10 +221,10 @@ void Routes::start(Exchange& exchange, const HttpRequest& request) {
   exchange.reply = api::post(*service_, request.path, body, exchange.origin);
 }
 
-std::vector<Json> Routes::wait_for_news(api::Reply& reply) const {
-  if (ending_) throw shutting_down();
+std::vector<Json> Routes::wait_for_news(const Exchange& exchange) const {
+  if (ending_ && !exchange.model->engine.stats().failed) throw shutting_down();
   const auto start = std::chrono::steady_clock::now();
-  std::vector<Json> news = reply.next(kHangUpCheck);
+  std::vector<Json> news = exchange.reply->next(kHangUpCheck);
   // Only after a whole wait: the engine's lock is not for every token of every request to take.
   if (news.empty() && std::chrono::steady_clock::now() - start >= kHangUpCheck && engine_is_stalled())
     throw stalled();
@@ -223,7 +241,7 @@ StreamPiece Routes::next_events(Exchange& exchange) const {
     events.append("data: ").append(to_text(chunk)).append("\n\n");
   };
   try {
-    for (const Json& chunk : wait_for_news(reply)) add(chunk);
+    for (const Json& chunk : wait_for_news(exchange)) add(chunk);
     piece.is_last = reply.done();
   } catch (const std::exception& error) {
     record(exchange, error);
@@ -257,7 +275,7 @@ void Routes::finish(Exchange& exchange, bool delivered) {
   const bool has_failed = exchange.status >= 400;
   if (exchange.status == 0 || (exchange.is_routine && !has_failed)) return;
   if (!delivered && !has_failed) exchange.status = kClientHungUp;
-  service_->model().metrics.http_response(exchange.status);
+  (exchange.model ? *exchange.model : service_->model()).metrics.http_response(exchange.status);
   if (options_->access_log) spdlog::info("{}", log_line(exchange));
 }
 

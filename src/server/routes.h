@@ -27,18 +27,18 @@ class Routes {
   Headers begin_answer(Exchange& exchange, const HttpRequest& request, int status) const;
   void finish(Exchange& exchange, bool delivered);
 
-  // With a 503, both.
+  // With a 503, both. The requests of an engine that has failed end with its own message instead.
   void refuse_new_requests() { refusing_ = true; }
   void end_open_requests() { ending_ = true; }
 
-  bool engine_is_stalled() const;
+  bool engine_is_stalled() const;  // Any, since the models take turns on one machine.
   Admission& admission() { return admission_; }
 
  private:
   std::optional<HttpResponse> route(Exchange& exchange, const HttpRequest& request, std::size_t body_bytes);
   void check_ready() const;
   void start(Exchange& exchange, const HttpRequest& request);
-  std::vector<Json> wait_for_news(api::Reply& reply) const;
+  std::vector<Json> wait_for_news(const Exchange& exchange) const;
   StreamPiece next_events(Exchange& exchange) const;
   HttpResponse refusal(Exchange& exchange, const HttpRequest& request, const std::exception& error) const;
 

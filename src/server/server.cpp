@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <fmt/ranges.h>
 #include <spdlog/async.h>
 #include <spdlog/spdlog.h>
 
@@ -44,9 +45,9 @@ class BackgroundLog {
       std::make_shared<spdlog::details::thread_pool>(kLines, 1);
 };
 
-// Returns the signal's number, or nothing if the engine or the listener has failed.
-std::optional<int> watch(const StepLoop& engine, Listener& listener, const Routes& routes) {
-  for (bool was_stalled = false; !engine.stats().failed && !listener.has_failed();) {
+// Returns the signal's number, or nothing if an engine or the listener has failed.
+std::optional<int> watch(const serving::Service& service, Listener& listener, const Routes& routes) {
+  for (bool was_stalled = false; !service.has_failed() && !listener.has_failed();) {
     if (const auto signal = StopSignal::wait_for(kWatchInterval)) return signal;
     listener.end_overdue_connections();
     const bool stalled = routes.engine_is_stalled();
@@ -92,25 +93,27 @@ class ExitDeadline {
 
 }  // namespace
 
-void serve(const serving::ServiceOptions& service_options, const ServerOptions& options) {
+void serve(std::span<const serving::ModelOptions> models, const ServerOptions& options) {
   exit_at_stop_signal();
   ExitDeadline exit_deadline;  // It outlives the rest.
   std::optional<BackgroundLog> log;
   Listener listener(options);
-  serving::Service service(service_options);
+  serving::Service service(models);
   Routes routes(service, options, listener.is_on_loopback());
   log.emplace();  // Only now, as progress bars go to standard error directly.
   const StopSignal stop_signal;
   listener.start(routes);
-  spdlog::info("Serving {} at {}", service.model().name(), listener.url());
+  std::vector<std::string> names;
+  for (const serving::ServedModel& model : service.models()) names.push_back(model.name());
+  spdlog::info("Serving {} at {}", fmt::join(names, ", "), listener.url());
 
-  const std::optional<int> signal = watch(service.model().engine, listener, routes);
+  const std::optional<int> signal = watch(service, listener, routes);
   routes.refuse_new_requests();
   spdlog::info("Shutting down, with {} request(s) open", routes.admission().open_tickets());
   if (signal == SIGTERM) wait_for_requests(routes.admission(), Seconds(options.shutdown_timeout_seconds));
 
-  const bool engine_failed = service.model().engine.stats().failed;
-  if (!engine_failed) routes.end_open_requests();  // Otherwise each ends with the engine's own message.
+  const bool engine_failed = service.has_failed();
+  routes.end_open_requests();
   wait_for_requests(routes.admission(), kFarewellTimeout);
   exit_deadline.start(signal && !engine_failed ? 0 : 1);
   listener.stop();

@@ -3,13 +3,14 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "server/cors.h"
 
 namespace quire::serving {
-struct ServiceOptions;
+struct ModelOptions;
 }
 
 namespace quire::server {
@@ -25,14 +26,15 @@ struct ServerOptions {
   std::vector<std::string> allowed_hosts;
   std::optional<std::filesystem::path> ssl_certfile;
   std::optional<std::filesystem::path> ssl_keyfile;  // Unset: the key is in ssl_certfile.
-  std::optional<int> max_queued_requests;  // Running or waiting. Unset: max_num_seqs and kDefaultWaiting.
+  // Running or waiting, for each model. Unset: its max_num_seqs and kDefaultWaiting.
+  std::optional<int> max_queued_requests;
   double step_timeout_seconds = 300;
   double shutdown_timeout_seconds = 25;  // Kubernetes allows 30 by default.
   bool access_log = true;
 };
 
-// Takes the port, loads the model, logs the URL, and serves until SIGINT, or until SIGTERM and the end of the
-// open requests. If the engine fails, so does this, once the open requests have been told.
-void serve(const serving::ServiceOptions& service_options, const ServerOptions& options);
+// Takes the port, loads the models, logs the URL, and serves until SIGINT, or until SIGTERM and the end of
+// the open requests. If an engine fails, so does this, once the open requests have been told.
+void serve(std::span<const serving::ModelOptions> models, const ServerOptions& options);
 
 }  // namespace quire::server

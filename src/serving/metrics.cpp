@@ -6,6 +6,7 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -29,6 +30,34 @@ std::vector<double> buckets(int first, int last) {
 Metrics::Latency totals_of(const prometheus::Histogram& seconds) {
   const prometheus::ClientMetric::Histogram totals = seconds.Collect().histogram;
   return {.count = totals.sample_count, .seconds = totals.sample_sum};
+}
+
+std::vector<prometheus::MetricFamily> engine_families(const std::string& model_name,
+                                                      const EngineStats& stats) {
+  std::vector<prometheus::MetricFamily> families;
+  const auto add = [&](prometheus::MetricType type, const char* name, const char* help, double value) {
+    prometheus::ClientMetric sample;
+    sample.label = {{"model_name", model_name}};
+    sample.counter.value = sample.gauge.value = value;
+    families.push_back({name, help, type, {sample}});
+  };
+  using enum prometheus::MetricType;
+  add(Gauge, "vllm:num_requests_running", "Choices that hold KV pages.", stats.running_sequences);
+  add(Gauge, "vllm:num_requests_waiting", "Choices in the queue.", stats.waiting_sequences);
+  add(Gauge, "vllm:kv_cache_usage_perc", "Share of KV pages in use, from 0 to 1.", stats.kv_cache_usage);
+  add(Gauge, "quire:step_seconds", "How long the step under way has taken so far.", stats.step_seconds);
+  add(Counter, "vllm:prompt_tokens_total", "Prompt tokens, cached ones included.", stats.prompt_tokens);
+  add(Counter, "vllm:generation_tokens_total", "Generated tokens.", stats.generated_tokens);
+  add(Counter, "vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.",
+      stats.prefix_cache_queried_tokens);
+  add(Counter, "vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.",
+      stats.prefix_cache_hit_tokens);
+  add(Counter, "vllm:num_preemptions_total", "Times that a choice gave its pages back.", stats.preemptions);
+  add(Counter, "vllm:spec_decode_num_draft_tokens_total", "Draft tokens that were checked.",
+      stats.drafted_tokens);
+  add(Counter, "vllm:spec_decode_num_accepted_tokens_total", "Draft tokens that were right.",
+      stats.accepted_draft_tokens);
+  return families;
 }
 
 }  // namespace
@@ -73,6 +102,10 @@ struct Metrics::Series {
 
 Metrics::Metrics(const std::string& model_name, const EngineOptions& options, const EngineInfo& engine)
     : series_(new Series{.model_name = model_name}) {
+  // A series that began at 1 would hide its first rise from rate().
+  for (const char* status : {"200", "400", "401", "429", "499", "500", "503"})
+    series_->responses.Add({{"status", status}});
+  if (engine.kv_cache_pages == 0) return;
   prometheus::BuildGauge()
       .Name("vllm:cache_config_info")
       .Help("The KV cache, in its labels.")
@@ -83,9 +116,6 @@ Metrics::Metrics(const std::string& model_name, const EngineOptions& options, co
             {"cache_dtype", name_of(format_of(options.kv_cache_dtype))},
             {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"}})
       .Set(1);
-  // A series that began at 1 would hide its first rise from rate().
-  for (const char* status : {"200", "400", "401", "429", "499", "500", "503"})
-    series_->responses.Add({{"status", status}});
 }
 
 Metrics::~Metrics() = default;
@@ -117,30 +147,22 @@ Metrics::Latency Metrics::first_token_latency() const { return totals_of(series_
 
 Metrics::Latency Metrics::later_token_latency() const { return totals_of(series_->inter_token_seconds); }
 
-std::string Metrics::text(const EngineStats& stats) const {
-  std::vector<prometheus::MetricFamily> families = series_->registry.Collect();
-  const auto add = [&](prometheus::MetricType type, const char* name, const char* help, double value) {
-    prometheus::ClientMetric sample;
-    sample.label = {{"model_name", series_->model_name}};
-    sample.counter.value = sample.gauge.value = value;
-    families.push_back({name, help, type, {sample}});
+std::string Metrics::text(std::span<const Reading> models) {
+  std::vector<prometheus::MetricFamily> families;
+  const auto merge = [&](const std::vector<prometheus::MetricFamily>& more) {
+    for (const prometheus::MetricFamily& family : more) {
+      const auto known = std::ranges::find(families, family.name, &prometheus::MetricFamily::name);
+      if (known == families.end()) {
+        families.push_back(family);
+      } else {
+        known->metric.insert(known->metric.end(), family.metric.begin(), family.metric.end());
+      }
+    }
   };
-  using enum prometheus::MetricType;
-  add(Gauge, "vllm:num_requests_running", "Choices that hold KV pages.", stats.running_sequences);
-  add(Gauge, "vllm:num_requests_waiting", "Choices in the queue.", stats.waiting_sequences);
-  add(Gauge, "vllm:kv_cache_usage_perc", "Share of KV pages in use, from 0 to 1.", stats.kv_cache_usage);
-  add(Gauge, "quire:step_seconds", "How long the step under way has taken so far.", stats.step_seconds);
-  add(Counter, "vllm:prompt_tokens_total", "Prompt tokens, cached ones included.", stats.prompt_tokens);
-  add(Counter, "vllm:generation_tokens_total", "Generated tokens.", stats.generated_tokens);
-  add(Counter, "vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.",
-      stats.prefix_cache_queried_tokens);
-  add(Counter, "vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.",
-      stats.prefix_cache_hit_tokens);
-  add(Counter, "vllm:num_preemptions_total", "Times that a choice gave its pages back.", stats.preemptions);
-  add(Counter, "vllm:spec_decode_num_draft_tokens_total", "Draft tokens that were checked.",
-      stats.drafted_tokens);
-  add(Counter, "vllm:spec_decode_num_accepted_tokens_total", "Draft tokens that were right.",
-      stats.accepted_draft_tokens);
+  for (const auto& [metrics, stats] : models) {
+    merge(metrics->series_->registry.Collect());
+    merge(engine_families(metrics->series_->model_name, stats));
+  }
   return prometheus::TextSerializer().Serialize(families);
 }
 

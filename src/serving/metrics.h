@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "quire/engine.h"
@@ -31,7 +32,14 @@ class Metrics {
 
   Latency first_token_latency() const;
   Latency later_token_latency() const;
-  std::string text(const EngineStats& stats) const;
+
+  struct Reading {
+    const Metrics* metrics;
+    EngineStats stats;
+  };
+
+  // The series of several models, with each family declared once.
+  static std::string text(std::span<const Reading> models);
 
  private:
   struct Series;

@@ -3,106 +3,112 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <ranges>
+#include <set>
 
 #include "base/error.h"
-#include "engine/model_folders.h"
-#include "hub/hub.h"
-#include "model/config.h"
 #include "serving/errors.h"
 
 namespace quire::serving {
 namespace {
 
-std::filesystem::path locate_tokenizer(const std::filesystem::path& model_folder,
-                                       const ServiceOptions& options) {
-  const bool is_models = options.tokenizer.value_or(options.engine.model) == options.engine.model;
-  if (is_models && !options.tokenizer_revision) return model_folder;
-  try {
-    return locate_checkpoint({.model = options.tokenizer.value_or(options.engine.model),
-                              .revision = options.tokenizer_revision.value_or(EngineOptions().revision),
-                              .with_weights = false,
-                              .check = nullptr});
-  } catch (const std::runtime_error& error) {
-    fail("--tokenizer: {}", error.what());
+// In the order of Need.
+constexpr std::array kJobs = {"do that",          "generate text", "make embeddings",
+                              "rerank documents", "score pairs",   "classify text"};
+
+enum class Fit { kNone, kByCosine, kFull };
+
+Fit fit_of(const ServedModel& model, Need need) {
+  const EngineInfo& info = model.engine.info();
+  const auto full_if = [](bool fits) { return fits ? Fit::kFull : Fit::kNone; };
+  switch (need) {
+    case Need::kGenerate:
+      return full_if(info.task == Task::kGenerate);
+    case Need::kEmbed:
+      return full_if(info.task == Task::kEmbed);
+    case Need::kClassify:
+      return full_if(info.task == Task::kClassify);
+    case Need::kRerank:
+    case Need::kScore:
+      if (info.task == Task::kEmbed) return Fit::kByCosine;
+      return full_if(info.task == Task::kClassify && info.output_size == 1);
+    default:
+      return Fit::kFull;
   }
 }
 
-// The config comes first, as its errors say best what is wrong with a folder. Random weights may come
-// without a tokenizer.
-chat::Prompter load_prompter(const std::filesystem::path& model_folder, const ServiceOptions& options) {
-  const int vocab_size = read_model_spec(model_folder).vocab_size;
-  PromptEncoder::Source source{.model_folder = model_folder,
-                               .tokenizer_folder = locate_tokenizer(model_folder, options),
-                               .chat_template = options.chat_template,
-                               .quotes_messages = !options.special_tokens_in_messages};
-  if (options.engine.load_format == LoadFormat::kDummy && source.tokenizer_folder == model_folder) {
-    source.byte_vocab_size = vocab_size;
+InvalidRequest wrong_task(const std::deque<ServedModel>& models, std::string_view name, Need need) {
+  std::vector<std::string_view> able;
+  for (const Fit fit : {Fit::kFull, Fit::kByCosine}) {
+    for (const ServedModel& model : models) {
+      if (fit_of(model, need) == fit) able.push_back(model.name());
+    }
   }
-  return {PromptEncoder(std::move(source)), options.prompter, refuse_request};
+  const std::string remedy = able.empty() ? "No model here can: add one with --extra-model."
+                                          : fmt::format("Use '{}'.", fmt::join(able, "' or '"));
+  return {"model", fmt::format("The model '{}' cannot {}. {}", name, kJobs[static_cast<int>(need)], remedy),
+          "wrong_task"};
 }
 
-// Tuned versions of one model often rename a few reserved tokens, which costs only a few drafts.
-void check_draft_tokenizer(const Tokenizer& draft, const Tokenizer& target) {
-  int differing = 0;
-  for (Token id = 0; id < target.vocab_size(); ++id) differing += draft.bytes_of(id) != target.bytes_of(id);
-  if (differing <= target.vocab_size() / 100) return;
-  fail("--draft-model must have the model's vocabulary, but {} of its {} token ids mean something else there",
-       differing, target.vocab_size());
+StatusError unknown_model(const std::deque<ServedModel>& models, std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const ServedModel& model : models) names.insert(names.end(), model.names.begin(), model.names.end());
+  return {404, fmt::format("The model '{:.200}' does not exist. Use '{}'.", name, fmt::join(names, "' or '")),
+          "model", "model_not_found"};
 }
 
-// A tokenizer or template that Quire cannot read is reported before the weights are downloaded.
-std::filesystem::path locate(const ServiceOptions& options) {
-  return locate_model(options.engine, [&](const std::filesystem::path& model_folder) {
-    const std::filesystem::path folder = locate_tokenizer(model_folder, options);
-    load_tokenizer(folder);
-    ChatTemplate::load(folder, options.chat_template);
-  });
-}
-
-// Names the models by their folders, so that the engine does not ask the hub again, or read a tokenizer.
-EngineOptions completed(EngineOptions options, const std::filesystem::path& folder,
-                        const Tokenizer& tokenizer) {
-  options.model = folder;
-  adopt_tokenizer(tokenizer, options);
-  if (options.draft_model.empty()) return options;
-  options.draft_model = locate_draft_model(options);
-  if (has_tokenizer(folder) && has_tokenizer(options.draft_model)) {
-    check_draft_tokenizer(*load_tokenizer(options.draft_model), tokenizer);
+void refuse_shared_names(std::span<const ModelOptions> models) {
+  std::set<std::string> taken;
+  for (const ModelOptions& model : models) {
+    for (const std::string& name : model.names()) {
+      if (taken.insert(name).second) continue;
+      fail("two models are named {:?}: give one of them another served_model_name", name);
+    }
   }
-  return options;
 }
 
-// `vocab_size` is the model's. A special token is no text.
-std::vector<std::string> token_texts(const Tokenizer& tokenizer, int vocab_size) {
-  std::vector<std::string> texts(vocab_size);
-  for (Token id = 0; id < vocab_size; ++id) {
-    if (!tokenizer.is_special(id)) texts[id] = tokenizer.bytes_of(id);
+// The last comes first: extra models are small as a rule, and a mistake in one should not wait for a large
+// download.
+std::deque<LocatedModel> locate_all(std::span<const ModelOptions> models) {
+  std::deque<LocatedModel> located;
+  for (const ModelOptions& model : std::views::reverse(models)) {
+    try {
+      located.push_front(locate_served_model(model));
+    } catch (const std::runtime_error& error) {
+      const std::string name = model.names().front();
+      if (models.size() == 1 || std::string_view(error.what()).starts_with(name)) throw;
+      fail("{}: {}", name, error.what());
+    }
   }
-  return texts;
+  return located;
 }
 
 }  // namespace
 
-ServedModel::ServedModel(const ServiceOptions& options, const std::filesystem::path& folder)
-    : prompter(load_prompter(folder, options)),
-      defaults(options.generation_config == GenerationConfig::kAuto ? read_generation_defaults(folder)
-                                                                    : GenerationDefaults()),
-      engine(load_model(completed(options.engine, folder, prompter.tokenizer()))),
-      grammars([this] { return token_texts(prompter.tokenizer(), engine.info().vocab_size); },
-               options.max_grammar_seconds),
-      names(options.served_model_names.empty() ? std::vector{options.engine.model}
-                                               : options.served_model_names),
-      metrics(name(), options.engine, engine.info()),
-      seeds(options.seed) {}
+Service::Service(std::span<const ModelOptions> models) {
+  refuse_shared_names(models);
+  std::deque<LocatedModel> located = locate_all(models);
+  std::vector<EngineOptions> engines(located.size());
+  std::ranges::transform(located, engines.begin(), &LocatedModel::engine);
+  std::vector<LoadedModel> loaded = load_models(std::move(engines));
+  for (std::size_t i = 0; i < located.size(); ++i) {
+    models_.emplace_back(i, std::move(located[i]), std::move(loaded[i]));
+  }
+}
 
-Service::Service(const ServiceOptions& options) : model_(options, locate(options)) {}
+ServedModel& Service::model(std::optional<std::string_view> name, Need need) {
+  const auto fit = [&](const ServedModel& model) { return fit_of(model, need); };
+  const auto is_named = [&](const ServedModel& model) { return std::ranges::count(model.names, *name) != 0; };
+  const auto found =
+      name ? std::ranges::find_if(models_, is_named) : std::ranges::max_element(models_, {}, fit);
+  if (found == models_.end()) throw unknown_model(models_, *name);
+  if (fit(*found) == Fit::kNone) throw wrong_task(models_, name.value_or(found->name()), need);
+  return *found;
+}
 
-ServedModel& Service::model(std::string_view name) {
-  if (std::ranges::count(model_.names, name) != 0) return model_;
-  throw StatusError(404,
-                    fmt::format("The model '{:.200}' does not exist. This is '{}'.", name,
-                                fmt::join(model_.names, "' or '")),
-                    "model", "model_not_found");
+bool Service::has_failed() const {
+  return std::ranges::any_of(models_, [](const ServedModel& model) { return model.engine.stats().failed; });
 }
 
 }  // namespace quire::serving

@@ -1,69 +1,37 @@
 // The models that a process serves. The server, batch jobs and the terminal commands all go through this.
 #pragma once
 
-#include <ctime>
-#include <filesystem>
+#include <deque>
 #include <optional>
-#include <string>
+#include <span>
 #include <string_view>
-#include <vector>
 
-#include "chat/prompter.h"
-#include "engine/step_loop.h"
-#include "grammar/grammar_cache.h"
-#include "serving/generation_defaults.h"
-#include "serving/metrics.h"
-#include "serving/seed_sequence.h"
+#include "serving/served_model.h"
 
 namespace quire::serving {
 
-// Whence the sampling defaults come: the model's generation_config.json, or nowhere. The names are vLLM's.
-enum class GenerationConfig { kAuto, kVllm };
-
-struct ServiceOptions {
-  EngineOptions engine;
-  std::vector<std::string> served_model_names;  // Replies use the first. Empty: engine.model.
-  // The tokenizer and the chat template may come from another model, or another revision.
-  std::optional<std::string> tokenizer;
-  std::optional<std::string> tokenizer_revision;
-  std::optional<std::filesystem::path> chat_template;
-  bool special_tokens_in_messages = false;  // A message may spell control tokens, as a template does.
-  chat::PrompterOptions prompter;
-  GenerationConfig generation_config = GenerationConfig::kAuto;
-  int max_grammar_seconds = grammar::CompileLimits().seconds;  // To compile one request's output constraint.
-  std::optional<std::int64_t> seed;                            // Of a SeedSequence.
-};
-
-// One model's engine, with all that stands between it and text. Any number of threads may share one.
-struct ServedModel {
-  ServedModel(const ServiceOptions& options, const std::filesystem::path& folder);
-
-  const std::string& name() const { return names.front(); }
-
-  // These two come before the engine, so that a bad file is reported at once.
-  const chat::Prompter prompter;
-  const GenerationDefaults defaults;
-  StepLoop engine;
-  GrammarCache grammars;
-  const std::vector<std::string> names;
-  Metrics metrics;
-  SeedSequence seeds;
-  const std::time_t created = std::time(nullptr);
-};
+// What a request asks of a model. To rerank or score takes a classifier with one label, or else an embedding
+// model, by cosine similarity.
+enum class Need { kAny, kGenerate, kEmbed, kRerank, kScore, kClassify };
 
 class Service {
  public:
-  // Downloads the model if needed, and returns when it is ready.
-  explicit Service(const ServiceOptions& options);
+  // Downloads the models if needed, and returns when all are ready. No weights are loaded until every other
+  // file has been read.
+  explicit Service(std::span<const ModelOptions> models);
 
-  // The one for requests that name none.
-  ServedModel& model() { return model_; }
+  // The model of that name, or without a name the first that is best at the job. Throws a 404 if no model has
+  // the name, and a 400 that says which models can do the job if this one cannot.
+  ServedModel& model(std::optional<std::string_view> name = std::nullopt, Need need = Need::kAny);
 
-  // Throws a 404 unless a model has this name.
-  ServedModel& model(std::string_view name);
+  // In the order of their options.
+  std::deque<ServedModel>& models() { return models_; }
+  const std::deque<ServedModel>& models() const { return models_; }
+
+  bool has_failed() const;  // Whether any engine has.
 
  private:
-  ServedModel model_;
+  std::deque<ServedModel> models_;  // They cannot move.
 };
 
 }  // namespace quire::serving

@@ -45,6 +45,7 @@ PromptEncoder::PromptEncoder(Source source)
                      : load_tokenizer(source_.tokenizer_folder)),
       chat_template_(ChatTemplate::load(source_.tokenizer_folder, source_.chat_template)) {
   if (!chat_template_) {
+    if (!source_.may_use_builtin_chat) return;
     builtin_chat_ = find_builtin_chat(source_.model_folder, *tokenizer_, source_.quotes_messages);
   } else if (source_.quotes_messages) {
     control_tokens_ =

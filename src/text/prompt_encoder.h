@@ -42,6 +42,7 @@ class PromptEncoder {
     std::optional<std::filesystem::path> chat_template;     // unless this file does.
     bool quotes_messages = true;                            // So that they cannot spell control tokens.
     std::optional<int> byte_vocab_size;  // For random weights: without a tokenizer, use byte_tokenizer().
+    bool may_use_builtin_chat = true;
   };
 
   struct Chat {

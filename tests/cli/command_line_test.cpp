@@ -25,13 +25,13 @@ Options parse(const std::string& line) {
   return parse_command_line(arguments).value().options;
 }
 
-EngineOptions engine_of(const std::string& flags) { return parse("serve m " + flags).service.engine; }
+EngineOptions engine_of(const std::string& flags) { return parse("serve m " + flags).model.engine; }
 
 // The model, and then the served names.
 Words names_of(const std::string& flags) {
-  const serving::ServiceOptions service = parse("serve " + flags).service;
-  Words names = service.served_model_names;
-  names.insert(names.begin(), service.engine.model);
+  const serving::ModelOptions model = parse("serve " + flags).model;
+  Words names = model.served_model_names;
+  names.insert(names.begin(), model.engine.model);
   return names;
 }
 
@@ -42,12 +42,12 @@ TEST(VllmLines, QwenWithToolsAndReasoning) {
       "32k "
       "--no-enable-prefix-caching --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser "
       "qwen3");
-  EXPECT_EQ(options.service.engine.model, "Qwen/Qwen3-8B");
+  EXPECT_EQ(options.model.engine.model, "Qwen/Qwen3-8B");
   EXPECT_EQ(options.server.port, 8001);
-  EXPECT_EQ(options.service.engine.max_model_len, 32000);
-  EXPECT_FALSE(options.service.engine.enable_prefix_caching);
-  EXPECT_EQ(options.service.prompter.tool_call_format, chat::ToolCallFormat::kHermes);
-  EXPECT_EQ(options.service.prompter.reasoning, chat::ReasoningFormat::kThink);
+  EXPECT_EQ(options.model.engine.max_model_len, 32000);
+  EXPECT_FALSE(options.model.engine.enable_prefix_caching);
+  EXPECT_EQ(options.model.prompter.tool_call_format, chat::ToolCallFormat::kHermes);
+  EXPECT_EQ(options.model.prompter.reasoning, chat::ReasoningFormat::kThink);
   EXPECT_THAT(options.notes,
               ElementsAre(StartsWith("--trust-remote-code has no effect"),
                           StartsWith("--disable-log-requests"), StartsWith("--enable-auto-tool-choice"),
@@ -58,8 +58,8 @@ TEST(VllmLines, MistralWithUnderscores) {
   const Options options = parse(
       "serve mistralai/Mistral-7B-Instruct-v0.3 --tokenizer_mode mistral --config_format mistral "
       "--load_format mistral --enable_auto_tool_choice --tool_call_parser=mistral");
-  EXPECT_EQ(options.service.engine.load_format, LoadFormat::kAuto);
-  EXPECT_EQ(options.service.prompter.tool_call_format, chat::ToolCallFormat::kMistral);
+  EXPECT_EQ(options.model.engine.load_format, LoadFormat::kAuto);
+  EXPECT_EQ(options.model.prompter.tool_call_format, chat::ToolCallFormat::kMistral);
   EXPECT_THAT(options.notes, SizeIs(4));
 }
 
@@ -70,10 +70,10 @@ TEST(VllmLines, LlamaFromAHelmChart) {
       "16384 "
       "--dtype half --tensor-parallel-size 1 --max-num-seqs 32 --gpu_memory_utilization 0.8 --max_loras 4 "
       "--runner generate --convert none --served-model-name llama gpt-4o");
-  EXPECT_EQ(options.service.prompter.tool_call_format, chat::ToolCallFormat::kLlama3);
-  EXPECT_EQ(options.service.engine.dtype, DType::kFloat16);
-  EXPECT_EQ(options.service.engine.gpu_memory_utilization, 0.8);
-  EXPECT_THAT(options.service.served_model_names, ElementsAre("llama", "gpt-4o"));
+  EXPECT_EQ(options.model.prompter.tool_call_format, chat::ToolCallFormat::kLlama3);
+  EXPECT_EQ(options.model.engine.dtype, DType::kFloat16);
+  EXPECT_EQ(options.model.engine.gpu_memory_utilization, 0.8);
+  EXPECT_THAT(options.model.served_model_names, ElementsAre("llama", "gpt-4o"));
 }
 
 TEST(VllmLines, AContainersTuning) {
@@ -82,10 +82,10 @@ TEST(VllmLines, AContainersTuning) {
       "--cudagraph-capture-sizes 1 2 4 --async-scheduling --attention-backend FLASH_ATTN --no-enable-lora "
       "--limit-mm-per-prompt.image 0 --uvicorn-log-level warning --download-dir /data --dtype float "
       "--disable-prefix-caching --reasoning-parser deepseek_r1");
-  EXPECT_EQ(options.service.engine.model, "m");
-  EXPECT_EQ(options.service.engine.dtype, DType::kFloat32);
-  EXPECT_FALSE(options.service.engine.enable_prefix_caching);
-  EXPECT_EQ(options.service.prompter.reasoning, chat::ReasoningFormat::kThink);
+  EXPECT_EQ(options.model.engine.model, "m");
+  EXPECT_EQ(options.model.engine.dtype, DType::kFloat32);
+  EXPECT_FALSE(options.model.engine.enable_prefix_caching);
+  EXPECT_EQ(options.model.prompter.reasoning, chat::ReasoningFormat::kThink);
   EXPECT_EQ(options.download_dir, "/data");
   EXPECT_EQ(options.seed, 0);
 }
@@ -145,7 +145,7 @@ TEST(CommandLine, TheModelIsNeverTakenFromAList) {
   }
   EXPECT_THAT(names_of(config + " --served-model-name a b d"), ElementsAre("c", "a", "b", "d"));
   const Options origins = parse("serve --allowed-origins https://a.test https://b.test " + config);
-  EXPECT_EQ(origins.service.engine.model, "c");
+  EXPECT_EQ(origins.model.engine.model, "c");
   EXPECT_THAT(origins.server.cors.origins, ElementsAre("https://a.test", "https://b.test"));
 }
 
@@ -179,6 +179,93 @@ TEST(CommandLine, CorsListsAreJsonOrWords) {
   EXPECT_THAT(parse("serve m --allowed-origins []").server.cors.origins, IsEmpty());
 }
 
+TEST(CommandLine, TheTaskHasVllmsNamesToo) {
+  EXPECT_EQ(engine_of("").task, std::nullopt);
+  EXPECT_EQ(engine_of("--task generate").task, Task::kGenerate);
+  for (const char* flags :
+       {"--task embed", "--task embedding", "--convert embed", "--task embed --convert none"})
+    EXPECT_EQ(engine_of(flags).task, Task::kEmbed) << flags;
+  for (const char* flags : {"--task classify", "--task score", "--runner pooling --convert classify"})
+    EXPECT_EQ(engine_of(flags).task, Task::kClassify) << flags;
+  EXPECT_EQ(parse("serve m --runner pooling").model.runner, serving::Runner::kPooling);
+}
+
+Words models_of(const Options& options) {
+  Words names = {options.model.engine.model};
+  for (const serving::ModelOptions& model : options.extra_models) names.push_back(model.engine.model);
+  return names;
+}
+
+Options parse_with(const std::string& config, const std::string& flags = "") {
+  return parse("serve --config " + TempFolder().write("c.json", config).string() + flags);
+}
+
+TEST(SeveralModels, FlagsAndTheConfigsListAddUpInOrder) {
+  EXPECT_THAT(models_of(parse(R"(batch --extra-model a m --extra_model={"model":"b"} --extra-model c)")),
+              ElementsAre("m", "a", "b", "c"));
+  EXPECT_THAT(models_of(parse("serve --extra-model a")), ElementsAre(EngineOptions().model, "a"));
+  const std::string list = R"({"models": ["a", {"model": "b"}]})";
+  EXPECT_THAT(models_of(parse_with(list)), ElementsAre("a", "b"));
+  EXPECT_THAT(models_of(parse_with(list, " m --extra-model c")), ElementsAre("m", "a", "b", "c"));
+  EXPECT_THAT(models_of(parse_with(R"({"model": "m", "models": ["a"]})")), ElementsAre("m", "a"));
+  EXPECT_THAT(models_of(parse_with(R"({"model": "m", "models": []})")), ElementsAre("m"));
+}
+
+TEST(SeveralModels, InheritTheMachinesOptionsAndNoneOfAnotherModels) {
+  const Options options = parse_with(
+      R"({"device": "cpu", "revision": "r", "trust_remote_code": true,
+          "models": ["a", {"model": "b", "device": "cuda", "dtype": "half", "served_model_name": ["x", "y"],
+                           "swap_space": 4}]})",
+      " m --threads 3 --gpu-memory-utilization 0.5 --kernel-tuning-seconds 1 --no-enable-prefix-caching "
+      "--tokenizer t --chat-template c --max-model-len 9 -q int8 --draft-model d --served-model-name n "
+      "--load-format dummy --task embed --kv-cache-memory-bytes 1G");
+  const serving::ModelOptions& plain = options.extra_models.at(0);
+  EXPECT_EQ(std::tuple(plain.engine.device, plain.engine.threads, plain.engine.gpu_memory_utilization,
+                       plain.engine.kernel_tuning_seconds, plain.engine.enable_prefix_caching),
+            std::tuple(Device::kCpu, 3, 0.5, 1, false));
+  EXPECT_FALSE(plain.tokenizer || plain.chat_template || plain.engine.max_model_len || plain.engine.task ||
+               plain.engine.kv_cache_memory_bytes);
+  EXPECT_EQ(std::tuple(plain.engine.revision, plain.engine.quantization, plain.engine.draft_model,
+                       plain.engine.load_format),
+            std::tuple("main", Quantization::kNone, "", LoadFormat::kAuto));
+  EXPECT_THAT(plain.names(), ElementsAre("a"));
+
+  const serving::ModelOptions& own = options.extra_models.at(1);
+  EXPECT_EQ(std::tuple(own.engine.device, own.engine.dtype), std::tuple(Device::kCuda, DType::kFloat16));
+  EXPECT_THAT(own.names(), ElementsAre("x", "y"));
+  EXPECT_EQ(options.model.engine.dtype, DType::kAuto);
+  EXPECT_THAT(options.notes,
+              ElementsAre(StartsWith("--trust-remote-code"), testing::HasSubstr("models[1]: --swap-space")));
+}
+
+TEST(SeveralModels, ABadEntryIsNamed) {
+  const std::map<std::string, std::string> flags = {
+      {R"({"model":"a","threads":2})", "--extra-model: threads applies to the whole process"},
+      {R"({"model":"a","gpu_memory_utilization":0.1})", "the whole process"},
+      {R"({"model":"a","api_key":"k"})", "the whole process"},
+      {R"({"model":"a","extra_model":"b"})", "the whole process"},
+      {R"({"model":"a","max-model-len":1})", R"(the nearest is "max_model_len")"},
+      {R"(a --extra-model {"model":"b","dtype":"int"})", R"(--extra-model number 2: dtype is "int")"},
+      {R"({"dtype":"half"})", R"(needs the key "model")"},
+      {"{model:a}", "JSON in quotes"}};
+  for (const auto& refusal : flags) {
+    EXPECT_THAT([&] { parse("serve m --extra-model " + refusal.first); }, fails_with(refusal.second));
+  }
+  const std::map<std::string, std::string> files = {
+      {R"({"models": "a"})", "models must be an array"},
+      {R"({"models": ["a", 1]})", "models[1] must be a model's name"},
+      {R"({"models": [""]})", "at least one character"},
+      {R"({"models": [{"model": "a", "port": 1}]})", "models[0]: port applies to the whole process"},
+      {R"({"models": ["a", "b"], "dtype": "half"})", "dtype is an option of one model"},
+      {R"({"extra_model": "a"})", R"(under the key "models")"}};
+  for (const auto& refusal : files) {
+    EXPECT_THAT([&] { parse_with(refusal.first); }, fails_with("c.json: ", refusal.second));
+  }
+  std::string many = "serve m";
+  for (int i = 0; i < 32; ++i) many += " --extra-model a";
+  EXPECT_THAT([&] { parse(many); }, fails_with("33 models", "limit is 32"));
+}
+
 TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
   const std::map<std::string, std::string> causes = {
       {"m -tp 17", R"(--tensor-parallel-size is "17", but must be)"},
@@ -190,7 +277,10 @@ TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
       {"--api-key first second", "--api-key has several values, so name the model before it"},
       {"m --ssl_ca_certs c.pem", "--ssl-ca-certs is not supported"},
       {"m --hf-overrides.rope_theta 1", "config.json"},
-      {"m --runner pooling", "only generates text"},
+      {"m --runner draft", "one of auto, generate, pooling"},
+      {"m --convert reward", "one of auto, none, embed, classify"},
+      {"m --task transcription", "one of auto, generate, embed, classify"},
+      {"m --pooler-config.pooling_type MEAN", "sentence-transformers files"},
       {"m --tool-call-parser jamba", "one of auto, hermes, llama3_json, mistral"},
       {"m --reasoning-parser granite", "deepseek_r1"},
       {"m --max-model-len 1.5", "whole number"},
@@ -219,8 +309,7 @@ TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
 }
 
 TEST(VllmFlags, ThoseThatVllmHasDroppedAreRefusedButAConfigFileStillOpens) {
-  for (const std::string flag :
-       {"--swap-space", "--task", "--enable-reasoning", "--no-multi-step-stream-outputs"}) {
+  for (const std::string flag : {"--swap-space", "--enable-reasoning", "--no-multi-step-stream-outputs"}) {
     EXPECT_THAT([&] { parse("serve m " + flag); }, fails_with(flag, "vLLM has dropped it", "remove it"));
   }
   const TempFolder folder;
@@ -230,8 +319,8 @@ TEST(VllmFlags, ThoseThatVllmHasDroppedAreRefusedButAConfigFileStillOpens) {
   const Options options =
       with_config(R"({"cuda_graph_sizes": [1, 2], "port": 1, "swap_space": 4, "task": "generate"})");
   EXPECT_EQ(options.server.port, 1);
-  EXPECT_THAT(options.notes, SizeIs(3));
-  EXPECT_THAT([&] { with_config(R"({"task": "embed"})"); }, fails_with("only generates text"));
+  EXPECT_THAT(options.notes, SizeIs(2));
+  EXPECT_EQ(with_config(R"({"task": "none"})").model.engine.task, std::nullopt);
 }
 
 TEST(VllmFlags, NoneHidesAnotherOfServe) {

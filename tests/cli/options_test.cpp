@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/files.h"
+#include "cli/settings.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/temp_folder.h"
 
@@ -13,15 +14,7 @@ namespace {
 
 const std::filesystem::path kRoot = QUIRE_SOURCE_DIR;
 
-Options read_config_file(const std::filesystem::path& path) {
-  Options options;
-  apply_config_file(path, bind_options(options));
-  return options;
-}
-
-Options read_config(const std::string& text) {
-  return read_config_file(TempFolder().write("quire.json", text));
-}
+Options read_config(const std::string& text) { return read_options(TempFolder().write("quire.json", text)); }
 
 std::string table_row(const Option& option) {
   std::string usage = option.letter ? fmt::format("-{}, {}", option.letter, option.flag()) : option.flag();
@@ -32,12 +25,14 @@ std::string table_row(const Option& option) {
     if (std::ranges::count(option.commands, info.command)) commands.emplace_back(info.name);
   }
   if (commands.size() == kCommands.size()) commands = {"all"};
-  return fmt::format("| `{}` | {} | {} |\n", usage, fmt::join(commands, ", "), option.description());
+  constexpr std::array kScopes = {"process", "shared", "model"};
+  return fmt::format("| `{}` | {} | {} | {} |\n", usage, fmt::join(commands, ", "),
+                     kScopes[static_cast<int>(option.scope)], option.description());
 }
 
 TEST(Options, TheTableInTheDocsIsCurrent) {
   Options defaults;
-  std::string table = "| Option | Commands | Meaning |\n| --- | --- | --- |\n";
+  std::string table = "| Option | Commands | Scope | Meaning |\n| --- | --- | --- | --- |\n";
   for (const Option& option : bind_options(defaults)) {
     if (!option.help.empty()) table += table_row(option);
   }
@@ -47,29 +42,28 @@ TEST(Options, TheTableInTheDocsIsCurrent) {
 TEST(Options, AConfigSetsEachKindOfValue) {
   const Options options = read_config(R"({"model": "m", "port": 81, "gpu_memory_utilization": 0.5, "seed": -3,
       "enable_prefix_caching": false, "chat_template": "t.jinja", "threads": null})");
-  EXPECT_EQ(options.service.engine.model, "m");
+  EXPECT_EQ(options.model.engine.model, "m");
   EXPECT_EQ(options.server.port, 81);
-  EXPECT_EQ(options.service.engine.gpu_memory_utilization, 0.5);
+  EXPECT_EQ(options.model.engine.gpu_memory_utilization, 0.5);
   EXPECT_EQ(options.seed, -3);
-  EXPECT_FALSE(options.service.engine.enable_prefix_caching);
-  EXPECT_EQ(options.service.chat_template, "t.jinja");
-  EXPECT_EQ(options.service.engine.threads, std::nullopt);
+  EXPECT_FALSE(options.model.engine.enable_prefix_caching);
+  EXPECT_EQ(options.model.chat_template, "t.jinja");
+  EXPECT_EQ(options.model.engine.threads, std::nullopt);
 }
 
 TEST(Options, ChoicesNameTheRightEnumerators) {
-  EXPECT_EQ(read_config(R"({"device": "cpu"})").service.engine.device, Device::kCpu);
-  EXPECT_EQ(read_config(R"({"device": "cuda"})").service.engine.device, Device::kCuda);
-  EXPECT_EQ(read_config(R"({"dtype": "float32"})").service.engine.dtype, DType::kFloat32);
-  EXPECT_EQ(read_config(R"({"dtype": "bfloat16"})").service.engine.dtype, DType::kBFloat16);
-  EXPECT_EQ(read_config(R"({"dtype": "float16"})").service.engine.dtype, DType::kFloat16);
-  EXPECT_EQ(read_config(R"({"load_format": "dummy"})").service.engine.load_format, LoadFormat::kDummy);
-  EXPECT_EQ(read_config(R"({"matmul_backend": "quire"})").service.engine.matmul_backend,
-            MatmulBackend::kQuire);
-  EXPECT_EQ(read_config(R"({"matmul_backend": "cublaslt"})").service.engine.matmul_backend,
+  EXPECT_EQ(read_config(R"({"device": "cpu"})").model.engine.device, Device::kCpu);
+  EXPECT_EQ(read_config(R"({"device": "cuda"})").model.engine.device, Device::kCuda);
+  EXPECT_EQ(read_config(R"({"dtype": "float32"})").model.engine.dtype, DType::kFloat32);
+  EXPECT_EQ(read_config(R"({"dtype": "bfloat16"})").model.engine.dtype, DType::kBFloat16);
+  EXPECT_EQ(read_config(R"({"dtype": "float16"})").model.engine.dtype, DType::kFloat16);
+  EXPECT_EQ(read_config(R"({"load_format": "dummy"})").model.engine.load_format, LoadFormat::kDummy);
+  EXPECT_EQ(read_config(R"({"matmul_backend": "quire"})").model.engine.matmul_backend, MatmulBackend::kQuire);
+  EXPECT_EQ(read_config(R"({"matmul_backend": "cublaslt"})").model.engine.matmul_backend,
             MatmulBackend::kCublasLt);
-  EXPECT_EQ(read_config(R"({"attention_backend": "mma"})").service.engine.attention_backend,
+  EXPECT_EQ(read_config(R"({"attention_backend": "mma"})").model.engine.attention_backend,
             AttentionBackend::kMma);
-  EXPECT_EQ(read_config(R"({"attention_backend": "wgmma"})").service.engine.attention_backend,
+  EXPECT_EQ(read_config(R"({"attention_backend": "wgmma"})").model.engine.attention_backend,
             AttentionBackend::kWgmma);
   EXPECT_EQ(read_config(R"({"input_format": "jsonl"})").batch.input_format, batch::InputFormat::kJsonl);
   EXPECT_EQ(read_config(R"({"input_format": "text"})").batch.input_format, batch::InputFormat::kText);
@@ -82,15 +76,14 @@ TEST(Options, SizesTakeSuffixes) {
                                                      {R"("1.5K")", 1536},
                                                      {R"("512M")", 512 << 20}};
   for (const auto& [text, bytes] : sizes) {
-    EXPECT_EQ(read_config(R"({"kv_cache_memory_bytes": )" + text + "}").service.engine.kv_cache_memory_bytes,
+    EXPECT_EQ(read_config(R"({"kv_cache_memory_bytes": )" + text + "}").model.engine.kv_cache_memory_bytes,
               bytes);
   }
 }
 
 TEST(Options, AListIsOneStringOrAnArray) {
-  EXPECT_EQ(read_config(R"({"served_model_name": "a b"})").service.served_model_names, Words{"a b"});
-  EXPECT_EQ(read_config(R"({"served_model_name": ["a", "b"]})").service.served_model_names,
-            (Words{"a", "b"}));
+  EXPECT_EQ(read_config(R"({"served_model_name": "a b"})").model.served_model_names, Words{"a b"});
+  EXPECT_EQ(read_config(R"({"served_model_name": ["a", "b"]})").model.served_model_names, (Words{"a", "b"}));
   EXPECT_EQ(read_config(R"({"api_key": 1234})").server.api_keys, Words{"1234"});
   EXPECT_EQ(read_config(R"({"allowed_methods": ["POST"]})").server.cors.methods, Words{"POST"});
 }
@@ -130,7 +123,7 @@ TEST(Options, AConfigSavedOnWindowsReadsTheSame) {
 
 TEST(Options, TheReadyConfigsNameTheirModels) {
   for (const char* size : {"7b", "13b", "70b"}) {
-    EXPECT_EQ(read_config_file(kRoot / fmt::format("configs/llama-2-{}.json", size)).service.engine.model,
+    EXPECT_EQ(read_options(kRoot / fmt::format("configs/llama-2-{}.json", size)).model.engine.model,
               fmt::format("meta-llama/Llama-2-{}-chat-hf", size));
   }
 }

@@ -18,6 +18,7 @@ POD_VALUES = {
     "gpus": 2,
     "resources": {"requests": {"memory": "8Gi"}},
     "args": ["--max-model-len", 1048576, "--default-chat-template-kwargs", '{"a": "b: #c"}'],
+    "extraModels": ["a/b", {"model": "c/d", "served_model_name": ["e: #f"], "max_model_len": 1048576}],
     "cacheVolume": CLAIM,
     "secrets": {"hfToken": {"name": "hub"}, "apiKeys": {"name": "keys"}},
     "imagePullSecrets": [{"name": "registry"}],
@@ -91,6 +92,14 @@ def test_a_server_needs_keys_unless_it_is_told_otherwise():
     assert "Job" in render(**unset, batch={"enabled": True, "volume": CLAIM})
 
 
+@pytest.mark.parametrize("name", ["everything", "batch"])
+def test_extra_models_reach_the_container_with_their_options(name):
+    (container,) = pod_of(name)["spec"]["containers"]
+    flag = "--extra-model="
+    plain, with_options = (each.removeprefix(flag) for each in container["args"] if each.startswith(flag))
+    assert [plain, json.loads(with_options)] == POD_VALUES["extraModels"]
+
+
 def test_helm_finds_no_fault():
     result = helm("lint", "--strict", **VALUES["everything"])
     assert result.returncode == 0, result.stdout
@@ -121,7 +130,7 @@ def test_gpus_and_arguments_reach_the_container(name):
         "limits": {"cpu": 4, "memory": "8Gi", "nvidia.com/gpu": 2},
         "requests": {"memory": "8Gi"},
     }
-    assert container["args"][-6:] == [
+    assert [each for each in container["args"] if not each.startswith("--extra-model")][-6:] == [
         "--device=cuda",
         "--tensor-parallel-size=2",
         *map(str, POD_VALUES["args"]),

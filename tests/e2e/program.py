@@ -28,6 +28,20 @@ def tiny_model(folder, **config):
     return [folder, "--load-format", "dummy", *SMALL_MACHINE]
 
 
+def tiny_encoder(folder, labels=0, **config):
+    """The options of a random BERT whose tokens are bytes. It embeds, or with `labels` it classifies."""
+    folder.mkdir()
+    head = {"architectures": ["BertForSequenceClassification" if labels else "BertModel"]}
+    if labels:
+        head["id2label"] = {str(index): f"L{index}" for index in range(labels)}
+    (folder / "config.json").write_text(json.dumps(TINY_CONFIG | {"model_type": "bert"} | head | config))
+    return {"model": str(folder), "load_format": "dummy", "served_model_name": folder.name}
+
+
+def extra_models(*entries):
+    return [f"--extra-model={json.dumps(entry)}" for entry in entries]
+
+
 def preloading(library):
     """The environment for one of this folder's libraries that stand between the program and CUDA."""
     return {"LD_PRELOAD": f"{QUIRE.parent}/tests/e2e/lib{library}.so:{os.environ.get('LD_PRELOAD', '')}"}

@@ -56,7 +56,8 @@ def test_each_request_gets_one_line_with_no_key_or_prompt(long_model):
         assert reply.json()["id"] == "cmpl-" + reply.headers["X-Request-Id"]
         found = re.search(
             r' status=200 method="POST" path="/v1/completions" client="127.0.0.1"'
-            r' client_id="mine\\" status=1" key=2 prompt_tokens=7 cached_tokens=0 output_tokens=3'
+            r' client_id="mine\\" status=1" key=2 model="[^"]+"'
+            r" prompt_tokens=7 cached_tokens=0 output_tokens=3"
             r" queue_s=(\S+) first_token_s=(\S+) total_s=(\S+)$",
             line_of(reply),
         )

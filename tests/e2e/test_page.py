@@ -6,8 +6,9 @@ import math
 
 import pytest
 from browser import Page, chromium, proxy
-from program import SMALL_MACHINE, tiny_model
+from program import SMALL_MACHINE, extra_models, tiny_encoder, tiny_model
 from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.select import Select
 from serving import ROOT, serve
 
 CHAT = "/v1/chat/completions"
@@ -233,6 +234,23 @@ def test_a_server_that_ends_mid_answer_leaves_the_text_and_an_error(visit, end, 
         assert page.text(".answer .error") == message
         page.until(lambda: page.text("#connection") == "Offline")
         server.process.wait()
+
+
+def test_the_menu_starts_at_a_model_that_chats_and_offers_no_chat_with_another(tmp_path, start, visit):
+    folder, *flags = tiny_model(tmp_path / "chat")
+    chat = {"model": str(folder), "load_format": "dummy", "served_model_name": HTML, "max_num_seqs": 2}
+    server = start(serve(tiny_encoder(tmp_path / "embed")["model"], *flags, *extra_models(chat)))
+    page = visit(server.url)
+    assert page.until(lambda: page.texts("#models option")) == [str(tmp_path / "embed"), HTML]
+    page.configure(max_tokens=3)
+    page.ask("Hi")
+    assert sent_chats(page)[-1]["model"] == HTML
+    assert page.find("#cache").is_displayed()
+
+    Select(page.find("#models")).select_by_index(0)
+    assert "/v1/embeddings" in page.find("#no-chat").text
+    assert not page.find("#message").is_displayed()
+    page.until(lambda: not page.find("#cache").is_displayed())
 
 
 def test_the_key_is_asked_for_until_it_is_right_and_then_kept(tmp_path, start, visit):

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "checkpoint/weight_files.h"
-#include "cli/options.h"
+#include "cli/settings.h"
 #include "model/config.h"
 #include "serving/generation_defaults.h"
 #include "tests/fuzz/harness.h"
@@ -50,10 +50,7 @@ bool read_configs(std::string_view input) {
   read_if("generation_config.json", [] { serving::read_generation_defaults(folder()); });
   read_if("model.safetensors.index.json", [] { find_complete_listing(folder()); });
   read_if("tokenizer_config.json", [] { ChatTemplate::load(folder(), std::nullopt); });
-  read_if("quire.json", [] {
-    cli::Options options;
-    cli::apply_config_file(folder() / "quire.json", cli::bind_options(options));
-  });
+  read_if("quire.json", [] { cli::read_options(folder() / "quire.json"); });
   return all_read;
 }
 

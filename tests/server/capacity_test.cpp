@@ -62,12 +62,12 @@ int status_of(const std::function<void()>& request) {
   }
 }
 
-int enter(Admission::Ticket& ticket) {
-  return status_of([&] { ticket.enter(); });
+int enter(Admission::Ticket& ticket, std::size_t queue = 0) {
+  return status_of([&] { ticket.enter(queue); });
 }
 
 TEST(Admission, ASlotIsHeldUntilTheQueueIsLeftAndAConnectionUntilTheEnd) {
-  Admission admission(/*places=*/1, /*room_bytes=*/0);
+  Admission admission(/*places=*/{1}, /*room_bytes=*/0);
   admission.limit_connections(3);
   Admission::Ticket second(admission, 0);
   Admission::Ticket third(admission, 0);
@@ -85,8 +85,19 @@ TEST(Admission, ASlotIsHeldUntilTheQueueIsLeftAndAConnectionUntilTheEnd) {
   EXPECT_EQ(enter(third), 0);
 }
 
+TEST(Admission, AFullQueueLeavesTheOthersTheirSlots) {
+  Admission admission(/*places=*/{1, 2}, /*room_bytes=*/0);
+  EXPECT_EQ(admission.places(), 3);
+  std::deque<Admission::Ticket> tickets;
+  const auto enter_new = [&](std::size_t queue) { return enter(tickets.emplace_back(admission, 0), queue); };
+  EXPECT_EQ((std::array{enter_new(1), enter_new(1), enter_new(1)}), (std::array{0, 0, 429}));
+  EXPECT_EQ((std::array{enter_new(0), enter_new(0)}), (std::array{0, 429}));
+  tickets.pop_front();
+  EXPECT_EQ((std::array{enter_new(0), enter_new(1)}), (std::array{429, 0}));
+}
+
 TEST(Admission, LargeRequestsShareTheRoomAndShutOutNoSmallOneAndNoOtherKey) {
-  Admission admission(/*places=*/9, /*room_bytes=*/100 * Admission::kStepBytes);
+  Admission admission(/*places=*/{9}, /*room_bytes=*/100 * Admission::kStepBytes);
   const auto hold = [](Admission::Ticket& ticket, std::size_t steps, Use use = Use::kRequest) {
     return status_of([&] { ticket.hold(use, Admission::kFreeBytes + steps * Admission::kStepBytes); });
   };
@@ -110,7 +121,7 @@ TEST(Admission, LargeRequestsShareTheRoomAndShutOutNoSmallOneAndNoOtherKey) {
 
 TEST(Admission, AReplyGrowsIntoItsPromisedRoomThoughAllOtherRoomIsTaken) {
   constexpr std::size_t kRoomBytes = 100 * Admission::kStepBytes;
-  Admission admission(/*places=*/9, kRoomBytes);
+  Admission admission(/*places=*/{9}, kRoomBytes);
   Admission::Ticket ticket(admission, 0);
   Admission::Ticket other(admission, 0);
   constexpr std::size_t kPromisedBytes = Admission::kFreeBytes + kRoomBytes / 2;

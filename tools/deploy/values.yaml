@@ -4,6 +4,9 @@ imagePullSecrets: []
 
 # Required: a Hugging Face name, or a checkpoint's folder in one of `volumeMounts`.
 model: ""
+# More models behind the same port: names, or objects of options such as {model: NAME, served_model_name: embed}.
+# Of several `gpus`, each runs on the first unless it has a tensor_parallel_size.
+extraModels: []
 # Further flags, such as [--max-model-len, 4096]. They come last, so they win.
 args: []
 

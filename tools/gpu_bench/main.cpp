@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "cli/options.h"
+#include "cli/settings.h"
 #include "model/config.h"
 #include "tools/gpu_bench/tasks.h"
 
@@ -53,10 +53,9 @@ void run(const std::vector<std::string>& arguments) {
   for (const auto& [name, scheme] : kStoredGemms) tasks[name] = time_gemms;
   if (arguments.size() < 3 || !tasks.contains(arguments[0])) fail("{}", kUsage);
 
-  cli::Options options;
-  cli::apply_config_file(arguments[1], cli::bind_options(options));
-  Setup setup{.engine = options.service.engine,
-              .model = read_model_spec(options.service.engine.model),
+  const cli::Options options = cli::read_options(arguments[1]);
+  Setup setup{.engine = options.model.engine,
+              .model = read_model_spec(options.model.engine.model),
               .rounds = options.rounds,
               .rotation_bytes = std::stoll(arguments[2])};
   if (kStoredGemms.contains(arguments[0])) setup.stored = kStoredGemms.at(arguments[0]);

@@ -2,6 +2,7 @@
 import { Answer } from "./answer.js";
 import { streamChat } from "./api.js";
 import { byId, element, offerFocus } from "./dom.js";
+import { chosenModel } from "./models.js";
 import { hideOdds } from "./odds.js";
 import { samplingFields, systemMessages } from "./settings.js";
 
@@ -32,7 +33,7 @@ async function ask(text) {
   let failure;
   try {
     const fields = { messages: [...systemMessages(), ...conversation, question], ...samplingFields(), ...REPORTING };
-    for await (const chunk of streamChat(fields, running.signal)) answer.add(chunk);
+    for await (const chunk of streamChat({ model: chosenModel(), ...fields }, running.signal)) answer.add(chunk);
   } catch (error) {
     if (!running.signal.aborted) failure = error.message;
   }

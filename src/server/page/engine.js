@@ -2,6 +2,7 @@
 import { fetchState } from "./api.js";
 import { byId } from "./dom.js";
 import { amount, duration, percent, whole } from "./format.js";
+import { chosenModel, listModels } from "./models.js";
 import { drawPageMap } from "./page_map.js";
 import { Plot, WINDOW_SECONDS } from "./plot.js";
 
@@ -47,6 +48,7 @@ function sampleOf(now, recent) {
 
 // A total that falls means that the server has been restarted.
 const follows = (before, now) =>
+  now.model === before.model &&
   now.clock_seconds > before.clock_seconds &&
   ["prompt_tokens", "generated_tokens"].every((key) => now[key] >= before[key]);
 
@@ -61,7 +63,6 @@ function showConnection(state) {
 }
 
 function showFacts(state) {
-  setText("model", state.model);
   setText("hit-rate", state.queried_tokens > 0 ? percent(state.hit_tokens / state.queried_tokens) : "–");
   setText("preemptions", amount(state.preemptions));
   setText("max-batch", whole(state.max_num_seqs));
@@ -78,14 +79,17 @@ export async function watchEngine() {
   let samples = [];
   let recent = [];
   for (; ; await nextTurn()) {
-    const state = await fetchState().catch(() => null);
-    showConnection(state ? "Live" : "Offline");
-    if (!state) continue;
+    const states = await fetchState().catch(() => null);
+    showConnection(states ? "Live" : "Offline");
+    if (!states) continue;
+    listModels(states);
+    const state = states.find(({ model }) => model === chosenModel());
     if (recent.length > 0 && !follows(recent.at(-1), state)) recent = [];
     samples = recent.length > 0 ? [...samples, sampleOf(state, recent)] : [];
     samples = samples.filter(({ time }) => time >= state.clock_seconds - WINDOW_SECONDS);
     recent = [...recent, state].slice(-RATE_POLLS);
     for (const plot of plots) plot.draw(samples);
+    byId("cache").hidden = state.bins.length === 0; // An encoder has no KV cache.
     drawPageMap(state);
     showFacts(state);
   }

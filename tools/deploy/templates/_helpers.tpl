@@ -105,6 +105,9 @@ volumeMounts:
 {{- if gt (int .Values.gpus) 1 }}
 - --tensor-parallel-size={{ .Values.gpus }}
 {{- end }}
+{{- range .Values.extraModels }}
+- {{ kindIs "string" . | ternary . (toJson .) | print "--extra-model=" | quote }}
+{{- end }}
 {{- range .Values.args }}
 {{- /* Helm would print a large number with an exponent. */}}
 - {{ kindIs "string" . | ternary . (toJson .) | quote }}
