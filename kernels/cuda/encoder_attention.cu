@@ -16,12 +16,11 @@ constexpr int kWarpQueries = 16;
 constexpr int kTileThreads = QueryTile::kQueries / kWarpQueries * kWarpThreads;
 constexpr int kStageKeys = 64;
 
-// A stage is [keys | values][kStageKeys] rows. The gap after each spreads 8 rows over all banks.
+// A stage is [kStageKeys][key | value | gap]. The gap spreads 8 rows over all banks.
 template <int kDim>
 struct KeyStage {
-  static constexpr int kRowBytes = kDim * 2 + 16;
-  static constexpr int kHalfBytes = kStageKeys * kRowBytes;
-  static constexpr int kBytes = 2 * kHalfBytes;
+  static constexpr int kRowBytes = kDim * 4 + 16;
+  static constexpr int kBytes = kStageKeys * kRowBytes;
 };
 
 // One head of one sequence.
@@ -42,23 +41,20 @@ struct HeadRows {
 // What lies beyond the sequence or the head becomes zeros.
 template <int kDim, int kChunkBytes, typename T>
 __device__ void copy_chunks(const HeadRows<T>& head, int first_key, std::uint32_t stage) {
-  constexpr int kRowChunks = kDim * 2 / kChunkBytes;
-  const int column = threadIdx.x % kRowChunks * kChunkBytes / 2;
-#pragma unroll 2
+  constexpr int kRowChunks = kDim * 4 / kChunkBytes;
+  const int element = threadIdx.x % kRowChunks * kChunkBytes / 2;
+  const int column = element % kDim;
+  const int source_column = (1 + element / kDim) * head.columns + column;
+#pragma unroll 4
   for (int row = threadIdx.x / kRowChunks; row < kStageKeys; row += kTileThreads / kRowChunks) {
     const int bytes = head.has(first_key + row, column) ? kChunkBytes : 0;
-    const T* const query = bytes > 0 ? head.at(first_key + row, column) : head.queries;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const std::uint32_t to =
-          stage + half * KeyStage<kDim>::kHalfBytes + row * KeyStage<kDim>::kRowBytes + column * 2;
-      const T* const from = query + (half + 1) * head.columns;
-      if constexpr (kChunkBytes == 16) {
-        copy_async(to, from, bytes);
-      } else {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes)
-                     : "memory");
-      }
+    const T* const from = bytes > 0 ? head.at(first_key + row, source_column) : head.queries;
+    const std::uint32_t to = stage + row * KeyStage<kDim>::kRowBytes + element * 2;
+    if constexpr (kChunkBytes == 16) {
+      copy_async(to, from, bytes);
+    } else {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes)
+                   : "memory");
     }
   }
 }
@@ -100,7 +96,7 @@ class WarpQueries {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) weigh(scores, half, scale);
-    add_values(stage + Stage::kHalfBytes, scores);
+    add_values(stage + kDim * 2, scores);
   }
 
   // `out` is the head's start in the sequence's first row.
