@@ -3,5 +3,7 @@ quire_library(api
     block_writer.cpp common_fields.cpp endpoints.cpp errors.cpp unread_fields.cpp
     anthropic/reply.cpp anthropic/request.cpp
     openai/reply.cpp openai/request.cpp
+    pooling/prompts.cpp pooling/reply.cpp pooling/request.cpp
     responses/reply.cpp responses/request.cpp responses/tools.cpp
-  PUBLIC quire_serving)
+  PUBLIC quire_serving
+  PRIVATE OpenSSL::Crypto)

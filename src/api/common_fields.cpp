@@ -176,6 +176,25 @@ void ValueBudget::spend(const Json& value, const Field& blamed) {
   for (const Json& inner : value) spend(inner, blamed);
 }
 
+std::vector<serving::Prompt> read_prompts(const Field& field) {
+  const Json& value = field.json();
+  field.expect(value.is_string() || value.is_array(),
+               "a string, an array of token ids, or an array of those");
+  const bool is_one = value.is_string() || value.empty() || value.front().is_number();
+  std::vector<serving::Prompt> prompts;
+  for (const Field& prompt : is_one ? std::vector{field} : field.items(kMaxChoices)) {
+    prompt.expect(prompt.json().is_string() || prompt.json().is_array(), "a string or an array of token ids");
+    prompts.push_back(prompt.json().is_string()
+                          ? serving::Prompt{prompt.as<std::string>(), prompt.path()}
+                          : serving::Prompt{prompt.as<std::vector<Token>>(), prompt.path()});
+  }
+  return prompts;
+}
+
+std::string read_cache_salt(const Field& body) {
+  return body["cache_salt"] ? read_short_string(body["cache_salt"], kMaxCacheSaltBytes) : "";
+}
+
 serving::TextRequest read_generation(const Field& body, const SamplingParams& defaults) {
   serving::TextRequest text;
   Request& request = text.params;
@@ -200,7 +219,7 @@ serving::TextRequest read_generation(const Field& body, const SamplingParams& de
     request.stop_token_ids = ids.as<std::vector<Token>>();
   }
   text.output.stops = read_stops(body);
-  if (body["cache_salt"]) request.cache_salt = read_short_string(body["cache_salt"], kMaxCacheSaltBytes);
+  request.cache_salt = read_cache_salt(body);
 
   one_spelling({body["include_stop_str_in_output"], body["no_stop_trim"]})
       .read_into(text.output.include_stop);

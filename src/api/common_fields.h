@@ -42,6 +42,11 @@ class ValueBudget {
   std::size_t spent_ = 0;
 };
 
+// A text, a list of token ids, or a list of either.
+std::vector<serving::Prompt> read_prompts(const Field& field);
+
+std::string read_cache_salt(const Field& body);
+
 // All but the input: sampling, n, the limits on length, stops, cache_salt and stream.
 serving::TextRequest read_generation(const Field& body, const SamplingParams& defaults);
 

@@ -9,8 +9,10 @@
 #include "api/anthropic/request.h"
 #include "api/errors.h"
 #include "api/openai/request.h"
+#include "api/pooling/request.h"
 #include "api/responses/request.h"
 #include "engine/option_ranges.h"
+#include "serving/pooling_run.h"
 #include "serving/run.h"
 
 namespace quire::api {
@@ -20,6 +22,10 @@ using serving::Need;
 using serving::Origin;
 using serving::ServedModel;
 using Use = serving::Allowance::Use;
+
+ReplyHeader header_of(const ServedModel& model, const Origin& origin) {
+  return {model.name(), model.engine.info().fingerprint, &model.prompter.tokenizer(), origin.id};
+}
 
 class GeneratedReply final : public Reply {
  public:
@@ -51,6 +57,37 @@ class GeneratedReply final : public Reply {
   serving::Run run_;
 };
 
+class PooledReply final : public Reply {
+ public:
+  using Write = Json (*)(const pooling::Outcome& outcome);
+
+  PooledReply(ServedModel& model, pooling::WireRequest wire, const Origin& origin, Write write)
+      : write_(write),
+        outcome_{.options = std::move(wire.reply), .header = header_of(model, origin)},
+        run_(model, std::move(wire.request), origin, outcome_.options.costs()) {}
+
+  bool streamed() const override { return false; }
+  bool done() const override { return run_.done(); }
+  bool names_events() const override { return false; }
+  Json error_chunk(const std::exception& error) override { return body_of(error); }
+  const serving::Account* account() const override { return &run_.account(); }
+
+  std::vector<Json> next(std::chrono::milliseconds timeout) override {
+    std::vector<Json> ready;
+    if (std::optional<serving::PoolingResults> results = run_.next(timeout)) {
+      outcome_.results = std::move(*results);
+      outcome_.usage = run_.account().usage;
+      ready.push_back(write_(std::exchange(outcome_, {})));
+    }
+    return ready;
+  }
+
+ private:
+  Write write_;
+  pooling::Outcome outcome_;
+  serving::PoolingRun run_;
+};
+
 // For a request that needs no work of the engine.
 class ReadyReply final : public Reply {
  public:
@@ -71,9 +108,14 @@ class ReadyReply final : public Reply {
 template <auto read, auto make_writer>
 std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Origin& origin) {
   auto [request, reply] = read(body, model.defaults.sampling);
-  ReplyHeader header{model.name(), model.engine.info().fingerprint, &model.prompter.tokenizer(), origin.id};
   return std::make_unique<GeneratedReply>(model, std::move(request), origin,
-                                          make_writer(std::move(reply), std::move(header)));
+                                          make_writer(std::move(reply), header_of(model, origin)));
+}
+
+// So is one for pooling.
+template <auto read, auto write>
+std::unique_ptr<Reply> pool(ServedModel& model, const Field& body, const Origin& origin) {
+  return std::make_unique<PooledReply>(model, read(body, *model.inputs, model.engine.info()), origin, write);
 }
 
 std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const Origin& origin) {
@@ -118,10 +160,11 @@ std::unique_ptr<Reply> count_tokens(ServedModel& model, const Field& body, const
   return std::make_unique<ReadyReply>(Json{{"input_tokens", count}});
 }
 
-void limit_values(const Field& body) {
+void limit_values(const Field& body, Need need) {
   ValueBudget budget;
   for (const auto& [key, value] : body.json().items()) {
-    const bool holds_token_ids = key == "prompt" || key == "tokens";
+    const bool holds_token_ids =
+        key == "prompt" || key == "tokens" || (key == "input" && need != Need::kGenerate);
     if (!holds_token_ids) budget.spend(value, body.member(key, value));
   }
 }
@@ -138,6 +181,13 @@ constexpr std::array kEndpoints = {
     Endpoint{"/v1/responses", generate<responses::read_request, responses::response_writer>},
     Endpoint{"/v1/messages", generate<anthropic::read_request, anthropic::message_writer>},
     Endpoint{"/v1/messages/count_tokens", count_tokens},
+    Endpoint{"/v1/embeddings", pool<pooling::read_embeddings, pooling::embeddings_reply>, Need::kEmbed},
+    Endpoint{"/v1/rerank", pool<pooling::read_rerank, pooling::rerank_reply>, Need::kRerank},
+    Endpoint{"/v2/rerank", pool<pooling::read_rerank_v2, pooling::rerank_reply>, Need::kRerank},
+    Endpoint{"/rerank", pool<pooling::read_rerank, pooling::rerank_reply>, Need::kRerank},
+    Endpoint{"/v1/score", pool<pooling::read_score, pooling::score_reply>, Need::kScore},
+    Endpoint{"/score", pool<pooling::read_score, pooling::score_reply>, Need::kScore},
+    Endpoint{"/classify", pool<pooling::read_classify, pooling::classify_reply>, Need::kClassify},
     Endpoint{"/tokenize", tokenize, Need::kAny},
     Endpoint{"/detokenize", detokenize, Need::kAny},
 };
@@ -162,7 +212,7 @@ std::unique_ptr<Reply> post(serving::Service& service, std::string_view path, co
                             const Origin& origin) {
   ServedModel& model = model_for(service, path, body);
   const Field fields(body, serving::refuse_request);
-  limit_values(fields);
+  limit_values(fields, need_of(path));
   std::unique_ptr<Reply> reply = endpoint_at(path).start(model, fields, origin);
   if (!reply->account()) origin.allowance->leave_queue();
   return reply;

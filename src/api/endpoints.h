@@ -28,7 +28,7 @@ class Reply {
   virtual bool streamed() const = 0;
 
   // Waits up to `timeout` and returns the JSON that is ready: a stream's chunks, or in the end the one
-  // whole body.
+  // whole body. They are for to_text() to write.
   virtual std::vector<Json> next(std::chrono::milliseconds timeout) = 0;
 
   virtual bool done() const = 0;

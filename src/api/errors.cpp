@@ -52,7 +52,7 @@ int status_of(const std::exception& error) {
 Json body_of(const std::exception& error, std::string_view path) {
   const Json body = path.starts_with("/v1/messages") ? anthropic_error(error) : openai_error(error);
   // A message may quote bytes that are not UTF-8, which a plain dump() would throw on.
-  return Json::parse(body.dump(-1, ' ', false, Json::error_handler_t::replace));
+  return Json::parse(to_text(body));
 }
 
 serving::StatusError unknown_path(std::string_view path) {

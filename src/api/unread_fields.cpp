@@ -91,6 +91,33 @@ constexpr std::string_view kGenerationFields = R"({
   "custom_params": [{}], "vllm_xargs": [{}], "nvext": [{}]
 })";
 
+constexpr std::string_view kPoolingFields = R"({
+  "input": [], "inputs": [], "texts": [], "messages": [], "images": [[]], "query": [], "queries": [],
+  "documents": [], "text_1": [], "text_2": [], "rank_fields": [[], ["text"]],
+
+  "prompt": [""], "prompt_name": [], "input_type": [], "task": [], "task_type": [], "instruction": [""],
+  "instructions": [""], "instruct": [""], "chat_template": [], "chat_template_kwargs": [{}],
+  "add_generation_prompt": [false], "continue_final_message": [false], "add_special_tokens": [],
+
+  "truncate": [false], "truncation": [false], "truncate_prompt_tokens": [], "truncation_side": [],
+  "truncation_direction": [], "max_tokens": [], "max_length": [], "max_seq_length": [], "max_tokens_per_doc": [0],
+  "max_tokens_per_query": [0], "max_chunks_per_doc": [1], "padding": [false, "do_not_pad"],
+  "late_chunking": [false], "late_chunking_params": [],
+
+  "dimensions": [], "dimension": [], "output_dimension": [], "output_dimensionality": [], "truncate_dim": [],
+  "use_activation": [], "activation": [], "softmax": [], "normalize": [], "normalize_embeddings": [],
+  "embd_normalize": [], "raw_scores": [], "pooling": [], "pooling_type": [], "output_value": ["sentence_embedding"],
+
+  "encoding_format": ["float"], "embed_dtype": ["float32"], "endianness": ["native", "little"],
+  "embedding_type": ["float", ["float"]], "embedding_types": [["float"]], "encoding_type": ["float"],
+  "output_dtype": ["float"], "precision": ["float32"], "top_n": [0], "top_k": [0], "return_documents": [false],
+  "return_text": [false], "return_embeddings": [false], "return_multivector": [false],
+  "return_tokenized_input": [false], "relevant_spans": [], "stream": [false],
+
+  "lora": [[]], "lora_path": [""], "lora_request": [], "adapter_id": [], "cache_salt": [], "priority": [0],
+  "options": [{}], "parameters": [{}], "pooling_params": [{}], "extra_body": [{}]
+})";
+
 // The same for maxTokens, max-tokens and max_tokens.
 std::string folded_name(std::string_view name) {
   std::string folded;
@@ -139,7 +166,8 @@ void check_inside(const Field& field, const KnownField& known) {
 void refuse_unread(const Field& body, Output output) {
   static const KnownField of_prompt = known_field("", Json::parse(kPromptFields));
   static const KnownField of_generation = known_field("", Json::parse(kGenerationFields));
-  check_inside(body, of_prompt);
+  static const KnownField of_pooling = known_field("", Json::parse(kPoolingFields));
+  check_inside(body, output == Output::kPooling ? of_pooling : of_prompt);
   if (output == Output::kGeneration) check_inside(body, of_generation);
 }
 

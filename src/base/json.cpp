@@ -1,6 +1,7 @@
 #include "base/json.h"
 
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -146,7 +147,65 @@ void parse(std::string_view text, const Counts& counts, nlohmann::ordered_json& 
   value = builder.take();
 }
 
+// A whole number keeps its point, so that clients read a float, and the sign of a zero.
+char* write_float(float value, char* out) {
+  char* const end = std::to_chars(out, out + kMostFloatBytes, value).ptr;
+  const bool looks_whole = std::none_of(out, end, [](char c) { return c == '.' || c == 'e'; });
+  return looks_whole ? std::copy_n(".0", 2, end) : end;
+}
+
+// JSON has no binary values, so that type is free to stand for text that is written already.
+Json verbatim_json(const char* begin, const char* end) { return Json::binary({begin, end}); }
+
+bool holds_verbatim(const Json& value) {
+  return value.is_binary() ||
+         (value.is_structured() && std::any_of(value.begin(), value.end(), holds_verbatim));
+}
+
+std::string plain_text(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+void append_text(const Json& value, std::string& text) {
+  if (value.is_binary()) {
+    text.append(reinterpret_cast<const char*>(value.get_binary().data()), value.get_binary().size());
+  } else if (!holds_verbatim(value)) {
+    text += plain_text(value);
+  } else {
+    text += value.is_object() ? '{' : '[';
+    for (auto item = value.begin(); item != value.end(); ++item) {
+      if (item != value.begin()) text += ',';
+      if (value.is_object()) text.append(plain_text(item.key())) += ':';
+      append_text(*item, text);
+    }
+    text += value.is_object() ? '}' : ']';
+  }
+}
+
 }  // namespace
+
+Json float_json(float value) {
+  char text[kMostFloatBytes];
+  return verbatim_json(text, write_float(value, text));
+}
+
+Json floats_json(std::span<const float> values) {
+  std::string text(2 + values.size() * kMostFloatBytes, '[');
+  char* end = text.data() + 1;
+  for (const float& value : values) {
+    if (&value != values.data()) *end++ = ',';
+    end = write_float(value, end);
+  }
+  *end++ = ']';
+  return verbatim_json(text.data(), end);
+}
+
+std::string to_text(const Json& value) {
+  if (!holds_verbatim(value)) return plain_text(value);
+  std::string text;
+  append_text(value, text);
+  return text;
+}
 
 std::size_t parsed_json_bytes(std::string_view text) {
   const Counts counts = count_parts(text);

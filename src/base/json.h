@@ -1,6 +1,8 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <span>
+#include <string>
 #include <string_view>
 
 namespace quire {
@@ -30,5 +32,15 @@ nlohmann::json parse_json(std::string_view text);
 
 // About the memory of what parse_json_object<ordered_json> would give. Fails as that does at the limits.
 std::size_t parsed_json_bytes(std::string_view text);
+
+// A float, or an array of them, in the fewest digits that give the same float32. The library has only
+// doubles, which take twice the digits and far longer to write. So these hold their text, and only to_text()
+// writes them. The values must be finite.
+Json float_json(float value);
+Json floats_json(std::span<const float> values);
+inline constexpr std::size_t kMostFloatBytes = 18;  // With its comma.
+
+// On one line. Bytes that are not UTF-8, which an error may quote, become U+FFFD.
+std::string to_text(const Json& value);
 
 }  // namespace quire

@@ -45,6 +45,12 @@ std::optional<std::int64_t> count_rows_left(const BatchInput& input, Shard shard
   return shard.share_of(*rows) - earlier.answered() - earlier.failed();
 }
 
+int count_most_open(const serving::Service& service) {
+  int sequences = 0;
+  for (const serving::ServedModel& model : service.models()) sequences += model.engine.info().max_num_seqs;
+  return kOpenRowsPerSequence * sequences;
+}
+
 class Runner {
  public:
   Runner(const BatchOptions& options, serving::Service& service, BatchInput& input, BatchOutput& output,
@@ -54,19 +60,19 @@ class Runner {
         output_(output),
         earlier_(earlier),
         settings_(std::move(settings)),
-        parser_(options.rows, input.format(),
-                [this, as_chat = options.rows.chat](const std::string& prompt) {
-                  return plain_max_tokens(prompt, as_chat);
-                }),
+        parser_(
+            options.rows, input.format(),
+            {.plain_max_tokens = [this, as_chat = options.rows.chat](
+                                     const std::string& prompt) { return plain_max_tokens(prompt, as_chat); },
+             .task = [this](const Json& body) { return task_for(body); }}),
         progress_("Answering", Progress::Unit::kRows, rows_left) {}
 
   Totals run() {
     const StopSignal stop_signal;
-    const int most_open = kOpenRowsPerSequence * service_.model().engine.info().max_num_seqs;
     while (is_reading() || !open_.empty() || unterminated_) {
       // Bad and skipped rows open nothing, so a long run of them must not keep finished answers waiting.
       int started = 0;
-      for (; started < most_open && std::ssize(open_) < most_open; ++started) {
+      for (; started < most_open_ && has_room(); ++started) {
         std::optional<Row> row = next_row();
         if (!row) break;
         if (!earlier_.lacks(row->number)) continue;
@@ -91,10 +97,21 @@ class Runner {
   struct OpenRow {
     RowLabel label;
     std::unique_ptr<api::Reply> reply;
+
+    int weight() const { return std::max(1, reply->account()->pooled_inputs); }
   };
 
+  // However large a row is, the next waits in the engine's queue.
+  bool has_room() const { return open_weight_ < most_open_ || open_.size() < 2; }
+
+  Task task_for(const Json& body) const {
+    return service_.model(Field(body, serving::refuse_request)["model"].optional<std::string>())
+        .engine.info()
+        .task;
+  }
+
   int plain_max_tokens(const std::string& prompt, bool as_chat) const {
-    const serving::ServedModel& model = service_.model();
+    const serving::ServedModel& model = service_.model(std::nullopt, serving::Need::kGenerate);
     return serving::plain_max_tokens(serving::plain_input(prompt, as_chat), model.prompter,
                                      model.engine.info().max_model_len);
   }
@@ -145,6 +162,7 @@ class Runner {
       const RowRequest request = parser_.parse(row, label.custom_id);
       origin.default_seed = request.default_seed;
       open_.push_back({label, api::post(service_, request.path, request.body, origin)});
+      open_weight_ += open_.back().weight();
     } catch (const std::exception& error) {
       if (is_at_other_rows) throw;
       write_error(label, error);
@@ -152,7 +170,11 @@ class Runner {
   }
 
   std::size_t collect_finished() {
-    const std::size_t finished = open_.remove_if([&](const OpenRow& row) { return collect(row); });
+    const std::size_t finished = open_.remove_if([&](const OpenRow& row) {
+      const bool has_ended = collect(row);
+      if (has_ended) open_weight_ -= row.weight();
+      return has_ended;
+    });
     output_.sync_if_due();
     return finished;
   }
@@ -197,7 +219,9 @@ class Runner {
   Json settings_;
   RowParser parser_;
   Progress progress_;
+  int most_open_ = count_most_open(service_);
   std::list<OpenRow> open_;
+  int open_weight_ = 0;
   std::optional<Row> unterminated_;
   std::exception_ptr input_failure_;
   bool has_described_table_ = false;
@@ -222,9 +246,11 @@ void keep_format(const BatchOptions& options, const EarlierAnswers& earlier, Bat
 }
 
 void report(const Totals& totals, const EarlierAnswers& earlier, double seconds) {
-  spdlog::info("{} answered and {} failed in {:.1f} s: {} prompt tokens, {} output tokens ({:.1f} a second)",
-               totals.answered, totals.failed, seconds, totals.prompt_tokens, totals.completion_tokens,
-               totals.completion_tokens / seconds);
+  const bool has_generated = totals.completion_tokens > 0;
+  spdlog::info("{} answered and {} failed in {:.1f} s: {} prompt tokens{} ({:.1f} a second)", totals.answered,
+               totals.failed, seconds, totals.prompt_tokens,
+               has_generated ? fmt::format(", {} output tokens", totals.completion_tokens) : "",
+               (has_generated ? totals.completion_tokens : totals.prompt_tokens) / seconds);
   // A resumed job ends as an unbroken one would.
   if (totals.failed + earlier.failed() > 0 && totals.answered + earlier.answered() == 0) {
     if (earlier.failed() > 0) fail("every row failed; the output has the errors");
@@ -237,6 +263,8 @@ void report(const Totals& totals, const EarlierAnswers& earlier, double seconds)
 
 void run(std::span<const serving::ModelOptions> models, const BatchOptions& options) {
   if (!options.input || !options.output) fail("batch needs -i INPUT and -o OUTPUT");
+  if (options.rows.prompt_name && options.rows.prompt_text)
+    fail("give either --prompt-name or --prompt-text, not both");
   const BatchOutput::Existing existing = choose_existing(options);
   // A limit on a file's size and a pipe that nobody reads are then failed writes, which the log can bear.
   for (const int number : {SIGXFSZ, SIGPIPE}) std::signal(number, SIG_IGN);
@@ -251,7 +279,7 @@ void run(std::span<const serving::ModelOptions> models, const BatchOptions& opti
   earlier.check_input(input);
   const std::optional<std::int64_t> rows_left = count_rows_left(input, options.shard, earlier);
   serving::Service service(models);
-  const Json settings = settings_of(service.model(), options.rows, input.format());
+  const Json settings = settings_of(service, options.rows, input.format());
   earlier.check_settings(settings, options.force_resume);
   if (earlier.answered() + earlier.failed() > 0) {
     spdlog::info("Resuming after {} answered and {} failed", earlier.answered(), earlier.failed());

@@ -18,10 +18,11 @@ namespace {
 constexpr int kLinesToDetectBy = 8;
 
 bool is_request(const std::string& line) {
+  constexpr std::array kKeys = {"custom_id", "body",    "messages", "prompt", "input",
+                                "documents", "queries", "text_1",   "data_1"};
   try {
     const auto object = parse_json_object<Json>(line);
-    return std::ranges::any_of(std::array{"custom_id", "body", "messages", "prompt"},
-                               [&](const char* key) { return object.contains(key); });
+    return std::ranges::any_of(kKeys, [&](const char* key) { return object.contains(key); });
   } catch (const std::runtime_error&) {
     return false;
   }

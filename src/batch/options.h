@@ -33,6 +33,12 @@ struct RowDefaults {
   std::optional<double> temperature;
   std::int64_t seed = 0;  // Each row's is made from it. -1 leaves them random.
   bool chat = false;      // A prompt is a user's message.
+
+  // For rows that embed, classify, score or rerank.
+  bool truncate = false;
+  std::optional<int> dimensions;
+  std::optional<std::string> prompt_name;
+  std::optional<std::string> prompt_text;
 };
 
 struct BatchOptions {

@@ -65,8 +65,7 @@ void BatchOutput::start(std::int64_t kept_bytes) {
 }
 
 void BatchOutput::write(const Json& line) {
-  // An error message may quote bytes of a row that are not UTF-8.
-  append(line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+  append(to_text(line) + '\n');
   if (bytes_ - synced_bytes_ > kMaxUnsyncedBytes) sync();
 }
 

@@ -1,11 +1,34 @@
 #include "batch/row_parser.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
 #include "api/common_fields.h"
+#include "api/endpoints.h"
 #include "batch/output_line.h"
 #include "serving/errors.h"
+#include "serving/service.h"
 
 namespace quire::batch {
 namespace {
+
+constexpr const char* kCompletionsPath = "/v1/completions";
+constexpr const char* kChatPath = "/v1/chat/completions";
+constexpr const char* kResponsesPath = "/v1/responses";
+constexpr const char* kEmbeddingsPath = "/v1/embeddings";
+
+// Those that a model works on.
+const std::vector<std::string_view>& row_paths() {
+  static const std::vector<std::string_view> paths = [] {
+    std::vector<std::string_view> all = api::post_paths();
+    std::erase_if(all, [](std::string_view path) {
+      return api::need_of(path) == serving::Need::kAny || path.starts_with("/v1/messages");
+    });
+    return all;
+  }();
+  return paths;
+}
 
 // Removes a key, and returns its value or null.
 Json take(Json& object, const char* key) {
@@ -33,35 +56,30 @@ Json read_object(const Row& row, std::string& custom_id) {
   return object;
 }
 
-// With `chat`, a body's prompt becomes a user's message.
-RowRequest without_url(Json body, bool chat) {
-  if (chat && body.contains("prompt") && !body.contains("messages")) {
-    const Json prompt = take(body, "prompt");
-    if (!prompt.is_string()) throw InvalidRequest("prompt", "with --chat, prompt must be one string");
-    body["messages"].push_back({{"role", "user"}, {"content", prompt}});
-  }
-  const char* path = body.contains("messages") ? kChatPath : kCompletionsPath;
-  return {path, std::move(body)};
+bool has_any(const Json& body, std::initializer_list<const char*> keys) {
+  return std::ranges::any_of(keys,
+                             [&](const char* key) { return body.contains(key) && !body[key].is_null(); });
 }
 
-// Takes the request out of OpenAI's {"method", "url", "body"}, if it is in one.
-RowRequest unwrap(Json object, bool chat) {
-  if (!object.contains("body") && !object.contains("url") && !object.contains("method")) {
-    return without_url(std::move(object), chat);
+void add_generation_defaults(const RowDefaults& defaults, RowRequest& request) {
+  Json& body = request.body;
+  if (defaults.max_tokens && !api::limits_length(Field(body, serving::refuse_request))) {
+    body[request.path == kResponsesPath ? "max_output_tokens" : "max_tokens"] = *defaults.max_tokens;
   }
-  if (const Json method = take(object, "method"); !method.is_null() && method != "POST") {
-    throw InvalidRequest("method", "method must be POST");
+  if (defaults.temperature && body["temperature"].is_null()) body["temperature"] = *defaults.temperature;
+}
+
+void add_pooling_defaults(const RowDefaults& defaults, RowRequest& request) {
+  Json& body = request.body;
+  if (defaults.truncate && !has_any(body, {"truncate", "truncation"})) body["truncate"] = true;
+  if (defaults.dimensions && request.path == kEmbeddingsPath &&
+      !has_any(body, {"dimensions", "output_dimension"})) {
+    body["dimensions"] = *defaults.dimensions;
   }
-  Json body = take(object, "body");
-  if (!body.is_object()) throw InvalidRequest("body", "body must be an object");
-  const Json url = take(object, "url");
-  if (url.is_null()) return without_url(std::move(body), chat);
-  if (url != kChatPath && url != kCompletionsPath && url != kResponsesPath) {
-    throw InvalidRequest("url",
-                         fmt::format("url must be {}, {} or {}", kChatPath, kCompletionsPath, kResponsesPath),
-                         "invalid_url");
-  }
-  return {url.get<std::string>(), std::move(body)};
+  if (has_any(body, {"prompt", "prompt_name", "input_type", "task", "instruction", "chat_template_kwargs"}))
+    return;
+  if (defaults.prompt_name) body["prompt_name"] = *defaults.prompt_name;
+  if (defaults.prompt_text) body["prompt"] = *defaults.prompt_text;
 }
 
 // A sum would give the next row's seed to the next job.
@@ -88,8 +106,51 @@ Json RowParser::read_body(const Row& row, std::string& custom_id) const {
   if (format_ == InputFormat::kJsonl) return read_object(row, custom_id);
   if (row.cells && !row.cells->fault.empty()) throw InvalidRequest("", row.cells->fault, "invalid_table_row");
   const std::string& prompt = row.cells ? row.cells->prompt : row.text;
-  return {{"prompt", prompt},
-          {"max_tokens", defaults_.max_tokens ? *defaults_.max_tokens : plain_max_tokens_(prompt)}};
+  Json body = {{"prompt", prompt}};
+  if (!defaults_.max_tokens && (defaults_.chat || models_.task(body) == Task::kGenerate)) {
+    body["max_tokens"] = models_.plain_max_tokens(prompt);
+  }
+  return body;
+}
+
+// Takes the request out of OpenAI's {"method", "url", "body"}, if it is in one.
+RowRequest RowParser::unwrap(Json object) const {
+  if (!object.contains("body") && !object.contains("url") && !object.contains("method")) {
+    return without_url(std::move(object));
+  }
+  if (const Json method = take(object, "method"); !method.is_null() && method != "POST") {
+    throw InvalidRequest("method", "method must be POST");
+  }
+  Json body = take(object, "body");
+  if (!body.is_object()) throw InvalidRequest("body", "body must be an object");
+  const Json url = take(object, "url");
+  if (url.is_null()) return without_url(std::move(body));
+  if (!url.is_string() || std::ranges::count(row_paths(), url.get_ref<const std::string&>()) == 0) {
+    throw InvalidRequest("url", fmt::format("url must be one of {}", fmt::join(row_paths(), ", ")),
+                         "invalid_url");
+  }
+  return {url.get<std::string>(), std::move(body)};
+}
+
+// A body's fields tell its route. A lone prompt is for its model to continue, embed or classify, or with
+// `chat` becomes a user's message.
+RowRequest RowParser::without_url(Json body) const {
+  if (defaults_.chat && body.contains("prompt") && !body.contains("messages")) {
+    const Json prompt = take(body, "prompt");
+    if (!prompt.is_string()) throw InvalidRequest("prompt", "with --chat, prompt must be one string");
+    body["messages"].push_back({{"role", "user"}, {"content", prompt}});
+  }
+  if (body.contains("messages")) return {kChatPath, std::move(body)};
+  const Task task = models_.task(body);
+  if (task == Task::kGenerate && body.contains("prompt")) return {kCompletionsPath, std::move(body)};
+  if (has_any(body, {"queries", "text_1", "data_1"})) return {"/v1/score", std::move(body)};
+  if (has_any(body, {"documents"})) return {"/v1/rerank", std::move(body)};
+  if (!has_any(body, {"input"})) {
+    if (task == Task::kGenerate) return {kCompletionsPath, std::move(body)};
+    Json prompt = take(body, "prompt");
+    body["input"] = std::move(prompt);
+  }
+  return {task == Task::kClassify ? "/classify" : kEmbeddingsPath, std::move(body)};
 }
 
 RowRequest RowParser::parse(const Row& row, std::string& custom_id) const {
@@ -103,16 +164,17 @@ RowRequest RowParser::parse(const Row& row, std::string& custom_id) const {
         "custom_id", fmt::format("row {} repeats the custom_id of an earlier row", row.number), kRepeatCode);
   }
 
-  RowRequest request = unwrap(std::move(object), defaults_.chat);
+  RowRequest request = unwrap(std::move(object));
   request.default_seed = seed_of_row(defaults_.seed, row.number);
   Json& body = request.body;
   // A line holds a whole answer, which is the same as the streamed one.
   if (body["stream"] == true) body.erase("stream_options");
   if (body["stream"].is_null() || body["stream"] == true) body.erase("stream");
-  if (defaults_.max_tokens && !api::limits_length(Field(body, serving::refuse_request))) {
-    body[request.path == kResponsesPath ? "max_output_tokens" : "max_tokens"] = *defaults_.max_tokens;
+  if (api::need_of(request.path) == serving::Need::kGenerate) {
+    add_generation_defaults(defaults_, request);
+  } else {
+    add_pooling_defaults(defaults_, request);
   }
-  if (defaults_.temperature && body["temperature"].is_null()) body["temperature"] = *defaults_.temperature;
   return request;
 }
 

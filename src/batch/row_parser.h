@@ -9,12 +9,9 @@
 #include "base/json.h"
 #include "batch/options.h"
 #include "batch/row.h"
+#include "quire/engine.h"
 
 namespace quire::batch {
-
-inline constexpr const char* kCompletionsPath = "/v1/completions";
-inline constexpr const char* kChatPath = "/v1/chat/completions";
-inline constexpr const char* kResponsesPath = "/v1/responses";
 
 struct RowRequest {
   std::string path;
@@ -28,11 +25,16 @@ std::optional<std::string> custom_id_of(const Row& row);
 // A row of any format becomes a body for api/, since its line holds that API's reply.
 class RowParser {
  public:
-  // The default max_tokens of a plain prompt, from a line or a table.
-  using PlainMaxTokens = std::function<int(const std::string& prompt)>;
+  // What a row's meaning depends on.
+  struct Models {
+    // The default max_tokens of a plain prompt, from a line or a table.
+    std::function<int(const std::string& prompt)> plain_max_tokens;
+    // Of the model that a body names, or else of the first.
+    std::function<Task(const Json& body)> task = [](const Json&) { return Task::kGenerate; };
+  };
 
-  RowParser(const RowDefaults& defaults, InputFormat format, PlainMaxTokens plain_max_tokens)
-      : defaults_(defaults), format_(format), plain_max_tokens_(std::move(plain_max_tokens)) {}
+  RowParser(RowDefaults defaults, InputFormat format, Models models)
+      : defaults_(std::move(defaults)), format_(format), models_(std::move(models)) {}
 
   // Throws InvalidRequest for a bad row or a repeated id. Even then, `custom_id` has become the row's own
   // if it has one.
@@ -40,10 +42,12 @@ class RowParser {
 
  private:
   Json read_body(const Row& row, std::string& custom_id) const;
+  RowRequest unwrap(Json object) const;
+  RowRequest without_url(Json body) const;
 
   RowDefaults defaults_;
   InputFormat format_;
-  PlainMaxTokens plain_max_tokens_;
+  Models models_;
 };
 
 }  // namespace quire::batch

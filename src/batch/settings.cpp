@@ -37,24 +37,41 @@ std::string defaults_digest(const serving::GenerationDefaults& defaults, const E
                       sampling.top_p, defaults.max_new_tokens.value_or(0), engine.end_tokens);
 }
 
-}  // namespace
-
-Json settings_of(const serving::ServedModel& model, const RowDefaults& rows, InputFormat format) {
+Json settings_of_model(const serving::ServedModel& model) {
   const EngineInfo& engine = model.engine.info();
   Json settings = {
       {"fingerprint", engine.fingerprint},
       {"tokenizer", short_digest(tokenizer_identity(model.prompter.encoder().source().tokenizer_folder))},
-      {"chat_template", chat_digest(model.prompter)},
-      {"generation_config", defaults_digest(model.defaults, engine)},
-      {"max_model_len", engine.max_model_len},
-      {"input_format", name_of(format)}};
+      {"chat_template", chat_digest(model.prompter)}};
+  if (model.inputs) {
+    settings["prompts"] = short_digest(model.inputs->identity());
+  } else {
+    settings["generation_config"] = defaults_digest(model.defaults, engine);
+  }
+  settings["max_model_len"] = engine.max_model_len;
+  // They decide which rows are refused. The default is left out, so that the model's folder may move.
+  if (!model.options.served_model_names.empty()) {
+    settings["served_model_name"] = fmt::to_string(fmt::join(model.options.served_model_names, " "));
+  }
+  return settings;
+}
+
+}  // namespace
+
+Json settings_of(const serving::Service& service, const RowDefaults& rows, InputFormat format) {
+  Json settings = settings_of_model(service.models().front());
+  settings["input_format"] = name_of(format);
   if (rows.chat) settings["chat"] = true;
   if (rows.max_tokens) settings["max_tokens"] = *rows.max_tokens;
   if (rows.temperature) settings["temperature"] = *rows.temperature;
   if (rows.seed != 0) settings["seed"] = rows.seed;
-  // They decide which rows are refused. The default is left out, so that the model's folder may move.
-  if (!model.options.served_model_names.empty()) {
-    settings["served_model_name"] = fmt::to_string(fmt::join(model.options.served_model_names, " "));
+  if (rows.truncate) settings["truncate"] = true;
+  if (rows.dimensions) settings["dimensions"] = *rows.dimensions;
+  if (rows.prompt_name) settings["prompt_name"] = *rows.prompt_name;
+  if (rows.prompt_text) settings["prompt_text"] = short_digest(*rows.prompt_text);
+  for (std::size_t i = 1; i < service.models().size(); ++i) {
+    settings[fmt::format("extra_model_{}", i)] =
+        short_digest(to_text(settings_of_model(service.models()[i])));
   }
   return settings;
 }

@@ -49,7 +49,10 @@ void run(const Invocation& invocation) {
       break;
     case Command::kBatch: {
       batch::BatchOptions job = options.batch;
-      job.rows = {options.max_tokens, options.temperature, options.seed.value_or(0), options.chat};
+      job.rows.max_tokens = options.max_tokens;
+      job.rows.temperature = options.temperature;
+      job.rows.seed = options.seed.value_or(0);
+      job.rows.chat = options.chat;
       batch::run(models, job);
       break;
     }

@@ -26,13 +26,6 @@ void require_range(bool holds, const std::string& field, const char* range, floa
   if (!holds) throw InvalidRequest(field, fmt::format("{} must be {}, but is {}", field, range, value));
 }
 
-// Clients shorten a conversation when they see this code or the message's first sentence.
-[[noreturn]] void refuse_length(const std::string& field, int context, const std::string& detail) {
-  throw InvalidRequest(field,
-                       fmt::format("This model's maximum context length is {} tokens. {}", context, detail),
-                       "context_length_exceeded");
-}
-
 void check_prompt(const std::vector<Token>& prompt, const Request& request, const EngineInfo& engine,
                   const FieldNames& names) {
   if (prompt.empty()) throw InvalidRequest(names.prompt, names.prompt + " must have at least one token");
@@ -52,7 +45,9 @@ void check_prompt(const std::vector<Token>& prompt, const Request& request, cons
 void check_input(const PoolingInput& input, const EngineInfo& engine, const std::string& field) {
   const auto count = std::ssize(input.tokens);
   if (count == 0) throw InvalidRequest(field, field + " must have at least one token");
-  if (count > engine.max_model_len) refuse_long_input(engine.max_model_len, std::to_string(count), field);
+  if (count > engine.max_model_len) {
+    refuse_length(field, engine.max_model_len, fmt::format("{} has {} tokens.", field, count));
+  }
   for (const Token token : input.tokens) check_token(token, engine.vocab_size, field);
   if (engine.token_types == 0) return;
   const auto is_known = [&](int type) { return type >= 0 && type < engine.token_types; };
@@ -68,8 +63,11 @@ void check_input(const PoolingInput& input, const EngineInfo& engine, const std:
 
 }  // namespace
 
-void refuse_long_input(int context, const std::string& count, const std::string& field) {
-  refuse_length(field, context, fmt::format("{} has {} tokens.", field, count));
+// Clients shorten a conversation when they see this code or the message's first sentence.
+void refuse_length(const std::string& field, int context, const std::string& detail) {
+  throw InvalidRequest(field,
+                       fmt::format("This model's maximum context length is {} tokens. {}", context, detail),
+                       "context_length_exceeded");
 }
 
 void check_pooling_request(const PoolingRequest& request, const EngineInfo& engine,

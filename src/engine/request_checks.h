@@ -27,8 +27,8 @@ void check_request(const Request& request, const OutputConstraints& constraints,
 void check_pooling_request(const PoolingRequest& request, const EngineInfo& engine,
                            const std::string& field = "inputs");
 
-// Throws what that does for an input of `count` tokens, which are more than `context`.
-[[noreturn]] void refuse_long_input(int context, const std::string& count, const std::string& field);
+// For anything that the context has no room for. `detail` is the message's second sentence.
+[[noreturn]] void refuse_length(const std::string& field, int context, const std::string& detail);
 
 // The part of check_request that covers the sampling parameters.
 void check_sampling(const SamplingParams& params, int vocab_size, const FieldNames& names = {});

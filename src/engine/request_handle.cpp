@@ -37,8 +37,11 @@ std::vector<Update> RequestHandle::next(std::chrono::milliseconds timeout) {
   if (done()) return {};
   std::unique_lock lock(channel_->mutex);
   // A day at most, since adding a larger time to the clock's can overflow.
-  channel_->changed.wait_for(lock, std::min<std::chrono::milliseconds>(timeout, std::chrono::days(1)),
-                             [&] { return !channel_->updates.empty() || channel_->error; });
+  timeout = std::min<std::chrono::milliseconds>(timeout, std::chrono::days(1));
+  // A batch job polls hundreds of requests, and even a wait of no time is a system call.
+  if (timeout.count() > 0) {
+    channel_->changed.wait_for(lock, timeout, [&] { return !channel_->updates.empty() || channel_->error; });
+  }
   if (channel_->updates.empty() && channel_->error) throw std::runtime_error(*channel_->error);
 
   std::vector<Update> news;

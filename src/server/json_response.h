@@ -7,10 +7,6 @@
 
 namespace quire::server {
 
-inline std::string to_text(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 inline HttpResponse json_response(const Json& body) {
   return {.content_type = "application/json", .body = to_text(body)};
 }

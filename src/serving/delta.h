@@ -33,6 +33,9 @@ struct Delta {
   std::vector<chat::Part> parts;    // In a conversation, these stand for `text`.
 };
 
+// For each input, in order: its embedding, a score for each label, or its one score against its query.
+using PoolingResults = std::vector<std::vector<float>>;
+
 struct Usage {
   std::int64_t prompt_tokens = 0;  // Each prompt counts once, whatever n is.
   std::int64_t cached_tokens = 0;
@@ -45,6 +48,7 @@ struct Account {
   Usage usage;
   std::optional<double> started_seconds;
   std::optional<double> first_token_seconds;
+  int pooled_inputs = 0;
 };
 
 // The memory that a front end takes at its peak to write a reply, as JSON and as text together.
@@ -53,6 +57,7 @@ struct ReplyCosts {
   std::size_t per_text_byte = 4;
   std::size_t per_logprob = 512;
   bool stream_keeps_all = false;  // Otherwise a stream holds only the chunks that it is sending.
+  std::size_t per_float = 0;      // Of PoolingResults.
 };
 
 }  // namespace quire::serving

@@ -23,4 +23,10 @@ void refuse_request(const BadValue& bad) {
   throw InvalidRequest(bad.field, fmt::format("'{}' {}.", bad.field, complaint_of(bad)));
 }
 
+void check_total(const std::string& field, std::string_view what, std::size_t total, std::size_t limit) {
+  if (total <= limit) return;
+  throw InvalidRequest(field,
+                       fmt::format("{} is {}, and the limit is {}: split the request.", what, total, limit));
+}
+
 }  // namespace quire::serving

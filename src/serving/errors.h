@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "quire/engine.h"
@@ -26,5 +27,8 @@ class StatusError : public InvalidRequest {
 
 // The wording for requests: throws an InvalidRequest such as "'stream' must be true or false, not 1."
 [[noreturn]] void refuse_request(const BadValue& bad);
+
+// For a limit that no single field shows. `what` starts the message, as in "The number of tokens".
+void check_total(const std::string& field, std::string_view what, std::size_t total, std::size_t limit);
 
 }  // namespace quire::serving

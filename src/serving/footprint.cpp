@@ -103,4 +103,18 @@ std::size_t promised_reply_bytes(const PreparedRequest& prepared, const ReplyCos
   return size.bytes(costs);
 }
 
+std::size_t pooling_input_bytes(const PoolingInput& input) {
+  return kChoiceBytes + sizeof(Token) * input.tokens.capacity() + kBytesOfChoicesToken * input.tokens.size() +
+         sizeof(int) * input.token_types.capacity();
+}
+
+std::size_t pooling_reply_bytes(const PreparedPooling& prepared, const EngineInfo& engine,
+                                const ReplyCosts& costs) {
+  constexpr std::size_t kItemBytes = 1024;  // An update, and its object in the reply.
+  const PoolingRequest& request = prepared.request;
+  const int written = prepared.embedded_queries > 0 ? 1 : request.dimensions.value_or(engine.output_size);
+  return costs.fixed_bytes + request.inputs.size() * (kItemBytes + sizeof(float) * engine.output_size +
+                                                      costs.per_float * written);
+}
+
 }  // namespace quire::serving

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "serving/delta.h"
+#include "serving/pooling_request.h"
 #include "serving/request.h"
 
 namespace quire::serving {
@@ -36,5 +37,12 @@ std::size_t known_reply_bytes(const PreparedRequest& prepared, const ReplyCosts&
 // as its max_tokens allows. Without a stated length it is 0: the bound is then the context, which few outputs
 // come near.
 std::size_t promised_reply_bytes(const PreparedRequest& prepared, const ReplyCosts& costs);
+
+// Of one input, in the engine.
+std::size_t pooling_input_bytes(const PoolingInput& input);
+
+// The engine's outputs, and the reply that is made of them.
+std::size_t pooling_reply_bytes(const PreparedPooling& prepared, const EngineInfo& engine,
+                                const ReplyCosts& costs);
 
 }  // namespace quire::serving

@@ -14,6 +14,13 @@ Allowance& Allowance::unlimited() {
   return allowance;
 }
 
+EncodeWatch watch_tokenizer(const Origin& origin) {
+  return EncodeWatch([&origin](std::size_t scratch_bytes) {
+    origin.check_wanted();
+    origin.allowance->hold(Allowance::Use::kScratch, scratch_bytes);
+  });
+}
+
 std::string random_id(std::string_view prefix) {
   std::random_device random;
   return fmt::format("{}{:08x}{:08x}{:08x}{:08x}", prefix, random(), random(), random(), random());

@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "text/encode_watch.h"
+
 namespace quire::serving {
 
 // A request's memory and queue slot. It asks before it allocates. Any thread may call it.
@@ -52,5 +54,8 @@ struct Origin {
   Allowance* allowance = &Allowance::unlimited();  // It outlives the Run.
   std::optional<std::uint64_t> default_seed;       // As in Request.
 };
+
+// While the result lives, a long tokenization holds room for its scratch memory and can be given up.
+EncodeWatch watch_tokenizer(const Origin& origin);
 
 }  // namespace quire::serving

@@ -5,19 +5,10 @@
 
 #include "serving/errors.h"
 #include "serving/footprint.h"
-#include "text/encode_watch.h"
 #include "text/utf8.h"
 
 namespace quire::serving {
 namespace {
-
-// While the result lives, a long tokenization holds room for its scratch memory and can be given up.
-EncodeWatch watch_tokenizer(const Origin& origin) {
-  return EncodeWatch([&origin](std::size_t scratch_bytes) {
-    origin.check_wanted();
-    origin.allowance->hold(Allowance::Use::kScratch, scratch_bytes);
-  });
-}
 
 // JSON's parser has seen to this, but a terminal or a file of plain prompts has not.
 void check_utf8(const Input& input) {
@@ -77,12 +68,6 @@ void add_completion(Completion completion, const chat::Prompter& prompter, int m
     prepared.echoes.push_back(text ? std::move(*text)
                                    : tokenizer.decode(tokens, prepared.output.skip_special_tokens));
   }
-}
-
-void check_total(const char* field, std::string_view what, std::size_t total, std::size_t limit) {
-  if (total <= limit) return;
-  throw InvalidRequest(field,
-                       fmt::format("{} is {}, and the limit is {}: split the request.", what, total, limit));
 }
 
 // Each choice has its own copy of its prompt and of the biases.

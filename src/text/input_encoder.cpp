@@ -37,6 +37,13 @@ TextEnds read_ends(std::span<const std::string_view> texts, const TextEnds::Enco
   return {texts, encode, options.limit.tokens, options.truncation == InputOptions::Truncation::kLeft};
 }
 
+// Less a character that the cut has broken.
+std::string text_of_kept(const Tokenizer& tokenizer, std::span<const Token> tokens) {
+  const auto is_broken = [](char32_t code) { return code == U'\uFFFD'; };
+  const std::string text = tokenizer.decode(tokens, /*skip_special_tokens=*/false);
+  return std::string(trim_start(trim_end(text, is_broken), is_broken));
+}
+
 void refuse_input(const InputOptions& options, std::size_t tokens, bool is_exact) {
   options.limit.refuse(fmt::format("{}{}", is_exact ? "" : "at least ", tokens));
 }
@@ -136,6 +143,21 @@ EncodedInput InputEncoder::encode_pair(std::string_view query, std::string_view 
   return chat_ ? encode_in_chat(texts, prompt, options) : encode_framed(texts, prompt, options);
 }
 
+std::string InputEncoder::cut(std::string_view text, std::size_t tokens, bool keeps_last) const {
+  const Tokenizer& tokenizer = encoder_->tokenizer();
+  const TextEnds ends(
+      {&text, 1}, [&](std::string_view part) { return tokenizer.encode(part, false); }, tokens, keeps_last);
+  const TextEnds::Kept kept = ends.keep(tokens).front();
+  return kept.is_whole ? std::string(text) : text_of_kept(tokenizer, kept.tokens);
+}
+
+std::string InputEncoder::identity() const {
+  std::string text =
+      fmt::format("{:?} {} {}", default_prompt_, pools_prompt_, chat_ ? chat_->variables->dump() : "");
+  for (const NamedPrompt& prompt : prompts_) text += fmt::format(" {:?} {:?}", prompt.name, prompt.text);
+  return text;
+}
+
 EncodedInput InputEncoder::encode_framed(Texts texts, std::string_view prompt,
                                          const InputOptions& options) const {
   std::vector<std::string_view> prompted(texts.begin(), texts.end());
@@ -224,16 +246,14 @@ EncodedInput InputEncoder::encode_in_chat(Texts texts, std::string_view prompt,
   // A text's ends may merge with what the template writes, so the room for them is found by trying.
   for (std::size_t room = limit;;) {
     std::vector<std::string_view> parts(texts.begin(), texts.end());
-    std::array<std::string, 2> cut;
+    std::array<std::string, 2> shortened;
     if (ends && truncates(options)) {
       const std::vector<TextEnds::Kept> kept = ends->keep(room);
       room = 0;
       for (std::size_t i = 0; i < kept.size(); ++i) {
         room += kept[i].tokens.size();
         if (kept[i].is_whole) continue;
-        const auto is_broken = [](char32_t code) { return code == U'\uFFFD'; };
-        cut[i] = tokenizer.decode(kept[i].tokens, /*skip_special_tokens=*/false);
-        parts[i] = trim_start(trim_end(cut[i], is_broken), is_broken);
+        parts[i] = shortened[i] = text_of_kept(tokenizer, kept[i].tokens);
       }
     }
     std::vector<Token> tokens = encode_all(parts);

@@ -45,7 +45,14 @@ class InputEncoder {
   EncodedInput encode_pair(std::string_view query, std::string_view document,
                            const InputOptions& options = {}) const;
 
+  // The text of its first `tokens` tokens, or of its last.
+  std::string cut(std::string_view text, std::size_t tokens, bool keeps_last) const;
+
   const std::vector<NamedPrompt>& prompts() const { return prompts_; }
+  bool ranks_in_chat() const { return ranks_in_chat_; }
+
+  // All that decides its results, besides the tokenizer and the chat template.
+  std::string identity() const;
 
  private:
   using Texts = std::span<const std::string_view>;  // One or two.

@@ -111,7 +111,7 @@ TEST_F(ReadRequest, LimitsAreExact) {
                                                                {"stop", kMaxStopBytes, nullptr},
                                                                {"stop_token_ids", kMaxStopTokenIds, 1},
                                                                {"cache_salt", kMaxCacheSaltBytes, nullptr},
-                                                               {"prompt", openai::kMaxPrompts, "x"}}) {
+                                                               {"prompt", kMaxChoices, "x"}}) {
     const char* field = std::get<0>(row);
     const std::size_t limit = std::get<1>(row);
     with_size(field, limit, std::get<2>(row));

@@ -182,7 +182,7 @@ TEST(BatchRow, ChatAppliesToEveryPromptWithoutAUrl) {
     return RowParser({.chat = true}, InputFormat::kJsonl, {}).parse({1, text}, id);
   };
   for (const char* row : {R"({"prompt": "a", "n": 2})", R"({"body": {"prompt": "a", "n": 2}})"}) {
-    EXPECT_EQ(parse(row).path, kChatPath);
+    EXPECT_EQ(parse(row).path, "/v1/chat/completions");
     EXPECT_EQ(parse(row).body.dump(), R"({"n":2,"messages":[{"role":"user","content":"a"}]})");
   }
   EXPECT_EQ(parse(R"({"url": "/v1/completions", "body": {"prompt": "a"}})").body.dump(), R"({"prompt":"a"})");
@@ -202,10 +202,42 @@ TEST(BatchRow, OptionsFillOnlyWhatARowLacks) {
   EXPECT_EQ(body(5, R"({"url": "/v1/responses", "body": {"input": "a"}})")["max_output_tokens"], 5);
 }
 
+TEST(BatchRow, ABodysFieldsAndItsModelTellItsRoute) {
+  const auto route = [](Task task, const char* text) {
+    std::string id;
+    return RowParser({}, InputFormat::kJsonl, {.task = [&](const Json&) { return task; }})
+        .parse({1, text}, id)
+        .path;
+  };
+  EXPECT_EQ(route(Task::kGenerate, R"({"prompt": "a"})"), "/v1/completions");
+  EXPECT_EQ(route(Task::kEmbed, R"({"prompt": "a"})"), "/v1/embeddings");
+  EXPECT_EQ(route(Task::kClassify, R"({"prompt": "a"})"), "/classify");
+  EXPECT_EQ(route(Task::kGenerate, R"({"input": "a"})"), "/v1/embeddings");
+  EXPECT_EQ(route(Task::kEmbed, R"({"messages": []})"), "/v1/chat/completions");
+  EXPECT_EQ(route(Task::kGenerate, R"({"query": "a", "documents": ["b"]})"), "/v1/rerank");
+  EXPECT_EQ(route(Task::kClassify, R"({"queries": "a", "documents": ["b"]})"), "/v1/score");
+}
+
+TEST(BatchRow, ARowThatPoolsGetsOnlyTheOptionsForPooling) {
+  const auto body = [](InputFormat format, const char* text) {
+    const RowDefaults defaults{
+        .max_tokens = 5, .temperature = 0.5, .truncate = true, .dimensions = 4, .prompt_text = "p: "};
+    std::string id;
+    return to_text(RowParser(defaults, format, {.task = [](const Json&) { return Task::kEmbed; }})
+                       .parse({1, text}, id)
+                       .body);
+  };
+  EXPECT_EQ(body(InputFormat::kText, "a"), R"({"input":"a","truncate":true,"dimensions":4,"prompt":"p: "})");
+  const char* const complete = R"({"input":"a","truncate":false,"dimensions":2,"input_type":"query"})";
+  EXPECT_EQ(body(InputFormat::kJsonl, complete), complete);
+  EXPECT_EQ(body(InputFormat::kJsonl, R"({"query": "a", "documents": "b", "prompt": ""})"),
+            R"({"query":"a","documents":"b","prompt":"","truncate":true})");
+}
+
 TEST(BatchRow, ABadRowKeepsItsId) {
   const std::map<std::string, std::string> causes = {
       {R"("method": "GET", "body": {})", "method must be POST"},
-      {R"("url": "/v1/embeddings", "body": {})", "url must be"},
+      {R"("url": "/tokenize", "body": {})", "url must be"},
       {R"("url": "/v1/completions", "prompt": "a")", "body must be an object"},
   };
   for (const auto& refusal : causes) {

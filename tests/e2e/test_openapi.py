@@ -5,7 +5,7 @@ import json
 import jsonschema
 import openapi_spec_validator
 import pytest
-from program import quire, tiny_model
+from program import extra_models, quire, tiny_encoder, tiny_model
 from serving import serve
 
 JSON = "application/json"
@@ -41,13 +41,16 @@ VARIANTS = {
         {"tools": [{"name": "f", "input_schema": SCHEMA}], "tool_choice": {"type": "any"}, "max_tokens": 200},
         {"thinking": {"type": "enabled"}, **PONDER},
     ],
+    "/v1/embeddings": [{"input": [[1], [2, 3]], "encoding_format": "base64", "dimensions": 2}],
     "/tokenize": [{"return_token_strs": True}],
 }
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    model = tiny_model(tmp_path_factory.mktemp("openapi") / "model", max_position_embeddings=2048)
+    root = tmp_path_factory.mktemp("openapi")
+    model = tiny_model(root / "model", max_position_embeddings=2048)
+    model += extra_models(tiny_encoder(root / "embed"), tiny_encoder(root / "rerank", labels=1))
     (model[0] / "chat_template.jinja").write_text(TEMPLATE)
     parsers = ["--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"]
     with serve(*model, *parsers, "--served-model-name", "tiny", "--api-key", "k") as running:

@@ -5,6 +5,7 @@
 #include "api/anthropic/request.h"
 #include "api/errors.h"
 #include "api/openai/request.h"
+#include "api/pooling/request.h"
 #include "api/responses/request.h"
 #include "tests/fuzz/harness.h"
 
@@ -52,18 +53,33 @@ void answer(const Json& body, const Prompter& prompter) {
   for (const Json& chunk : chunks) check(!chunk.dump().empty(), "a reply can be written");
 }
 
+template <auto read, auto write, Task kTask>
+void answer_pooling(const Json& body, const Prompter& prompter) {
+  const InputEncoder encoder(prompter.encoder(), /*ranks_in_chat=*/false);
+  const EngineInfo engine{.vocab_size = kVocabulary, .max_model_len = 32, .task = kTask, .output_size = 4};
+  auto [request, reply] = read(Field(body, serving::refuse_request), encoder, engine);
+  const serving::PreparedPooling prepared = serving::prepare_pooling(std::move(request), encoder, engine);
+  const pooling::PoolingResults results(prepared.request.inputs.size() - prepared.embedded_queries, {0.5F});
+  check(Json::accept(to_text(write({.options = std::move(reply), .results = results}))), "a reply is JSON");
+}
+
 const std::map<std::string, void (*)(const Json&, const Prompter&)> kRoutes = {
     {"/v1/completions", answer<openai::read_completion, openai::completion_writer>},
     {"/v1/chat/completions", answer<openai::read_chat_completion, openai::chat_writer>},
     {"/v1/responses", answer<responses::read_request, responses::response_writer>},
-    {"/v1/messages", answer<anthropic::read_request, anthropic::message_writer>}};
+    {"/v1/messages", answer<anthropic::read_request, anthropic::message_writer>},
+    {"/v1/embeddings", answer_pooling<pooling::read_embeddings, pooling::embeddings_reply, Task::kEmbed>},
+    {"/v1/rerank", answer_pooling<pooling::read_rerank, pooling::rerank_reply, Task::kClassify>},
+    {"/score", answer_pooling<pooling::read_score, pooling::score_reply, Task::kEmbed>},
+    {"/classify", answer_pooling<pooling::read_classify, pooling::classify_reply, Task::kClassify>}};
 
 bool post(std::string_view input) {
   static const std::array kPrompters = {make_prompter(kToolsTemplate, ToolCallFormat::kAuto),
                                         make_prompter(kPlainTemplate, ToolCallFormat::kLlama3),
                                         make_prompter(kPlainTemplate, ToolCallFormat::kMistral)};
   const auto bodies =
-      sections_of(input, {"/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages"});
+      sections_of(input, {"/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages",
+                          "/v1/embeddings", "/v1/rerank", "/score", "/classify"});
   if (bodies.empty()) return false;
   const std::string& path = bodies.begin()->first;
   Json body;

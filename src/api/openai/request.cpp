@@ -22,20 +22,6 @@ void refuse_fields_of_chat(const Field& body) {
   body["parallel_tool_calls"].optional<bool>();  // Either holds where there are no calls.
 }
 
-// "prompt" is a text, a list of token ids, or a list of either.
-std::vector<Field> list_prompts(const Field& field) {
-  const Json& value = field.json();
-  field.expect(value.is_string() || value.is_array(),
-               "a string, an array of token ids, or an array of those");
-  if (value.is_string() || value.empty() || value.front().is_number()) return {field};
-  return field.items(kMaxPrompts);
-}
-
-serving::Prompt read_prompt(const Field& prompt) {
-  if (prompt.json().is_string()) return {prompt.as<std::string>(), prompt.path()};
-  return {prompt.as<std::vector<Token>>(), prompt.path()};
-}
-
 std::string read_content(const Field& content) {
   if (content.json().is_string()) return content.as<std::string>();
   content.expect(content.json().is_array(), "a string or an array of text parts");
@@ -140,7 +126,7 @@ WireRequest<ReplyOptions> read_completion(const Field& body, const SamplingParam
   completion.constraint = read_constraint(body);
   body["echo"].read_into(completion.echo);
   body["add_special_tokens"].read_into(completion.add_special_tokens);
-  for (const Field& prompt : list_prompts(body["prompt"])) completion.prompts.push_back(read_prompt(prompt));
+  completion.prompts = read_prompts(body["prompt"]);
 
   const ReplyOptions reply = read_reply_options(body, request);
   refuse_unread(body, Output::kGeneration);

@@ -6,8 +6,6 @@
 
 namespace quire::api::openai {
 
-inline constexpr std::size_t kMaxPrompts = 4096;
-
 WireRequest<ReplyOptions> read_completion(const Field& body, const SamplingParams& defaults);
 WireRequest<ReplyOptions> read_chat_completion(const Field& body, const SamplingParams& defaults);
 
