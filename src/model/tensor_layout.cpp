@@ -20,11 +20,8 @@ std::string_view outermost_module(std::string_view name) {
 }  // namespace
 
 TensorLayout locate_text_model(TensorLayout layout, const Weights& weights) {
-  for (const char* prefix : {"", "model.language_model.", "language_model.model."}) {
-    if (weights.contains(std::string(prefix) + "norm.weight")) layout.prefix = prefix;
-  }
-  for (const char* prefix : {"", "bert.", "roberta."}) {
-    if (weights.contains(std::string(prefix) + "embeddings.word_embeddings.weight")) layout.prefix = prefix;
+  for (const std::string& prefix : layout.other_prefixes) {
+    if (weights.contains(prefix + layout.landmark)) layout.prefix = prefix;
   }
   if (weights.contains("language_model.lm_head.weight")) layout.lm_head = "language_model.lm_head";
   return layout;

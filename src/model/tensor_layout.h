@@ -24,6 +24,10 @@ struct TensorLayout {
   std::string prefix = "model.";  // Of all but the LM head.
   std::string lm_head = "lm_head";
 
+  // A model without a head, or in a wrapper, has the prefix under which `landmark` is found.
+  std::vector<std::string> other_prefixes{"", "model.language_model.", "language_model.model."};
+  std::string landmark = "norm.weight";
+
   // These follow "layers.", a layer's number and a dot. A list of one name has all its parts in one tensor.
   std::string attention_norm = "input_layernorm";
   std::vector<std::string> qkv{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};

@@ -154,7 +154,7 @@ TEST(ModelConfig, JoinsTheEndTokensOfBothFiles) {
 
 TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
   const std::map<std::string, std::string> causes = {
-      {R"("model_type": "gemma")", R"(model_type is "gemma", but only baichuan, gemma3, gemma3_text, )"},
+      {R"("model_type": "gemma")", R"(model_type is "gemma", but only baichuan, bert, gemma3, gemma3_text, )"},
       {R"("model_type": "chatglm")", "ends in -hf"},
       {R"("model_type": "qwen2", "architectures": ["LlamaForCausalLM"])", "only Qwen2ForCausalLM"},
       {R"("is_causal": false)", "only causal"},
@@ -167,7 +167,7 @@ TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
       {R"("model_type": "glm", "partial_rotary_factor": 2)", "even number of a head's 128"},
       {R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "one RoPE for all layers"},
       {R"("model_type": null)", "model_type is missing"},
-      {R"("architectures": ["LlamaForSequenceClassification"])", "only LlamaForCausalLM"},
+      {R"("architectures": ["LlamaForTokenClassification"])", "only LlamaForCausalLM"},
       {R"("hidden_act": "gelu")", "hidden_act"},
       {R"("attention_bias": 1)", "attention_bias"},
       {R"("mlp_bias": true)", "mlp_bias"},

@@ -99,6 +99,41 @@ TEST(Scheduler, UnderAnyLoadPagesAreSoundAndEverySequenceEnds) { check_under_any
 
 TEST(Scheduler, UnderAnyLoadRecurrentStatesAreSoundToo) { check_under_any_load(/*has_state=*/true); }
 
+TEST(Scheduler, WholeSequencesFillStepsAndNoRequestWaitsForAnothersEnd) {
+  EXPECT_TRUE(rc::check([] {
+    const SchedulerLimits limits{
+        .step_tokens = any(4, 40), .running_sequences = any(1, 4), .whole_sequences = true};
+    BlockManager blocks(0, CacheLayout({}, kPageTokens, limits.step_tokens), /*prefix_caching=*/false);
+    Scheduler scheduler(blocks, limits);
+    const auto askers = any_askers();
+    std::list<Sequence> sequences;
+    const auto add = [&](const Asker& asker, int length) -> Sequence& {
+      scheduler.add(sequences.emplace_back(Sequence{.tokens = std::vector<Token>(length),
+                                                    .max_length = length + 1,
+                                                    .request = &asker,
+                                                    .tenant = asker.tenant,
+                                                    .table = BlockTable()}));
+      return sequences.back();
+    };
+    for (int bulk = 0; bulk < 60; ++bulk) add(askers[0], any(1, 30));
+    const Sequence& query = add(askers[1], any(1, 30));
+    for (int step = 0; scheduler.waiting() > 0; ++step) {
+      const std::span<const Slice> plan = scheduler.plan();
+      int tokens = 0;
+      for (const Slice& slice : plan) {
+        RC_ASSERT(slice.tokens == std::ssize(slice.sequence->tokens) && slice.sequence->computed == 0);
+        tokens += slice.tokens;
+        scheduler.commit(slice);
+      }
+      RC_ASSERT(!plan.empty() && std::ssize(plan) <= limits.running_sequences);
+      RC_ASSERT(tokens <= limits.step_tokens || plan.size() == 1U);
+      RC_ASSERT(std::ssize(plan) == limits.running_sequences || scheduler.waiting() == 0 ||
+                tokens + 30 > limits.step_tokens);
+      RC_ASSERT(query.computed > 0 || step < FairQueue::kTurnSequences);
+    }
+  }));
+}
+
 TEST(Scheduler, DecodesGoFirstThenHalfToTheOldestPromptThenTheShortest) {
   Simulation simulation(100, {21, 8});
   const Job& decode = simulation.add({1}, 9);

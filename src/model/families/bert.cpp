@@ -37,6 +37,9 @@ void describe_bert(const Field& config, ModelSpec& model) {
   model.name = is_bert ? "BERT" : "RoBERTa";
   if (!is_bert) encoder.positionless_token = config["pad_token_id"].in_range(0, model.max_positions - 2);
   model.max_positions -= encoder.first_position();
+  model.tensors.prefix = is_bert ? "bert." : "roberta.";
+  model.tensors.other_prefixes = {""};
+  model.tensors.landmark = "embeddings.word_embeddings.weight";
   model.tensors.other_heads = {"cls", "classifier", "lm_head"};
   model.tensors.harmless = {"embeddings.position_ids", "pooler.dense.weight", "pooler.dense.bias"};
 }
