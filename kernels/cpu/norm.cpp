@@ -28,7 +28,7 @@ void normalize_row(float* residual, const float* update, const float* gain, int 
 }
 
 void standardize_row(float* residual, const float* update, const float* gain, const float* bias, int columns,
-                     float epsilon, float* copy) {
+                     float epsilon) {
   Floats sum = hn::Zero(kFloats);
   for (int i = 0; i < columns; i += kLanes) {
     const Floats x = update ? hn::Add(load(residual + i), load(update + i)) : load(residual + i);
@@ -47,7 +47,6 @@ void standardize_row(float* residual, const float* update, const float* gain, co
     const Floats x =
         hn::MulAdd(hn::Mul(hn::Sub(load(residual + i), mean), scale), load(gain + i), load(bias + i));
     store(x, residual + i);
-    store(x, copy + i);
   }
 }
 
@@ -83,8 +82,8 @@ void add_rms_norm(float* residual, const float* update, const float* gain, int c
 }
 
 void add_layer_norm(float* residual, const float* update, const float* gain, const float* bias, int columns,
-                    float epsilon, float* copy) {
-  HWY_DYNAMIC_DISPATCH(standardize_row)(residual, update, gain, bias, columns, epsilon, copy);
+                    float epsilon) {
+  HWY_DYNAMIC_DISPATCH(standardize_row)(residual, update, gain, bias, columns, epsilon);
 }
 
 void normalize_heads(int heads, int head_dim, const float* gain, float epsilon, float* row) {

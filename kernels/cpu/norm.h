@@ -7,10 +7,10 @@ namespace quire::cpu {
 void add_rms_norm(float* residual, const float* update, const float* gain, int columns, float epsilon,
                   float* normed);
 
-// One row: residual = LayerNorm(residual + update) * gain + bias, and `copy` is the same. `update` may be
+// One row: residual = LayerNorm(residual + update) * gain + bias. `update` may be
 // null. Twin: reference::layer_norm.
 void add_layer_norm(float* residual, const float* update, const float* gain, const float* bias, int columns,
-                    float epsilon, float* copy);
+                    float epsilon);
 
 // RMSNorm in place for each of the first `heads` heads of one row, with a gain for each of their columns.
 // Twin: reference::normalize_heads.

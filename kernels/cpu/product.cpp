@@ -30,16 +30,30 @@ void add_bias(const Product& product, int first_strip, int rows, float* sums) {
   }
 }
 
-void write_gated(const Activation& activation, const float* sums, float* out) {
-  for (int column = 0; column < kTaskColumns / 2; column += kLanes) {
-    const float* gate = sums + column + column / kStripColumns * kStripColumns;
-    store(activate(activation, load(gate), load(gate + kStripColumns)), out + column);
+void write_gated(const Activation& activation, const float* sums, const Rows& out) {
+  for (int row = 0; row < out.count; ++row, sums += kTaskColumns) {
+    for (int column = 0; column < kTaskColumns / 2; column += kLanes) {
+      const float* gate = sums + column + column / kStripColumns * kStripColumns;
+      store(activate(activation, load(gate), load(gate + kStripColumns)), out[row] + column);
+    }
   }
 }
 
-void write_plain(Nonlinearity function, const float* sums, int columns, float* out) {
-  for (int column = 0; column < columns; column += kLanes)
-    store(apply(function, load(sums + column)), out + column);
+template <typename Function>
+HWY_INLINE void write_each(const float* sums, int columns, const Rows out, const Function& function) {
+  for (int row = 0; row < out.count; ++row, sums += kTaskColumns) {
+    for (int column = 0; column < columns; column += kLanes)
+      store(function(load(sums + column)), out[row] + column);
+  }
+}
+
+// The two usual cases have loops of their own, which keep their constants in registers.
+void write_plain(Nonlinearity function, const float* sums, int columns, const Rows& out) {
+  if (function == Nonlinearity::kNone)
+    return write_each(sums, columns, out, [](Floats x) HWY_ATTR { return x; });
+  if (function == Nonlinearity::kGelu)
+    return write_each(sums, columns, out, [](Floats x) HWY_ATTR { return gelu(x); });
+  write_each(sums, columns, out, [&](Floats x) HWY_ATTR { return apply(function, x); });
 }
 
 int count_product_tasks(const Product& product) {
@@ -59,6 +73,8 @@ void run_product_task(const Product& product, int task, const std::byte* next_we
   const int first_row = cut(in.count, row_blocks, task / tasks_across);
   const int rows = cut(in.count, row_blocks, task / tasks_across + 1) - first_row;
   const TaskStrips strips{matrix.strip(strip), next_weights};
+  const int column = product.first_column + strip / (matrix.gated ? 2 : 1) * kStripColumns;
+  const Rows out{product.out[first_row] + column, rows, product.out.stride};
 
   HWY_ALIGN float sums[kTaskRows * kTaskColumns];
   if (matrix.quantized && product.rounds_inputs()) {
@@ -66,26 +82,18 @@ void run_product_task(const Product& product, int task, const std::byte* next_we
   } else if (matrix.quantized) {
     multiply_widened(in.slice(first_row, rows), *matrix.quantized, strips, sums);
   } else if (product.rounds_inputs()) {
-    multiply<bfloat16_t>(bfloat16_row(product, first_row), in.stride, rows, matrix, strips, sums);
+    multiply<bfloat16_t>(bfloat16_row(product, first_row), in.stride, rows, matrix, strips, sums, out);
   } else if (matrix.type == ElementType::kBFloat16) {
-    multiply<bfloat16_t>(in[first_row], in.stride, rows, matrix, strips, sums);
+    multiply<bfloat16_t>(in[first_row], in.stride, rows, matrix, strips, sums, out);
   } else if (matrix.type == ElementType::kFloat16) {
-    multiply<float16_t>(in[first_row], in.stride, rows, matrix, strips, sums);
+    multiply<float16_t>(in[first_row], in.stride, rows, matrix, strips, sums, out);
   } else {
-    multiply<float>(in[first_row], in.stride, rows, matrix, strips, sums);
+    multiply<float>(in[first_row], in.stride, rows, matrix, strips, sums, out);
   }
 
   if (product.bias) add_bias(product, strip, rows, sums);
-  for (int row = 0; row < rows; ++row) {
-    if (matrix.gated) {
-      write_gated(product.activation, sums + row * kTaskColumns,
-                  product.out[first_row + row] + strip / 2 * kStripColumns);
-    } else {
-      const int column = product.first_column + strip * kStripColumns;
-      write_plain(product.nonlinearity, sums + row * kTaskColumns,
-                  std::min(kTaskColumns, product.out.stride - column), product.out[first_row + row] + column);
-    }
-  }
+  if (matrix.gated) return write_gated(product.activation, sums, out);
+  write_plain(product.nonlinearity, sums, std::min(kTaskColumns, out.stride - column), out);
 }
 
 bool dot_is_native() { return kHasBFloat16Dot; }

@@ -32,7 +32,8 @@ struct Block {
   std::ptrdiff_t strip_elements;
   int depth;
   std::ptrdiff_t ahead_step;
-  bool resumes;  // An earlier block has left its sums.
+  bool one_line;  // See Tile::accumulate.
+  bool resumes;   // An earlier block has left its sums.
 };
 
 template <int Rows, typename Row, typename T>
@@ -50,33 +51,50 @@ HWY_NOINLINE void multiply_tile(const Row* in, int stride, int rows, const Block
     }
     Tile<Rows, kStrips> tile;
     if (block.resumes) tile.load_from(sums + strip * kStripColumns, kTaskColumns);
-    tile.accumulate(in, stride, streams, block.depth, block.ahead_step);
+    tile.accumulate(in, stride, streams, block.depth, block.ahead_step, block.one_line);
     tile.store_to(sums + strip * kStripColumns, kTaskColumns);
   }
 }
 
-// sums [rows][kTaskColumns] = in * the task's strips.
+// The results of many rows have left the L2 cache since they were last written.
+HWY_INLINE void prefetch_results(const Rows& out, bool gated) {
+  for (int row = 0; row < out.count; ++row) {
+    for (int column = 0; column < kTaskColumns / (gated ? 2 : 1); column += kStripColumns)
+      prefetch_far(out[row] + column);
+  }
+}
+
+// sums [rows][kTaskColumns] = in * the task's strips. `out` is where the caller will write them.
 template <typename T, typename Row>
 void multiply(const Row* in, int stride, int rows, const PackedMatrix& matrix, const TaskStrips& task,
-              float* sums) {
+              float* sums, const Rows& out) {
   const auto* strips = reinterpret_cast<const T*>(task.own);
   const auto* next_task = reinterpret_cast<const T*>(task.next);
   const int tiles = ceil_div(rows, kTileRows);
   const int block_depth = round_up(ceil_div(matrix.depth(), ceil_div(matrix.depth(), kBlockDepth)), 2);
+  // Each tile prefetches its share of the next block, so memory is busy for as long as the adders are. A few
+  // tiles take a part of every strip, and many a part of one.
+  constexpr int kStrips = tile_strips(kTileRows, kTaskStrips);
+  const bool one_line = tiles >= std::max<int>(4, kStrips * sizeof(T) / 2);
+  const int ways = one_line ? kStrips : 1;
+  const int parts = tiles / ways;
   for (int k = 0; k < matrix.depth(); k += block_depth) {
     const int end = std::min(k + block_depth, matrix.depth());
-    // Each tile prefetches its share of the next block, so memory is busy for as long as the adders are.
-    Block<T> block{.first = {strips + k * kStripColumns,
-                             end < matrix.depth() ? strips + end * kStripColumns : next_task},
+    const T* ahead = end < matrix.depth() ? strips + end * kStripColumns : next_task;
+    Block<T> block{.first = {strips + k * kStripColumns},
                    .strip_elements = matrix.depth() * kStripColumns,
                    .depth = end - k,
-                   .ahead_step = ceil_div(2 * kStripColumns, tiles),
+                   .ahead_step = ceil_div(2 * kStripColumns, parts),
+                   .one_line = one_line,
                    .resumes = k > 0};
     for (int tile = 0; tile < tiles; ++tile) {
       const int row = cut(rows, tiles, tile);
-      multiply_tile<kTileRows>(in + std::ptrdiff_t{row} * stride + k, stride,
-                               cut(rows, tiles, tile + 1) - row, block, sums + row * kTaskColumns);
-      block.first.ahead += block.depth * kStripColumns / tiles;
+      const int count = cut(rows, tiles, tile + 1) - row;
+      if (one_line && end == matrix.depth()) prefetch_results(out.slice(row, count), matrix.gated);
+      block.first.ahead = ahead + tile % ways * block.strip_elements +
+                          tile / ways % parts * (block.depth * kStripColumns / parts);
+      multiply_tile<kTileRows>(in + std::ptrdiff_t{row} * stride + k, stride, count, block,
+                               sums + row * kTaskColumns);
     }
   }
 }

@@ -134,19 +134,24 @@ class Tile {
 
   // sums[row][column] += rows[row][k] * strip[k][column] for k below `depth`, which is even. Rows of
   // bfloat16 go through the dot instruction. Each pair of steps moves the prefetch on by `ahead_step`
-  // elements, so that several tiles can share the fetching of one strip.
+  // elements, so that several tiles can share the fetching of one strip. If they are enough, `one_line` has
+  // each prefetch only a line of its first stream, as prefetches compete with the operands' loads.
   template <typename Row, typename T>
   HWY_INLINE void accumulate(const Row* first_row, std::ptrdiff_t stride, const Stream<T> (&streams)[Strips],
-                             int depth, std::ptrdiff_t ahead_step = 2 * kStripColumns) {
+                             int depth, std::ptrdiff_t ahead_step = 2 * kStripColumns,
+                             bool one_line = false) {
     const Row* rows[Rows];
     HWY_UNROLL(6)
     for (int row = 0; row < Rows; ++row) rows[row] = first_row + row * stride;
     std::ptrdiff_t ahead = 0;
     for (std::ptrdiff_t k = 0; k < depth; k += 2, ahead += ahead_step) {
-      HWY_UNROLL(4)
-      for (const Stream<T>& stream : streams) {
-        prefetch_far(stream.ahead + ahead);
-        if constexpr (sizeof(T) == 4) prefetch_far(stream.ahead + ahead + kStripColumns);
+      prefetch_far(streams[0].ahead + ahead);
+      if (!one_line) {
+        HWY_UNROLL(4)
+        for (int i = 0; i < Strips; ++i) {
+          if (i > 0) prefetch_far(streams[i].ahead + ahead);
+          if constexpr (sizeof(T) == 4) prefetch_far(streams[i].ahead + ahead + kStripColumns);
+        }
       }
       if constexpr (std::is_same_v<Row, bfloat16_t>) {
         dot_step(rows, streams, k);

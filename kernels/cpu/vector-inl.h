@@ -83,10 +83,12 @@ HWY_INLINE Floats activate(const Activation& activation, Floats gate, Floats up)
 HWY_INLINE Floats gelu(Floats x) {
   const Floats size = hn::Min(hn::Abs(x), splat(6));
   Floats exponent = splat(2.99241899e-05f);
-  for (const float coefficient :
-       {-0.000739874235f, 0.00797746274f, -0.0532381866f, -0.458915686f, -1.15114708f, -1.0f}) {
-    exponent = hn::MulAdd(exponent, size, splat(coefficient));
-  }
+  exponent = hn::MulAdd(exponent, size, splat(-0.000739874235f));
+  exponent = hn::MulAdd(exponent, size, splat(0.00797746274f));
+  exponent = hn::MulAdd(exponent, size, splat(-0.0532381866f));
+  exponent = hn::MulAdd(exponent, size, splat(-0.458915686f));
+  exponent = hn::MulAdd(exponent, size, splat(-1.15114708f));
+  exponent = hn::MulAdd(exponent, size, splat(-1));
   return hn::NegMulAdd(size, exp2_nonpositive(exponent), hn::Mul(splat(0.5f), hn::Add(x, hn::Abs(x))));
 }
 

@@ -83,6 +83,7 @@ inline void multiply_widened(const Rows& in, const QuantizedStrip& layout, const
                               .strip_elements = kWidenedStripFloats,
                               .depth = blocks * kBlockWeights,
                               .ahead_step = 0,
+                              .one_line = true,
                               .resumes = first > 0};
     for (int tile = 0; tile < tiles; ++tile) {
       const int row = cut(in.count, tiles, tile);

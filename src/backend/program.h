@@ -83,8 +83,8 @@ struct Embed {
   ValueId out;
 };
 
-// value += the rows of two tables, as Batch::positions and Batch::token_types say. `value` is float32, and each
-// table is a vector of its rows end to end.
+// value += the rows of two tables, as Batch::positions and Batch::token_types say. `value` is float32, and
+// each table is a vector of its rows end to end.
 struct EmbedPositions {
   ValueId value;
   WeightId positions;
@@ -92,6 +92,7 @@ struct EmbedPositions {
 };
 
 // residual = LayerNorm(residual + update) * weight + bias; copy = residual. The first two are float32.
+// Only these ops write `copy`, and it holds until the residual changes.
 struct LayerNorm {
   ValueId residual;
   std::optional<ValueId> update;
@@ -244,9 +245,9 @@ struct KeepOutputRows {
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Embed, op::EmbedPositions, op::LayerNorm, op::Norm, op::Add, op::Linear, op::Gate, op::Bias, op::HeadNorm, op::ScaleQueries,
-                 op::Attention, op::EncoderAttention, op::Pool, op::GatedDelta, op::Experts, op::AllReduce, op::KeepOutputRows>;
+using Op = std::variant<op::Embed, op::EmbedPositions, op::LayerNorm, op::Norm, op::Add, op::Linear, op::Gate,
+                        op::Bias, op::HeadNorm, op::ScaleQueries, op::Attention, op::EncoderAttention,
+                        op::Pool, op::GatedDelta, op::Experts, op::AllReduce, op::KeepOutputRows>;
 
 // logits = in * transpose(matrix), where `in` has the step's output rows. Unless `cap` is 0, each then
 // becomes cap * tanh(logit / cap).

@@ -140,11 +140,10 @@ void Ops::operator()(const op::EmbedPositions& op) {
 }
 
 void Ops::operator()(const op::LayerNorm& op) {
-  const Rows& in = values_[op.residual];
-  const Rows& copy = resize(op.copy, in.count);
+  const Rows& in = values_[op.copy] = values_[op.residual];  // All values are float32 here.
   for_each_row(in.count, [&](int row) {
     add_layer_norm(in[row], op.update ? values_[*op.update][row] : nullptr, weights_[op.weight].vector,
-                   weights_[op.bias].vector, program_->values[op.residual].columns, op.epsilon, copy[row]);
+                   weights_[op.bias].vector, program_->values[op.residual].columns, op.epsilon);
   });
 }
 

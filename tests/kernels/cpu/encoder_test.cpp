@@ -84,13 +84,10 @@ TEST_P(Encoder, LayerNormMatchesItsReferenceFarFromZero) {
     const Floats gain = random_floats(columns, random);
     const Floats bias = random_floats(columns, random);
     OwnedRows residual(sum, columns);
-    OwnedRows copy(1, columns);
     add_layer_norm(residual.rows()[0], OwnedRows(update, columns).rows()[0],
-                   OwnedRows(gain, columns).rows()[0], OwnedRows(bias, columns).rows()[0], columns, 1e-12f,
-                   copy.rows()[0]);
+                   OwnedRows(gain, columns).rows()[0], OwnedRows(bias, columns).rows()[0], columns, 1e-12f);
     for (float& value : sum) value += 20;
     expect_near(residual.values(), reference::layer_norm(sum, gain, bias, 1e-12f), 3e-5f);
-    EXPECT_EQ(copy.values(), residual.values());
   }
 }
 
