@@ -9,6 +9,3 @@ quire_library(text
     jinja/sequence_filters.cpp jinja/strings.cpp jinja/value.cpp
   PUBLIC quire_model_files
   PRIVATE deps::pcre2 deps::sentencepiece deps::utf8proc OpenSSL::Crypto)
-
-# In a unit with others, GCC stops inlining before it reaches the JSON lexer, which is most of the time to load.
-set_source_files_properties(tokenizer_file.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

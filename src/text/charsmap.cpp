@@ -82,7 +82,7 @@ void Charsmap::append_grapheme(std::string_view grapheme, std::string& result) c
 std::string Charsmap::normalize(std::string_view text) const {
   std::string result;
   result.reserve(text.size());
-  const char* start = text.data();
+  std::size_t start = 0;  // Of the grapheme at hand.
   utf8proc_int32_t previous = 0;
   utf8proc_int32_t state = 0;
   for_each_character(text, [&](std::string_view character) {
@@ -90,12 +90,13 @@ std::string Charsmap::normalize(std::string_view text) const {
     const bool is_plain = previous < 0x80 && code < 0x80 && previous != '\r';
     if (is_plain) state = 0;
     if (is_plain || utf8proc_grapheme_break_stateful(previous, code, &state)) {
-      append_grapheme({start, character.data()}, result);
-      start = character.data();
+      const std::size_t end = character.data() - text.data();
+      append_grapheme(text.substr(start, end - start), result);
+      start = end;
     }
     previous = code;
   });
-  append_grapheme({start, text.data() + text.size()}, result);
+  append_grapheme(text.substr(start), result);
   return result;
 }
 

@@ -185,7 +185,7 @@ class JsonTokenizer final : public TableTokenizer {
   // Merges may build an added token out of its characters. Those from `first` on are of one word.
   template <typename Model>
   void spell_out_control_tokens(const Model& model, std::size_t first, const Quoting& quoting,
-                                typename Model::Scratch& scratch, std::vector<Token>& tokens) const {
+                                Model::Scratch& scratch, std::vector<Token>& tokens) const {
     const auto is_control = [&](Token id) {
       return quoting.is_control(id) && id != model.unknown() && std::ranges::binary_search(added_ids_, id);
     };

@@ -146,7 +146,8 @@ TokenizerConfig read_tokenizer_config(const ModelFiles& files) {
     config.gives_token_types = true;
   }
   if (const Json& inputs = file["model_input_names"].json(); inputs.is_array()) {
-    config.gives_token_types = std::find(inputs.begin(), inputs.end(), "token_type_ids") != inputs.end();
+    config.gives_token_types =
+        std::ranges::any_of(inputs, [](const Json& name) { return name == "token_type_ids"; });
   }
   sentence["do_lower_case"].read_into(config.lowercases_first);
   config.named_tokens = default_named_tokens(config.tokenizer_class);

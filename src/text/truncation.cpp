@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "text/encode_watch.h"
 #include "text/utf8.h"
 
 namespace quire {
@@ -39,6 +40,8 @@ TextEnds::End TextEnds::read(std::string_view text, const Encode& encode, std::s
   constexpr std::size_t kUsualBytesPerToken = 5;
   std::size_t bytes = std::max(kShortTextBytes, kUsualBytesPerToken * std::min(most, text.size()));
   for (; bytes < text.size(); bytes *= 2) {
+    EncodeWatch::announce(
+        bytes);  // White space alone would never reach a tokenizer's model, which does this too.
     std::vector<Token> tokens = encode(end_of_text(text, bytes, keeps_last_));
     if (tokens.size() <= kTokensNearCut || tokens.size() - kTokensNearCut <= most) continue;
     const auto untrusted = keeps_last_ ? tokens.begin() : tokens.end() - kTokensNearCut;

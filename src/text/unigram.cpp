@@ -1,6 +1,7 @@
 #include "text/unigram.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/error.h"
@@ -66,8 +67,8 @@ void Unigram::find_best_paths(std::string_view word, std::vector<Scratch::Path>&
 void Unigram::append_unknown_backwards(std::string_view run, std::vector<Token>& tokens) const {
   const std::size_t before = tokens.size();
   if (byte_fallback_ && run != vocabulary_.names()[unknown_]) {
-    for (auto byte = run.rbegin(); byte != run.rend(); ++byte) {
-      const auto id = vocabulary_.find(fmt::format("<0x{:02X}>", static_cast<unsigned char>(*byte)));
+    for (const unsigned char byte : std::views::reverse(run)) {
+      const auto id = vocabulary_.find(fmt::format("<0x{:02X}>", byte));
       if (id) tokens.push_back(*id);
     }
   }

@@ -69,16 +69,18 @@ Json encode_inputs(const Json& request) {
   return {{"results", results}};
 }
 
+Json answer_to(const Json& request) {
+  if (request.contains("inputs")) return encode_inputs(request);
+  return request.contains("texts") ? tokenize(request) : render(request);
+}
+
 }  // namespace
 
 int main() {  // NOLINT(bugprone-exception-escape): a crash fails the test, as it should.
   for (std::string line; std::getline(std::cin, line);) {
     const Json request = Json::parse(line);
     try {
-      const auto answer = request.contains("inputs")  ? encode_inputs
-                          : request.contains("texts") ? tokenize
-                                                      : render;
-      std::cout << answer(request);
+      std::cout << answer_to(request);
     } catch (const std::runtime_error& error) {
       std::cout << Json{{"error", error.what()}};
     }

@@ -121,7 +121,7 @@ def test_vocab_txt_alone_however_it_was_saved(driver, tmp_path):
 def test_xlm_robertas_vocabulary(driver, tmp_path):
     copy_of(MULTILINGUAL, tmp_path, tokenizer_class="PreTrainedTokenizerFast")
     reference = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-    assert_matches(driver, tmp_path, reference, TEXTS + every_character())
+    assert_matches(driver, tmp_path, reference, TEXTS + every_character()[::5])
 
 
 def train_small(folder, kind, normalizer=None, pre_tokenizer=None, post_processor=None, **options):

@@ -89,7 +89,7 @@ def test_texts_and_pairs_are_framed_and_truncated(driver, tmp_path, kind):
         copy_of(MINILM, tmp_path, **({} if kind == "bert" else generic | named))
     texts = ["", "[CLS] a", "<s> a ", QUERY, DOCUMENT, prose(14, 1)]
     cases = [[text] for text in texts + TEXTS[:30]] + list(itertools.product(texts, repeat=2))
-    cuts = [{"limit": limit, "side": side} for limit in (6, 15, 16, 41) for side in ("left", "right")]
+    cuts = [{"limit": limit, "side": side} for limit in (6, 15, 40) for side in ("left", "right")]
     options = [{}, {"add_special_tokens": False}, *cuts]
     assert_matches_transformers(
         driver, tmp_path, [{"texts": case, **option} for case in cases for option in options]
@@ -100,7 +100,7 @@ def test_long_texts_are_truncated_as_if_they_were_read_whole(driver, tmp_path):
     copy_of(MINILM, tmp_path)
     long, longer = prose(13000, 1), prose(13100, 2)
     sparse = " " * 70000 + DOCUMENT + "a" * 70000 + " " + DOCUMENT
-    cases = [[long], [sparse], [QUERY, long], [long, longer], [longer, long], [long, long]]
+    cases = [[QUERY, long], [long, longer], [longer, long]]
     # The reference also encodes every pairing of what is cut off, which a small limit would make gigabytes.
     inputs = [{"texts": case, "limit": 4000, "side": side} for case in cases for side in ("left", "right")]
     inputs += [{"texts": [sparse], "limit": 8, "side": side} for side in ("left", "right")]

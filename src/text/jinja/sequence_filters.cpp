@@ -168,7 +168,7 @@ Value without_arguments(Subject subject, Args args) {
 }  // namespace
 
 const Filters& sequence_filters() {
-  static const Filters kFilters = {
+  static const Filters kSequenceFilters = {
       {"count", without_arguments<length>},
       {"dictsort", dictsort},
       {"first", without_arguments<first>},
@@ -189,7 +189,7 @@ const Filters& sequence_filters() {
       {"sum", sum},
       {"unique", unique},
   };
-  return kFilters;
+  return kSequenceFilters;
 }
 
 }  // namespace quire::jinja
