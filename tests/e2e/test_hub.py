@@ -202,12 +202,12 @@ def test_fetches_the_modules_of_an_embedding_model(hub, dense_weights, is_cached
     if is_cached:
         python_download(hub, "config.json")
         python_download(hub, "model.safetensors")
-    assert "It gives embeddings of 8 dimensions" in quire(*BENCH, MODEL, status=1).stderr
+    assert "It gives embeddings of 8 dimensions" in quire(*BENCH, MODEL).stderr
     assert sorted(hub.downloads) == sorted(
         [*names, "config.json", "generation_config.json", "model.safetensors"]
     )
     hub.requests = 0
-    assert "It gives embeddings of 8 dimensions" in quire(*BENCH, MODEL, status=1).stderr
+    assert "It gives embeddings of 8 dimensions" in quire(*BENCH, MODEL).stderr
     assert hub.requests == 0
 
 
