@@ -103,4 +103,4 @@ def test_batch_keeps_the_finished_rows_and_writes_none_for_the_rest(model, fail_
 
 def test_bench_reports_no_figure(model, fail_when):
     arguments = ["bench", *model, "--input-len", 4, "--output-len", ENDLESS]
-    assert fail_when(lambda _, err: "Loaded in" in err, *arguments) == b""
+    assert fail_when(lambda _, err: "; KV cache" in err, *arguments) == b""
