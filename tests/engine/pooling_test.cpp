@@ -1,12 +1,10 @@
 // Models that embed or classify, and several models at once. The end-to-end tests compare with transformers.
 #include "engine/memory_plan.h"
-#include "tests/engine/tiny_engine.h"
+#include "tests/engine/tiny_pooling.h"
 #include "tests/support/fails_with.h"
 
 namespace quire {
 namespace {
-
-using Vectors = std::vector<std::vector<float>>;
 
 EngineOptions tiny_encoder(const std::string& architecture = "BertModel") {
   static std::map<std::string, TempFolder> folders;
@@ -24,23 +22,6 @@ EngineOptions embedding_with(const std::string& decoder) {
   options.model = decoder;
   options.task = Task::kEmbed;
   return options;
-}
-
-PoolingRequest inputs_of(std::initializer_list<int> lengths) {
-  PoolingRequest request;
-  for (const int length : lengths) request.inputs.push_back({random_tokens(length, length)});
-  return request;
-}
-
-Vectors outputs_of(auto generation) {
-  Vectors outputs;
-  while (!generation.done()) {
-    for (Update& update : generation.next(std::chrono::seconds(1))) {
-      outputs.resize(std::max<std::size_t>(outputs.size(), update.choice + 1));
-      outputs[update.choice] = std::move(update.output);
-    }
-  }
-  return outputs;
 }
 
 TEST(Pooling, AnInputHasTheSameBitsAloneAndInAnyBatch) {
