@@ -21,6 +21,7 @@
 #include "engine/cache_sizing.h"
 #include "engine/memory_fit.h"
 #include "engine/memory_plan.h"
+#include "engine/model_errors.h"
 #include "engine/model_folders.h"
 #include "engine/model_options.h"
 #include "engine/numerics_version.h"
@@ -208,7 +209,8 @@ struct SharedCpu {
 // A model on its way: its files are opened, then its weights are loaded, and then its cache is allocated.
 class Loading {
  public:
-  explicit Loading(EngineOptions options) : options_(std::move(options)) {
+  // `name` is as about_model() takes it.
+  Loading(EngineOptions options, std::string name) : options_(std::move(options)), name_(std::move(name)) {
     check_options(options_);
     on_cuda_ = runs_on_cuda(options_);
     const auto folder = locate_model(options_);
@@ -230,6 +232,7 @@ class Loading {
     check_memory_fit(options_, to_fit());
   }
 
+  const std::string& name() const { return name_; }
   const EngineOptions& options() const { return options_; }
   bool on_cuda() const { return on_cuda_; }
   bool generates() const { return !target_->spec().pooler; }
@@ -237,7 +240,7 @@ class Loading {
   std::optional<std::int64_t> named_cache() const {
     return has_cache() ? options_.kv_cache_memory_bytes : std::nullopt;
   }
-  PlannedModel planned() const { return {options_.model, weight_demand(options_, to_fit()), named_cache()}; }
+  PlannedModel planned() const { return {name_, weight_demand(options_, to_fit()), named_cache()}; }
 
   void load(SharedCpu& cpu, bool gpu_generates, Profiler* profiler) {
     const auto start = std::chrono::steady_clock::now();
@@ -253,7 +256,8 @@ class Loading {
                               .vocab_size = model_.spec.vocab_size,
                               .context = context_,
                               .held_tokens = model_.most_drafts + 1};
-    model_.backend = target_->load(options_, layout, model_.options, pool, profiler);
+    model_.backend =
+        about_model(name_, [&] { return target_->load(options_, layout, model_.options, pool, profiler); });
     if (draft_) {
       model_.draft = draft_->load(options_, layout, model_.options, pool, nullptr);
       model_.step_costs.draft_step = draft_step_cost(draft_->program(), target_->program());
@@ -334,6 +338,7 @@ class Loading {
   }
 
   EngineOptions options_;
+  std::string name_;
   bool on_cuda_ = false;
   std::optional<Checkpoint> target_;
   std::optional<Checkpoint> draft_;
@@ -375,15 +380,18 @@ std::vector<std::int64_t> plan_caches(std::span<Loading* const> models) {
 
 }  // namespace
 
-std::vector<LoadedModel> load_models(std::vector<EngineOptions> options) {
+std::vector<LoadedModel> load_models(std::vector<EngineOptions> options,
+                                     const std::vector<std::string>& names) {
   Profiler* profiler = Profiler::claim();
   std::deque<Loading> models;
   std::array<std::vector<Loading*>, 2> by_device;
   for (EngineOptions& own : options) {
     own.threads = options.front().threads;
     own.gpu_memory_utilization = options.front().gpu_memory_utilization;
-    Loading& model = models.emplace_back(own);
-    by_device[model.on_cuda()].push_back(&model);
+    std::string name;
+    if (options.size() > 1) name = names.empty() ? own.model : names[models.size()];
+    Loading* model = about_model(name, [&] { return &models.emplace_back(own, name); });
+    by_device[model->on_cuda()].push_back(model);
   }
   std::ranges::for_each(by_device, check_joint_fit);
 
@@ -399,8 +407,8 @@ std::vector<LoadedModel> load_models(std::vector<EngineOptions> options) {
   }
   std::vector<LoadedModel> loaded;
   for (Loading& model : models) {
-    if (models.size() > 1) spdlog::info("For {}:", model.options().model);
-    loaded.push_back(model.finish(shares[&model]));
+    if (models.size() > 1) spdlog::info("For {}:", model.name());
+    loaded.push_back(about_model(model.name(), [&] { return model.finish(shares[&model]); }));
   }
   return loaded;
 }

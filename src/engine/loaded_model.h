@@ -39,8 +39,10 @@ struct LoadedModel {
 
 // Downloads the models if needed, and logs what it chose. Fails, naming the option, if one is out of range or
 // does not fit. The models share the machine: those on the CPU take turns on the first one's `threads`, and
-// those on CUDA share its `gpu_memory_utilization`.
-std::vector<LoadedModel> load_models(std::vector<EngineOptions> options);
+// those on CUDA share its `gpu_memory_utilization`. Messages tell several apart by `names`, or else by
+// `model`.
+std::vector<LoadedModel> load_models(std::vector<EngineOptions> options,
+                                     const std::vector<std::string>& names = {});
 
 LoadedModel load_model(EngineOptions options);
 

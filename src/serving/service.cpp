@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "engine/model_errors.h"
 #include "serving/errors.h"
 
 namespace quire::serving {
@@ -73,13 +74,8 @@ void refuse_shared_names(std::span<const ModelOptions> models) {
 std::deque<LocatedModel> locate_all(std::span<const ModelOptions> models) {
   std::deque<LocatedModel> located;
   for (const ModelOptions& model : std::views::reverse(models)) {
-    try {
-      located.push_front(locate_served_model(model));
-    } catch (const std::runtime_error& error) {
-      const std::string name = model.names().front();
-      if (models.size() == 1 || std::string_view(error.what()).starts_with(name)) throw;
-      fail("{}: {}", name, error.what());
-    }
+    const std::string name = models.size() > 1 ? model.names().front() : "";
+    located.push_front(about_model(name, [&] { return locate_served_model(model); }));
   }
   return located;
 }
@@ -89,9 +85,13 @@ std::deque<LocatedModel> locate_all(std::span<const ModelOptions> models) {
 Service::Service(std::span<const ModelOptions> models) {
   refuse_shared_names(models);
   std::deque<LocatedModel> located = locate_all(models);
-  std::vector<EngineOptions> engines(located.size());
-  std::ranges::transform(located, engines.begin(), &LocatedModel::engine);
-  std::vector<LoadedModel> loaded = load_models(std::move(engines));
+  std::vector<EngineOptions> engines;
+  std::vector<std::string> names;
+  for (const LocatedModel& model : located) {
+    engines.push_back(model.engine);
+    names.push_back(model.options.names().front());
+  }
+  std::vector<LoadedModel> loaded = load_models(std::move(engines), names);
   for (std::size_t i = 0; i < located.size(); ++i) {
     models_.emplace_back(i, std::move(located[i]), std::move(loaded[i]));
   }
