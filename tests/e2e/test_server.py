@@ -113,7 +113,7 @@ def test_every_field_that_the_docs_call_refused_is(server):
         assert "supported" in refusal.value.message
 
 
-@pytest.mark.parametrize("path", ["/v1/embeddings", "/page/none.js"])
+@pytest.mark.parametrize("path", ["/v1/images/generations", "/page/none.js"])
 def test_other_apis_are_unknown(server, path):
     reply = server.http.post(path, json={"messages": QUESTION})
     assert (reply.status_code, reply.json()["error"]["code"]) == (404, "unknown_url")
