@@ -123,6 +123,20 @@ def test_a_client_that_hangs_up_cancels_its_inputs(server):
     wait_until(lambda: "status=499" in server.log() and "prompt_tokens=504000" in server.log())
 
 
+def test_a_language_model_reranks_by_an_instruction_and_caches_its_prompt():
+    def rerank(**fields):
+        reply = ranker.post("/v2/rerank", **{"query": "a river", "documents": ["the Nile"], **fields})
+        return reply["results"], reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    with serve(*CPU, "--task", "classify", "--max-model-len", 128) as ranker:
+        first, cached = rerank()
+        assert cached == 0
+        again, cached = rerank(documents=["the Nile flows north"], max_tokens_per_doc=2)
+        assert again == first and cached > 0
+        assert rerank(cache_salt="mine") == (first, 0)
+        assert rerank(instruction="Find rivers")[0] != first
+
+
 def bodies_by_id(output):
     return {line["custom_id"]: line["response"]["body"] for line in map(json.loads, output.splitlines())}
 
