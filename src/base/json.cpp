@@ -158,8 +158,7 @@ char* write_float(float value, char* out) {
 Json verbatim_json(const char* begin, const char* end) { return Json::binary({begin, end}); }
 
 bool holds_verbatim(const Json& value) {
-  return value.is_binary() ||
-         (value.is_structured() && std::any_of(value.begin(), value.end(), holds_verbatim));
+  return value.is_binary() || (value.is_structured() && std::ranges::any_of(value, holds_verbatim));
 }
 
 std::string plain_text(const Json& value) {
