@@ -97,14 +97,22 @@ class PoolingInputs {
 
   std::vector<Token> ids_of(const Prompt& input) const {
     std::span<const Token> ids = std::get<std::vector<Token>>(input.content);
+    const auto refuse_foreign = [&](std::string_view fault) {
+      refuse_request(
+          {input.field, fmt::format("{}. If the client tokenizes as for OpenAI's models, have it send text "
+                                    "instead (in LangChain, with check_embedding_ctx_length=False)",
+                                    fault)});
+    };
     for (const Token id : ids) {
       if (id >= 0 && id < engine_.vocab_size) continue;
-      refuse_request(
-          {input.field,
-           fmt::format("has the token id {}, but this model's ids are 0 to {}. If the client "
-                       "tokenizes as for OpenAI's models, have it send text instead (in LangChain, "
-                       "with check_embedding_ctx_length=False)",
-                       id, engine_.vocab_size - 1)});
+      refuse_foreign(
+          fmt::format("has the token id {}, but this model's ids are 0 to {}", id, engine_.vocab_size - 1));
+    }
+    // Another tokenizer's ids are often all in range, and would give a meaningless result.
+    if (request_.add_special_tokens && !ids.empty() && !encoder_.is_framed(ids)) {
+      refuse_foreign(
+          "lacks the special tokens that this model has around a text. Include them, as /tokenize does, "
+          "or set \"add_special_tokens\": false to do without");
     }
     if (std::ssize(ids) > most_tokens_) {
       if (request_.truncation == Truncation::kNone) refuse_long(input, std::to_string(ids.size()));

@@ -48,6 +48,10 @@ class InputEncoder {
   // The text of its first `tokens` tokens, or of its last.
   std::string cut(std::string_view text, std::size_t tokens, bool keeps_last) const;
 
+  // Whether they start and end with the special tokens that the model expects around a text, if there are
+  // any.
+  bool is_framed(std::span<const Token> tokens) const;
+
   const std::vector<NamedPrompt>& prompts() const { return prompts_; }
   bool ranks_in_chat() const { return ranks_in_chat_; }
 

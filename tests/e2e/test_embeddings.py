@@ -50,6 +50,17 @@ def test_texts_ids_floats_and_base64_give_the_same_bits(server):
     assert reply.model == EMBEDDER and reply.system_fingerprint
 
 
+def test_ids_without_the_models_special_tokens_are_refused_unless_the_request_says_so(server):
+    cls, *words, sep = server.post("/tokenize", prompt=TEXTS[1])["tokens"]
+    from_langchain = [4438, 656, 358, 7738, 856, 3636, 30]  # "How do I reset my password?" in cl100k_base.
+    for ids in (from_langchain, [cls, *words], [*words, sep], [cls]):
+        reply = server.http.post("/v1/embeddings", json={"input": [[cls, sep], ids]})
+        assert reply.status_code == 400 and "'input[1]' lacks the special tokens" in reply.text
+        assert "check_embedding_ctx_length=False" in reply.text
+    bare = embed(server, TEXTS[1], add_special_tokens=False)
+    assert np.array_equal(embed(server, words, add_special_tokens=False), bare)
+
+
 def test_dimensions_are_cut_before_scaling(server):
     raw = embed(server, TEXTS, use_activation=False)[:, :50]
     assert np.array_equal(embed(server, TEXTS, dimensions=50, normalize=False), raw)

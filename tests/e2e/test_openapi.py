@@ -41,7 +41,9 @@ VARIANTS = {
         {"tools": [{"name": "f", "input_schema": SCHEMA}], "tool_choice": {"type": "any"}, "max_tokens": 200},
         {"thinking": {"type": "enabled"}, **PONDER},
     ],
-    "/v1/embeddings": [{"input": [[1], [2, 3]], "encoding_format": "base64", "dimensions": 2}],
+    "/v1/embeddings": [
+        {"input": [[1], [2, 3]], "add_special_tokens": False, "encoding_format": "base64", "dimensions": 2}
+    ],
     "/tokenize": [{"return_token_strs": True}],
 }
 
