@@ -5,7 +5,6 @@
 #include "backend/cpu/limits.h"
 #include "backend/cuda_loader.h"
 #include "backend/folds.h"
-#include "base/error.h"
 #include "base/machine.h"
 #include "engine/model_folders.h"
 #include "engine/model_options.h"
@@ -101,15 +100,18 @@ std::string profile_table(const char* phase, const Profile& profile, const Limit
 struct Work {
   std::int64_t cache_bytes_per_token = 0;  // Without scales.
   std::int64_t per_token = 0;              // These three count operations.
-  std::int64_t per_output = 0;             // Only the rows that need logits go through the last GEMMs.
-  std::int64_t per_pair = 0;               // Of a query and a key.
+  std::int64_t per_output = 0;  // Only the rows that need logits, or pooled rows, go through the last GEMMs.
+  std::int64_t per_pair = 0;    // Of a query and a key.
 };
 
 Work work_of(const Program& program) {
-  Work work{.per_output = 2 * weight_elements(program.weights[program.lm_head()->matrix])};
+  Work work;
+  if (const LmHead* head = program.lm_head())
+    work.per_output = 2 * weight_elements(program.weights[head->matrix]);
   std::int64_t* gemms = &work.per_token;
   for (const Op& op : program.ops) {
-    if (std::holds_alternative<op::KeepOutputRows>(op)) gemms = &work.per_output;
+    if (std::holds_alternative<op::KeepOutputRows>(op) || std::holds_alternative<op::Pool>(op))
+      gemms = &work.per_output;
     for (const ActiveMatrix& matrix : active_matrices(program, op)) *gemms += 2 * matrix.elements();
   }
   for (const op::Attention& op : program.ops_of<op::Attention>()) {
@@ -118,6 +120,8 @@ Work work_of(const Program& program) {
       work.cache_bytes_per_token += 2 * op.shape.kv_heads * op.shape.head_dim * element_bytes;
     work.per_pair += 4 * op.shape.out_columns();
   }
+  for (const op::EncoderAttention& op : program.ops_of<op::EncoderAttention>())
+    work.per_pair += 4 * op.shape.columns();
   return work;
 }
 
@@ -133,11 +137,9 @@ std::string limits_report(const EngineOptions& options) {
   check_options(options);
   const auto folder = locate_model(options);
   const ModelSpec model = read_model_spec(options, folder);
-  if (task_of(model) != Task::kGenerate)
-    fail("--limits needs a model that generates text, and {} does not", options.model);
   const auto weights = open_model_weights(options, folder, model);
   const auto program_in = [&](Quantization quantization) {
-    BuildOptions layout{.precision = precision_for(options, weights->main_type())};
+    BuildOptions layout{.precision = precision_for(options, weights->main_type(), model.encoder.has_value())};
     layout.precision.weights = scheme_of(quantization);
     return build(model, *weights, layout).program;
   };

@@ -42,7 +42,8 @@ METADATA_BYTES = 16 << 20  # The most that a GGUF file is expected to hold besid
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="tools/compare", description=__doc__)
+    epilog = "For an embedding model, see tools/compare --embeddings --help."
+    parser = argparse.ArgumentParser(prog="tools/compare", description=__doc__, epilog=epilog)
     add = parser.add_argument
     add("results", type=Path, help="the file that each run is added to; give it alone to only report")
     add("--llama-server", type=existing_file, metavar="PROGRAM", help="the peer")

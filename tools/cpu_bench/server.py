@@ -20,6 +20,16 @@ TIMEOUT_SECONDS = 1800  # For a server to start, or to say its next word.
 POLL_SECONDS = 0.005
 
 
+def post_on(
+    connection: http.client.HTTPConnection, path: str, body: dict[str, Any]
+) -> http.client.HTTPResponse:
+    connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+    reply = connection.getresponse()
+    if reply.status != 200:
+        raise Failure(f"{path} gave status {reply.status}: {reply.read(500).decode(errors='replace')}")
+    return reply
+
+
 @dataclasses.dataclass
 class Server:
     process: subprocess.Popen[bytes]
@@ -32,13 +42,7 @@ class Server:
     @contextlib.contextmanager
     def post(self, path: str, body: dict[str, Any]) -> Iterator[http.client.HTTPResponse]:
         with self.connect() as connection:
-            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
-            reply = connection.getresponse()
-            if reply.status != 200:
-                raise Failure(
-                    f"{path} gave status {reply.status}: {reply.read(500).decode(errors='replace')}"
-                )
-            yield reply
+            yield post_on(connection, path, body)
 
     def ask(self, path: str, **body: Any) -> Any:
         with self.post(path, body) as reply:

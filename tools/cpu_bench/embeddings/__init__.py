@@ -1,0 +1,1 @@
+"""Measures an embedding model in Quire, sentence-transformers and ONNX Runtime."""
