@@ -1,18 +1,24 @@
-"""Runs OpenAI's and Anthropic's clients, LangChain and lm-eval against a server that it starts."""
+"""Runs real clients against one server that it starts, with a chat model, two embedders and a reranker."""
 
 import argparse
+import json
 import traceback
 from importlib.metadata import version
 
 from cpu_bench.command import ROOT, Failure, existing_file, positive, run_tool
 from cpu_bench.server import HOST, serve
 
-from . import harness, sdks
+from . import accuracy, application, harness, retrieval, sdks
+from .library import KEY, MODELS
 
 CHECKS = {
-    "openai": sdks.OPENAI,
+    "openai": sdks.OPENAI + retrieval.OPENAI,
     "anthropic": sdks.ANTHROPIC,
-    "langchain-openai": sdks.LANGCHAIN,
+    "langchain-openai": sdks.LANGCHAIN + retrieval.LANGCHAIN,
+    "llama-index-core": [application.index_retrieve_rerank_and_answer],
+    "litellm": retrieval.LITELLM,
+    "cohere": retrieval.COHERE,
+    "sentence-transformers": [accuracy.same_embeddings, accuracy.same_scores],
     "lm-eval": [harness.same_scores_as_transformers],
 }
 
@@ -25,8 +31,10 @@ def main() -> None:
     add("--threads", type=positive, metavar="N", help="for Quire (default its own choice)")
     arguments = parser.parse_args()
 
-    command = [arguments.quire, "serve", sdks.MODEL, "--device", "cpu", "--dtype", "float32"]
-    command += ["--max-model-len", "2048", "--api-key", sdks.KEY]
+    command = [arguments.quire, "serve", MODELS[0], "--device", "cpu", "--dtype", "float32"]
+    command += ["--max-model-len", "2048", "--api-key", KEY]
+    for model in MODELS[1:]:
+        command += ["--extra-model", json.dumps({"model": model, "dtype": "float32"})]
     if arguments.threads:
         command += ["--threads", str(arguments.threads)]
     failures = 0
@@ -40,6 +48,7 @@ def main() -> None:
                 except Exception:
                     failures += 1
                     print("  FAILED", check.__name__, traceback.format_exc(), flush=True)
+                    server.wait_until_healthy()  # If it has crashed, this ends the run with its log.
     if failures:
         raise Failure(f"{failures} failed")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from cpu_bench.server import log_tail
 
-from .sdks import KEY, MODEL
+from .library import KEY, MODEL
 
 TASKS = Path(__file__).with_name("tasks")
 METRICS = {"quire_choices": ["acc", "acc_norm"], "quire_answers": ["exact_match"]}

@@ -8,8 +8,8 @@ import pydantic
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-KEY = "client-check"
+from .library import KEY, MODEL, MODELS
+
 QUESTION = "What is the capital of France?"
 MESSAGES = [{"role": "user", "content": QUESTION}]
 RESULT = "It rains, and there is a strong wind from the west."
@@ -28,7 +28,7 @@ def openai_client(url: str) -> Any:
 
 def models_and_completions(url: str) -> None:
     client = openai_client(url)
-    assert [model.id for model in client.models.list()] == [MODEL]
+    assert [model.id for model in client.models.list()] == MODELS
     asked = {"model": MODEL, "prompt": "The capital of France is", "temperature": 0}
     text = client.completions.create(**asked).choices[0].text
     assert "Paris" in text
@@ -96,7 +96,7 @@ GREEDY = {"model": MODEL, "max_tokens": 100, "extra_body": {"temperature": 0}}
 
 def models_and_token_counts(url: str) -> None:
     client = anthropic_client(url)
-    assert [model.id for model in client.models.list()] == [MODEL]
+    assert [model.id for model in client.models.list()] == MODELS
     assert client.models.retrieve(MODEL).max_input_tokens == 2048
     usage = client.messages.create(**GREEDY, messages=MESSAGES).usage
     counted = client.messages.count_tokens(model=MODEL, messages=MESSAGES).input_tokens
