@@ -54,7 +54,7 @@ def expect(folder, path, reference, *flags, **fields):
     """`reference` takes a batch of one input."""
     inputs = random_inputs()
     with serve(folder, *SMALL_MACHINE, *flags) as server:
-        rows = server.post(path, input=inputs, **fields)["data"]
+        rows = server.post(path, input=inputs, add_special_tokens=False, **fields)["data"]
     for tokens, row in zip(inputs, rows, strict=True):
         with torch.no_grad():
             wanted = reference(torch.tensor([tokens])).flatten().tolist()

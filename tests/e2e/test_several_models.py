@@ -204,4 +204,4 @@ def test_the_terminal_commands_refuse_a_pooling_model_and_bench_measures_it(mode
     bench = ["bench", models["rerank"]["model"], "--load-format", "dummy", "--device", "cpu", "--rounds", 1]
     assert re.search(r"prefill .* tokens/s", quire(*bench, "--input-len", 8).stdout)
     assert "at most 256 tokens" in failure(*bench)
-    assert "generates text" in failure(*bench, "--limits")
+    assert json.loads(quire(*bench, "--limits").stdout)["further_operations_per_output"] > 0  # Its head.
