@@ -67,6 +67,28 @@ HWY_INLINE void multiply_lanes(const Strided& left, const float* right, const fl
   }
 }
 
+constexpr hn::FixedTag<float, 4> kQuad;
+using Quad = hn::Vec<decltype(kQuad)>;
+
+// Of the 4 by 4 block whose rows `read` gives.
+HWY_INLINE void transpose(const auto& read, const auto& write) {
+  const Quad rows[] = {read(0), read(1), read(2), read(3)};
+  const Quad even_low = hn::InterleaveLower(kQuad, rows[0], rows[2]);
+  const Quad odd_low = hn::InterleaveLower(kQuad, rows[1], rows[3]);
+  const Quad even_high = hn::InterleaveUpper(kQuad, rows[0], rows[2]);
+  const Quad odd_high = hn::InterleaveUpper(kQuad, rows[1], rows[3]);
+  write(0, hn::InterleaveLower(kQuad, even_low, odd_low));
+  write(1, hn::InterleaveUpper(kQuad, even_low, odd_low));
+  write(2, hn::InterleaveLower(kQuad, even_high, odd_high));
+  write(3, hn::InterleaveUpper(kQuad, even_high, odd_high));
+}
+
+// A head has a line or two in each row, and rows are too far apart for the hardware to foresee. So a task
+// fetches those of the next head, which is its thread's next task.
+HWY_INLINE void prefetch_head(const float* head, int size) {
+  for (int i = 0; i < size; i += kStripColumns) prefetch_far(head + i);
+}
+
 // The softmax so far of a vector of queries.
 struct RunningSoftmax {
   Floats largest;
@@ -103,10 +125,20 @@ HWY_NOINLINE void attend_lanes(const EncoderHeads& shape, const Rows& qkv, const
   HWY_ALIGN float scores[kBlockKeys * kQueryLanes];
   HWY_ALIGN float kept[kQueryLanes];
 
-  const float scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(size));
-  for (int lane = 0; lane < Vectors * kLanes; ++lane) {
-    const float* query = qkv[task.first_query + std::min(lane, task.queries - 1)] + column;
-    for (int i = 0; i < size; ++i) queries[i * kQueryLanes + lane] = query[i] * scale;
+  // A row's padding, or its keys, may follow a head's last channels. Those go to rows that no product reads.
+  const Quad scale = hn::Set(kQuad, std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(size)));
+  for (int lane = 0; lane < Vectors * kLanes; lane += 4) {
+    const float* rows[4];
+    for (int j = 0; j < 4; ++j) {
+      const int row = task.first_query + std::min(lane + j, task.queries - 1);
+      rows[j] = qkv[row] + column;
+      prefetch_head(rows[j] + size, size);
+      prefetch_head(out[row] + column, size);
+    }
+    for (int i = 0; i < size; i += 4) {
+      transpose([&](int j) HWY_ATTR { return hn::Mul(hn::LoadU(kQuad, rows[j] + i), scale); },
+                [&](int j, Quad four) HWY_ATTR { hn::Store(four, kQuad, queries + (i + j) * kQueryLanes + lane); });
+    }
   }
 
   RunningSoftmax softmax[Vectors];
@@ -115,15 +147,26 @@ HWY_NOINLINE void attend_lanes(const EncoderHeads& shape, const Rows& qkv, const
     const int keys = std::min(kBlockKeys, task.keys - first);
     const float* key = qkv[task.first_key + first] + shape.columns() + column;
     multiply_lanes<Vectors>({key, keys, qkv.stride, size, 1}, queries, nullptr, scores);
-    for (int i = 0; i < Vectors; ++i) store(softmax[i].add(scores + i * kLanes, keys), kept + i * kLanes);
+    for (int i = 0; i < Vectors; ++i) {
+      for (int row = i; task.first_query == task.first_key && row < keys; row += Vectors) {
+        prefetch_head(key + row * qkv.stride + size, size);
+        prefetch_head(key + row * qkv.stride + size + shape.columns(), size);
+      }
+      store(softmax[i].add(scores + i * kLanes, keys), kept + i * kLanes);
+    }
     multiply_lanes<Vectors>({key + shape.columns(), size, 1, keys, qkv.stride}, scores,
                             first > 0 ? kept : nullptr, sums);
   }
 
   for (int i = 0; i < Vectors; ++i) store(hn::Div(splat(1), softmax[i].total), kept + i * kLanes);
-  for (int lane = 0; lane < task.queries; ++lane) {
-    float* result = out[task.first_query + lane] + column;
-    for (int i = 0; i < size; ++i) result[i] = sums[i * kQueryLanes + lane] * kept[lane];
+  for (int lane = 0; lane < task.queries; lane += 4) {
+    const Quad factors = hn::Load(kQuad, kept + lane);
+    for (int i = 0; i < size; i += 4) {
+      transpose([&](int j) HWY_ATTR { return hn::Mul(hn::Load(kQuad, sums + (i + j) * kQueryLanes + lane), factors); },
+                [&](int j, Quad four) HWY_ATTR {
+                  if (lane + j < task.queries) hn::StoreN(four, kQuad, out[task.first_query + lane + j] + column + i, size - i);
+                });
+    }
   }
 }
 
