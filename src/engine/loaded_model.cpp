@@ -4,27 +4,26 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
-#include <cmath>
 #include <deque>
 #include <map>
 #include <ranges>
 #include <set>
 
-#include "backend/cpu/cpu_backend.h"
 #include "backend/cuda_loader.h"
 #include "backend/folds.h"
 #include "backend/profiler.h"
 #include "base/error.h"
 #include "base/machine.h"
-#include "base/sha256.h"
 #include "engine/cache_sizing.h"
+#include "engine/fingerprint.h"
 #include "engine/memory_fit.h"
 #include "engine/memory_plan.h"
 #include "engine/model_errors.h"
 #include "engine/model_folders.h"
 #include "engine/model_options.h"
-#include "engine/numerics_version.h"
+#include "engine/opened_model.h"
 #include "engine/state_budget.h"
 #include "kernels/cpu/thread_pool.h"
 #include "model/cache_groups.h"
@@ -42,65 +41,6 @@ constexpr int kCudaFreeRows = 100;
 constexpr double kCheapestDraftStep = 0.1;
 constexpr double kDearestDraftStep = 0.5;
 constexpr int kDefaultModelDrafts = 8;
-
-// A model's files, and then its programs.
-class Checkpoint {
- public:
-  Checkpoint(std::filesystem::path folder, const EngineOptions& options)
-      : folder_(std::move(folder)),
-        spec_(read_model_spec(options, folder_)),
-        weights_(open_model_weights(options, folder_, spec_)) {}
-
-  const ModelSpec& spec() const { return spec_; }
-  const Weights& weights() const { return *weights_; }
-  const Program& program() const { return ranks_.front(); }
-
-  // On the CPU if there is a pool.
-  std::unique_ptr<Backend> load(const EngineOptions& options, BuildOptions layout,
-                                const BackendOptions& device, const std::shared_ptr<ThreadPool>& pool,
-                                Profiler* profiler) {
-    const ElementType stored = weights_->main_type();
-    layout.precision = precision_for(options, stored, spec_.encoder.has_value());
-    if (options.dtype == DType::kAuto && layout.precision.dtype != stored) {
-      spdlog::warn("The checkpoint is float32, which does not run on CUDA: rounding it to {}",
-                   name_of(layout.precision.dtype));
-    }
-    BuiltModel built;
-    const int ranks = ranks_for(spec_, options.tensor_parallel_size);
-    for (int rank = 0; rank < ranks; ++rank) {
-      layout.shard = {rank, ranks};
-      built = build(spec_, *weights_, layout);
-      ranks_.push_back(built.program);
-    }
-    const auto make = [&](const BackendOptions& chosen) {
-      return pool ? make_cpu_backend(program(), chosen, pool) : make_cuda_backend(ranks_, chosen);
-    };
-    auto backend = profiler ? profiler->make_backend(program(), device, !pool, make) : make(device);
-    built.load(*weights_, *backend);
-    refuse_unread_tensors();
-    backend->prepare();
-    return backend;
-  }
-
- private:
-  // One that is left over means that the config describes another model than the weights are for.
-  void refuse_unread_tensors() const {
-    const auto [skipped, names] = sort_unread(spec_.tensors, weights_->unread());
-    if (!skipped.empty()) {
-      spdlog::info("Skipping the checkpoint's {}: only its text model runs", fmt::join(skipped, ", "));
-    }
-    if (names.empty()) return;
-    fail(
-        "{}: the {} that its config describes has no place for {} of the checkpoint's tensors, such as {:?}; "
-        "correct the config, or remove tensors that are no part of the model",
-        folder_.string(), spec_.name, names.size(), names.front().substr(0, 200));
-  }
-
-  std::filesystem::path folder_;
-  ModelSpec spec_;
-  std::unique_ptr<Weights> weights_;
-  std::vector<Program> ranks_;
-};
 
 void read_tokenizer(const std::filesystem::path& folder, EngineOptions& options) {
   if (options.end_of_turn_tokens || !has_tokenizer(folder)) return;
@@ -143,29 +83,6 @@ float draft_step_cost(const Program& draft, const Program& target) {
   return static_cast<float>(std::clamp(size, kCheapestDraftStep, kDearestDraftStep));
 }
 
-// The C library's functions behind RoPE and logprobs are not correctly rounded, and differ between its
-// makers.
-std::string libm_results() {
-  std::vector<float> results;
-  for (int step = 1; step < 4000; ++step) {
-    const float x = static_cast<float>(step) / 1401;
-    results.insert(results.end(),
-                   {std::pow(1e4F, x), std::log(x), std::exp(x), std::sin(x * x), std::cos(x * x)});
-  }
-  return {reinterpret_cast<const char*>(results.data()), results.size() * sizeof(float)};
-}
-
-// Covers all that can change a bit of a result, and nothing else.
-std::string fingerprint_of(const LoadedModel& model, const Checkpoint& target) {
-  const Digest digest = Sha256()
-                            .add(fmt::format("{} {} {} {} {} {}", kNumericsVersion, __VERSION__,
-                                             model.backend->description(), model.drawable_tokens,
-                                             target.weights().identity(), arithmetic_of(target.program())))
-                            .add(libm_results())
-                            .finish();
-  return "fp_" + short_hex(digest);
-}
-
 // ", int4, int6 weights": the codes of the layers' matrices, those that take the most bytes first.
 std::string quantized_weights_text(const Program& program) {
   std::map<std::string_view, std::int64_t> bytes;
@@ -180,7 +97,7 @@ std::string quantized_weights_text(const Program& program) {
   return names.empty() ? "" : fmt::format(", {} weights", fmt::join(std::views::values(names), ", "));
 }
 
-void log_model(const EngineOptions& options, const LoadedModel& model, const Checkpoint& target,
+void log_model(const EngineOptions& options, const LoadedModel& model, const OpenedModel& target,
                std::chrono::duration<double> loading) {
   const Program& program = target.program();
   std::string precision = name_of(program.dtype) + quantized_weights_text(program);
@@ -328,7 +245,7 @@ class Loading {
                    .max_model_len = context_,
                    .max_num_seqs = model_.options.max_step_slices,
                    .end_tokens = eos_tokens_of(options_, spec),
-                   .fingerprint = fingerprint_of(model_, *target_),
+                   .fingerprint = fingerprint_of(model_, target_->weights(), target_->program()),
                    .block_size = page_tokens,
                    .task = task_of(spec),
                    .token_types = spec.encoder ? spec.encoder->token_types : 0};
@@ -340,8 +257,8 @@ class Loading {
   EngineOptions options_;
   std::string name_;
   bool on_cuda_ = false;
-  std::optional<Checkpoint> target_;
-  std::optional<Checkpoint> draft_;
+  std::optional<OpenedModel> target_;
+  std::optional<OpenedModel> draft_;
   int context_ = 0;
   LoadedModel model_;
 };

@@ -1,4 +1,4 @@
-"""Models that embed or classify, against transformers and the arithmetic of sentence-transformers' modules."""
+"""Models that embed or classify, against transformers and sentence-transformers' arithmetic."""
 
 import json
 
@@ -13,7 +13,12 @@ from serving import serve
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM
 from transformers import AutoModelForSequenceClassification as AutoClassifier
 
-ENCODER = {"hidden_size": 72, "num_attention_heads": 3, "intermediate_size": 100, "max_position_embeddings": 140}
+ENCODER = {
+    "hidden_size": 72,
+    "num_attention_heads": 3,
+    "intermediate_size": 100,
+    "max_position_embeddings": 140,
+}
 PAD = 1
 
 
@@ -100,7 +105,9 @@ def test_a_masked_language_model_in_tensorflows_names_embeds_by_its_mean(tmp_pat
     model = save(tmp_path, AutoModelForMaskedLM, "bert")
     with editing_tensors(tmp_path) as tensors:
         for name in list(tensors):
-            old = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta")
+            old = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace(
+                "LayerNorm.bias", "LayerNorm.beta"
+            )
             tensors[old] = tensors.pop(name)
     expect(tmp_path, "/v1/embeddings", lambda ids: unit(model.bert(ids)[0].mean(1)))
 
@@ -124,7 +131,9 @@ def test_qwen3_embedding_takes_its_last_token_over_several_steps(tmp_path):
     edit_config(tmp_path, architectures=["Qwen3ForCausalLM"])
     save_modules(tmp_path, ("Pooling", {"pooling_mode_lasttoken": True}), ("Normalize", {}))
     small_steps = ["--max-num-batched-tokens", 50]
-    expect(tmp_path, "/v1/embeddings", lambda ids: unit(model(ids)[0][0, -1, :32]), *small_steps, dimensions=32)
+    expect(
+        tmp_path, "/v1/embeddings", lambda ids: unit(model(ids)[0][0, -1, :32]), *small_steps, dimensions=32
+    )
 
 
 @pytest.mark.parametrize("tied", [False, True])
