@@ -1,5 +1,7 @@
 #include "serving/pooling_request.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -41,6 +43,7 @@ class PoolingInputs {
         encoder_(encoder),
         engine_(engine),
         origin_(origin),
+        frame_(request.add_special_tokens ? encoder.frame() : Frame()),
         most_tokens_(
             std::min(request.truncated_tokens.value_or(engine.max_model_len), engine.max_model_len)) {}
 
@@ -95,30 +98,42 @@ class PoolingInputs {
                     subject, count));
   }
 
-  std::vector<Token> ids_of(const Prompt& input) const {
-    std::span<const Token> ids = std::get<std::vector<Token>>(input.content);
-    const auto refuse_foreign = [&](std::string_view fault) {
-      refuse_request(
-          {input.field, fmt::format("{}. If the client tokenizes as for OpenAI's models, have it send text "
-                                    "instead (in LangChain, with check_embedding_ctx_length=False)",
-                                    fault)});
-    };
+  // Ids from another tokenizer may all be in the vocabulary, but they will not have this one's frame.
+  void check_ids(const Prompt& input, std::span<const Token> ids) const {
+    constexpr const char* kAdvice =
+        "If the client tokenizes as for OpenAI's models, have it send text instead (in LangChain, with "
+        "check_embedding_ctx_length=False)";
     for (const Token id : ids) {
       if (id >= 0 && id < engine_.vocab_size) continue;
-      refuse_foreign(
-          fmt::format("has the token id {}, but this model's ids are 0 to {}", id, engine_.vocab_size - 1));
+      refuse_request({input.field, fmt::format("has the token id {}, but this model's ids are 0 to {}. {}",
+                                               id, engine_.vocab_size - 1, kAdvice)});
     }
-    // Another tokenizer's ids are often all in range, and would give a meaningless result.
-    if (request_.add_special_tokens && !ids.empty() && !encoder_.is_framed(ids)) {
-      refuse_foreign(
-          "lacks the special tokens that this model has around a text. Include them, as /tokenize does, "
-          "or set \"add_special_tokens\": false to do without");
+    if (ids.size() >= frame_.before.size() + frame_.after.size() &&
+        std::ranges::equal(ids.first(frame_.before.size()), frame_.before) &&
+        std::ranges::equal(ids.last(frame_.after.size()), frame_.after)) {
+      return;
     }
-    if (std::ssize(ids) > most_tokens_) {
-      if (request_.truncation == Truncation::kNone) refuse_long(input, std::to_string(ids.size()));
-      ids = request_.truncation == Truncation::kLeft ? ids.last(most_tokens_) : ids.first(most_tokens_);
+    refuse_request(
+        {input.field,
+         fmt::format("lacks the special tokens of this model's texts, {} before and {} after. {}. To "
+                     "do without them, set add_special_tokens to false",
+                     frame_.before, frame_.after, kAdvice)});
+  }
+
+  std::vector<Token> ids_of(const Prompt& input) const {
+    std::vector<Token> ids = std::get<std::vector<Token>>(input.content);
+    check_ids(input, ids);
+    const auto excess = std::ssize(ids) - most_tokens_;
+    if (excess <= 0) return ids;
+    const auto text =
+        std::ranges::subrange(ids.begin() + std::ssize(frame_.before), ids.end() - std::ssize(frame_.after));
+    if (request_.truncation == Truncation::kNone || excess >= std::ssize(text)) {
+      refuse_long(input, std::to_string(ids.size()));
     }
-    return {ids.begin(), ids.end()};
+    const auto first = request_.truncation == Truncation::kLeft ? text.begin() : text.end() - excess;
+    ids.erase(first, first + excess);
+    ids.shrink_to_fit();
+    return ids;
   }
 
   void add(const Prompt& source, const std::function<EncodedInput()>& encode) {
@@ -144,6 +159,7 @@ class PoolingInputs {
   const InputEncoder& encoder_;
   const EngineInfo& engine_;
   const Origin& origin_;
+  Frame frame_;
   int most_tokens_;
   std::vector<PoolingInput> inputs_;
   std::size_t tokens_ = 0;

@@ -158,15 +158,6 @@ std::string InputEncoder::identity() const {
   return text;
 }
 
-bool InputEncoder::is_framed(std::span<const Token> tokens) const {
-  if (chat_) return true;  // A template writes special tokens of its own.
-  if (tokens.size() + 1 < single_.size()) return false;
-  const auto matches = [](const Frame::Part& part, Token token) { return part.token == token; };
-  const auto text = std::ranges::find(single_, Frame::Part::kFirstText, &Frame::Part::kind);
-  return std::equal(single_.begin(), text, tokens.begin(), matches) &&
-         std::equal(text + 1, single_.end(), tokens.end() - (single_.end() - text - 1), matches);
-}
-
 EncodedInput InputEncoder::encode_framed(Texts texts, std::string_view prompt,
                                          const InputOptions& options) const {
   std::vector<std::string_view> prompted(texts.begin(), texts.end());

@@ -48,11 +48,9 @@ class InputEncoder {
   // The text of its first `tokens` tokens, or of its last.
   std::string cut(std::string_view text, std::size_t tokens, bool keeps_last) const;
 
-  // Whether they start and end with the special tokens that the model expects around a text, if there are
-  // any.
-  bool is_framed(std::span<const Token> tokens) const;
-
   const std::vector<NamedPrompt>& prompts() const { return prompts_; }
+  // The special tokens around a text. A chat template's are not known.
+  Frame frame() const { return chat_ ? Frame() : encoder_->tokenizer().frame(); }
   bool ranks_in_chat() const { return ranks_in_chat_; }
 
   // All that decides its results, besides the tokenizer and the chat template.

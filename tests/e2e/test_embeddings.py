@@ -61,6 +61,13 @@ def test_ids_without_the_models_special_tokens_are_refused_unless_the_request_sa
     assert np.array_equal(embed(server, words, add_special_tokens=False), bare)
 
 
+def test_ids_keep_the_models_special_tokens_when_cut(server):
+    ids = server.post("/tokenize", prompt=QUERY)["tokens"]
+    for side in ("left", "right"):
+        cut = {"truncate_prompt_tokens": 5, "truncation_side": side}
+        assert np.array_equal(embed(server, ids, **cut), embed(server, QUERY, **cut))
+
+
 def test_dimensions_are_cut_before_scaling(server):
     raw = embed(server, TEXTS, use_activation=False)[:, :50]
     assert np.array_equal(embed(server, TEXTS, dimensions=50, normalize=False), raw)
