@@ -68,7 +68,7 @@ void FairQueue::start(Sequence& sequence) {
     ++request.running;
     ++request.tenant->running;
     request.tenant->turn = clock_++;
-    if (++request.started_in_turn % kTurnSequences == 0) request.turn = clock_++;
+    if (++request.started_in_turn % turn_sequences_ == 0) request.turn = clock_++;
   });
   sequence.is_running = true;
   --waiting_;

@@ -55,11 +55,9 @@ struct RequestShare : Share {
 // before end_round(). Adding or removing a sequence takes logarithmic time in the number of requests.
 class FairQueue {
  public:
-  // Among requests with equally many running, one keeps its turn for this many starts, so that its choices
-  // find their prompt still cached.
-  static constexpr int kTurnSequences = 16;
-
-  explicit FairQueue(const BlockManager& blocks) : blocks_(&blocks) {}
+  // Among requests with equally many running, one keeps its turn for `turn_sequences` starts.
+  FairQueue(const BlockManager& blocks, int turn_sequences)
+      : blocks_(&blocks), turn_sequences_(turn_sequences) {}
 
   // Not during a round.
   void add(Sequence& sequence);
@@ -111,6 +109,7 @@ class FairQueue {
   Sequence* newest(const TenantShare* tenant, const RequestShare* request) const;
 
   const BlockManager* blocks_;
+  int turn_sequences_;
   std::map<std::string, TenantShare, std::less<>> tenants_;
   std::unordered_map<const void*, RequestShare> requests_;
   std::set<TenantShare*, Share::Order> queue_;  // Those that have a queue, and are not passed over.

@@ -42,6 +42,9 @@ struct SchedulerLimits {
 // shares a page reads it only after it is written.
 class Scheduler {
  public:
+  // A request's turn, so that its choices find their prompt still cached. Whole sequences share nothing.
+  static constexpr int kTurnSequences = 16;
+
   struct Totals {
     std::int64_t queried_tokens = 0;  // Of prompts, when first admitted.
     std::int64_t cached_tokens = 0;
@@ -49,7 +52,10 @@ class Scheduler {
   };
 
   Scheduler(BlockManager& blocks, SchedulerLimits limits, StepCosts costs = {})
-      : blocks_(&blocks), limits_(limits), queue_(blocks), draft_policy_(costs) {}
+      : blocks_(&blocks),
+        limits_(limits),
+        queue_(blocks, limits.whole_sequences ? 1 : kTurnSequences),
+        draft_policy_(costs) {}
 
   // A sequence stays where it is until it is removed, which may be at any time.
   void add(Sequence& sequence);

@@ -129,7 +129,7 @@ TEST(Scheduler, WholeSequencesFillStepsAndNoRequestWaitsForAnothersEnd) {
       RC_ASSERT(tokens <= limits.step_tokens || plan.size() == 1U);
       RC_ASSERT(std::ssize(plan) == limits.running_sequences || scheduler.waiting() == 0 ||
                 tokens + 30 > limits.step_tokens);
-      RC_ASSERT(query.computed > 0 || step < FairQueue::kTurnSequences);
+      RC_ASSERT(query.computed > 0 || step == 0);
     }
   }));
 }
@@ -161,7 +161,7 @@ TEST(Scheduler, ARequestWithManySequencesTakesTurns) {
   const Job& later = simulation.add({2}, 9, false, &small);
   int steps_before = 0;
   while (!simulation.step().contains(&later)) ++steps_before;
-  EXPECT_EQ(steps_before, FairQueue::kTurnSequences);
+  EXPECT_EQ(steps_before, Scheduler::kTurnSequences);
   simulation.run_until_idle();
 }
 
