@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "base/error.h"
@@ -56,7 +57,10 @@ std::vector<SmallFile> usual_files() {
 std::vector<SmallFile> module_files(const fs::path& folder, bool with_weights) {
   const std::vector<SentenceModule> modules = read_sentence_modules(ModelFiles(folder));
   if (modules.empty()) return {};
-  std::vector<SmallFile> files = {{kSentenceConfigFile}, {kTransformerConfigFile}};
+  std::vector<SmallFile> files = {{kSentenceConfigFile}, {kTransformerConfigFiles[0]}};
+  for (const char* older : std::span(kTransformerConfigFiles).subspan(1)) {
+    files.push_back({older, kTransformerConfigFiles[0]});
+  }
   for (const SentenceModule& module : modules) {
     if (module.folder.empty() || module.kind == "Normalize") continue;
     files.push_back({module.config()});
@@ -145,7 +149,7 @@ class HubModel {
   void add_small_files() {
     if (!lacks_any(usual_files()) && !lacks_any(module_files(snapshot(), source_.with_weights))) return;
     try {
-      if (repository_.hub().find(repository_.commit(), has(kConfig) ? kConfig : kMetaConfig)) {
+      if (repository_.hub().probe(repository_.commit(), has(kConfig) ? kConfig : kMetaConfig)) {
         fetch_small_files();
       } else {
         download();

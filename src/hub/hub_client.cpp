@@ -19,6 +19,7 @@ constexpr std::size_t kMaxListingBytes = 32 << 20;  // The hub allows 100,000 fi
 constexpr long kMaxRedirects = 10;
 constexpr long kConnectSeconds = 10;
 constexpr long kStalledSeconds = 60;
+constexpr long kProbeSeconds = 10;  // As huggingface_hub waits before it turns to its cache.
 
 // The path that is built into libcurl is wrong once the library has been moved. Empty if there is none.
 std::string certificate_bundle() {
@@ -65,7 +66,8 @@ class Transfer {
   }
 
   // Each of these returns the HTTP status.
-  int head() {
+  int head(long seconds) {
+    set(CURLOPT_TIMEOUT, seconds);
     set(CURLOPT_NOBODY, 1L);
     return perform();
   }
@@ -162,11 +164,20 @@ HubClient::HubClient(std::string endpoint, std::string token, std::string model)
 }
 
 std::optional<RemoteFile> HubClient::find(const std::string& revision, const std::string& name) const {
+  return find(revision, name, kStalledSeconds);
+}
+
+std::optional<RemoteFile> HubClient::probe(const std::string& revision, const std::string& name) const {
+  return find(revision, name, kProbeSeconds);
+}
+
+std::optional<RemoteFile> HubClient::find(const std::string& revision, const std::string& name,
+                                          long seconds) const {
   // Redirects within the hub, as for a renamed model, are followed.
   std::string url = url_of(revision, name);
   for (int hop = 0; hop < kMaxRedirects; ++hop) {
     Transfer transfer(url, token_);
-    const int status = transfer.head();
+    const int status = transfer.head(seconds);
     if (status == 404) return std::nullopt;
     if (status >= 400) refuse(name, status, transfer.header("X-Error-Code"));
     url = transfer.redirect_url();

@@ -33,6 +33,9 @@ class HubClient {
   // Nothing if the hub has no such file.
   std::optional<RemoteFile> find(const std::string& revision, const std::string& name) const;
 
+  // The same, for a model that can run without the answer: it throws soon if the hub is silent.
+  std::optional<RemoteFile> probe(const std::string& revision, const std::string& name) const;
+
   RemoteListing list(const std::string& revision) const;
 
   // Hands `sink` the file from `first_byte` on, or all of it if the server cannot skip. An exception from
@@ -40,6 +43,7 @@ class HubClient {
   void download(const RemoteFile& file, std::int64_t first_byte, const PieceSink& sink) const;
 
  private:
+  std::optional<RemoteFile> find(const std::string& revision, const std::string& name, long seconds) const;
   std::string url_of(const std::string& revision, const std::string& name) const;
   [[noreturn]] void refuse(const std::string& name, int status, std::string_view error_code) const;
 
