@@ -279,7 +279,8 @@ struct TextOptions {
   // A longer input is cut to so many tokens, and keeps its special ones. Of a pair, the longer text is cut
   // first.
   std::optional<int> truncate_to;
-  bool truncate_start = false;  // Cuts the start of a text, and not its end.
+  // Cuts the start of a text, and not its end. Unset, the model's files decide.
+  std::optional<bool> truncate_start;
 };
 
 // A model's tokenizer and chat template. Text is UTF-8. Any number of threads may share one.

@@ -137,7 +137,8 @@ HWY_NOINLINE void attend_lanes(const EncoderHeads& shape, const Rows& qkv, const
     }
     for (int i = 0; i < size; i += 4) {
       transpose([&](int j) HWY_ATTR { return hn::Mul(hn::LoadU(kQuad, rows[j] + i), scale); },
-                [&](int j, Quad four) HWY_ATTR { hn::Store(four, kQuad, queries + (i + j) * kQueryLanes + lane); });
+                [&](int j, Quad four)
+                    HWY_ATTR { hn::Store(four, kQuad, queries + (i + j) * kQueryLanes + lane); });
     }
   }
 
@@ -162,10 +163,13 @@ HWY_NOINLINE void attend_lanes(const EncoderHeads& shape, const Rows& qkv, const
   for (int lane = 0; lane < task.queries; lane += 4) {
     const Quad factors = hn::Load(kQuad, kept + lane);
     for (int i = 0; i < size; i += 4) {
-      transpose([&](int j) HWY_ATTR { return hn::Mul(hn::Load(kQuad, sums + (i + j) * kQueryLanes + lane), factors); },
-                [&](int j, Quad four) HWY_ATTR {
-                  if (lane + j < task.queries) hn::StoreN(four, kQuad, out[task.first_query + lane + j] + column + i, size - i);
-                });
+      transpose(
+          [&](int j)
+              HWY_ATTR { return hn::Mul(hn::Load(kQuad, sums + (i + j) * kQueryLanes + lane), factors); },
+          [&](int j, Quad four) HWY_ATTR {
+            if (lane + j < task.queries)
+              hn::StoreN(four, kQuad, out[task.first_query + lane + j] + column + i, size - i);
+          });
     }
   }
 }

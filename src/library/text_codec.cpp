@@ -29,8 +29,8 @@ InputOptions input_options(const InputEncoder& inputs, const TextOptions& given)
                            fmt::format("truncate_to is {}, which leaves no room for text", most));
     };
     options.limit = {static_cast<std::size_t>(std::max(*given.truncate_to, 0)), refuse};
-    options.truncation =
-        given.truncate_start ? InputOptions::Truncation::kLeft : InputOptions::Truncation::kRight;
+    using enum InputOptions::Truncation;
+    options.truncation = given.truncate_start.value_or(inputs.usual_truncation() == kLeft) ? kLeft : kRight;
   }
   return options;
 }

@@ -114,8 +114,7 @@ std::optional<PoolerSpec> read_module_chain(const ModelFiles& files, const Model
   if (next == modules.end()) return pooler;
   fail(
       "{}: its {:.40?} module is not supported there; only a Transformer in the model's own folder is, "
-      "followed "
-      "by Pooling, Dense and Normalize, or by LogitScore",
+      "followed by Pooling, Dense and Normalize, or by LogitScore",
       files.path_of(kModulesFile).string(), next->kind);
 }
 
@@ -170,9 +169,30 @@ void read_score_activation(const Field& settings, const Field& config, PoolerSpe
 }
 
 // The length that it was trained for, at which sentence-transformers cuts a text.
+Field trained_length(const ModelFiles& files) {
+  const Field config = read_transformer_config(files);
+  const Field processing = config["processing_kwargs"];
+  for (const Field& length : {processing["text"]["max_length"], processing["common"]["max_length"],
+                              config["processor_kwargs"]["model_max_length"],
+                              config["tokenizer_args"]["model_max_length"], config["max_seq_length"]}) {
+    if (length) return length;
+  }
+  return files.json_if_present("tokenizer_config.json")["model_max_length"];
+}
+
+// sentence-transformers lays these over config.json.
+void refuse_config_overrides(const ModelFiles& files) {
+  const Field config = read_transformer_config(files);
+  for (const char* key : {"config_args", "config_kwargs"}) {
+    for (const auto& [name, value] : config[key].members()) {
+      if (name != "trust_remote_code" && name != "use_cache")
+        value.refuse("is not supported: move it into config.json");
+    }
+  }
+}
+
 void read_sure_length(const ModelFiles& files, ModelSpec& model) {
-  Field length = files.json_if_present(kTransformerConfigFile)["max_seq_length"];
-  if (!length) length = files.json_if_present("tokenizer_config.json")["model_max_length"];
+  const Field length = trained_length(files);
   const int positions = model.sure_positions.value_or(model.max_positions);
   if (!length || length.positive() >= static_cast<float>(positions)) return;
   model.sure_positions = length.in_range(1, positions);
@@ -209,6 +229,7 @@ void read_pooler(const ModelFiles& files, const Field& config, StoredHead head, 
   if (const Field code = config["auto_map"]["AutoModel"]) {
     code.refuse_value("a model that pools with code of its own is not supported");
   }
+  refuse_config_overrides(files);
   if (model.pooler->ranks_by_answer && (model.logit_cap > 0 || model.normalized_head)) {
     fail("a {} model cannot rank by its next token, as its logits are no plain products", model.name);
   }

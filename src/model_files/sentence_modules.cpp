@@ -24,4 +24,11 @@ std::vector<SentenceModule> read_sentence_modules(const ModelFiles& files) {
   return modules;
 }
 
+Field read_transformer_config(const ModelFiles& files) {
+  for (const char* name : kTransformerConfigFiles) {
+    if (files.has(name)) return files.json(name);
+  }
+  return {Json::object(), refuse_in_file(files.path())};
+}
+
 }  // namespace quire

@@ -2,6 +2,7 @@
 // states.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,9 @@ namespace quire {
 
 inline constexpr const char* kModulesFile = "modules.json";
 inline constexpr const char* kSentenceConfigFile = "config_sentence_transformers.json";
-inline constexpr const char* kTransformerConfigFile = "sentence_bert_config.json";
+// The first that exists counts. The later ones are from before 2021.
+inline constexpr std::array kTransformerConfigFiles = {
+    "sentence_bert_config.json", "sentence_roberta_config.json", "sentence_xlm-roberta_config.json"};
 
 struct SentenceModule {
   std::string kind;    // The last word of its class, such as "Pooling", since the packages have moved.
@@ -22,5 +25,8 @@ struct SentenceModule {
 
 // Empty if the model has no such file.
 std::vector<SentenceModule> read_sentence_modules(const ModelFiles& files);
+
+// The settings of the chain's Transformer, or an empty object.
+Field read_transformer_config(const ModelFiles& files);
 
 }  // namespace quire

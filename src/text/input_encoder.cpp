@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "model_files/sentence_modules.h"
+#include "text/tokenizer_config.h"
 #include "text/truncation.h"
 #include "text/utf8.h"
 
@@ -28,6 +29,17 @@ void append_framed_text(const Frame& frame, Frame::Part text, std::vector<Frame:
   for (const Token token : frame.before) parts.push_back({Frame::Part::kToken, text.type, token});
   parts.push_back(text);
   for (const Token token : frame.after) parts.push_back({Frame::Part::kToken, text.type, token});
+}
+
+// The settings with which sentence-transformers would make other tokens of a text.
+void refuse_other_tokens(const Field& config) {
+  for (const char* key : {"query_length", "document_length", "query_expansion"})
+    config[key].refuse_unless(nullptr);
+  for (const char* group : {"text", "common"}) {
+    const Field options = config["processing_kwargs"][group];
+    options["add_special_tokens"].refuse_unless(true);
+    options["truncation"].unless("longest_first").refuse_unless(true);
+  }
 }
 
 bool truncates(const InputOptions& options) { return options.truncation != InputOptions::Truncation::kNone; }
@@ -67,10 +79,11 @@ InputEncoder::InputEncoder(const PromptEncoder& encoder, bool ranks_in_chat)
     if (module.kind == "Pooling") files.json(module.config())["include_prompt"].read_into(pools_prompt_);
   }
 
-  const Field config = files.json_if_present(kTransformerConfigFile);
+  const Field config = read_transformer_config(files);
   const Field message = config["modality_config"]["message"];
   const Field variables = config["processing_kwargs"]["chat_template"];
-  config["processing_kwargs"]["text"]["add_special_tokens"].refuse_unless(true);
+  refuse_other_tokens(config);
+  if (read_tokenizer_config(files).truncates_left) usual_truncation_ = InputOptions::Truncation::kLeft;
   variables.expect(!variables || variables.json().is_object(), "an object");
   if (encoder.chat_template() && (message || ranks_in_chat)) {
     chat_ = Chat{.format = *encoder.chat_template(),

@@ -52,6 +52,7 @@ class InputEncoder {
   // The special tokens around a text. A chat template's are not known.
   Frame frame() const { return chat_ ? Frame() : encoder_->tokenizer().frame(); }
   bool ranks_in_chat() const { return ranks_in_chat_; }
+  InputOptions::Truncation usual_truncation() const { return usual_truncation_; }  // As its files say.
 
   // All that decides its results, besides the tokenizer and the chat template.
   std::string identity() const;
@@ -83,6 +84,7 @@ class InputEncoder {
   std::vector<NamedPrompt> prompts_;
   std::string default_prompt_;
   bool pools_prompt_ = true;
+  InputOptions::Truncation usual_truncation_ = InputOptions::Truncation::kRight;
 };
 
 }  // namespace quire

@@ -78,7 +78,9 @@ std::string identity_of_folder(const std::filesystem::path& folder) {
   const TokenizerConfig config = read_tokenizer_config(ModelFiles(folder));
   hash.add(fmt::format("{} {} {}", static_cast<int>(config.tokenizer_class), config.names_llama_class,
                        config.add_bos_token.value_or(true)));
-  if (is_present(folder / kTransformerConfigFile)) hash.add(read_file(folder / kTransformerConfigFile));
+  for (const char* name : kTransformerConfigFiles) {
+    if (is_present(folder / name)) hash.add(read_file(folder / name));
+  }
   return to_hex(hash.finish());
 }
 

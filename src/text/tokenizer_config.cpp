@@ -121,7 +121,7 @@ TokenizerConfig read_tokenizer_config(const ModelFiles& files) {
   const Field model = files.gguf() ? Field(Json::object(), refuse_in_file(files.path()))
                                    : files.json_if_present("config.json");
   const auto model_type = model["model_type"].value_or<std::string>("");
-  const Field sentence = files.json_if_present(kTransformerConfigFile);
+  const Field sentence = read_transformer_config(files);
   Field file = files.json_if_present("tokenizer_config.json");
   for (const char* key : {"tokenizer_args", "processor_kwargs"}) {
     if (!sentence[key].members().empty())
@@ -149,6 +149,7 @@ TokenizerConfig read_tokenizer_config(const ModelFiles& files) {
     config.gives_token_types =
         std::ranges::any_of(inputs, [](const Json& name) { return name == "token_type_ids"; });
   }
+  config.truncates_left = file["truncation_side"] == "left";
   sentence["do_lower_case"].read_into(config.lowercases_first);
   config.named_tokens = default_named_tokens(config.tokenizer_class);
   read_special_tokens(file, config);

@@ -30,6 +30,7 @@ struct TokenizerConfig {
   std::optional<bool> strip_accents;
   bool lowercases_first = false;  // sentence-transformers' own do_lower_case, for any class.
   bool gives_token_types = false;
+  bool truncates_left = false;
 
   std::vector<AddedToken> added_tokens;            // These have ids.
   std::map<std::string, AddedToken> named_tokens;  // "bos_token" and the like.

@@ -164,6 +164,39 @@ def test_what_would_give_other_vectors_is_refused(tmp_path, model_type, modules,
     assert message in failure("serve", tmp_path, "--load-format", "dummy", *SMALL_MACHINE)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"config_args": {"num_hidden_layers": 1}},
+        {"query_length": 32},
+        {"document_length": 180},
+        {"processing_kwargs": {"common": {"add_special_tokens": False}}},
+    ],
+)
+def test_a_transformers_setting_that_would_give_other_vectors_is_refused(tmp_path, settings):
+    save(tmp_path, AutoModel, "bert")
+    (tmp_path / "sentence_bert_config.json").write_text(json.dumps(settings))
+    assert f"sentence_bert_config.json: {next(iter(settings))}" in failure("serve", tmp_path, *SMALL_MACHINE)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("xlm-roberta", {"max_seq_length": 20}),
+        ("bert", {"max_seq_length": 50, "tokenizer_args": {"model_max_length": 20}}),
+        ("bert", {"max_seq_length": 50, "processing_kwargs": {"text": {"max_length": 20}}}),
+    ],
+)
+def test_a_text_is_cut_where_the_files_say(tmp_path, name, settings):
+    save(tmp_path, AutoModel, "bert")
+    settings["tokenizer_args"] = settings.get("tokenizer_args", {}) | {"truncation_side": "left"}
+    (tmp_path / f"sentence_{name}_config.json").write_text(json.dumps(settings))
+    with serve(tmp_path, *SMALL_MACHINE) as server:
+        reply = server.post("/v1/embeddings", input=[first * 9 + "z" * 30 for first in "ab"], truncate=True)
+    assert reply["usage"]["prompt_tokens"] == 2 * 20
+    assert reply["data"][0]["embedding"] == reply["data"][1]["embedding"]
+
+
 TEXTS = ["query: Wie hoch ist der Turm? 塔はどれくらい高いですか", "The tower is 330 metres tall. " * 20]
 
 

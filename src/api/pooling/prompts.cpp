@@ -67,8 +67,7 @@ std::optional<std::string> read_prompt_choice(const Field& body, const InputEnco
   if (instruction && !encoder.ranks_in_chat()) {
     instruction.refuse(
         "is for a reranker that is a language model. For this model, give the exact text that goes before "
-        "the "
-        "input as 'prompt'");
+        "the input as 'prompt'");
   }
   return prompt;
 }

@@ -30,7 +30,7 @@ std::optional<Truncation> read_truncation_side(const Field& body) {
 }
 
 // Call it once the texts' own limits have been read, since they ask for truncation too.
-void read_truncation(const Field& body, TextPoolingRequest& request) {
+void read_truncation(const Field& body, const InputEncoder& encoder, TextPoolingRequest& request) {
   std::optional<Truncation> side = read_truncation_side(body);
   const Field wish = one_spelling({body["truncate"], body["truncation"]});
   if (wish == "START" || wish == "END") {
@@ -50,13 +50,13 @@ void read_truncation(const Field& body, TextPoolingRequest& request) {
     request.truncated_tokens = length.as<int>();
   }
   if (!is_declined && (wish || length || request.inputs.max_tokens)) {
-    request.truncation = side.value_or(Truncation::kRight);
+    request.truncation = side.value_or(encoder.usual_truncation());
   }
 }
 
 // Ends the reading of a body with what all routes take.
-void read_pooling_options(const Field& body, TextPoolingRequest& request) {
-  read_truncation(body, request);
+void read_pooling_options(const Field& body, const InputEncoder& encoder, TextPoolingRequest& request) {
+  read_truncation(body, encoder, request);
   body["add_special_tokens"].read_into(request.add_special_tokens);
   if (const Field activation =
           one_spelling({body["use_activation"], body["normalize"], body["normalized"]})) {
@@ -118,7 +118,7 @@ WireRequest read_ranking(const Field& body, const InputEncoder& encoder, const E
       wire.reply.documents.push_back(std::get<std::string>(document.content));
     }
   }
-  read_pooling_options(body, wire.request);
+  read_pooling_options(body, encoder, wire.request);
   return wire;
 }
 
@@ -131,14 +131,14 @@ WireRequest read_embeddings(const Field& body, const InputEncoder& encoder, cons
   if (const Field dimensions = one_spelling({body["dimensions"], body["output_dimension"]})) {
     wire.request.params.dimensions = dimensions.in_range(1, engine.output_size);
   }
-  read_pooling_options(body, wire.request);
+  read_pooling_options(body, encoder, wire.request);
   return wire;
 }
 
 WireRequest read_classify(const Field& body, const InputEncoder& encoder, const EngineInfo& engine) {
   WireRequest wire{read_inputs(body, encoder), {.labels = engine.labels}};
   wire.request.params.use_activation = true;  // The reply calls them probabilities.
-  read_pooling_options(body, wire.request);
+  read_pooling_options(body, encoder, wire.request);
   return wire;
 }
 
@@ -146,7 +146,7 @@ WireRequest read_score(const Field& body, const InputEncoder& encoder, const Eng
   const Field queries = one_spelling({body["queries"], body["text_1"], body["data_1"]});
   const Field documents = one_spelling({body["documents"], body["text_2"], body["data_2"], body["items"]});
   WireRequest wire{read_scoring(body, read_scored_texts(queries), documents, encoder, engine), {}};
-  read_pooling_options(body, wire.request);
+  read_pooling_options(body, encoder, wire.request);
   return wire;
 }
 
