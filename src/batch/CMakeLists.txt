@@ -1,5 +1,5 @@
 quire_library(batch
-  SOURCES batch.cpp input.cpp output.cpp output_line.cpp resume.cpp row_parser.cpp settings.cpp
+  SOURCES batch.cpp input.cpp output.cpp output_line.cpp pooling_flags.cpp resume.cpp row_parser.cpp settings.cpp
     formats/binary_formats.cpp formats/byte_reader.cpp formats/columns.cpp formats/csv.cpp formats/detect.cpp
     formats/gzip.cpp formats/line_reader.cpp formats/table.cpp
   PUBLIC quire_api

@@ -14,6 +14,7 @@
 #include "base/stop_signal.h"
 #include "batch/input.h"
 #include "batch/output.h"
+#include "batch/pooling_flags.h"
 #include "batch/resume.h"
 #include "batch/row_parser.h"
 #include "batch/settings.h"
@@ -279,6 +280,7 @@ void run(std::span<const serving::ModelOptions> models, const BatchOptions& opti
   earlier.check_input(input);
   const std::optional<std::int64_t> rows_left = count_rows_left(input, options.shard, earlier);
   serving::Service service(models);
+  check_pooling_flags(options.rows, service);
   const Json settings = settings_of(service, options.rows, input.format());
   earlier.check_settings(settings, options.force_resume);
   if (earlier.answered() + earlier.failed() > 0) {

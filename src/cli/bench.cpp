@@ -114,13 +114,19 @@ std::string report(const char* phase, const Samples& samples, const char* latenc
                      1e3 * quantile(samples.latencies, 0.99));
 }
 
-void check_load(const Options& options, const EngineInfo& info) {
+int choose_input_len(const Options& options, const EngineInfo& info) {
+  constexpr int kUsual = 512;
+  return options.input_len.value_or(info.task == Task::kGenerate ? kUsual
+                                                                 : std::min(kUsual, info.max_model_len));
+}
+
+void check_load(const Options& options, int input_len, const EngineInfo& info) {
   if (info.task != Task::kGenerate) {
-    if (options.input_len <= info.max_model_len) return;
-    fail("--input-len is {}, but the model takes at most {} tokens", options.input_len, info.max_model_len);
+    if (input_len <= info.max_model_len) return;
+    fail("--input-len is {}, but the model takes at most {} tokens", input_len, info.max_model_len);
   }
-  if (options.input_len + options.output_len > info.max_model_len) {
-    fail("--input-len {} and --output-len {} do not fit in the context of {} tokens", options.input_len,
+  if (input_len + options.output_len > info.max_model_len) {
+    fail("--input-len {} and --output-len {} do not fit in the context of {} tokens", input_len,
          options.output_len, info.max_model_len);
   }
   if (options.concurrency > info.max_num_seqs) {
@@ -134,6 +140,7 @@ void check_load(const Options& options, const EngineInfo& info) {
 struct Phases {
   Samples prefill;
   Samples decode;
+  int input_len = 0;
   bool generates = true;  // If not, there is only prefill.
 };
 
@@ -143,27 +150,27 @@ Phases measure(const Options& options, bool profile) {
   EngineOptions without_tokenizer = options.model.engine;
   without_tokenizer.end_of_turn_tokens.emplace();
   Engine engine(without_tokenizer);
-  check_load(options, engine.info());
+  const int input_len = choose_input_len(options, engine.info());
+  check_load(options, input_len, engine.info());
 
   std::mt19937 random(0);
   const auto draw = [&](int count, int length) {
     return random_prompts(random, count, length, engine.info().vocab_size);
   };
-  Phases phases{.generates = engine.info().task == Task::kGenerate};
-  auto& [prefill, decode, generates] = phases;
+  Phases phases{.input_len = input_len, .generates = engine.info().task == Task::kGenerate};
   const auto start = [&](const Prompts& prompts, int tokens) {
     return phases.generates ? run(engine, prompts, tokens) : run_pooling(engine, prompts);
   };
-  start(draw(1, std::min(options.input_len, kWarmUpTokens)), 2);
+  start(draw(1, std::min(input_len, kWarmUpTokens)), 2);
 
   // A round's second run finds its prompts in the prefix cache, so all its sequences decode together.
   for (int round = 0; round < options.rounds; ++round) {
-    const Prompts prompts = draw(options.concurrency, options.input_len);
-    if (profiler) profiler->record(prefill.profile, Profiler::Steps::kAll);
-    add_prefill(start(prompts, 1), options.input_len, prefill);
-    if (!generates) continue;
-    if (profiler) profiler->record(decode.profile, Profiler::Steps::kDecodes);
-    add_decode(run(engine, prompts, options.output_len, draw(options.waiting, options.input_len)), decode);
+    const Prompts prompts = draw(options.concurrency, input_len);
+    if (profiler) profiler->record(phases.prefill.profile, Profiler::Steps::kAll);
+    add_prefill(start(prompts, 1), input_len, phases.prefill);
+    if (!phases.generates) continue;
+    if (profiler) profiler->record(phases.decode.profile, Profiler::Steps::kDecodes);
+    add_decode(run(engine, prompts, options.output_len, draw(options.waiting, input_len)), phases.decode);
   }
   if (engine.stats().preemptions > 0) {
     spdlog::warn("The KV cache did not hold all sequences at once; raise --kv-cache-memory-bytes");
@@ -172,8 +179,8 @@ Phases measure(const Options& options, bool profile) {
 }
 
 std::string summary(const Options& options, const Phases& phases) {
-  const std::string load = fmt::format("{}: {} x {} tokens in", options.model.engine.model,
-                                       options.concurrency, options.input_len);
+  const std::string load =
+      fmt::format("{}: {} x {} tokens in", options.model.engine.model, options.concurrency, phases.input_len);
   if (!phases.generates) {
     return fmt::format("{}; rounds: {}\n", load, options.rounds) +
            report("prefill", phases.prefill, "time to the result");

@@ -294,7 +294,7 @@ std::vector<Option> bind_options(Options& target) {
        "Run only every Nth row, starting with row K+1. K is from 0 to N-1."},
 
       {"input_len", {kBench}, number(target.input_len, 1, kMaxTokens),
-       "The number of tokens in each prompt."},
+       "The number of tokens in each prompt. Default: 512, or an embedding model's context if that is less."},
       {"output_len", {kBench}, number(target.output_len, 2, kMaxTokens),
        "The number of tokens to generate for each prompt."},
       {"concurrency", {kBench}, number(target.concurrency, 1, kMaxSequences),

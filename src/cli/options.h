@@ -49,7 +49,7 @@ struct Options {
 
   batch::BatchOptions batch;  // Its rows take their defaults from the options above.
 
-  int input_len = 512;
+  std::optional<int> input_len;
   int output_len = 128;
   int concurrency = 1;
   int rounds = 3;

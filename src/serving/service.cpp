@@ -46,8 +46,9 @@ InvalidRequest wrong_task(const std::deque<ServedModel>& models, std::string_vie
       if (fit_of(model, need) == fit) able.push_back(model.name());
     }
   }
-  const std::string remedy = able.empty() ? "No model here can: add one with --extra-model."
-                                          : fmt::format("Use '{}'.", fmt::join(able, "' or '"));
+  const std::string remedy =
+      able.empty() ? "No model here can: add one with --extra-model, or choose a model's task with --task."
+                   : fmt::format("Use '{}'.", fmt::join(able, "' or '"));
   return {"model", fmt::format("The model '{}' cannot {}. {}", name, kJobs[static_cast<int>(need)], remedy),
           "wrong_task"};
 }

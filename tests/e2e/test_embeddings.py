@@ -192,3 +192,16 @@ def test_a_table_is_embedded_and_resumes_with_the_same_options(server, tmp_path)
     bodies = bodies_by_id(output.read_text())
     found = np.concatenate([vectors(bodies[f"t{i}"]) for i in range(4)])
     assert np.array_equal(found, embed(server, [f"passage: {t}" for t in texts], truncate=True, dimensions=8))
+
+
+@pytest.mark.parametrize(
+    ("model", "flag", "message"),
+    [
+        (EMBEDDER, ["--dimensions", 385], "an embedding has only 384"),
+        (EMBEDDER, ["--prompt-name", "qeury"], 'must be one of "document", "query"'),
+        (RERANKER, ["--dimensions", 8], "is for an embedding model"),
+    ],
+)
+def test_a_job_does_not_start_with_a_flag_that_no_model_can_honour(tmp_path, model, flag, message):
+    (tmp_path / "in.txt").write_text("a\n")
+    assert message in failure("batch", model, *CPU, "-i", tmp_path / "in.txt", "-o", tmp_path / "out", *flag)

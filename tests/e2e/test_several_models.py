@@ -202,6 +202,6 @@ def test_the_terminal_commands_refuse_a_pooling_model_and_bench_measures_it(mode
     assert "is an embedding model" in failure("generate", models["embed"]["model"], "--prompt", "a")
     assert "is a classifier or a reranker" in failure("chat", models["rerank"]["model"])
     bench = ["bench", models["rerank"]["model"], "--load-format", "dummy", "--device", "cpu", "--rounds", 1]
-    assert re.search(r"prefill .* tokens/s", quire(*bench, "--input-len", 8).stdout)
-    assert "at most 256 tokens" in failure(*bench)
+    assert re.search(r"1 x 256 tokens in.*\nprefill .* tokens/s", quire(*bench).stdout)
+    assert "at most 256 tokens" in failure(*bench, "--input-len", 257)
     assert json.loads(quire(*bench, "--limits").stdout)["further_operations_per_output"] > 0  # Its head.
