@@ -34,7 +34,7 @@ struct Limits {
   std::string own_fields;  // As lines of a JSON object: those that only this kind of device has.
 };
 
-Limits measure_limits(const EngineOptions& options) {
+Limits measure_limits(const EngineOptions& options, ElementType dtype) {
   if (runs_on_cuda(options)) {
     const GpuLimits gpu = measure_gpu_limits();
     return {.on_cuda = true,
@@ -44,7 +44,7 @@ Limits measure_limits(const EngineOptions& options) {
                                 gpu.read_bytes / 1e9, gpu.float_operations / 1e12),
             .own_fields = fmt::format(R"("gpu": {:?})", gpu.name)};
   }
-  const CpuLimits cpu = measure_cpu_limits(options.threads ? *options.threads : usable_cores());
+  const CpuLimits cpu = measure_cpu_limits(options.threads ? *options.threads : usable_cores(), dtype);
   return {
       .read_bytes = cpu.read_bytes,
       .float_operations = cpu.float_operations,
@@ -65,7 +65,7 @@ std::string profile_line(const char* name, const Cost& cost, const Cost& total, 
   const double seconds = seconds_of(cost);
   std::string line = fmt::format("  {:<20}{:>10.3f}{:>8.2f}%", name, 1e3 * seconds / steps,
                                  100 * seconds / seconds_of(total));
-  if (cost.bytes > 0) {
+  if (cost.bytes > 0 || cost.float_operations > 0) {
     double arithmetic_seconds = cost.float_operations / limits.float_operations;
     if (cost.int8_operations > 0) arithmetic_seconds += cost.int8_operations / limits.int8_operations;
     line +=
@@ -125,10 +125,20 @@ Work work_of(const Program& program) {
   return work;
 }
 
+Program program_of(const EngineOptions& options, const std::filesystem::path& folder,
+                   Quantization quantization) {
+  const ModelSpec model = read_model_spec(options, folder);
+  const auto weights = open_model_weights(options, folder, model);
+  BuildOptions layout{.precision = precision_for(options, weights->main_type(), model.encoder.has_value())};
+  layout.precision.weights = scheme_of(quantization);
+  return build(model, *weights, layout).program;
+}
+
 }  // namespace
 
 std::string profile_report(const EngineOptions& options, const Profile& prefill, const Profile* decode) {
-  const Limits limits = measure_limits(options);
+  const Limits limits =
+      measure_limits(options, program_of(options, locate_model(options), Quantization::kNone).dtype);
   return fmt::format("\nlimits of {}\n{}", limits.text, limits.on_cuda ? kGpuMethod : "") +
          profile_table("prefill", prefill, limits) + (decode ? profile_table("decode", *decode, limits) : "");
 }
@@ -136,20 +146,14 @@ std::string profile_report(const EngineOptions& options, const Profile& prefill,
 std::string limits_report(const EngineOptions& options) {
   check_options(options);
   const auto folder = locate_model(options);
-  const ModelSpec model = read_model_spec(options, folder);
-  const auto weights = open_model_weights(options, folder, model);
-  const auto program_in = [&](Quantization quantization) {
-    BuildOptions layout{.precision = precision_for(options, weights->main_type(), model.encoder.has_value())};
-    layout.precision.weights = scheme_of(quantization);
-    return build(model, *weights, layout).program;
-  };
+  const Program stored = program_of(options, folder, Quantization::kNone);
+  const Program int8 = program_of(options, folder, Quantization::kInt8);
+  const Program int4 = program_of(options, folder, Quantization::kInt4);
   const auto by_quantization = [&](const auto& fold) {
-    return fmt::format(R"({{"none": {}, "int8": {}, "int4": {}}})", fold(program_in(Quantization::kNone)),
-                       fold(program_in(Quantization::kInt8)), fold(program_in(Quantization::kInt4)));
+    return fmt::format(R"({{"none": {}, "int8": {}, "int4": {}}})", fold(stored), fold(int8), fold(int4));
   };
-  const Program stored = program_in(Quantization::kNone);
   const Work work = work_of(stored);
-  const Limits limits = measure_limits(options);
+  const Limits limits = measure_limits(options, stored.dtype);
   return fmt::format(
       R"({{
   {},

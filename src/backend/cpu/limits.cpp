@@ -63,14 +63,14 @@ double arithmetic_rate(ThreadPool& pool, cpu::PeakRun (*chains)(int rounds)) {
 
 }  // namespace
 
-CpuLimits measure_cpu_limits(int threads) {
+CpuLimits measure_cpu_limits(int threads, ElementType dtype) {
   ThreadPool pool(threads);
+  const bool has_dot = dtype == ElementType::kBFloat16 && cpu::has_bfloat16_dot();
   return {.instruction_set = cpu::instruction_set(),
           .threads = threads,
           .read_bytes = read_rate(pool),
-          .float_operations =
-              std::max(arithmetic_rate(pool, cpu::run_float_chains),
-                       cpu::has_bfloat16_dot() ? arithmetic_rate(pool, cpu::run_bfloat16_chains) : 0),
+          .float_operations = std::max(arithmetic_rate(pool, cpu::run_float_chains),
+                                       has_dot ? arithmetic_rate(pool, cpu::run_bfloat16_chains) : 0),
           .int8_operations = arithmetic_rate(pool, cpu::run_int8_chains)};
 }
 

@@ -43,14 +43,16 @@ def measure(arguments: argparse.Namespace) -> None:
     arguments.results.touch()  # If it cannot be written, say so before the first run.
     if arguments.threads:  # Or Quire's HTTP threads, the client and the tokenizers would have further CPUs.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
+    flags = arguments.quire_flags
+    arguments.quire_flags = f"--dtype float32 {flags}"
     limits = measure_limits(arguments)
-    setup = Setup(arguments.model, limits.threads, arguments.quire_flags)
+    setup = Setup(arguments.model, limits.threads, flags)
     with contextlib.ExitStack() as stack:
         engines: list[Engine] = [
             stack.enter_context(start_peer(name, arguments.model, arguments.onnx or ONNX, limits.threads))
             for name in (SENTENCE_TRANSFORMERS, ONNX_RUNTIME)
         ]
-        server = stack.enter_context(serve([*quire_command(arguments, "serve"), "--dtype", "float32"]))
+        server = stack.enter_context(serve(quire_command(arguments, "serve")))
         workloads = make_workloads(
             arguments.passages,
             lambda text: server.ask("/tokenize", prompt=text)["count"],

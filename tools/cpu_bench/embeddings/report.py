@@ -58,7 +58,7 @@ def setup_report(setup: Setup, turns: Sequence[Turn]) -> str:
     sections = [
         f"## {setup.model} {setup.quire_flags}".strip(),
         f"{setup.threads} thread(s) with {limits.instruction_set} reach a peak of "
-        f"{limits.float_operations_per_second / 1e9:.0f} GOP/s in floats. Figures are medians, and the "
+        f"{limits.float_operations_per_second / 1e9:.0f} GOP/s in float32. Figures are medians, and the "
         f"difference is the largest from an element of the vectors of {SENTENCE_TRANSFORMERS}.",
         markdown_table(header, (row(some, engine, limits) for some in cases for engine in engines)),
         "\n".join(sizes),
