@@ -69,7 +69,8 @@ std::string text_of(const op::EmbedPositions& embed) {
 
 std::string text_of(const op::LayerNorm& norm) {
   const auto& [residual, update, weight, bias, epsilon, copy] = norm;
-  return fmt::format("layer_norm {} {} {} {} {} {}", residual, update.value_or(-1), weight, bias, epsilon, copy);
+  return fmt::format("layer_norm {} {} {} {} {} {}", residual, update.value_or(-1), weight, bias, epsilon,
+                     copy);
 }
 
 std::string text_of(const op::EncoderAttention& attention) {
@@ -193,9 +194,8 @@ std::int64_t expert_bytes(const Program& program, const op::Experts& op) {
 std::string arithmetic_of(const Program& program) {
   const auto& [dtype, rounds_activations, vocab_size, shard, values, weights, positions, cache, ops, head] =
       program;
-  std::string text =
-      fmt::format("{} {} {} {} {} {}\n", name_of(dtype), rounds_activations, vocab_size, shard.rank,
-                  shard.ranks, name_of(cache.format));
+  std::string text = fmt::format("{} {} {} {} {} {}\n", name_of(dtype), rounds_activations, vocab_size,
+                                 shard.rank, shard.ranks, name_of(cache.format));
   const auto add = [&](const auto& item) { text += text_of(item) + '\n'; };
   std::ranges::for_each(values, add);
   std::ranges::for_each(weights, add);

@@ -173,7 +173,8 @@ class Profiler::TimedBackend final : public Backend {
       add(kernel, cost, times_.ops[index]);
     }
     add(Kernel::kExperts, {.bytes = static_cast<double>(times_.expert_bytes)}, {});
-    if (const LmHead* head = program_.lm_head()) add(Kernel::kLmHead, counter.gemm(head->matrix), times_.lm_head);
+    if (const LmHead* head = program_.lm_head())
+      add(Kernel::kLmHead, counter.gemm(head->matrix), times_.lm_head);
     add(Kernel::kSampling, {}, times_.sampling);
     if (!on_cuda_) add(Kernel::kRestOfStep, {}, untimed);
     add(Kernel::kBetweenSteps, {}, start_ - profiler_->last_step_end_.value_or(start_));

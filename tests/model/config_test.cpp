@@ -154,7 +154,8 @@ TEST(ModelConfig, JoinsTheEndTokensOfBothFiles) {
 
 TEST(ModelConfig, RefusesWhatWouldRunWrongly) {
   const std::map<std::string, std::string> causes = {
-      {R"("model_type": "gemma")", R"(model_type is "gemma", but only baichuan, bert, gemma3, gemma3_text, )"},
+      {R"("model_type": "gemma")",
+       R"(model_type is "gemma", but only baichuan, bert, gemma3, gemma3_text, )"},
       {R"("model_type": "chatglm")", "ends in -hf"},
       {R"("model_type": "qwen2", "architectures": ["LlamaForCausalLM"])", "only Qwen2ForCausalLM"},
       {R"("is_causal": false)", "only causal"},
