@@ -135,7 +135,8 @@ def test_beside_a_bulk_job_that_fills_its_queue_the_others_finish_with_the_bits_
 
     with serve(*config_of(tmp_path, models["chat"])) as server:
         stream_alone = stream(server)
-        assert refusal(server, EMBEDDINGS, input="a")[2].endswith("add one with --extra-model.")
+        advice = "add one with --extra-model, or choose a model's task with --task."
+        assert refusal(server, EMBEDDINGS, input="a")[2].endswith(advice)
     with serve(*config_of(tmp_path, models["rerank"])) as server:
         ranks_alone = ranks(server)
     assert len(stream_alone) > 8

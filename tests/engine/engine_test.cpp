@@ -218,8 +218,8 @@ TEST(Engine, LearnsThePaddingAndTheEndOfATurnFromTheTokenizer) {
   EXPECT_EQ(favouring({{4, 100}}), (std::vector{4, 4}));
   EXPECT_EQ(favouring({{3, 100}}), std::vector{3});
 
-  folder.write("tokenizer.json", R"({"model": {"type": "Unigram"}})");
-  EXPECT_THAT([&] { Engine{options}; }, fails_with("Unigram", "set end_of_turn_tokens"));
+  folder.write("tokenizer.json", R"({"model": {"type": "WordLevel"}})");
+  EXPECT_THAT([&] { Engine{options}; }, fails_with("WordLevel", "set end_of_turn_tokens"));
   options.end_of_turn_tokens = std::vector{9, kTinyVocab};
   EXPECT_EQ(favouring({{9, 100}}), std::vector{9});
   EXPECT_EQ(Engine(options).info().end_tokens, (std::vector{kTinyEndToken, 9}));
