@@ -29,7 +29,9 @@ class OnEachDevice : public testing::TestWithParam<TestDevice> {
     const Program least{
         .dtype = ElementType::kFloat16,
         .vocab_size = 1,
-        .weights = {{.kind = WeightDecl::Kind::kMatrix, .outputs = {{0, 1}}, .type = ElementType::kFloat16}}};
+        .values = {{.columns = 1, .is_float32 = true}},
+        .weights = {{.kind = WeightDecl::Kind::kMatrix, .outputs = {{0, 1}}, .type = ElementType::kFloat16}},
+        .ops = {op::Embed{.table = 0, .out = 0}}};
     return make_cuda_backend({&least, 1}, {.max_step_rows = 1})->description().find("sm90") !=
            std::string::npos;
   }

@@ -56,12 +56,12 @@ class CudaPooling : public GpuTest {
     return request;
   }
 
-  // Each input is far from the others' results, so the tolerance is a test.
+  // The tolerance is too small to take one input's result for another's.
   static void expect_close(const Vectors& found, const Vectors& wanted, float tolerance) {
     ASSERT_EQ(found.size(), wanted.size());
     for (std::size_t input = 0; input < found.size(); ++input) {
       EXPECT_TRUE(are_close(found[input], wanted[input], 0, tolerance)) << input;
-      EXPECT_FALSE(are_close(wanted[input], wanted[(input + 1) % found.size()], 0, 2 * tolerance)) << input;
+      EXPECT_FALSE(are_close(found[input], wanted[(input + 1) % found.size()], 0, tolerance)) << input;
     }
   }
 
