@@ -14,7 +14,7 @@ struct Rows {
   int stride = 0;
 
   float* operator[](int row) const { return data + std::ptrdiff_t{row} * stride; }
-  Rows slice(int first, int rows) const { return {(*this)[first], rows, stride}; }
+  Rows slice(int first_row, int length) const { return {(*this)[first_row], length, stride}; }
 };
 
 // The odd cache line keeps the rows of a tile out of each other's cache sets.

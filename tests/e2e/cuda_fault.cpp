@@ -24,12 +24,14 @@ cudaError_t call_runtime(const char* name, Arguments... arguments) {
 
 const char* faulty_gpu() { return std::getenv("CUDA_FAULT_GPU"); }
 
-bool is_broken() {
-  if (!faulted || !faulty_gpu()) return faulted;
+bool on_faulty_gpu() {
+  if (!faulty_gpu()) return false;
   int device = 0;
   call_runtime("cudaGetDevice", &device);
   return std::to_string(device) == faulty_gpu();
 }
+
+bool is_broken() { return faulted && (!faulty_gpu() || on_faulty_gpu()); }
 
 template <typename... Arguments>
 cudaError_t call(const char* name, Arguments... arguments) {
@@ -52,7 +54,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return after_wait(call(
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return after_wait(call(__func__, event)); }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
-  if (faulty_gpu()) look_for_trigger();
+  if (on_faulty_gpu()) look_for_trigger();
   return call(__func__, graphExec, stream);
 }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) { return call(__func__, graphExec); }

@@ -13,6 +13,7 @@ class Encoder : public OnEachInstructionSet {
  protected:
   static Floats attend_all(const EncoderHeads& shape, const Floats& qkv, const std::vector<int>& lengths) {
     std::vector<SequenceSlice> slices;
+    slices.reserve(lengths.size());
     int rows = 0;
     for (const int tokens : lengths) slices.push_back({std::exchange(rows, rows + tokens), tokens});
     OwnedRows in(qkv, 3 * shape.columns());
