@@ -56,12 +56,12 @@ class CudaPooling : public GpuTest {
     return request;
   }
 
-  // The tolerance is too small to take one input's result for another's.
+  // Each input is far from the others' results, so the tolerance is a test.
   static void expect_close(const Vectors& found, const Vectors& wanted, float tolerance) {
     ASSERT_EQ(found.size(), wanted.size());
     for (std::size_t input = 0; input < found.size(); ++input) {
       EXPECT_TRUE(are_close(found[input], wanted[input], 0, tolerance)) << input;
-      EXPECT_FALSE(are_close(found[input], wanted[(input + 1) % found.size()], 0, tolerance)) << input;
+      EXPECT_FALSE(are_close(wanted[input], wanted[(input + 1) % found.size()], 0, 2 * tolerance)) << input;
     }
   }
 
@@ -119,7 +119,7 @@ TEST_F(CudaPooling, QuantizedEncodersAgreeWithTheCpuInAnyBatch) {
   EngineOptions options = embedder(128);
   for (const Quantization quantization : {Quantization::kInt8, Quantization::kFp8}) {
     options.quantization = quantization;
-    expect_the_cpus_results_in_any_batch(options, quantization == Quantization::kFp8 ? 0.2f : 0.06f);
+    expect_the_cpus_results_in_any_batch(options, quantization == Quantization::kFp8 ? 0.16f : 0.06f);
   }
 }
 
