@@ -3,6 +3,7 @@
 #include "kernels/cpu/norm.h"
 #include "kernels/reference/encoder.h"
 #include "tests/kernels/cpu/owned_matrix.h"
+#include "tests/support/slices_of.h"
 
 namespace quire::cpu {
 namespace {
@@ -12,14 +13,10 @@ using reference::Floats;
 class Encoder : public OnEachInstructionSet {
  protected:
   static Floats attend_all(const EncoderHeads& shape, const Floats& qkv, const std::vector<int>& lengths) {
-    std::vector<SequenceSlice> slices;
-    slices.reserve(lengths.size());
-    int rows = 0;
-    for (const int tokens : lengths) slices.push_back({std::exchange(rows, rows + tokens), tokens});
     OwnedRows in(qkv, 3 * shape.columns());
-    OwnedRows out(rows, shape.columns());
+    OwnedRows out(in.rows().count, shape.columns());
     std::vector<EncoderTask> tasks;
-    plan_encoder_attention(slices, shape.heads, tasks);
+    plan_encoder_attention(slices_of(lengths), shape.heads, tasks);
     for (const EncoderTask& task : tasks) attend_whole(shape, in.rows(), out.rows(), task);
     return out.values();
   }

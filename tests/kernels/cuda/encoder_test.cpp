@@ -2,22 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "kernels/reference/encoder.h"
 #include "tests/kernels/cuda/on_device.h"
+#include "tests/support/slices_of.h"
 
 namespace quire::cuda {
 namespace {
 
 using CudaEncoder = GpuTest;
-
-std::vector<SequenceSlice> slices_of(const std::vector<int>& lengths) {
-  std::vector<SequenceSlice> slices;
-  slices.reserve(lengths.size());
-  for (int row = 0; const int tokens : lengths) slices.push_back({std::exchange(row, row + tokens), tokens});
-  return slices;
-}
 
 Floats rows_in(const Floats& values, int columns, const SequenceSlice& slice) {
   const auto first = values.begin() + slice.first_row * columns;
