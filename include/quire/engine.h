@@ -96,6 +96,12 @@ struct EngineOptions {
   // By default, what the checkpoint's files say. A language model embeds with its last token's state, and
   // classifies by how much likelier "yes" is than "no" as its next token.
   std::optional<Task> task;
+
+  // LoRA adapters, which a request picks by name. Each is a PEFT folder or a Hugging Face repo id.
+  std::map<std::string, std::string> lora_modules;
+  bool enable_lora = false;      // Makes room for adapters even if `lora_modules` has none.
+  std::optional<int> max_loras;  // Adapters on the device, and so in one step. Others wait their turn.
+  std::optional<int> max_lora_rank;
 };
 
 // Applied in this order: logit bias, penalties, temperature, min_p, top_k, top_p.
@@ -127,7 +133,8 @@ struct Request {
   std::string cache_salt;        // Requests with different salts share no cached prefix.
   // Without `sampling.seed`, this makes the request as a whole reproducible. Its choices stay independent.
   std::optional<std::uint64_t> default_seed;
-  std::string tenant;  // The engine is shared fairly among tenants, and then among each one's requests.
+  std::string tenant;   // The engine is shared fairly among tenants, and then among each one's requests.
+  std::string adapter;  // A name in EngineOptions::lora_modules, or empty for the model itself.
 };
 
 // What an embedding model or a classifier reads: a text or a pair of texts, with their special tokens.
@@ -144,8 +151,9 @@ struct PoolingRequest {
   // Whether an embedding is then scaled to unit length, or logits become probabilities. Unset: as the model's
   // files say.
   std::optional<bool> use_activation;
-  std::string cache_salt;  // These two are as in Request.
+  std::string cache_salt;  // These three are as in Request.
   std::string tenant;
+  std::string adapter;
 };
 
 class QUIRE_EXPORT InvalidRequest : public std::invalid_argument {

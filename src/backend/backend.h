@@ -64,18 +64,35 @@ struct CacheSize {
   int states = 0;   // Slots of recurrent state.
 };
 
-class Backend {
+// What a backend keeps on its device. Less than all of it leaves the memory to other programs.
+struct Residence {
+  enum class Weights {
+    kOnDevice,
+    kOnHost,   // They come back as they were. On the CPU they stay where they are.
+    kDropped,  // They come back as zeros.
+  };
+
+  Weights weights = Weights::kOnDevice;
+  bool has_cache = true;  // Pages and recurrent state. They come back as allocate_cache() leaves them.
+
+  bool operator==(const Residence&) const = default;
+};
+
+class WeightSink {
  public:
-  virtual ~Backend() = default;
-
-  // The hardware and libraries that decide the bits of a result, such as "CPU (AVX2)".
-  virtual std::string description() const = 0;
-
-  // Loading is these four in turn.
+  virtual ~WeightSink() = default;
 
   // Fills a weight in place, or one expert of it, which may happen again between steps. `whole` is all of
   // that, as parts to stack: the backend takes what its WeightDecl says, and keeps no reference.
   virtual void write(WeightId weight, int expert, std::span<const Tensor> whole) = 0;
+};
+
+class Backend : public WeightSink {
+ public:
+  // The hardware and libraries that decide the bits of a result, such as "CPU (AVX2)".
+  virtual std::string description() const = 0;
+
+  // Loading is write() for each weight, and then these three in turn.
 
   // Chooses kernels for the weights, and takes all memory but the cache's.
   virtual void prepare() = 0;
@@ -84,6 +101,10 @@ class Backend {
 
   // The last page starts as zeros. An encoder's pages have no bytes, and it gets none.
   virtual void allocate_cache(const CacheSize& size) = 0;
+
+  // After loading, and with no step in flight. write() needs the weights on the device, and a step needs
+  // everything. If memory is short it fails, and leaves the backend as it was.
+  virtual void reside(const Residence& residence) = 0;
 
   // A step is these three in turn, but forward() may come before the wait() of the step before. On a GPU the
   // first two return before their work is done. Neither keeps a reference to its argument.

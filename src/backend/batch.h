@@ -26,6 +26,7 @@ struct Batch {
   // SequenceSlice::first_page serves all groups.
   std::vector<std::vector<std::int32_t>> page_ids;
   std::vector<StateSlice> states;         // One for each slice, if the model has recurrent state.
+  std::vector<std::int32_t> adapters;     // For each slice, a slot or kNoAdapter. Empty means none for all.
   std::vector<std::int32_t> output_rows;  // The rows that need logits, ascending. May be empty.
 
   // For an encoder, one of each for each row.
@@ -38,6 +39,7 @@ struct Batch {
     slices.clear();
     for (auto& ids : page_ids) ids.clear();
     states.clear();
+    adapters.clear();
     output_rows.clear();
     positions.clear();
     token_types.clear();

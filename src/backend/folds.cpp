@@ -62,6 +62,13 @@ std::string text_of(const op::Linear& linear) {
                      bias.value_or(-1), fmt::underlying(nonlinearity));
 }
 
+std::string text_of(const op::Lora& lora) {
+  const auto& [in, out, part_columns, a, b, ranks, on_output_rows, gating] = lora;
+  const auto [activation, gated] = gating.value_or(op::Lora::Gating{{}, -1});
+  return fmt::format("lora {} {} {} {} {} {} {} {} {}", in, out, part_columns, a, b, ranks, on_output_rows,
+                     text_of(activation), gated);
+}
+
 std::string text_of(const op::EmbedPositions& embed) {
   const auto& [value, positions, token_types] = embed;
   return fmt::format("embed_positions {} {} {}", value, positions, token_types);

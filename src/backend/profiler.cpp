@@ -25,6 +25,7 @@ class WorkCounter {
   Line operator()(const op::Embed& /*op*/) const { return {}; }
   Line operator()(const op::EmbedPositions& /*op*/) const { return {}; }
   Line operator()(const op::Add& /*op*/) const { return {}; }
+  Line operator()(const op::Lora& /*op*/) const { return {}; }
   Line operator()(const op::Gate& /*op*/) const { return {}; }
   Line operator()(const op::ScaleQueries& /*op*/) const { return {}; }
   Line operator()(const op::Bias& /*op*/) const { return {}; }
@@ -139,6 +140,7 @@ class Profiler::TimedBackend final : public Backend {
   void prepare() override { inner_->prepare(); }
   MemoryUse memory() const override { return inner_->memory(); }
   void allocate_cache(const CacheSize& size) override { inner_->allocate_cache(size); }
+  void reside(const Residence& residence) override { inner_->reside(residence); }
   void finish(const Sampling& sampling) override { inner_->finish(sampling); }
   std::span<const float> pooled() const override { return inner_->pooled(); }
 

@@ -17,6 +17,7 @@
 #include "kernels/encoder.h"
 #include "kernels/experts.h"
 #include "kernels/gated_delta.h"
+#include "kernels/lora.h"
 #include "kernels/scheme.h"
 
 namespace quire {
@@ -138,6 +139,28 @@ struct Linear {
 
 inline constexpr int kColumnUnit = 16;
 
+// The rows of a sequence that has an adapter get out += B (A in), with the A and B of its slot, for each part
+// of `out`. Other rows keep their bits. It follows the Linear ops that make `out` from `in`. See
+// kernels/lora.h.
+struct Lora {
+  // `out` is float32 and has two equal parts, the gate and up. In every row, `gated` becomes their
+  // activation.
+  struct Gating {
+    Activation activation;
+    ValueId gated;
+  };
+
+  ValueId in;
+  ValueId out;
+  std::vector<int> part_columns;  // Of at most kMaxLoraParts parts, which lie end to end and fill `out`.
+  // Each has an expert for each slot. Both matrices are plain and have Program::dtype. With R = b's inputs:
+  WeightId a;      // [part * R + i][inputs]
+  WeightId b;      // [column of `out`][R], times the adapter's scale.
+  WeightId ranks;  // [part]. Both matrices are zero from there to R. 0 means that the part is not adapted.
+  bool on_output_rows = false;  // `in` has only those, since it follows a KeepOutputRows.
+  std::optional<Gating> gating;
+};
+
 // gate = function(gate) * the columns of `value` from first_column on. `gate` is not float32.
 struct Gate {
   GateFunction function;
@@ -245,9 +268,10 @@ struct KeepOutputRows {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::EmbedPositions, op::LayerNorm, op::Norm, op::Add, op::Linear, op::Gate,
-                        op::Bias, op::HeadNorm, op::ScaleQueries, op::Attention, op::EncoderAttention,
-                        op::Pool, op::GatedDelta, op::Experts, op::AllReduce, op::KeepOutputRows>;
+using Op =
+    std::variant<op::Embed, op::EmbedPositions, op::LayerNorm, op::Norm, op::Add, op::Linear, op::Lora,
+                 op::Gate, op::Bias, op::HeadNorm, op::ScaleQueries, op::Attention, op::EncoderAttention,
+                 op::Pool, op::GatedDelta, op::Experts, op::AllReduce, op::KeepOutputRows>;
 
 // logits = in * transpose(matrix), where `in` has the step's output rows. Unless `cap` is 0, each then
 // becomes cap * tanh(logit / cap).

@@ -19,6 +19,12 @@ struct Precision {
   bool rounds_activations = true;  // See Program.
 };
 
+// Room for adapters on the device.
+struct AdapterSlots {
+  int count = 0;  // With none, the program has no Lora op.
+  int max_rank = 0;
+};
+
 struct BuildOptions {
   Precision precision;
   int page_tokens = 0;
@@ -27,6 +33,7 @@ struct BuildOptions {
   Shard shard;                        // The model must allow so many ranks.
   int context = 0;                    // It chooses LongRoPE's frequencies.
   int held_tokens = 0;                // See CacheDecl.
+  AdapterSlots adapters;
 };
 
 struct BuiltModel {
@@ -34,10 +41,10 @@ struct BuiltModel {
 
   // Each reads a few tensors and writes the weights that come from them. They write whole weights, and so are
   // the same for every shard.
-  std::vector<std::function<void(Weights&, Backend&)>> loaders;
+  std::vector<std::function<void(Weights&, WeightSink&)>> loaders;
 
-  void load(Weights& weights, Backend& backend) const {
-    for (const auto& loader : loaders) loader(weights, backend);
+  void load(Weights& weights, WeightSink& sink) const {
+    for (const auto& loader : loaders) loader(weights, sink);
   }
 };
 

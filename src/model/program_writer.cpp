@@ -120,7 +120,8 @@ WeightId ProgramWriter::vector(const TensorSource& source) { return vector(sourc
 
 WeightId ProgramWriter::vector(std::string source, std::vector<Range> outputs, ReadVector read) {
   const WeightId id = declare({std::move(source), Kind::kVector, std::move(outputs)});
-  add_loader([id, read = std::move(read)](Weights& from, Backend& to) { write_floats(to, id, read(from)); });
+  add_loader(
+      [id, read = std::move(read)](Weights& from, WeightSink& to) { write_floats(to, id, read(from)); });
   return id;
 }
 
@@ -132,7 +133,7 @@ WeightId ProgramWriter::matrix(const TensorSource& source, std::vector<Range> ou
                                Kind kind) {
   const WeightId id =
       declare_matrix({source.text(), kind, std::move(outputs), inputs}, source.parts.front().name);
-  add_loader([=](Weights& from, Backend& to) { to.write(id, 0, source.read_matrix(from)); });
+  add_loader([=](Weights& from, WeightSink& to) { to.write(id, 0, source.read_matrix(from)); });
   return id;
 }
 
@@ -148,7 +149,7 @@ WeightId ProgramWriter::steering_matrix(const TensorSource& source, std::vector<
   const Precision& precision = options_->precision;
   if (is_mixed) form = {precision.rounds_weights ? precision.dtype : ElementType::kFloat32};
   const WeightId id = declare({source.text(), Kind::kMatrix, std::move(outputs), {0, source.inputs}}, form);
-  add_loader([=](Weights& from, Backend& to) {
+  add_loader([=](Weights& from, WeightSink& to) {
     std::vector<Tensor> parts = source.read_matrix(from);
     if (is_mixed) std::ranges::transform(parts, parts.begin(), in_float32);
     to.write(id, 0, parts);
@@ -171,7 +172,7 @@ WeightId ProgramWriter::vocabulary_matrix(const std::string& name, int columns, 
       {name + (normalized ? ", normalized" : ""), Kind::kMatrix, {built_.program.own_tokens()}, {0, columns}},
       form);
   add_loader(
-      [=, stored_rows = model_->vocab_size, rows = built_.program.vocab_size](Weights& from, Backend& to) {
+      [=, stored_rows = model_->vocab_size, rows = built_.program.vocab_size](Weights& from, WeightSink& to) {
         const Tensor stored = from.matrix(name, stored_rows, columns);
         to.write(id, 0, with_rows(normalized ? with_unit_rows(stored, type) : stored, rows));
       });
@@ -208,8 +209,8 @@ WeightId ProgramWriter::declare(WeightDecl weight, const WeightForm& form) {
   return declare(std::move(weight));
 }
 
-void write_floats(Backend& backend, WeightId weight, std::span<const float> values, int expert) {
-  backend.write(weight, expert, std::array{view_of(values)});
+void write_floats(WeightSink& sink, WeightId weight, std::span<const float> values, int expert) {
+  sink.write(weight, expert, std::array{view_of(values)});
 }
 
 }  // namespace quire

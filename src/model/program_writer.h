@@ -26,7 +26,7 @@ class ProgramWriter {
  public:
   using Kind = WeightDecl::Kind;
   using Role = op::Linear::Role;
-  using Loader = std::function<void(Weights&, Backend&)>;
+  using Loader = std::function<void(Weights&, WeightSink&)>;
   using ReadVector = std::function<std::vector<float>(Weights&)>;
 
   // The running sum of the updates, its last norm, and the update that the next norm adds to it.
@@ -102,6 +102,6 @@ class ProgramWriter {
   BuiltModel built_;
 };
 
-void write_floats(Backend& backend, WeightId weight, std::span<const float> values, int expert = 0);
+void write_floats(WeightSink& sink, WeightId weight, std::span<const float> values, int expert = 0);
 
 }  // namespace quire

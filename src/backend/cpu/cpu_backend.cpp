@@ -7,6 +7,7 @@
 
 #include "backend/cpu/ops.h"
 #include "backend/turns.h"
+#include "base/error.h"
 #include "base/machine.h"
 #include "base/size_text.h"
 #include "kernels/cpu/instruction_set.h"
@@ -48,6 +49,8 @@ class CpuBackend final : public Backend {
   }
 
   void allocate_cache(const CacheSize& size) override { ops_.allocate_cache(size); }
+
+  void reside(const Residence& /*residence*/) override { fail("this device cannot give its memory back"); }
 
   void forward(const Batch& batch) override {
     tokens_ = batch.tokens;

@@ -177,6 +177,8 @@ void Ops::operator()(const op::Linear& op) {
                        .first_column = op.first_column});
 }
 
+void Ops::operator()(const op::Lora& /*op*/) { fail("this device has no kernel for adapters"); }
+
 void Ops::operator()(const op::Gate& op) {
   const Rows& gate = values_[op.gate];
   for_each_row(gate.count, [&](int row) {

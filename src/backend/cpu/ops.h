@@ -37,6 +37,7 @@ class Ops {
   void operator()(const op::Norm& op);
   void operator()(const op::Add& op);
   void operator()(const op::Linear& op);
+  void operator()(const op::Lora& op);
   void operator()(const op::Gate& op);
   void operator()(const op::Bias& op);
   void operator()(const op::HeadNorm& op);

@@ -115,6 +115,8 @@ class CudaBackend final : public GpuBackend {
     ops_.count_expert_bytes();
   }
 
+  void reside(const Residence& /*residence*/) override { fail("this device cannot give its memory back"); }
+
   void forward(const Batch& batch) override {
     StepInputs& inputs = ops_.inputs();
     const auto bucket =

@@ -196,6 +196,8 @@ void Ops::operator()(const op::Linear& op) {
   gemms_->multiply(gemm, max_rows_, queue());
 }
 
+void Ops::operator()(const op::Lora& /*op*/) { fail("this device has no kernel for adapters"); }
+
 void Ops::operator()(const op::Gate& op) {
   const Value& gate = values_[op.gate];
   const Value& value = values_[op.value];

@@ -94,6 +94,8 @@ class ParallelBackend final : public Backend {
     tune_steps(*this, tuning);
   }
 
+  void reside(const Residence& /*residence*/) override { fail("this device cannot give its memory back"); }
+
   void forward(const Batch& batch) override {
     queue_in_order([&](GpuBackend& gpu) { gpu.forward(batch); });
   }

@@ -121,7 +121,7 @@ class AttentionBlock {
     const WeightId centre =
         out_->declare({bias.text() + ", centre", WeightDecl::Kind::kVector, own_heads(3)});
     const WeightId gain = out_->declare({bias.text() + ", gain", WeightDecl::Kind::kVector, own_heads(3)});
-    out_->add_loader([=, spec = *spec_](Weights& from, Backend& to) {
+    out_->add_loader([=, spec = *spec_](Weights& from, WeightSink& to) {
       const KeyBalance balance =
           balance_keys(spec, keys.read_matrix(from).front(), norm.read_vector(from), bias.read_vector(from));
       write_floats(to, centre, balance.centre);

@@ -47,7 +47,7 @@ struct ExpertSource {
     return views;
   }
 
-  void load_routed(Weights& from, Backend& to, WeightId id, int experts) const {
+  void load_routed(Weights& from, WeightSink& to, WeightId id, int experts) const {
     const bool transposes = is_transposed && !from.scheme_of(stack);
     const int stored_rows = transposes ? inputs : rows();
     const Tensor all =
@@ -63,7 +63,7 @@ struct ExpertSource {
   }
 
   // Each takes some of the shared expert's width, which gate and up have as outputs and down as inputs.
-  void load_shared(Weights& from, Backend& to, WeightId id, const Routing& routing) const {
+  void load_shared(Weights& from, WeightSink& to, WeightId id, const Routing& routing) const {
     const std::vector<Tensor> whole = shared.read_matrix(from);
     for (int piece = 0; piece < routing.shared_experts; ++piece) {
       std::vector<Tensor> pieces = whole;
@@ -144,7 +144,7 @@ WeightId expert_matrix(ProgramWriter& out, const ExpertSource& source, const Rou
        .inputs = source.is_down() ? own : Range{0, source.inputs},
        .experts = routing.all_experts()},
       like);
-  out.add_loader([=](Weights& from, Backend& to) {
+  out.add_loader([=](Weights& from, WeightSink& to) {
     if (routing.experts > 0) source.load_routed(from, to, id, routing.experts);
     if (has_shared) source.load_shared(from, to, id, routing);
   });
@@ -155,7 +155,7 @@ WeightId expert_bias(ProgramWriter& out, const ExpertSource& source, int experts
                      std::vector<Range> outputs) {
   const std::string name = source.stack + "_bias";
   const WeightId id = out.declare({.source = name, .outputs = std::move(outputs), .experts = experts});
-  out.add_loader([=](Weights& from, Backend& to) {
+  out.add_loader([=](Weights& from, WeightSink& to) {
     const Tensor all = source.is_stacked ? from.matrix(name, experts, source.rows()) : Tensor();
     for (int expert = 0; expert < experts; ++expert) {
       std::vector<float> values;

@@ -29,7 +29,7 @@ WeightId answer_matrix(ProgramWriter& out, const std::string& lm_head) {
                    {{0, 1}},
                    {0, model.hidden_size},
                    precision.rounds_weights ? precision.dtype : ElementType::kFloat32});
-  out.add_loader([=, rows = model.vocab_size, columns = model.hidden_size](Weights& from, Backend& to) {
+  out.add_loader([=, rows = model.vocab_size, columns = model.hidden_size](Weights& from, WeightSink& to) {
     const Tensor head = from.matrix(lm_head, rows, columns);
     std::vector<float> row = floats_of(rows_of(head, answers.yes, 1));
     if (answers.no)
