@@ -1,3 +1,4 @@
 quire_library(kernels_reference
-  SOURCES attention.cpp encoder.cpp experts.cpp gated_delta.cpp layers.cpp operator.cpp random_quantized.cpp sampling.cpp
+  SOURCES attention.cpp encoder.cpp experts.cpp gated_delta.cpp layers.cpp lora.cpp operator.cpp random_quantized.cpp
+    sampling.cpp
   PUBLIC quire_kernels)
