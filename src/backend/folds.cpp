@@ -205,7 +205,11 @@ std::string arithmetic_of(const Program& program) {
                                  shard.rank, shard.ranks, name_of(cache.format));
   const auto add = [&](const auto& item) { text += text_of(item) + '\n'; };
   std::ranges::for_each(values, add);
-  std::ranges::for_each(weights, add);
+  std::vector<WeightDecl> without_slots = weights;
+  for (const op::Lora& lora : program.ops_of<op::Lora>()) {
+    for (const WeightId id : {lora.a, lora.b, lora.ranks}) without_slots[id] = {weights[id].source};
+  }
+  std::ranges::for_each(without_slots, add);
   std::ranges::for_each(positions, add);
   for (const Op& op : ops) std::visit(add, op);
   std::visit(add, head);

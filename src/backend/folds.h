@@ -13,7 +13,7 @@ namespace quire {
 std::int64_t weight_elements(const WeightDecl& weight);
 std::int64_t weight_bytes(const WeightDecl& weight);
 
-// Of all its matrices, beside which the vectors are nothing.
+// Of all its matrices, adapters' slots among them, beside which the vectors are nothing.
 std::int64_t matrix_bytes(const Program& program);
 
 // The matrices that an op multiplies one row by: of experts, only as many as a row chooses.
@@ -32,8 +32,8 @@ std::int64_t active_bytes(const Program& program);
 // Of one expert's matrices.
 std::int64_t expert_bytes(const Program& program, const op::Experts& op);
 
-// A text that differs whenever the arithmetic does. It leaves out the layout of the cache, which moves no
-// bit.
+// A text that differs whenever the arithmetic does. It leaves out the layout of the cache, and the number and
+// rank of adapters' slots, which move no bit.
 std::string arithmetic_of(const Program& program);
 
 }  // namespace quire

@@ -1,5 +1,6 @@
 #include "backend/profiler.h"
 
+#include <bitset>
 #include <utility>
 
 #include "backend/folds.h"
@@ -25,7 +26,6 @@ class WorkCounter {
   Line operator()(const op::Embed& /*op*/) const { return {}; }
   Line operator()(const op::EmbedPositions& /*op*/) const { return {}; }
   Line operator()(const op::Add& /*op*/) const { return {}; }
-  Line operator()(const op::Lora& /*op*/) const { return {}; }
   Line operator()(const op::Gate& /*op*/) const { return {}; }
   Line operator()(const op::ScaleQueries& /*op*/) const { return {}; }
   Line operator()(const op::Bias& /*op*/) const { return {}; }
@@ -54,6 +54,25 @@ class WorkCounter {
     constexpr std::array kByRole{Kernel::kQkvGemm, Kernel::kOutputGemm, Kernel::kGateUpGemm,
                                  Kernel::kDownGemm, Kernel::kOtherGemms};
     return {kByRole[static_cast<int>(op.role)], gemm(op.matrix)};
+  }
+
+  // As if each adapter filled its slot.
+  Line operator()(const op::Lora& op) const {
+    const ActiveMatrix a{&program_->weights[op.a]};
+    const ActiveMatrix b{&program_->weights[op.b]};
+    std::bitset<kMaxLoraSlots> slots;
+    double rows = 0;
+    for (std::size_t index = 0; index < batch_->adapters.size(); ++index) {
+      const SequenceSlice& slice = batch_->slices[index];
+      const auto is_own = [&](int row) { return Range{slice.first_row, slice.tokens}.contains(row); };
+      const auto own = op.on_output_rows ? std::ranges::count_if(batch_->output_rows, is_own) : slice.tokens;
+      if (batch_->adapters[index] == kNoAdapter || own == 0) continue;
+      slots.set(batch_->adapters[index]);
+      rows += own;
+    }
+    return {Kernel::kOtherGemms,
+            {.bytes = 1.0 * slots.count() * (a.bytes() + b.bytes()),
+             .float_operations = 2 * rows * (a.elements() + b.elements())}};
   }
 
   // Their bytes are the backend's to count.

@@ -98,7 +98,7 @@ std::set<std::string> listed_weight_files(const fs::path& listing) {
 }
 
 void refuse_adapter(const fs::path& folder) {
-  for (const char* name : {kAdapterConfig, "adapter_model.safetensors", "adapter_model.bin"}) {
+  for (const char* name : {kAdapterConfig, kAdapterFiles[0], kAdapterFiles[1]}) {
     if (!is_present(folder / name)) continue;
     fail(
         "{}: PEFT adapters are not supported; merge it into its base model with merge_and_unload() and save "

@@ -1,6 +1,7 @@
 // Which files hold a checkpoint's weights. The hub needs to know too; weights.h opens them.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <optional>
 #include <set>
@@ -23,6 +24,7 @@ std::optional<std::filesystem::path> find_complete_listing(const std::filesystem
 std::set<std::string> listed_weight_files(const std::filesystem::path& listing);
 
 inline constexpr const char* kAdapterConfig = "adapter_config.json";
+inline constexpr std::array kAdapterFiles{"adapter_model.safetensors", "adapter_model.bin"};  // Best first.
 
 // Fails if the folder holds a PEFT adapter. transformers would apply it, and Quire would run the base model.
 void refuse_adapter(const std::filesystem::path& folder);

@@ -54,8 +54,7 @@ void add_layer(ProgramWriter& out, const blocks::Layer& layer, int cache_group,
     out.add(op::KeepOutputRows{kResidual});
     if (layer_inputs) out.add(op::KeepOutputRows{*layer_inputs});
   }
-  out.add_update(ProgramWriter::Role::kAttentionOut, mixed.value,
-                 out.matrix(mixed.projection, {{0, hidden}}, mixed.inputs));
+  out.add_update(ProgramWriter::Role::kAttentionOut, mixed.value, mixed.projection, mixed.inputs);
   if (!layer.spec.gated_delta && layer.spec.attention.output_bias) {
     out.add(op::Bias{kUpdate, out.vector({{{layer.name("self_attn.o_proj", ".bias"), hidden}}})});
   }

@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "checkpoint/weights.h"
+#include "model/adapter_targets.h"
 #include "model/spec.h"
 
 namespace quire {
@@ -21,7 +22,7 @@ struct Precision {
 
 // Room for adapters on the device.
 struct AdapterSlots {
-  int count = 0;  // With none, the program has no Lora op.
+  int count = 0;  // With none, or for an encoder, the program has no Lora op.
   int max_rank = 0;
 };
 
@@ -38,6 +39,7 @@ struct BuildOptions {
 
 struct BuiltModel {
   Program program;
+  AdapterTargets adapter_targets;
 
   // Each reads a few tensors and writes the weights that come from them. They write whole weights, and so are
   // the same for every shard.

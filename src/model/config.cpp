@@ -169,6 +169,7 @@ ModelSpec read_model_spec(const std::filesystem::path& path, Conversion conversi
   }
   read_eos_tokens(files, {whole, text}, file, model);
   if (const GgufFile* gguf = files.gguf()) {
+    model.adapter_tensors = model.tensors;
     model.tensors = gguf_layout(model, gguf->metadata()["general.architecture"].as<std::string>());
   }
   read_pooler(files, whole, head, conversion, model);

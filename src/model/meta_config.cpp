@@ -113,8 +113,9 @@ ModelSpec read_meta_config(const fs::path& folder) {
     model.beyond_sure = fmt::format(
         "These files may be Llama 1's; if they are Llama 2's, give --max-model-len {}", model.max_positions);
   }
-  model.tensors.interleaved_rope = true;
   read_rope(file, model);
+  model.adapter_tensors = model.tensors;
+  model.tensors.interleaved_rope = true;
   return model;
 }
 

@@ -46,11 +46,19 @@ ProgramWriter::ProgramWriter(const ModelSpec& model, const Weights& weights, con
                               .groups = model.encoder ? 0 : static_cast<int>(options.cache_windows.size()),
                               .page_tokens = options.page_tokens,
                               .held_tokens = options.held_tokens}};
+  built_.adapter_targets = {.names = model.adapter_tensors.value_or(model.tensors),
+                            .type = options.precision.dtype,
+                            .max_rank = options.adapters.max_rank};
 }
 
 BuiltModel ProgramWriter::finish(const std::variant<LmHead, PooledRows>& head) {
   built_.program.head = head;
   return std::move(built_);
+}
+
+void ProgramWriter::add(const Op& op) {
+  if (std::holds_alternative<op::KeepOutputRows>(op)) has_only_output_rows_ = true;
+  built_.program.ops.push_back(op);
 }
 
 void ProgramWriter::add_all_reduce(ValueId sums) {
@@ -88,8 +96,37 @@ void ProgramWriter::add_projection(Role role, const TensorSource& source, const 
   }
 }
 
-void ProgramWriter::add_update(Role role, ValueId in, WeightId matrix) {
-  add(op::Linear{role, in, matrix, kUpdate});
+void ProgramWriter::add_lora(ValueId in, const TensorSource& source, const std::vector<Range>& outputs,
+                             Range inputs, ValueId out, const std::optional<op::Lora::Gating>& gating) {
+  if (!has_adapters()) return;
+  AdapterTarget target{source};
+  std::vector<int> part_columns;
+  for (int first = 0; TensorPart& part : target.source.parts) {
+    int& columns = part_columns.emplace_back();
+    for (const Range& own : ranges_within(outputs, {first, part.rows()})) columns += own.count;
+    first += part.rows();
+    part.name = part.name.substr(names_.prefix.size(), part.name.rfind('.') - names_.prefix.size());
+  }
+  AdapterTargets& targets = built_.adapter_targets;
+  const int parts = static_cast<int>(part_columns.size());
+  const int rank = targets.slot_rank();
+  const int slots = options_->adapters.count;
+  const std::string text = target.source.text();
+  target.a = declare({text + ", LoRA A", Kind::kMatrix, {{0, parts * rank}}, inputs, targets.type, slots});
+  target.b = declare({text + ", LoRA B", Kind::kMatrix, outputs, {0, rank}, targets.type, slots});
+  target.ranks = declare({.source = text + ", LoRA ranks", .outputs = {{0, parts}}, .experts = slots});
+  add(op::Lora{in, out, part_columns, target.a, target.b, target.ranks, has_only_output_rows_, gating});
+  targets.ops.push_back(std::move(target));
+}
+
+void ProgramWriter::add_module(Role role, ValueId in, const TensorSource& source, Range inputs, ValueId out) {
+  const std::vector outputs{all_rows(source)};
+  add(op::Linear{role, in, matrix(source, outputs, inputs), out});
+  add_lora(in, source, outputs, inputs, out);
+}
+
+void ProgramWriter::add_update(Role role, ValueId in, const TensorSource& source, Range inputs) {
+  add_module(role, in, source, inputs, kUpdate);
   add_all_reduce(kUpdate);
 }
 

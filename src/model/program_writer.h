@@ -41,10 +41,12 @@ class ProgramWriter {
   const Weights& weights() const { return *weights_; }
   const BuildOptions& options() const { return *options_; }
   const TensorLayout& names() const { return names_; }
+  const TensorLayout& adapter_names() const { return built_.adapter_targets.names; }
+  bool has_adapters() const { return options_->adapters.count > 0; }
 
   // The ops.
 
-  void add(const Op& op) { built_.program.ops.push_back(op); }
+  void add(const Op& op);
   void add_all_reduce(ValueId sums);
 
   // kNormed = the norm of the residual, which first takes any update that waits.
@@ -54,8 +56,17 @@ class ProgramWriter {
   // out = kNormed * transpose(these `outputs` of the source, which ascend). It takes a GEMM for each form.
   void add_projection(Role role, const TensorSource& source, const std::vector<Range>& outputs, ValueId out);
 
-  // kUpdate = in * transpose(matrix). A rank has some of this GEMM's inputs, and so a share of each sum.
-  void add_update(Role role, ValueId in, WeightId matrix);
+  // If the program has adapters, they add to what the ops before made of these `outputs` and `inputs` of the
+  // source, which is in adapter_names().
+  void add_lora(ValueId in, const TensorSource& source, const std::vector<Range>& outputs, Range inputs,
+                ValueId out, const std::optional<op::Lora::Gating>& gating = {});
+
+  // out = in * transpose(these `inputs` of the source), with adapters. The source is all of one module, which
+  // every layout names alike.
+  void add_module(Role role, ValueId in, const TensorSource& source, Range inputs, ValueId out);
+
+  // The same into kUpdate. A rank has some of this GEMM's inputs, and so a share of each sum.
+  void add_update(Role role, ValueId in, const TensorSource& source, Range inputs);
 
   // kUpdate is complete, and waits for the next op that reads the residual.
   void offer_update() { update_ = kUpdate; }
@@ -99,6 +110,7 @@ class ProgramWriter {
   ElementType usual_type_;
   std::map<std::pair<std::string_view, int>, ValueId> values_;
   std::optional<ValueId> update_;
+  bool has_only_output_rows_ = false;
   BuiltModel built_;
 };
 

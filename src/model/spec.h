@@ -149,6 +149,7 @@ struct ModelSpec {
   std::optional<EncoderSpec> encoder;  // It needs a pooler.
   std::optional<PoolerSpec> pooler;
   TensorLayout tensors;
+  std::optional<TensorLayout> adapter_tensors;  // transformers' layout, if the checkpoint has another.
 
   int max_positions = 0;
   // Fewer, which are the default context, if more need the user's word. `beyond_sure` tells the user why.

@@ -23,8 +23,10 @@ class AttentionBlock {
 
   Mixed add(int cache_group) {
     const int hidden = out_->model().hidden_size;
-    const TensorSource projection{qkv_parts(".weight"), hidden};
+    const TensorSource projection{qkv_parts(out_->names(), ".weight"), hidden};
     out_->add_projection(Role::kQkv, projection, own_heads(3), qkv_);
+    out_->add_lora(ProgramWriter::kNormed, {qkv_parts(out_->adapter_names(), ".weight"), hidden},
+                   own_heads(3), {0, hidden}, qkv_);
     if (spec_->qkv_bias) add_bias(projection);
     if (spec_->qk_norm) add_head_norms();
     if (const auto [rate, period] = spec_->query_growth; rate != 0) {
@@ -74,23 +76,22 @@ class AttentionBlock {
     return columns;
   }
 
-  HeadOrder head_order() const {
-    const TensorLayout& names = out_->names();
+  HeadOrder head_order(const TensorLayout& names) const {
     if (!names.interleaved_rope && names.rotated_channels == 0) return {};
     return {spec_->head_dim, names.interleaved_rope, names.rotated_channels};
   }
 
-  // With an output gate, each head's query is followed by its gate.
+  // With an output gate, each head's query is followed by its gate. Every layout names that module alike.
   std::vector<TensorPart> queries_and_gates(const char* suffix) const {
     return parts_of({layer_->name(out_->names().qkv.front(), suffix)}, {query_size_, query_size_},
                     spec_->query_heads);
   }
 
-  std::vector<TensorPart> qkv_parts(const char* suffix) const {
-    auto parts = parts_of(layer_->names(out_->names().qkv, suffix), {query_size_, kv_size_, kv_size_});
+  std::vector<TensorPart> qkv_parts(const TensorLayout& names, const char* suffix) const {
+    auto parts = parts_of(layer_->names(names.qkv, suffix), {query_size_, kv_size_, kv_size_});
     if (spec_->output_gate) parts[0] = queries_and_gates(suffix)[0];
     if (spec_->values_are_keys) parts[2] = parts[1];
-    parts[0].order = parts[1].order = head_order();
+    parts[0].order = parts[1].order = head_order(names);
     if (shape_.reuses_kv) return {parts[0]};
     return parts;
   }
@@ -100,6 +101,7 @@ class AttentionBlock {
     const ValueId gate = out_->value("output gate", {shape_.out_columns()});
     const TensorSource projection{{queries_and_gates(".weight")[1]}, hidden};
     out_->add_projection(Role::kQkv, projection, {queries_}, gate);
+    out_->add_lora(ProgramWriter::kNormed, projection, {queries_}, {0, hidden}, gate);
     if (spec_->qkv_bias)
       out_->add(op::Bias{gate, out_->vector({{queries_and_gates(".bias")[1]}}, {queries_})});
     out_->add(op::Gate{GateFunction::kSigmoid, gate, attended, 0});
@@ -108,7 +110,7 @@ class AttentionBlock {
 
   // The balance moves all of a query's scores alike, which would change a sink's share.
   void add_bias(const TensorSource& projection) {
-    const TensorSource bias{qkv_parts(".bias")};
+    const TensorSource bias{qkv_parts(out_->names(), ".bias")};
     op::Bias op{qkv_, out_->vector(bias, own_heads(3))};
     if (is_coded(out_->options().precision.cache) && !spec_->qk_norm && !spec_->sinks) {
       op.balance = key_balance({{projection.parts[1]}, projection.inputs}, bias);
@@ -136,7 +138,7 @@ class AttentionBlock {
     const int size = spec_->head_dim;
     TensorSource query = out_->norm(layer_->prefix + "self_attn.q_norm", size);
     TensorSource key = out_->norm(layer_prefix(out_->names(), kv_layer()) + "self_attn.k_norm", size);
-    query.parts[0].order = key.parts[0].order = head_order();
+    query.parts[0].order = key.parts[0].order = head_order(out_->names());
     if (spec_->scale) query.scale = static_cast<float>(*spec_->scale * std::sqrt(size));
     const auto read = [=, spec = *spec_,
                        balanced = is_coded(out_->options().precision.cache)](Weights& from) {

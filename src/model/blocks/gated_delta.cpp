@@ -52,11 +52,15 @@ Mixed add_gated_delta(ProgramWriter& out, const Layer& layer) {
                             values.after(2 * whole.key_columns()), values.after(whole.conv_columns())};
 
   const DeltaProjections parts = delta_projections(layer, whole, out.names().packed_delta);
+  const DeltaProjections adapted = delta_projections(layer, whole, out.adapter_names().packed_delta);
   const ValueId qkvz = out.value("qkvz", {own.qkvz_columns()});
   const ValueId ba = out.value("ba", {2 * own.value_heads, true});
   out.add_projection(Role::kQkv, {parts.qkvz, hidden}, columns, qkvz);
-  out.add(op::Linear{Role::kOther, ProgramWriter::kNormed,
-                     out.steering_matrix({parts.ba, hidden}, {heads, heads.after(whole.value_heads)}), ba});
+  out.add_lora(ProgramWriter::kNormed, {adapted.qkvz, hidden}, columns, {0, hidden}, qkvz);
+  const std::vector gates{heads, heads.after(whole.value_heads)};
+  out.add(
+      op::Linear{Role::kOther, ProgramWriter::kNormed, out.steering_matrix({parts.ba, hidden}, gates), ba});
+  out.add_lora(ProgramWriter::kNormed, {adapted.ba, hidden}, gates, {0, hidden}, ba);
 
   const auto of_each_head = [&](const char* name) {
     return out.vector({{{layer.name(name, ""), whole.value_heads}}}, {heads});

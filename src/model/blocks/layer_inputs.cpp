@@ -22,8 +22,8 @@ ValueId add_layer_inputs(ProgramWriter& out) {
   out.add(op::Embed{out.vocabulary_matrix(prefix + "embed_tokens_per_layer.weight", columns), inputs});
   out.add_all_reduce(inputs);
   const TensorSource projection{{{prefix + "per_layer_model_projection.weight", columns}}, model.hidden_size};
-  out.add(op::Linear{ProgramWriter::Role::kOther, ProgramWriter::kNormed, out.whole_matrix(projection),
-                     projected});
+  out.add_module(ProgramWriter::Role::kOther, ProgramWriter::kNormed, projection, {0, model.hidden_size},
+                 projected);
   TensorSource norm = out.norm(prefix + "per_layer_projection_norm", size);
   norm.scale = 1 / table_scale;
   out.add(op::HeadNorm{projected, layers, size, out.vector(norm, std::vector(layers, Range{0, size})),
@@ -39,11 +39,11 @@ void add_layer_input(ProgramWriter& out, const Layer& layer, ValueId inputs) {
   const ValueId gate = out.value("layer input gate", {size});
   out.add(
       op::Add{.sum = ProgramWriter::kResidual, .update = out.take_update(), .copy = ProgramWriter::kNormed});
-  out.add(op::Linear{kRole, ProgramWriter::kNormed,
-                     out.whole_matrix({{{layer.name("per_layer_input_gate"), size}}, hidden}), gate});
+  out.add_module(kRole, ProgramWriter::kNormed, {{{layer.name("per_layer_input_gate"), size}}, hidden},
+                 {0, hidden}, gate);
   out.add(op::Gate{GateFunction::kGelu, gate, inputs, layer.index * size});
-  out.add(op::Linear{kRole, gate, out.whole_matrix({{{layer.name("per_layer_projection"), hidden}}, size}),
-                     ProgramWriter::kUpdate});
+  out.add_module(kRole, gate, {{{layer.name("per_layer_projection"), hidden}}, size}, {0, size},
+                 ProgramWriter::kUpdate);
   out.add_norm_in_place(ProgramWriter::kUpdate, out.norm(layer.prefix + "post_per_layer_input_norm", hidden));
   out.offer_update();
 }

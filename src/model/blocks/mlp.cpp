@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include "model/blocks/blocks.h"
@@ -7,26 +8,37 @@ namespace {
 
 void add_mlp(ProgramWriter& out, const Layer& layer) {
   using Role = ProgramWriter::Role;
+  constexpr ValueId kNormed = ProgramWriter::kNormed;
   const int hidden = out.model().hidden_size;
   const int size = layer.spec.mlp.size;
-  const TensorSource gate_and_up{parts_of(layer.names(out.names().gate_and_up), {size, size}), hidden};
+  const auto gate_and_up = [&](const TensorLayout& names) {
+    return TensorSource{parts_of(layer.names(names.gate_and_up), {size, size}), hidden};
+  };
+  const TensorSource stored = gate_and_up(out.names());
+  const TensorSource adapted = gate_and_up(out.adapter_names());
   const TensorSource down{{{layer.name("mlp.down_proj"), hidden}}, size};
   const Range own = mlp_part_of(size, out.form_of(down.parts[0].name).scheme, out.options().shard);
+  const std::vector outputs{own, own.after(size)};
+  const Activation& activation = out.model().activation;
   const ValueId gated = out.value("gated", {own.count});
-  const TensorPart& gate = gate_and_up.parts[0];
-  const TensorPart& up = gate_and_up.parts[1];
-  if (out.form_of(gate.name) == out.form_of(up.name)) {
-    out.add(op::Linear{Role::kGateUp, ProgramWriter::kNormed,
-                       out.matrix(gate_and_up, {own, own.after(size)}, {0, hidden}, WeightDecl::Kind::kGated),
-                       gated, out.model().activation});
-  } else {  // Only experts have another activation than these two.
-    const ValueId ups = out.value("up", {own.count});
-    out.add_projection(Role::kGateUp, {{gate}, hidden}, {own}, gated);
-    out.add_projection(Role::kGateUp, {{up}, hidden}, {own}, ups);
-    out.add(op::Gate{out.model().activation == kGeGlu ? GateFunction::kGelu : GateFunction::kSilu, gated, ups,
-                     0});
+  if (out.form_of(stored.parts[0].name) != out.form_of(stored.parts[1].name)) {
+    const std::array values{gated, out.value("up", {own.count})};
+    for (const int part : {0, 1}) {
+      out.add_projection(Role::kGateUp, {{stored.parts[part]}, hidden}, {own}, values[part]);
+      out.add_lora(kNormed, {{adapted.parts[part]}, hidden}, {own}, {0, hidden}, values[part]);
+    }
+    // Only experts have another activation than these two.
+    out.add(op::Gate{activation == kGeGlu ? GateFunction::kGelu : GateFunction::kSilu, gated, values[1], 0});
+  } else if (out.has_adapters()) {  // They come between the GEMM and the activation.
+    const ValueId both = out.value("gate and up", {2 * own.count, true});
+    out.add_projection(Role::kGateUp, stored, outputs, both);
+    out.add_lora(kNormed, adapted, outputs, {0, hidden}, both, op::Lora::Gating{activation, gated});
+  } else {
+    out.add(op::Linear{Role::kGateUp, kNormed,
+                       out.matrix(stored, outputs, {0, hidden}, WeightDecl::Kind::kGated), gated,
+                       activation});
   }
-  out.add_update(Role::kDown, gated, out.matrix(down, {{0, hidden}}, own));
+  out.add_update(Role::kDown, gated, down, own);
 }
 
 // The router, the experts and the MLP each have their own norm of the residual, and both results have one
