@@ -5,7 +5,7 @@ quire_library(kernels_cpu_operator
 
 quire_library(kernels_cpu
   SOURCES attention.cpp attention_plan.cpp elementwise.cpp encoder.cpp experts.cpp gated_delta.cpp
-          instruction_set.cpp matrix.cpp norm.cpp peak.cpp product.cpp quantized_strip.cpp sampling.cpp
+          instruction_set.cpp lora.cpp matrix.cpp norm.cpp peak.cpp product.cpp quantized_strip.cpp sampling.cpp
   PUBLIC quire_kernels_cpu_operator)
 
 # GCC otherwise ties a tile's sums to short-lived copies of them, and runs out of registers.

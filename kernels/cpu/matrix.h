@@ -20,10 +20,11 @@ struct PackedMatrix {
   int outputs = 0;  // If gated, of the gate alone.
   int inputs = 0;
   bool gated = false;
-  std::byte* data = nullptr;  // bytes() of them, aligned to a cache line.
+  std::byte* data = nullptr;            // bytes() of them, aligned to a cache line.
+  int strip_multiple = kStripMultiple;  // Less will do for a kernel whose tiles are narrower.
 
   int depth() const { return round_up(inputs, quantized ? kBlockWeights : 2); }
-  int strips() const { return round_up(ceil_div(outputs, kStripColumns) * (gated ? 2 : 1), kStripMultiple); }
+  int strips() const { return round_up(ceil_div(outputs, kStripColumns) * (gated ? 2 : 1), strip_multiple); }
   std::size_t strip_bytes() const {
     if (quantized) return quantized->bytes;
     return std::size_t{kStripColumns} * depth() * bytes_of(type);

@@ -143,6 +143,13 @@ class Tile {
     const Row* rows[Rows];
     HWY_UNROLL(6)
     for (int row = 0; row < Rows; ++row) rows[row] = first_row + row * stride;
+    accumulate(rows, streams, depth, ahead_step, one_line);
+  }
+
+  // The same for rows that lie anywhere.
+  template <typename Row, typename T>
+  HWY_INLINE void accumulate(const Row* (&rows)[Rows], const Stream<T> (&streams)[Strips], int depth,
+                             std::ptrdiff_t ahead_step = 2 * kStripColumns, bool one_line = false) {
     std::ptrdiff_t ahead = 0;
     for (std::ptrdiff_t k = 0; k < depth; k += 2, ahead += ahead_step) {
       prefetch_far(streams[0].ahead + ahead);

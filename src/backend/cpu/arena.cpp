@@ -20,6 +20,14 @@ Arena::~Arena() {
   for (const std::span<std::byte> mapping : mappings_) munmap(mapping.data(), mapping.size());
 }
 
+void Arena::release() {
+  for (const std::span<std::byte> mapping : mappings_) {
+    if (madvise(mapping.data(), mapping.size(), MADV_DONTNEED) != 0) {
+      fail("cannot give memory back to the system: {}", std::strerror(errno));
+    }
+  }
+}
+
 std::byte* Arena::allocate_bytes(std::size_t bytes) {
   bytes = (bytes + kCacheLineBytes - 1) / kCacheLineBytes * kCacheLineBytes;
   if (bytes > unused_.size()) {

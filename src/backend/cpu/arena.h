@@ -21,6 +21,9 @@ class Arena {
     return reinterpret_cast<T*>(allocate_bytes(count * sizeof(T)));
   }
 
+  // Gives the physical memory back to the system. All that was allocated stays valid, and is zero again.
+  void release();
+
  private:
   std::byte* allocate_bytes(std::size_t bytes);
 

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "backend/cpu/ops.h"
+#include "backend/folds.h"
 #include "backend/turns.h"
 #include "base/error.h"
 #include "base/machine.h"
@@ -50,7 +51,19 @@ class CpuBackend final : public Backend {
 
   void allocate_cache(const CacheSize& size) override { ops_.allocate_cache(size); }
 
-  void reside(const Residence& /*residence*/) override { fail("this device cannot give its memory back"); }
+  // Memory comes back as it is written, and the system would then kill the process rather than refuse it.
+  void reside(const Residence& residence) override {
+    const bool drops_weights = residence.weights == Residence::Weights::kDropped;
+    if (has_dropped_weights_ && !drops_weights) {
+      if (const std::int64_t room = available_memory_bytes(); matrix_bytes(program_) > room) {
+        fail("the weights take {}, but only {} of memory is available", size_text(matrix_bytes(program_)),
+             size_text(room));
+      }
+    }
+    if (!residence.has_cache) ops_.release_cache();
+    if (drops_weights) ops_.release_weights();
+    has_dropped_weights_ = drops_weights;
+  }
 
   void forward(const Batch& batch) override {
     tokens_ = batch.tokens;
@@ -105,6 +118,7 @@ class CpuBackend final : public Backend {
   std::vector<cpu::SampleScratch> sample_scratch_;  // One for each thread.
   std::vector<SampleResult> results_;
   std::vector<float> pooled_;
+  bool has_dropped_weights_ = false;
 };
 
 }  // namespace

@@ -38,21 +38,7 @@ Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
                         })),
       logits_(allocate_rows(program.lm_head() ? kLogitRows : 0, program.vocab_size)) {
   for (const ValueShape& value : program.values) values_.push_back(allocate_rows(max_rows, value.columns));
-
-  for (const WeightDecl& decl : program.weights) {
-    Weight& weight = weights_.emplace_back();
-    if (decl.kind == WeightDecl::Kind::kVector) {
-      weight.vector = allocate_rows(1, decl.experts * decl.rows()).data;
-      continue;
-    }
-    const bool gated = decl.kind == WeightDecl::Kind::kGated;
-    weight.matrix = {.type = decl.type,
-                     .outputs = decl.rows() / (gated ? 2 : 1),
-                     .inputs = decl.inputs.count,
-                     .gated = gated};
-    if (decl.scheme) weight.matrix.quantized.emplace(*decl.scheme, decl.inputs.count);
-    weight.matrix.data = arena_.allocate<std::byte>(decl.experts * weight.matrix.bytes());
-  }
+  allocate_weights();
 
   int widest_input = 0;
   for (const WeightDecl& decl : program.weights) widest_input = std::max(widest_input, decl.inputs.count);
@@ -63,6 +49,9 @@ Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
     if (const auto* linear = std::get_if<op::Linear>(&op)) {
       if (previous) weights_[*previous].next = &weights_[linear->matrix].matrix;
       previous = linear->matrix;
+    } else if (const auto* lora = std::get_if<op::Lora>(&op)) {
+      has_adapters_ = true;
+      scratch = std::max(scratch, sizeof(float) * max_rows * weights_[lora->a].matrix.outputs);
     } else if (const auto* experts = std::get_if<op::Experts>(&op)) {
       previous = experts->down;
       scratch = std::max(scratch, scratch_bytes(experts_of(*experts)));
@@ -71,6 +60,26 @@ Ops::Ops(const Program& program, int max_rows, ThreadPool& pool)
   scratch_ = arena_.allocate<std::byte>(scratch);
   for (const op::Attention& op : program.ops_of<op::Attention>()) {
     if (kind_of(op) == kinds_.end()) kinds_.push_back({op.shape, {.window = op.window}});
+  }
+}
+
+void Ops::allocate_weights() {
+  weights_.resize(program_->weights.size());
+  // Most of an adapter's A would otherwise be padding.
+  for (const op::Lora& lora : program_->ops_of<op::Lora>()) weights_[lora.a].matrix.strip_multiple = 1;
+  for (WeightId id = 0; const WeightDecl& decl : program_->weights) {
+    Weight& weight = weights_[id++];
+    if (decl.kind == WeightDecl::Kind::kVector) {
+      weight.vector = weight_arena_.allocate<float>(row_stride(decl.experts * decl.rows()));
+      continue;
+    }
+    PackedMatrix& matrix = weight.matrix;
+    matrix.type = decl.type;
+    matrix.gated = decl.kind == WeightDecl::Kind::kGated;
+    matrix.outputs = decl.rows() / (matrix.gated ? 2 : 1);
+    matrix.inputs = decl.inputs.count;
+    if (decl.scheme) matrix.quantized.emplace(*decl.scheme, decl.inputs.count);
+    matrix.data = weight_arena_.allocate<std::byte>(decl.experts * matrix.bytes());
   }
 }
 
@@ -111,6 +120,18 @@ void Ops::start_step(const Batch& batch, std::span<const std::int32_t> tokens) {
   for (std::size_t id = 0; id < rope_.size(); ++id)
     extend_rope_table(program_->positions[id], context, rope_[id]);
   for (LayerKind& kind : kinds_) kind.plan.prepare(kind.shape, batch.slices, pool_->threads());
+  if (has_adapters_) plan_adapters(batch);
+}
+
+void Ops::plan_adapters(const Batch& batch) {
+  row_slots_.assign(batch.tokens.size(), kNoAdapter);
+  for (std::size_t index = 0; index < batch.adapters.size(); ++index) {
+    const SequenceSlice& slice = batch.slices[index];
+    std::fill_n(row_slots_.begin() + slice.first_row, slice.tokens, batch.adapters[index]);
+  }
+  lora_rows_.prepare(row_slots_);
+  for (int place = 0; const int row : batch.output_rows) row_slots_[place++] = row_slots_[row];
+  lora_output_rows_.prepare(std::span(row_slots_).first(batch.output_rows.size()));
 }
 
 template <typename Body>
@@ -177,7 +198,17 @@ void Ops::operator()(const op::Linear& op) {
                        .first_column = op.first_column});
 }
 
-void Ops::operator()(const op::Lora& /*op*/) { fail("this device has no kernel for adapters"); }
+void Ops::operator()(const op::Lora& op) {
+  Lora lora{.in = values_[op.in],
+            .out = values_[op.out],
+            .part_columns = op.part_columns,
+            .a = weights_[op.a].matrix,
+            .b = weights_[op.b].matrix,
+            .ranks = weights_[op.ranks].vector,
+            .low = reinterpret_cast<float*>(scratch_)};
+  if (op.gating) lora.gating = {op.gating->activation, resize(op.gating->gated, lora.in.count)};
+  add_lora(lora, op.on_output_rows ? lora_output_rows_ : lora_rows_, *pool_);
+}
 
 void Ops::operator()(const op::Gate& op) {
   const Rows& gate = values_[op.gate];

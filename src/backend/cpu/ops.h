@@ -12,6 +12,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/encoder.h"
 #include "kernels/cpu/experts.h"
+#include "kernels/cpu/lora.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/thread_pool.h"
 
@@ -27,6 +28,10 @@ class Ops {
   std::int64_t page_bytes() const { return pages_.page_bytes; }
   std::int64_t state_bytes() const { return states_.slot_bytes(); }
   void allocate_cache(const CacheSize& size);
+
+  // Each gives memory back to the system, and leaves zeros. The activations go with the cache.
+  void release_weights() { weight_arena_.release(); }
+  void release_cache() { arena_.release(); }
 
   // Both stay unchanged until the last op has run. `tokens` stands for the batch's.
   void start_step(const Batch& batch, std::span<const std::int32_t> tokens);
@@ -74,6 +79,8 @@ class Ops {
   };
 
   std::vector<LayerKind>::iterator kind_of(const op::Attention& op);
+  void allocate_weights();
+  void plan_adapters(const Batch& batch);
   int position_of(int row) const;
   Rows allocate_rows(int count, int columns);
   const Rows& resize(ValueId value, int rows);
@@ -85,7 +92,8 @@ class Ops {
 
   const Program* program_;
   ThreadPool* pool_;
-  Arena arena_;
+  Arena weight_arena_;
+  Arena arena_;  // For all else.
   StateSlots states_;
   std::vector<Weight> weights_;
   std::vector<Rows> values_;
@@ -95,7 +103,11 @@ class Ops {
   std::vector<std::vector<float>> rope_;
   std::vector<LayerKind> kinds_;
   std::vector<EncoderTask> encoder_tasks_;
-  std::byte* scratch_ = nullptr;  // For a GEMM, or for experts.
+  std::vector<std::int32_t> row_slots_;
+  LoraPlan lora_rows_;
+  LoraPlan lora_output_rows_;
+  bool has_adapters_ = false;
+  std::byte* scratch_ = nullptr;  // For a GEMM, for adapters or for experts.
   ExpertMixer mixer_;
   std::int64_t expert_bytes_read_ = 0;
   Rows logits_;
