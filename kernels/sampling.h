@@ -8,15 +8,19 @@
 //   5. top_k        keeps tokens with fewer than top_k logits above theirs
 //   6. top_p        keeps tokens with less than top_p of the kept probability above theirs
 //   7. draw         the largest (logit - largest logit) / temperature + Gumbel noise among those kept
+// With `is_processed`, the logprobs are instead those that stage 7 draws from, and minus infinity for a token
+// that is banned or not kept. At temperature 0 they are the log-softmax of what stage 2 leaves. They do not
+// depend on whether the token is drawn or given.
 // A NaN or an overflow in the model spreads to all logits, so a row whose first logit is not finite gives
 // SampleResult::kBroken. Any other gives a token of the vocabulary, whatever its logits hold.
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace quire {
 
-inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr int kMaxTopLogprobs = 1024;
 
 // x = logit + bias;  x = x > 0 ? x / repetition : x * repetition;  logit = x - penalty.
 // A row lists a token at most once. A bias of minus infinity bans it.
@@ -48,7 +52,7 @@ struct SampleRow {
   static constexpr std::int32_t kAllTokens = INT32_MAX;
   static constexpr std::int32_t kNoMask = -1;
 
-  std::int32_t given_token = kDraw;  // A prompt token or a forced one to score, in place of stages 2 to 7.
+  std::int32_t given_token = kDraw;  // A prompt token or a forced one to score, in place of a draw.
   std::int32_t top_logprobs = kNoLogprobs;
   std::int32_t first_adjustment = 0;  // Into the step's array of adjustments.
   std::int32_t adjustments = 0;
@@ -59,16 +63,19 @@ struct SampleRow {
   std::int32_t top_k = 0;  // 0 keeps all.
   float top_p = 1;
   std::uint64_t noise_key = 0;  // A hash of the seed, the choice and the position.
+  bool is_processed = false;
 };
 
-// Without logprobs only `token` is set. The top tokens are likeliest first, then lowest id first.
+// Without logprobs only `token` is set. Tokens rank by their logits, adjusted if the row is processed, and
+// then lowest id first.
 struct SampleResult {
   static constexpr std::int32_t kBroken = -1;
 
   std::int32_t token = 0;
   float logprob = 0;
-  std::int32_t top_tokens[kMaxTopLogprobs] = {};
-  float top_logprobs[kMaxTopLogprobs] = {};
+  std::int64_t rank = 0;  // The likeliest token's is 1.
+  std::vector<std::int32_t> top_tokens;
+  std::vector<float> top_logprobs;
 };
 
 // The mixing step of SplitMix64.

@@ -46,6 +46,11 @@ enum class KvCacheDType { kAuto, kInt8, kFp8 };
 // What a model does. A reranker is a classifier with one label, whose input is a pair of texts.
 enum class Task { kGenerate, kEmbed, kClassify };
 
+// Raw logprobs are the model's own. Processed ones are those that a token was sampled with: after every step
+// of SamplingParams, and minus infinity for a token that could not be sampled. Greedy decoding counts as a
+// temperature of 1 with no filter. A prompt is not sampled, so no sampling parameter applies to its tokens.
+enum class LogprobsMode { kRaw, kProcessed };
+
 // Options that are left unset are chosen to suit the machine and the model.
 struct EngineOptions {
   // A folder, a GGUF file or a Hugging Face repo id. ":Q4_K_M" after it chooses among GGUF models.
@@ -102,9 +107,13 @@ struct EngineOptions {
   bool enable_lora = false;      // Makes room for adapters even if `lora_modules` has none.
   std::optional<int> max_loras;  // Adapters on the device, and so in one step. Others wait their turn.
   std::optional<int> max_lora_rank;
+
+  LogprobsMode logprobs_mode = LogprobsMode::kRaw;
+  int max_logprobs =
+      20;  // The most top logprobs that a request may ask for. At most 1024, which -1 means too.
 };
 
-// Applied in this order: logit bias, penalties, temperature, min_p, top_k, top_p.
+// Applied in this order: logit bias, penalties, the two lists of tokens, temperature, min_p, top_k, top_p.
 struct SamplingParams {
   std::map<Token, float> logit_bias;  // Each from -100 to 100.
   float repetition_penalty = 1;       // From 0.001 to 1000. For tokens in the prompt or the output.
@@ -115,6 +124,9 @@ struct SamplingParams {
   int top_k = 0;                      // 0 or -1 keeps all tokens.
   float top_p = 1;                    // From 0 to 1. 0 is greedy decoding.
   std::optional<std::uint64_t> seed;
+  std::vector<Token> allowed_token_ids;  // Unless it is empty, no other token is sampled, not even an EOS.
+  // The last token of each is not sampled when the output ends with the others. At most 65,536 tokens in all.
+  std::vector<std::vector<Token>> bad_words_token_ids;
 };
 
 // Generates `n` choices for each prompt. With `sampling.seed`, choice `prompt * n + sample` depends only on
@@ -128,13 +140,17 @@ struct Request {
   int min_tokens = 0;             // No EOS or stop token is sampled before this many.
   std::vector<Token> stop_token_ids;
   bool ignore_eos = false;       // EOS tokens do not end a choice; stop_token_ids still do.
-  std::optional<int> logprobs;   // Report logprobs, with this many top logprobs (0 to 20).
-  bool prompt_logprobs = false;  // Report them for the prompt too. Needs `logprobs`.
+  std::optional<int> logprobs;   // Report logprobs, with this many top logprobs.
+  bool prompt_logprobs = false;  // Report them for the prompt too. Needs `logprobs` or `prompt_top_logprobs`.
   std::string cache_salt;        // Requests with different salts share no cached prefix.
   // Without `sampling.seed`, this makes the request as a whole reproducible. Its choices stay independent.
   std::optional<std::uint64_t> default_seed;
   std::string tenant;   // The engine is shared fairly among tenants, and then among each one's requests.
   std::string adapter;  // A name in EngineOptions::lora_modules, or empty for the model itself.
+  std::optional<int> prompt_top_logprobs;  // With `prompt_logprobs`. Unset: as many as `logprobs`.
+  // Unless it is empty, each choice takes these tokens in place of sampling, and ends after them at the
+  // latest. Their logprobs have the bits that they had when the same request sampled them.
+  std::vector<Token> trace_decode_token_ids;
 };
 
 // What an embedding model or a classifier reads: a text or a pair of texts, with their special tokens.
@@ -175,11 +191,12 @@ struct Candidate {
   float logprob = 0;
 };
 
-// Logprobs are the model's own, before logit bias, penalties and temperature, and are set only on request.
+// All but the id is set only on request, as EngineOptions::logprobs_mode says.
 struct ScoredToken {
   Token id = 0;
   float logprob = 0;
   std::vector<Candidate> top;  // The top logprobs, highest first.
+  int rank = 0;                // Its place in that order, from 1 on, even if it is not among them.
 };
 
 enum class FinishReason { kStop, kLength };
@@ -196,6 +213,8 @@ struct Update {
   std::vector<ScoredToken> prompt;  // With prompt_logprobs, the prompt from its second token on.
   std::chrono::steady_clock::time_point started;  // When the choice left the queue.
   std::vector<float> output;                      // The embedding, or a score for each label.
+  // As `sampling.seed` of the same request, it gives this choice again. One that is drawn is below 2^53.
+  std::uint64_t seed = 0;
 };
 
 // A submitted request, for use by one thread at a time. Destroying it cancels what is unfinished.
@@ -235,6 +254,8 @@ struct EngineInfo {
   int output_size = 0;              // Of an embedding, or the number of labels.
   std::vector<std::string> labels;  // A classifier's.
   int token_types = 0;              // An encoder's. A decoder reads neither those nor unpooled_tokens.
+  int max_logprobs = 20;
+  LogprobsMode logprobs_mode = LogprobsMode::kRaw;
 };
 
 // The statistics include every update that next() has returned. Each choice counts as one sequence.

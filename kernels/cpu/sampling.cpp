@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "kernels/cpu/rows.h"
 
@@ -94,14 +95,16 @@ int race(std::span<const float> weights, std::uint64_t noise_key, int favourite)
   return winner;
 }
 
+float least_of_top_k(Logits logits, int top_k, std::vector<int>& best) {
+  if (top_k == 0 || top_k >= std::ssize(logits)) return -kInfinity;
+  find_best(logits, top_k, best);
+  return logits[best.back()];
+}
+
 int draw(Logits logits, const SampleRow& row, SampleScratch& scratch) {
   const int favourite = likeliest(logits);
   if (row.temperature == 0) return favourite;
-  float least_logit = -kInfinity;
-  if (row.top_k > 0 && row.top_k < std::ssize(logits)) {
-    find_best(logits, row.top_k, scratch.best);
-    least_logit = logits[scratch.best.back()];
-  }
+  const float least_logit = least_of_top_k(logits, row.top_k, scratch.best);
   const std::span weights(scratch.weights.data(), logits.size());
   const float total =
       weigh(logits, logits[favourite], row.temperature, least_logit, row.min_p, weights.data());
@@ -113,16 +116,80 @@ int draw(Logits logits, const SampleRow& row, SampleScratch& scratch) {
   }
 }
 
-void report_logprobs(Logits logits, int top_count, SampleScratch& scratch, SampleResult& result) {
+// The tokens that have a weight, as a logit parts them.
+struct Split {
+  float weight_above = 0;
+  float least_above = 0;
+  float largest_of_rest = 0;
+};
+
+// It adds in the order of keep_above(), so the two agree on which tokens are in the nucleus.
+Split split_at(Logits logits, float floor, const float* weights) {
+  Floats sum = hn::Zero(kFloats);
+  Floats least = splat(kInfinity);
+  Floats largest = splat(-kInfinity);
+  for (int i = 0; i < padded_size(logits); i += kLanes) {
+    const Floats logit = load(&logits[i]);
+    const Floats weight = load(weights + i);
+    const auto counts = hn::Gt(weight, hn::Zero(kFloats));
+    const auto is_above = hn::Gt(logit, splat(floor));
+    sum = hn::Add(sum, hn::IfThenElseZero(is_above, weight));
+    least = hn::Min(least, hn::IfThenElse(hn::And(is_above, counts), logit, splat(kInfinity)));
+    largest = hn::Max(largest, hn::IfThenElse(hn::AndNot(is_above, counts), logit, splat(-kInfinity)));
+  }
+  return {hn::ReduceSum(kFloats, sum), hn::ReduceMin(kFloats, least), hn::ReduceMax(kFloats, largest)};
+}
+
+// The least logit with less than `nucleus_weight` above it. The bisection's bounds are always logits.
+float least_of_nucleus(Logits logits, float largest, float nucleus_weight, const float* weights) {
+  float low = split_at(logits, -kInfinity, weights).least_above;
+  float high = largest;
+  while (low < high) {
+    const float middle = std::midpoint(low, high);
+    const Split split = split_at(logits, middle < high ? middle : low, weights);
+    if (split.weight_above < nucleus_weight) {
+      high = split.largest_of_rest;
+    } else {
+      low = split.least_above;
+    }
+  }
+  return high;
+}
+
+int rank_of(Logits logits, int token) {
+  const float own = logits[token];
+  const int whole = token / kLanes * kLanes;
+  std::size_t ahead = std::count(logits.begin() + whole, logits.begin() + token, own);
+  for (int i = 0; i < whole; i += kLanes)
+    ahead += hn::CountTrue(kFloats, hn::Ge(load(&logits[i]), splat(own)));
+  for (int i = whole; i < padded_size(logits); i += kLanes)
+    ahead += hn::CountTrue(kFloats, hn::Gt(load(&logits[i]), splat(own)));
+  return static_cast<int>(ahead) + 1;
+}
+
+// After the temperature, which is not 0, and the filters of `filters`.
+void report_logprobs(Logits logits, const SampleRow& filters, int top_count, SampleScratch& scratch,
+                     SampleResult& result) {
+  float* const weights = scratch.weights.data();
   const float largest = largest_of(logits.data(), padded_size(logits));
-  const float log_total = std::log(weigh(logits, largest, 1, -kInfinity, 0, scratch.weights.data()));
-  result.logprob = logits[result.token] - largest - log_total;
+  float least_logit = least_of_top_k(logits, filters.top_k, scratch.best);
+  float total = weigh(logits, largest, filters.temperature, least_logit, filters.min_p, weights);
+  if (filters.top_p < 1) {
+    least_logit = least_of_nucleus(logits, largest, filters.top_p * total, weights);
+    total = keep_above(logits, std::nextafter(least_logit, -kInfinity), weights);
+  }
+  const float log_total = std::log(total);
+  const auto logprob = [&](int token) {
+    if (logits[token] < least_logit || weights[token] < filters.min_p) return -kInfinity;
+    return (logits[token] - largest) / filters.temperature - log_total;
+  };
+  result.logprob = logprob(result.token);
+  result.rank = rank_of(logits, result.token);
   if (top_count == 0) return;
   find_best(logits, top_count, scratch.best);
-  for (int rank = 0; rank < top_count; ++rank) {
-    result.top_tokens[rank] = scratch.best[rank];
-    result.top_logprobs[rank] = logits[scratch.best[rank]] - largest - log_total;
-  }
+  result.top_tokens = scratch.best;
+  result.top_logprobs.resize(top_count);
+  std::ranges::transform(scratch.best, result.top_logprobs.begin(), logprob);
 }
 
 void ban_outside(const MaskWord* mask, int tokens, float* logits) {
@@ -134,30 +201,35 @@ void ban_outside(const MaskWord* mask, int tokens, float* logits) {
   }
 }
 
+// Stage 2. It works on a copy, if there is anything to do.
+Logits adjust(Logits logits, const SampleRow& row, std::span<const LogitAdjustment> adjustments,
+              std::span<const MaskWord> masks, float* copy) {
+  const int drawable = std::min(row.drawable_tokens, static_cast<int>(logits.size()));
+  if (row.adjustments == 0 && row.mask == SampleRow::kNoMask && drawable == std::ssize(logits)) return logits;
+  std::ranges::copy(logits, copy);
+  for (const LogitAdjustment& adjustment : adjustments.subspan(row.first_adjustment, row.adjustments)) {
+    copy[adjustment.token] = adjustment.apply(logits[adjustment.token]);
+  }
+  if (row.mask != SampleRow::kNoMask) {
+    const std::size_t words = mask_words(static_cast<int>(logits.size()));
+    ban_outside(&masks[row.mask * words], drawable, copy);
+  }
+  std::fill(copy + drawable, copy + padded_size(logits), -kInfinity);
+  return {copy, logits.size()};
+}
+
 SampleResult sample_row(std::span<float> logits, const SampleRow& row,
                         std::span<const LogitAdjustment> adjustments, std::span<const MaskWord> masks,
                         SampleScratch& scratch) {
   if (!std::isfinite(logits[0])) return {.token = SampleResult::kBroken};
   std::fill(logits.data() + logits.size(), logits.data() + padded_size(logits), -kInfinity);
-  SampleResult result{.token = row.given_token};
-  if (row.given_token == SampleRow::kDraw) {
-    Logits adjusted = logits;
-    const int drawable = std::min(row.drawable_tokens, static_cast<int>(logits.size()));
-    if (row.adjustments > 0 || row.mask != SampleRow::kNoMask || drawable < std::ssize(logits)) {
-      std::copy_n(logits.data(), logits.size(), scratch.adjusted.data());
-      for (const LogitAdjustment& adjustment : adjustments.subspan(row.first_adjustment, row.adjustments)) {
-        scratch.adjusted[adjustment.token] = adjustment.apply(logits[adjustment.token]);
-      }
-      if (row.mask != SampleRow::kNoMask) {
-        const std::size_t words = mask_words(static_cast<int>(logits.size()));
-        ban_outside(&masks[row.mask * words], drawable, scratch.adjusted.data());
-      }
-      adjusted = std::span(scratch.adjusted).first(drawable);
-      std::fill_n(scratch.adjusted.begin() + drawable, padded_size(adjusted) - drawable, -kInfinity);
-    }
-    result.token = draw(adjusted, row, scratch);
-  }
-  if (row.top_logprobs != SampleRow::kNoLogprobs) report_logprobs(logits, row.top_logprobs, scratch, result);
+  const bool draws = row.given_token == SampleRow::kDraw;
+  const Logits adjusted =
+      draws || row.is_processed ? adjust(logits, row, adjustments, masks, scratch.adjusted.data()) : logits;
+  SampleResult result{.token = draws ? draw(adjusted, row, scratch) : row.given_token};
+  if (row.top_logprobs == SampleRow::kNoLogprobs) return result;
+  const SampleRow filters = row.is_processed && row.temperature > 0 ? row : SampleRow{.temperature = 1};
+  report_logprobs(row.is_processed ? adjusted : logits, filters, row.top_logprobs, scratch, result);
   return result;
 }
 

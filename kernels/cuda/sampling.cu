@@ -127,16 +127,9 @@ struct Logits {
   }
 };
 
-// logprob = logit - largest - log_total.
-struct LogSoftmax {
-  float largest = 0;
-  float log_total = 0;
-
-  __device__ float operator()(float logit) const { return logit - largest - log_total; }
-};
-
 // Each thread offers its best token. When one is taken, the whole block finds that thread's next best.
-__device__ void list_top_tokens(const Logits& logits, Entry offer, const LogSoftmax& logprob, int count,
+template <typename Logprob>
+__device__ void list_top_tokens(const Logits& logits, Entry offer, Logprob logprob, int count,
                                 ResultEntry* top) {
   for (int rank = 0; rank < count; ++rank) {
     const Entry taken = best_in_block(offer);
@@ -208,50 +201,129 @@ __device__ float kth_largest(const Logits& logits, int k) {
   return value_of(found);
 }
 
-// Stages 3 to 7. The noise of a token is fixed, so top_p needs no threshold: draw among all, and while the
+// A row's softmax, at a temperature and over the tokens that the filters so far have kept.
+struct Distribution {
+  Logits logits;
+  Entry offer;  // This thread's best token.
+  Entry best;
+  float sharpness = 1;
+  float least_scaled = -INFINITY;
+  float least_logit = -INFINITY;
+
+  static __device__ Distribution of(const Logits& logits) {
+    const Entry offer = logits.best_of_thread();
+    return {logits, offer, best_in_block(offer)};
+  }
+
+  __device__ float largest() const { return entry_value(best); }
+  __device__ float scaled(float logit) const { return (logit - largest()) * sharpness; }
+  __device__ bool keeps(float logit) const { return logit >= least_logit && scaled(logit) >= least_scaled; }
+
+  // Stages 3 to 5.
+  __device__ void filter(const SampleRow& row) {
+    sharpness = fminf(1 / row.temperature, FLT_MAX);
+    least_scaled = logf(row.min_p);
+    if (row.top_k > 0 && row.top_k < logits.size)
+      least_logit = kth_largest(logits.of_owners(may_own_top_token(offer, row.top_k)), row.top_k);
+  }
+
+  // `floor` is below the largest logit.
+  template <typename Visit>
+  __device__ void for_each_kept_above(float floor, Visit visit) const {
+    const auto is_wanted = [&](float logit) { return logit > floor && keeps(logit); };
+    logits.of_owners(offer != 0 && is_wanted(entry_value(offer))).for_each([&](float logit, int token) {
+      if (is_wanted(logit)) visit(logit, token);
+    });
+  }
+
+  __device__ float mass_above(float floor) const {
+    float mass = 0;
+    for_each_kept_above(floor, [&](float logit, int) { mass += __expf(scaled(logit)); });
+    return sum_block<kThreads>(mass);
+  }
+
+  // Stage 6, for logprobs, which need the whole nucleus: a bisection among all floats.
+  __device__ void keep_nucleus(float top_p) {
+    const float nucleus_mass = top_p * mass_above(-INFINITY);
+    std::uint32_t low = order_of(least_logit);
+    std::uint32_t high = order_of(largest());
+    while (low < high) {
+      const std::uint32_t middle = low + (high - low) / 2;
+      if (value_of(middle) >= largest() || mass_above(value_of(middle)) < nucleus_mass) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    least_logit = value_of(high);
+  }
+};
+
+// Stages 6 and 7. The noise of a token is fixed, so top_p needs no threshold: draw among all, and while the
 // winner is outside the nucleus, draw again among the likelier tokens. That takes 1 + ln(1 / top_p) rounds
 // on average at most, and ends with the token that a draw within the nucleus would give.
-__device__ int draw(const Logits& logits, Entry offer, Entry best, const SampleRow& row) {
-  const float largest = entry_value(best);
-  if (row.temperature == 0 || isinf(largest)) return entry_token(best);
-  const float sharpness = fminf(1 / row.temperature, FLT_MAX);
-  const auto scaled = [&](float logit) { return (logit - largest) * sharpness; };
-  const auto score = [&](float logit, float uniform) { return scaled(logit) - logf(-log1pf(-uniform)); };
-
-  const float least_scaled = logf(row.min_p);
-  const float least_logit =
-      row.top_k > 0 && row.top_k < logits.size
-          ? kth_largest(logits.of_owners(may_own_top_token(offer, row.top_k)), row.top_k)
-          : -FLT_MAX;
-  const auto is_kept_above = [&](float floor, float logit) {
-    return logit > floor && logit >= least_logit && scaled(logit) >= least_scaled;
-  };
-  const auto owning_kept_above = [&](float floor) {
-    return logits.of_owners(offer != 0 && is_kept_above(floor, entry_value(offer)));
-  };
-  const auto mass_above = [&](float floor) {
-    float mass = 0;
-    owning_kept_above(floor).for_each([&](float logit, int) {
-      if (is_kept_above(floor, logit)) mass += __expf(scaled(logit));
-    });
-    return sum_block<kThreads>(mass);
-  };
-
-  const float nucleus_mass = row.top_p < 1 ? row.top_p * mass_above(-INFINITY) : 0;
-  const float score_of_best = score(largest, uniform_noise(row.noise_key, entry_token(best)));
+__device__ int draw(const Distribution& kept, float top_p, std::uint64_t noise_key) {
+  const auto score = [&](float logit, float uniform) { return kept.scaled(logit) - logf(-log1pf(-uniform)); };
+  const float nucleus_mass = top_p < 1 ? top_p * kept.mass_above(-INFINITY) : 0;
+  const float score_of_best = score(kept.largest(), uniform_noise(noise_key, entry_token(kept.best)));
   for (float floor = -INFINITY;;) {
-    Entry winner = entry_of(score_of_best, entry_token(best));
-    owning_kept_above(floor).for_each([&](float logit, int token) {
-      if (!is_kept_above(floor, logit)) return;
+    Entry winner = entry_of(score_of_best, entry_token(kept.best));
+    kept.for_each_kept_above(floor, [&](float logit, int token) {
       // The noise is below -log(u), so the quick logarithm, with a margin, rules out nearly every token.
-      const float uniform = uniform_noise(row.noise_key, token);
-      if (scaled(logit) - __logf(uniform) + 0.01f < score_of_best) return;
+      const float uniform = uniform_noise(noise_key, token);
+      if (kept.scaled(logit) - __logf(uniform) + 0.01f < score_of_best) return;
       winner = max(winner, entry_of(score(logit, uniform), token));
     });
     const int token = entry_token(best_in_block(winner));
-    floor = logits[token];
-    if (row.top_p >= 1 || floor == largest || mass_above(floor) < nucleus_mass) return token;
+    floor = kept.logits[token];
+    if (top_p >= 1 || floor == kept.largest() || kept.mass_above(floor) < nucleus_mass) return token;
   }
+}
+
+__device__ void report_logprobs(const Distribution& kept, int token, int top_count, ResultEntry* result,
+                                ResultEntry* top) {
+  const float own = kept.logits[token];
+  float total = 0;
+  float ahead = 0;  // A count, which a float holds exactly.
+  kept.logits.for_each([&](float logit, int other) {
+    if (kept.keeps(logit)) total += __expf(kept.scaled(logit));
+    if (logit > own || (logit == own && other < token)) ++ahead;
+  });
+  const float log_total = logf(sum_block<kThreads>(total));
+  const int rank = static_cast<int>(sum_block<kThreads>(ahead)) + 1;
+  const auto logprob = [&](float logit) {
+    return kept.keeps(logit) ? __fsub_rn(kept.scaled(logit), log_total) : -INFINITY;
+  };
+  if (threadIdx.x == 0) {
+    result[0] = {token, logprob(own)};
+    result[1] = {rank};
+  }
+  list_top_tokens(kept.logits, kept.offer, logprob, top_count, top);
+}
+
+// Stage 2. It works on a copy, as raw logprobs come from the logits as they were. Processed ones cover the
+// whole vocabulary, with its padding.
+__device__ Logits adjust(const Logits& logits, const SampleRow& row, const SamplingOperands& operands,
+                         float* copy) {
+  const int size = row.is_processed ? logits.size : min(logits.size, row.drawable_tokens);
+  const bool is_masked = row.mask != SampleRow::kNoMask;
+  if (row.adjustments == 0 && !is_masked && size <= row.drawable_tokens) return {logits.values, size};
+
+  const MaskWord* mask =
+      is_masked ? operands.masks + (row.mask - operands.first_mask) * mask_words(logits.size) : nullptr;
+  // A pack that passes the vocabulary's end is still within the mask's last word.
+  logits.for_each([&](float logit, int token) {
+    copy[token] = token < row.drawable_tokens && (!mask || allows(mask, token)) ? logit : -INFINITY;
+  });
+  __syncthreads();
+  const LogitAdjustment* adjustments =
+      operands.adjustments + (row.first_adjustment - operands.first_adjustment);
+  for (int i = threadIdx.x; i < row.adjustments; i += kThreads) {
+    const LogitAdjustment adjustment = adjustments[i];
+    copy[adjustment.token] = adjustment.apply(copy[adjustment.token]);
+  }
+  __syncthreads();
+  return {copy, size};
 }
 
 __global__ void __launch_bounds__(kThreads) sample_rows(const SamplingOperands operands) {
@@ -264,64 +336,53 @@ __global__ void __launch_bounds__(kThreads) sample_rows(const SamplingOperands o
     if (threadIdx.x == 0) *result = {SampleResult::kBroken};
     return;
   }
-  const bool has_logprobs = row.top_logprobs != SampleRow::kNoLogprobs;
-  Entry offer = 0;
-  Entry best = 0;
-  LogSoftmax logprob;
-  if (has_logprobs) {
-    offer = logits.best_of_thread();
-    best = best_in_block(offer);
-    logprob.largest = entry_value(best);
-    float total = 0;
-    logits.for_each([&](float logit, int) { total += __expf(logit - logprob.largest); });
-    logprob.log_total = logf(sum_block<kThreads>(total));
-    list_top_tokens(logits, offer, logprob, min(row.top_logprobs, logits.size), result + 1);
+  const bool draws = row.given_token == SampleRow::kDraw;
+  const bool is_adjusted = draws || row.is_processed;
+  Distribution kept =
+      Distribution::of(is_adjusted ? adjust(logits, row, operands, operands.adjusted + start) : logits);
+  int token = draws ? entry_token(kept.best) : row.given_token;
+  if (is_adjusted && row.temperature > 0 && !isinf(kept.largest())) {
+    kept.filter(row);
+    // The draw then uses that very nucleus, so its token has a finite logprob however the sums are rounded.
+    if (row.is_processed && row.top_p < 1) kept.keep_nucleus(row.top_p);
+    if (draws) token = draw(kept, row.is_processed ? 1 : row.top_p, row.noise_key);
   }
-
-  const auto report = [&](int token) {
-    if (threadIdx.x == 0) *result = {token, has_logprobs ? logprob(logits[token]) : 0};
-  };
-  if (row.given_token != SampleRow::kDraw) return report(row.given_token);
-
-  // Adjusting is done on a copy, as the token's logprob comes from the logits as they were.
-  Logits adjusted{logits.values, min(logits.size, row.drawable_tokens)};
-  const bool is_masked = row.mask != SampleRow::kNoMask;
-  if (row.adjustments > 0 || is_masked) {
-    float* copy = operands.adjusted + start;
-    const MaskWord* mask =
-        is_masked ? operands.masks + (row.mask - operands.first_mask) * mask_words(logits.size) : nullptr;
-    // A pack that passes the vocabulary's end is still within the mask's last word.
-    logits.for_each(
-        [&](float logit, int token) { copy[token] = !mask || allows(mask, token) ? logit : -INFINITY; });
-    __syncthreads();
-    const LogitAdjustment* adjustments =
-        operands.adjustments + (row.first_adjustment - operands.first_adjustment);
-    for (int i = threadIdx.x; i < row.adjustments; i += kThreads) {
-      const LogitAdjustment adjustment = adjustments[i];
-      copy[adjustment.token] = adjustment.apply(copy[adjustment.token]);
-    }
-    __syncthreads();
-    adjusted.values = copy;
+  if (row.top_logprobs == SampleRow::kNoLogprobs) {
+    if (threadIdx.x == 0) *result = {token};
+    return;
   }
-  if (!has_logprobs || adjusted.values != logits.values || adjusted.size < logits.size) {
-    offer = adjusted.best_of_thread();
-    best = best_in_block(offer);
+  if (!row.is_processed) {
+    const bool has_same_logits = kept.logits.values == logits.values && kept.logits.size == logits.size;
+    kept = has_same_logits ? Distribution{logits, kept.offer, kept.best} : Distribution::of(logits);
   }
-  report(draw(adjusted, offer, best, row));
+  report_logprobs(kept, token, min(row.top_logprobs, logits.size), result,
+                  operands.top_entries + operands.first_top_entries[blockIdx.x]);
 }
 
 }  // namespace
 
-void unpack_results(std::span<const SampleRow> rows, int vocab_size, const ResultEntry* entries,
+void unpack_results(std::span<const SampleRow> rows, const ResultEntry* entries,
                     std::span<SampleResult> results) {
   for (std::size_t row = 0; row < rows.size(); ++row) {
-    const std::span own(entries, result_entries_of(rows[row], vocab_size));
-    SampleResult& result = results[row] = {.token = own[0].token, .logprob = own[0].logprob};
-    for (std::size_t rank = 0; rank + 1 < own.size(); ++rank) {
-      result.top_tokens[rank] = own[rank + 1].token;
-      result.top_logprobs[rank] = own[rank + 1].logprob;
-    }
+    const std::span own(entries, result_entries_of(rows[row]));
+    results[row].token = own[0].token;
+    results[row].logprob = own[0].logprob;
+    results[row].rank = own.size() > 1 && own[0].token != SampleResult::kBroken ? own[1].token : 0;
     entries += own.size();
+  }
+}
+
+void unpack_top_tokens(std::span<const SampleRow> rows, int vocab_size, const ResultEntry* entries,
+                       std::span<SampleResult> results) {
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    const int count = top_entries_of(rows[row], vocab_size);
+    SampleResult& result = results[row];
+    result.top_tokens = std::vector<std::int32_t>(count);
+    result.top_logprobs = std::vector<float>(count);
+    for (int rank = 0; rank < count; ++rank, ++entries) {
+      result.top_tokens[rank] = entries->token;
+      result.top_logprobs[rank] = entries->logprob;
+    }
   }
 }
 

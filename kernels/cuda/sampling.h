@@ -10,19 +10,25 @@
 
 namespace quire::cuda {
 
-// A row's result is its token and then the top tokens that it asked for, so that no more is downloaded.
 struct ResultEntry {
   std::int32_t token = 0;
   float logprob = 0;
 };
 
-constexpr int result_entries_of(const SampleRow& row, int vocab_size) {
-  return 1 + std::clamp(row.top_logprobs, 0, vocab_size);
+// A row's result is its token, and with logprobs one more entry, whose `token` is the rank. Its top tokens
+// are in an array of their own. So no more is downloaded than was asked for.
+constexpr int result_entries_of(const SampleRow& row) {
+  return row.top_logprobs == SampleRow::kNoLogprobs ? 1 : 2;
+}
+constexpr int top_entries_of(const SampleRow& row, int vocab_size) {
+  return std::clamp(row.top_logprobs, 0, vocab_size);
 }
 
-// On the host, for `entries` that lie end to end.
-void unpack_results(std::span<const SampleRow> rows, int vocab_size, const ResultEntry* entries,
+// On the host, for `entries` that lie end to end. Each fills its own members of `results`.
+void unpack_results(std::span<const SampleRow> rows, const ResultEntry* entries,
                     std::span<SampleResult> results);
+void unpack_top_tokens(std::span<const SampleRow> rows, int vocab_size, const ResultEntry* entries,
+                       std::span<SampleResult> results);
 
 // Pointers and spans are on the device.
 struct SamplingOperands {
@@ -37,6 +43,8 @@ struct SamplingOperands {
   int first_mask = 0;
   const std::int32_t* first_entries = nullptr;  // Where each row's result starts in `results`.
   ResultEntry* results = nullptr;
+  const std::int32_t* first_top_entries = nullptr;  // Likewise, in `top_entries`.
+  ResultEntry* top_entries = nullptr;
 };
 
 [[nodiscard]] cudaError_t sample(const SamplingOperands& operands, Queue queue);

@@ -25,6 +25,14 @@ std::map<Token, float> read_logit_bias(const Field& field) {
   return biases;
 }
 
+// The engine takes an empty list for none, so it is refused here, where it would ask for the impossible.
+std::vector<Token> read_some_tokens(const Field& field) {
+  if (!field) return {};
+  auto tokens = field.as<std::vector<Token>>();
+  if (tokens.empty()) field.refuse("must not be empty");
+  return tokens;
+}
+
 SamplingParams read_sampling(const Field& body, SamplingParams sampling) {
   // An empty list is llama.cpp's default.
   if (const Field bias = body["logit_bias"].unless(Json::array()))
@@ -48,13 +56,26 @@ SamplingParams read_sampling(const Field& body, SamplingParams sampling) {
   sampling.seed =
       one_spelling({body["seed"], body["random_seed"], body["sampling_seed"]}).optional<std::uint64_t>();
   if (sampling.seed == static_cast<std::uint64_t>(-1)) sampling.seed.reset();  // As in vLLM and llama.cpp.
+  sampling.allowed_token_ids = read_some_tokens(body["allowed_token_ids"]);
   return sampling;
 }
 
-std::string read_short_string(const Field& field, std::size_t max_bytes) {
-  auto text = field.as<std::string>();
-  if (text.size() > max_bytes) field.refuse("has {} bytes, and the limit is {}", text.size(), max_bytes);
-  return text;
+std::vector<std::string> read_bad_words(const Field& field) {
+  std::vector<std::string> words;
+  if (!field) return words;
+  for (const Field& word : field.items(kMaxBadWords)) {
+    words.push_back(read_short_string(word, kMaxBadWordBytes));
+    if (words.back().empty()) word.refuse("must not be an empty string");
+  }
+  return words;
+}
+
+std::optional<serving::PromptTruncation> read_prompt_truncation(const Field& body) {
+  const Field side = body["truncation_side"];
+  side.expect(!side || side == "left" || side == "right", "left or right");
+  const Field length = body["truncate_prompt_tokens"];
+  if (!length) return std::nullopt;
+  return serving::PromptTruncation{.tokens = length.as<int>(), .keeps_start = side == "right"};
 }
 
 std::vector<std::string> read_stops(const Field& body) {
@@ -191,6 +212,12 @@ std::vector<serving::Prompt> read_prompts(const Field& field) {
   return prompts;
 }
 
+std::string read_short_string(const Field& field, std::size_t max_bytes) {
+  auto text = field.as<std::string>();
+  if (text.size() > max_bytes) field.refuse("has {} bytes, and the limit is {}", text.size(), max_bytes);
+  return text;
+}
+
 std::string read_cache_salt(const Field& body) {
   return body["cache_salt"] ? read_short_string(body["cache_salt"], kMaxCacheSaltBytes) : "";
 }
@@ -218,6 +245,9 @@ serving::TextRequest read_generation(const Field& body, const SamplingParams& de
     ids.limit_items(kMaxStopTokenIds);
     request.stop_token_ids = ids.as<std::vector<Token>>();
   }
+  request.trace_decode_token_ids = read_some_tokens(body["trace_decode_token_ids"]);
+  text.bad_words = read_bad_words(body["bad_words"]);
+  text.truncation = read_prompt_truncation(body);
   text.output.stops = read_stops(body);
   request.cache_salt = read_cache_salt(body);
 
@@ -228,7 +258,9 @@ serving::TextRequest read_generation(const Field& body, const SamplingParams& de
   return text;
 }
 
-bool limits_length(const Field& body) { return read_length_limit(body) || read_prediction(body); }
+bool limits_length(const Field& body) {
+  return read_length_limit(body) || read_prediction(body) || body["trace_decode_token_ids"];
+}
 
 void refuse_several_choices(const Field& body) { read_choices(body).refuse_unless(1); }
 

@@ -17,6 +17,8 @@ inline constexpr std::size_t kMaxToolNameBytes = 256;
 inline constexpr std::size_t kMaxStops = 256;
 inline constexpr std::size_t kMaxStopBytes = 1024;
 inline constexpr std::size_t kMaxStopTokenIds = 1024;
+inline constexpr std::size_t kMaxBadWords = 4096;
+inline constexpr std::size_t kMaxBadWordBytes = 256;
 inline constexpr std::size_t kMaxCacheSaltBytes = 1024;
 inline constexpr std::size_t kMaxFreeValues = 1 << 20;
 
@@ -45,9 +47,10 @@ class ValueBudget {
 // A text, a list of token ids, or a list of either.
 std::vector<serving::Prompt> read_prompts(const Field& field);
 
+std::string read_short_string(const Field& field, std::size_t max_bytes);
 std::string read_cache_salt(const Field& body);
 
-// All but the input: sampling, n, the limits on length, stops, cache_salt and stream.
+// All but the input: sampling, n, the limits on length, stops, truncation, cache_salt and stream.
 serving::TextRequest read_generation(const Field& body, const SamplingParams& defaults);
 
 // Whether `body` says how long the output may be.

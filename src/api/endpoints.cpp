@@ -11,6 +11,7 @@
 #include "api/openai/request.h"
 #include "api/pooling/request.h"
 #include "api/responses/request.h"
+#include "api/tokens/request.h"
 #include "engine/option_ranges.h"
 #include "serving/pooling_run.h"
 #include "serving/run.h"
@@ -24,7 +25,8 @@ using serving::ServedModel;
 using Use = serving::Allowance::Use;
 
 ReplyHeader header_of(const ServedModel& model, const Origin& origin) {
-  return {model.name(), model.engine.info().fingerprint, &model.prompter.tokenizer(), origin.id};
+  return {model.name(), model.engine.info().fingerprint, &model.prompter.tokenizer(), origin.id,
+          model.options.return_tokens_as_token_ids};
 }
 
 class GeneratedReply final : public Reply {
@@ -163,8 +165,8 @@ std::unique_ptr<Reply> count_tokens(ServedModel& model, const Field& body, const
 void limit_values(const Field& body, Need need) {
   ValueBudget budget;
   for (const auto& [key, value] : body.json().items()) {
-    const bool holds_token_ids =
-        key == "prompt" || key == "tokens" || (key == "input" && need != Need::kGenerate);
+    const bool holds_token_ids = key == "prompt" || key == "tokens" || key == "token_ids" ||
+                                 (key == "input" && need != Need::kGenerate);
     if (!holds_token_ids) budget.spend(value, body.member(key, value));
   }
 }
@@ -181,6 +183,7 @@ constexpr std::array kEndpoints = {
     Endpoint{"/v1/responses", generate<responses::read_request, responses::response_writer>},
     Endpoint{"/v1/messages", generate<anthropic::read_request, anthropic::message_writer>},
     Endpoint{"/v1/messages/count_tokens", count_tokens},
+    Endpoint{"/inference/v1/generate", generate<tokens::read_request, tokens::tokens_writer>},
     Endpoint{"/v1/embeddings", pool<pooling::read_embeddings, pooling::embeddings_reply>, Need::kEmbed},
     Endpoint{"/v1/rerank", pool<pooling::read_rerank, pooling::rerank_reply>, Need::kRerank},
     Endpoint{"/v2/rerank", pool<pooling::read_rerank_v2, pooling::rerank_reply>, Need::kRerank},

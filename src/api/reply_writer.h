@@ -22,6 +22,7 @@ struct ReplyHeader {
   std::string fingerprint;
   const Tokenizer* tokenizer = nullptr;  // It outlives the writer.
   std::string request_id;                // The reply's id ends with it.
+  bool names_tokens_by_id = false;       // Unless the request says otherwise.
 };
 
 // Writes the reply to one request in one wire format: either as a stream or whole.

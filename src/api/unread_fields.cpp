@@ -62,6 +62,7 @@ constexpr std::string_view kGenerationFields = R"({
   "bad_words": [[]], "bad_words_ids": [[]], "bad_token_ids": [[]], "banned_strings": [[]], "banned_tokens": [[]],
   "custom_token_bans": ["", []], "suppress_tokens": [[]], "begin_suppress_tokens": [[]], "force_words_ids": [[]],
   "sequence_bias": [[], {}], "allowed_token_ids": [], "logits_processors": [[]], "custom_logit_processor": [],
+  "trace_decode_token_ids": [],
 
   "response_format": {"schema": [], "json_schema": [], "regex": [], "grammar": [], "value": []},
   "text": {"format": {"schema": [], "json_schema": []}}, "output_format": [], "format": [""],
@@ -82,13 +83,13 @@ constexpr std::string_view kGenerationFields = R"({
   "return_prompt_text": [false], "return_hidden_states": [false], "return_routed_experts": [false],
   "return_prompt_token_ids": [false], "return_input_ids_in_sglext": [false], "return_output_ids_in_sglext": [false],
   "return_meta_info": [false], "return_sampling_mask": [false], "enable_response_messages": [false],
-  "detokenize": [true], "response_fields": [[]],
+  "detokenize": [true], "response_fields": [[]], "prompt_logprob_token_ids": [], "prompt_logprob_start": [0],
 
   "lora": [[]], "lora_path": [""], "lora_request": [], "adapter_id": [], "cache_salt": [], "bootstrap_room": [],
   "priority": [0], "background": [false], "kv_transfer_params": [], "ec_transfer_params": [], "session_params": [{}],
 
   "options": [{}], "parameters": [{}], "sampling_params": [{}], "generation_config": [{}], "inference_config": [{}],
-  "custom_params": [{}], "vllm_xargs": [{}], "nvext": [{}]
+  "custom_params": [{}], "vllm_xargs": [{}], "nvext": [{}], "extra_args": [{}]
 })";
 
 constexpr std::string_view kPoolingFields = R"({

@@ -16,6 +16,7 @@ namespace {
 constexpr const char* kCompletionsPath = "/v1/completions";
 constexpr const char* kChatPath = "/v1/chat/completions";
 constexpr const char* kResponsesPath = "/v1/responses";
+constexpr const char* kTokensPath = "/inference/v1/generate";
 constexpr const char* kEmbeddingsPath = "/v1/embeddings";
 
 // Those that a model works on.
@@ -62,7 +63,9 @@ bool has_any(const Json& body, std::initializer_list<const char*> keys) {
 }
 
 void add_generation_defaults(const RowDefaults& defaults, RowRequest& request) {
-  Json& body = request.body;
+  Json& body = request.path == kTokensPath ? request.body["sampling_params"] : request.body;
+  if (body.is_null()) body = Json::object();
+  if (!body.is_object()) return;  // Its reader refuses it.
   if (defaults.max_tokens && !api::limits_length(Field(body, serving::refuse_request))) {
     body[request.path == kResponsesPath ? "max_output_tokens" : "max_tokens"] = *defaults.max_tokens;
   }
@@ -141,6 +144,8 @@ RowRequest RowParser::without_url(Json body) const {
     body["messages"].push_back({{"role", "user"}, {"content", prompt}});
   }
   if (body.contains("messages")) return {kChatPath, std::move(body)};
+  if (has_any(body, {"token_ids"}) && !has_any(body, {"prompt", "input"}))
+    return {kTokensPath, std::move(body)};
   const Task task = models_.task(body);
   if (task == Task::kGenerate && body.contains("prompt")) return {kCompletionsPath, std::move(body)};
   if (has_any(body, {"queries", "text_1", "data_1"})) return {"/v1/score", std::move(body)};

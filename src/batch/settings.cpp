@@ -49,6 +49,8 @@ Json settings_of_model(const serving::ServedModel& model) {
     settings["generation_config"] = defaults_digest(model.defaults, engine);
   }
   settings["max_model_len"] = engine.max_model_len;
+  if (engine.max_logprobs != EngineOptions().max_logprobs) settings["max_logprobs"] = engine.max_logprobs;
+  if (model.options.return_tokens_as_token_ids) settings["return_tokens_as_token_ids"] = true;
   // They decide which rows are refused. The default is left out, so that the model's folder may move.
   if (!model.options.served_model_names.empty()) {
     settings["served_model_name"] = fmt::to_string(fmt::join(model.options.served_model_names, " "));

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cli/vllm_flags.h"
 #include "engine/option_ranges.h"
+#include "kernels/sampling.h"
 #include "server/hosts.h"
 #include "serving/request.h"
 
@@ -209,6 +210,13 @@ std::vector<Option> bind_options(Options& target) {
       {"kernel_tuning_seconds", all, number(engine.kernel_tuning_seconds, 0.0, kMaxTuningSeconds),
        "The time limit for tuning CUDA kernels at startup, which changes no result; "
        "0 uses the portable kernels."},
+      {"logprobs_mode", {kServe, kBatch},
+       because("Quire returns no logits", choice(engine.logprobs_mode, {"raw_logprobs", "processed_logprobs"})),
+       "Whether logprobs are the model's own, or those that a token was sampled with."},
+      {"max_logprobs", {kServe, kBatch}, number(engine.max_logprobs, -1, kMaxTopLogprobs),
+       fmt::format("The most top logprobs that a request may ask for, up to {}, which -1 means too.", kMaxTopLogprobs)},
+      {"return_tokens_as_token_ids", {kServe, kBatch}, toggle(target.model.return_tokens_as_token_ids),
+       "In logprobs, write tokens as token_id:N, unless a request says otherwise."},
       {"max_grammar_seconds", {kServe, kBatch}, number(target.model.max_grammar_seconds, 1, 86400),
        "The limit on compiling a request's schema, regex or grammar, in seconds of an idle core; "
        "more than 8 counts as 8."},

@@ -52,8 +52,6 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"spec_method=", "ngram draft_model", "draft tokens come from --draft-model, or else from n-gram speculation"},
     {"scheduling_policy=", "fcfs", "requests have no priorities"},
     {"response_role=", "assistant", "answers have the role assistant"},
-    {"max_logprobs=", "20", "a request may ask for up to 20 logprobs"},
-    {"logprobs_mode=", "raw_logprobs", "logprobs are the model's own"},
 
     {"enable_lora lora_modules=...", "", "Quire has no LoRA adapters; merge the adapter into the checkpoint"},
     {"ssl_ca_certs= ssl_cert_reqs= ssl_ciphers= enable_ssl_refresh", "",
@@ -71,7 +69,7 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
      "io_processor_plugin=",
      "", "Quire runs no Python"},
     {"kv_transfer_config={} kv_events_config={} headless", "", "a Quire server shares nothing with others"},
-    {"skip_tokenizer_init enable_prompt_embeds return_tokens_as_token_ids enable_force_include_usage "
+    {"skip_tokenizer_init enable_prompt_embeds enable_force_include_usage "
      "trust_request_chat_template exclude_tools_when_tool_choice_none structured_outputs_config={}", "",
      "Quire's requests and replies have one form"},
 });

@@ -2,15 +2,31 @@
 
 #include <algorithm>
 #include <random>
+#include <utility>
+
+#include "engine/request_checks.h"
 
 namespace quire {
 namespace {
 
-std::uint64_t seed_of(const Request& request) {
-  if (request.sampling.seed) return *request.sampling.seed;
-  if (request.default_seed) return *request.default_seed;
+std::vector<std::uint64_t> seeds_of(const Request& request) {
+  std::vector<std::uint64_t> seeds(request.prompts.size(), request.sampling.seed.value_or(0));
+  if (request.sampling.seed) return seeds;
+  if (request.default_seed) {
+    for (int prompt = 0; prompt < std::ssize(seeds); ++prompt)
+      seeds[prompt] = seed_from_sample(*request.default_seed, prompt * request.n);
+    return seeds;
+  }
   std::random_device entropy;
-  return std::uniform_int_distribution<std::uint64_t>()(entropy);
+  std::uint64_t state = std::uniform_int_distribution<std::uint64_t>()(entropy);
+  for (std::uint64_t& seed : seeds) seed = mix_bits(++state) % kDrawnSeeds;
+  return seeds;
+}
+
+std::optional<TokenFilter> take_filter(SamplingParams& params, int vocab_size) {
+  if (params.allowed_token_ids.empty() && params.bad_words_token_ids.empty()) return std::nullopt;
+  return TokenFilter(std::exchange(params.allowed_token_ids, {}), std::move(params.bad_words_token_ids),
+                     vocab_size);
 }
 
 SamplerParams take_sampler_params(Request& request) {
@@ -22,8 +38,7 @@ SamplerParams take_sampler_params(Request& request) {
           .temperature = params.temperature,
           .min_p = params.min_p,
           .top_k = params.top_k,
-          .top_p = params.top_p,
-          .seed = seed_of(request)};
+          .top_p = params.top_p};
 }
 
 }  // namespace
@@ -33,8 +48,10 @@ AcceptedRequest::AcceptedRequest(Request checked, OutputConstraints output_const
                                  RequestWatcher* watcher)
     : request(std::move(checked)),
       constraints(std::move(output_constraints)),
-      has_own_seed(request.sampling.seed.has_value()),
+      seeds(seeds_of(request)),
       sampling(take_sampler_params(request)),
+      filter(take_filter(request.sampling, engine.vocab_size)),
+      processes_logprobs(engine.logprobs_mode == LogprobsMode::kProcessed),
       end_tokens(request.stop_token_ids),
       vocab_size(engine.vocab_size),
       salt(Sha256().add(request.cache_salt).finish()),

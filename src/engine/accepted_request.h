@@ -8,6 +8,7 @@
 #include "engine/pooling.h"
 #include "quire/engine.h"
 #include "sampling/sampler.h"
+#include "sampling/token_filter.h"
 
 namespace quire {
 
@@ -17,14 +18,17 @@ struct AcceptedRequest {
   AcceptedRequest(Request checked, OutputConstraints output_constraints, const EngineInfo& engine,
                   Channel::Flag cancellations, RequestWatcher* watcher);
 
-  // Choices with the same number get the same Gumbel noise.
-  int sample_of(int choice) const { return has_own_seed ? choice % request.n : choice; }
+  // Choices that agree in both get the same Gumbel noise.
+  std::uint64_t seed_of(int choice) const { return seeds[choice / request.n]; }
+  int sample_of(int choice) const { return choice % request.n; }
 
-  Request request;  // Its sampling parameters have moved to `sampling`.
+  Request request;  // Its sampling parameters have moved to `sampling` and `filter`.
   OutputConstraints constraints;
   std::optional<Pooling> pooling;
-  bool has_own_seed;
+  std::vector<std::uint64_t> seeds;  // One for each prompt.
   SamplerParams sampling;
+  std::optional<TokenFilter> filter;
+  bool processes_logprobs;
   std::vector<Token> end_tokens;  // The EOS and stop tokens that end a choice, ascending.
   int vocab_size;
   Digest salt;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/request_checks.h"
+
 namespace quire {
 namespace {
 
@@ -10,6 +12,18 @@ constexpr const char* kBrokenLogits =
 constexpr const char* kBrokenOutput =
     "the model's output is not finite: it overflows float16 (try --dtype bfloat16), or its weights hold NaN";
 constexpr const char* kDeadEnd = "the grammar has led to a place where no token of the vocabulary can follow";
+constexpr const char* kFilteredOut =
+    "allowed_token_ids and bad_words leave no token that can follow the output";
+constexpr const char* kOffGrammar =
+    "trace_decode_token_ids has a token that the output constraint does not allow";
+
+ScoredToken scored(const SampleResult& result) {
+  ScoredToken token{.id = result.token, .logprob = result.logprob, .rank = static_cast<int>(result.rank)};
+  token.top.reserve(result.top_tokens.size());
+  for (std::size_t rank = 0; rank < result.top_tokens.size(); ++rank)
+    token.top.push_back({result.top_tokens[rank], result.top_logprobs[rank]});
+  return token;
+}
 
 }  // namespace
 
@@ -21,7 +35,7 @@ Choice::Choice(std::shared_ptr<AcceptedRequest> accepted, int index, int max_mod
       index_(index),
       prompt_tokens_(static_cast<int>(tokens.size())),
       drawable_tokens_(drawable_tokens) {
-  const std::optional<int> max_tokens = accepted_->request.max_tokens;
+  const std::optional<int> max_tokens = output_limit(accepted_->request);
   max_length = max_tokens ? prompt_tokens_ + *max_tokens : max_model_len;
   first_wanted = accepted_->request.prompt_logprobs ? 0 : prompt_tokens_ - 1;
   may_sit_out = accepted_->constraints.grammar != nullptr;
@@ -34,7 +48,8 @@ Choice::~Choice() {
 void Choice::mark_started(std::chrono::steady_clock::time_point now) {
   if (started_) return;
   started_ = now;
-  if (!accepted_->pooling) sampler_.emplace(accepted_->sampling, tokens, accepted_->sample_of(index_));
+  if (!accepted_->pooling)
+    sampler_.emplace(accepted_->sampling, tokens, accepted_->seed_of(index_), accepted_->sample_of(index_));
 }
 
 bool Choice::add_draft(Token token) {
@@ -103,46 +118,82 @@ void Choice::add_sampling(Sampling& sampling) {
   for (int i = 0; i < in_flight_.count; ++i) {
     const int position = in_flight_.first_position + i + 1;
     if (position < prompt_tokens_) {
-      sampling.rows.push_back({.given_token = tokens[position]});
+      sampling.rows.push_back(score_prompt_token(position));
     } else {
       const auto [row, outlet] = sample_after(position - static_cast<int>(tokens.size()), sampling);
       sampling.rows.push_back(row);
+      sampling.rows.back().top_logprobs = accepted_->request.logprobs.value_or(SampleRow::kNoLogprobs);
+      sampling.rows.back().is_processed = accepted_->processes_logprobs;
       outlets_.push_back(outlet);
     }
-    sampling.rows.back().top_logprobs = accepted_->request.logprobs.value_or(SampleRow::kNoLogprobs);
   }
+}
+
+// Processing it leaves out only the vocabulary's padding, which gives the bits of plain sampling.
+SampleRow Choice::score_prompt_token(int position) const {
+  return {.given_token = tokens[position],
+          .top_logprobs = top_logprobs_of_prompt(accepted_->request),
+          .drawable_tokens = drawable_tokens_,
+          .is_processed = accepted_->processes_logprobs};
 }
 
 // How the token after the first `drafts` drafts is sampled, if those are right.
 Choice::Sample Choice::sample_after(int drafts, Sampling& sampling) {
   const int position = static_cast<int>(tokens.size()) + drafts;
   const std::span<const Token> assumed = std::span(drafts_).first(drafts);
-  SampleRow row =
-      sampler_->prepare(position, may_end(position) ? std::span<const Token>() : accepted_->end_tokens,
-                        sampling.adjustments, assumed);
+  const std::span<const Token> too_early =
+      may_end(position) ? std::span<const Token>() : accepted_->end_tokens;
+  SampleRow row = sampler_->prepare(position, too_early, sampling.adjustments, assumed);
   row.drawable_tokens = drawable_tokens_;
   ThinkingMeter ahead = thinking_;
   for (const Token draft : assumed) ahead.observe(draft);
-  row.given_token = ahead.forced().value_or(SampleRow::kDraw);
-  if (!has_masks()) return {row};
-  if (!masks_->failure().empty()) return {row, Outlet::kFailure};
+  const std::optional<Token> forced = ahead.forced();
+  const std::vector<Token>& trace = accepted_->request.trace_decode_token_ids;
+  const bool is_traced = position - prompt_tokens_ < std::ssize(trace);
+  row.given_token = is_traced ? trace[position - prompt_tokens_] : forced.value_or(SampleRow::kDraw);
 
+  const bool has_grammar = has_masks();
+  if (has_grammar && !masks_->failure().empty()) return {row, Outlet::kFailure};
+  const bool is_certain = forced && accepted_->processes_logprobs;
+  if (!has_grammar && !accepted_->filter && !is_certain) return {row};
+
+  const std::span<MaskWord> bits = add_mask(row, sampling);
+  bool is_complete = false;
+  if (has_grammar) {
+    is_complete = copy_mask(drafts, bits);
+    if (is_traced && !allows(bits.data(), row.given_token)) return {row, Outlet::kNotTheTrace};
+  } else {
+    allow_only_below(bits, drawable_tokens_);
+  }
+  for (const Token token : too_early) ban(bits, token);
+  if (accepted_->filter && !forced) accepted_->filter->apply(output(), assumed, bits);
+  if (allows_none(bits)) return {row, is_complete ? Outlet::kOnlyTheEnd : Outlet::kNothing};
+  if (is_certain) {
+    std::ranges::fill(bits, 0);
+    allow(bits, *forced);
+  }
+  return {row};
+}
+
+std::span<MaskWord> Choice::add_mask(SampleRow& row, Sampling& sampling) const {
   row.mask = sampling.mask_count++;
   const std::size_t words = mask_words(accepted_->vocab_size);
   sampling.masks.resize(std::max(sampling.masks.size(), sampling.mask_count * words));
-  return {row, copy_mask(drafts, std::span(sampling.masks).subspan(row.mask * words, words))};
+  return std::span(sampling.masks).subspan(row.mask * words, words);
 }
 
-Choice::Outlet Choice::copy_mask(int after_drafts, std::span<MaskWord> bits) const {
+// Returns whether the grammar is complete there, and so allows the end tokens.
+bool Choice::copy_mask(int after_drafts, std::span<MaskWord> bits) const {
   const auto [filled, complete] = masks_->after(after_drafts);
   std::ranges::copy(filled, bits.begin());
-  const bool ends = complete && may_end(static_cast<int>(tokens.size()) + after_drafts);
-  for (const Token token : accepted_->end_tokens) {
-    MaskWord& word = bits[token / kMaskWordTokens];
-    word = ends ? word | mask_bit(token) : word & ~mask_bit(token);
-  }
-  if (!allows_none(bits)) return Outlet::kTokens;
-  return complete ? Outlet::kOnlyTheEnd : Outlet::kNothing;
+  for (const Token token : accepted_->end_tokens) complete ? allow(bits, token) : ban(bits, token);
+  return complete;
+}
+
+const char* Choice::failure_of(Outlet outlet) const {
+  if (outlet == Outlet::kNothing) return accepted_->filter ? kFilteredOut : kDeadEnd;
+  if (outlet == Outlet::kNotTheTrace) return kOffGrammar;
+  return outlet == Outlet::kFailure ? masks_->failure().c_str() : nullptr;
 }
 
 void Choice::advance(std::span<const SampleResult> results, std::vector<Update>& updates) {
@@ -157,8 +208,7 @@ void Choice::advance(std::span<const SampleResult> results, std::vector<Update>&
       continue;
     }
     const Outlet outlet = outlets_[verdict_.accepted];
-    if (outlet == Outlet::kNothing) failure_ = kDeadEnd;
-    if (outlet == Outlet::kFailure) failure_ = masks_->failure().c_str();
+    failure_ = failure_of(outlet);
     // The grammar is done, and there is no end token that may say so.
     if (outlet == Outlet::kOnlyTheEnd) updates.push_back(take(nullptr, FinishReason::kStop));
     if (outlet != Outlet::kTokens) break;
@@ -189,6 +239,7 @@ Update Choice::take(const SampleResult* sampled, std::optional<FinishReason> fin
     update.cached_tokens = *cached_tokens;
     update.prompt = std::move(scored_prompt_);
     update.started = *started_;
+    update.seed = accepted_->seed_of(index_);
   }
   if (sampled) {
     update.token = scored(*sampled);
@@ -201,18 +252,6 @@ Update Choice::take(const SampleResult* sampled, std::optional<FinishReason> fin
   if (!update.finish && std::ssize(tokens) == max_length) update.finish = FinishReason::kLength;
   finished_ = update.finish.has_value();
   return update;
-}
-
-ScoredToken Choice::scored(const SampleResult& result) const {
-  ScoredToken token{.id = result.token};
-  if (const std::optional<int> top_count = accepted_->request.logprobs) {
-    token.logprob = result.logprob;
-    token.top.reserve(*top_count);
-    for (int rank = 0; rank < *top_count; ++rank) {
-      token.top.push_back({result.top_tokens[rank], result.top_logprobs[rank]});
-    }
-  }
-  return token;
 }
 
 void pad_sampling(Sampling& sampling, int rows) { sampling.rows.resize(rows, {.given_token = 0}); }

@@ -102,8 +102,8 @@ class Choice : public Sequence {
   } drafting;
 
  private:
-  // What a grammar leaves for a position.
-  enum class Outlet { kTokens, kOnlyTheEnd, kNothing, kFailure };
+  // What a grammar and the request's filter leave for a position.
+  enum class Outlet { kTokens, kOnlyTheEnd, kNothing, kNotTheTrace, kFailure };
 
   // A run of a step's output rows.
   struct Outputs {
@@ -121,9 +121,11 @@ class Choice : public Sequence {
   bool has_masks() const { return masks_ && masks_->has(output(), drafts_); }
   bool may_end(int position) const { return position - prompt_tokens_ >= accepted_->request.min_tokens; }
   Sample sample_after(int drafts, Sampling& sampling);
-  Outlet copy_mask(int after_drafts, std::span<MaskWord> bits) const;
+  SampleRow score_prompt_token(int position) const;
+  std::span<MaskWord> add_mask(SampleRow& row, Sampling& sampling) const;
+  bool copy_mask(int after_drafts, std::span<MaskWord> bits) const;
+  const char* failure_of(Outlet outlet) const;
   Update take(const SampleResult* sampled, std::optional<FinishReason> finish = {});
-  ScoredToken scored(const SampleResult& result) const;
 
   std::shared_ptr<AcceptedRequest> accepted_;
   int index_;

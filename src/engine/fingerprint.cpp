@@ -40,7 +40,7 @@ std::string fingerprint_of(const LoadedModel& model, const Weights& weights, con
       Sha256()
           .add(fmt::format("{} {} {} {} {} {}", kNumericsVersion, __VERSION__, model.backend->description(),
                            model.drawable_tokens, weights.identity(), arithmetic_of(program)))
-          .add(pooling_of(model.spec))
+          .add(pooling_of(model.spec) + (model.info.logprobs_mode == LogprobsMode::kRaw ? "" : "processed"))
           .add(libm_results())
           .finish();
   return "fp_" + short_hex(digest);

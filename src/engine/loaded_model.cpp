@@ -245,10 +245,12 @@ class Loading {
                    .max_model_len = context_,
                    .max_num_seqs = model_.options.max_step_slices,
                    .end_tokens = eos_tokens_of(options_, spec),
-                   .fingerprint = fingerprint_of(model_, target_->weights(), target_->program()),
                    .block_size = page_tokens,
                    .task = task_of(spec),
-                   .token_types = spec.encoder ? spec.encoder->token_types : 0};
+                   .token_types = spec.encoder ? spec.encoder->token_types : 0,
+                   .max_logprobs = options_.max_logprobs,
+                   .logprobs_mode = options_.logprobs_mode};
+    model_.info.fingerprint = fingerprint_of(model_, target_->weights(), target_->program());
     if (!spec.pooler) return;
     model_.info.output_size = spec.pooler->dimensions.value_or(spec.pooler->outputs(spec.hidden_size));
     model_.info.labels = spec.pooler->labels;

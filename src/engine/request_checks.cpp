@@ -7,6 +7,7 @@
 
 #include "kernels/sampling.h"
 #include "sampling/thinking_budget.h"
+#include "sampling/token_filter.h"
 
 namespace quire {
 namespace {
@@ -39,7 +40,50 @@ void check_prompt(const std::vector<Token>& prompt, const Request& request, cons
         field, engine.max_model_len,
         fmt::format("The prompt has {} tokens and {} asks for {} more.", prompt.size(), field, output));
   }
+  if (!request.max_tokens && std::ssize(request.trace_decode_token_ids) > room) {
+    refuse_length("trace_decode_token_ids", engine.max_model_len,
+                  fmt::format("The prompt has {} tokens and trace_decode_token_ids has {} more.",
+                              prompt.size(), request.trace_decode_token_ids.size()));
+  }
   for (const Token token : prompt) check_token(token, engine.vocab_size, names.prompt);
+}
+
+void check_top_logprobs(const std::string& field, std::optional<int> count, const EngineInfo& engine) {
+  const int possible = std::min(kMaxTopLogprobs, engine.vocab_size);
+  const int most = engine.max_logprobs < 0 ? possible : std::min(engine.max_logprobs, possible);
+  if (!count || (*count >= 0 && *count <= most)) return;
+  throw InvalidRequest(
+      field, fmt::format("{} must be from 0 to {}, but is {}{}", field, most, *count,
+                         *count > most && most < possible ? "; --max-logprobs sets that limit" : ""));
+}
+
+void check_token_lists(const Request& request, const EngineInfo& engine, const FieldNames& names) {
+  const SamplingParams& params = request.sampling;
+  if (params.allowed_token_ids.empty() && params.bad_words_token_ids.empty()) return;
+  for (const Token token : params.allowed_token_ids)
+    check_token(token, engine.vocab_size, "allowed_token_ids");
+  std::size_t total = 0;
+  for (const std::vector<Token>& word : params.bad_words_token_ids) {
+    if (word.empty()) throw InvalidRequest(names.bad_words, names.bad_words + " has a word without tokens");
+    for (const Token token : word) check_token(token, engine.vocab_size, names.bad_words);
+    total += word.size();
+  }
+  if (total > kMaxBadWordTokens) {
+    throw InvalidRequest(names.bad_words, fmt::format("{} has {} tokens, and the limit is {}",
+                                                      names.bad_words, total, kMaxBadWordTokens));
+  }
+
+  std::vector<MaskWord> first(mask_words(engine.vocab_size), ~MaskWord{0});
+  TokenFilter(params.allowed_token_ids, params.bad_words_token_ids, engine.vocab_size).apply({}, {}, first);
+  if (request.min_tokens > 0) {
+    for (const Token token : request.stop_token_ids) ban(first, token);
+    if (!request.ignore_eos)
+      std::ranges::for_each(engine.end_tokens, [&](Token token) { ban(first, token); });
+  }
+  if (std::ranges::count(first, 0U) < std::ssize(first)) return;
+  const std::string field = params.allowed_token_ids.empty() ? names.bad_words : "allowed_token_ids";
+  throw InvalidRequest(field, fmt::format("no token can be sampled: {} and {} ban all that are allowed",
+                                          names.bad_words, names.min_tokens));
 }
 
 void check_input(const PoolingInput& input, const EngineInfo& engine, const std::string& field) {
@@ -62,6 +106,11 @@ void check_input(const PoolingInput& input, const EngineInfo& engine, const std:
 }
 
 }  // namespace
+
+std::optional<int> output_limit(const Request& request) {
+  const int traced = static_cast<int>(request.trace_decode_token_ids.size());
+  return traced == 0 ? request.max_tokens : std::min(traced, request.max_tokens.value_or(traced));
+}
 
 // Clients shorten a conversation when they see this code or the message's first sentence.
 void refuse_length(const std::string& field, int context, const std::string& detail) {
@@ -128,12 +177,19 @@ void check_request(const Request& request, const OutputConstraints& constraints,
                                                        *request.max_tokens));
   }
   check_range(names.min_tokens, request.min_tokens, 0, request.max_tokens.value_or(engine.max_model_len));
-  check_range(names.logprobs, request.logprobs.value_or(0), 0, std::min(kMaxTopLogprobs, engine.vocab_size));
-  if (request.prompt_logprobs && !request.logprobs) {
-    throw InvalidRequest("logprobs", "prompt_logprobs needs logprobs to be set");
+  check_top_logprobs(names.logprobs, request.logprobs, engine);
+  check_top_logprobs(names.prompt_top_logprobs, request.prompt_top_logprobs, engine);
+  if (request.prompt_top_logprobs && !request.prompt_logprobs) {
+    throw InvalidRequest("prompt_logprobs", "prompt_top_logprobs needs prompt_logprobs to be set");
+  }
+  if (request.prompt_logprobs && !request.logprobs && !request.prompt_top_logprobs) {
+    throw InvalidRequest("logprobs", "prompt_logprobs needs logprobs or prompt_top_logprobs to be set");
   }
   check_sampling(request.sampling, engine.vocab_size, names);
   for (const Token token : request.stop_token_ids) check_token(token, engine.vocab_size, "stop_token_ids");
+  for (const Token token : request.trace_decode_token_ids)
+    check_token(token, engine.vocab_size, "trace_decode_token_ids");
+  check_token_lists(request, engine, names);
   if (constraints.thinking_budget) {
     for (const Token token : constraints.thinking_budget->closing)
       check_token(token, engine.vocab_size, "thinking_budget");

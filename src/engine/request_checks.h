@@ -9,6 +9,17 @@ namespace quire {
 
 inline constexpr int kMaxSamples = 128;   // Request::n.
 inline constexpr int kMaxChoices = 4096;  // Prompts times n.
+inline constexpr std::size_t kMaxBadWordTokens = 1 << 16;
+// Replies tell the seeds that were drawn, and JavaScript's numbers hold no larger ones exactly.
+inline constexpr std::uint64_t kDrawnSeeds = std::uint64_t{1} << 53;
+
+// How many top logprobs go with each token of the prompt, if it is scored.
+inline int top_logprobs_of_prompt(const Request& request) {
+  return request.prompt_top_logprobs.value_or(request.logprobs.value_or(0));
+}
+
+// The most tokens that a choice may have, if the request says.
+std::optional<int> output_limit(const Request& request);
 
 // What a front end's caller has called these fields of a Request, for the refusals.
 struct FieldNames {
@@ -17,6 +28,8 @@ struct FieldNames {
   std::string min_tokens = "min_tokens";
   std::string logprobs = "logprobs";
   std::string repetition_penalty = "repetition_penalty";
+  std::string prompt_top_logprobs = "prompt_top_logprobs";
+  std::string bad_words = "bad_words_token_ids";
 };
 
 // Throws InvalidRequest unless the request is within its ranges and can finish.

@@ -12,10 +12,19 @@ constexpr float kBan = -std::numeric_limits<float>::infinity();
 // get unrelated Gumbel noise.
 std::uint64_t combine(std::uint64_t key, std::uint64_t value) { return mix_bits(mix_bits(key) + value + 1); }
 
+// The inverse of mix_bits. Each factor is the inverse of one of its own, modulo 2^64.
+std::uint64_t unmix_bits(std::uint64_t x) {
+  x = (x ^ (x >> 31) ^ (x >> 62)) * 0x319642B2D24D8EC3;
+  x = (x ^ (x >> 27) ^ (x >> 54)) * 0x96DE1B173F119089;
+  return x ^ (x >> 30) ^ (x >> 60);
+}
+
 }  // namespace
 
-Sampler::Sampler(const SamplerParams& params, std::span<const Token> prompt, int sample)
-    : params_(&params), choice_key_(combine(params.seed, sample)) {
+std::uint64_t seed_from_sample(std::uint64_t seed, int sample) { return unmix_bits(mix_bits(seed) + sample); }
+
+Sampler::Sampler(const SamplerParams& params, std::span<const Token> prompt, std::uint64_t seed, int sample)
+    : params_(&params), choice_key_(combine(seed, sample)) {
   if (params.repetition_penalty != 1) {
     std::vector<Token> ascending(prompt.begin(), prompt.end());
     std::ranges::sort(ascending);

@@ -10,7 +10,7 @@
 
 namespace quire {
 
-// A request's SamplingParams once they are checked and have a seed. The defaults change no logit.
+// A request's SamplingParams that act on logits, once they are checked. The defaults change no logit.
 struct SamplerParams {
   std::map<Token, float> logit_bias;
   float repetition_penalty = 1;
@@ -20,14 +20,16 @@ struct SamplerParams {
   float min_p = 0;
   int top_k = 0;
   float top_p = 1;
-  std::uint64_t seed = 0;
 };
+
+// The seed whose first sample has the noise of sample number `sample` of `seed`, and so on for later ones.
+std::uint64_t seed_from_sample(std::uint64_t seed, int sample);
 
 // One choice's sampling state: turns its parameters and the tokens so far into a row for the kernels.
 class Sampler {
  public:
-  // `params` outlives the sampler. `sample` tells apart the choices that share its seed.
-  Sampler(const SamplerParams& params, std::span<const Token> prompt, int sample);
+  // `params` outlives the sampler. `sample` tells apart the choices that share a seed.
+  Sampler(const SamplerParams& params, std::span<const Token> prompt, std::uint64_t seed, int sample);
 
   // The row that samples the token for `position`, with its logit adjustments appended to the step's.
   // `banned` is ascending and has no repeats. `drafts` count as if they had been observed.

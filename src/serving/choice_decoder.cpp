@@ -23,6 +23,11 @@ std::string_view covered_by(std::string_view piece, bool special, std::string_vi
   return text.substr(0, piece.size());
 }
 
+ScoredToken with_top(ScoredToken token, int count) {
+  token.top.resize(count);
+  return token;
+}
+
 }  // namespace
 
 ChoiceDecoder::ChoiceDecoder(const PreparedRequest& prepared, const Tokenizer& tokenizer, StopMatcher stops)
@@ -35,7 +40,7 @@ ChoiceDecoder::ChoiceDecoder(const PreparedRequest& prepared, const Tokenizer& t
 
 Delta ChoiceDecoder::push(Update update) {
   Delta delta{.choice = update.choice, .first = generated_tokens_ == 0, .finish = update.finish};
-  if (delta.first && !prepared_->echoes.empty()) echo(update, delta);
+  if (delta.first) start(update, delta);
 
   std::string text;
   bool may_stop = true;
@@ -43,6 +48,9 @@ Delta ChoiceDecoder::push(Update update) {
     ++generated_tokens_;
     if (update.finish != FinishReason::kStop || prepared_->output.include_stop)
       text = text_of(update.token->id);
+    if (update.finish == FinishReason::kStop && !is_plain_end(update.token->id))
+      delta.stop_token = update.token->id;
+    if (prepared_->output.with_ids) delta.ids.push_back(update.token->id);
     may_stop = may_end_stop(update.token->id);
     if (prepared_->request.logprobs) delta.tokens.push_back({std::move(*update.token), characters_});
   }
@@ -50,6 +58,22 @@ Delta ChoiceDecoder::push(Update update) {
   add_text(text, may_stop, delta);
   if (parser_) parse(delta);
   return delta;
+}
+
+void ChoiceDecoder::start(Update& first, Delta& delta) {
+  const Request& request = prepared_->request;
+  const OutputOptions& output = prepared_->output;
+  if (request.sampling.temperature > 0 && request.sampling.top_p > 0)
+    delta.seed = static_cast<std::int64_t>(first.seed);
+  if (!prepared_->echoes.empty()) echo(first, delta);
+  if (output.with_prompt_ids) delta.prompt.ids = request.prompts[first.choice / request.n];
+  if (!output.prompt_logprobs) return;
+  for (ScoredToken& token : first.prompt) token.top.resize(*output.prompt_logprobs);
+  delta.prompt.logprobs = std::move(first.prompt);
+}
+
+bool ChoiceDecoder::is_plain_end(Token token) const {
+  return token == tokenizer_->end_token() && !prepared_->request.ignore_eos;
 }
 
 bool ChoiceDecoder::is_marker(Token token) const {
@@ -95,14 +119,16 @@ void ChoiceDecoder::add_text(const std::string& text, bool may_stop, Delta& delt
   }
 }
 
-void ChoiceDecoder::echo(Update& update, Delta& delta) {
-  const int prompt = update.choice / prepared_->request.n;
+void ChoiceDecoder::echo(const Update& first, Delta& delta) {
+  const int prompt = first.choice / prepared_->request.n;
   delta.text = prepared_->echoes[prompt];
   characters_ = count_characters(delta.text);
-  if (!prepared_->request.prompt_logprobs) return;
+  const std::optional<int> top_count = prepared_->request.logprobs;
+  if (!top_count) return;
 
   delta.tokens.push_back({.token = {.id = prepared_->request.prompts[prompt].front()}, .scored = false});
-  for (ScoredToken& token : update.prompt) delta.tokens.push_back({.token = std::move(token)});
+  for (const ScoredToken& token : first.prompt)
+    delta.tokens.push_back({.token = with_top(token, *top_count)});
 
   Detokenizer pieces(*tokenizer_, /*skip_special_tokens=*/false);
   std::string_view rest = delta.text;

@@ -25,7 +25,9 @@ class ChoiceDecoder {
   int reasoning_tokens() const { return reasoning_tokens_; }  // With the tags.
 
  private:
-  void echo(Update& update, Delta& delta);
+  void start(Update& first, Delta& delta);
+  void echo(const Update& first, Delta& delta);
+  bool is_plain_end(Token token) const;
   bool is_marker(Token token) const;
   bool may_end_stop(Token token) const;
   std::string text_of(Token token);

@@ -15,11 +15,18 @@ namespace quire::serving {
 // Of a reply that is not streamed.
 inline constexpr std::size_t kMaxReplyTextBytes = 128 << 20;
 inline constexpr std::size_t kMaxReplyLogprobs = 1 << 22;  // Each token's own, and its top logprobs.
+inline constexpr std::size_t kMaxReplyTokenIds = 1 << 26;
 
 struct PlacedToken {
   ScoredToken token;
   int text_offset = 0;  // In characters from the start of the choice's text.
   bool scored = true;   // A prompt's first token has no logprob.
+};
+
+// What a reply tells of a choice's prompt. Each is empty unless OutputOptions asks for it.
+struct PromptReport {
+  std::vector<Token> ids;
+  std::optional<std::vector<ScoredToken>> logprobs;  // From the second token on.
 };
 
 // A stretch of one choice. `tokens` is filled if logprobs were asked for, and may be ahead of `text`.
@@ -31,6 +38,11 @@ struct Delta {
   std::optional<FinishReason> finish;
   std::optional<std::string> stop;  // The stop string that finished it.
   std::vector<chat::Part> parts;    // In a conversation, these stand for `text`.
+  std::optional<Token> stop_token;  // The token that finished it, unless that is the tokenizer's EOS.
+  std::vector<Token> ids;           // On request. Every token that usage counts, whatever it shows.
+  // Only in a choice's first Delta:
+  std::optional<std::int64_t> seed;  // As in Update. Greedy decoding uses none.
+  PromptReport prompt;
 };
 
 // For each input, in order: its embedding, a score for each label, or its one score against its query.

@@ -13,13 +13,24 @@ constexpr std::size_t kChoiceBytes = 1024;
 constexpr std::size_t kBytesOfChoicesToken = sizeof(Token) + 2;  // With its part of a page's digest.
 constexpr std::size_t kMapNodeBytes = 64;
 constexpr std::size_t kSamplerEntryBytes = 32;
+constexpr std::size_t kReplyBytesOfTokenId = 48;  // In a Delta, in the JSON and as text.
 
 // A choice gets a sampler and scores its prompt only once it starts.
 std::size_t bytes_of_started_choice(const Request& request, std::size_t prompt_tokens) {
   const std::size_t penalized = request.sampling.repetition_penalty == 1 ? 0 : prompt_tokens;
   const std::size_t scored = request.prompt_logprobs ? prompt_tokens : 0;
   return kSamplerEntryBytes * (request.sampling.logit_bias.size() + penalized) +
-         scored * (3 * sizeof(ScoredToken) + request.logprobs.value_or(0) * sizeof(Candidate));
+         scored * (3 * sizeof(ScoredToken) + top_logprobs_of_prompt(request) * sizeof(Candidate));
+}
+
+std::size_t bytes_of_token_lists(const Request& request, int vocab_size) {
+  constexpr std::size_t kVectorBytes = 64;
+  const SamplingParams& params = request.sampling;
+  std::size_t bytes =
+      sizeof(Token) * (params.allowed_token_ids.size() + request.trace_decode_token_ids.size());
+  for (const std::vector<Token>& word : params.bad_words_token_ids)
+    bytes += kVectorBytes + sizeof(Token) * word.size();
+  return bytes == 0 ? 0 : bytes + vocab_size / 8;  // With a mask.
 }
 
 // The cache has one reference and the request another. With more, it is counted for the one that came first.
@@ -29,13 +40,19 @@ std::size_t bytes_of_own_grammar(const OutputConstraints& constraints) {
 
 }  // namespace
 
-ReplySize ReplySize::of_echoes(const PreparedRequest& prepared) {
+ReplySize ReplySize::of_prompts(const PreparedRequest& prepared) {
   const Request& request = prepared.request;
   ReplySize size;
   for (const std::string& echo : prepared.echoes) size.text_bytes += echo.size() * request.n;
-  if (!request.prompt_logprobs) return size;
-  for (const std::vector<Token>& prompt : request.prompts)
-    size.logprobs += prompt.size() * request.n * (1 + request.logprobs.value_or(0));
+  std::size_t tokens = 0;
+  for (const std::vector<Token>& prompt : request.prompts) tokens += prompt.size();
+  if (!prepared.echoes.empty() && request.logprobs)
+    size.logprobs = tokens * request.n * (1 + *request.logprobs);
+
+  const OutputOptions& output = prepared.output;
+  const std::size_t reported = output.reports_prompt_once ? tokens : tokens * request.n;
+  if (output.prompt_logprobs) size.logprobs += reported * (1 + *output.prompt_logprobs);
+  if (output.with_prompt_ids) size.token_ids = reported;
   return size;
 }
 
@@ -43,13 +60,22 @@ void ReplySize::add(const Delta& delta) {
   text_bytes += delta.text.size();
   for (const chat::Part& part : delta.parts) text_bytes += part.text.size();
   for (const PlacedToken& placed : delta.tokens) logprobs += 1 + placed.token.top.size();
+  token_ids += delta.ids.size() + delta.prompt.ids.size();
+  if (!delta.prompt.logprobs) return;
+  for (const ScoredToken& token : *delta.prompt.logprobs) logprobs += 1 + token.top.size();
 }
 
 std::size_t ReplySize::bytes(const ReplyCosts& costs) const {
-  return costs.fixed_bytes + text_bytes * costs.per_text_byte + logprobs * costs.per_logprob;
+  return costs.fixed_bytes + text_bytes * costs.per_text_byte + logprobs * costs.per_logprob +
+         token_ids * kReplyBytesOfTokenId;
 }
 
 void ReplySize::check() const {
+  if (token_ids > kMaxReplyTokenIds) {
+    throw InvalidRequest("stream", fmt::format("The reply has grown past the limit of {} token ids: "
+                                               "split the request, or over HTTP set 'stream'.",
+                                               kMaxReplyTokenIds));
+  }
   if (text_bytes <= kMaxReplyTextBytes && logprobs <= kMaxReplyLogprobs) return;
   throw InvalidRequest("stream",
                        fmt::format("The reply has grown past the limit of {} MiB of text or {} logprobs: "
@@ -66,7 +92,8 @@ void check_reply_text(const std::string& field, std::size_t bytes) {
 std::size_t request_bytes(const PreparedRequest& prepared, const EngineInfo& engine) {
   const Request& request = prepared.request;
   // The Run and the engine each have the request.
-  std::size_t bytes = 2 * kMapNodeBytes * request.sampling.logit_bias.size();
+  std::size_t bytes = 2 * (kMapNodeBytes * request.sampling.logit_bias.size() +
+                           bytes_of_token_lists(request, engine.vocab_size));
   std::size_t longest = 0;
   for (const std::vector<Token>& prompt : request.prompts) {
     bytes += sizeof(Token) * (prompt.capacity() + prompt.size());
@@ -89,7 +116,7 @@ std::size_t request_bytes(const PreparedRequest& prepared, const EngineInfo& eng
 }
 
 std::size_t known_reply_bytes(const PreparedRequest& prepared, const ReplyCosts& costs) {
-  return (prepared.output.stream ? ReplySize() : ReplySize::of_echoes(prepared)).bytes(costs);
+  return (prepared.output.stream ? ReplySize() : ReplySize::of_prompts(prepared)).bytes(costs);
 }
 
 std::size_t promised_reply_bytes(const PreparedRequest& prepared, const ReplyCosts& costs) {
@@ -97,9 +124,10 @@ std::size_t promised_reply_bytes(const PreparedRequest& prepared, const ReplyCos
   const Request& request = prepared.request;
   if (prepared.output.stream || !request.logprobs || !prepared.states_length || !request.max_tokens) return 0;
   const std::size_t tokens = request.prompts.size() * request.n * *request.max_tokens;
-  ReplySize size = ReplySize::of_echoes(prepared);
+  ReplySize size = ReplySize::of_prompts(prepared);
   size.text_bytes = std::min(size.text_bytes + tokens * kAmpleBytesOfToken, kMaxReplyTextBytes);
   size.logprobs = std::min(size.logprobs + tokens * (1 + *request.logprobs), kMaxReplyLogprobs);
+  if (prepared.output.with_ids) size.token_ids = std::min(size.token_ids + tokens, kMaxReplyTokenIds);
   return size.bytes(costs);
 }
 

@@ -11,8 +11,8 @@ namespace quire::serving {
 
 // What is held in memory of one reply. How long its choices get shows only as they are made.
 struct ReplySize {
-  // What a request is sure to echo.
-  static ReplySize of_echoes(const PreparedRequest& prepared);
+  // What a reply is sure to echo and report of its prompts.
+  static ReplySize of_prompts(const PreparedRequest& prepared);
 
   void add(const Delta& delta);
   std::size_t bytes(const ReplyCosts& costs) const;
@@ -22,6 +22,7 @@ struct ReplySize {
 
   std::size_t text_bytes = 0;
   std::size_t logprobs = 0;
+  std::size_t token_ids = 0;
 };
 
 // Refuses `field` if the text that it asks for is too long for a reply.

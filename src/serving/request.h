@@ -40,6 +40,18 @@ struct OutputOptions {
   bool include_stop = false;  // Show the stop string or token that ended a choice.
   bool skip_special_tokens = true;
   bool stream = false;
+  bool with_ids = false;
+  bool with_prompt_ids = false;
+  std::optional<int> prompt_logprobs;  // With so many top logprobs. They are apart from those of an echo.
+  bool reports_prompt_once = false;    // And not with each choice.
+};
+
+// Cuts each prompt to a length. A text keeps the special tokens that the tokenizer has put around it.
+struct PromptTruncation {
+  static constexpr int kToFit = -1;  // Leaves room for max_tokens.
+
+  int tokens = kToFit;
+  bool keeps_start = false;
 };
 
 struct TextRequest {
@@ -49,6 +61,8 @@ struct TextRequest {
   OutputOptions output;
   bool context_may_end_it = false;  // A max_tokens that the context has no room for is no error.
   FieldNames names;
+  std::vector<std::string> bad_words;  // They become params.sampling.bad_words_token_ids.
+  std::optional<PromptTruncation> truncation;
 };
 
 // A request that is within every limit, and that the engine will accept.

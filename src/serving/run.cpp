@@ -12,7 +12,7 @@ namespace {
 // As JSON, an update takes a hundred times its own memory, so a client that has fallen behind catches up in
 // pieces.
 constexpr std::size_t kMostStreamedAtOnce = 256;
-constexpr ReplySize kLargestPiece = {.text_bytes = 32 << 10, .logprobs = 256};
+constexpr ReplySize kLargestPiece = {.text_bytes = 32 << 10, .logprobs = 256, .token_ids = 4096};
 
 }  // namespace
 
@@ -31,7 +31,9 @@ Run::Run(ServedModel& model, TextRequest request, const Origin& origin, const Re
   stops_.emplace(prepared_.output.stops, prepared_.output.include_stop);
 
   Request& params = prepared_.request;
-  if (!params.sampling.seed && !params.default_seed) params.default_seed = model.seeds.next(origin.tenant);
+  if (!params.sampling.seed && !params.default_seed) {
+    if (const auto seed = model.seeds.next(origin.tenant)) params.default_seed = *seed % kDrawnSeeds;
+  }
   for (const std::vector<Token>& prompt : params.prompts) account_.usage.prompt_tokens += std::ssize(prompt);
   handle_.emplace(model.engine.submit(params, prepared_.constraints, this));
 }
@@ -92,7 +94,7 @@ std::vector<Delta> Run::decode_backlog() {
   ReplySize size;
   const auto is_enough = [&] {
     return deltas.size() >= kMostStreamedAtOnce || size.text_bytes >= kLargestPiece.text_bytes ||
-           size.logprobs >= kLargestPiece.logprobs;
+           size.logprobs >= kLargestPiece.logprobs || size.token_ids >= kLargestPiece.token_ids;
   };
   while (!backlog_.empty() && !(streamed() && is_enough())) {
     Update update = std::move(backlog_.front());
@@ -100,7 +102,8 @@ std::vector<Delta> Run::decode_backlog() {
     backlog_bytes_ -= memory_bytes(update);
     if (finished_[update.choice]) continue;  // The engine ran past a stop string.
     Delta delta = decode(std::move(update));
-    if (delta.first || delta.finish || !delta.text.empty() || !delta.parts.empty() || !delta.tokens.empty()) {
+    if (delta.first || delta.finish || !delta.text.empty() || !delta.parts.empty() || !delta.tokens.empty() ||
+        !delta.ids.empty()) {
       size.add(delta);
       deltas.push_back(std::move(delta));
     }
@@ -127,6 +130,7 @@ Delta Run::decode(Update update) {
 
   const int reasoning_before = progress.decoder.reasoning_tokens();
   Delta delta = progress.decoder.push(std::move(update));
+  if (prepared_.output.reports_prompt_once && std::exchange(has_reported_prompt_, true)) delta.prompt = {};
   account_.usage.reasoning_tokens += progress.decoder.reasoning_tokens() - reasoning_before;
   if (delta.finish) {
     model_->metrics.finished(*delta.finish, progress.last_update - arrival_,
@@ -161,11 +165,18 @@ void Run::collect(Delta delta) {
   if (delta.choice >= std::ssize(whole_choices_)) whole_choices_.resize(delta.choice + 1);
   Delta& choice = whole_choices_[delta.choice];
   choice.choice = delta.choice;
+  if (delta.first) {
+    choice.first = true;
+    choice.seed = delta.seed;
+    choice.prompt = std::move(delta.prompt);
+  }
+  choice.ids.insert(choice.ids.end(), delta.ids.begin(), delta.ids.end());
   choice.text += delta.text;
   std::ranges::move(delta.tokens, std::back_inserter(choice.tokens));
   for (chat::Part& part : delta.parts) append(choice.parts, std::move(part));
   choice.finish = delta.finish;
   choice.stop = std::move(delta.stop);
+  choice.stop_token = delta.stop_token;
 }
 
 }  // namespace quire::serving

@@ -66,6 +66,7 @@ class Run final : RequestWatcher {
   std::size_t backlog_bytes_ = 0;
   std::vector<bool> finished_;       // By choice.
   std::map<int, Progress> started_;  // Only those under way: thousands more may be waiting.
+  bool has_reported_prompt_ = false;
   std::vector<Delta> whole_choices_;
   Account account_;
 };

@@ -36,6 +36,7 @@ struct ModelOptions {
   GenerationConfig generation_config = GenerationConfig::kAuto;
   int max_grammar_seconds = grammar::CompileLimits().seconds;  // To compile one request's output constraint.
   std::optional<std::int64_t> seed;                            // Of a SeedSequence.
+  bool return_tokens_as_token_ids = false;  // The default of the request field of that name.
 
   std::vector<std::string> names() const;
 };

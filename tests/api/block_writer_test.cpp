@@ -224,7 +224,8 @@ TEST_F(MessageWriter, WritesEachKindOfBlock) {
                 {"type": "tool_use", "name": "f", "input": {"a": 1}}],
     "stop_reason": "tool_use", "stop_sequence": null,
     "usage": {"input_tokens": 18, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 32,
-              "output_tokens": 9, "output_tokens_details": {"thinking_tokens": 2}}})"));
+              "output_tokens": 9, "output_tokens_details": {"thinking_tokens": 2}},
+    "seed": null})"));
 }
 
 TEST_F(MessageWriter, KeepsTheTextOfACutOffCall) {

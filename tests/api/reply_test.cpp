@@ -20,12 +20,12 @@ TEST(ChatWriter, NumbersTheCallsOfEachChoiceInAStream) {
 
   const Json calls = chunks.at(0)["choices"][0]["delta"]["tool_calls"];
   EXPECT_NE(calls.at(0).at("id"), calls.at(1).at("id"));
-  EXPECT_EQ(
-      chunks.at(1)["choices"][0],
-      Json::parse(R"({"index": 1, "delta": {"content": ""}, "logprobs": null, "finish_reason": "stop"})"));
+  EXPECT_EQ(chunks.at(1)["choices"][0],
+            Json::parse(R"({"index": 1, "delta": {"content": ""}, "logprobs": null, "finish_reason": "stop",
+              "stop_reason": null})"));
   EXPECT_EQ(chunks.at(2)["choices"][0], Json::parse(R"({"index": 0,
               "delta": {"content": null, "tool_calls": [{"function": {"arguments": "}"}, "index": 1}]},
-              "logprobs": null, "finish_reason": "tool_calls"})"));
+              "logprobs": null, "finish_reason": "tool_calls", "stop_reason": null})"));
 }
 
 TEST(CompletionWriter, SpellsPartsOfCharactersAndListsTheSampledToken) {
@@ -40,7 +40,7 @@ TEST(CompletionWriter, SpellsPartsOfCharactersAndListsTheSampledToken) {
               "tokens": ["bytes:\\xc3", "bytes:\\xa9", "!"],
               "token_logprobs": [null, -3, -5],
               "top_logprobs": [null, {"bytes:\\xa9": -3}, {"bytes:\\xc3": -1, "bytes:\\xa9": -2, "!": -5}],
-              "text_offset": [0, 0, 1]}, "finish_reason": "length"})"));
+              "text_offset": [0, 0, 1]}, "finish_reason": "length", "stop_reason": null})"));
 }
 
 TEST(ErrorBody, IsUtf8AndBlamesTheRightSide) {

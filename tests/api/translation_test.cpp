@@ -260,7 +260,7 @@ TEST_F(Translation, RefusalsOfResponsesNameTheField) {
       {R"({"background": true})", "'background'"},
       {R"({"truncation": "auto"})", "'truncation'"},
       {R"({"n": 2})", "'n'"},
-      {R"({"bad_words": ["a"]})", "'bad_words'"},
+      {R"({"bad_words_ids": [[1]]})", "'bad_words_ids'"},
       {R"({"text": {"verbosity": "low"}})", "'text.verbosity'"},
       {R"({"text": {"format": {"type": "json_schema"}}})", "'text.format.schema'"},
       {R"({"text": {"format": {"type": "json_object"}}, "guided_regex": "a"})", "'guided_regex'"},

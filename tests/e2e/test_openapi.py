@@ -19,17 +19,25 @@ SCHEMA = {
 }
 FUNCTION = {"name": "f", "parameters": SCHEMA}
 PONDER = {"chat_template_kwargs": {"ponder": True}}
+GENERATE = "/inference/v1/generate"
+TOKENS = {"return_token_ids": True, "prompt_logprobs": 1, "allowed_token_ids": [97], "stop": "aa"}
 WRONG = {"include": 1}  # Where nested arrays would pass.
 # Laid over the document's examples, these bring out the replies' other fields.
 VARIANTS = {
     "/v1/completions": [
         {"logprobs": 2, "echo": True, "n": 2, "stream_options": {"include_usage": True}},
         {"structured_outputs": {"choice": ["a", "b"]}},
+        TOKENS,
+    ],
+    GENERATE: [
+        {"sampling_params": {"max_tokens": 2, "logprobs": 1, "prompt_logprobs": 1}, "return_token_ids": True},
+        {"sampling_params": {"max_tokens": 2, "logprobs": 1}, "output_mode": "text"},
     ],
     CHAT: [
         {"logprobs": True, "top_logprobs": 2, "stream_options": {"include_usage": True}},
         {"tools": [{"type": "function", "function": FUNCTION}], "tool_choice": "required", "max_tokens": 200},
         PONDER,
+        TOKENS,
     ],
     RESPONSES: [
         {"top_logprobs": 2, "instructions": "Be brief.", "metadata": {"a": "b"}},
@@ -122,8 +130,9 @@ def test_every_post_answers_as_described_whole_and_streamed(server, document):
     for path, operation in operations(document, "post"):
         request = operation["requestBody"]["content"][JSON]
         streams = "text/event-stream" in operation["responses"]["200"]["content"]
+        seed = {} if path == GENERATE else {"seed": 1}
         for variant in [{}, *VARIANTS.get(path, [])]:
-            for mode in [{"seed": 1}, {"seed": 1, "stream": True}] if streams else [{}]:
+            for mode in [seed, {**seed, "stream": True}] if streams else [{}]:
                 body = {**request["example"], **variant, **mode}
                 validate(body, request["schema"], document["components"])
                 check_reply(document, operation, server.http.post(path, json=body))

@@ -55,6 +55,35 @@ TEST_F(Prepare, TheEnginesChecksUseTheCallersNames) {
   EXPECT_THAT([&] { prepared(request); }, blames("input", "The prompt has 20 tokens"));
 }
 
+TEST_F(Prepare, ATruncatedTextKeepsTheTokensAroundIt) {
+  const TempFolder folder;
+  folder.write("tokenizer_config.json", R"({"tokenizer_class": "BertTokenizer"})");
+  folder.write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\nc\nd\n");
+  const chat::Prompter framing(PromptEncoder({.model_folder = folder.path(), .may_use_builtin_chat = false}),
+                               {}, refuse_request);
+  const auto cut = [&](PromptTruncation truncation) {
+    const TextRequest request{.input = plain_input("a b c d", false), .truncation = truncation};
+    return prepare(request, framing, {}, engine).request.prompts.at(0);
+  };
+  EXPECT_THAT(cut({4}), testing::ElementsAre(2, 7, 8, 3));
+  EXPECT_THAT(cut({4, /*keeps_start=*/true}), testing::ElementsAre(2, 5, 6, 3));
+  EXPECT_THAT(cut({1}), testing::ElementsAre(3));
+}
+
+TEST_F(Prepare, WhatIsReportedOfPromptsIsCountedBeforeTheWork) {
+  TextRequest request{.input = plain_input("abc", false),
+                      .params = {.n = 2},
+                      .output = {.with_prompt_ids = true, .prompt_logprobs = 4}};
+  EXPECT_EQ(ReplySize::of_prompts(prepared(request)).logprobs, 30U);
+  EXPECT_EQ(ReplySize::of_prompts(prepared(request)).token_ids, 6U);
+  request.output.reports_prompt_once = true;
+  EXPECT_EQ(ReplySize::of_prompts(prepared(request)).logprobs, 15U);
+
+  engine.max_model_len = 1 << 20;
+  request.input = Completion{.prompts = {{std::vector<Token>(kMaxReplyLogprobs / 5 + 1)}}};
+  EXPECT_THAT([&] { prepared(request); }, fails_with("'prompt_logprobs'", "4194304"));
+}
+
 TEST_F(Prepare, TotalsOverAllChoicesAreLimitedExactly) {
   engine.max_model_len = 1 << 20;
   const auto with_prompts = [](std::size_t count, std::size_t tokens) {

@@ -4,6 +4,7 @@
 
 #include "api/block_writer.h"
 #include "api/errors.h"
+#include "api/token_fields.h"
 #include "chat/conversation.h"
 #include "serving/origin.h"
 
@@ -41,6 +42,7 @@ class MessageWriter final : public BlockWriter {
 
  private:
   void see(const Delta& delta, const Usage&) override {
+    if (delta.first) seed_ = seed_json(delta);
     finish_ = delta.finish;
     if (delta.stop) stop_ = *delta.stop;
   }
@@ -114,7 +116,8 @@ class MessageWriter final : public BlockWriter {
             {"content", content_},
             {"stop_reason", stop_reason},
             {"stop_sequence", stop},
-            {"usage", usage_json(usage)}};
+            {"usage", usage_json(usage)},
+            {"seed", seed_}};
   }
 
   ReplyOptions options_;
@@ -123,6 +126,7 @@ class MessageWriter final : public BlockWriter {
   bool called_ = false;
   std::optional<FinishReason> finish_;
   Json stop_;
+  Json seed_;
 };
 
 }  // namespace

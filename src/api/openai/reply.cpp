@@ -1,40 +1,17 @@
 #include "api/openai/reply.h"
 
-#include <fmt/ranges.h>
-
+#include <algorithm>
 #include <ctime>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <unordered_set>
 
 #include "api/errors.h"
+#include "api/token_fields.h"
 #include "serving/origin.h"
-#include "text/detokenizer.h"
 
 namespace quire::api::openai {
 namespace {
-
-std::vector<std::uint8_t> byte_values(std::string_view bytes) { return {bytes.begin(), bytes.end()}; }
-
-// A token that is not whole characters is spelled "bytes:\xe2\x82", so that no two of them look alike.
-std::string token_text(const Tokenizer& tokenizer, Token token) {
-  const std::string_view bytes = tokenizer.bytes_of(token);
-  if (Detokenizer(tokenizer, /*skip_special_tokens=*/false).push(token) == bytes) return std::string(bytes);
-  return fmt::format("bytes:\\x{:02x}", fmt::join(byte_values(bytes), "\\x"));
-}
-
-Json candidate_json(const Tokenizer& tokenizer, const Candidate& candidate) {
-  return {{"token", token_text(tokenizer, candidate.id)},
-          {"logprob", candidate.logprob},
-          {"bytes", byte_values(tokenizer.bytes_of(candidate.id))}};
-}
-
-Json usage_json(const Usage& usage) {
-  return {{"prompt_tokens", usage.prompt_tokens},
-          {"completion_tokens", usage.completion_tokens},
-          {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
-          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
-}
 
 // What completions and chat completions share: all but the inside of a choice.
 class ChoicesWriter : public ReplyWriter {
@@ -47,7 +24,7 @@ class ChoicesWriter : public ReplyWriter {
 
   void add_chunks(const Delta& delta, const Usage& so_far, std::vector<Json>& chunks) final {
     Json& chunk = chunks.emplace_back(envelope());
-    chunk["choices"].push_back(choice_json(delta));
+    add_choice(delta, chunk);
     if (options_.usage_at_end) chunk["usage"] = options_.usage_throughout ? usage_json(so_far) : Json();
   }
 
@@ -58,7 +35,7 @@ class ChoicesWriter : public ReplyWriter {
   Json whole(const std::vector<Delta>& choices, const Usage& usage) final {
     Json body = envelope();
     body["usage"] = usage_json(usage);
-    for (const Delta& choice : choices) body["choices"].push_back(choice_json(choice));
+    for (const Delta& choice : choices) add_choice(choice, body);
     return body;
   }
 
@@ -67,22 +44,18 @@ class ChoicesWriter : public ReplyWriter {
 
  protected:
   const ReplyOptions& options() const { return options_; }
-  const Tokenizer& tokenizer() const { return *header_.tokenizer; }
+  TokenNames names() const {
+    return {header_.tokenizer, options_.names_tokens_by_id.value_or(header_.names_tokens_by_id)};
+  }
 
  private:
   virtual void add_text(const Delta& delta, Json& choice) = 0;
-  virtual const char* stop_reason(int /*choice*/) const { return "stop"; }
+  virtual bool has_one_prompt() const = 0;  // The body then reports it, and not each choice.
+  virtual const char* finish_reason(int /*choice*/) const { return "stop"; }
   virtual Json logprobs_json(const std::vector<PlacedToken>& tokens) const = 0;
 
-  // An ordered object copies its members whenever it grows, so room is made first.
-  static Json object_for(std::size_t members) {
-    Json object = Json::object();
-    object.get_ref<Json::object_t&>().reserve(members);
-    return object;
-  }
-
   Json envelope() const {
-    Json body = object_for(7);
+    Json body = object_for(9);
     body["id"] = id_;
     body["object"] = object_;
     body["created"] = created_;
@@ -92,14 +65,17 @@ class ChoicesWriter : public ReplyWriter {
     return body;
   }
 
-  Json choice_json(const Delta& delta) {
-    Json choice = object_for(4);
+  void add_choice(const Delta& delta, Json& body) {
+    Json choice = object_for(9);
     choice["index"] = delta.choice;
     add_text(delta, choice);
     choice["logprobs"] = options_.with_logprobs ? logprobs_json(delta.tokens) : Json();
     Json& reason = choice["finish_reason"];
-    if (delta.finish) reason = delta.finish == FinishReason::kStop ? stop_reason(delta.choice) : "length";
-    return choice;
+    if (delta.finish) reason = delta.finish == FinishReason::kStop ? finish_reason(delta.choice) : "length";
+    add_seed_and_stop_reason(delta, choice);
+    if (options_.with_ids) choice["token_ids"] = delta.ids;
+    add_prompt_report(delta.prompt, *header_.tokenizer, has_one_prompt() ? body : choice);
+    body["choices"].push_back(std::move(choice));
   }
 
   ReplyOptions options_;
@@ -114,10 +90,13 @@ class CompletionWriter final : public ChoicesWriter {
   CompletionWriter(ReplyOptions options, ReplyHeader header)
       : ChoicesWriter(options, std::move(header), "cmpl-", "text_completion") {}
 
-  ReplyCosts costs() const override { return {.per_logprob = 256}; }
+  ReplyCosts costs() const override {
+    return options().with_prompt_logprobs ? ReplyCosts() : ReplyCosts{.per_logprob = 256};
+  }
 
  private:
   void add_text(const Delta& delta, Json& choice) override { choice["text"] = delta.text; }
+  bool has_one_prompt() const override { return false; }
 
   Json logprobs_json(const std::vector<PlacedToken>& tokens) const override {
     Json lists;
@@ -125,8 +104,8 @@ class CompletionWriter final : public ChoicesWriter {
       lists[name] = Json::array();
     }
     for (const auto& [token, text_offset, scored] : tokens) {
-      lists["tokens"].push_back(token_text(tokenizer(), token.id));
-      lists["token_logprobs"].push_back(scored ? Json(token.logprob) : Json());
+      lists["tokens"].push_back(names()(token.id));
+      lists["token_logprobs"].push_back(scored ? logprob_number(token.logprob) : Json());
       lists["top_logprobs"].push_back(scored ? candidates_json(token) : Json());
       lists["text_offset"].push_back(text_offset);
     }
@@ -135,9 +114,15 @@ class CompletionWriter final : public ChoicesWriter {
 
   // The sampled token is always among them. Of two tokens with one text, the likelier stays.
   Json candidates_json(const ScoredToken& token) const {
-    Json candidates;
-    for (const Candidate& top : token.top) candidates.emplace(token_text(tokenizer(), top.id), top.logprob);
-    candidates.emplace(token_text(tokenizer(), token.id), token.logprob);
+    Json candidates = object_for(token.top.size() + 1);
+    std::unordered_set<std::string> seen;
+    const auto add = [&](const Candidate& candidate) {
+      const auto [name, is_new] = seen.insert(names()(candidate.id));
+      if (is_new)
+        candidates.get_ref<Json::object_t&>().emplace_back(*name, logprob_number(candidate.logprob));
+    };
+    std::ranges::for_each(token.top, add);
+    add({token.id, token.logprob});
     return candidates;
   }
 };
@@ -181,14 +166,15 @@ class ChatWriter final : public ChoicesWriter {
     return call;
   }
 
-  const char* stop_reason(int choice) const override {
+  bool has_one_prompt() const override { return true; }
+
+  const char* finish_reason(int choice) const override {
     return calls_.contains(choice) ? "tool_calls" : "stop";
   }
 
   Json logprobs_json(const std::vector<PlacedToken>& tokens) const override {
     Json lists = {{"content", Json::array()}, {"refusal", nullptr}};
-    for (const PlacedToken& placed : tokens)
-      lists["content"].push_back(logprob_json(tokenizer(), placed.token));
+    for (const PlacedToken& placed : tokens) lists["content"].push_back(logprob_json(names(), placed.token));
     return lists;
   }
 
@@ -197,11 +183,12 @@ class ChatWriter final : public ChoicesWriter {
 
 }  // namespace
 
-Json logprob_json(const Tokenizer& tokenizer, const ScoredToken& token) {
-  Json entry = candidate_json(tokenizer, {token.id, token.logprob});
-  Json& top = entry["top_logprobs"] = Json::array();
-  for (const Candidate& candidate : token.top) top.push_back(candidate_json(tokenizer, candidate));
-  return entry;
+Json usage_json(const Usage& usage) {
+  return {{"prompt_tokens", usage.prompt_tokens},
+          {"completion_tokens", usage.completion_tokens},
+          {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
+          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
 std::unique_ptr<ReplyWriter> completion_writer(ReplyOptions options, ReplyHeader header) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "api/reply_writer.h"
 
@@ -13,12 +14,14 @@ struct ReplyOptions {
   bool with_reasoning = true;
   bool usage_at_end = false;  // Of a stream.
   bool usage_throughout = false;
+  bool with_ids = false;
+  bool with_prompt_logprobs = false;
+  std::optional<bool> names_tokens_by_id;
 };
 
 std::unique_ptr<ReplyWriter> completion_writer(ReplyOptions options, ReplyHeader header);
 std::unique_ptr<ReplyWriter> chat_writer(ReplyOptions options, ReplyHeader header);
 
-// {"token", "logprob", "bytes", "top_logprobs"}
-Json logprob_json(const Tokenizer& tokenizer, const ScoredToken& token);
+Json usage_json(const Usage& usage);
 
 }  // namespace quire::api::openai

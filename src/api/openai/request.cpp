@@ -1,6 +1,7 @@
 #include "api/openai/request.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "api/unread_fields.h"
 
@@ -102,6 +103,11 @@ Conversation read_conversation(const Field& body) {
   return conversation;
 }
 
+void read_token_reports(const Field& body, serving::OutputOptions& output) {
+  output.with_ids = output.with_prompt_ids = body["return_token_ids"].value_or(false);
+  output.prompt_logprobs = body["prompt_logprobs"].optional<int>();
+}
+
 ReplyOptions read_reply_options(const Field& body, const serving::TextRequest& request) {
   const bool usage_at_end = body["stream_options"]["include_usage"].value_or(false);
   return {
@@ -109,7 +115,10 @@ ReplyOptions read_reply_options(const Field& body, const serving::TextRequest& r
       .with_logprobs = request.params.logprobs.has_value(),
       .with_reasoning = body["include_reasoning"].value_or(true),
       .usage_at_end = usage_at_end,
-      .usage_throughout = body["stream_options"]["continuous_usage_stats"].value_or(false) && usage_at_end};
+      .usage_throughout = body["stream_options"]["continuous_usage_stats"].value_or(false) && usage_at_end,
+      .with_ids = request.output.with_ids,
+      .with_prompt_logprobs = request.output.prompt_logprobs.has_value(),
+      .names_tokens_by_id = body["return_tokens_as_token_ids"].optional<bool>()};
 }
 
 }  // namespace
@@ -127,6 +136,11 @@ WireRequest<ReplyOptions> read_completion(const Field& body, const SamplingParam
   body["echo"].read_into(completion.echo);
   body["add_special_tokens"].read_into(completion.add_special_tokens);
   completion.prompts = read_prompts(body["prompt"]);
+  read_token_reports(body, request.output);
+  // As in vLLM, the prompt then comes back beside the choice, so that its logprobs line up with its
+  // token_ids.
+  if (request.output.with_ids && std::exchange(completion.echo, false) && !request.output.prompt_logprobs)
+    request.output.prompt_logprobs = params.logprobs;
 
   const ReplyOptions reply = read_reply_options(body, request);
   refuse_unread(body, Output::kGeneration);
@@ -144,6 +158,8 @@ WireRequest<ReplyOptions> read_chat_completion(const Field& body, const Sampling
   }
   request.names.logprobs = "top_logprobs";
   request.input = read_conversation(body);
+  read_token_reports(body, request.output);
+  request.output.reports_prompt_once = true;
 
   const ReplyOptions reply = read_reply_options(body, request);
   refuse_unread(body, Output::kGeneration);

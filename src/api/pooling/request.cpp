@@ -5,6 +5,7 @@
 #include "api/common_fields.h"
 #include "api/pooling/prompts.h"
 #include "api/unread_fields.h"
+#include "serving/errors.h"
 
 namespace quire::api::pooling {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "api/block_writer.h"
 #include "api/errors.h"
-#include "api/openai/reply.h"
+#include "api/token_fields.h"
 #include "serving/origin.h"
 
 namespace quire::api::responses {
@@ -72,6 +72,7 @@ class ResponseWriter final : public BlockWriter {
 
  private:
   void see(const Delta& delta, const Usage& so_far) override {
+    if (delta.first) seed_ = seed_json(delta);
     cut_off_ = delta.finish == FinishReason::kLength;
     for (const PlacedToken& placed : delta.tokens) keep(placed.token);
     next_token_ = std::max(next_token_, so_far.reasoning_tokens);  // Reasoning comes first, and is no text.
@@ -153,7 +154,8 @@ class ResponseWriter final : public BlockWriter {
                  {"error", nullptr},
                  {"incomplete_details", nullptr},
                  {"output", output_},
-                 {"usage", nullptr}};
+                 {"usage", nullptr},
+                 {"seed", seed_}};
     body.update(options_.settings);
     return body;
   }
@@ -186,7 +188,7 @@ class ResponseWriter final : public BlockWriter {
   Json new_logprobs() {
     Json added = Json::array();
     for (; next_token_ < std::ssize(tokens_); ++next_token_) {
-      added.push_back(openai::logprob_json(*header_.tokenizer, tokens_[next_token_]));
+      added.push_back(logprob_json({header_.tokenizer}, tokens_[next_token_]));
       logprobs_.push_back(added.back());
     }
     return added;
@@ -214,6 +216,7 @@ class ResponseWriter final : public BlockWriter {
   Json logprobs_;                // and those of its text.
   std::vector<ScoredToken> tokens_;
   std::size_t kept_logprobs_ = 0;
+  Json seed_;
   std::int64_t next_token_ = 0;
   std::int64_t next_event_ = 0;
   bool cut_off_ = false;

@@ -1,7 +1,7 @@
 // Takes a step's Sampling to the device, and its results back.
 //
-// A step may have more adjustments and masks than are worth reserving memory for, so its rows are sent in
-// loads. Most steps have one.
+// A step may have more adjustments, masks and top logprobs than are worth reserving memory for, so its rows
+// are sent in loads. Most steps have one.
 #pragma once
 
 #include <span>
@@ -39,20 +39,28 @@ class Sampler {
   std::span<const std::int32_t> first_entries() const { return first_entries_; }
 
  private:
+  void fetch_top_tokens(cudaStream_t stream);
+  void unpack_top_tokens();
+
   int vocab_size_;
   int max_masks_;
   int max_adjustments_;
+  int max_top_entries_;
   cudaStream_t stream_;
   Stream copy_stream_;
   Packet packet_;
   DeviceMemory device_entries_;
   PinnedMemory host_entries_;
+  DeviceMemory device_top_entries_;  // Of one load.
+  PinnedMemory host_top_entries_;
 
   std::vector<SampleRow> rows_;
   std::vector<std::int32_t> first_entries_;
   std::size_t entry_count_ = 0;
   std::vector<SampleResult> results_;
   int first_of_load_ = 0;
+  std::vector<std::int32_t> first_top_entries_;  // For each row of the load.
+  int top_entry_count_ = 0;
   SamplingOperands load_;
 };
 

@@ -80,7 +80,7 @@ class Rig {
         batch.slices.push_back({row, tokens, context - tokens, row / tokens * kTablePages});
       batch.tokens.push_back((row * 7 + context) % kVocabulary);
       batch.output_rows.push_back(row);
-      sampling.rows.push_back({.top_logprobs = adjustments > 0 ? kMaxTopLogprobs : SampleRow::kNoLogprobs,
+      sampling.rows.push_back({.top_logprobs = adjustments > 0 ? kVocabulary : SampleRow::kNoLogprobs,
                                .first_adjustment = row * adjustments,
                                .adjustments = adjustments});
       for (int token = 0; token < adjustments; ++token) {
@@ -94,7 +94,7 @@ class Rig {
       if (adjustments > 0) {
         EXPECT_EQ(result.token, std::ssize(logprobs) % adjustments);
       }
-      logprobs.push_back(result.top_logprobs[kMaxTopLogprobs - 1]);
+      logprobs.push_back(adjustments > 0 ? result.top_logprobs.at(kVocabulary - 1) : 0);
     }
     return logprobs;
   }

@@ -4,6 +4,7 @@
 
 #include "kernels/reference/reference.h"
 #include "tests/kernels/cpu/fixture.h"
+#include "tests/support/same_logprobs.h"
 
 namespace quire::cpu {
 namespace {
@@ -27,7 +28,7 @@ TEST_P(Sampling, MatchesItsTwin) {
   const auto pick = [&](std::initializer_list<float> values) {
     return values.begin()[random_int(random, 0, values.size() - 1)];
   };
-  for (int trial = 0; trial < 600; ++trial) {
+  for (int trial = 0; trial < 1200; ++trial) {
     const int vocab = random_int(random, 21, 700);
     // Rounding to bfloat16 makes ties.
     const Floats logits =
@@ -41,7 +42,7 @@ TEST_P(Sampling, MatchesItsTwin) {
     }
     masks[mask_words(vocab)] |= 1;
     const SampleRow row{.given_token = trial % 10 ? SampleRow::kDraw : 7,
-                        .top_logprobs = random_int(random, 0, kMaxTopLogprobs),
+                        .top_logprobs = random_int(random, 0, trial % 7 ? 20 : vocab),
                         .first_adjustment = 1,
                         .adjustments = random_int(random, 0, 2),
                         .drawable_tokens = trial % 3 ? SampleRow::kAllTokens : random_int(random, 1, vocab),
@@ -50,14 +51,17 @@ TEST_P(Sampling, MatchesItsTwin) {
                         .min_p = pick({0, 0, 0.05f, 1}),
                         .top_k = static_cast<int>(pick({0, 0, 1, 5, 100, 9999})),
                         .top_p = pick({1, 1, 0.9f, 0.3f, 1e-6f}),
-                        .noise_key = random()};
+                        .noise_key = random(),
+                        .is_processed = trial >= 600};
     const SampleResult got = sample_padded(logits, row, adjustments, masks);
     const SampleResult wanted = reference::sample(logits, row, adjustments, masks);
     SCOPED_TRACE(trial);
     ASSERT_EQ(got.token, wanted.token);
-    ASSERT_NEAR(got.logprob, wanted.logprob, 1e-5);
-    ASSERT_TRUE(std::ranges::equal(got.top_tokens, wanted.top_tokens));
-    expect_near(got.top_logprobs, wanted.top_logprobs, 1e-5f);
+    expect_same_logprobs(got, wanted, 1e-5f);
+
+    SampleRow given = row;
+    given.given_token = got.token;
+    ASSERT_EQ(sample_padded(logits, given, adjustments, masks).logprob, got.logprob);
   }
 }
 
@@ -72,6 +76,19 @@ TEST_P(Sampling, DrawsTheNucleusWithTheRightOdds) {
   expect_near(shares, Floats{0, 4 / 9.0f, 2 / 9.0f, 3 / 9.0f}, 0.012f);
 }
 
+TEST_P(Sampling, ProcessedLogprobsAreTheOddsOfTheDraw) {
+  const Floats logits = {std::log(0.1f), std::log(0.4f), std::log(0.2f), std::log(0.3f)};
+  // At this temperature the weights are 1, 16, 4 and 9.
+  const SampleRow row{
+      .given_token = 0, .top_logprobs = 4, .temperature = 0.5f, .top_p = 0.8f, .is_processed = true};
+  expect_same_logprobs(sample_padded(logits, row),
+                       {.logprob = -kInfinity,
+                        .rank = 4,
+                        .top_tokens = {1, 3, 2, 0},
+                        .top_logprobs = {std::log(16 / 25.0f), std::log(9 / 25.0f), -kInfinity, -kInfinity}},
+                       1e-5f);
+}
+
 TEST_P(Sampling, ATinyTemperatureIsGreedy) {
   EXPECT_EQ(sample_padded({1, 3, 2}, {.temperature = 1e-44f, .top_p = 0.5f}).token, 1);
 }
@@ -82,7 +99,9 @@ TEST_P(Sampling, BrokenLogitsGiveATokenOfTheVocabularyOrSaySo) {
       Floats logits = random_floats(37, random);
       std::fill_n(logits.rbegin(), count, broken);
       for (const float temperature : {0, 1}) {
-        const SampleRow row{.top_logprobs = 5, .temperature = temperature, .top_k = 9, .top_p = 0.5f};
+        SampleRow row{.top_logprobs = 5, .temperature = temperature, .top_k = 9, .top_p = 0.5f};
+        EXPECT_LT(static_cast<unsigned>(sample_padded(logits, row).token), 37U);
+        row.is_processed = true;
         EXPECT_LT(static_cast<unsigned>(sample_padded(logits, row).token), 37U);
       }
     }

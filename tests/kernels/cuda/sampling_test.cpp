@@ -3,6 +3,7 @@
 #include <set>
 
 #include "tests/kernels/cuda/on_device.h"
+#include "tests/support/same_logprobs.h"
 
 namespace quire::cuda {
 namespace {
@@ -22,8 +23,13 @@ std::vector<SampleResult> sample_on_device(const Floats& logits, const std::vect
   const DeviceArray device_adjustments(adjustments);
   const DeviceArray device_masks(masks);
   std::vector<std::int32_t> first_entries = {0};
-  for (const SampleRow& row : rows)
-    first_entries.push_back(first_entries.back() + result_entries_of(row, vocab_size));
+  std::vector<std::int32_t> first_top_entries = {0};
+  for (const SampleRow& row : rows) {
+    first_entries.push_back(first_entries.back() + result_entries_of(row));
+    first_top_entries.push_back(first_top_entries.back() + top_entries_of(row, vocab_size));
+  }
+  const DeviceArray device_first_top_entries(first_top_entries);
+  const DeviceArray<ResultEntry> top_entries(first_top_entries.back());
   const DeviceArray device_first_entries(first_entries);
   const DeviceArray<ResultEntry> entries(first_entries.back());
   check(sample({.rows = device_rows.span(),
@@ -33,11 +39,14 @@ std::vector<SampleResult> sample_on_device(const Floats& logits, const std::vect
                 .adjustments = device_adjustments.data(),
                 .masks = device_masks.data(),
                 .first_entries = device_first_entries.data(),
-                .results = entries.data()},
+                .results = entries.data(),
+                .first_top_entries = device_first_top_entries.data(),
+                .top_entries = top_entries.data()},
                nullptr),
         "sample");
   std::vector<SampleResult> results(rows.size());
-  unpack_results(rows, vocab_size, entries.download().data(), results);
+  unpack_results(rows, entries.download().data(), results);
+  unpack_top_tokens(rows, vocab_size, top_entries.download().data(), results);
   return results;
 }
 
@@ -51,11 +60,7 @@ std::set<int> expect_twins_results(const Floats& logits, const std::vector<Sampl
     SCOPED_TRACE(testing::Message() << "row " << i << " of a vocabulary of " << logits.size());
     const SampleResult expected = reference::sample(logits, rows[i], adjustments, masks);
     EXPECT_EQ(results[i].token, expected.token);
-    EXPECT_NEAR(results[i].logprob, expected.logprob, 2e-5);
-    for (int rank = 0; rank < kMaxTopLogprobs; ++rank) {
-      EXPECT_EQ(results[i].top_tokens[rank], expected.top_tokens[rank]);
-      EXPECT_NEAR(results[i].top_logprobs[rank], expected.top_logprobs[rank], 2e-5);
-    }
+    expect_same_logprobs(results[i], expected, 2e-5f);
     tokens.insert(results[i].token);
   }
   return tokens;
@@ -108,11 +113,38 @@ TEST_F(CudaSampling, ReportsLogprobsOfTheLogitsAsTheyCame) {
                                                     {.token = 5, .bias = -INFINITY},
                                                     {.token = 6, .repetition = 2},
                                                     {.token = 4101, .penalty = 0.5f}};
-  const std::vector<SampleRow> rows = {{.top_logprobs = kMaxTopLogprobs},
+  const std::vector<SampleRow> rows = {{.top_logprobs = 40},
                                        {.top_logprobs = 0, .adjustments = 4, .temperature = 1},
                                        {.top_logprobs = 3, .first_adjustment = 1, .adjustments = 3},
                                        {.given_token = 123, .top_logprobs = 1}};
   EXPECT_EQ(expect_twins_results(logits, rows, adjustments), (std::set{5, 77, 28677, 123}));
+}
+
+TEST_F(CudaSampling, ReportsProcessedLogprobsAlikeForADrawnAndAGivenToken) {
+  constexpr int kVocab = 5003;
+  const Floats logits = random_floats(kVocab, 6, ElementType::kBFloat16, 2);
+  const std::vector<LogitAdjustment> adjustments = {{.token = 77, .bias = 9},
+                                                    {.token = 5, .bias = -INFINITY}};
+  std::vector<MaskWord> masks(mask_words(kVocab));
+  masks[2] = 0x3007;  // Fewer tokens than top logprobs, with token 77.
+  std::vector<SampleRow> rows = {
+      {.adjustments = 2, .top_k = 2},        {.drawable_tokens = 298, .temperature = 0.7f},
+      {.temperature = 2, .min_p = 0.5f},     {.adjustments = 2, .mask = 0, .temperature = 3, .top_k = 40},
+      {.temperature = 1.5f, .top_p = 0.05f}, {.temperature = 2, .min_p = 0.01f, .top_k = 9, .top_p = 0.6f}};
+  for (SampleRow& row : rows) {
+    row.top_logprobs = 8;
+    row.is_processed = true;
+  }
+  expect_twins_results(logits, rows, adjustments, masks);
+
+  const std::vector<SampleResult> drawn = sample_on_device(logits, rows, adjustments, masks);
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i].given_token = drawn[i].token;
+  const std::vector<SampleResult> given = sample_on_device(logits, rows, adjustments, masks);
+  for (std::size_t i = 0; i < rows.size(); ++i) expect_same_logprobs(given[i], drawn[i], 0);
+  EXPECT_EQ(drawn.back().top_logprobs.back(), -INFINITY);
+
+  rows.back().given_token = 123;
+  expect_twins_results(logits, {rows.back()});
 }
 
 TEST_F(CudaSampling, DrawsNoPaddingButCountsItInLogprobs) {
@@ -153,13 +185,15 @@ TEST_F(CudaSampling, DrawsOnlyWhatItsMaskAllows) {
 }
 
 TEST_F(CudaSampling, BrokenLogitsGiveATokenOfTheVocabularyOrSaySo) {
-  const std::vector<SampleRow> rows = {{.top_logprobs = 5},
-                                       {.top_logprobs = 2, .temperature = 1, .top_k = 2, .top_p = 0.5f}};
+  const std::vector<SampleRow> rows = {
+      {.top_logprobs = 3},
+      {.top_logprobs = 2, .temperature = 1, .top_p = 0.5f, .is_processed = true},
+      {.top_logprobs = 2, .temperature = 1, .top_k = 2, .top_p = 0.5f}};
   for (const float odd : {NAN, INFINITY, -INFINITY}) {
     EXPECT_EQ(sample_on_device(Floats(3, odd), rows)[1].token, SampleResult::kBroken);
     for (const Floats& logits : {Floats{0, odd, odd}, Floats{1, odd, 3e38f}, Floats{-3e38f, odd, 3e38f}}) {
       for (const SampleResult& result : sample_on_device(logits, rows)) {
-        for (const int token : {result.token, result.top_tokens[0], result.top_tokens[4]}) {
+        for (const int token : {result.token, result.top_tokens.front(), result.top_tokens.back()}) {
           EXPECT_TRUE(token >= 0 && token < 3) << token;
         }
       }
