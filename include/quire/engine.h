@@ -199,7 +199,8 @@ struct ScoredToken {
   int rank = 0;                // Its place in that order, from 1 on, even if it is not among them.
 };
 
-enum class FinishReason { kStop, kLength };
+// kAbort comes only from a server's /pause or /sleep.
+enum class FinishReason { kStop, kLength, kAbort };
 
 // Progress of one choice: a new token, its finish reason, or both. Each input of a PoolingRequest is a choice
 // with one update.

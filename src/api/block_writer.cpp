@@ -3,9 +3,12 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "serving/errors.h"
+
 namespace quire::api {
 
 void BlockWriter::add_chunks(const Delta& delta, const Usage& so_far, std::vector<Json>& chunks) {
+  if (delta.finish == FinishReason::kAbort) throw serving::aborted();
   see(delta, so_far);
   if (!std::exchange(started_, true)) start(so_far, chunks);
   for (const Part& part : delta.parts) {

@@ -24,8 +24,14 @@ using serving::Origin;
 using serving::ServedModel;
 using Use = serving::Allowance::Use;
 
-ReplyHeader header_of(const ServedModel& model, const Origin& origin) {
-  return {model.name(), model.engine.info().fingerprint, &model.prompter.tokenizer(), origin.id,
+// Empty if the body names the model itself. One that has just been unloaded is left for the engine to refuse.
+std::string adapter_of(const ServedModel& model, const Field& body) {
+  const std::string name = body["model"].value_or(model.name());
+  return std::ranges::count(model.names, name) > 0 ? "" : name;
+}
+
+ReplyHeader header_of(const ServedModel& model, const std::string& adapter, const Origin& origin) {
+  return {adapter.empty() ? model.name() : adapter, &model.prompter.tokenizer(), origin.id,
           model.options.return_tokens_as_token_ids};
 }
 
@@ -45,6 +51,7 @@ class GeneratedReply final : public Reply {
     std::vector<Json> ready;
     if (done()) return ready;
     const std::vector<Delta> deltas = run_.next(timeout);
+    writer_->set_fingerprint(run_.fingerprint());
     if (streamed()) {
       for (const Delta& delta : deltas) writer_->add_chunks(delta, run_.usage(), ready);
       if (done()) writer_->add_last_chunks(run_.usage(), ready);
@@ -65,7 +72,8 @@ class PooledReply final : public Reply {
 
   PooledReply(ServedModel& model, pooling::WireRequest wire, const Origin& origin, Write write)
       : write_(write),
-        outcome_{.options = std::move(wire.reply), .header = header_of(model, origin)},
+        outcome_{.options = std::move(wire.reply),
+                 .header = header_of(model, wire.request.params.adapter, origin)},
         run_(model, std::move(wire.request), origin, outcome_.options.costs()) {}
 
   bool streamed() const override { return false; }
@@ -78,6 +86,7 @@ class PooledReply final : public Reply {
     std::vector<Json> ready;
     if (std::optional<serving::PoolingResults> results = run_.next(timeout)) {
       outcome_.results = std::move(*results);
+      outcome_.fingerprint = run_.fingerprint();
       outcome_.usage = run_.account().usage;
       ready.push_back(write_(std::exchange(outcome_, {})));
     }
@@ -110,14 +119,17 @@ class ReadyReply final : public Reply {
 template <auto read, auto make_writer>
 std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Origin& origin) {
   auto [request, reply] = read(body, model.defaults.sampling);
-  return std::make_unique<GeneratedReply>(model, std::move(request), origin,
-                                          make_writer(std::move(reply), header_of(model, origin)));
+  request.params.adapter = adapter_of(model, body);
+  auto writer = make_writer(std::move(reply), header_of(model, request.params.adapter, origin));
+  return std::make_unique<GeneratedReply>(model, std::move(request), origin, std::move(writer));
 }
 
 // So is one for pooling.
 template <auto read, auto write>
 std::unique_ptr<Reply> pool(ServedModel& model, const Field& body, const Origin& origin) {
-  return std::make_unique<PooledReply>(model, read(body, *model.inputs, model.engine.info()), origin, write);
+  pooling::WireRequest wire = read(body, *model.inputs, model.engine.info());
+  wire.request.params.adapter = adapter_of(model, body);
+  return std::make_unique<PooledReply>(model, std::move(wire), origin, write);
 }
 
 std::unique_ptr<Reply> tokenize(ServedModel& model, const Field& body, const Origin& origin) {
@@ -233,6 +245,7 @@ Json model_card(const ServedModel& model, std::string_view name) {
           {"object", "model"},
           {"created", model.created},
           {"owned_by", "quire"},
+          {"parent", std::ranges::count(model.names, name) > 0 ? Json() : Json(model.name())},
           {"max_model_len", max_model_len},
           {"task", kTaskNames[static_cast<int>(model.engine.info().task)]},
           // The rest is for Anthropic's clients.

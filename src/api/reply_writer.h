@@ -19,11 +19,16 @@ using serving::Usage;
 // What a reply says of itself and of its model.
 struct ReplyHeader {
   std::string model_name;
-  std::string fingerprint;
   const Tokenizer* tokenizer = nullptr;  // It outlives the writer.
   std::string request_id;                // The reply's id ends with it.
   bool names_tokens_by_id = false;       // Unless the request says otherwise.
 };
+
+// As OpenAI and vLLM name it.
+inline const char* name_of(FinishReason reason) {
+  constexpr const char* kNames[] = {"stop", "length", "abort"};
+  return kNames[static_cast<int>(reason)];
+}
 
 // Writes the reply to one request in one wire format: either as a stream or whole.
 class ReplyWriter {
@@ -41,6 +46,15 @@ class ReplyWriter {
   // As in Reply.
   virtual bool names_events() const = 0;
   virtual Json error_chunk(const std::exception& error) = 0;
+
+  // It is known only once the request has begun, as the weights may change while it waits.
+  void set_fingerprint(const std::string& fingerprint) { fingerprint_ = fingerprint; }
+
+ protected:
+  const std::string& fingerprint() const { return fingerprint_; }
+
+ private:
+  std::string fingerprint_;
 };
 
 }  // namespace quire::api

@@ -48,6 +48,11 @@ Json settings_of_model(const serving::ServedModel& model) {
   } else {
     settings["generation_config"] = defaults_digest(model.defaults, engine);
   }
+  std::string adapters;
+  for (const auto& adapter : model.adapters().all()) {
+    adapters += fmt::format("{:?} {}\n", adapter->name, adapter->weights.identity());
+  }
+  if (!adapters.empty()) settings["lora_modules"] = short_digest(adapters);
   settings["max_model_len"] = engine.max_model_len;
   if (engine.max_logprobs != EngineOptions().max_logprobs) settings["max_logprobs"] = engine.max_logprobs;
   if (model.options.return_tokens_as_token_ids) settings["return_tokens_as_token_ids"] = true;

@@ -136,6 +136,11 @@ void BlockManager::slide(BlockTable& table, int computed) const {
   }
 }
 
+void BlockManager::forget_prefixes() {
+  pool_.forget_all();
+  if (states_) states_->forget_snapshots();
+}
+
 void BlockManager::plan_state(BlockTable& table, std::span<const Token> tokens, int settled) {
   digest_full_pages(table, tokens);
   states_->plan(*table.state_, settled);

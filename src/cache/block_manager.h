@@ -94,6 +94,9 @@ class BlockManager {
   // Gives back the pages that no token from the page of position `computed` on can see. They stay cached.
   void slide(BlockTable& table, int computed) const;
 
+  // Empties the prefix cache. Tables keep their pages.
+  void forget_prefixes();
+
   // See StateManager::plan().
   void plan_state(BlockTable& table, std::span<const Token> tokens, int settled);
 

@@ -37,6 +37,12 @@ void PagePool::evict(PageId id) {
   make_blank(id);
 }
 
+void PagePool::forget_all() {
+  for (PageId id = 0; id < total_pages(); ++id) {
+    if (pages_[id].state != State::kBlank) evict(id);
+  }
+}
+
 void PagePool::promise(const PageRef& page, const Digest& digest) {
   if (find(digest)) return;
   Page& named = pages_[page.id()];

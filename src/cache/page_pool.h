@@ -62,6 +62,9 @@ class PagePool {
   // Makes a free page blank.
   void evict(PageId id);
 
+  // Makes all pages blank. Their holders keep them, but no one else finds them.
+  void forget_all();
+
   // Promises a blank page under `digest`, unless another page has it.
   void promise(const PageRef& page, const Digest& digest);
 

@@ -113,6 +113,8 @@ class StateManager {
 
   void end_plan() { in_step_.clear(); }
 
+  void forget_snapshots() { pool_.forget_all(); }
+
   const StatePool& pool() const { return pool_; }
 
  private:

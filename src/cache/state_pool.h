@@ -29,6 +29,8 @@ class StatePool {
   // The slot to save a new snapshot to, or none if it is worth less than what it would evict.
   std::optional<PageRef> add(const Digest& name, Worth worth);
 
+  void forget_all() { slots_.forget_all(); }
+
   bool has(const Digest& name) const { return slots_.find(name).has_value(); }
 
   // Of a snapshot that is there.

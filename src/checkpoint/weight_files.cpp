@@ -97,17 +97,6 @@ std::set<std::string> listed_weight_files(const fs::path& listing) {
   return {parts.begin(), parts.end()};
 }
 
-void refuse_adapter(const fs::path& folder) {
-  for (const char* name : {kAdapterConfig, kAdapterFiles[0], kAdapterFiles[1]}) {
-    if (!is_present(folder / name)) continue;
-    fail(
-        "{}: PEFT adapters are not supported; merge it into its base model with merge_and_unload() and save "
-        "that "
-        "in a folder of its own, or move the adapter's files away to run the weights as they are",
-        (folder / name).string());
-  }
-}
-
 std::unique_ptr<Weights> open_weights(const fs::path& model) {
   return is_gguf(model) ? open_gguf_weights(model) : open_folder(model);
 }

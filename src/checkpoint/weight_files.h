@@ -26,7 +26,4 @@ std::set<std::string> listed_weight_files(const std::filesystem::path& listing);
 inline constexpr const char* kAdapterConfig = "adapter_config.json";
 inline constexpr std::array kAdapterFiles{"adapter_model.safetensors", "adapter_model.bin"};  // Best first.
 
-// Fails if the folder holds a PEFT adapter. transformers would apply it, and Quire would run the base model.
-void refuse_adapter(const std::filesystem::path& folder);
-
 }  // namespace quire

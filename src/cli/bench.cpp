@@ -38,40 +38,52 @@ void wait_until_idle(const Engine& engine) {
   while (busy(engine.stats())) std::this_thread::sleep_for(kStatsInterval);
 }
 
-// `waiting` stand in the queue behind `prompts`, and are cancelled when those are done. They are of the same
-// request, as another would be given its fair share of the slots.
-Timeline run(Engine& engine, const Prompts& prompts, int tokens, const Prompts& waiting = {}) {
-  Request request{
-      .prompts = prompts, .sampling = {.temperature = 0}, .max_tokens = tokens, .ignore_eos = true};
-  request.prompts.insert(request.prompts.end(), waiting.begin(), waiting.end());
-  Timeline timeline(prompts.size());
-  const auto is_whole = [&](const std::vector<double>& times) { return std::ssize(times) == tokens; };
-  const auto start = std::chrono::steady_clock::now();
-  std::optional<Generation> generation = engine.submit(std::move(request));
-  while (!generation->done() && !std::ranges::all_of(timeline, is_whole)) {
-    std::this_thread::sleep_for(kStatsInterval);
-    for (const Update& update : generation->next({})) {
-      if (!update.token || update.choice >= std::ssize(timeline)) continue;
-      timeline[update.choice].push_back(std::chrono::duration<double>(update.time - start).count());
-    }
-  }
-  generation.reset();
-  wait_until_idle(engine);
-  return timeline;
+// A request for each adapter, or one for the model itself. Prompt i is choice i / size of request i % size.
+std::vector<Request> deal(const Prompts& prompts, const EngineOptions& options) {
+  std::vector<Request> requests;
+  for (const auto& [name, place] : options.lora_modules) requests.push_back({.adapter = name});
+  requests.resize(std::clamp<std::size_t>(requests.size(), 1, prompts.size()));
+  for (std::size_t i = 0; i < prompts.size(); ++i)
+    requests[i % requests.size()].prompts.push_back(prompts[i]);
+  return requests;
 }
 
-// For a model that embeds or classifies, whose result stands for the first token.
-Timeline run_pooling(Engine& engine, const Prompts& prompts) {
-  PoolingRequest request;
-  for (const std::vector<Token>& prompt : prompts) request.inputs.push_back({.tokens = prompt});
+// For a model that embeds or classifies, the result stands for the first token.
+Generation submit(Engine& engine, Request request, int tokens) {
+  if (engine.info().task == Task::kGenerate) {
+    request.sampling.temperature = 0;
+    request.max_tokens = tokens;
+    request.ignore_eos = true;
+    return engine.submit(std::move(request));
+  }
+  PoolingRequest pooling{.adapter = request.adapter};
+  for (const std::vector<Token>& prompt : request.prompts) pooling.inputs.push_back({.tokens = prompt});
+  return engine.pool(std::move(pooling));
+}
+
+// `waiting` stand in the queue behind `prompts`, and are cancelled when those are done. They are of the same
+// requests, as another would be given its fair share of the slots.
+Timeline run(Engine& engine, const EngineOptions& options, Prompts prompts, int tokens,
+             const Prompts& waiting = {}) {
   Timeline timeline(prompts.size());
+  prompts.insert(prompts.end(), waiting.begin(), waiting.end());
+  const int updates = engine.info().task == Task::kGenerate ? tokens : 1;
+  const auto is_whole = [&](const std::vector<double>& times) { return std::ssize(times) == updates; };
   const auto start = std::chrono::steady_clock::now();
-  for (Generation generation = engine.pool(std::move(request)); !generation.done();) {
+  std::vector<Generation> generations;
+  for (Request& request : deal(prompts, options))
+    generations.push_back(submit(engine, std::move(request), tokens));
+  while (!std::ranges::all_of(timeline, is_whole)) {
     std::this_thread::sleep_for(kStatsInterval);
-    for (const Update& update : generation.next({})) {
-      timeline[update.choice].push_back(std::chrono::duration<double>(update.time - start).count());
+    for (std::size_t request = 0; request < generations.size(); ++request) {
+      for (const Update& update : generations[request].next({})) {
+        const std::size_t prompt = update.choice * generations.size() + request;
+        if (prompt < timeline.size())
+          timeline[prompt].push_back(std::chrono::duration<double>(update.time - start).count());
+      }
     }
   }
+  generations.clear();
   wait_until_idle(engine);
   return timeline;
 }
@@ -158,19 +170,17 @@ Phases measure(const Options& options, bool profile) {
     return random_prompts(random, count, length, engine.info().vocab_size);
   };
   Phases phases{.input_len = input_len, .generates = engine.info().task == Task::kGenerate};
-  const auto start = [&](const Prompts& prompts, int tokens) {
-    return phases.generates ? run(engine, prompts, tokens) : run_pooling(engine, prompts);
-  };
-  start(draw(1, std::min(input_len, kWarmUpTokens)), 2);
+  run(engine, without_tokenizer, draw(1, std::min(input_len, kWarmUpTokens)), 2);
 
   // A round's second run finds its prompts in the prefix cache, so all its sequences decode together.
   for (int round = 0; round < options.rounds; ++round) {
     const Prompts prompts = draw(options.concurrency, input_len);
     if (profiler) profiler->record(phases.prefill.profile, Profiler::Steps::kAll);
-    add_prefill(start(prompts, 1), input_len, phases.prefill);
+    add_prefill(run(engine, without_tokenizer, prompts, 1), input_len, phases.prefill);
     if (!phases.generates) continue;
     if (profiler) profiler->record(phases.decode.profile, Profiler::Steps::kDecodes);
-    add_decode(run(engine, prompts, options.output_len, draw(options.waiting, input_len)), phases.decode);
+    add_decode(run(engine, without_tokenizer, prompts, options.output_len, draw(options.waiting, input_len)),
+               phases.decode);
   }
   if (engine.stats().preemptions > 0) {
     spdlog::warn("The KV cache did not hold all sequences at once; raise --kv-cache-memory-bytes");

@@ -137,15 +137,17 @@ Program program_of(const EngineOptions& options, const std::filesystem::path& fo
 }  // namespace
 
 std::string profile_report(const EngineOptions& options, const Profile& prefill, const Profile* decode) {
+  EngineOptions located = options;
   const Limits limits =
-      measure_limits(options, program_of(options, locate_model(options), Quantization::kNone).dtype);
+      measure_limits(options, program_of(options, locate_model(located), Quantization::kNone).dtype);
   return fmt::format("\nlimits of {}\n{}", limits.text, limits.on_cuda ? kGpuMethod : "") +
          profile_table("prefill", prefill, limits) + (decode ? profile_table("decode", *decode, limits) : "");
 }
 
 std::string limits_report(const EngineOptions& options) {
   check_options(options);
-  const auto folder = locate_model(options);
+  EngineOptions located = options;
+  const auto folder = locate_model(located);
   const Program stored = program_of(options, folder, Quantization::kNone);
   const Program int8 = program_of(options, folder, Quantization::kInt8);
   const Program int4 = program_of(options, folder, Quantization::kInt4);

@@ -68,6 +68,9 @@ Settings flag_settings(const GivenFlags& given, const std::vector<FurtherWords>&
 // vLLM's Helm charts give the key in VLLM_API_KEY. To ignore that, or an empty list, would leave the server
 // open.
 void take_keys_from_environment(Options& options) {
+  if (const std::string key = environment("QUIRE_ADMIN_KEY"); !key.empty() && !options.server.admin_key) {
+    options.server.admin_key = key;
+  }
   Words& keys = options.server.api_keys;
   if (!keys.empty()) return;
   if (const char* list = std::getenv("QUIRE_API_KEYS")) {  // environment() would take an empty one for unset.

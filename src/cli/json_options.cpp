@@ -67,6 +67,22 @@ Binding speculative_config(EngineOptions& engine, Words& notes) {
           }};
 }
 
+Binding lora_modules(std::map<std::string, std::string>& field) {
+  const auto read = [&field](const std::string& text) {
+    const std::size_t equals = text.find('=');
+    std::string name = text.substr(0, equals);
+    std::string place = equals == std::string::npos ? "" : text.substr(equals + 1);
+    if (text.starts_with('{')) {
+      const Json module = parse_config(text);
+      name = text_field(module, "name");
+      place = text_field(module, "path");
+    }
+    if (name.empty() || place.empty()) fail("NAME=PATH, or a JSON object with a name and a path");
+    if (!field.emplace(name, place).second) fail("an adapter with a name of its own");
+  };
+  return {"NAME=PATH", "", read, [&field] { field.clear(); }};
+}
+
 Binding template_variables(Json& field) {
   return {kJsonValue, "", [&field](const std::string& text) {
             const Json variables = parse_config(text);

@@ -142,6 +142,15 @@ std::vector<Option> bind_options(Options& target) {
        "Speculative decoding in vLLM's form: an object with num_speculative_tokens, and either a model or "
        "the method ngram.",
        0, {"-sc"}},
+      {"lora_modules", {kServe, kBatch, kBench}, lora_modules(engine.lora_modules),
+       "LoRA adapters, each a PEFT folder or a Hugging Face name. A request's model picks one. "
+       R"(vLLM's {"name": "NAME", "path": "PATH"} works too.)"},
+      {"enable_lora", {kServe, kBatch, kBench}, toggle(engine.enable_lora),
+       "Make room for adapters that are loaded while the server runs."},
+      {"max_loras", {kServe, kBatch, kBench}, number(engine.max_loras, 1, kMaxLoraSlots),
+       "The maximum number of adapters in a batch. Default: those given, up to 8, and with --enable-lora at least 4."},
+      {"max_lora_rank", {kServe, kBatch, kBench}, number(engine.max_lora_rank, 1, kMaxLoraRank),
+       "The largest rank of an adapter. Default: that of those given, and with --enable-lora at least 16."},
       {"tensor_parallel_size", all, number(engine.tensor_parallel_size, 1, kMaxRanks),
        "The number of GPUs to split the model across. Memory options apply to each GPU.",
        0, {"-tp", "--tensor-parallel"}},
@@ -240,6 +249,10 @@ std::vector<Option> bind_options(Options& target) {
       {"api_key", {kServe}, words(target.server.api_keys, "KEY"),
        "Require one of these keys on every route except /health, /metrics and the web page's files. "
        "Default: those in QUIRE_API_KEYS, or VLLM_API_KEY."},
+      {"admin_key", {kServe}, text(target.server.admin_key, "KEY"),
+       "Turn on the routes that pause the server and change its weights, for this key. Default: QUIRE_ADMIN_KEY."},
+      {"admin_root", {kServe}, text(target.server.admin_root, "FOLDER"),
+       "The folder below which those routes may read weights and adapters."},
       {"ssl_certfile", {kServe}, text(target.server.ssl_certfile, "FILE"),
        "Serve HTTPS with this PEM certificate chain."},
       {"ssl_keyfile", {kServe}, text(target.server.ssl_keyfile, "FILE"),

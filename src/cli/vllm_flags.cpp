@@ -35,14 +35,16 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
      "disable_log_requests enable_log_requests enable_log_outputs max_log_len= disable_log_stats "
      "log_error_stack use_tqdm_on_load", "*",
      "the log never holds prompts or answers, and --no-access-log drops its line for each request"},
-    {"enable_server_load_tracking enable_request_id_headers enable_sleep_mode enable_offline_docs "
+    {"enable_server_load_tracking enable_request_id_headers enable_offline_docs "
      "otlp_traces_endpoint= collect_detailed_traces=... root_path=", "*",
      "Quire has no such routes or traces, and always sends X-Request-Id"},
     {"language_model_only limit_mm_per_prompt={} mm_processor_kwargs={} media_io_kwargs={} "
      "mm_processor_cache_gb= mm_processor_cache_type= mm_encoder_tp_mode= "
      "skip_mm_profiling allowed_local_media_path= allowed_media_domains=...", "*",
      "Quire takes text alone, and refuses a request with anything else"},
-    {"max_loras= max_lora_rank= max_cpu_loras=", "*", "it matters only with --enable-lora"},
+    {"max_cpu_loras= fully_sharded_loras", "*",
+     "all adapters stay in host memory, and each is sharded as its base matrix is"},
+    {"enable_sleep_mode", "*", "/sleep needs only --admin-key"},
 
     {"tokenizer_mode= config_format=", "auto hf slow mistral",
      "Quire reads the checkpoint's config.json, tokenizer and chat template"},
@@ -50,10 +52,10 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"pipeline_parallel_size,-pp= data_parallel_size,-dp= nnodes=", "1",
      "Quire splits a model only by --tensor-parallel-size"},
     {"spec_method=", "ngram draft_model", "draft tokens come from --draft-model, or else from n-gram speculation"},
+    {"lora_dtype=", "auto", "adapters follow --dtype"},
     {"scheduling_policy=", "fcfs", "requests have no priorities"},
     {"response_role=", "assistant", "answers have the role assistant"},
 
-    {"enable_lora lora_modules=...", "", "Quire has no LoRA adapters; merge the adapter into the checkpoint"},
     {"ssl_ca_certs= ssl_cert_reqs= ssl_ciphers= enable_ssl_refresh", "",
      "Quire's TLS takes a certificate and its key, at the start; for more, put a proxy in front"},
     {"max_num_queued_tokens=", "", "--max-num-queued-reqs bounds the queue"},

@@ -33,6 +33,7 @@ Binding or_auto_for(std::string_view flag, const Words& values, Words& notes, Bi
 Binding speculative_config(EngineOptions& engine, Words& notes);
 
 // vLLM's --default-chat-template-kwargs.
+Binding lora_modules(std::map<std::string, std::string>& field);
 Binding template_variables(Json& field);
 
 }  // namespace quire::cli

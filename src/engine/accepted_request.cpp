@@ -41,20 +41,27 @@ SamplerParams take_sampler_params(Request& request) {
           .top_p = params.top_p};
 }
 
+// The adapter's part has a fixed length, so no cache_salt can stand in for it.
+Digest salt_of(const Request& request, const NamedAdapter* adapter) {
+  const AdapterId id = adapter ? adapter->id : kBaseModel;
+  return Sha256().add(std::as_bytes(std::span(&id, 1))).add(request.cache_salt).finish();
+}
+
 }  // namespace
 
 AcceptedRequest::AcceptedRequest(Request checked, OutputConstraints output_constraints,
-                                 const EngineInfo& engine, Channel::Flag cancellations,
-                                 RequestWatcher* watcher)
+                                 std::shared_ptr<const NamedAdapter> own_adapter, const EngineInfo& engine,
+                                 Channel::Flag cancellations, RequestWatcher* watcher)
     : request(std::move(checked)),
       constraints(std::move(output_constraints)),
+      adapter(std::move(own_adapter)),
       seeds(seeds_of(request)),
       sampling(take_sampler_params(request)),
       filter(take_filter(request.sampling, engine.vocab_size)),
       processes_logprobs(engine.logprobs_mode == LogprobsMode::kProcessed),
       end_tokens(request.stop_token_ids),
       vocab_size(engine.vocab_size),
-      salt(Sha256().add(request.cache_salt).finish()),
+      salt(salt_of(request, adapter.get())),
       channel(static_cast<int>(request.prompts.size()) * request.n, std::move(cancellations), watcher) {
   if (!request.ignore_eos)
     end_tokens.insert(end_tokens.end(), engine.end_tokens.begin(), engine.end_tokens.end());

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/sha256.h"
+#include "engine/adapter_registry.h"
 #include "engine/channel.h"
 #include "engine/output_constraints.h"
 #include "engine/pooling.h"
@@ -15,7 +16,8 @@ namespace quire {
 // What the choices of a request share.
 struct AcceptedRequest {
   // `checked` has passed check_request.
-  AcceptedRequest(Request checked, OutputConstraints output_constraints, const EngineInfo& engine,
+  AcceptedRequest(Request checked, OutputConstraints output_constraints,
+                  std::shared_ptr<const NamedAdapter> own_adapter, const EngineInfo& engine,
                   Channel::Flag cancellations, RequestWatcher* watcher);
 
   // Choices that agree in both get the same Gumbel noise.
@@ -24,6 +26,7 @@ struct AcceptedRequest {
 
   Request request;  // Its sampling parameters have moved to `sampling` and `filter`.
   OutputConstraints constraints;
+  std::shared_ptr<const NamedAdapter> adapter;  // Or null.
   std::optional<Pooling> pooling;
   std::vector<std::uint64_t> seeds;  // One for each prompt.
   SamplerParams sampling;
@@ -33,6 +36,7 @@ struct AcceptedRequest {
   int vocab_size;
   Digest salt;
   Channel channel;
+  std::optional<int> weights_version;        // Of its last step, once it has begun. For the engine's thread.
   std::atomic<bool> has_slow_masks = false;  // See MaskWorkers.
 };
 

@@ -18,6 +18,11 @@ void Channel::end() {
   if (watcher) watcher->generation_ended();
 }
 
+void Channel::add_fingerprint(const std::string& latest) {
+  const std::scoped_lock lock(mutex);
+  fingerprint = fingerprint.empty() ? latest : fingerprint.substr(0, fingerprint.find('+')) + '+' + latest;
+}
+
 void Channel::tell_watcher() {
   if (!watcher || watcher->may_leave_unread(unread_bytes)) return;
   updates = std::vector<Update>();

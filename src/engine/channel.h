@@ -27,6 +27,9 @@ struct Channel {
   void fail(const std::string& cause);
   void end();
 
+  // Of the weights that the request runs with from now on.
+  void add_fingerprint(const std::string& latest);
+
   // Under `mutex`.
   void tell_watcher();
 
@@ -41,6 +44,7 @@ struct Channel {
   std::optional<std::string> error;  // Not an exception_ptr, whose count ThreadSanitizer cannot see.
   RequestWatcher* watcher;           // Null if there is none, or once the handle is gone.
   std::size_t unread_bytes = 0;
+  std::string fingerprint;
 
   // Written by the caller alone. A choice is closed when it is cancelled or its end has been read.
   std::vector<std::atomic<bool>> closed;

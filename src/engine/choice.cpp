@@ -236,7 +236,7 @@ void Choice::advance(std::span<const float> pooled_rows, std::vector<Update>& up
 Update Choice::take(const SampleResult* sampled, std::optional<FinishReason> finish) {
   Update update{.choice = index_, .finish = finish};
   if (generated_tokens() == 0) {
-    update.cached_tokens = *cached_tokens;
+    update.cached_tokens = cached_tokens.value_or(0);
     update.prompt = std::move(scored_prompt_);
     update.started = *started_;
     update.seed = accepted_->seed_of(index_);

@@ -84,8 +84,10 @@ class Choice : public Sequence {
 
   bool cancelled() const { return accepted_->channel.closed[index_]; }
   void abandon() { finished_ = true; }
+  Update abort() { return take(nullptr, FinishReason::kAbort); }
   bool finished() const { return finished_; }
   const char* failure() const { return failure_; }  // Why it has finished before its end, or null.
+  AcceptedRequest& accepted() const { return *accepted_; }
   std::shared_ptr<Channel> channel() const { return {accepted_, &accepted_->channel}; }
 
   // The prompt's tokens in the first of the choices that share it, and 0 in the others.

@@ -46,4 +46,9 @@ std::string fingerprint_of(const LoadedModel& model, const Weights& weights, con
   return "fp_" + short_hex(digest);
 }
 
+std::string fingerprint_with(const std::string& of_weights, const NamedAdapter* adapter) {
+  if (!adapter) return of_weights;
+  return "fp_" + short_hex(Sha256().add(of_weights).add(adapter->weights.identity()).finish());
+}
+
 }  // namespace quire

@@ -130,11 +130,12 @@ class Loading {
   Loading(EngineOptions options, std::string name) : options_(std::move(options)), name_(std::move(name)) {
     check_options(options_);
     on_cuda_ = runs_on_cuda(options_);
-    const auto folder = locate_model(options_);
-    read_tokenizer(folder, options_);
+    const auto folder = model_.recipe.folder = locate_model(options_);
+    read_tokenizer(tokenizer_folder(options_, folder), options_);
     target_.emplace(folder, options_);
     const ModelSpec& spec = target_->spec();
     check_speculation(options_, spec);
+    slots_ = adapter_slots_for(options_, spec);
     if (!options_.draft_model.empty()) {
       EngineOptions generating = options_;
       generating.task = Task::kGenerate;
@@ -168,14 +169,18 @@ class Loading {
     model_.options.beside_generation = gpu_generates && !generates();
     const auto pool = on_cuda_ ? nullptr : cpu.pool;
     // A step's drafts can be taken back, and so can the token before them if its mask is late.
-    const BuildOptions layout{.page_tokens = options_.block_size.value_or(kDefaultPageTokens),
-                              .cache_windows = model_.cache_windows,
-                              .vocab_size = model_.spec.vocab_size,
-                              .context = context_,
-                              .held_tokens = model_.most_drafts + 1};
+    BuildOptions layout{.page_tokens = options_.block_size.value_or(kDefaultPageTokens),
+                        .cache_windows = model_.cache_windows,
+                        .vocab_size = model_.spec.vocab_size,
+                        .context = context_,
+                        .held_tokens = model_.most_drafts + 1,
+                        .adapters = slots_};
     model_.backend =
         about_model(name_, [&] { return target_->load(options_, layout, model_.options, pool, profiler); });
+    model_.recipe = {model_.recipe.folder, options_, layout, target_->program()};
+    about_model(name_, [&] { load_adapters(); });
     if (draft_) {
+      layout.adapters = {};
       model_.draft = draft_->load(options_, layout, model_.options, pool, nullptr);
       model_.step_costs.draft_step = draft_step_cost(draft_->program(), target_->program());
     }
@@ -207,6 +212,10 @@ class Loading {
                    model_.info.max_num_seqs, model_.step_tokens);
     }
     if (model_.spec.sure_positions && !options_.max_model_len) spdlog::info("{}", model_.spec.beyond_sure);
+    if (slots_.count > 0) {
+      spdlog::info("{} adapter(s); a step has room for {} of rank up to {}", options_.lora_modules.size(),
+                   slots_.count, slots_.max_rank);
+    }
     if (model_.most_drafts > 0) {
       spdlog::info("Speculating up to {} tokens ahead, {}", model_.most_drafts,
                    model_.draft ? "with the draft model" : "by lookup");
@@ -239,6 +248,11 @@ class Loading {
     model_.step_costs = {.free_rows = on_cuda_ ? kCudaFreeRows : kCpuFreeRows};
   }
 
+  void load_adapters() {
+    model_.adapters = std::make_unique<AdapterRegistry>(slots_.count, target_->adapter_targets());
+    for (const auto& [name, folder] : options_.lora_modules) model_.adapters->load(name, folder);
+  }
+
   void describe(int page_tokens) {
     const ModelSpec& spec = model_.spec;
     model_.info = {.vocab_size = spec.vocab_size,
@@ -250,7 +264,8 @@ class Loading {
                    .token_types = spec.encoder ? spec.encoder->token_types : 0,
                    .max_logprobs = options_.max_logprobs,
                    .logprobs_mode = options_.logprobs_mode};
-    model_.info.fingerprint = fingerprint_of(model_, target_->weights(), target_->program());
+    model_.weights_fingerprint = fingerprint_of(model_, target_->weights(), target_->program());
+    model_.info.fingerprint = fingerprint_with(model_.weights_fingerprint, model_.adapters->find("").get());
     if (!spec.pooler) return;
     model_.info.output_size = spec.pooler->dimensions.value_or(spec.pooler->outputs(spec.hidden_size));
     model_.info.labels = spec.pooler->labels;
@@ -262,6 +277,7 @@ class Loading {
   std::optional<OpenedModel> target_;
   std::optional<OpenedModel> draft_;
   int context_ = 0;
+  AdapterSlots slots_;
   LoadedModel model_;
 };
 

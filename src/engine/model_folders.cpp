@@ -4,9 +4,11 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "checkpoint/weight_files.h"
 #include "engine/memory_fit.h"
 #include "engine/model_options.h"
+#include "model/adapter.h"
 #include "model/config.h"
 #include "model_files/model_files.h"
 #include "text/tokenizer.h"
@@ -48,7 +50,6 @@ Token answer_token(const Tokenizer& tokenizer, const ModelSpec& spec, const char
 
 std::filesystem::path locate(const EngineOptions& options, bool is_draft, const ModelCheck& check) {
   const auto check_with_fit = [&](const std::filesystem::path& small_files) {
-    refuse_adapter(small_files);
     const ModelSpec spec = read_model_spec(options, small_files);
     if (!is_draft) check_ranks(options, spec);
     if (const auto weights = weights_before_download(small_files)) {
@@ -64,14 +65,49 @@ std::filesystem::path locate(const EngineOptions& options, bool is_draft, const 
                                                     .with_weights = with_weights,
                                                     .only_shape = !with_weights,
                                                     .check = check_with_fit});
-  if (with_weights) refuse_adapter(folder);
+  for (const char* name : kAdapterFiles) {
+    if (is_adapter(folder) || !is_present(folder / name)) continue;
+    fail("{} lacks its {}: add that, or move the adapter away", (folder / name).string(), kAdapterConfig);
+  }
+  return folder;
+}
+
+std::filesystem::path locate_adapter(const std::string& name, const std::string& place) {
+  const auto refuse = [&](const std::filesystem::path&) {
+    fail("--lora-modules {}: {} has no {}, and so is no PEFT adapter", name, place, kAdapterConfig);
+  };
+  std::filesystem::path folder = locate_checkpoint({.model = place, .check = refuse});
+  if (!is_adapter(folder)) refuse(folder);
   return folder;
 }
 
 }  // namespace
 
-std::filesystem::path locate_model(const EngineOptions& options, const ModelCheck& check) {
-  return locate(options, /*is_draft=*/false, check);
+std::filesystem::path locate_model(EngineOptions& options, const ModelCheck& check) {
+  for (auto& [name, place] : options.lora_modules) place = locate_adapter(name, place);
+  std::filesystem::path folder = locate(options, /*is_draft=*/false, check);
+  if (!is_adapter(folder) || !options.lora_modules.try_emplace("", folder).second) return folder;
+  // As in transformers, a local folder may hold the base model too.
+  if (is_directory(std::filesystem::path(options.model)) && find_complete_listing(folder)) return folder;
+
+  const AdapterConfig config = read_adapter_config(folder);
+  if (config.base_model.empty())
+    fail("{}: base_model_name_or_path is missing", (folder / kAdapterConfig).string());
+  const std::string adapter = std::exchange(options.model, config.base_model);
+  options.revision = config.base_revision.value_or(EngineOptions().revision);
+  try {
+    folder = locate(options, /*is_draft=*/false, check);
+    if (is_adapter(folder)) fail("{} is an adapter too", options.model);
+  } catch (const std::runtime_error& error) {
+    fail("the base model of the adapter {}: {}", adapter, error.what());
+  }
+  return folder;
+}
+
+std::filesystem::path tokenizer_folder(const EngineOptions& options, const std::filesystem::path& model) {
+  const auto adapter = options.lora_modules.find("");
+  if (adapter == options.lora_modules.end() || !has_tokenizer(adapter->second)) return model;
+  return adapter->second;
 }
 
 std::filesystem::path locate_draft_model(const EngineOptions& options) {
@@ -79,7 +115,11 @@ std::filesystem::path locate_draft_model(const EngineOptions& options) {
   draft.model = options.draft_model;
   draft.revision = EngineOptions().revision;
   draft.task = Task::kGenerate;
-  return locate(draft, /*is_draft=*/true, {});
+  std::filesystem::path folder = locate(draft, /*is_draft=*/true, {});
+  if (is_adapter(folder))
+    fail("--draft-model has an {}, but cannot be an adapter: merge it with merge_and_unload()",
+         kAdapterConfig);
+  return folder;
 }
 
 ModelSpec read_model_spec(const EngineOptions& options, const std::filesystem::path& model) {

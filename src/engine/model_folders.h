@@ -11,7 +11,12 @@
 namespace quire {
 
 // `check` is the caller's own reason not to fetch the weights, as in CheckpointSource.
-std::filesystem::path locate_model(const EngineOptions& options, const ModelCheck& check = {});
+// In `options`, each adapter is then named by its folder. A model that is an adapter becomes the one without
+// a name, over its base model, which is what this returns.
+std::filesystem::path locate_model(EngineOptions& options, const ModelCheck& check = {});
+
+// Where the tokenizer of such a model is.
+std::filesystem::path tokenizer_folder(const EngineOptions& options, const std::filesystem::path& model);
 
 std::filesystem::path locate_draft_model(const EngineOptions& options);
 

@@ -8,6 +8,7 @@
 #include "base/machine.h"
 #include "checkpoint/quantize.h"
 #include "engine/option_ranges.h"
+#include "model/adapter.h"
 #include "model_files/model_files.h"
 
 namespace quire {
@@ -56,6 +57,8 @@ void check_options(const EngineOptions& options) {
   check_range("--tensor-parallel-size", options.tensor_parallel_size, kMaxRanks);
   check_range("--max-num-seqs", options.max_num_seqs, kMaxRunningSequences);
   check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMaxStepTokens);
+  check_range("--max-loras", options.max_loras, kMaxLoraSlots);
+  check_range("--max-lora-rank", options.max_lora_rank, kMaxLoraRank);
   if (const int drafts = options.num_speculative_tokens; drafts < 0 || drafts > kMaxSpeculativeTokens) {
     fail("--num-speculative-tokens must be from 0 to {}, but is {}", kMaxSpeculativeTokens, drafts);
   }
@@ -121,6 +124,20 @@ Precision precision_for(const EngineOptions& options, ElementType checkpoint_typ
 int context_for(const EngineOptions& options, const ModelSpec& model) {
   check_range("--max-model-len", options.max_model_len, model.max_positions);
   return options.max_model_len.value_or(model.sure_positions.value_or(model.max_positions));
+}
+
+// Adapters that are loaded later need room that those at the start do not show.
+AdapterSlots adapter_slots_for(const EngineOptions& options, const ModelSpec& model) {
+  constexpr AdapterSlots kLeastForLater{.count = 4, .max_rank = 16};
+  constexpr int kMostByDefault = 8;
+  if (!options.enable_lora && options.lora_modules.empty()) return {};
+  if (model.encoder) fail("a {} model takes no adapters: merge one with merge_and_unload()", model.name);
+  AdapterSlots slots = options.enable_lora ? kLeastForLater : AdapterSlots();
+  slots.count = std::clamp(static_cast<int>(options.lora_modules.size()), slots.count, kMostByDefault);
+  for (const auto& [name, folder] : options.lora_modules) {
+    slots.max_rank = std::clamp(read_adapter_config(folder).max_rank, slots.max_rank, kMaxLoraRank);
+  }
+  return {options.max_loras.value_or(slots.count), options.max_lora_rank.value_or(slots.max_rank)};
 }
 
 BackendOptions backend_options_for(const EngineOptions& options, int max_context, bool is_encoder) {

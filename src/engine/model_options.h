@@ -27,6 +27,9 @@ Precision precision_for(const EngineOptions& options, ElementType checkpoint_typ
 // The longest sequence that the options and the model allow. The KV cache may hold less.
 int context_for(const EngineOptions& options, const ModelSpec& model);
 
+// `options.lora_modules` are folders by now.
+AdapterSlots adapter_slots_for(const EngineOptions& options, const ModelSpec& model);
+
 BackendOptions backend_options_for(const EngineOptions& options, int max_context, bool is_encoder = false);
 
 // See SchedulerLimits.

@@ -18,38 +18,40 @@ OpenedModel::OpenedModel(std::filesystem::path folder, const EngineOptions& opti
       spec_(read_model_spec(options, folder_)),
       weights_(open_model_weights(options, folder_, spec_)) {}
 
-std::unique_ptr<Backend> OpenedModel::load(const EngineOptions& options, BuildOptions layout,
+BuiltModel OpenedModel::build(const EngineOptions& options, BuildOptions layout, int rank) const {
+  layout.precision = precision_for(options, weights_->main_type(), spec_.encoder.has_value());
+  layout.shard = {rank, ranks_for(spec_, options.tensor_parallel_size)};
+  return quire::build(spec_, *weights_, layout);
+}
+
+std::unique_ptr<Backend> OpenedModel::load(const EngineOptions& options, const BuildOptions& layout,
                                            const BackendOptions& device,
                                            const std::shared_ptr<ThreadPool>& pool, Profiler* profiler) {
-  const ElementType stored = weights_->main_type();
-  layout.precision = precision_for(options, stored, spec_.encoder.has_value());
-  if (options.dtype == DType::kAuto && layout.precision.dtype != stored) {
+  const BuiltModel built = build(options, layout, 0);
+  ranks_ = {built.program};
+  for (int rank = 1; rank < built.program.shard.ranks; ++rank)
+    ranks_.push_back(build(options, layout, rank).program);
+  adapter_targets_ = built.adapter_targets;
+  if (options.dtype == DType::kAuto && program().dtype != weights_->main_type()) {
     spdlog::warn("The checkpoint is float32, which does not run on CUDA: rounding it to {}",
-                 name_of(layout.precision.dtype));
-  }
-  BuiltModel built;
-  const int ranks = ranks_for(spec_, options.tensor_parallel_size);
-  for (int rank = 0; rank < ranks; ++rank) {
-    layout.shard = {rank, ranks};
-    built = build(spec_, *weights_, layout);
-    ranks_.push_back(built.program);
+                 name_of(program().dtype));
   }
   const auto make = [&](const BackendOptions& chosen) {
     return pool ? make_cpu_backend(program(), chosen, pool) : make_cuda_backend(ranks_, chosen);
   };
   auto backend = profiler ? profiler->make_backend(program(), device, !pool, make) : make(device);
-  built.load(*weights_, *backend);
-  refuse_unread_tensors();
+  write(built, *backend);
+  if (const auto skipped = sort_unread(spec_.tensors, weights_->unread()).skipped_modules; !skipped.empty()) {
+    spdlog::info("Skipping the checkpoint's {}: only its text model runs", fmt::join(skipped, ", "));
+  }
   backend->prepare();
   return backend;
 }
 
 // One that is left over means that the config describes another model than the weights are for.
-void OpenedModel::refuse_unread_tensors() const {
-  const auto [skipped, names] = sort_unread(spec_.tensors, weights_->unread());
-  if (!skipped.empty()) {
-    spdlog::info("Skipping the checkpoint's {}: only its text model runs", fmt::join(skipped, ", "));
-  }
+void OpenedModel::write(const BuiltModel& built, WeightSink& sink) {
+  built.load(*weights_, sink);
+  const std::vector<std::string> names = sort_unread(spec_.tensors, weights_->unread()).unexplained;
   if (names.empty()) return;
   fail(
       "{}: the {} that its config describes has no place for {} of the checkpoint's tensors, such as {:?}; "

@@ -20,19 +20,25 @@ class OpenedModel {
   const ModelSpec& spec() const { return spec_; }
   const Weights& weights() const { return *weights_; }
   const Program& program() const { return ranks_.front(); }
+  const AdapterTargets& adapter_targets() const { return adapter_targets_; }
 
-  // On the CPU if there is a pool.
-  std::unique_ptr<Backend> load(const EngineOptions& options, BuildOptions layout,
+  // `layout` comes without its precision and its shard.
+  BuiltModel build(const EngineOptions& options, BuildOptions layout, int rank) const;
+
+  // Fails if the checkpoint has a tensor that the model has no place for.
+  void write(const BuiltModel& built, WeightSink& sink);
+
+  // Those two for all ranks, on a new backend. On the CPU if there is a pool.
+  std::unique_ptr<Backend> load(const EngineOptions& options, const BuildOptions& layout,
                                 const BackendOptions& device, const std::shared_ptr<ThreadPool>& pool,
                                 Profiler* profiler);
 
  private:
-  void refuse_unread_tensors() const;
-
   std::filesystem::path folder_;
   ModelSpec spec_;
   std::unique_ptr<Weights> weights_;
   std::vector<Program> ranks_;
+  AdapterTargets adapter_targets_;
 };
 
 }  // namespace quire

@@ -35,7 +35,8 @@ Request Pooling::take_request() {
   Request request{.max_tokens = 1,
                   .cache_salt = std::move(request_.cache_salt),
                   .default_seed = 0,
-                  .tenant = std::move(request_.tenant)};
+                  .tenant = std::move(request_.tenant),
+                  .adapter = std::move(request_.adapter)};
   for (PoolingInput& input : request_.inputs) {
     std::vector<Token>& tokens = request.prompts.emplace_back(std::move(input.tokens));
     while (tokens.size() > 1 && tokens.back() == model_->pooler->skipped_padding) tokens.pop_back();

@@ -44,6 +44,7 @@ std::vector<Update> RequestHandle::next(std::chrono::milliseconds timeout) {
   }
   if (channel_->updates.empty() && channel_->error) throw std::runtime_error(*channel_->error);
 
+  fingerprint_ = channel_->fingerprint;
   std::vector<Update> news;
   for (Update& update : channel_->updates) {
     if (channel_->closed[update.choice]) continue;

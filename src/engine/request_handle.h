@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "quire/engine.h"
@@ -39,8 +40,12 @@ class RequestHandle {
   void cancel(int choice);
   bool done() const;
 
+  // Once next() has returned an update. If the weights have changed under the request, it is FIRST+LAST.
+  const std::string& fingerprint() const { return fingerprint_; }
+
  private:
   std::shared_ptr<Channel> channel_;
+  std::string fingerprint_;
 };
 
 }  // namespace quire

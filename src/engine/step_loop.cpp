@@ -2,26 +2,21 @@
 
 #include <spdlog/spdlog.h>
 
-#include <condition_variable>
+#include <algorithm>
 #include <list>
-#include <mutex>
 #include <thread>
-#include <unordered_map>
 
-#include "engine/choice.h"
+#include "base/error.h"
 #include "engine/drafter.h"
-#include "engine/loaded_model.h"
+#include "engine/fingerprint.h"
+#include "engine/inbox.h"
+#include "engine/open_requests.h"
 #include "engine/waker.h"
 
 namespace quire {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
+// A cancellation wakes no one, so a loop that has requests but cannot run them looks this often.
 constexpr std::chrono::milliseconds kLongestStall(10);
 
 bool has_ended(const Slice& slice) { return choice_of(slice).finished(); }
@@ -45,7 +40,7 @@ std::unique_ptr<Drafter> make_drafter(const LoadedModel& model, MaskWorkers& mas
 //
 // A choice whose mask is late takes the row that samples out of its step in the same way, and rests until the
 // mask is there. It then computes that row again, with the same bits.
-class StepLoop::Impl {
+class StepLoop::Impl final : Halted {
  public:
   Impl(LoadedModel model, const Timing& timing)
       : model_(std::move(model)),
@@ -55,17 +50,23 @@ class StepLoop::Impl {
                    {.step_tokens = model_.step_tokens,
                     .running_sequences = info().max_num_seqs,
                     .chunk_beside_decodes = model_.chunk_beside_decodes,
-                    .whole_sequences = model_.spec.encoder.has_value()},
+                    .whole_sequences = model_.spec.encoder.has_value(),
+                    .adapter_slots = model_.adapters->slots()},
                    model_.step_costs),
         drafter_(make_drafter(model_, masks_)),
         runs_ahead_(!drafter_ && (timing.depth ? *timing.depth > 0 : model_.may_run_ahead)),
-        masks_(timing.mask_patience, timing.mask_delay, [this] { wake_for_mask(); }),
+        masks_(timing.mask_patience, timing.mask_delay, [this] { inbox_.wake(); }),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
   RequestHandle submit(Request request, OutputConstraints constraints, RequestWatcher* watcher,
                        std::optional<Pooling> pooling = {}) {
-    const auto accepted = std::make_shared<AcceptedRequest>(std::move(request), std::move(constraints),
-                                                            info(), cancellations_, watcher);
+    std::shared_ptr<const NamedAdapter> adapter = model_.adapters->find(request.adapter);
+    if (!adapter && !request.adapter.empty()) {
+      throw InvalidRequest("adapter", fmt::format("The adapter '{:.200}' is not loaded.", request.adapter));
+    }
+    const auto accepted =
+        std::make_shared<AcceptedRequest>(std::move(request), std::move(constraints), std::move(adapter),
+                                          info(), inbox_.cancellations(), watcher);
     accepted->pooling = std::move(pooling);
     std::list<Choice> choices;
     for (int index = 0; index < accepted->channel.open_choices; ++index) {
@@ -74,14 +75,9 @@ class StepLoop::Impl {
       place->place = place;
       place->tenant = accepted->request.tenant;
       place->prompt = index / accepted->request.n;
+      place->adapter = accepted->adapter ? accepted->adapter->id : kBaseModel;
     }
-    {
-      const std::scoped_lock lock(mutex_);
-      if (failure_) throw std::runtime_error(*failure_);
-      choices_in_inbox_ += static_cast<int>(choices.size());
-      inbox_.push_back(std::move(choices));
-    }
-    arrived_.notify_one();
+    inbox_.post(std::move(choices));
     return RequestHandle({accepted, &accepted->channel});
   }
 
@@ -91,23 +87,48 @@ class StepLoop::Impl {
     return submit(std::move(request), {}, watcher, std::move(pooling));
   }
 
-  const EngineInfo& info() const { return model_.info; }
-
-  EngineStats stats() const {
-    const std::scoped_lock lock(mutex_);
-    EngineStats stats = published_stats_;
-    stats.waiting_sequences += choices_in_inbox_;
-    if (step_start_) stats.step_seconds = seconds_since(*step_start_);
-    return stats;
+  void reset_prefix_cache() {
+    run_errand([this] { blocks_.forget_prefixes(); });
   }
 
+  std::future<void> drain() {
+    std::promise<void> drained;
+    std::future<void> result = drained.get_future();
+    inbox_.post(Inbox::Errand([this, drained = std::move(drained)]() mutable {
+      requests_.hold();
+      drained_ = std::move(drained);
+    }));
+    return result;
+  }
+
+  void halt(const std::function<void(Halted&)>& work) {
+    run_errand([&] {
+      is_halted_ = true;
+      if (model_.seat) model_.seat->take();
+      work(*this);
+    });
+  }
+
+  void go_on() {
+    inbox_.post(Inbox::Errand([this] {
+      is_halted_ = false;
+      requests_.release();
+    }));
+  }
+
+  const LoadedModel& model() const { return model_; }
+  const EngineInfo& info() const { return model_.info; }
+  const Inbox& inbox() const { return inbox_; }
   std::int64_t late_masks() const { return late_masks_; }
   PageMap page_map(int max_bins) const { return blocks_.pool().map(max_bins); }
 
  private:
   void run(const std::stop_token& stop) {
     try {
-      while (wait_for_work(stop)) step();
+      while (read_mail(stop)) {
+        is_halted_ || !mail_.errands.empty() ? do_errands() : step();
+        if (drained_ && !requests_.any_scheduled()) std::exchange(drained_, std::nullopt)->set_value();
+      }
       collect();
       fail_all("the engine has shut down");
     } catch (const std::exception& error) {
@@ -117,30 +138,61 @@ class StepLoop::Impl {
     if (model_.seat) model_.seat->leave();
   }
 
-  bool wait_for_work(const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    step_start_.reset();
-    const auto has_work = [&] { return is_in_flight_ || !choices_.empty() || !inbox_.empty(); };
-    if (model_.seat && (is_stalled_ || !has_work())) model_.seat->leave();
-    arrived_.wait(lock, stop, has_work);
-    if (std::exchange(is_stalled_, false)) {
-      // A cancellation wakes no one.
-      arrived_.wait_for(lock, stop, kLongestStall, [&] { return has_new_mask_ || !inbox_.empty(); });
+  bool read_mail(const std::stop_token& stop) {
+    const bool can_step =
+        !std::exchange(is_stalled_, false) && !is_halted_ && (is_in_flight_ || requests_.any_scheduled());
+    if (model_.seat && !can_step) model_.seat->leave();
+    std::optional<std::chrono::milliseconds> patience;
+    if (can_step || !requests_.empty()) patience = can_step ? std::chrono::milliseconds(0) : kLongestStall;
+    inbox_.take(mail_, patience, stop);
+    for (std::list<Choice>& choices : mail_.requests) requests_.add(std::move(choices));
+    if (mail_.any_cancelled) {
+      const std::list<Choice> cancelled = requests_.take_cancelled();
+      std::erase_if(in_flight_, has_ended);
+      std::erase_if(resting_, std::mem_fn(&Choice::finished));
     }
-    has_new_mask_ = false;
-    step_start_ = Clock::now();
-    published_stats_.waiting_sequences += std::exchange(choices_in_inbox_, 0);
-    for (std::list<Choice>& choices : inbox_) {
-      std::list<Choice>& kept = choices_[choices.front().request];
-      kept.splice(kept.end(), choices);
-      for (Choice& choice : kept) scheduler_.add(choice);
-    }
-    inbox_.clear();
-    // Under the lock, so that no choice whose cancellation raised the flag is still in the inbox.
-    const bool any_cancelled = cancellations_->exchange(false);
-    lock.unlock();
-    if (any_cancelled) drop_cancelled_choices();
     return !stop.stop_requested();
+  }
+
+  // From a caller's thread.
+  void run_errand(const std::function<void()>& work) {
+    try {
+      inbox_.post(Inbox::Errand(work)).get();
+    } catch (const std::future_error&) {
+      fail("the engine has failed");
+    }
+  }
+
+  void do_errands() {
+    collect();
+    inbox_.end_step();
+    for (Inbox::Errand& errand : mail_.errands) errand();
+    publish_stats();
+  }
+
+  void abort_requests() override {
+    requests_.for_each_request([&](std::list<Choice>& choices) {
+      for (Choice& choice : choices) {
+        begin(choice);
+        updates_.push_back(choice.abort());
+        outbox_.emplace_back(&choice, 1);
+        scheduler_.remove(choice);
+      }
+    });
+    resting_.clear();
+    publish_stats();
+    deliver();
+  }
+
+  void forget_device() override {
+    scheduler_.preempt_all();
+    blocks_.forget_prefixes();
+    std::ranges::fill(slot_contents_, kBaseModel);
+  }
+
+  void set_fingerprint(std::string fingerprint) override {
+    weights_version_ += fingerprint != fingerprint_;
+    fingerprint_ = std::move(fingerprint);
   }
 
   void step() {
@@ -157,16 +209,31 @@ class StepLoop::Impl {
   }
 
   void forward(std::span<const Slice> plan) {
-    for (const Slice& slice : plan) choice_of(slice).mark_started(*step_start_);
+    for (const Slice& slice : plan) begin(choice_of(slice));
     if (drafter_) drafter_->draft(plan);
     batch_.clear();
     for (const Slice& slice : plan) {
       choice_of(slice).add_to(batch_, slice.tokens);
       if (model_.has_state) choice_of(slice).add_state(batch_, SequenceState::kTarget);
+      if (!slot_contents_.empty()) add_adapter(choice_of(slice));
     }
     forwarded_.assign(plan.begin(), plan.end());
     if (!is_in_flight_) start_masks();
     model_.backend->forward(batch_);
+  }
+
+  void begin(Choice& choice) {
+    choice.mark_started(mail_.time);
+    AcceptedRequest& request = choice.accepted();
+    if (std::exchange(request.weights_version, weights_version_) == weights_version_) return;
+    request.channel.add_fingerprint(fingerprint_with(fingerprint_, request.adapter.get()));
+  }
+
+  void add_adapter(const Choice& choice) {
+    batch_.adapters.push_back(choice.adapter_slot);
+    if (choice.adapter == kBaseModel) return;
+    if (std::exchange(slot_contents_[choice.adapter_slot], choice.adapter) == choice.adapter) return;
+    choice.accepted().adapter->weights.write(choice.adapter_slot, *model_.backend);
   }
 
   void start_masks() {
@@ -174,12 +241,6 @@ class StepLoop::Impl {
       if (choice_of(slice).samples_a_token()) choice_of(slice).start_masks(masks_);
     }
     masks_.launch();
-  }
-
-  void wake_for_mask() {
-    const std::scoped_lock lock(mutex_);
-    has_new_mask_ = true;
-    arrived_.notify_one();
   }
 
   void sit_out(Slice& slice) {
@@ -241,7 +302,7 @@ class StepLoop::Impl {
 
   // Also drops the choices that have finished.
   void deliver() {
-    const auto now = Clock::now();
+    const auto now = Inbox::Clock::now();
     for (Update& update : updates_) update.time = now;
     std::span<Update> unsent = updates_;
     for (const auto& [choice, updates] : outbox_) {
@@ -249,7 +310,7 @@ class StepLoop::Impl {
       channel->send(unsent.first(updates));
       unsent = unsent.subspan(updates);
       if (choice->failure()) channel->fail(choice->failure());
-      if (choice->finished()) drop_finished(*choice);
+      if (choice->finished()) requests_.drop_finished(*choice);
       if (to_wake_.empty() || to_wake_.back() != channel) to_wake_.push_back(std::move(channel));
     }
     waker_.wake(to_wake_);
@@ -257,64 +318,40 @@ class StepLoop::Impl {
     updates_.clear();
   }
 
-  void drop_finished(const Choice& choice) {
-    const auto entry = choices_.find(choice.request);
-    if (entry->second.size() == 1) choice.channel()->end();
-    entry->second.erase(choice.place);
-    if (entry->second.empty()) choices_.erase(entry);
-  }
-
-  void drop_cancelled_choices() {
-    std::list<Choice> dropped;
-    for (auto entry = choices_.begin(); entry != choices_.end();) {
-      std::list<Choice>& choices = entry->second;
-      const std::shared_ptr<Channel> channel = choices.front().channel();
-      if (channel->has_cancellations.exchange(false)) {
-        for (auto next = choices.begin(); next != choices.end();) {
-          Choice& choice = *next++;
-          if (!choice.cancelled() && !channel->overflowed) continue;
-          choice.abandon();
-          scheduler_.remove(choice);
-          dropped.splice(dropped.end(), choices, choice.place);
-        }
-      }
-      if (choices.empty()) channel->end();
-      entry = choices.empty() ? choices_.erase(entry) : std::next(entry);
-    }
-    std::erase_if(in_flight_, has_ended);
-    std::erase_if(resting_, std::mem_fn(&Choice::finished));
-  }
-
   void publish_stats() {
     const PagePool& pool = blocks_.pool();
     EngineStats stats = totals_;
     stats.running_sequences = scheduler_.running();
-    stats.waiting_sequences = scheduler_.waiting();
+    stats.waiting_sequences = scheduler_.waiting() + requests_.held_choices();
     if (pool.total_pages() > 0)
       stats.kv_cache_usage = 1 - static_cast<double>(pool.free_pages()) / pool.total_pages();
     stats.prefix_cache_queried_tokens = scheduler_.totals().queried_tokens;
     stats.prefix_cache_hit_tokens = scheduler_.totals().cached_tokens;
     stats.preemptions = scheduler_.totals().preemptions;
-    const std::scoped_lock lock(mutex_);
-    published_stats_ = stats;
+    inbox_.publish(stats, scheduler_.adapters());
   }
 
   void fail_all(const std::string& cause) {
-    const std::scoped_lock lock(mutex_);
-    failure_ = cause;
-    step_start_.reset();
-    published_stats_.failed = true;
-    for (const auto& [request, choices] : choices_) choices.front().channel()->fail(cause);
-    for (const std::list<Choice>& choices : inbox_) choices.front().channel()->fail(cause);
+    inbox_.fail(cause);
+    requests_.for_each_request(
+        [&](const std::list<Choice>& choices) { choices.front().channel()->fail(cause); });
+    mail_.errands.clear();
+    drained_.reset();
   }
 
   // The engine's thread owns these. Their vectors keep their capacity from step to step.
   const LoadedModel model_;
   BlockManager blocks_;
   Scheduler scheduler_;
-  std::unique_ptr<Drafter> drafter_;                            // Null without speculation.
-  const bool runs_ahead_;                                       // Drafts need the last token on the host.
-  std::unordered_map<const void*, std::list<Choice>> choices_;  // By request. No list is empty.
+  std::unique_ptr<Drafter> drafter_;  // Null without speculation.
+  const bool runs_ahead_;             // Drafts need the last token on the host.
+  OpenRequests requests_{scheduler_};
+  Inbox::Mail mail_;
+  bool is_halted_ = false;
+  std::optional<std::promise<void>> drained_;
+  std::string fingerprint_ = model_.weights_fingerprint;
+  int weights_version_ = 0;  // It counts the fingerprints.
+  std::vector<AdapterId> slot_contents_ = std::vector(model_.adapters->slots(), kBaseModel);
   Batch batch_;
   Sampling sampling_;
   // Both lose the slices of choices that end, and may become empty.
@@ -330,19 +367,8 @@ class StepLoop::Impl {
   Waker::Channels to_wake_;
   Waker waker_;
 
-  const Channel::Flag cancellations_ = std::make_shared<std::atomic<bool>>();
-
-  // mutex_ guards these.
-  mutable std::mutex mutex_;
-  std::condition_variable_any arrived_;
-  std::vector<std::list<Choice>> inbox_;  // A list for each request.
-  int choices_in_inbox_ = 0;
-  EngineStats published_stats_;
-  std::optional<Clock::time_point> step_start_;  // The engine's thread, its one writer, reads it unlocked.
-  std::optional<std::string> failure_;
-  bool has_new_mask_ = false;
-
-  MaskWorkers masks_;    // Its threads use mutex_.
+  Inbox inbox_;
+  MaskWorkers masks_;    // Its threads use inbox_.
   std::jthread thread_;  // Last, so that it starts after the rest and stops before it.
 };
 
@@ -359,9 +385,29 @@ RequestHandle StepLoop::pool(PoolingRequest request, RequestWatcher* watcher) {
   return impl_->pool(std::move(request), watcher);
 }
 
-const EngineInfo& StepLoop::info() const { return impl_->info(); }
+void StepLoop::reset_prefix_cache() { impl_->reset_prefix_cache(); }
 
-EngineStats StepLoop::stats() const { return impl_->stats(); }
+std::future<void> StepLoop::drain() { return impl_->drain(); }
+
+void StepLoop::halt(const std::function<void(Halted&)>& work) { impl_->halt(work); }
+
+void StepLoop::go_on() { impl_->go_on(); }
+
+const LoadedModel& StepLoop::model() const { return impl_->model(); }
+
+EngineStats StepLoop::stats() const { return impl_->inbox().stats(); }
+
+StepLoop::AdapterUse StepLoop::adapter_use() const {
+  const Inbox::AdapterDemands demands = impl_->inbox().adapter_demands();
+  AdapterUse use;
+  for (const auto& adapter : model().adapters->all()) {
+    const auto found = std::ranges::find(demands, adapter->id, &Inbox::AdapterDemands::value_type::first);
+    if (found == demands.end() || adapter->name.empty()) continue;
+    if (found->second.running > 0) use.running.push_back(adapter->name);
+    if (found->second.waiting > 0) use.waiting.push_back(adapter->name);
+  }
+  return use;
+}
 
 std::int64_t StepLoop::late_masks() const { return impl_->late_masks(); }
 

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <functional>
+#include <future>
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "cache/page_map.h"
 #include "engine/loaded_model.h"
@@ -24,20 +28,54 @@ class StepLoop {
     std::chrono::microseconds mask_delay{0};        // Added to each mask, to make it late.
   };
 
+  // What can be done while no step runs.
+  class Halted {
+   public:
+    // Each choice ends with kAbort.
+    virtual void abort_requests() = 0;
+
+    // Trusts nothing that the device holds for requests: their pages, the prefix cache, the adapters' slots.
+    virtual void forget_device() = 0;
+
+    // Of the weights that have been written.
+    virtual void set_fingerprint(std::string fingerprint) = 0;
+
+   protected:
+    ~Halted() = default;
+  };
+
+  // The names of the adapters that have sequences of each kind.
+  struct AdapterUse {
+    std::vector<std::string> running;
+    std::vector<std::string> waiting;
+  };
+
   explicit StepLoop(LoadedModel model) : StepLoop(std::move(model), Timing()) {}
   StepLoop(LoadedModel model, const Timing& timing);
   ~StepLoop();
 
-  // Queues a request that has passed check_request. `watcher` may be called before this returns, and
-  // must outlive the handle.
+  // Queues a request that has passed check_request, unless its adapter is unknown. `watcher` may be called
+  // before this returns, and must outlive the handle.
   RequestHandle submit(Request request, OutputConstraints constraints = {},
                        RequestWatcher* watcher = nullptr);
 
   // The same, after check_pooling_request.
   RequestHandle pool(PoolingRequest request, RequestWatcher* watcher = nullptr);
 
-  const EngineInfo& info() const;
+  // Running sequences keep their pages.
+  void reset_prefix_cache();
+
+  // These three are for LiveControl. After the first, only requests that have begun run, and the result is
+  // ready when they have ended. After the second none does, and `work` has been done on the loop's thread.
+  // The third lets all run again.
+  std::future<void> drain();
+  void halt(const std::function<void(Halted&)>& work);
+  void go_on();
+
+  const LoadedModel& model() const;
+  const EngineInfo& info() const { return model().info; }
   EngineStats stats() const;
+  AdapterUse adapter_use() const;
   std::int64_t late_masks() const;  // The rows that have sat a step out.
   PageMap page_map(int max_bins) const;
 

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfig = "config.json";
+constexpr std::array kConfigs{kConfig, kMetaConfig, kAdapterConfig};
 
 struct SmallFile {
   std::string name;
@@ -53,8 +55,11 @@ std::vector<SmallFile> usual_files() {
   };
 }
 
-// Those that a modules.json calls for, if the folder has one.
+// Those that an adapter's config or a modules.json calls for, if the folder has one.
 std::vector<SmallFile> module_files(const fs::path& folder, bool with_weights) {
+  if (fs::exists(folder / kAdapterConfig)) {
+    return {{kAdapterFiles[0], kAdapterFiles[1]}, {kAdapterFiles[1], kAdapterFiles[0]}};
+  }
   const std::vector<SentenceModule> modules = read_sentence_modules(ModelFiles(folder));
   if (modules.empty()) return {};
   std::vector<SmallFile> files = {{kSentenceConfigFile}, {kTransformerConfigFiles[0]}};
@@ -139,9 +144,18 @@ class HubModel {
     return std::ranges::any_of(files, [&](const SmallFile& file) { return lacks(file); });
   }
 
-  bool is_usable() const { return (has(kConfig) || has(kMetaConfig)) && !lacks_weights(); }
+  const char* cached_config() const {
+    const auto* found = std::ranges::find_if(kConfigs, [&](const char* name) { return has(name); });
+    return found == kConfigs.end() ? nullptr : *found;
+  }
 
-  bool lacks_weights() const { return source_.with_weights && !find_complete_listing(snapshot()); }
+  bool is_usable() const { return cached_config() && !lacks_weights(); }
+
+  // As in transformers, an adapter's base model comes from its own repository.
+  bool lacks_weights() const {
+    if (has(kAdapterConfig)) return lacks_any(module_files(snapshot(), source_.with_weights));
+    return source_.with_weights && !find_complete_listing(snapshot());
+  }
 
   // Another tool may have cached the model, and left out files that it did not need.
   // A hub that has lost the commit would call each of them absent, and huggingface_hub would believe the
@@ -149,7 +163,7 @@ class HubModel {
   void add_small_files() {
     if (!lacks_any(usual_files()) && !lacks_any(module_files(snapshot(), source_.with_weights))) return;
     try {
-      if (repository_.hub().probe(repository_.commit(), has(kConfig) ? kConfig : kMetaConfig)) {
+      if (repository_.hub().probe(repository_.commit(), cached_config())) {
         fetch_small_files();
       } else {
         download();
@@ -158,7 +172,8 @@ class HubModel {
       repository_.go_to_cached_commit();
       // Nearly every model has these two, which hold its EOS tokens and its chat template.
       require_settled("tokenizer_config.json", error);
-      if (source_.with_weights && !has(kModulesFile) && head_of(snapshot()) == Head::kLanguageModel) {
+      if (source_.with_weights && !has(kModulesFile) && !has(kAdapterConfig) &&
+          head_of(snapshot()) == Head::kLanguageModel) {
         require_settled("generation_config.json", error);
       }
       for (const SmallFile& file : module_files(snapshot(), source_.with_weights)) {
@@ -219,17 +234,10 @@ class HubModel {
   }
 
   std::optional<RemoteFile> find_config() const {
-    for (const char* name : {kConfig, kMetaConfig}) {
+    for (const char* name : kConfigs) {
       if (auto config = repository_.hub().find(source_.revision, name)) return config;
     }
     return std::nullopt;
-  }
-
-  [[noreturn]] void refuse_without_config() const {
-    if (repository_.hub().find(source_.revision, kAdapterConfig)) {
-      fail("the hub has a PEFT adapter there, which is not supported");
-    }
-    fail("the hub has no such model with a {} or GGUF files at revision {}", kConfig, source_.revision);
   }
 
   // A repository of GGUF files may have a config.json too.
@@ -239,7 +247,11 @@ class HubModel {
         listing && calls_for_gguf(listing->files, source_.with_weights)) {
       return download_gguf(repository_, *listing, {}, source_.check);
     }
-    if (!config) ask_first([&] { refuse_without_config(); });
+    if (!config) {
+      ask_first([&] {
+        fail("the hub has no such model with a {} or GGUF files at revision {}", kConfig, source_.revision);
+      });
+    }
     repository_.go_to(config->commit);  // The other files come from it, even if the branch moves meanwhile.
     repository_.store(*config);
     fetch_small_files();

@@ -3,6 +3,7 @@
 
 #include "engine/model_folders.h"
 #include "hub/hub.h"
+#include "model/adapter.h"
 #include "model/spec.h"
 #include "quire/engine.h"
 #include "text/detokenizer.h"
@@ -39,7 +40,7 @@ InputOptions input_options(const InputEncoder& inputs, const TextOptions& given)
 
 struct TextCodec::Impl {
   Impl(const EngineOptions& options, const std::filesystem::path& folder)
-      : encoder({.model_folder = folder}) {
+      : encoder({.model_folder = folder, .tokenizer_folder = tokenizer_folder(options, folder)}) {
     // The tokenizer serves even if the model would not run.
     try {
       inputs.emplace(encoder, ranks_in_chat(read_model_spec(options, folder)));
@@ -65,10 +66,15 @@ struct TextCodec::Impl {
   std::string why_no_inputs;
 };
 
-TextCodec::TextCodec(const EngineOptions& options)
-    : impl_(std::make_shared<Impl>(
-          options,
-          locate_checkpoint({.model = options.model, .revision = options.revision, .with_weights = false}))) {
+TextCodec::TextCodec(const EngineOptions& options) {
+  std::filesystem::path folder =
+      locate_checkpoint({.model = options.model, .revision = options.revision, .with_weights = false});
+  EngineOptions located = options;
+  if (is_adapter(folder)) {
+    located.load_format = LoadFormat::kDummy;  // Its base model's weights are not wanted.
+    folder = locate_model(located);
+  }
+  impl_ = std::make_shared<Impl>(located, folder);
 }
 
 std::vector<Token> TextCodec::encode(std::string_view text) const {

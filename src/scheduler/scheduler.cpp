@@ -5,10 +5,14 @@
 
 namespace quire {
 
-void Scheduler::add(Sequence& sequence) { queue_.add(sequence); }
+void Scheduler::add(Sequence& sequence) {
+  queue_.add(sequence);
+  adapters_.add(sequence);
+}
 
 void Scheduler::remove(Sequence& sequence) {
   if (!sequence.share) return;  // It left when its last token was in flight.
+  adapters_.remove(sequence);
   queue_.remove(sequence);
   sequence.table.release();
 }
@@ -22,6 +26,10 @@ std::span<const Slice> Scheduler::plan() {
   }
   admit(/*pages_ran_out=*/!make_room_for_running());
   queue_.end_round();
+  if (running() == 0 && adapters_.drop_claim()) {  // The search has ended before it came to the claimant.
+    admit(/*pages_ran_out=*/false);
+    queue_.end_round();
+  }
 
   for (Sequence* sequence : queue_.running()) {
     if (sequence->pending() <= 1 && !sequence->resting && has_state_slot(*sequence))
@@ -51,6 +59,11 @@ void Scheduler::settle_drafts(const Slice& slice) {
   const int tokens = static_cast<int>(slice.sequence->tokens.size());
   mark_computed(*slice.sequence, std::max(slice.sequence->computed, tokens - 1));
   blocks_->shrink(slice.sequence->table, slice.sequence->computed);
+}
+
+void Scheduler::preempt_all() {
+  while (running() > 0) preempt(*queue_.running().back());
+  queue_.end_round();
 }
 
 void Scheduler::mark_computed(Sequence& sequence, int tokens) {
@@ -98,6 +111,7 @@ bool Scheduler::make_room_for_running() {
 }
 
 void Scheduler::preempt(Sequence& sequence) {
+  adapters_.preempt(sequence);
   queue_.preempt(sequence);
   sequence.table.release();
   sequence.computed = 0;
@@ -113,6 +127,10 @@ void Scheduler::admit(bool pages_ran_out) {
     // No other request of its tenant has a better claim to a slot.
     if ((is_full() || pages_ran_out) && !queue_.giver_of_slot(*sequence)) {
       queue_.pass_over_tenant(*sequence);
+      continue;
+    }
+    if (!adapters_.may_start(*sequence)) {
+      queue_.pass_over(*sequence, /*is_short_of_pages=*/false);
       continue;
     }
     if (host && !queue_.fits_equal_share(*sequence)) {
@@ -170,6 +188,7 @@ void Scheduler::start(Sequence& sequence, int cached_tokens, const Sequence* hos
     totals_.queried_tokens += std::ssize(sequence.tokens);
     totals_.cached_tokens += cached_tokens;
   }
+  adapters_.start(sequence);
   queue_.start(sequence);
 }
 

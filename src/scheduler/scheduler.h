@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/block_manager.h"
+#include "scheduler/adapter_policy.h"
 #include "scheduler/draft_policy.h"
 #include "scheduler/fair_queue.h"
 #include "scheduler/prompt_budget.h"
@@ -20,6 +21,7 @@ struct SchedulerLimits {
   int chunk_beside_decodes = std::numeric_limits<int>::max();
   // An encoder's sequences hold no pages and cannot be cut. One that is longer than step_tokens runs alone.
   bool whole_sequences = false;
+  int adapter_slots = 0;  // The running sequences have no more adapters.
 };
 
 // Continuous batching, with no thread, clock or device.
@@ -33,6 +35,8 @@ struct SchedulerLimits {
 // computing may be passed. So may one that is short of pages, for as long as it would still be short without
 // those that came after it or have passed it. From then on the free pages are kept for it. Other tenants may
 // still use them up to an equal share, but as its guests, which it preempts as soon as that lets it start.
+//
+// One whose adapter can have no slot is passed, for as long as AdapterPolicy says.
 //
 // Drafts come last, and get only the rows and pages that are left over. The pages are lent for one step,
 // so drafts never keep a sequence waiting or preempt one.
@@ -55,6 +59,7 @@ class Scheduler {
       : blocks_(&blocks),
         limits_(limits),
         queue_(blocks, limits.whole_sequences ? 1 : kTurnSequences),
+        adapters_(limits.adapter_slots, limits.running_sequences),
         draft_policy_(costs) {}
 
   // A sequence stays where it is until it is removed, which may be at any time.
@@ -74,6 +79,10 @@ class Scheduler {
   // For each slice, once the owner has appended the drafts that it accepts and the token after them.
   void settle_drafts(const Slice& slice);
 
+  // With no step in flight. They keep their order.
+  void preempt_all();
+
+  const AdapterPolicy& adapters() const { return adapters_; }
   int running() const { return static_cast<int>(queue_.running().size()); }
   int waiting() const { return queue_.waiting(); }
   const Totals& totals() const { return totals_; }
@@ -96,6 +105,7 @@ class Scheduler {
   BlockManager* blocks_;
   SchedulerLimits limits_;
   FairQueue queue_;
+  AdapterPolicy adapters_;
   std::int64_t admissions_ = 0;
   PromptBudget prompt_budget_;
   std::vector<Slice> slices_;

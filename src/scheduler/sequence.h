@@ -9,11 +9,16 @@
 
 #include "base/token.h"
 #include "cache/block_manager.h"
+#include "kernels/lora.h"
 #include "scheduler/draft_policy.h"
 
 namespace quire {
 
 struct RequestShare;
+
+// Never the same for two adapters.
+using AdapterId = std::int64_t;
+inline constexpr AdapterId kBaseModel = 0;
 
 // There are no prefill and decode phases: `computed` catches up with `tokens`, and the owner appends a
 // token whenever it has. A decode is a sequence that is one token behind. So is one that has caught up
@@ -28,6 +33,7 @@ struct Sequence {
   const void* request = nullptr;  // The same for sequences that were asked for together.
   std::string_view tenant;        // Whose request that is.
   int prompt = 0;                 // The same for those of a request that begin with the same tokens.
+  AdapterId adapter = kBaseModel;
 
   // The scheduler's to write:
   std::int64_t arrival = 0;                 // Larger for those that were added later,
@@ -37,6 +43,7 @@ struct Sequence {
   bool is_running = false;
   int computed = 0;                  // Tokens whose keys and values are in `table` before the next step runs.
   std::optional<int> cached_tokens;  // What the prefix cache supplied when it was first admitted.
+  int adapter_slot = kNoAdapter;     // While it runs.
   BlockTable table;
   RequestShare* share = nullptr;  // Null unless the scheduler has the sequence.
   std::list<Sequence*>::iterator place_in_queue;

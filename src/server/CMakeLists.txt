@@ -3,6 +3,8 @@ include(page.cmake)
 
 quire_library(server
   SOURCES
+    admin_folder.cpp
+    admin_routes.cpp
     admission.cpp
     api_keys.cpp
     capacity.cpp

@@ -13,8 +13,6 @@ class ApiKeys {
  public:
   explicit ApiKeys(const std::vector<std::string>& keys);
 
-  bool empty() const { return digests_.empty(); }
-
   // Which key is the bearer token, as OpenAI's clients send it, or else x-api-key, as Anthropic's do. Either
   // is enough, since a client may fill the other with a placeholder.
   std::optional<std::size_t> identify(const HttpRequest& request) const;

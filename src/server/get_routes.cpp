@@ -31,7 +31,8 @@ HttpResponse health(Service&, std::string_view) { return {}; }
 HttpResponse metrics(Service& service, std::string_view) {
   std::vector<serving::Metrics::Reading> readings;
   for (const ServedModel& served : service.models())
-    readings.push_back({&served.metrics, served.engine.stats()});
+    readings.push_back(
+        {&served.metrics, served.engine.stats(), served.adapters().slots(), served.engine.adapter_use()});
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
           .body = serving::Metrics::text(readings)};
 }
@@ -45,7 +46,7 @@ HttpResponse openapi(Service&, std::string_view) {
 HttpResponse models(Service& service, std::string_view) {
   Json cards = Json::array();
   for (const ServedModel& served : service.models()) {
-    for (const std::string& name : served.names) cards.push_back(api::model_card(served, name));
+    for (const std::string& name : served.all_names()) cards.push_back(api::model_card(served, name));
   }
   return json_response({{"object", "list"}, {"data", std::move(cards)}});
 }

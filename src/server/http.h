@@ -21,6 +21,7 @@ struct HttpRequest {
   std::string_view method;
   std::string_view path;
   std::function<std::string(const char* name)> header;  // Empty if it is absent.
+  std::function<Headers()> query = nullptr;             // Its names and values, decoded.
   // Hands over the body piece by piece. False if it is cut short or too long, or if `take` returns false.
   std::function<bool(const std::function<bool(std::string_view)>& take)> read_body = nullptr;
   std::function<bool()> hung_up = nullptr;

@@ -86,6 +86,7 @@ HttpRequest view_of(const httplib::Request& request) {
   return {.method = request.method,
           .path = request.path,
           .header = [&request](const char* name) { return request.get_header_value(name); },
+          .query = [&request] { return Headers(request.params.begin(), request.params.end()); },
           .hung_up = hung_up};
 }
 
@@ -128,6 +129,7 @@ void install(Routes& routes, httplib::Server& http) {
     respond(routes.post(serving->exchange, view), response);
   };
   for (const std::string_view path : api::post_paths()) http.Post(std::string(path), post);
+  for (const AdminRoute& route : admin_routes()) http.Post(std::string(route.path), post);
   // httplib's own refusals come without a body.
   http.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
     if (!response.body.empty()) return;

@@ -32,6 +32,12 @@ std::vector<std::string> hosts_to_allow(const ServerOptions& options, bool is_on
   return hosts;
 }
 
+std::vector<std::string> all_keys(const ServerOptions& options) {
+  std::vector<std::string> keys = options.api_keys;
+  if (options.admin_key) keys.push_back(*options.admin_key);
+  return keys;
+}
+
 std::vector<int> queue_lengths(const serving::Service& service, const ServerOptions& options) {
   std::vector<int> lengths;
   for (const serving::ServedModel& model : service.models()) {
@@ -44,8 +50,7 @@ std::vector<int> queue_lengths(const serving::Service& service, const ServerOpti
 // An API key's embedding and scoring are a party of their own, so that a bulk job leaves its chats their
 // share of memory and connections. The path tells them apart, since a body takes room before it names its
 // model.
-std::size_t party_of(std::size_t key, std::string_view path) {
-  const serving::Need need = api::need_of(path);
+std::size_t party_of(std::size_t key, serving::Need need) {
   return 2 * key + (need == serving::Need::kGenerate || need == serving::Need::kAny ? 0 : 1);
 }
 
@@ -65,10 +70,13 @@ HttpResponse error_response(const std::exception& error, const HttpRequest& requ
   return response;
 }
 
-HttpResponse wrong_key(const HttpRequest& request) {
+HttpResponse wrong_key(const HttpRequest& request, const char* kind) {
   const StatusError error(
-      401, "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'.", "",
-      "invalid_api_key");
+      401,
+      fmt::format(
+          "The {} key is missing or wrong. Send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'.",
+          kind),
+      "", "invalid_api_key");
   return error_response(error, request, {{"WWW-Authenticate", "Bearer"}});
 }
 
@@ -97,7 +105,7 @@ std::size_t parsed_body_bytes(std::string_view text) {
 }
 
 // Room is taken as the bytes come, so a client that only announces them holds none.
-Json read_body(Exchange& exchange, const HttpRequest& request) {
+Json read_body(Exchange& exchange, const HttpRequest& request, bool may_be_empty = false) {
   std::string body;
   std::exception_ptr refusal;  // httplib is not written for exceptions to pass.
   const bool is_whole = request.read_body([&](std::string_view piece) {
@@ -115,6 +123,7 @@ Json read_body(Exchange& exchange, const HttpRequest& request) {
   });
   if (refusal) std::rethrow_exception(refusal);
   if (!is_whole) throw InvalidRequest("", "Bad request body: it must be whole, uncompressed JSON.");
+  if (may_be_empty && body.empty()) return Json::object();
   try {
     exchange.ticket->hold(Use::kBody, parsed_body_bytes(body));
     return parse_json_object<Json>(body);
@@ -123,12 +132,26 @@ Json read_body(Exchange& exchange, const HttpRequest& request) {
   }
 }
 
+// A name that stands several times gives an array.
+void add_query(const HttpRequest& request, Json& fields) {
+  for (const auto& [name, value] : request.query()) {
+    Json& field = fields[name];
+    if (!field.is_null() && !field.is_array()) field = Json::array({field});
+    if (field.is_null()) {
+      field = value;
+    } else {
+      field.push_back(value);
+    }
+  }
+}
+
 }  // namespace
 
 Routes::Routes(serving::Service& service, const ServerOptions& options, bool is_on_loopback)
     : service_(&service),
       options_(&options),
-      keys_(options.api_keys),
+      keys_(all_keys(options)),
+      admin_root_(options.admin_root ? std::optional(canonical(*options.admin_root)) : std::nullopt),
       allowed_hosts_(hosts_to_allow(options, is_on_loopback)),
       admission_(queue_lengths(service, options), room_for_requests()) {}
 
@@ -149,10 +172,11 @@ std::optional<HttpResponse> Routes::route(Exchange& exchange, const HttpRequest&
     return answer_preflight(options_->cors, request);
   }
   refuse_foreign_page(options_->cors, request);
+  if (const AdminRoute* admin = find_admin_route(request.path)) return route_admin(exchange, request, *admin);
   const GetRoute* get = find_get_route(request.path);
-  if ((!get || get->needs_key) && !keys_.empty()) {
+  if ((!get || get->needs_key) && !options_->api_keys.empty()) {
     exchange.key = keys_.identify(request);
-    if (!exchange.key) return wrong_key(request);
+    if (!exchange.key) return wrong_key(request, "API");
     exchange.origin.tenant = keys_.tenant_of(*exchange.key);
   }
   if (get) {
@@ -165,9 +189,37 @@ std::optional<HttpResponse> Routes::route(Exchange& exchange, const HttpRequest&
   if (request.method != "POST") return wrong_method(request, "POST");
   if (body_bytes > kMaxBodyBytes) throw too_large();
   // First, so that a shutdown waits for whatever it does not refuse.
-  exchange.ticket.emplace(admission_, party_of(exchange.key.value_or(0), request.path));
+  exchange.ticket.emplace(admission_, party_of(exchange.key.value_or(0), api::need_of(request.path)));
   check_ready();
   return std::nullopt;
+}
+
+// These take no place in a queue, so that /resume gets through to a server that a pause has filled.
+std::optional<HttpResponse> Routes::route_admin(Exchange& exchange, const HttpRequest& request,
+                                                const AdminRoute& admin) {
+  if (!options_->admin_key) {
+    throw StatusError(404, fmt::format("The path {} exists only with --admin-key.", admin.path), "",
+                      "unknown_url");
+  }
+  exchange.key = keys_.identify(request);
+  if (exchange.key != options_->api_keys.size()) return wrong_key(request, "admin");
+  if (request.method != admin.method) return wrong_method(request, admin.method);
+  exchange.is_routine = request.method == "GET";
+  if (exchange.is_routine) return answer_admin(exchange, request, admin);
+  exchange.ticket.emplace(admission_, party_of(*exchange.key, serving::Need::kAny));
+  return std::nullopt;
+}
+
+HttpResponse Routes::answer_admin(Exchange& exchange, const HttpRequest& request, const AdminRoute& admin) {
+  Json fields = exchange.ticket ? read_body(exchange, request, /*may_be_empty=*/true) : Json::object();
+  add_query(request, fields);
+  return json_response(admin.answer(
+      {*service_, admin_root_, Field(fields, serving::refuse_request), [&] { check_wanted(request); }}));
+}
+
+void Routes::check_wanted(const HttpRequest& request) const {
+  if (ending_) throw shutting_down();
+  if (request.hung_up()) throw client_hung_up();
 }
 
 void Routes::check_ready() const {
@@ -185,6 +237,8 @@ bool Routes::engine_is_stalled() const {
 
 HttpResponse Routes::post(Exchange& exchange, const HttpRequest& request) {
   try {
+    if (const AdminRoute* admin = find_admin_route(request.path))
+      return answer_admin(exchange, request, *admin);
     start(exchange, request);
     exchange.ticket->hold(Use::kBody, 0);
     api::Reply& reply = *exchange.reply;
@@ -214,10 +268,7 @@ void Routes::start(Exchange& exchange, const HttpRequest& request) {
   exchange.model = &api::model_for(*service_, request.path, body);
   exchange.ticket->enter(exchange.model->index);
   exchange.origin.allowance = &*exchange.ticket;
-  exchange.origin.check_wanted = [&] {
-    if (ending_) throw shutting_down();
-    if (request.hung_up()) throw client_hung_up();
-  };
+  exchange.origin.check_wanted = [&] { check_wanted(request); };
   exchange.reply = api::post(*service_, request.path, body, exchange.origin);
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "api/endpoints.h"
+#include "server/admin_routes.h"
 #include "server/admission.h"
 #include "server/api_keys.h"
 #include "server/exchange.h"
@@ -36,7 +37,11 @@ class Routes {
 
  private:
   std::optional<HttpResponse> route(Exchange& exchange, const HttpRequest& request, std::size_t body_bytes);
+  std::optional<HttpResponse> route_admin(Exchange& exchange, const HttpRequest& request,
+                                          const AdminRoute& admin);
+  HttpResponse answer_admin(Exchange& exchange, const HttpRequest& request, const AdminRoute& admin);
   void check_ready() const;
+  void check_wanted(const HttpRequest& request) const;
   void start(Exchange& exchange, const HttpRequest& request);
   std::vector<Json> wait_for_news(const Exchange& exchange) const;
   StreamPiece next_events(Exchange& exchange) const;
@@ -44,7 +49,8 @@ class Routes {
 
   serving::Service* service_;
   const ServerOptions* options_;
-  ApiKeys keys_;
+  ApiKeys keys_;  // The admin key is the last.
+  std::optional<std::filesystem::path> admin_root_;
   std::vector<std::string> allowed_hosts_;
   Admission admission_;
   std::vector<std::string_view> post_paths_ = api::post_paths();

@@ -4,6 +4,7 @@
 #include <spdlog/async.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <csignal>
 #include <thread>
@@ -44,6 +45,15 @@ class BackgroundLog {
   std::shared_ptr<spdlog::details::thread_pool> writer_ =
       std::make_shared<spdlog::details::thread_pool>(kLines, 1);
 };
+
+void check_admin_options(const ServerOptions& options) {
+  if (options.admin_root && !options.admin_key) fail("--admin-root needs --admin-key, or QUIRE_ADMIN_KEY");
+  if (options.admin_root && !is_directory(*options.admin_root)) {
+    fail("--admin-root {} is not a folder", options.admin_root->string());
+  }
+  if (std::ranges::count(options.api_keys, options.admin_key) > 0)
+    fail("--admin-key must differ from every --api-key");
+}
 
 // Returns the signal's number, or nothing if an engine or the listener has failed.
 std::optional<int> watch(const serving::Service& service, Listener& listener, const Routes& routes) {
@@ -94,6 +104,7 @@ class ExitDeadline {
 }  // namespace
 
 void serve(std::span<const serving::ModelOptions> models, const ServerOptions& options) {
+  check_admin_options(options);
   exit_at_stop_signal();
   ExitDeadline exit_deadline;  // It outlives the rest.
   std::optional<BackgroundLog> log;

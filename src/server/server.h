@@ -19,8 +19,10 @@ inline constexpr int kDefaultWaiting = 1024;
 
 struct ServerOptions {
   std::string host = "127.0.0.1";
-  int port = 8000;                    // 0 picks a free one.
-  std::vector<std::string> api_keys;  // They guard every route but /health, /metrics and the page's files.
+  int port = 8000;                       // 0 picks a free one.
+  std::vector<std::string> api_keys;     // They guard every route but /health, /metrics and the page's files.
+  std::optional<std::string> admin_key;  // It opens the admin routes, and is an API key too.
+  std::optional<std::filesystem::path> admin_root;
   CorsOptions cors;
   // Besides loopback's names. Empty: any, but none on a loopback port without keys.
   std::vector<std::string> allowed_hosts;

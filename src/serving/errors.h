@@ -25,6 +25,11 @@ class StatusError : public InvalidRequest {
   int status_;
 };
 
+// For a reply whose format cannot say that it has ended with kAbort.
+inline StatusError aborted() {
+  return {503, "The server was paused or put to sleep, which has aborted the request.", "", "aborted"};
+}
+
 // The wording for requests: throws an InvalidRequest such as "'stream' must be true or false, not 1."
 [[noreturn]] void refuse_request(const BadValue& bad);
 

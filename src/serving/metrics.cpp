@@ -1,5 +1,6 @@
 #include "serving/metrics.h"
 
+#include <fmt/ranges.h>
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
@@ -58,6 +59,21 @@ std::vector<prometheus::MetricFamily> engine_families(const std::string& model_n
   add(Counter, "vllm:spec_decode_num_accepted_tokens_total", "Draft tokens that were right.",
       stats.accepted_draft_tokens);
   return families;
+}
+
+// Routers take the series with the latest time for the present one, as vLLM keeps its old ones too.
+prometheus::MetricFamily adapter_family(const std::string& model_name, int slots,
+                                        const StepLoop::AdapterUse& use) {
+  prometheus::ClientMetric sample;
+  sample.label = {{"max_lora", std::to_string(slots)},
+                  {"model_name", model_name},
+                  {"running_lora_adapters", fmt::to_string(fmt::join(use.running, ","))},
+                  {"waiting_lora_adapters", fmt::to_string(fmt::join(use.waiting, ","))}};
+  sample.gauge.value = Metrics::Seconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  return {"vllm:lora_requests_info",
+          "The adapters that have requests, in its labels. Its value is the time.",
+          prometheus::MetricType::Gauge,
+          {sample}};
 }
 
 }  // namespace
@@ -131,6 +147,7 @@ void Metrics::later_token(Seconds since_previous) {
 }
 
 void Metrics::finished(FinishReason reason, Seconds since_arrival, int prompt_tokens, int generated_tokens) {
+  if (reason == FinishReason::kAbort) return aborted(1);
   (reason == FinishReason::kStop ? series_->stops : series_->lengths).Increment();
   series_->request_seconds.Observe(since_arrival.count());
   series_->prompt_tokens.Observe(prompt_tokens);
@@ -159,9 +176,11 @@ std::string Metrics::text(std::span<const Reading> models) {
       }
     }
   };
-  for (const auto& [metrics, stats] : models) {
+  for (const auto& [metrics, stats, adapter_slots, adapters] : models) {
+    const std::string& name = metrics->series_->model_name;
     merge(metrics->series_->registry.Collect());
-    merge(engine_families(metrics->series_->model_name, stats));
+    merge(engine_families(name, stats));
+    if (adapter_slots > 0) merge({adapter_family(name, adapter_slots, adapters)});
   }
   return prometheus::TextSerializer().Serialize(families);
 }

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "engine/step_loop.h"
 #include "quire/engine.h"
 
 namespace quire::serving {
@@ -36,6 +37,8 @@ class Metrics {
   struct Reading {
     const Metrics* metrics;
     EngineStats stats;
+    int adapter_slots = 0;
+    StepLoop::AdapterUse adapters;
   };
 
   // The series of several models, with each family declared once.

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "serving/errors.h"
 #include "serving/footprint.h"
 
 namespace quire::serving {
@@ -62,6 +63,7 @@ std::optional<PoolingResults> PoolingRun::next(std::chrono::milliseconds timeout
 }
 
 void PoolingRun::collect(Update update) {
+  if (update.finish == FinishReason::kAbort) throw aborted();
   const Metrics::Seconds queued = update.started - arrival_;
   model_->metrics.started(queued);
   model_->metrics.finished(FinishReason::kStop, update.time - arrival_, input_tokens_[update.choice], 0);

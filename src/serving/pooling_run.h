@@ -27,6 +27,7 @@ class PoolingRun final : RequestWatcher {
 
   bool done() const { return unfinished_ == 0; }
   const Account& account() const { return account_; }
+  const std::string& fingerprint() const { return handle_->fingerprint(); }
 
  private:
   // The room for every output was taken at the start.

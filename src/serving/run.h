@@ -30,6 +30,7 @@ class Run final : RequestWatcher {
 
   bool done() const { return handle_->done() && backlog_.empty(); }
   bool streamed() const { return prepared_.output.stream; }
+  const std::string& fingerprint() const { return handle_->fingerprint(); }
   const Usage& usage() const { return account_.usage; }
   const Account& account() const { return account_; }
 

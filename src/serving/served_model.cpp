@@ -10,9 +10,9 @@ namespace quire::serving {
 namespace {
 
 std::filesystem::path locate_tokenizer(const std::filesystem::path& model_folder,
-                                       const ModelOptions& options) {
+                                       const EngineOptions& located, const ModelOptions& options) {
   const bool is_models = options.tokenizer.value_or(options.engine.model) == options.engine.model;
-  if (is_models && !options.tokenizer_revision) return model_folder;
+  if (is_models && !options.tokenizer_revision) return tokenizer_folder(located, model_folder);
   try {
     return locate_checkpoint({.model = options.tokenizer.value_or(options.engine.model),
                               .revision = options.tokenizer_revision.value_or(EngineOptions().revision),
@@ -38,11 +38,11 @@ ModelSpec settle_task(Runner runner, EngineOptions& engine, const std::filesyste
 }
 
 // Random weights may come without a tokenizer.
-chat::Prompter load_prompter(const ModelOptions& options, const std::filesystem::path& folder,
-                             const ModelSpec& spec) {
+chat::Prompter load_prompter(const ModelOptions& options, const EngineOptions& located,
+                             const std::filesystem::path& folder, const ModelSpec& spec) {
   const bool generates = task_of(spec) == Task::kGenerate;
   PromptEncoder::Source source{.model_folder = folder,
-                               .tokenizer_folder = locate_tokenizer(folder, options),
+                               .tokenizer_folder = locate_tokenizer(folder, located, options),
                                .chat_template = options.chat_template,
                                .quotes_messages = !options.special_tokens_in_messages,
                                .may_use_builtin_chat = generates};
@@ -96,14 +96,14 @@ LocatedModel locate_served_model(const ModelOptions& options) {
   EngineOptions engine = options.engine;
   const auto check_before_download = [&](const std::filesystem::path& small_files) {
     settle_task(options.runner, engine, small_files);
-    const std::filesystem::path tokenizer = locate_tokenizer(small_files, options);
+    const std::filesystem::path tokenizer = locate_tokenizer(small_files, engine, options);
     load_tokenizer(tokenizer);
     ChatTemplate::load(tokenizer, options.chat_template);
   };
-  const std::filesystem::path folder = locate_model(options.engine, check_before_download);
+  const std::filesystem::path folder = locate_model(engine, check_before_download);
   const ModelSpec spec = settle_task(options.runner, engine, folder);
   const bool generates = task_of(spec) == Task::kGenerate;
-  chat::Prompter prompter = load_prompter(options, folder, spec);
+  chat::Prompter prompter = load_prompter(options, engine, folder, spec);
   if (!generates) InputEncoder(prompter.encoder(), ranks_in_chat(spec));  // Only to check its files.
   const bool has_defaults = generates && options.generation_config == GenerationConfig::kAuto;
   const GenerationDefaults defaults = has_defaults ? read_generation_defaults(folder) : GenerationDefaults();
@@ -117,12 +117,21 @@ ServedModel::ServedModel(std::size_t place, LocatedModel located, LoadedModel lo
       prompter(std::move(located.prompter)),
       defaults(located.defaults),
       engine(std::move(loaded)),
+      control(engine),
       grammars([this] { return token_texts(prompter.tokenizer(), engine.info().vocab_size); },
                options.max_grammar_seconds),
       names(options.names()),
       metrics(name(), options.engine, engine.info()),
       seeds(options.seed) {
   if (engine.info().task != Task::kGenerate) inputs.emplace(prompter.encoder(), located.ranks_in_chat);
+}
+
+std::vector<std::string> ServedModel::all_names() const {
+  std::vector<std::string> all = names;
+  for (const auto& adapter : adapters().all()) {
+    if (!adapter->name.empty()) all.push_back(adapter->name);
+  }
+  return all;
 }
 
 }  // namespace quire::serving

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "chat/prompter.h"
+#include "engine/live_control.h"
 #include "engine/step_loop.h"
 #include "grammar/grammar_cache.h"
 #include "serving/generation_defaults.h"
@@ -58,12 +59,17 @@ struct ServedModel {
   ServedModel(std::size_t place, LocatedModel located, LoadedModel loaded);
 
   const std::string& name() const { return names.front(); }
+  AdapterRegistry& adapters() const { return *engine.model().adapters; }
+
+  std::vector<std::string> all_names() const;  // Its own, and then its adapters'.
+  bool has_adapter(const std::string& name) const { return !name.empty() && adapters().find(name); }
 
   const std::size_t index;  // Its place among the Service's models.
   const ModelOptions options;
   const chat::Prompter prompter;  // A model that embeds or classifies has one for its tokenizer.
   const GenerationDefaults defaults;
   StepLoop engine;
+  LiveControl control;
   std::optional<InputEncoder> inputs;  // Set if the model embeds or classifies.
   GrammarCache grammars;
   const std::vector<std::string> names;

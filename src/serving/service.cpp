@@ -54,8 +54,10 @@ InvalidRequest wrong_task(const std::deque<ServedModel>& models, std::string_vie
 }
 
 StatusError unknown_model(const std::deque<ServedModel>& models, std::string_view name) {
-  std::vector<std::string_view> names;
-  for (const ServedModel& model : models) names.insert(names.end(), model.names.begin(), model.names.end());
+  constexpr std::size_t kMostListed = 32;
+  std::vector<std::string> names;
+  for (const ServedModel& model : models) std::ranges::move(model.all_names(), std::back_inserter(names));
+  names.resize(std::min(names.size(), kMostListed));
   return {404, fmt::format("The model '{:.200}' does not exist. Use '{}'.", name, fmt::join(names, "' or '")),
           "model", "model_not_found"};
 }
@@ -66,6 +68,12 @@ void refuse_shared_names(std::span<const ModelOptions> models) {
     for (const std::string& name : model.names()) {
       if (taken.insert(name).second) continue;
       fail("two models are named {:?}: give one of them another served_model_name", name);
+    }
+  }
+  for (const ModelOptions& model : models) {
+    for (const auto& [name, place] : model.engine.lora_modules) {
+      if (!taken.insert(name).second)
+        fail("--lora-modules: a model or another adapter is named {:?} too", name);
     }
   }
 }
@@ -100,12 +108,36 @@ Service::Service(std::span<const ModelOptions> models) {
 
 ServedModel& Service::model(std::optional<std::string_view> name, Need need) {
   const auto fit = [&](const ServedModel& model) { return fit_of(model, need); };
-  const auto is_named = [&](const ServedModel& model) { return std::ranges::count(model.names, *name) != 0; };
+  const auto is_named = [&](const ServedModel& model) {
+    return std::ranges::count(model.names, *name) != 0 || model.has_adapter(std::string(*name));
+  };
   const auto found =
       name ? std::ranges::find_if(models_, is_named) : std::ranges::max_element(models_, {}, fit);
   if (found == models_.end()) throw unknown_model(models_, *name);
   if (fit(*found) == Fit::kNone) throw wrong_task(models_, name.value_or(found->name()), need);
   return *found;
+}
+
+void Service::load_adapter(ServedModel& model, const std::string& name, const std::filesystem::path& folder,
+                           bool replaces) {
+  if (name.empty()) throw InvalidRequest("lora_name", "'lora_name' must not be empty.");
+  const std::scoped_lock lock(naming_);
+  for (const ServedModel& other : models_) {
+    const bool is_own = &other == &model && other.has_adapter(name);
+    if (is_own ? replaces : std::ranges::count(other.all_names(), name) == 0) continue;
+    throw InvalidRequest("lora_name",
+                         fmt::format("The name '{:.200}' is taken.{}", name,
+                                     is_own ? " To replace that adapter, set 'load_inplace'." : ""));
+  }
+  model.adapters().load(name, folder);
+}
+
+void Service::unload_adapter(const std::string& name) {
+  for (ServedModel& model : models_) {
+    if (!name.empty() && model.adapters().unload(name)) return;
+  }
+  throw StatusError(404, fmt::format("The adapter '{:.200}' is not loaded.", name), "lora_name",
+                    "model_not_found");
 }
 
 bool Service::has_failed() const {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <deque>
+#include <filesystem>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -20,9 +22,15 @@ class Service {
   // file has been read.
   explicit Service(std::span<const ModelOptions> models);
 
-  // The model of that name, or without a name the first that is best at the job. Throws a 404 if no model has
-  // the name, and a 400 that says which models can do the job if this one cannot.
+  // The model of that name or with an adapter of that name, or without a name the first that is best at the
+  // job. Throws a 404 if no model has the name, and a 400 that says which models can do the job if this one
+  // cannot.
   ServedModel& model(std::optional<std::string_view> name = std::nullopt, Need need = Need::kAny);
+
+  // No two models or adapters have the same name. A request that is open keeps the adapter that it has.
+  void load_adapter(ServedModel& model, const std::string& name, const std::filesystem::path& folder,
+                    bool replaces);
+  void unload_adapter(const std::string& name);
 
   // In the order of their options.
   std::deque<ServedModel>& models() { return models_; }
@@ -32,6 +40,7 @@ class Service {
 
  private:
   std::deque<ServedModel> models_;  // They cannot move.
+  std::mutex naming_;               // Is held while an adapter is loaded.
 };
 
 }  // namespace quire::serving

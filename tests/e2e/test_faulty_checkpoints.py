@@ -27,12 +27,12 @@ def test_tensors_that_the_config_has_no_place_for_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["adapter_config.json", "adapter_model.safetensors"])
-def test_an_adapter_is_refused_with_or_without_its_base(tmp_path, name):
+def test_half_an_adapter_is_refused_with_or_without_its_base(tmp_path, name):
     model, tuned = (save_random_llama(tmp_path / folder) for folder in ("model", "tuned"))
     for folder in (tuned, tmp_path):
         (folder / name).write_text("{}")
     for arguments in ([tuned], [tmp_path], [model, "--draft-model", tuned]):
-        assert f"{name}: PEFT adapters are not supported" in failure(*GENERATE, *arguments)
+        assert "adapter_config.json" in failure(*GENERATE, *arguments)
 
 
 @pytest.mark.parametrize("name", ["generation_config.json", "model.safetensors", "tokenizer_config.json"])

@@ -132,12 +132,29 @@ def test_a_quantized_model_is_judged_by_its_config_before_any_weights_are_fetche
     assert "model.safetensors" not in hub.downloads
 
 
-def test_an_adapter_is_refused_before_any_weights_are_fetched(hub):
-    hub.files["adapter_config.json"] = b"{}"
-    assert "PEFT adapters are not supported" in failure(*BENCH, MODEL)
+@pytest.mark.parametrize("has_config", [True, False])
+def test_an_adapter_comes_without_the_weights_beside_it(hub, tmp_path, has_config):
+    base = tmp_path / "base"
+    base.mkdir()
+    for name in ("config.json", "model.safetensors"):
+        (base / name).write_bytes(hub.files[name])
+    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 2, "base_model_name_or_path": str(base)}
+    shapes = {"A": (2, 32), "B": (32, 2)}
+    module = "base_model.model.model.layers.0.self_attn.q_proj"
+    assert "is no PEFT adapter" in failure(
+        *BENCH, base, "--lora-modules", f"a={MODEL}", env={"HF_HOME": str(base)}
+    )
     assert "model.safetensors" not in hub.downloads
-    del hub.files["config.json"], hub.files["params.json"]
-    assert "has a PEFT adapter there" in failure(*BENCH, MODEL)
+    hub.files["adapter_config.json"] = json.dumps(config).encode()
+    hub.files["adapter_model.safetensors"] = safetensors.numpy.save(
+        {f"{module}.lora_{side}.weight": numpy.ones(shape, numpy.float32) for side, shape in shapes.items()}
+    )
+    if not has_config:
+        del hub.files["config.json"], hub.files["params.json"]
+    for env in ({}, {"HF_HUB_OFFLINE": "1"}):
+        for arguments in ([MODEL], [base, "--lora-modules", f"a={MODEL}"]):
+            assert "1 adapter(s)" in quire(*BENCH, *arguments, env=env).stderr
+    assert "model.safetensors" not in hub.downloads
 
 
 def test_a_cached_model_needs_no_network(hub):

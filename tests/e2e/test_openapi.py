@@ -74,7 +74,9 @@ def document(server):
 
 
 def operations(document, method):
-    return [(path, item[method]) for path, item in document["paths"].items() if method in item]
+    """Without the admin routes, which test_live_updates.py has."""
+    found = [(path, item[method]) for path, item in document["paths"].items() if method in item]
+    return [(path, operation) for path, operation in found if "tags" not in operation]
 
 
 def resolve(document, node):

@@ -1,6 +1,6 @@
 quire_device_test(engine
-  SOURCES determinism_test.cpp engine_test.cpp grammar_test.cpp hybrid_test.cpp pooling_test.cpp
-    run_ahead_test.cpp tokens_test.cpp
+  SOURCES adapters_test.cpp determinism_test.cpp engine_test.cpp grammar_test.cpp hybrid_test.cpp
+    live_control_test.cpp pooling_test.cpp run_ahead_test.cpp tokens_test.cpp
   LIBRARIES quire_engine quire_grammar quire_backend)
 
 # A simulated GPU is slow, and the kernels' own tests cover chunks and page sizes. This one compares a batch's

@@ -133,7 +133,7 @@ struct Answer {
 };
 
 // Takes a Generation or a RequestHandle.
-std::vector<Answer> collect(auto generation) {
+std::vector<Answer> collect(auto&& generation) {
   std::vector<Answer> answers;
   while (!generation.done()) {
     for (const Update& update : generation.next(std::chrono::seconds(1))) {

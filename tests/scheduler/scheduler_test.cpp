@@ -46,7 +46,9 @@ void check_under_any_load(bool has_state) {
     const int running = any(1, step_tokens);
     const bool prefix_caching = any(0, 4) > 0;
     const int state_slots = has_state ? running + prefix_caching + any(0, 1) * any(0, 12) : 0;
-    Simulation simulation(pages, {step_tokens, running, any(1, 24)}, prefix_caching, windows, state_slots);
+    const int adapter_slots = any(0, 2);
+    Simulation simulation(pages, {step_tokens, running, any(1, 24), false, adapter_slots}, prefix_caching,
+                          windows, state_slots);
     simulation.runs_ahead = any(0, 1) == 1;
     const int context = simulation.blocks.layout().longest_sequence(pages, 70);
     longer_than_the_cache += context * std::ssize(windows) > pages * kPageTokens;
@@ -62,14 +64,17 @@ void check_under_any_load(bool has_state) {
           for (std::size_t i = any(1, 3); i < prompt.size(); ++i) prompt[i] = i % 2;
         }
         const Asker& asker = askers[any(0, askers.size() - 1)];
-        Job& job =
-            simulation.add(prompt, any(1, context - prompt.size()), any(0, 5) == 0, &asker, asker.tenant);
+        const AdapterId adapter = (&asker - askers.data()) % (2 * adapter_slots + 1);
+        Job& job = simulation.add(prompt, any(1, context - prompt.size()), any(0, 5) == 0, &asker,
+                                  asker.tenant, adapter);
         if (any(0, 1) == 1) job.final_length = any(prompt.size() + 1, job.max_length);
         job.outlook.chance = simulation.runs_ahead ? 0 : any(0, 3) * 0.3f;
         job.right_drafts = any(0, 6);
         job.may_sit_out = any(0, 2) == 0;
       } else if (kind == 3 && !simulation.jobs.empty()) {
         simulation.remove(*std::next(simulation.jobs.begin(), any(0, simulation.jobs.size() - 1)));
+      } else if (kind == 4 && any(0, 9) == 0) {
+        any(0, 1) == 0 ? simulation.start_over() : simulation.blocks.forget_prefixes();
       } else {
         for (Job& job : simulation.jobs) {
           job.resting = job.is_running && any(0, 5) == 0;

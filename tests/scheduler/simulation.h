@@ -58,10 +58,11 @@ class Simulation {
         windows_(std::move(windows)) {}
 
   Job& add(std::vector<Token> prompt, int output_tokens, bool wants_prompt_logits = false,
-           const void* request = nullptr, std::string_view tenant = {}) {
+           const void* request = nullptr, std::string_view tenant = {}, AdapterId adapter = kBaseModel) {
     Job& job = jobs.emplace_back();
     job.request = request ? request : &job;
     job.tenant = tenant;
+    job.adapter = adapter;
     job.prompt = static_cast<int>(prompts_.try_emplace(prompt, prompts_.size()).first->second);
     job.tokens = std::move(prompt);
     job.first_wanted = wants_prompt_logits ? 0 : job.tokens.size() - 1;
@@ -90,10 +91,15 @@ class Simulation {
     require(scheduler.running() <= limits_.running_sequences, "the limit on sequences holds");
     const std::map<PageId, int> holders = count_holders();
     std::map<const Sequence*, int> ran;
+    std::map<int, AdapterId> adapters{{kNoAdapter, kBaseModel}};
     int step_tokens = 0;
     for (const Slice& slice : plan) {
       require(ran.emplace(slice.sequence, slice.tokens).second, "a sequence has one slice");
       require(!slice.sequence->resting, "a resting sequence has none");
+      const int slot = slice.sequence->adapter_slot;
+      require(slot < limits_.adapter_slots &&
+                  adapters.emplace(slot, slice.sequence->adapter).first->second == slice.sequence->adapter,
+              "a slot has one adapter");
       compute(slice, holders);
       step_tokens += slice.tokens + slice.drafts;
     }
@@ -119,12 +125,21 @@ class Simulation {
     return ran;
   }
 
+  // As an update of the weights does.
+  void start_over() {
+    collect();
+    scheduler.preempt_all();
+    blocks.forget_prefixes();
+    slots_.clear();
+  }
+
   void run_until_idle() {
     for (int steps = 0; !jobs.empty(); ++steps) {
       require(steps < 100'000, "every sequence ends");
       step();
     }
     require(blocks.pool().free_pages() == blocks.pool().total_pages(), "no page leaks");
+    require(scheduler.adapters().demands().empty(), "no adapter is still wanted");
     if (const StateManager* states = blocks.states())
       require(states->pool().free_slots() == states->pool().total_slots(), "no slot leaks");
   }

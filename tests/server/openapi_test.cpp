@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/endpoints.h"
+#include "server/admin_routes.h"
 #include "server/get_routes.h"
 
 namespace quire::server {
@@ -14,6 +15,9 @@ TEST(OpenApi, HasEveryRouteAndNoOther) {
   std::vector<std::string> routes = {"get /"};
   for (const std::string_view path : get_paths()) routes.push_back("get " + std::string(path));
   for (const std::string_view path : api::post_paths()) routes.push_back("post " + std::string(path));
+  for (const AdminRoute& route : admin_routes()) {
+    routes.push_back((route.method == std::string_view("GET") ? "get " : "post ") + std::string(route.path));
+  }
 
   std::vector<std::string> documented;
   const Json document = Json::parse(openapi_document());

@@ -60,7 +60,7 @@ class ChoicesWriter : public ReplyWriter {
     body["object"] = object_;
     body["created"] = created_;
     body["model"] = header_.model_name;
-    body["system_fingerprint"] = header_.fingerprint;
+    body["system_fingerprint"] = fingerprint();
     body["choices"] = Json::array();
     return body;
   }
@@ -71,7 +71,8 @@ class ChoicesWriter : public ReplyWriter {
     add_text(delta, choice);
     choice["logprobs"] = options_.with_logprobs ? logprobs_json(delta.tokens) : Json();
     Json& reason = choice["finish_reason"];
-    if (delta.finish) reason = delta.finish == FinishReason::kStop ? finish_reason(delta.choice) : "length";
+    if (delta.finish)
+      reason = delta.finish == FinishReason::kStop ? finish_reason(delta.choice) : name_of(*delta.finish);
     add_seed_and_stop_reason(delta, choice);
     if (options_.with_ids) choice["token_ids"] = delta.ids;
     add_prompt_report(delta.prompt, *header_.tokenizer, has_one_prompt() ? body : choice);

@@ -27,7 +27,7 @@ Json list_reply(const Outcome& outcome, const char* id_prefix, const char* items
                 {"object", "list"},
                 {"created", std::time(nullptr)},
                 {"model", outcome.header.model_name},
-                {"system_fingerprint", outcome.header.fingerprint},
+                {"system_fingerprint", outcome.fingerprint},
                 {"usage",
                  {{"prompt_tokens", usage.prompt_tokens},
                   {"total_tokens", usage.prompt_tokens},

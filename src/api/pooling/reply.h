@@ -24,6 +24,7 @@ struct ReplyOptions {
 struct Outcome {
   ReplyOptions options;
   ReplyHeader header;
+  std::string fingerprint;
   PoolingResults results;
   Usage usage;
 };

@@ -64,7 +64,7 @@ class TokensWriter final : public ReplyWriter {
     body["request_id"] = id_;
     body["created"] = created_;
     body["model"] = header_.model_name;
-    body["system_fingerprint"] = header_.fingerprint;
+    body["system_fingerprint"] = fingerprint();
     body["output_mode"] = options_.with_text ? "text" : "tokens";
     body["choices"] = Json::array();
     body["usage"] = nullptr;
@@ -78,7 +78,7 @@ class TokensWriter final : public ReplyWriter {
     if (options_.with_text) choice["text"] = delta.text;
     choice["logprobs"] = options_.with_logprobs ? logprobs_json(delta.tokens) : Json();
     Json& reason = choice["finish_reason"];
-    if (delta.finish) reason = delta.finish == FinishReason::kStop ? "stop" : "length";
+    if (delta.finish) reason = name_of(*delta.finish);
     add_seed_and_stop_reason(delta, choice);
     add_prompt_report(delta.prompt, *header_.tokenizer, body);
     body["choices"].push_back(std::move(choice));
