@@ -7,6 +7,7 @@
 #include "api/openai/request.h"
 #include "api/pooling/request.h"
 #include "api/responses/request.h"
+#include "api/tokens/request.h"
 #include "tests/fuzz/harness.h"
 
 namespace quire::fuzz {
@@ -68,6 +69,7 @@ const std::map<std::string, void (*)(const Json&, const Prompter&)> kRoutes = {
     {"/v1/chat/completions", answer<openai::read_chat_completion, openai::chat_writer>},
     {"/v1/responses", answer<responses::read_request, responses::response_writer>},
     {"/v1/messages", answer<anthropic::read_request, anthropic::message_writer>},
+    {"/inference/v1/generate", answer<tokens::read_request, tokens::tokens_writer>},
     {"/v1/embeddings", answer_pooling<pooling::read_embeddings, pooling::embeddings_reply, Task::kEmbed>},
     {"/v1/rerank", answer_pooling<pooling::read_rerank, pooling::rerank_reply, Task::kClassify>},
     {"/score", answer_pooling<pooling::read_score, pooling::score_reply, Task::kEmbed>},
@@ -79,7 +81,7 @@ bool post(std::string_view input) {
                                         make_prompter(kPlainTemplate, ToolCallFormat::kMistral)};
   const auto bodies =
       sections_of(input, {"/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages",
-                          "/v1/embeddings", "/v1/rerank", "/score", "/classify"});
+                          "/inference/v1/generate", "/v1/embeddings", "/v1/rerank", "/score", "/classify"});
   if (bodies.empty()) return false;
   const std::string& path = bodies.begin()->first;
   Json body;
