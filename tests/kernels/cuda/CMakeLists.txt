@@ -13,4 +13,8 @@ quire_test(cuda_peak SOURCES peak_test.cpp
   LIBRARIES quire_cuda_device quire_cuda_loader quire_kernels_cuda_peak quire_kernels_reference)
 set_tests_properties(cuda_peak PROPERTIES LABELS cuda SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
 
+quire_test(cuda_lora SOURCES lora_test.cpp
+  LIBRARIES quire_cuda_device quire_cuda_loader quire_kernels_cuda quire_kernels_reference)
+set_tests_properties(cuda_lora PROPERTIES LABELS cuda SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+
 quire_test(cuda_plan SOURCES attention_plan_test.cpp LIBRARIES quire_kernels_cuda)

@@ -44,6 +44,8 @@ OVERLAPPING = [
     "choose_experts",
     "group_by_expert",
     "sum_experts",
+    "lora_shrink",
+    "lora_expand",
     "sample_rows",
 ]
 
