@@ -16,8 +16,8 @@ quire_library(cuda_ranks SOURCES peers.cpp rank_threads.cpp
 
 add_library(quire_cuda MODULE
   encoder_check.cpp entry.cpp event_clock.cpp experts.cpp experts_check.cpp fp8_inputs.cpp gated_delta_check.cpp
-  gpu_backend.cpp kernel_checks.cpp limits.cpp ops.cpp parallel_backend.cpp sampler.cpp self_test.cpp state_slots.cpp
-  step_inputs.cpp step_tuner.cpp)
+  gpu_backend.cpp kernel_checks.cpp limits.cpp lora_check.cpp lora_inputs.cpp ops.cpp parallel_backend.cpp
+  resident_weights.cpp sampler.cpp self_test.cpp state_slots.cpp step_inputs.cpp step_tuner.cpp)
 quire_unite(quire_cuda)
 target_link_libraries(quire_cuda PRIVATE
   quire_cuda_gemms quire_cuda_ranks quire_kernels quire_kernels_cuda quire_kernels_cuda_peak quire_kernels_reference

@@ -50,14 +50,18 @@ std::string cause_of(cudaError_t status) {
 
 [[noreturn]] void fail_for_memory(std::int64_t bytes, std::string_view purpose) {
   const MemoryInfo info = memory_info();
-  fail("out of GPU memory: {} needed for {}, and {} of {} is free", size_text(bytes), purpose,
-       size_text(info.free_bytes), size_text(info.total_bytes));
+  throw OutOfMemory(fmt::format("out of GPU memory: {} needed for {}, and {} of {} is free", size_text(bytes),
+                                purpose, size_text(info.free_bytes), size_text(info.total_bytes)));
 }
 
 }  // namespace
 
 void check(cudaError_t status, std::string_view action) {
-  if (status != cudaSuccess) fail("CUDA failed to {}: {}", action, cause_of(status));
+  if (status == cudaSuccess) return;
+  const std::string message = fmt::format("CUDA failed to {}: {}", action, cause_of(status));
+  if (status != cudaErrorMemoryAllocation) fail("{}", message);
+  cudaGetLastError();  // Clears it, or cuBLAS would report it as its own.
+  throw OutOfMemory(message);
 }
 
 int count_devices() {

@@ -6,10 +6,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
 namespace quire::cuda {
+
+// Of the GPU or the host. Unlike after most of CUDA's errors, the GPU can still be used.
+class OutOfMemory : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 // Fails with "CUDA failed to ACTION: cause", and with the remedy if the build has no code that the GPU can
 // run.

@@ -45,6 +45,7 @@ class CudaBackend final : public GpuBackend {
         fast_(run_self_test(program_, options, device_, stream())),
         ops_(program_, options, device_, fast_, peers.get(), stream()),
         finished_(make_event()),
+        uploader_(program_.dtype, options.threads, stream()),
         peers_(std::move(peers)) {
     if (const auto* rows = std::get_if<PooledRows>(&program_.head)) {
       pooled_.emplace(program_.values[rows->value].columns, options.max_step_slices);
@@ -60,17 +61,17 @@ class CudaBackend final : public GpuBackend {
   }
 
   void write(WeightId id, int expert, std::span<const Tensor> whole) override {
-    if (!uploader_) uploader_.emplace(program_.dtype, options_.threads, stream());
+    if (residence_.weights != Residence::Weights::kOnDevice) fail("the weights are not on the GPU");
     const WeightDecl& weight = program_.weights[id];
     if (weight.kind == WeightDecl::Kind::kVector) {
-      uploader_->write_vector(own_vector(weight, whole), ops_.weight(id), expert);
+      uploader_.write_vector(own_vector(weight, whole), ops_.weights()[id], expert);
     } else {
-      uploader_->write_matrix(own_matrix(weight, whole), ops_.weight(id), expert);
+      uploader_.write_matrix(own_matrix(weight, whole), ops_.weights()[id], expert);
     }
   }
 
   void prepare() override {
-    uploader_.reset();
+    check(cudaStreamSynchronize(stream()), "copy the weights");
     if (const double seconds = options_.kernel_tuning_seconds; seconds > 0) {
       ops_.tune_gemms(pools() ? seconds : seconds * (1 - kStepTuningShare));
     }
@@ -93,14 +94,10 @@ class CudaBackend final : public GpuBackend {
   }
 
   void allocate_cache(const CacheSize& size) override {
+    cache_size_ = size;
+    ops_.upload_positions(size.context);
     ops_.allocate_cache(size);
-    if (const std::int64_t free = memory_info().free_bytes; free < kLeastFreeBytes) {
-      fail(
-          "out of GPU memory: the KV cache of {} leaves {} free, and the driver needs {} (see "
-          "--kv-cache-memory-bytes)",
-          size_text(size.pages * ops_.page_bytes() + size.states * ops_.state_bytes()), size_text(free),
-          size_text(kLeastFreeBytes));
-    }
+    require_room_for_driver();
     if (peers_) return;
     if (!pools()) {
       tune_steps(*this, {.program = program_,
@@ -115,9 +112,42 @@ class CudaBackend final : public GpuBackend {
     ops_.count_expert_bytes();
   }
 
-  void reside(const Residence& /*residence*/) override { fail("this device cannot give its memory back"); }
+  void reside(const Residence& residence) override {
+    try {
+      reserve(residence);
+      renew_graphs(residence);
+    } catch (const OutOfMemory&) {
+      settle(residence_);
+      throw;
+    }
+    settle(residence);
+  }
+
+  void reserve(const Residence& residence) override {
+    ops_.weights().reserve(residence.weights);
+    if (residence.has_cache && !residence_.has_cache) ops_.allocate_cache(cache_size_);
+    if (resumes(residence)) require_room_for_driver();
+  }
+
+  // The ranks meet while they record, so all of that comes before anything takes memory.
+  void renew_graphs(const Residence& residence) override {
+    if (!resumes(residence)) return;
+    std::map<int, Graph> recorded;
+    for (const auto& [rows, bucket] : graphs_) recorded[rows] = record_step(rows, bucket.style);
+    for (const auto& [rows, graph] : recorded) replace_graph(graphs_[rows], graph);
+  }
+
+  void settle(const Residence& residence) override {
+    check(cudaStreamSynchronize(stream()), "move the weights");
+    ops_.weights().settle(residence.weights);
+    if (!residence.has_cache) ops_.free_cache();
+    residence_ = residence;
+  }
+
+  Residence residence() const override { return residence_; }
 
   void forward(const Batch& batch) override {
+    if (residence_ != Residence()) fail("a step needs the weights and the KV cache on the GPU");
     StepInputs& inputs = ops_.inputs();
     const auto bucket =
         inputs.can_pad(batch) ? graphs_.lower_bound(static_cast<int>(batch.tokens.size())) : graphs_.end();
@@ -164,9 +194,8 @@ class CudaBackend final : public GpuBackend {
       eager_style_ = style;
       return;
     }
-    StepGraph& bucket = graphs_[graph_rows] = {style};  // The old graph's memory goes first.
-    bucket.graph = make_ready(record_step(graph_rows, style), stream());
-    check(cudaStreamSynchronize(stream()), "upload a graph");
+    StepGraph& bucket = graphs_[graph_rows] = {style};
+    replace_graph(bucket, record_step(graph_rows, style));
   }
 
   void repeat(const Op& op) override { std::visit(ops_, op); }
@@ -185,6 +214,21 @@ class CudaBackend final : public GpuBackend {
  private:
   bool pools() const { return program_.lm_head() == nullptr; }
   bool has_results() const { return program_.shard.rank == 0; }
+
+  // Whether steps become possible again.
+  bool resumes(const Residence& residence) const {
+    return residence == Residence() && residence_ != residence;
+  }
+
+  void require_room_for_driver() const {
+    const std::int64_t free = memory_info().free_bytes;
+    if (free >= kLeastFreeBytes) return;
+    throw OutOfMemory(fmt::format(
+        "out of GPU memory: the KV cache of {} leaves {} free, and the driver needs {} (see "
+        "--kv-cache-memory-bytes)",
+        size_text(cache_size_.pages * ops_.page_bytes() + cache_size_.states * ops_.state_bytes()),
+        size_text(free), size_text(kLeastFreeBytes)));
+  }
 
   void sample(const Sampling& sampling) {
     sampler_->start(sampling);
@@ -230,6 +274,12 @@ class CudaBackend final : public GpuBackend {
     return record_graph(stream(), [&] { queue_ops(); });
   }
 
+  void replace_graph(StepGraph& bucket, const Graph& graph) const {
+    bucket.graph.reset();  // The old one's memory goes first.
+    bucket.graph = make_ready(graph, stream());
+    check(cudaStreamSynchronize(stream()), "upload a graph");
+  }
+
   // Nothing recorded here can run, as there is no cache yet. It makes the driver and cuBLAS take the memory
   // that graphs and kernels need, before the cache is sized from what is left.
   void reserve_graphs() {
@@ -249,12 +299,14 @@ class CudaBackend final : public GpuBackend {
   std::optional<Sampler> sampler_;  // There is one of these two.
   std::optional<PooledResults> pooled_;
   const Event finished_;
-  std::optional<WeightUploader> uploader_;
+  WeightUploader uploader_;  // It stays, so that a write between steps needs no memory.
   std::optional<EventClock> clock_;
   // Null on one GPU. It stands here to be destroyed after the graphs, and before any memory.
   const std::unique_ptr<Peers> peers_;
   std::map<int, StepGraph> graphs_;  // By rows.
   StepStyle eager_style_;
+  CacheSize cache_size_;
+  Residence residence_;
   Range load_;  // The output rows that the sampler has.
 };
 

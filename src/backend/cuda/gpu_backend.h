@@ -18,6 +18,15 @@ class GpuBackend : public Backend {
   // Once there is a cache. It records the graph of `graph_rows` anew, and none may run before that.
   virtual void set_style(int graph_rows, const StepStyle& style) = 0;
 
+  // reside() in parts, each of which all ranks finish before the next. The first takes the memory that the
+  // residence adds, and the second renews what points into it. Either may throw OutOfMemory, in a way that
+  // keeps no other rank waiting. The last frees all else: what is given up or, with the old residence, what
+  // was taken.
+  virtual void reserve(const Residence& residence) = 0;
+  virtual void renew_graphs(const Residence& residence) = 0;
+  virtual void settle(const Residence& residence) = 0;
+  virtual Residence residence() const = 0;
+
   // These queue a part of the last step again, which must not have been a graph. A graph can record them.
   virtual void repeat(const Op& op) = 0;
   virtual void repeat_head() = 0;  // With sampling.

@@ -40,6 +40,9 @@ void check_overlap(const KernelCheck& test);
 void check_experts(const KernelCheck& test);
 void check_wgmma_experts(const KernelCheck& test);
 
+// Against the reference, and a row's bits alone and in a batch. A model without adapters passes.
+void check_lora(const KernelCheck& test);
+
 // Against the reference.
 void check_sampling(const KernelCheck& test);
 

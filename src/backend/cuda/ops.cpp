@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "backend/host_data.h"
-#include "base/error.h"
 #include "kernels/cuda/elementwise.h"
 #include "kernels/cuda/gemm_fp8.h"
+#include "kernels/cuda/lora.h"
 #include "kernels/cuda/quantized_embedding.h"
 
 namespace quire::cuda {
@@ -35,6 +35,21 @@ StepInputs::Extras extras_for(const Program& program) {
   return program.ops_of<op::GatedDelta>().empty() ? StepInputs::Extras::kNone : StepInputs::Extras::kStates;
 }
 
+int adapter_slots(const Program& program) {
+  const std::vector<op::Lora> ops = program.ops_of<op::Lora>();
+  return ops.empty() ? 0 : program.weights[ops.front().a].experts;
+}
+
+// With no pointers, which is enough for the size of the scratch memory.
+LoraOperands shape_of_lora(const Program& program, const op::Lora& op) {
+  LoraOperands shape{.type = program.dtype,
+                     .out_type = program.values[op.out].is_float32 ? ElementType::kFloat32 : program.dtype,
+                     .inputs = program.values[op.in].columns,
+                     .max_rank = program.weights[op.b].inputs.count};
+  for (const int columns : op.part_columns) shape.add_part(columns);
+  return shape;
+}
+
 }  // namespace
 
 Ops::Ops(const Program& program, const BackendOptions& options, const DeviceInfo& device,
@@ -50,20 +65,19 @@ Ops::Ops(const Program& program, const BackendOptions& options, const DeviceInfo
       stream_(stream),
       resources_{partials_for(program, options), device.multiprocessors},
       states_(program, options),
-      inputs_(program.ops_of<op::Attention>(), options, program.own_tokens(), resources_,
-              extras_for(program)),
+      inputs_(program.ops_of<op::Attention>(), options, program.own_tokens(), resources_, extras_for(program),
+              adapter_slots(program)),
       values_(allocate_values()),
       fp8_inputs_(program, fp8_, max_rows_),
       scratch_(allocate_device(scratch_bytes(), "scratch memory (see --max-num-batched-tokens)")),
       gemms_(make_gemms(program, options, device, fast, std::span(scratch_.get(), scratch_bytes()), stream)),
+      weights_(program, stream),
       positions_(program.positions.size()),
       pages_(plan_pages(
           program,
           [&](const AttentionShape& layer) { return cuda::page_bytes(layer, program.cache.format); })),
       // Steps are recorded before there is a cache too, and a driver may refuse to map a null one for TMA.
-      layer_caches_(pages_.layers.size(), scratch_.get()) {
-  for (const WeightDecl& weight : program.weights) weights_.push_back(allocate_weight(weight, stream));
-}
+      layer_caches_(pages_.layers.size(), scratch_.get()) {}
 
 std::vector<Ops::Value> Ops::allocate_values() const {
   std::vector<Value> values;
@@ -91,6 +105,9 @@ std::int64_t Ops::scratch_bytes() const {
   for (const auto& op : program_->ops_of<op::Experts>()) {
     bytes = std::max(bytes, cuda::scratch_bytes(shape_of_experts(*program_, op, max_rows_, fp8_)));
   }
+  for (const auto& op : program_->ops_of<op::Lora>()) {
+    bytes = std::max(bytes, cuda::scratch_bytes(shape_of_lora(*program_, op), max_rows_));
+  }
   for (const auto& op : program_->ops_of<op::AllReduce>()) {
     bytes = std::max(bytes, Peers::sum_scratch_floats(bytes_in(op.value) / kFloatBytes) * kFloatBytes);
   }
@@ -114,13 +131,16 @@ std::int64_t Ops::rope_bytes(int context) const {
   return floats * context * sizeof(float);
 }
 
-void Ops::allocate_cache(const CacheSize& size) {
-  states_.allocate(size.states, stream_);
+void Ops::upload_positions(int context) {
   std::ranges::transform(program_->positions, positions_.begin(), [&](const PositionEncoding& encoding) {
     return Positions{
-        upload_floats(rope_table(encoding, size.context), "the RoPE table (see --max-model-len)", stream_),
+        upload_floats(rope_table(encoding, context), "the RoPE table (see --max-model-len)", stream_),
         upload_floats(encoding.alibi_slopes, "the ALiBi slopes", stream_)};
   });
+}
+
+void Ops::allocate_cache(const CacheSize& size) {
+  states_.allocate(size.states, stream_);
   cache_ = allocate_device(size.pages * page_bytes(), "the KV cache (see --kv-cache-memory-bytes)");
   std::ranges::transform(pages_.layers, layer_caches_.begin(), [&](const PagePlan::Layer& layer) {
     std::byte* const start = cache_.get() + layer.start(size.pages);
@@ -128,6 +148,11 @@ void Ops::allocate_cache(const CacheSize& size) {
           "clear the last page");
     return start;
   });
+}
+
+void Ops::free_cache() {
+  states_.free();
+  cache_.reset();
 }
 
 void Ops::operator()(const op::Embed& op) {
@@ -196,7 +221,22 @@ void Ops::operator()(const op::Linear& op) {
   gemms_->multiply(gemm, max_rows_, queue());
 }
 
-void Ops::operator()(const op::Lora& /*op*/) { fail("this device has no kernel for adapters"); }
+void Ops::operator()(const op::Lora& op) {
+  LoraOperands lora = shape_of_lora(*program_, op);
+  lora.a = weights_[op.a].memory.get();
+  lora.b = weights_[op.b].memory.get();
+  lora.ranks = floats(op.ranks);
+  lora.in = values_[op.in].memory.get();
+  lora.out = values_[op.out].memory.get();
+  lora.scratch = as<float>(scratch_);
+  if (op.gating) {
+    Value& gated = values_[op.gating->gated];
+    gated.rows = values_[op.in].rows;
+    lora.gated = gated.memory.get();
+    lora.activation = op.gating->activation;
+  }
+  check(add_lora(lora, inputs_.adapters(op), queue()), "apply the adapters");
+}
 
 void Ops::operator()(const op::Gate& op) {
   const Value& gate = values_[op.gate];
@@ -289,7 +329,7 @@ void Ops::operator()(const op::GatedDelta& op) {
 void Ops::operator()(const op::Experts& op) {
   values_[op.out].rows = values_[op.in].rows;
   ExpertsOperands experts =
-      with_weights(shape_of_experts(*program_, op, values_[op.in].rows, fp8_), op, weights_);
+      with_weights(shape_of_experts(*program_, op, values_[op.in].rows, fp8_), op, weights_.all());
   experts.in = values_[op.in].memory.get();
   experts.scores = as<float>(values_[op.scores].memory);
   experts.out = as<float>(values_[op.out].memory);

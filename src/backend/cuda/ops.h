@@ -12,10 +12,10 @@
 #include "backend/cuda/fp8_inputs.h"
 #include "backend/cuda/gemms.h"
 #include "backend/cuda/peers.h"
+#include "backend/cuda/resident_weights.h"
 #include "backend/cuda/state_slots.h"
 #include "backend/cuda/step_inputs.h"
 #include "backend/cuda/step_style.h"
-#include "backend/cuda/weights.h"
 #include "backend/page_plan.h"
 
 namespace quire::cuda {
@@ -26,14 +26,16 @@ class Ops {
   Ops(const Program& program, const BackendOptions& options, const DeviceInfo& device, const FastPaths& fast,
       Peers* peers, cudaStream_t stream);
 
-  const DeviceWeight& weight(WeightId id) const { return weights_[id]; }
+  ResidentWeights& weights() { return weights_; }
   const Gemms& gemms() const { return *gemms_; }
   void tune_gemms(double seconds);
 
   std::int64_t page_bytes() const { return pages_.page_bytes; }
   std::int64_t state_bytes() const { return states_.slot_bytes(); }
   std::int64_t rope_bytes(int context) const;
+  void upload_positions(int context);
   void allocate_cache(const CacheSize& size);
+  void free_cache();
 
   // The launches below are for the batch that was packed last, in the style that was set last.
   StepInputs& inputs() { return inputs_; }
@@ -113,7 +115,7 @@ class Ops {
   Fp8Inputs fp8_inputs_;
   DeviceMemory scratch_;  // One op at a time uses it.
   std::unique_ptr<Gemms> gemms_;
-  std::vector<DeviceWeight> weights_;
+  ResidentWeights weights_;
   std::vector<Positions> positions_;
   PagePlan pages_;
   DeviceMemory cache_;

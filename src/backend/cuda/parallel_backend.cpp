@@ -94,7 +94,17 @@ class ParallelBackend final : public Backend {
     tune_steps(*this, tuning);
   }
 
-  void reside(const Residence& /*residence*/) override { fail("this device cannot give its memory back"); }
+  // Freeing memory waits for the whole GPU, and so must not meet another model's half-launched exchange.
+  void reside(const Residence& residence) override {
+    const std::scoped_lock lock(order_->mutex);
+    std::string shortage = shortage_in([&](GpuBackend& gpu) { gpu.reserve(residence); });
+    if (shortage.empty()) shortage = shortage_in([&](GpuBackend& gpu) { gpu.renew_graphs(residence); });
+    threads_.run([&](int rank) {
+      GpuBackend& gpu = *ranks_[rank];
+      gpu.settle(shortage.empty() ? residence : gpu.residence());
+    });
+    if (!shortage.empty()) throw OutOfMemory(shortage);
+  }
 
   void forward(const Batch& batch) override {
     queue_in_order([&](GpuBackend& gpu) { gpu.forward(batch); });
@@ -118,6 +128,20 @@ class ParallelBackend final : public Backend {
   std::span<const float> pooled() const override { return pooled_; }
 
  private:
+  // Runs it on every rank. Running out of memory fails none of them: the first such message is returned.
+  std::string shortage_in(const std::function<void(GpuBackend&)>& task) {
+    std::vector<std::string> shortages(ranks_.size());
+    threads_.run([&](int rank) {
+      try {
+        task(*ranks_[rank]);
+      } catch (const OutOfMemory& error) {
+        shortages[rank] = fmt::format("GPU {}: {}", rank, error.what());
+      }
+    });
+    std::erase(shortages, "");
+    return shortages.empty() ? "" : shortages.front();
+  }
+
   void queue_in_order(const auto& queue_work) {
     const std::scoped_lock lock(order_->mutex);
     if (order_->last_work.size() < ranks_.size()) order_->last_work.resize(ranks_.size());

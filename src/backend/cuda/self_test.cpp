@@ -55,6 +55,7 @@ FastPaths run_self_test(const Program& program, const BackendOptions& options, c
   require("the mixture of experts", kCpu, check_experts);
   if (program.lm_head()) require("sampling", kCpu, check_sampling);
   require("Gated DeltaNet", kCpu, check_gated_delta);
+  require("LoRA", kCpu, check_lora);
 
   FastPaths fast;
   if (program.is_encoder()) {

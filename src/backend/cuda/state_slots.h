@@ -17,6 +17,7 @@ class StateSlots {
 
   // The last starts as zeros, for trial steps to start from.
   void allocate(int slots, cudaStream_t stream);
+  void free() { memory_.reset(); }
 
   // Null until they are allocated, as steps are recorded before that too.
   std::byte* first_slot(int layer) const { return memory_ ? memory_.get() + layer_starts_[layer] : nullptr; }

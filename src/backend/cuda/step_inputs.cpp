@@ -5,11 +5,12 @@
 namespace quire::cuda {
 
 StepInputs::StepInputs(std::span<const op::Attention> layers, const BackendOptions& options, Range own_tokens,
-                       const AttentionResources& resources, Extras extras)
+                       const AttentionResources& resources, Extras extras, int adapter_slots)
     : resources_(resources),
       own_tokens_(own_tokens),
       extras_(extras),
       kinds_(kinds_of(layers, options.max_step_rows, resources)),
+      lora_(adapter_slots, options.max_step_rows),
       packet_(capacity_bytes(options), "a step's inputs") {}
 
 std::vector<StepInputs::LayerKind> StepInputs::kinds_of(std::span<const op::Attention> layers, int max_rows,
@@ -42,7 +43,7 @@ std::size_t StepInputs::capacity_bytes(const BackendOptions& options) const {
              max_attention_items(kind.shape, resources_, options.max_step_rows) * sizeof(AttentionItem) +
              kPaddingOfFourArrays;
   }
-  return bytes;
+  return bytes + lora_.capacity_bytes();
 }
 
 bool StepInputs::can_pad(const Batch& batch) const {
@@ -61,6 +62,7 @@ void StepInputs::pack(const Batch& batch, int padded_rows, std::span<const std::
   arrays_.output_rows = packet_.on_device(packet_.append<std::int32_t>(batch.output_rows, padded_rows));
   if (extras_ == Extras::kStates) pack_states(batch, padded_rows);
   if (extras_ == Extras::kEncoder) pack_encoder(batch);
+  lora_.pack(batch, padded_rows, packet_);
   pack_attention(batch, padded_rows);
 
   const auto feeds = packet_.append<TokenFeed>({}, batch.feeds.size());

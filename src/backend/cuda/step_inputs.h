@@ -1,4 +1,4 @@
-// All that the ops need to know of a batch, with the plans of its attention and its recurrent states.
+// All that the ops need to know of a batch, with the plans of its attention, recurrent states and adapters.
 //
 // The arrays that a graph reads come first in the packet, so their addresses follow from the number of rows.
 // The page ids move from step to step, so the indexes into them count from the packet's start.
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/cuda/lora_inputs.h"
 #include "backend/cuda/packet.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/encoder.h"
@@ -37,7 +38,7 @@ class StepInputs {
   enum class Extras { kNone, kStates, kEncoder };
 
   StepInputs(std::span<const op::Attention> layers, const BackendOptions& options, Range own_tokens,
-             const AttentionResources& resources, Extras extras = Extras::kNone);
+             const AttentionResources& resources, Extras extras = Extras::kNone, int adapter_slots = 0);
 
   // Whether every slice is narrow, and every row is an output row.
   bool can_pad(const Batch& batch) const;
@@ -50,6 +51,7 @@ class StepInputs {
 
   const Arrays& arrays() const { return arrays_; }
   const DeviceAttentionPlan& attention(const op::Attention& layer) const;
+  const LoraPlan& adapters(const op::Lora& op) const { return lora_.plan(op.on_output_rows); }
 
  private:
   // Layers that differ in none of these share a plan.
@@ -79,6 +81,7 @@ class StepInputs {
   Range own_tokens_;
   Extras extras_;
   std::vector<LayerKind> kinds_;
+  LoraInputs lora_;
   Packet packet_;
   Arrays arrays_;
 };

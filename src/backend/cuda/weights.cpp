@@ -16,6 +16,10 @@ namespace {
 constexpr std::string_view kPurpose = "a weight (the model does not fit)";
 constexpr std::string_view kAction = "copy a weight";
 
+constexpr int kSendAlignment = 64;  // A cache line.
+constexpr int kRunBytes =
+    4 << 10;  // Shorter rows, such as those of an adapter's B, are copied several at once.
+
 // Less than this is not worth starting a thread for.
 constexpr std::int64_t kThreadCopyBytes = 2 << 20;
 constexpr std::int64_t kThreadPackBytes = 64 << 10;
@@ -44,10 +48,10 @@ DeviceWeight allocate_weight(const WeightDecl& decl, cudaStream_t stream) {
   weight.expert_bytes = decl.scheme ? std::int64_t{ceil_div(weight.rows, kPanelOutputs)} *
                                           panel_bytes(BrickLayout(*decl.scheme), weight.columns)
                                     : std::int64_t{weight.rows} * weight.columns * bytes_of(decl.type);
-  const std::int64_t bytes = decl.experts * weight.expert_bytes;
+  weight.bytes = decl.experts * weight.expert_bytes;
   if (is_vector) weight.expert_bytes = decl.rows() * sizeof(float);
-  weight.memory = allocate_device(bytes, kPurpose);
-  check(cudaMemsetAsync(weight.memory.get(), 0, bytes, stream), kAction);
+  weight.memory = allocate_device(weight.bytes, kPurpose);
+  check(cudaMemsetAsync(weight.memory.get(), 0, weight.bytes, stream), kAction);
   return weight;
 }
 
@@ -93,18 +97,28 @@ void WeightUploader::write_vector(std::span<const float> values, const DeviceWei
 }
 
 void WeightUploader::send(std::int64_t bytes, std::byte* to, const std::function<void(std::byte*)>& fill) {
-  const Slot& slot = slots_[next_slot_++ % slots_.size()];
-  check(cudaEventSynchronize(slot.copied.get()), kAction);
-  fill(slot.memory.get());
-  check(cudaMemcpyAsync(to, slot.memory.get(), bytes, cudaMemcpyHostToDevice, stream_), kAction);
-  check(cudaEventRecord(slot.copied.get(), stream_), kAction);
+  if (filled_bytes_ + bytes > buffer_bytes_) {
+    check(cudaEventRecord(slots_[slot_].copied.get(), stream_), kAction);
+    slot_ = (slot_ + 1) % slots_.size();
+    filled_bytes_ = 0;
+    check(cudaEventSynchronize(slots_[slot_].copied.get()), kAction);
+  }
+  std::byte* const from = slots_[slot_].memory.get() + filled_bytes_;
+  filled_bytes_ += round_up(static_cast<int>(bytes), kSendAlignment);
+  fill(from);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_), kAction);
 }
 
 void WeightUploader::send(const Tensor& rows, std::byte* to) {
   const std::int64_t row_bytes = rows.row_bytes();
+  const int run = rows.gap > 0 ? 1 : ceil_div(kRunBytes, static_cast<int>(row_bytes));
   send(rows.rows * row_bytes, to, [&](std::byte* buffer) {
-    for_each_in_parallel(rows.rows, kThreadCopyBytes / row_bytes, threads_,
-                         [&](int row) { std::memcpy(buffer + row * row_bytes, rows.row(row), row_bytes); });
+    for_each_in_parallel(ceil_div(rows.rows, run), kThreadCopyBytes / (run * row_bytes), threads_,
+                         [&](int i) {
+                           const int first = i * run;
+                           std::memcpy(buffer + first * row_bytes, rows.row(first),
+                                       std::min(run, rows.rows - first) * row_bytes);
+                         });
   });
 }
 

@@ -19,6 +19,7 @@ struct DeviceWeight {
   int rows = 0;  // Padding included, as in `columns`.
   int columns = 0;
   std::int64_t expert_bytes = 0;
+  std::int64_t bytes = 0;  // Of all experts.
   DeviceMemory memory;
 
   std::byte* expert(int index) const { return memory.get() + index * expert_bytes; }
@@ -36,8 +37,9 @@ inline DeviceMemory upload_floats(std::span<const float> values, std::string_vie
 }
 
 // Streams tensors through a ring of pinned buffers: the host fills one while the device copies and converts
-// those before it. When a call returns, its tensors may be dropped, and the weight is ready for later work
-// on the stream.
+// those before it. Small tensors share a buffer, so the host waits only when it is a whole ring ahead. When a
+// call returns, its tensors may be dropped. The stream's earlier work sees the old weight, and its later work
+// the new one. No call allocates device memory.
 class WeightUploader {
  public:
   static constexpr std::int64_t kBufferBytes = 16 << 20;
@@ -57,10 +59,10 @@ class WeightUploader {
  private:
   struct Slot {
     PinnedMemory memory;
-    Event copied;
+    Event copied;  // Recorded when it is full.
   };
 
-  // Has `fill` write so many bytes into the next buffer, and copies them.
+  // Has `fill` write so many bytes into the ring, and copies them.
   void send(std::int64_t bytes, std::byte* to, const std::function<void(std::byte*)>& fill);
   void send(const Tensor& rows, std::byte* to);  // Without their gaps.
   void send_rows(const Tensor& tensor, const DeviceWeight& weight, int expert, int first_row);
@@ -71,7 +73,8 @@ class WeightUploader {
   cudaStream_t stream_;
   std::int64_t buffer_bytes_;
   std::array<Slot, 3> slots_;
-  std::size_t next_slot_ = 0;
+  std::size_t slot_ = 0;  // The one that is being filled.
+  std::int64_t filled_bytes_ = 0;
   DeviceMemory unconverted_;  // For rows that need rounding or padding. The stream orders its reuse.
 };
 
