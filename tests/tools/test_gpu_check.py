@@ -121,6 +121,15 @@ def test_an_encoder_is_timed_and_its_bits_are_compared(runner, tmp_path, digest,
     assert bool(runner.failures) == (digest != 7)
 
 
+def test_adapters_are_timed_against_the_model_without_slots(runner, tmp_path):
+    script = "printf 'result 3x1x2 %s\\n' 'plain 0.005' 'idle 0.00525' 'adapted 0.006'"
+    stages = stages_with_gpu_bench(runner, tmp_path, script)
+    stages.lora()
+    text = text_of(stages.plan, stages.results)
+    assert "decode 3 x 2 5 5 20\n" in text
+    assert "Eight adapters, decode 3 x 2, % slower <= 15 20 MISSED\n" in text
+
+
 def test_the_tables_turn_times_into_the_targets_units():
     plan = full_plan()
     results = Results(bandwidth=2**41)

@@ -1,4 +1,5 @@
-add_executable(gpu_bench backend_tasks.cpp baseline_kernels.cu baselines.cpp embedding.cpp identity.cpp main.cpp)
+add_executable(gpu_bench
+  adapters.cpp backend_tasks.cpp baseline_kernels.cu baselines.cpp embedding.cpp identity.cpp main.cpp)
 set_property(SOURCE baseline_kernels.cu PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 quire_unite(gpu_bench)
 target_link_libraries(gpu_bench

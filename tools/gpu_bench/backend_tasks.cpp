@@ -57,7 +57,7 @@ class Rig {
       gemm.matrix = static_cast<WeightId>(program().weights.size());
       program().weights.push_back(weight);
       built_.loaders.emplace_back(
-          [weight, stored = setup_.stored, id = gemm.matrix](Weights& from, Backend& to) {
+          [weight, stored = setup_.stored, id = gemm.matrix](Weights& from, WeightSink& to) {
             const int inputs = weight.inputs.count;
             const Tensor matrix = stored ? tensor_of(reference::random_quantized(
                                                *stored, weight.rows(), inputs, id, 1 / std::sqrt(inputs)))

@@ -13,8 +13,8 @@ namespace quire::bench {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: gpu_bench attention|delta|gemms[:SCHEME]|identity|embed|cublas|unfused CONFIG ROTATION_BYTES "
-    "STEP...\n"
+    "usage: gpu_bench attention|delta|gemms[:SCHEME]|identity|embed|lora|cublas|unfused CONFIG "
+    "ROTATION_BYTES STEP...\n"
     "CONFIG is as for quire bench, and names a model's folder. STEP is SEQUENCESxTOKENSxCONTEXT.\n"
     "SCHEME is awq, q4_k, q6_k or mxfp4.";
 constexpr int kMaxCopies = 256;
@@ -47,9 +47,9 @@ void keep_one_layer(ModelSpec& model, bool gated_delta) {
 
 void run(const std::vector<std::string>& arguments) {
   std::map<std::string, void (*)(const Setup&)> tasks = {
-      {"attention", time_attention},      {"delta", time_gated_delta}, {"gemms", time_gemms},
-      {"identity", digest_answers},       {"embed", time_embeddings},  {"cublas", time_cublas},
-      {"unfused", time_unfused_attention}};
+      {"attention", time_attention},       {"delta", time_gated_delta}, {"gemms", time_gemms},
+      {"identity", digest_answers},        {"embed", time_embeddings},  {"cublas", time_cublas},
+      {"unfused", time_unfused_attention}, {"lora", time_adapters}};
   for (const auto& [name, scheme] : kStoredGemms) tasks[name] = time_gemms;
   if (arguments.size() < 3 || !tasks.contains(arguments[0])) fail("{}", kUsage);
 
@@ -59,7 +59,7 @@ void run(const std::vector<std::string>& arguments) {
               .rounds = options.rounds,
               .rotation_bytes = std::stoll(arguments[2])};
   if (kStoredGemms.contains(arguments[0])) setup.stored = kStoredGemms.at(arguments[0]);
-  if (arguments[0] != "identity" && arguments[0] != "embed")
+  if (arguments[0] != "identity" && arguments[0] != "embed" && arguments[0] != "lora")
     keep_one_layer(setup.model, arguments[0] == "delta");
   std::transform(arguments.begin() + 3, arguments.end(), std::back_inserter(setup.steps), parse_step);
   tasks.at(arguments[0])(setup);

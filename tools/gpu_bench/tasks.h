@@ -49,6 +49,10 @@ void time_gated_delta(const Setup& setup);  // "delta": its three kernels, with 
 // tokens.
 void time_gemms(const Setup& setup);
 
+// The seconds of a whole step: "plain" without slots for adapters, "idle" with eight that no row names, and
+// "adapted" with an adapter of rank 16 on every matrix in each.
+void time_adapters(const Setup& setup);
+
 // The yardsticks.
 void time_cublas(const Setup& setup);             // The GEMMs of time_gemms, and nothing fused to them.
 void time_unfused_attention(const Setup& setup);  // "attention", on K and V that are not paged.

@@ -17,9 +17,20 @@ from .report import Report, summary
 from .runner import ROOT, Outcome, Runner
 from .stages import Results, Stages
 
-STAGES = ["tests", "identity", "http", "kernels", "profile", "engine", "families", "encoder", "pytorch"]
+STAGES = [
+    "tests",
+    "identity",
+    "http",
+    "kernels",
+    "lora",
+    "profile",
+    "engine",
+    "families",
+    "encoder",
+    "pytorch",
+]
 # These need programs that an installation lacks.
-BEYOND_QUIRE = ["tests", "identity", "kernels", "families", "encoder"]
+BEYOND_QUIRE = ["tests", "identity", "kernels", "lora", "families", "encoder"]
 REHEARSAL = "REHEARSAL at toy sizes: these times mean nothing."
 RESERVE_SECONDS = 5  # To end the last job and write the report.
 

@@ -49,6 +49,7 @@ QUANTIZED_ONE_STREAM_TOKENS_PER_SECOND = {"fp8": 300, "int4": 450}
 FP8_SATURATED_TOKENS_PER_SECOND = 29_000
 GEMM_PERCENT_SLOWER = 5
 DECODE_PERCENT_OF_BANDWIDTH = 95
+LORA_PERCENT_SLOWER = 15
 
 # As in models/, which the GPU's machine need not have.
 LLAMA = {
@@ -199,6 +200,7 @@ class Plan:
     prefills: Mapping[Step, float]  # Likewise, each with its target in TFLOP/s.
     gemms: tuple[Step, ...]  # Of the GQA model, with no cached tokens.
     crowds: tuple[Step, ...]  # See digest_answers in gpu_bench.
+    adapted: tuple[Step, ...]  # See time_adapters in gpu_bench. The first has the target.
     stream: tuple[int, int]  # Tokens in and out.
     saturated: Load
     families: tuple[Model, ...]  # One with experts and a hybrid.
@@ -235,6 +237,7 @@ def full_plan() -> Plan:
             *(Step(rows // 1024, 1024, 1024) for rows in (1024, 2048, 4096, 8192)),
         ),
         crowds=tuple(Step(sequences, 90, 700) for sequences in (1, 2, 3, 8, 9, 17, 33, 64, 65, 130, 256)),
+        adapted=(Step(16, 1, 256), Step(1, 1, 256), Step(256, 1, 64), Step(8, 1024, 1024)),
         stream=(192, 128),  # The mean context is 256.
         saturated=Load(gqa, 512, 128, 128),
         # A quarter of their layers shows the same kernels, and loads in a quarter of the time.
@@ -273,6 +276,7 @@ def small_plan() -> Plan:
         prefills={Step(2, 16, 16): 550, Step(1, 32, 32): 630},
         gemms=(Step(1, 1, 1), Step(2, 8, 8)),
         crowds=(Step(1, 8, 20), Step(5, 8, 20)),
+        adapted=(Step(3, 1, 2), Step(2, 8, 8)),
         stream=(4, 4),
         saturated=Load(gqa, 4, 4, 4),
         families=(

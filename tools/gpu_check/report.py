@@ -9,6 +9,7 @@ from .plan import (
     FP8_SATURATED_TOKENS_PER_SECOND,
     GEMM_PERCENT_SLOWER,
     GEMMS,
+    LORA_PERCENT_SLOWER,
     ONE_STREAM_TOKENS_PER_SECOND,
     PARALLEL,
     QUANTIZED_ONE_STREAM_TOKENS_PER_SECOND,
@@ -69,6 +70,7 @@ class Report:
                 self.identity(),
                 self.families(),
                 self.encoder(),
+                self.lora(),
                 self.engine(),
                 self.http(),
                 self.limits(),
@@ -113,6 +115,12 @@ class Report:
                 f"Attention, {label_of(plan.decode)}, % of bandwidth",
                 DECODE_PERCENT_OF_BANDWIDTH,
                 self._percent_of_bandwidth(source, plan.gqa),
+            ),
+            target_row(
+                f"Eight adapters, {label_of(plan.adapted[0])}, % slower",
+                LORA_PERCENT_SLOWER,
+                self._lora_lag(plan.adapted[0], "adapted"),
+                at_most=True,
             ),
         ]
         return table(
@@ -196,6 +204,20 @@ class Report:
         title = f"{model.name}, by request. Passages have up to {self.plan.passages[0].tokens} tokens."
         return table(title, ["ms", "passages/s", "in any batch"], rows)
 
+    def lora(self) -> str:
+        model = self.plan.gqa
+        rows: list[Row] = [
+            [
+                label_of(step),
+                1e3 * self.results.get("default", model, step, "plain"),
+                self._lora_lag(step, "idle"),
+                self._lora_lag(step, "adapted"),
+            ]
+            for step in self.plan.adapted
+        ]
+        head = ["without slots, ms", "no adapter in use: % slower", "all in use: % slower"]
+        return table(f"Steps of {model.name} with slots for eight adapters of rank 16.", head, rows)
+
     def gemms(self) -> str:
         model, results = self.plan.gqa, self.results
         sizes = {**model.weights, "head": model.config["vocab_size"] * model.config["hidden_size"]}
@@ -256,6 +278,10 @@ class Report:
     def _gemm_lag(self, step: Step, name: str) -> float:
         tuned, free = (self.results.get(source, self.plan.gqa, step, name) for source in ("tuned", "free"))
         return 100 * (tuned / free - 1)
+
+    def _lora_lag(self, step: Step, case: str) -> float:
+        found, plain = (self.results.get("default", self.plan.gqa, step, name) for name in (case, "plain"))
+        return 100 * (found / plain - 1)
 
     def _rates(self, variant: str, load: Load) -> tuple[float, float]:
         """Of prefill and of decode."""

@@ -133,6 +133,11 @@ class Stages:
         for name in STORED:
             self._measure(f"gemms:{name}", name, plan.gqa, {}, plan.gemms)
 
+    def lora(self) -> None:
+        job = self._gpu_bench("lora", "default", self.plan.gqa, {}, self.plan.adapted)
+        output = self._run_timed(dataclasses.replace(job, limit_seconds=ENGINE_SECONDS)).output
+        self._read_results("default", self.plan.gqa, output)
+
     def profile(self) -> None:
         for load in self.plan.served:
             self._profile(load, {})
