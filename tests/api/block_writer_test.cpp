@@ -55,9 +55,7 @@ Json without_ids_and_times(Json value) {
 template <typename Options, auto make_writer>
 class WriterTest : public testing::Test {
  protected:
-  std::unique_ptr<ReplyWriter> new_writer() const {
-    return make_writer(options, {"m", "f", tokenizer.get()});
-  }
+  std::unique_ptr<ReplyWriter> new_writer() const { return make_writer(options, {"m", tokenizer.get()}); }
 
   std::vector<Json> stream(const std::vector<Delta>& deltas) const {
     const std::unique_ptr<ReplyWriter> writer = new_writer();

@@ -270,8 +270,8 @@ TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
   const std::map<std::string, std::string> causes = {
       {"m -tp 17", R"(--tensor-parallel-size is "17", but must be)"},
       {"m --data-parallel-size 2", "must be 1"},
-      {"m --enable-lora", "--enable-lora is not supported: Quire has no LoRA adapters"},
-      {"m --lora-modules a=x b=y", "LoRA"},
+      {"m --lora-modules a", "NAME=PATH"},
+      {"m --lora-modules a=x a=y", "a name of its own"},
       {"m -q bitsandbytes", "a quantized checkpoint needs no option"},
       {"m --kv-cache-dtype fp8_e5m2", "one of auto, int8, fp8"},
       {"--api-key first second", "--api-key has several values, so name the model before it"},

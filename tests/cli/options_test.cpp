@@ -88,6 +88,12 @@ TEST(Options, AListIsOneStringOrAnArray) {
   EXPECT_EQ(read_config(R"({"allowed_methods": ["POST"]})").server.cors.methods, Words{"POST"});
 }
 
+TEST(Options, AnAdapterIsANameAndAPlaceInEitherOfVllmsForms) {
+  const Options options = read_config(R"({"lora_modules": ["a=x=1", "{\"name\": \"b\", \"path\": \"y\"}"]})");
+  EXPECT_EQ(options.model.engine.lora_modules,
+            (std::map<std::string, std::string>{{"a", "x=1"}, {"b", "y"}}));
+}
+
 TEST(Options, ABadConfigNamesTheFileTheKeyAndTheCause) {
   const std::map<std::string, std::string> causes = {
       {R"({"max_model_length": 1})", R"(unknown key "max_model_length"; the nearest is "max_model_len")"},
@@ -105,7 +111,7 @@ TEST(Options, ABadConfigNamesTheFileTheKeyAndTheCause) {
       {R"({"model": ["a"]})", "single value"},
       {R"({"api_key": []})", "one or more"},
       {R"({"served_model_name": ["a", ["b"]]})", "one or more"},
-      {R"({"enable_lora": true})", "enable_lora is not supported"},
+      {R"({"headless": true})", "headless is not supported"},
       {R"({"shard": "4/4"})", "K from 0 to N-1"},
       {R"({"shard": "-1/4"})", "K from 0 to N-1"},
       {R"({"shard": "0/0"})", "K from 0 to N-1"},

@@ -67,7 +67,7 @@ def test_numbers_that_are_not_finite_fail_their_request_alone(tmp_path, device, 
             embeddings[token, channel] = 100
             tensors[f"model.layers.0.self_attn.{name}.weight"][3, channel] = 3e38
         embeddings[7] = float("nan")
-    sound = {"prompt": [1, 2, 3] * 11, "max_tokens": 3, "logit_bias": {"9": 100}, "logprobs": 0}
+    sound = {"prompt": [1, 2, 3] * 11, "max_tokens": 3, "logit_bias": {"9": 100}, "logprobs": 0, "seed": 1}
     flags = ["--kv-cache-dtype", cache, "--kv-cache-memory-bytes", "1M", "--max-num-seqs", 2]
     with serve(tmp_path, "--device", device, *flags) as server:
         before = server.post("/v1/completions", **sound, cache_salt="apart")

@@ -6,12 +6,11 @@
 namespace quire {
 namespace {
 
-EngineOptions with_adapters(const TempFolder& files, Device device = Device::kCpu) {
-  EngineOptions options = tiny_options(device);
+EngineOptions with_adapters(EngineOptions options) {
   options.block_size = 16;
   options.max_num_seqs = 4;
   for (const int seed : {1, 2, 3})
-    options.lora_modules[std::to_string(seed)] = save_tiny_adapter(files, 3 * seed, seed);
+    options.lora_modules[std::to_string(seed)] = tiny_adapter(options.model, 3 * seed, seed);
   return options;
 }
 
@@ -27,8 +26,7 @@ Request request_for(const std::string& adapter, int max_tokens = 30) {
 using Adapters = OnEachDevice;
 
 TEST_P(Adapters, TakeTurnsInFewSlotsWithTheBitsThatTheyHaveAlone) {
-  const TempFolder files;
-  const EngineOptions options = with_adapters(files, GetParam().device);
+  const EngineOptions options = tiny_options(GetParam().device);
   const int length = on_cuda() ? 2 : 30;
   std::vector<EngineOptions> engines{options};
   if (!on_cuda()) {
@@ -38,7 +36,7 @@ TEST_P(Adapters, TakeTurnsInFewSlotsWithTheBitsThatTheyHaveAlone) {
   }
   for (EngineOptions& crowded : engines) {
     crowded.max_loras = 2;
-    StepLoop engine(load_model(crowded), {.depth = 1});
+    StepLoop engine(load_model(with_adapters(crowded)), {.depth = 1});
     std::map<std::string, Answer> alone;
     for (const std::string name : {"", "1", "2", "3"}) {
       const Answer answer = generate(engine, request_for(name, length));
@@ -57,8 +55,7 @@ TEST_P(Adapters, TakeTurnsInFewSlotsWithTheBitsThatTheyHaveAlone) {
 }
 
 TEST(AdapterRegistry, ARequestKeepsItsAdapterWhenThatIsReplacedOrUnloaded) {
-  const TempFolder files;
-  const EngineOptions options = with_adapters(files);
+  const EngineOptions options = with_adapters(tiny_options());
   StepLoop engine(load_model(options));
   AdapterRegistry& registry = *engine.model().adapters;
   const Answer first = generate(engine, request_for("1"));

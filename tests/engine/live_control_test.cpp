@@ -59,6 +59,7 @@ struct Trained {
     EngineOptions own = options;
     own.model = folder;
     own.load_format = LoadFormat::kAuto;
+    if (!own.draft_model.empty()) own.draft_model = save_tiny_checkpoint(files, own.draft_model, 3);
     own.block_size = 16;
     own.max_num_seqs = 2;
     return load_model(own);
@@ -151,7 +152,7 @@ TEST(LiveUpdate, ABadFolderLeavesTheOldWeightsServing) {
   model.files.write(file, good.substr(0, good.size() - 2));
   expect_refusal(model.new_folder, "model.safetensors");
   expect_refusal(save_tiny_checkpoint(model.files, tiny_draft_model(), 3), "the running model's shape");
-  expect_refusal(save_tiny_adapter(model.files, 4, 1), "holds an adapter");
+  expect_refusal(tiny_adapter(model.old_folder, 4, 1), "holds an adapter");
 }
 
 TEST(LiveUpdate, OneThatIsGivenUpOrLosesItsFolderChangesNothing) {
@@ -233,9 +234,8 @@ TEST(LiveSleep, WeightsThatWereDroppedComeBackOnlyAsTheyWere) {
 using LiveDevice = OnEachDevice;
 
 TEST_P(LiveDevice, GivesTheSameBitsAfterSleepAndThoseOfAFreshStartAfterAnUpdate) {
-  const TempFolder adapters;
   EngineOptions options = tiny_options(GetParam().device);
-  options.lora_modules = {{"a", save_tiny_adapter(adapters, 4, 1)}};
+  options.lora_modules = {{"a", tiny_adapter(options.model, 4, 1)}};
   Trained model(options);
   Request request = sampled(2, random_tokens(17, 1));
   request.adapter = "a";

@@ -3,12 +3,14 @@
 
 #include <fmt/format.h>
 
+#include <deque>
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
 #include "model/build.h"
 #include "model/config.h"
 #include "tests/engine/tiny_engine.h"
+#include "tests/support/random_adapter.h"
 
 namespace quire {
 
@@ -66,24 +68,12 @@ inline std::filesystem::path save_tiny_checkpoint(const TempFolder& parent,
   return parent.write(name / "model.safetensors", tensors.safetensors()).parent_path();
 }
 
-// For the MLPs of the first two layers.
-inline std::filesystem::path save_tiny_adapter(const TempFolder& parent, int rank, int seed) {
-  const std::filesystem::path name = fmt::format("adapter-{}", seed);
-  RandomTensors tensors(seed);
-  for (const int layer : {0, 1}) {
-    for (const std::string_view module : {"gate", "down"}) {
-      const std::string prefix =
-          fmt::format("base_model.model.model.layers.{}.mlp.{}_proj.lora_", layer, module);
-      tensors.matrix(prefix + "A.weight", rank, module == "down" ? 96 : 64);
-      tensors.matrix(prefix + "B.weight", module == "down" ? 64 : 96, rank);
-    }
-  }
-  parent.write(
-      name / "adapter_config.json",
-      fmt::format(
-          R"({{"peft_type": "LORA", "r": {0}, "lora_alpha": {0}, "target_modules": ["gate_proj", "down_proj"]}})",
-          rank));
-  return parent.write(name / "adapter_model.safetensors", tensors.safetensors()).parent_path();
+// For every projection of the folder `model`.
+inline std::string tiny_adapter(const std::filesystem::path& model, int rank, int seed) {
+  static std::deque<TempFolder> folders;
+  const BuiltModel built = build(read_model_spec(model), RandomTensors(seed), {.adapters = {1, rank}});
+  RandomAdapter(built.adapter_targets, rank, seed).save(folders.emplace_back());
+  return folders.back().path();
 }
 
 }  // namespace quire

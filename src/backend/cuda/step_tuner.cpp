@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <map>
@@ -94,7 +95,10 @@ class StepTrials {
   };
 
   static bool have_same_bits(std::span<const SampleResult> a, std::span<const SampleResult> b) {
-    return std::ranges::equal(std::as_bytes(a), std::as_bytes(b));
+    const auto bits = [](const SampleResult& one) {
+      return std::pair(one.token, std::bit_cast<int>(one.logprob));
+    };
+    return std::ranges::equal(a, b, {}, bits, bits);
   }
 
   std::string key_of(int rows) const {

@@ -9,6 +9,7 @@ import { samplingFields, systemMessages } from "./settings.js";
 const REPORTING = {
   logprobs: true,
   top_logprobs: 5,
+  return_tokens_as_token_ids: false,
   stream_options: { include_usage: true, continuous_usage_stats: true }, // A stopped answer has its figures too.
 };
 
