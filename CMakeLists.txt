@@ -25,6 +25,7 @@ if(QUIRE_TESTS)
   # Seconds for each test. `ctest --preset` ignores this, so CMakePresets.json repeats it.
   set(DART_TESTING_TIMEOUT 900)
   include(CTest)
+  add_subdirectory(python)
   add_subdirectory(tests)
   add_subdirectory(tools/maskbench)
   if(QUIRE_CUDA)

@@ -6,13 +6,13 @@ set(header_only_packages cli11 cpp-httplib nlohmann_json)
 cmake_path(APPEND CMAKE_INSTALL_PREFIX "${library_folder}" OUTPUT_VARIABLE library_folder)
 cmake_path(APPEND CMAKE_INSTALL_PREFIX "${license_folder}" OUTPUT_VARIABLE license_folder)
 
-file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${program}" LIBRARIES "${library}" RESOLVED_DEPENDENCIES_VAR loaded)
+# The engine's library and the CUDA backend load nothing from .deps that the program does not.
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${program}" RESOLVED_DEPENDENCIES_VAR loaded)
 
 # OpenSSL, Kerberos and curl have the path of .deps compiled in, and read configuration, plugins and certificates
 # from there. On another machine anyone may be able to create that path. So it is overwritten with one of the same
 # length, under which no file can exist.
 function(erase_deps_path file)
-  file(REAL_PATH "${file}" file)
   file(REAL_PATH "${deps}" real_deps)
   foreach(path IN ITEMS "${real_deps}" "${deps}")
     string(LENGTH "${path}" length)
@@ -28,8 +28,10 @@ set(bundled "")
 foreach(path IN LISTS loaded)
   cmake_path(IS_PREFIX deps "${path}" NORMALIZE in_deps)
   if(in_deps)
-    file(INSTALL "${path}" DESTINATION "${library_folder}" FOLLOW_SYMLINK_CHAIN MESSAGE_NEVER)
+    # One file, under the name that the loader asks for, since a wheel cannot hold links.
     cmake_path(GET path FILENAME name)
+    file(REAL_PATH "${path}" real_path)
+    file(INSTALL "${real_path}" DESTINATION "${library_folder}" RENAME ${name} MESSAGE_NEVER)
     erase_deps_path("$ENV{DESTDIR}${library_folder}/${name}")
     list(APPEND bundled ${name})
   endif()

@@ -1,12 +1,17 @@
 # Finds the libraries. tools/setup puts them in .deps; a packager may supply them any other way.
 
+# pip may build in a clone of its own, where no one has run the script.
+if(SKBUILD AND QUIRE_ENGINE AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/tools/setup COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
 if(EXISTS ${PROJECT_SOURCE_DIR}/.deps)
   file(REAL_PATH ${PROJECT_SOURCE_DIR}/.deps deps)
   list(PREPEND CMAKE_PREFIX_PATH ${deps})
   # These libraries need the libstdc++ beside them, which is newer than the compiler's.
   link_directories(${deps}/lib)
-elseif(SKBUILD)
-  # pip builds the attention library, perhaps in a clone of its own.
+elseif(SKBUILD AND NOT QUIRE_ENGINE)
+  # The attention library needs only Highway.
   find_package(Python REQUIRED COMPONENTS Interpreter)
   execute_process(
     COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/python/install_highway.py ${PROJECT_BINARY_DIR}/highway

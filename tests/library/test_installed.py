@@ -1,9 +1,11 @@
-"""What users get from `cmake --install` and from the archive, away from the checkout."""
+"""What users get from `cmake --install` from the archive and from the wheel, away from the checkout."""
 
 import os
 import re
 import shutil
 import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -161,3 +163,31 @@ def test_the_archive_has_a_licence_for_each_package_that_it_bundles(unpacked):
     assert "cmake" not in packages
     for package in packages:
         assert any(path.is_file() for path in (folder / package).rglob("*")), package
+
+
+@needs_bundle
+def test_the_wheels_files_generate_without_the_checkout(tmp_path):
+    """They are laid out as the build backend would, which cannot take over an existing build."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    settings = project["tool"]["scikit-build"]
+    site = tmp_path / "site"
+    package = site / settings["wheel"]["install-dir"]
+    for source in settings["wheel"]["packages"]:
+        shutil.copytree(ROOT / source, site / Path(source).name)
+    for component in settings["install"]["components"]:
+        run(tool("cmake"), "--install", BUILD, "--prefix", package, "--component", component)
+    assert not any(path.is_symlink() for path in package.rglob("*"))  # Each would become a copy.
+    assert libraries_outside(package, package / "bin/quire") <= GLIBC
+    assert (package / "share/doc/Quire/bundled/README").exists()
+
+    module, function = project["project"]["scripts"]["quire"].split(":")
+    model = tiny_model(tmp_path / "model")
+    command = [sys.executable, "-c", f"import {module}; {module}.{function}()"]
+    options = ["--prompt", "a", "--temperature", "0", "--max-tokens", "16"]
+    printed = run(*command, "generate", *map(str, model), *options, PYTHONPATH=site).stdout
+    script = f"""
+import quire
+assert quire.__file__.startswith({str(site)!r})
+llm = quire.LLM({str(model[0])!r}, load_format="dummy", device="cpu", kv_cache_memory_bytes="16M")
+print(llm.generate("a", quire.SamplingParams(temperature=0))[0].outputs[0].text)"""
+    assert run(sys.executable, "-c", script, PYTHONPATH=site).stdout == printed != "\n"

@@ -5,7 +5,7 @@ import re
 from serving import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-SOURCE_FOLDERS = [".ci", "cmake", "examples", "include", "kernels", "src", "tests", "tools"]
+SOURCE_FOLDERS = [".ci", "cmake", "examples", "include", "kernels", "python", "src", "tests", "tools"]
 
 
 def prose(page):
