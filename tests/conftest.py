@@ -6,7 +6,7 @@ from gpus import count_gpus
 from serving import QUIRE
 
 sys.path.insert(0, str(QUIRE.with_name("python")))  # The build's quire and quire_attention.
-# Otherwise PyTorch's threads spin after each of its small operations, on cores that Quire and the compiler need.
+# Otherwise PyTorch's threads spin after each small operation, on cores that Quire and the compiler need.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
