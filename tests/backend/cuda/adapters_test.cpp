@@ -13,6 +13,7 @@ constexpr std::array kSlotOfSequence{2, kNoAdapter, 0, 2, 1};
 std::vector<Floats> answers_of_a_crowd(const AdaptedRig& rig) {
   for (int slot = 0; slot < 3; ++slot) rig.write_adapter(slot, slot + 1);
   std::vector<AdaptedRig::Slice> slices;
+  slices.reserve(kSlotOfSequence.size());
   for (const int slot : kSlotOfSequence) slices.push_back({static_cast<int>(slices.size()), slot, 0, 3});
   std::vector<Floats> answers = rig.step(slices);
   for (AdaptedRig::Slice& slice : slices) slice = {slice.sequence, slice.adapter, 3};

@@ -57,7 +57,7 @@ class BetweenSteps : public OnSomeGpus {
     return rig;
   }
 
-  std::int64_t free_bytes(int gpu = 0) const {
+  static std::int64_t free_bytes(int gpu = 0) {
     open_device(gpu);
     const std::int64_t bytes = memory_info().free_bytes;
     open_device(0);
