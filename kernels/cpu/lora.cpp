@@ -14,46 +14,67 @@ HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 namespace {
 
-// The columns that a task expands. A tile's sums and B's strips of rank 16 then stay in a 32 KiB L1 cache.
-constexpr int kExpandColumns = 384;
+// The columns that a task expands. Wide tasks read memory best, as long as each thread gets a few.
+constexpr int kLeastTaskColumns = 256;
+constexpr int kMostTaskColumns = 1536;
+constexpr int kTasksPerThread = 4;
 
 // What memory delivers to one core while it answers a request, twice over.
 constexpr int kAheadBytes = 4096;
 
-// Neighbouring strips of a matrix, of which `depth` steps count.
-struct Strips {
-  const std::byte* first;
-  std::size_t bytes;  // Of each.
-  int count;
+// out[row][column] += the first `depth` of in[row] times those of the matrix's output `column`. The rows may
+// lie anywhere. Parts need not begin where strips do, and the columns beside these may be another task's.
+struct TileProduct {
+  PackedMatrix matrix;
   int depth;
-  std::size_t ahead_bytes;
+  int first_column;
+  int end_column;
+  const float* in[kTileRows];
+  float* out[kTileRows];
 };
 
+// One strip at a time reads the matrix as one stream. Wider tiles were a sixth slower in decode.
 template <typename T, int Rows = kTileRows>
-HWY_NOINLINE void multiply_rows(const float* const* in, int rows, const Strips& strips, float* sums,
-                                int stride) {
+HWY_NOINLINE void add_rows(const TileProduct& product, int rows) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return multiply_rows<T, Rows - 1>(in, rows, strips, sums, stride);
+    if (rows < Rows) return add_rows<T, Rows - 1>(product, rows);
   }
-  const float* own[Rows];
-  std::copy_n(in, Rows, own);
-  const auto [first, bytes, count, depth, ahead_bytes] = strips;
-  for (int index = 0; index < count; ++index) {
-    const std::byte* strip = first + index * bytes;
-    const Stream<T> stream[] = {
-        {reinterpret_cast<const T*>(strip), reinterpret_cast<const T*>(strip + ahead_bytes)}};
+  const int first = product.first_column;
+  const int end = product.end_column;
+  const int depth = product.depth;
+  const std::ptrdiff_t strip_elements = product.matrix.depth() * kStripColumns;
+  const int used_bytes = depth * kStripColumns * sizeof(T);
+  const std::ptrdiff_t ahead =
+      used_bytes < kAheadBytes ? kAheadBytes / used_bytes * strip_elements : kAheadBytes / sizeof(T);
+  const float* in[Rows];
+  std::copy_n(product.in, Rows, in);
+  const auto* strip = reinterpret_cast<const T*>(product.matrix.strip(first / kStripColumns));
+  for (int start = first - first % kStripColumns; start < end;
+       start += kStripColumns, strip += strip_elements) {
+    const Stream<T> stream[] = {{strip, strip + ahead}};
     Tile<Rows, 1> tile;
-    tile.accumulate(own, stream, depth);
-    tile.store_to(sums + index * kStripColumns, stride);
+    tile.accumulate(in, stream, depth);
+    HWY_ALIGN float sums[Rows * kStripColumns];
+    tile.store_to(sums, kStripColumns);
+    if (start >= first && start + kStripColumns <= end) {
+      HWY_UNROLL(24)
+      for (int i = 0; i < Rows * kStripColumns; i += kLanes) {
+        float* const out = product.out[i / kStripColumns] + start + i % kStripColumns;
+        store(hn::Add(load(out), load(sums + i)), out);
+      }
+    } else {
+      for (int i = 0; i < Rows * kStripColumns; ++i) {
+        const int column = start + i % kStripColumns;
+        if (column >= first && column < end) product.out[i / kStripColumns][column] += sums[i];
+      }
+    }
   }
 }
 
-// sums [rows][stride] = at most kTileRows rows, wherever they lie, times the strips.
-void multiply_strips(ElementType type, const float* const* in, int rows, const Strips& strips, float* sums,
-                     int stride) {
-  if (type == ElementType::kBFloat16) return multiply_rows<bfloat16_t>(in, rows, strips, sums, stride);
-  if (type == ElementType::kFloat16) return multiply_rows<float16_t>(in, rows, strips, sums, stride);
-  multiply_rows<float>(in, rows, strips, sums, stride);
+void add_product(const TileProduct& product, int rows) {
+  if (product.matrix.type == ElementType::kBFloat16) return add_rows<bfloat16_t>(product, rows);
+  if (product.matrix.type == ElementType::kFloat16) return add_rows<float16_t>(product, rows);
+  add_rows<float>(product, rows);
 }
 
 int rank_of(const Lora& lora, std::int32_t slot, int part) {
@@ -61,9 +82,7 @@ int rank_of(const Lora& lora, std::int32_t slot, int part) {
 }
 
 // Its rows are in the plan's order.
-float* low_of(const Lora& lora, int place, int part) {
-  return lora.low + std::ptrdiff_t{place} * lora.a.outputs + part * lora.b.inputs;
-}
+float* low_of(const Lora& lora, int place) { return lora.low + std::ptrdiff_t{place} * lora.a.outputs; }
 
 // Cuts a block into nearly equal tiles.
 template <typename Body>
@@ -77,47 +96,31 @@ void for_each_tile(const LoraPlan::Block& block, const Body& body) {
 
 void shrink(const Lora& lora, const LoraPlan& plan, const LoraPlan::Block& block, int part, int strip) {
   if (strip * kStripColumns >= rank_of(lora, block.slot, part)) return;
-  const PackedMatrix a = lora.a.expert(block.slot);
-  const Strips strips{a.strip(part * lora.b.inputs / kStripColumns + strip), a.strip_bytes(), 1, a.depth(),
-                      kAheadBytes};
+  const int first = part * lora.b.inputs + strip * kStripColumns;
+  TileProduct product{lora.a.expert(block.slot), lora.a.depth(), first, first + kStripColumns};
   for_each_tile(block, [&](const LoraPlan::Block& tile) {
-    const float* in[kTileRows];
-    for (int row = 0; row < tile.rows; ++row) in[row] = lora.in[plan.order[tile.first + row]];
-    multiply_strips(a.type, in, tile.rows, strips, low_of(lora, tile.first, part) + strip * kStripColumns,
-                    a.outputs);
+    for (int row = 0; row < tile.rows; ++row) {
+      product.in[row] = lora.in[plan.order[tile.first + row]];
+      product.out[row] = low_of(lora, tile.first + row);
+      std::fill_n(product.out[row] + first, kStripColumns, 0.0f);
+    }
+    add_product(product, tile.rows);
   });
 }
 
-// It touches no column beyond `count`, which may be another task's.
-void add_columns(float* out, const float* sums, int count) {
-  int i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(hn::Add(load(out + i), load(sums + i)), out + i);
-  for (; i < count; ++i) out[i] += sums[i];
-}
-
-// Parts need not begin where strips do, so a strip may be multiplied for each of two, and partly dropped.
 void expand_columns(const Lora& lora, const LoraPlan& plan, const LoraPlan::Block& tile, int first_column,
                     int end_column) {
-  constexpr int kStride = kExpandColumns + kStripColumns;
-  HWY_ALIGN float sums[kTileRows * kStride];
   for (int part = 0, start = 0; start < end_column; start += lora.part_columns[part++]) {
     const int first = std::max(start, first_column);
     const int end = std::min(start + lora.part_columns[part], end_column);
     const int rank = rank_of(lora, tile.slot, part);
     if (first >= end || rank == 0) continue;
-    const PackedMatrix b = lora.b.expert(tile.slot);
-    const int strip = first / kStripColumns;
-    const int strips_ahead = ceil_div(kAheadBytes, rank * kStripColumns * bytes_of(b.type));
-    const float* low[kTileRows];
-    for (int row = 0; row < tile.rows; ++row) low[row] = low_of(lora, tile.first + row, part);
-    multiply_strips(b.type, low, tile.rows,
-                    {b.strip(strip), b.strip_bytes(), ceil_div(end, kStripColumns) - strip, round_up(rank, 2),
-                     strips_ahead * b.strip_bytes()},
-                    sums, kStride);
+    TileProduct product{lora.b.expert(tile.slot), round_up(rank, 2), first, end};
     for (int row = 0; row < tile.rows; ++row) {
-      add_columns(lora.out[plan.order[tile.first + row]] + first,
-                  sums + row * kStride + first % kStripColumns, end - first);
+      product.in[row] = low_of(lora, tile.first + row) + part * lora.b.inputs;
+      product.out[row] = lora.out[plan.order[tile.first + row]];
     }
+    add_product(product, tile.rows);
   }
 }
 
@@ -134,9 +137,9 @@ void write_activation(const Activation activation, const float* gate, const floa
 // With gating, a task has the same columns of both parts.
 int expanded_columns(const Lora& lora) { return lora.gating ? lora.part_columns[0] : lora.b.outputs; }
 
-void expand(const Lora& lora, const LoraPlan& plan, const LoraPlan::Block& block, int first) {
+void expand(const Lora& lora, const LoraPlan& plan, const LoraPlan::Block& block, int first, int width) {
   const int columns = expanded_columns(lora);
-  const int end = std::min(first + kExpandColumns, columns);
+  const int end = std::min(first + width, columns);
   for_each_tile(block, [&](const LoraPlan::Block& tile) {
     expand_columns(lora, plan, tile, first, end);
     if (!lora.gating) return;
@@ -162,9 +165,12 @@ void run_lora(const Lora& lora, const LoraPlan& plan, ThreadPool& pool) {
     shrink(lora, plan, plan.blocks[task / strips / parts], task / strips % parts, task % strips);
   });
   const int blocks = lora.gating ? static_cast<int>(plan.blocks.size()) : plan.adapted_blocks;
-  const int across = ceil_div(expanded_columns(lora), kExpandColumns);
+  const int columns = expanded_columns(lora);
+  const int share = columns * blocks / (kTasksPerThread * pool.threads());
+  const int width = round_up(std::clamp(share, kLeastTaskColumns, kMostTaskColumns), kStripColumns);
+  const int across = ceil_div(columns, width);
   pool.for_each(blocks * across, [&](int task, int) {
-    expand(lora, plan, plan.blocks[task / across], task % across * kExpandColumns);
+    expand(lora, plan, plan.blocks[task / across], task % across * width, width);
   });
 }
 
