@@ -1,4 +1,4 @@
-"""Teaches SmolLM2 to answer in one short sentence, by rejection-sampling fine-tuning.
+"""Teaches SmolLM2 to open its answers with a sentence of six words, by rejection-sampling fine-tuning.
 
 Each step samples answers with Quire, keeps the best one to each question, trains a LoRA adapter on those with
 PEFT, and loads it into the running engine.
@@ -18,12 +18,11 @@ from transformers import AutoModelForCausalLM
 from quire import LLM, CompletionOutput, LoRARequest, RequestOutput, SamplingParams, TokensPrompt
 
 TOPICS = ["the Moon", "a violin", "the Nile", "a volcano", "chess", "a bee", "coffee", "a glacier"]
-MAX_TOKENS = 32
 
 
 def reward(answer: CompletionOutput) -> float:
-    """0 for an answer that is cut off, and the more the sooner it ends."""
-    return 1 - len(answer.token_ids) / MAX_TOKENS
+    """An answer ends at its first full stop. It gets 1 for six words, and less the further it is off."""
+    return 1 / (1 + abs(len(answer.text.split()) - 6))
 
 
 def check_rescoring(llm: LLM, rollouts: list[RequestOutput]) -> int:
@@ -47,11 +46,9 @@ def check_rescoring(llm: LLM, rollouts: list[RequestOutput]) -> int:
 
 
 def train(policy: PeftModel, optimizer: torch.optim.Optimizer, rollouts: list[RequestOutput]) -> None:
-    """One update for each question that has an answer with a reward, on the very tokens that were sampled."""
+    """One update on each question's best answer, with the very tokens that were sampled."""
     for rollout in rollouts:
         best = max(rollout.outputs, key=reward)
-        if reward(best) == 0:
-            continue
         tokens = torch.tensor([rollout.prompt_token_ids + best.token_ids])
         labels = torch.tensor([[-100] * len(rollout.prompt_token_ids) + best.token_ids])
         policy(input_ids=tokens, labels=labels).loss.backward()
@@ -73,7 +70,7 @@ def main() -> None:
     optimizer = torch.optim.AdamW([each for each in policy.parameters() if each.requires_grad], lr=1e-3)
 
     chats = [[{"role": "user", "content": f"What is {topic}?"}] for topic in TOPICS[: options.questions]]
-    params = SamplingParams(n=options.samples, temperature=0.8, max_tokens=MAX_TOKENS, logprobs=0)
+    params = SamplingParams(n=options.samples, temperature=0.8, max_tokens=32, stop=".", logprobs=0)
     adapter = None
     with (
         LLM(options.model, enable_lora=True, max_model_len=256) as llm,

@@ -8,7 +8,7 @@ import random
 from typing import Any
 
 from quire._client import Body, Client, UseTqdm
-from quire._inputs import SamplingParams
+from quire._inputs import SamplingParams, fields_of
 from quire._outputs import COMPLETION_FIELDS, RequestOutput, read_completion
 
 NOT_FOR_TOKENIZING = {"cache_salt", "truncate_prompt_tokens", "truncation_side"}
@@ -45,7 +45,7 @@ class Completer:
         rooms = [prompts[index].room(context, params[index].max_tokens) for index in indices]
 
         def body_of(index: int) -> Body:
-            body = dataclasses.asdict(params[index]) | prompts[index].fields | COMPLETION_FIELDS
+            body = fields_of(params[index]) | prompts[index].fields | COMPLETION_FIELDS
             del body["detokenize"]
             if body["seed"] is None:
                 body["seed"] = seeds[index]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, TypedDict
 
 
@@ -80,3 +80,11 @@ class LoRARequest:
     lora_int_id: int
     lora_path: str | os.PathLike[str]
     load_inplace: bool = field(default=False, compare=False)
+
+
+def fields_of(params: SamplingParams | StructuredOutputsParams | PoolingParams) -> dict[str, Any]:
+    """For a request's body. dataclasses.asdict would copy every list, for every prompt."""
+    body = {each.name: getattr(params, each.name) for each in fields(params)}
+    if isinstance(params, SamplingParams) and params.structured_outputs:
+        body["structured_outputs"] = fields_of(params.structured_outputs)
+    return body

@@ -1,14 +1,13 @@
 """`LLM`: the methods of `vllm.LLM`, as requests to a server of its own."""
 
-import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any, TypeVar
 
 from quire._adapters import Adapters
 from quire._client import Body, Client, UseTqdm
 from quire._completer import Completer
-from quire._inputs import Conversation, LoRARequest, PoolingParams, Prompt, SamplingParams
+from quire._inputs import Conversation, LoRARequest, PoolingParams, Prompt, SamplingParams, fields_of
 from quire._outputs import EmbeddingRequestOutput, RequestOutput, read_embedding
 from quire._server import Server
 
@@ -81,12 +80,12 @@ class LLM:
     ) -> list[EmbeddingRequestOutput]:
         """Embeds each prompt. The outputs are in the prompts' order."""
         inputs = [_prompt_fields(each) for each in _prompts(prompts)]
-        params = _one_each(pooling_params, len(inputs), "pooling_params")
+        params = _one_each(pooling_params, PoolingParams, len(inputs))
 
         def body_of(index: int) -> Body:
             body = {**(tokenization_kwargs or {}), **inputs[index], "encoding_format": "base64"}
             body["input"] = body.pop("prompt")
-            return body | dataclasses.asdict(params[index] or PoolingParams())
+            return body | fields_of(params[index] or PoolingParams())
 
         self._client.require_awake()
         # The longest first, so that one that is too long fails at the start.
@@ -144,8 +143,8 @@ class LLM:
         use_tqdm: UseTqdm,
     ) -> list[RequestOutput]:
         default = self.get_default_sampling_params()
-        params = [each or default for each in _one_each(sampling_params, len(inputs), "sampling_params")]
-        adapters = _one_each(lora_request, len(inputs), "lora_request")
+        params = [each or default for each in _one_each(sampling_params, SamplingParams, len(inputs))]
+        adapters = _one_each(lora_request, LoRARequest, len(inputs))
         self._client.require_awake()
         with self._adapters.loaded(adapters) as models:
             outputs = self._completer.complete(inputs, params, models, use_tqdm)
@@ -155,7 +154,7 @@ class LLM:
 
 
 def _prompts(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
-    if isinstance(prompts, str | Mapping):
+    if isinstance(prompts, str | bytes | Mapping):
         return [prompts]
     listed = list(prompts)
     return [listed] if listed and isinstance(listed[0], int) else listed
@@ -166,15 +165,21 @@ def _prompt_fields(prompt: Any) -> Body:
     fields = dict(prompt) if isinstance(prompt, Mapping) else {"prompt": prompt}
     if "prompt_token_ids" in fields:
         fields["prompt"] = fields.pop("prompt_token_ids")
-    unknown = fields.keys() - {"prompt", "cache_salt"}
-    if unknown or not isinstance(fields.get("prompt"), Iterable):
+    content = fields.get("prompt")
+    if (
+        fields.keys() - {"prompt", "cache_salt"}
+        or isinstance(content, bytes)
+        or not isinstance(content, Sized)
+    ):
         raise TypeError(f"A prompt is a string, a TextPrompt or a TokensPrompt, and not {prompt!r:.100}")
     return fields
 
 
-def _one_each(value: T | Sequence[T | None] | None, count: int, name: str) -> list[T | None]:
-    if not isinstance(value, Sequence):
+def _one_each(value: T | Sequence[T | None] | None, kind: type[T], count: int) -> list[T | None]:
+    if value is None or isinstance(value, kind):
         return [value] * count
+    if not isinstance(value, Sequence) or not all(each is None or isinstance(each, kind) for each in value):
+        raise TypeError(f"Expected a {kind.__name__} or a list of them, and not {value!r:.100}")
     if len(value) != count:
-        raise ValueError(f"There are {count} prompts, but {name} has {len(value)} items.")
+        raise ValueError(f"There are {count} prompts, but {len(value)} in the list of {kind.__name__}.")
     return list(value)

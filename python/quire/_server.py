@@ -29,6 +29,11 @@ if os.getppid() == int(sys.argv[1]):
 DEFAULTS = {"access_log": False, "step_timeout": 24 * 60 * 60}
 
 
+def _as_word(value: object) -> str:
+    """A path, or a dtype such as torch.bfloat16."""
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value).removeprefix("torch.")
+
+
 class _Child:
     """The process, and the thread that starts it and passes its log on for as long as it lives."""
 
@@ -92,7 +97,7 @@ class Server:
         own |= {"admin_key": self.admin_key, "admin_root": "/"}  # The caller can read those files anyway.
         if taken := sorted(options.keys() & {*own, "ssl_certfile"}):
             raise TypeError(f"LLM takes no {taken[0]}; to serve other programs, run `quire serve`")
-        self._child = _Child(json.dumps(DEFAULTS | options | own, default=os.fspath).encode())
+        self._child = _Child(json.dumps(DEFAULTS | options | own, default=_as_word).encode())
         self.stop = weakref.finalize(self, self._child.kill)
         try:
             port = self._child.port.get()

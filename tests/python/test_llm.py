@@ -137,8 +137,10 @@ def test_bad_input_is_refused_before_any_work(llm):
     assert Bar.done < 300
     with pytest.raises(ValueError, match="temperature"):
         llm.generate("x", SamplingParams(temperature=-1))
-    with pytest.raises(ValueError, match="2 prompts, but sampling_params has 1"):
+    with pytest.raises(ValueError, match="2 prompts, but 1 in the list of SamplingParams"):
         llm.generate(["x", "y"], [SCORED])
+    with pytest.raises(TypeError, match="b'abc'"):
+        llm.generate(b"abc")
     with pytest.raises(TypeError, match="multi_modal_data"):
         llm.generate({"prompt": "x", "multi_modal_data": {}})
     with pytest.raises(ValueError, match='^unknown key "max_model_length"; the nearest is "max_model_len"'):
@@ -209,7 +211,7 @@ def test_weights_are_updated_and_survive_sleep(llm, model, tmp_path, monkeypatch
     other = save_random_llama(tmp_path / "other")
     with editing_tensors(other) as tensors:
         tensors["model.norm.weight"] *= 2
-    with LLM(other, **OPTIONS) as fresh:
+    with LLM(other, dtype=torch.bfloat16, **OPTIONS) as fresh:
         wanted = logprobs(fresh.generate("x" * 40, SCORED)[0])
     before = logprobs(llm.generate("x" * 40, SCORED)[0])
 
@@ -229,8 +231,8 @@ def test_weights_are_updated_and_survive_sleep(llm, model, tmp_path, monkeypatch
     assert llm.reset_prefix_cache() and llm.generate("x" * 40)[0].num_cached_tokens == 0
 
 
-def test_the_example_trains_and_rescores(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["example", "--steps=1", "--questions=1", "--samples=4"])
+def test_the_example_trains_and_rescores(model, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["example", f"--model={model}", "--steps=1", "--questions=2"])
     runpy.run_path(str(ROOT / "examples/rejection_sampling.py"), run_name="__main__")
     steps = re.findall(r"step (\d): reward \S+ [1-9]\d* logprobs rescored", capsys.readouterr().out)
     assert steps == ["0", "1"]
