@@ -4,6 +4,7 @@
 
 #include "checkpoint/weight_files.h"
 #include "cli/settings.h"
+#include "model/adapter_config.h"
 #include "model/config.h"
 #include "serving/generation_defaults.h"
 #include "tests/fuzz/harness.h"
@@ -36,9 +37,10 @@ void check_model(const ModelSpec& model) {
 }
 
 bool read_configs(std::string_view input) {
-  const auto files = sections_of(
-      input, {"config.json", "generation_config.json", "params.json", "model.safetensors.index.json",
-              "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "quire.json"});
+  const auto files =
+      sections_of(input, {"config.json", "generation_config.json", "params.json",
+                          "model.safetensors.index.json", "tokenizer_config.json", "special_tokens_map.json",
+                          "added_tokens.json", "quire.json", kAdapterConfig});
   put_files(files);
   bool all_read = !files.empty();
   const auto read_if = [&](const char* name, const std::function<void()>& read) {
@@ -51,6 +53,13 @@ bool read_configs(std::string_view input) {
   read_if("model.safetensors.index.json", [] { find_complete_listing(folder()); });
   read_if("tokenizer_config.json", [] { ChatTemplate::load(folder(), std::nullopt); });
   read_if("quire.json", [] { cli::read_options(folder() / "quire.json"); });
+  read_if(kAdapterConfig, [] {
+    const AdapterConfig config = read_adapter_config(folder());
+    const std::string module = "model.layers.0.self_attn.q_proj";
+    check(config.rank_of(module) >= 1 && config.rank_of(module) <= config.max_rank,
+          "a rank is within the largest");
+    check(std::isfinite(config.scale_of(module)), "a scale is finite");
+  });
   return all_read;
 }
 
