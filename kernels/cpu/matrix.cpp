@@ -26,7 +26,7 @@ SourceRow find_source(const PackedMatrix& matrix, std::span<const MatrixPart> pa
   return {};
 }
 
-// Deals a source row out to a column, `Run` bytes at a time.
+// Deals some of a source row out to a column, `Run` bytes at a time.
 template <std::size_t Run>
 void spread(const std::byte* source, std::size_t bytes, std::byte* column) {
   for (; bytes >= Run; bytes -= Run, source += Run, column += kStripColumns * Run) {
@@ -35,25 +35,42 @@ void spread(const std::byte* source, std::size_t bytes, std::byte* column) {
   std::memcpy(column, source, bytes);
 }
 
+// A cache line of each row at a time, so that the strip's lines are complete before they leave the L1 cache.
+template <std::size_t Run>
+void interleave(std::span<const std::byte* const> rows, std::size_t row_bytes, std::byte* strip) {
+  const auto spread_rows = [&](std::size_t first, auto bytes) {
+    for (std::size_t column = 0; column < rows.size(); ++column) {
+      spread<Run>(rows[column] + first, bytes, strip + first * kStripColumns + column * Run);
+    }
+  };
+  std::size_t done = 0;
+  for (; done + kLineBytes <= row_bytes; done += kLineBytes) {
+    spread_rows(done, std::integral_constant<std::size_t, kLineBytes>());
+  }
+  spread_rows(done, row_bytes - done);
+}
+
 }  // namespace
 
 void pack_strip(const PackedMatrix& matrix, std::span<const MatrixPart> parts, int strip) {
-  const std::size_t element_bytes = bytes_of(matrix.type);
-  const std::size_t row_bytes = matrix.inputs * element_bytes;
+  const std::size_t row_bytes = std::size_t{1} * matrix.inputs * bytes_of(matrix.type);
   std::vector<QuantizedBlock> blocks(matrix.quantized ? matrix.quantized->blocks : 0);
+  std::array<const std::byte*, kStripColumns> plain_rows{};
+  std::size_t plain_count = 0;
   for (int column = 0; column < kStripColumns; ++column) {
     const auto [part, row] = find_source(matrix, parts, strip, column);
-    if (!part) return;
+    if (!part) break;
     if (matrix.quantized) {
       part->quantized->read(row, blocks);
       matrix.quantized->pack(blocks, column, matrix.strip(strip));
     } else {
-      (matrix.type == ElementType::kFloat16
-           ? spread<2>
-           : spread<4>)(part->data + row * row_bytes, row_bytes,
-                        matrix.strip(strip) + strip_index(matrix.type, 0, column) * element_bytes);
+      plain_rows[plain_count++] = part->data + row * row_bytes;
     }
   }
+  if (matrix.quantized) return;
+  (matrix.type == ElementType::kFloat16
+       ? interleave<2>
+       : interleave<4>)(std::span(plain_rows).first(plain_count), row_bytes, matrix.strip(strip));
 }
 
 void unpack_output(const PackedMatrix& matrix, int output, float* weights) {

@@ -106,6 +106,9 @@ TEST(TokenLists, GiveTheSameBitsInACrowdWithDraftsAndRunningAhead) {
       for (std::size_t i = 0; i < cases.size(); ++i)
         expect_same(collect(std::move(handles[i]))[0], wanted[i]);
     }
+    // A crowd may leave no rows for drafts.
+    for (std::size_t i = 0; i < cases.size(); ++i)
+      expect_same(generate(engine, cases[i].first, cases[i].second), wanted[i]);
     EXPECT_EQ(engine.stats().accepted_draft_tokens > 0, style > 0);
     EXPECT_GT(engine.stats().prefix_cache_hit_tokens, 0);
   }
