@@ -226,7 +226,8 @@ class Generation {
   QUIRE_EXPORT ~Generation();
 
   // Waits up to `timeout` for an update and returns all that are ready, oldest first. Throws if the engine
-  // failed or was destroyed first, or if this request's logits are not finite.
+  // failed or was destroyed first, or if this request's logits are not finite. Throws InvalidRequest if its
+  // token lists come to leave no token.
   QUIRE_EXPORT std::vector<Update> next(std::chrono::milliseconds timeout);
 
   // Ends one choice early. No further update for it is returned.

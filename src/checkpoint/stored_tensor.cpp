@@ -4,13 +4,41 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
 #include <numeric>
 #include <utility>
+
+#include "base/machine.h"
 
 namespace quire {
 namespace {
 
-std::shared_ptr<const std::byte> map_bytes(const StoredTensor& tensor) {
+// One core copies far more slowly than a disk or the page cache delivers.
+std::shared_ptr<const std::byte> copy_bytes(const StoredTensor& tensor) {
+  constexpr std::uint64_t kLeastShareBytes = 4 << 20;
+  static const int kCores = std::min(usable_cores(), 16);
+  const std::shared_ptr<std::byte> memory = allocate_tensor(tensor.bytes);
+  const std::uint64_t share = std::max(kLeastShareBytes, tensor.bytes / kCores + 1);
+  const auto copy_share = [&](std::uint64_t next) {
+    for (const std::uint64_t end = std::min(next + share, tensor.bytes); next < end;) {
+      const ssize_t count =
+          pread(tensor.file->number(), memory.get() + next, end - next, tensor.offset + next);
+      tensor.file->check(count >= 0);
+      if (count == 0) fail("{} was cut short while it was read", tensor.file->path().string());
+      next += count;
+    }
+  };
+  std::vector<std::future<void>> others;
+  for (std::uint64_t first = share; first < tensor.bytes; first += share) {
+    others.push_back(std::async(std::launch::async, copy_share, first));
+  }
+  copy_share(0);
+  for (std::future<void>& other : others) other.get();
+  return memory;
+}
+
+std::shared_ptr<const std::byte> stored_bytes(const StoredTensor& tensor) {
+  if (CopyingLoads::are_on()) return copy_bytes(tensor);
   const std::uint64_t lead = tensor.offset % sysconf(_SC_PAGESIZE);
   const std::uint64_t length = lead + tensor.bytes;
   void* const start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE | MAP_POPULATE, tensor.file->number(),
@@ -34,7 +62,7 @@ void copy_rows(const StoredTensor& shard, std::size_t element_bytes, std::byte* 
   const std::uint64_t columns = shard.shape.back();
   const std::size_t column_step = (shard.strides.empty() ? 1 : shard.strides.back()) * element_bytes;
   const std::size_t run_columns = column_step == element_bytes ? columns : 1;
-  const std::shared_ptr<const std::byte> in = map_bytes(shard);
+  const std::shared_ptr<const std::byte> in = stored_bytes(shard);
   for (std::uint64_t row = 0; row < rows_of(shard.shape); ++row) {
     const std::byte* const start = in.get() + start_of_row(shard, row) * element_bytes;
     for (std::uint64_t column = 0; column < columns; column += run_columns) {
@@ -89,7 +117,7 @@ std::string read_at(const Descriptor& file, std::uint64_t offset, std::uint64_t 
 std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> shards, Split split,
                                             std::size_t element_bytes) {
   const StoredTensor& first = shards.front();
-  if (shards.size() == 1 && first.strides.empty()) return map_bytes(first);
+  if (shards.size() == 1 && first.strides.empty()) return stored_bytes(first);
 
   const std::size_t shard_row_bytes = first.shape.back() * element_bytes;
   const std::size_t shard_bytes = rows_of(first.shape) * shard_row_bytes;

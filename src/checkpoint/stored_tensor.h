@@ -56,6 +56,21 @@ std::string read_at(const Descriptor& file, std::uint64_t offset, std::uint64_t 
 std::shared_ptr<const std::byte> load_bytes(std::span<const StoredTensor> shards, Split split,
                                             std::size_t element_bytes);
 
+// While one lives, its thread's load_bytes() always copies. That is slower, but a mapped file that another
+// program overwrites changes under its checksum, or ends the process with SIGBUS.
+class CopyingLoads {
+ public:
+  CopyingLoads() { ++open_; }
+  CopyingLoads(const CopyingLoads&) = delete;
+  CopyingLoads& operator=(const CopyingLoads&) = delete;
+  ~CopyingLoads() { --open_; }
+
+  static bool are_on() { return open_ > 0; }
+
+ private:
+  static inline thread_local int open_ = 0;
+};
+
 // Fresh memory that goes back to the system as soon as it is dropped.
 std::shared_ptr<std::byte> allocate_tensor(std::size_t bytes);
 

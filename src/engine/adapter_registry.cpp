@@ -1,20 +1,29 @@
 #include "engine/adapter_registry.h"
 
-#include <algorithm>
+#include <cctype>
 
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/size_text.h"
+#include "checkpoint/stored_tensor.h"
+#include "text/utf8.h"
 
 namespace quire {
 
+// The metrics list names with commas between them.
+bool is_adapter_name(std::string_view name) {
+  if (name.size() > 256) return false;
+  for (; !name.empty(); name.remove_prefix(scan_utf8(name).size)) {
+    const auto first = static_cast<unsigned char>(name.front());
+    if (scan_utf8(name).kind != Utf8Start::kWhole || std::iscntrl(first) != 0 || first == ',') return false;
+  }
+  return true;
+}
+
 void AdapterRegistry::load(const std::string& name, const std::filesystem::path& folder) {
   if (slots_ == 0) fail("the model has no room for adapters: start it with --enable-lora");
-  // The metrics list names with commas between them.
-  if (name.size() > kMaxNameBytes ||
-      std::ranges::any_of(name, [](unsigned char c) { return c < ' ' || c == ','; })) {
-    fail("an adapter's name may have up to {} bytes, and no comma or control character", kMaxNameBytes);
-  }
+  if (!is_adapter_name(name)) fail("an adapter's name {}", kAdapterNameRule);
+  const CopyingLoads copying;
   Adapter weights = Adapter::read(folder, targets_);
   if (weights.bytes() > available_memory_bytes()) {
     fail("the adapter takes {}, and would leave less memory than that: unload others",

@@ -21,11 +21,14 @@ struct NamedAdapter {
   Adapter weights;
 };
 
+inline constexpr const char* kAdapterNameRule =
+    "must be UTF-8 of up to 256 bytes, with no comma or control character";
+bool is_adapter_name(std::string_view name);
+
 // Any number of threads may share one.
 class AdapterRegistry {
  public:
   static constexpr std::size_t kMaxAdapters = 4096;
-  static constexpr std::size_t kMaxNameBytes = 256;
 
   AdapterRegistry(int slots, AdapterTargets targets) : slots_(slots), targets_(std::move(targets)) {}
 

@@ -38,10 +38,11 @@ void Channel::ask_engine_to_look() {
   *cancellations = true;
 }
 
-void Channel::fail(const std::string& cause) {
+void Channel::fail(const std::string& cause, const char* field) {
   {
     const std::scoped_lock lock(mutex);
     error = cause;
+    field_at_fault = field;
   }
   changed.notify_one();
 }

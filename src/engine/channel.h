@@ -24,7 +24,7 @@ struct Channel {
 
   // Moves `news` in. It is for the sender to notify `changed`.
   void send(std::span<Update> news);
-  void fail(const std::string& cause);
+  void fail(const std::string& cause, const char* field = nullptr);
   void end();
 
   // Of the weights that the request runs with from now on.
@@ -41,8 +41,9 @@ struct Channel {
   std::mutex mutex;
   std::condition_variable changed;
   std::vector<Update> updates;
-  std::optional<std::string> error;  // Not an exception_ptr, whose count ThreadSanitizer cannot see.
-  RequestWatcher* watcher;           // Null if there is none, or once the handle is gone.
+  std::optional<std::string> error;      // Not an exception_ptr, whose count ThreadSanitizer cannot see.
+  const char* field_at_fault = nullptr;  // If it is set, the error is an InvalidRequest.
+  RequestWatcher* watcher;               // Null if there is none, or once the handle is gone.
   std::size_t unread_bytes = 0;
   std::string fingerprint;
 

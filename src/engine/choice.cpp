@@ -190,6 +190,11 @@ bool Choice::copy_mask(int after_drafts, std::span<MaskWord> bits) const {
   return complete;
 }
 
+const char* Choice::field_at_fault() const {
+  if (failure_ == kOffGrammar) return "trace_decode_token_ids";
+  return failure_ == kFilteredOut ? "" : nullptr;
+}
+
 const char* Choice::failure_of(Outlet outlet) const {
   if (outlet == Outlet::kNothing) return accepted_->filter ? kFilteredOut : kDeadEnd;
   if (outlet == Outlet::kNotTheTrace) return kOffGrammar;

@@ -87,6 +87,7 @@ class Choice : public Sequence {
   Update abort() { return take(nullptr, FinishReason::kAbort); }
   bool finished() const { return finished_; }
   const char* failure() const { return failure_; }  // Why it has finished before its end, or null.
+  const char* field_at_fault() const;  // Null unless the failure is the request's own. It may be empty.
   AcceptedRequest& accepted() const { return *accepted_; }
   std::shared_ptr<Channel> channel() const { return {accepted_, &accepted_->channel}; }
 

@@ -16,18 +16,15 @@ constexpr std::chrono::milliseconds kCheckInterval(100);
 }  // namespace
 
 // However it ends, the loop then runs if and only if the model is neither paused nor asleep.
-class LiveControl::Turn {
+class LiveControl::Change {
  public:
-  Turn(LiveControl& control, const CheckWanted& check) : control_(&control) {
-    while (!control.mutex_.try_lock_for(kCheckInterval)) check();
-  }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
+  explicit Change(LiveControl& control) : control_(&control) {}
+  Change(const Change&) = delete;
+  Change& operator=(const Change&) = delete;
 
-  ~Turn() {
+  ~Change() {
     control_->is_sleeping_ = control_->residence_ != Residence() || !control_->has_weights_;
-    if (!control_->is_paused_ && !control_->is_sleeping_) control_->loop_->go_on();
-    control_->mutex_.unlock();
+    control_->loop_->set_running(!control_->is_paused_ && !control_->is_sleeping_);
   }
 
  private:
@@ -36,33 +33,32 @@ class LiveControl::Turn {
 
 LiveControl::LiveControl(StepLoop& loop)
     : loop_(&loop),
-      folder_(loop.model().recipe.folder),
-      format_(loop.model().recipe.options.load_format),
-      fingerprint_(loop.model().weights_fingerprint) {}
+      source_{loop.model().recipe.folder, loop.model().recipe.options.load_format,
+              loop.model().weights_fingerprint} {}
 
 void LiveControl::pause(PauseMode mode, const CheckWanted& check) {
-  const Turn turn(*this, check);
-  stop(mode, check);
+  const Change change(*this);
+  if (mode == PauseMode::kWait && !is_sleeping_) drain(check);
+  loop_->halt([](Halted&) {});
+  if (mode == PauseMode::kAbort) loop_->abort_requests();
   is_paused_ = true;
 }
 
-void LiveControl::resume(const CheckWanted& check) {
-  const Turn turn(*this, check);
+void LiveControl::resume() {
+  const Change change(*this);
   is_paused_ = false;
 }
 
-void LiveControl::sleep(PauseMode mode, bool drops_weights, const CheckWanted& check) {
-  const Turn turn(*this, check);
-  stop(mode, check);
+void LiveControl::sleep(bool drops_weights) {
+  const Change change(*this);
   loop_->halt([&](Halted& loop) {
     loop.forget_device();
-    const bool drops = drops_weights || !has_weights_;
-    reside({.weights = drops ? kDropped : kOnHost, .has_cache = false});
+    reside({.weights = drops_weights || !has_weights_ ? kDropped : kOnHost, .has_cache = false});
   });
 }
 
-void LiveControl::wake(Parts parts, const CheckWanted& check) {
-  const Turn turn(*this, check);
+void LiveControl::wake(Parts parts) {
+  const Change change(*this);
   loop_->halt([&](Halted& loop) {
     reside({.weights = parts.weights ? kOnDevice : residence_.weights,
             .has_cache = parts.cache || residence_.has_cache});
@@ -76,36 +72,31 @@ std::string LiveControl::update_weights(const std::filesystem::path& folder, con
         "the model is an adapter: to update it, serve its base model and load it with /v1/load_lora_adapter");
   }
   if (is_adapter(folder)) fail("{} holds an adapter, which is for /v1/load_lora_adapter", folder.string());
-  const Turn turn(*this, check);
-  NewWeights(loop_->model(), folder, LoadFormat::kAuto).rehearse();
-  stop(PauseMode::kWait, check);
+  const Change change(*this);
+  const std::string stamp = stamp_of_weights(folder);
+  const Source source{folder, LoadFormat::kAuto,
+                      NewWeights(loop_->model(), folder, LoadFormat::kAuto).rehearse()};
+  if (!is_paused_ && !is_sleeping_) drain(check);
   loop_->halt([&](Halted& loop) {
+    if (stamp_of_weights(folder) != stamp) fail("{} has changed since it was checked", folder.string());
     reside({.weights = kOnDevice, .has_cache = residence_.has_cache});
     const bool had_weights = has_weights_;
     try {
-      fingerprint_ = write_weights(loop, folder, LoadFormat::kAuto);
-    } catch (const std::runtime_error& error) {  // The folder has changed since the rehearsal.
+      write_weights(loop, source);
+    } catch (const std::runtime_error& error) {
       spdlog::error("The update has failed: {}", error.what());
       if (had_weights && !has_weights_) restore_weights(loop);
       throw;
     }
-    has_weights_ = true;
-    folder_ = folder;
-    format_ = LoadFormat::kAuto;
-    loop.set_fingerprint(fingerprint_);
+    source_ = source;
+    loop.set_fingerprint(source.fingerprint);
   });
-  return fingerprint_;
+  return source.fingerprint;
 }
 
-// Requests that an earlier pause has kept stay as they are, unless they are aborted.
-void LiveControl::stop(PauseMode mode, const CheckWanted& check) {
-  if (mode == PauseMode::kWait && !is_paused_ && !is_sleeping_) {
-    const std::future<void> drained = loop_->drain();
-    while (drained.wait_for(kCheckInterval) == std::future_status::timeout) check();
-  }
-  loop_->halt([&](Halted& loop) {
-    if (mode == PauseMode::kAbort) loop.abort_requests();
-  });
+void LiveControl::drain(const CheckWanted& check) {
+  const std::future<void> drained = loop_->drain();
+  while (drained.wait_for(kCheckInterval) == std::future_status::timeout) check();
 }
 
 // A draft model has no update to wait for, so its weights are never dropped.
@@ -127,22 +118,21 @@ void LiveControl::reside(const Residence& residence) {
   if (residence.weights == kDropped) has_weights_ = false;
 }
 
-// It is for the caller to say that the model has weights again.
-std::string LiveControl::write_weights(Halted& loop, const std::filesystem::path& folder, LoadFormat format) {
-  NewWeights weights(loop_->model(), folder, format);
+void LiveControl::write_weights(Halted& loop, const Source& source) {
+  NewWeights weights(loop_->model(), source.folder, source.format);
   loop.forget_device();
   has_weights_ = false;
-  return weights.write();
+  if (weights.write() != source.fingerprint) fail("{} has changed since it was read", source.folder.string());
+  has_weights_ = true;
 }
 
 void LiveControl::restore_weights(Halted& loop) {
   try {
-    if (write_weights(loop, folder_, format_) != fingerprint_) fail("{} has changed", folder_.string());
+    write_weights(loop, source_);
   } catch (const std::runtime_error& error) {
     fail("the model sleeps until /update_weights gives it weights, as it cannot have its last ones back: {}",
          error.what());
   }
-  has_weights_ = true;
 }
 
 }  // namespace quire

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <filesystem>
 #include <functional>
-#include <mutex>
 #include <string>
 
 #include "engine/step_loop.h"
@@ -12,7 +11,7 @@
 namespace quire {
 
 // A request that comes while the model is paused, asleep or being updated waits, and then runs with the
-// weights of that time. Any thread may call these, and they take turns.
+// weights of that time. Any thread may ask for the state, and one at a time may change it.
 class LiveControl {
  public:
   // What becomes of the requests that are open. With kWait, those that have not begun are as new ones.
@@ -30,13 +29,13 @@ class LiveControl {
   explicit LiveControl(StepLoop& loop);
 
   void pause(PauseMode mode, const CheckWanted& check);
-  void resume(const CheckWanted& check);
+  void resume();
   bool is_paused() const { return is_paused_; }
 
-  // Gives the device's memory back. Weights that are dropped are read again from their folder on waking,
-  // unless an update has come first.
-  void sleep(PauseMode mode, bool drops_weights, const CheckWanted& check);
-  void wake(Parts parts, const CheckWanted& check);
+  // Gives the device's memory back, and keeps the open requests. Weights that are dropped are read again from
+  // their folder on waking, unless an update has come first.
+  void sleep(bool drops_weights);
+  void wake(Parts parts);
   bool is_sleeping() const { return is_sleeping_; }
 
   // Requests that have begun first finish with the old weights, unless a pause has kept them. Those go on as
@@ -45,23 +44,25 @@ class LiveControl {
   std::string update_weights(const std::filesystem::path& folder, const CheckWanted& check);
 
  private:
-  class Turn;
+  class Change;
 
-  void stop(PauseMode mode, const CheckWanted& check);
+  struct Source {
+    std::filesystem::path folder;
+    LoadFormat format;
+    std::string fingerprint;
+  };
+
+  void drain(const CheckWanted& check);
   void reside(const Residence& residence);
-  std::string write_weights(StepLoop::Halted& loop, const std::filesystem::path& folder, LoadFormat format);
+  void write_weights(StepLoop::Halted& loop, const Source& source);
   void restore_weights(StepLoop::Halted& loop);
 
   StepLoop* loop_;
   std::atomic<bool> is_paused_ = false;
   std::atomic<bool> is_sleeping_ = false;
-
-  std::timed_mutex mutex_;  // Is held for a turn, and guards the rest.
   Residence residence_;
   bool has_weights_ = true;  // Otherwise the backend holds nothing of worth, even if it has their memory.
-  std::filesystem::path folder_;
-  LoadFormat format_;
-  std::string fingerprint_;
+  Source source_;            // Of the last weights.
 };
 
 }  // namespace quire

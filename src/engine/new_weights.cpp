@@ -5,6 +5,8 @@
 
 #include "backend/folds.h"
 #include "base/error.h"
+#include "checkpoint/stored_tensor.h"
+#include "checkpoint/weight_files.h"
 #include "engine/fingerprint.h"
 #include "engine/model_options.h"
 
@@ -27,8 +29,10 @@ std::string difference(const Program& offered, const Program& running) {
       [](const auto& a, const auto& b) { return a.source == b.source && form_of(a) == form_of(b); });
   if (own != offered.weights.end() && other != running.weights.end()) {
     return own->source == other->source
-               ? fmt::format("its {} is {}, and the model's is {}", own->source, form_of(*own),
-                             form_of(*other))
+               ? fmt::format(
+                     "its {} is {}, and the model's is {}; save it as the model is, or start from a "
+                     "checkpoint that is saved like it",
+                     own->source, form_of(*own), form_of(*other))
                : fmt::format("it has {} where the model has {}", own->source, other->source);
   }
   if (offered.dtype != running.dtype) {
@@ -58,13 +62,22 @@ bool is_finite(const Tensor& tensor) {
   return (sums & (exponents + ones)) == 0;
 }
 
+bool decodes_to_finite(const Tensor& quantized) {
+  for (int row = 0; row < quantized.rows; ++row) {
+    if (!is_finite(view_of(floats_of(rows_of(quantized, row, 1))))) return false;
+  }
+  return true;
+}
+
 class FiniteCheck final : public WeightSink {
  public:
   FiniteCheck(const Program& program, const std::filesystem::path& folder)
       : program_(&program), folder_(&folder) {}
 
   void write(WeightId weight, int /*expert*/, std::span<const Tensor> whole) override {
-    if (std::ranges::all_of(whole, [](const Tensor& part) { return part.quantized || is_finite(part); }))
+    if (std::ranges::all_of(whole, [](const Tensor& part) {
+          return part.quantized ? decodes_to_finite(part) : is_finite(part);
+        }))
       return;
     fail("{}: {} holds NaN or infinity", folder_->string(), program_->weights[weight].source);
   }
@@ -75,6 +88,16 @@ class FiniteCheck final : public WeightSink {
 };
 
 }  // namespace
+
+std::string stamp_of_weights(const std::filesystem::path& folder) {
+  const std::optional<std::filesystem::path> listing = find_complete_listing(folder);
+  std::string stamp;
+  for (const std::string& name : listing ? listed_weight_files(*listing) : std::set<std::string>()) {
+    stamp += fmt::format("{} {} {}\n", name, file_size(folder / name),
+                         last_write_time(folder / name).time_since_epoch().count());
+  }
+  return stamp;
+}
 
 NewWeights::NewWeights(const LoadedModel& model, const std::filesystem::path& folder, LoadFormat format)
     : model_(&model),
@@ -87,13 +110,16 @@ NewWeights::NewWeights(const LoadedModel& model, const std::filesystem::path& fo
        difference(built_.program, model.recipe.program));
 }
 
-void NewWeights::rehearse() {
+std::string NewWeights::rehearse() {
   FiniteCheck check(built_.program, folder_);
-  opened_.write(built_, check);
+  return load_into(check);
 }
 
-std::string NewWeights::write() {
-  opened_.write(built_, *model_->backend);
+std::string NewWeights::write() { return load_into(*model_->backend); }
+
+std::string NewWeights::load_into(WeightSink& sink) {
+  const CopyingLoads copying;
+  opened_.write(built_, sink);
   return fingerprint_of(*model_, opened_.weights(), built_.program);
 }
 

@@ -82,8 +82,10 @@ void check_token_lists(const Request& request, const EngineInfo& engine, const F
   }
   if (std::ranges::count(first, 0U) < std::ssize(first)) return;
   const std::string field = params.allowed_token_ids.empty() ? names.bad_words : "allowed_token_ids";
-  throw InvalidRequest(field, fmt::format("no token can be sampled: {} and {} ban all that are allowed",
-                                          names.bad_words, names.min_tokens));
+  throw InvalidRequest(field, fmt::format("no token can be sampled: all that are allowed are {}",
+                                          params.bad_words_token_ids.empty()
+                                              ? "stop tokens, which " + names.min_tokens + " bans"
+                                              : "banned by " + names.bad_words + " or " + names.min_tokens));
 }
 
 void check_input(const PoolingInput& input, const EngineInfo& engine, const std::string& field) {

@@ -42,7 +42,10 @@ std::vector<Update> RequestHandle::next(std::chrono::milliseconds timeout) {
   if (timeout.count() > 0) {
     channel_->changed.wait_for(lock, timeout, [&] { return !channel_->updates.empty() || channel_->error; });
   }
-  if (channel_->updates.empty() && channel_->error) throw std::runtime_error(*channel_->error);
+  if (channel_->updates.empty() && channel_->error) {
+    if (channel_->field_at_fault) throw InvalidRequest(channel_->field_at_fault, *channel_->error);
+    throw std::runtime_error(*channel_->error);
+  }
 
   fingerprint_ = channel_->fingerprint;
   std::vector<Update> news;

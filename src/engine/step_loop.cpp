@@ -76,6 +76,7 @@ class StepLoop::Impl final : Halted {
       place->tenant = accepted->request.tenant;
       place->prompt = index / accepted->request.n;
       place->adapter = accepted->adapter ? accepted->adapter->id : kBaseModel;
+      place->adapter_name = accepted->request.adapter;
     }
     inbox_.post(std::move(choices));
     return RequestHandle({accepted, &accepted->channel});
@@ -87,6 +88,10 @@ class StepLoop::Impl final : Halted {
     return submit(std::move(request), {}, watcher, std::move(pooling));
   }
 
+  void abort_requests() {
+    run_errand([this] { abort_all(); });
+  }
+
   void reset_prefix_cache() {
     run_errand([this] { blocks_.forget_prefixes(); });
   }
@@ -95,6 +100,7 @@ class StepLoop::Impl final : Halted {
     std::promise<void> drained;
     std::future<void> result = drained.get_future();
     inbox_.post(Inbox::Errand([this, drained = std::move(drained)]() mutable {
+      is_halted_ = false;
       requests_.hold();
       drained_ = std::move(drained);
     }));
@@ -109,9 +115,9 @@ class StepLoop::Impl final : Halted {
     });
   }
 
-  void go_on() {
-    inbox_.post(Inbox::Errand([this] {
-      is_halted_ = false;
+  void set_running(bool runs) {
+    inbox_.post(Inbox::Errand([this, runs] {
+      is_halted_ = !runs;
       requests_.release();
     }));
   }
@@ -170,7 +176,7 @@ class StepLoop::Impl final : Halted {
     publish_stats();
   }
 
-  void abort_requests() override {
+  void abort_all() {
     requests_.for_each_request([&](std::list<Choice>& choices) {
       for (Choice& choice : choices) {
         begin(choice);
@@ -309,7 +315,7 @@ class StepLoop::Impl final : Halted {
       std::shared_ptr<Channel> channel = choice->channel();
       channel->send(unsent.first(updates));
       unsent = unsent.subspan(updates);
-      if (choice->failure()) channel->fail(choice->failure());
+      if (choice->failure()) channel->fail(choice->failure(), choice->field_at_fault());
       if (choice->finished()) requests_.drop_finished(*choice);
       if (to_wake_.empty() || to_wake_.back() != channel) to_wake_.push_back(std::move(channel));
     }
@@ -385,26 +391,26 @@ RequestHandle StepLoop::pool(PoolingRequest request, RequestWatcher* watcher) {
   return impl_->pool(std::move(request), watcher);
 }
 
+void StepLoop::abort_requests() { impl_->abort_requests(); }
+
 void StepLoop::reset_prefix_cache() { impl_->reset_prefix_cache(); }
 
 std::future<void> StepLoop::drain() { return impl_->drain(); }
 
 void StepLoop::halt(const std::function<void(Halted&)>& work) { impl_->halt(work); }
 
-void StepLoop::go_on() { impl_->go_on(); }
+void StepLoop::set_running(bool runs) { impl_->set_running(runs); }
 
 const LoadedModel& StepLoop::model() const { return impl_->model(); }
 
 EngineStats StepLoop::stats() const { return impl_->inbox().stats(); }
 
 StepLoop::AdapterUse StepLoop::adapter_use() const {
-  const Inbox::AdapterDemands demands = impl_->inbox().adapter_demands();
   AdapterUse use;
-  for (const auto& adapter : model().adapters->all()) {
-    const auto found = std::ranges::find(demands, adapter->id, &Inbox::AdapterDemands::value_type::first);
-    if (found == demands.end() || adapter->name.empty()) continue;
-    if (found->second.running > 0) use.running.push_back(adapter->name);
-    if (found->second.waiting > 0) use.waiting.push_back(adapter->name);
+  for (const auto& [id, demand] : impl_->inbox().adapter_demands()) {
+    if (demand.name.empty()) continue;
+    if (demand.running > 0) use.running.insert(demand.name);
+    if (demand.waiting > 0) use.waiting.insert(demand.name);
   }
   return use;
 }

@@ -4,8 +4,8 @@
 #include <future>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
-#include <vector>
 
 #include "cache/page_map.h"
 #include "engine/loaded_model.h"
@@ -31,9 +31,6 @@ class StepLoop {
   // What can be done while no step runs.
   class Halted {
    public:
-    // Each choice ends with kAbort.
-    virtual void abort_requests() = 0;
-
     // Trusts nothing that the device holds for requests: their pages, the prefix cache, the adapters' slots.
     virtual void forget_device() = 0;
 
@@ -46,8 +43,8 @@ class StepLoop {
 
   // The names of the adapters that have sequences of each kind.
   struct AdapterUse {
-    std::vector<std::string> running;
-    std::vector<std::string> waiting;
+    std::set<std::string> running;
+    std::set<std::string> waiting;
   };
 
   explicit StepLoop(LoadedModel model) : StepLoop(std::move(model), Timing()) {}
@@ -62,15 +59,18 @@ class StepLoop {
   // The same, after check_pooling_request.
   RequestHandle pool(PoolingRequest request, RequestWatcher* watcher = nullptr);
 
+  // Each choice that has not ended does so with kAbort.
+  void abort_requests();
+
   // Running sequences keep their pages.
   void reset_prefix_cache();
 
   // These three are for LiveControl. After the first, only requests that have begun run, and the result is
   // ready when they have ended. After the second none does, and `work` has been done on the loop's thread.
-  // The third lets all run again.
+  // The third lets all run or none, and does not wait.
   std::future<void> drain();
   void halt(const std::function<void(Halted&)>& work);
-  void go_on();
+  void set_running(bool runs);
 
   const LoadedModel& model() const;
   const EngineInfo& info() const { return model().info; }

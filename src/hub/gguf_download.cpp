@@ -122,6 +122,7 @@ std::vector<std::string> files_in(const fs::path& folder) {
 bool calls_for_gguf(const std::vector<std::string>& files, bool with_weights) {
   const auto has = [&](const char* name) { return std::ranges::count(files, name) > 0; };
   if (!with_weights && has("config.json") && has("tokenizer.json")) return false;
+  if (has(kAdapterConfig)) return false;
   return std::ranges::none_of(files, is_weight_listing) && !gguf_models(files).empty();
 }
 

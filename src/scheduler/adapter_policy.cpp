@@ -7,7 +7,9 @@ namespace quire {
 
 void AdapterPolicy::add(const Sequence& sequence) {
   if (sequence.adapter == kBaseModel) return;
-  ++demands_[sequence.adapter].waiting;
+  Demand& demand = demands_[sequence.adapter];
+  demand.name = sequence.adapter_name;
+  ++demand.waiting;
   last_arrival_ = sequence.arrival;
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "scheduler/sequence.h"
@@ -18,6 +19,7 @@ namespace quire {
 class AdapterPolicy {
  public:
   struct Demand {
+    std::string name;
     int running = 0;
     int waiting = 0;
   };

@@ -34,6 +34,7 @@ struct Sequence {
   std::string_view tenant;        // Whose request that is.
   int prompt = 0;                 // The same for those of a request that begin with the same tokens.
   AdapterId adapter = kBaseModel;
+  std::string_view adapter_name;  // For the metrics.
 
   // The scheduler's to write:
   std::int64_t arrival = 0;                 // Larger for those that were added later,

@@ -30,12 +30,10 @@ fs::path folder_below(const std::optional<fs::path>& root, const Field& field) {
   // Without "..", no part that is missing can be stepped over on the way to a link.
   const fs::path path = (*root / text).lexically_normal();
   if (!is_below(*root, path)) forbid(field, "must be below --admin-root");
-  if (!fs::exists(path)) field.refuse("names {:?}, which does not exist", path.string());
+  if (!fs::is_directory(path)) field.refuse("names {:?}, which is not a folder", path.string());
 
-  // A checkpoint reads the files of its folder, and a sentence-transformers module those of a subfolder. A
-  // GGUF file may have further parts beside it.
-  const fs::path folder = fs::is_directory(path) ? path : path.parent_path();
-  for (auto entry = fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied);
+  // A checkpoint reads the files of its folder, and a sentence-transformers module those of a subfolder.
+  for (auto entry = fs::recursive_directory_iterator(path, fs::directory_options::skip_permission_denied);
        entry != fs::recursive_directory_iterator(); ++entry) {
     if (entry.depth() > 0) entry.disable_recursion_pending();
     if (!entry->is_symlink() || is_below(*root, entry->path())) continue;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <ranges>
 
 #include "server/admin_folder.h"
 #include "serving/errors.h"
@@ -17,13 +18,14 @@ using serving::ServedModel;
 
 Json status(const char* word) { return {{"status", word}}; }
 
-// A misspelt mode would otherwise abort the requests that it was meant to keep.
+std::unique_lock<std::timed_mutex> take_turn(const AdminCall& call) {
+  std::unique_lock turn(call.turns, std::defer_lock);
+  while (!turn.try_lock_for(std::chrono::milliseconds(100))) call.check_wanted();
+  return turn;
+}
+
 PauseMode read_mode(const Field& fields) {
   const Field mode = fields["mode"];
-  fields["clear_cache"];  // The prefix cache never outlives its weights.
-  for (const auto& [key, field] : fields.members()) {
-    if (field && !field.was_read()) field.refuse("is not known here");
-  }
   if (!mode || mode == "abort") return PauseMode::kAbort;
   mode.expect(mode == "wait" || mode == "keep", "'abort', 'wait' or 'keep'");
   return mode == "wait" ? PauseMode::kWait : PauseMode::kKeep;
@@ -39,17 +41,55 @@ auto blame(const Field& field, const auto& work) {
 }
 
 ServedModel& model_of(const AdminCall& call) {
-  return call.service.model(call.fields["model"].optional<std::string>());
+  const Field name = call.fields["model"];
+  ServedModel& model = call.service.model(name.optional<std::string>());
+  name.expect(!name || !model.has_adapter(name.as<std::string>()), "a base model");
+  return model;
 }
 
+// Takes the turn, to pause all models. Unless it is kept, it resumes those that ran before when it ends, so a
+// call that is given up changes nothing.
+class Pause {
+ public:
+  explicit Pause(const AdminCall& call) : call_(&call), mode_(read_mode(call.fields)) {
+    // This ends any wait of the call that has the turn.
+    if (mode_ == PauseMode::kAbort) {
+      for (ServedModel& model : call.service.models()) model.engine.abort_requests();
+    }
+    turn_ = take_turn(call);
+  }
+  Pause(const Pause&) = delete;
+  Pause& operator=(const Pause&) = delete;
+  ~Pause() {
+    for (LiveControl* control : to_resume_) control->resume();
+  }
+
+  void begin() {
+    for (ServedModel& model : call_->service.models()) {
+      if (!model.control.is_paused()) to_resume_.push_back(&model.control);
+      model.control.pause(mode_, call_->check_wanted);
+    }
+  }
+
+  void keep() { to_resume_.clear(); }
+
+ private:
+  const AdminCall* call_;
+  PauseMode mode_;
+  std::unique_lock<std::timed_mutex> turn_;
+  std::vector<LiveControl*> to_resume_;
+};
+
 Json pause(const AdminCall& call) {
-  const PauseMode mode = read_mode(call.fields);
-  for (ServedModel& model : call.service.models()) model.control.pause(mode, call.check_wanted);
+  Pause all(call);
+  all.begin();
+  all.keep();
   return status("paused");
 }
 
 Json resume(const AdminCall& call) {
-  for (ServedModel& model : call.service.models()) model.control.resume(call.check_wanted);
+  const auto turn = take_turn(call);
+  for (ServedModel& model : call.service.models()) model.control.resume();
   return status("resumed");
 }
 
@@ -62,9 +102,9 @@ Json sleep(const AdminCall& call) {
   const Field level = call.fields["level"];
   const bool drops_weights = level == 2 || level == "2";
   level.expect(!level || drops_weights || level == 1 || level == "1", "1 or 2");
-  const PauseMode mode = read_mode(call.fields);
-  for (ServedModel& model : call.service.models())
-    model.control.sleep(mode, drops_weights, call.check_wanted);
+  Pause all(call);
+  all.begin();
+  for (ServedModel& model : call.service.models()) model.control.sleep(drops_weights);
   return status("sleeping");
 }
 
@@ -82,8 +122,9 @@ Json wake_up(const AdminCall& call) {
       (tag == "weights" ? parts.weights : parts.cache) = true;
     }
   }
+  const auto turn = take_turn(call);
   try {
-    for (ServedModel& model : call.service.models()) model.control.wake(parts, call.check_wanted);
+    for (ServedModel& model : call.service.models()) model.control.wake(parts);
   } catch (const std::runtime_error& error) {
     throw serving::StatusError(409, fmt::format("The server cannot wake up: {}.", error.what()), "",
                                "cannot_wake");
@@ -101,6 +142,7 @@ Json update_weights(const AdminCall& call) {
   ServedModel& model = model_of(call);
   const Field field = call.fields["weight_dir"];
   const std::filesystem::path folder = folder_below(call.root, field);
+  const auto turn = take_turn(call);
   const auto start = std::chrono::steady_clock::now();
   const std::string fingerprint =
       blame(field, [&] { return model.control.update_weights(folder, call.check_wanted); });
@@ -113,9 +155,12 @@ Json update_weights(const AdminCall& call) {
 template <bool kReplacesByDefault>
 Json load_adapter(const AdminCall& call) {
   const auto name = call.fields["lora_name"].as<std::string>();
-  const bool replaces = call.fields["load_inplace"].value_or(kReplacesByDefault);
+  const Field in_place = call.fields["load_inplace"];  // The query has only strings.
+  const bool replaces =
+      in_place == "true" || in_place.unless("false").value_or(kReplacesByDefault && !in_place);
   const Field field = call.fields["lora_path"];
   const std::filesystem::path folder = folder_below(call.root, field);
+  const auto turn = take_turn(call);
   blame(field, [&] { call.service.load_adapter(model_of(call), name, folder, replaces); });
   spdlog::info("Loaded the adapter {:?} from {:?}", name, folder.string());
   return status("ok");
@@ -126,21 +171,34 @@ Json unload_adapter(const AdminCall& call) {
   return status("ok");
 }
 
+// vLLM's and prime-rl's fields about the prefix cache need no effect, since that never outlives its weights.
+constexpr const char* kAdapterFields = "lora_name lora_path load_inplace model lora_int_id is_3d_lora_weight";
 constexpr std::array kAdminRoutes = {
-    AdminRoute{"POST", "/pause", pause},
+    AdminRoute{"POST", "/pause", pause, "mode clear_cache"},
     AdminRoute{"POST", "/resume", resume},
     AdminRoute{"GET", "/is_paused", is_paused},
-    AdminRoute{"POST", "/sleep", sleep},
-    AdminRoute{"POST", "/wake_up", wake_up},
+    AdminRoute{"POST", "/sleep", sleep, "level mode"},
+    AdminRoute{"POST", "/wake_up", wake_up, "tags"},
     AdminRoute{"GET", "/is_sleeping", is_sleeping},
-    AdminRoute{"POST", "/reset_prefix_cache", reset_prefix_cache},
-    AdminRoute{"POST", "/update_weights", update_weights},
-    AdminRoute{"POST", "/v1/load_lora_adapter", load_adapter<false>},
-    AdminRoute{"POST", "/load_lora_adapter", load_adapter<true>},  // prime-rl's.
-    AdminRoute{"POST", "/v1/unload_lora_adapter", unload_adapter},
+    AdminRoute{"POST", "/reset_prefix_cache", reset_prefix_cache, "reset_running_requests reset_external"},
+    AdminRoute{"POST", "/update_weights", update_weights,
+               "weight_dir model update_info skip_prefix_cache_reset"},
+    AdminRoute{"POST", "/v1/load_lora_adapter", load_adapter<false>, kAdapterFields},
+    AdminRoute{"POST", "/load_lora_adapter", load_adapter<true>, kAdapterFields},  // prime-rl's.
+    AdminRoute{"POST", "/v1/unload_lora_adapter", unload_adapter, "lora_name lora_int_id"},
 };
 
 }  // namespace
+
+// A misspelt field would otherwise abort the requests that it was meant to keep, or update another model.
+Json AdminRoute::answer(const AdminCall& call) const {
+  for (const auto& [key, field] : call.fields.members()) {
+    const auto is_key = [&](const auto& known) { return std::ranges::equal(known, key); };
+    if (field && std::ranges::none_of(std::views::split(fields, ' '), is_key))
+      field.refuse("is not known here");
+  }
+  return run(call);
+}
 
 std::span<const AdminRoute> admin_routes() { return kAdminRoutes; }
 

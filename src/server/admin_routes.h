@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -14,6 +15,7 @@ namespace quire::server {
 struct AdminCall {
   serving::Service& service;
   const std::optional<std::filesystem::path>& root;  // Canonical. No file outside it is read.
+  std::timed_mutex& turns;                           // Calls that change the models hold it.
   Field fields;                                      // Of the body and the query together.
   LiveControl::CheckWanted check_wanted;
 };
@@ -21,7 +23,11 @@ struct AdminCall {
 struct AdminRoute {
   const char* method;
   std::string_view path;
-  Json (*answer)(const AdminCall& call);  // It returns when the change is in force.
+  Json (*run)(const AdminCall& call);
+  std::string_view fields;  // All that it takes, with spaces between them.
+
+  // Returns when the change is in force.
+  Json answer(const AdminCall& call) const;
 };
 
 std::span<const AdminRoute> admin_routes();

@@ -213,8 +213,9 @@ std::optional<HttpResponse> Routes::route_admin(Exchange& exchange, const HttpRe
 HttpResponse Routes::answer_admin(Exchange& exchange, const HttpRequest& request, const AdminRoute& admin) {
   Json fields = exchange.ticket ? read_body(exchange, request, /*may_be_empty=*/true) : Json::object();
   add_query(request, fields);
-  return json_response(admin.answer(
-      {*service_, admin_root_, Field(fields, serving::refuse_request), [&] { check_wanted(request); }}));
+  return json_response(
+      admin.answer({*service_, admin_root_, admin_turns_, Field(fields, serving::refuse_request),
+                    [&] { check_wanted(request); }}));
 }
 
 void Routes::check_wanted(const HttpRequest& request) const {

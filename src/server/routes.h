@@ -51,6 +51,7 @@ class Routes {
   const ServerOptions* options_;
   ApiKeys keys_;  // The admin key is the last.
   std::optional<std::filesystem::path> admin_root_;
+  std::timed_mutex admin_turns_;
   std::vector<std::string> allowed_hosts_;
   Admission admission_;
   std::vector<std::string_view> post_paths_ = api::post_paths();

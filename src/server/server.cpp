@@ -69,6 +69,10 @@ std::optional<int> watch(const serving::Service& service, Listener& listener, co
   return std::nullopt;
 }
 
+bool is_running(const serving::ServedModel& model) {
+  return !model.control.is_paused() && !model.control.is_sleeping();
+}
+
 // A signal ends the wait.
 void wait_for_requests(const Admission& admission, Seconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
@@ -121,7 +125,8 @@ void serve(std::span<const serving::ModelOptions> models, const ServerOptions& o
   const std::optional<int> signal = watch(service, listener, routes);
   routes.refuse_new_requests();
   spdlog::info("Shutting down, with {} request(s) open", routes.admission().open_tickets());
-  if (signal == SIGTERM) wait_for_requests(routes.admission(), Seconds(options.shutdown_timeout_seconds));
+  if (signal == SIGTERM && std::ranges::any_of(service.models(), is_running))
+    wait_for_requests(routes.admission(), Seconds(options.shutdown_timeout_seconds));
 
   const bool engine_failed = service.has_failed();
   routes.end_open_requests();

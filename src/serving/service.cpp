@@ -120,8 +120,9 @@ ServedModel& Service::model(std::optional<std::string_view> name, Need need) {
 
 void Service::load_adapter(ServedModel& model, const std::string& name, const std::filesystem::path& folder,
                            bool replaces) {
-  if (name.empty()) throw InvalidRequest("lora_name", "'lora_name' must not be empty.");
-  const std::scoped_lock lock(naming_);
+  if (name.empty() || !is_adapter_name(name)) {
+    throw InvalidRequest("lora_name", fmt::format("'lora_name' {}, and not empty.", kAdapterNameRule));
+  }
   for (const ServedModel& other : models_) {
     const bool is_own = &other == &model && other.has_adapter(name);
     if (is_own ? replaces : std::ranges::count(other.all_names(), name) == 0) continue;

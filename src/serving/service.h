@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <filesystem>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -27,7 +26,8 @@ class Service {
   // cannot.
   ServedModel& model(std::optional<std::string_view> name = std::nullopt, Need need = Need::kAny);
 
-  // No two models or adapters have the same name. A request that is open keeps the adapter that it has.
+  // No two models or adapters have the same name. A request that is open keeps the adapter that it has. One
+  // thread at a time may load.
   void load_adapter(ServedModel& model, const std::string& name, const std::filesystem::path& folder,
                     bool replaces);
   void unload_adapter(const std::string& name);
@@ -40,7 +40,6 @@ class Service {
 
  private:
   std::deque<ServedModel> models_;  // They cannot move.
-  std::mutex naming_;               // Is held while an adapter is loaded.
 };
 
 }  // namespace quire::serving

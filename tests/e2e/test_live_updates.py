@@ -5,12 +5,13 @@ import json
 import re
 import shutil
 
+import httpx
 import peft
 import pytest
 import torch
 import transformers
 from checkpoints import edit_config, editing_tensors, save_random_llama
-from program import SMALL_MACHINE, failure, quire, tiny_model
+from program import SMALL_MACHINE, extra_models, failure, quire, tiny_model
 from serving import serve, wait_until
 
 ADMIN = {"Authorization": "Bearer secret"}
@@ -75,7 +76,7 @@ def test_the_routes_need_their_own_key_and_stay_below_the_root(live, root, serve
         assert "--admin-root" in admin(
             live, "/v1/load_lora_adapter", 403, lora_name="c", lora_path=str(outside)
         )
-    assert "does not exist" in admin(live, "/update_weights", 400, weight_dir="absent")
+    assert "not a folder" in admin(live, "/update_weights", 400, weight_dir="absent")
     assert "'mod' is not known" in admin(live, "/pause?mod=wait", 400)
     model = tiny_model(tmp_path / "tiny")
     assert "needs --admin-key" in failure("serve", *model, "--admin-root", root)
@@ -94,7 +95,9 @@ def test_adapters_come_and_go_by_name(live, root):
     cards = live.http.get("/v1/models").json()["data"]
     assert [(card["id"], card["parent"]) for card in cards] == [("base", None), ("a", "base"), ("b", "base")]
 
-    admin(live, "/v1/load_lora_adapter", lora_name="b", lora_path="a", load_inplace=True)
+    admin(live, "/v1/load_lora_adapter?load_inplace=true", lora_name="b", lora_path="a")
+    assert "a base model" in admin(live, "/update_weights", 400, weight_dir="new", model="b")
+    assert "UTF-8" in admin(live, "/load_lora_adapter?lora_name=%ff", 400, lora_path="a")
     assert answer(live, model="b") == first
     admin(live, "/v1/unload_lora_adapter", lora_name="b")
     assert live.http.post("/v1/completions", json={"model": "b", **SAMPLE}).status_code == 404
@@ -108,6 +111,7 @@ def test_a_pause_aborts_open_requests_and_a_full_queue_does_not_block_resuming(l
         body = {"messages": [{"role": "user", "content": "x"}], "max_tokens": 16000, "ignore_eos": True}
         message = pool.submit(live.http.post, "/v1/messages", json=body)
         wait_until(lambda: live.metric("vllm:num_requests_running") == 2)
+        admin(live, "/load_lora_adapter", lora_name="a", lora_path="a")
         series = re.search(r"^vllm:lora_requests_info{(.*)}", live.http.get("/metrics").text, re.M)[1]
         assert series == 'max_lora="4",model_name="base",running_lora_adapters="a",waiting_lora_adapters=""'
         admin(live, "/pause")
@@ -120,6 +124,30 @@ def test_a_pause_aborts_open_requests_and_a_full_queue_does_not_block_resuming(l
         assert live.http.get("/health").status_code == 200
         admin(live, "/resume")
         assert [each.result() for each in held] == [before] * 2
+
+
+def test_a_pause_that_is_given_up_holds_no_model_and_an_abort_ends_an_updates_wait(root):
+    extra = {"model": str(root / "old"), "served_model_name": "second", "kv_cache_memory_bytes": "16M"}
+    options = [*extra_models(extra), "--admin-key", "secret", "--admin-root", root]
+    with (
+        serve(root / "old", *SMALL_MACHINE, *options) as two,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        endless = pool.submit(two.post, "/v1/completions", model="second", **ENDLESS)
+        wait_until(lambda: two.metric("vllm:num_requests_running") == 1)
+        with pytest.raises(httpx.ReadTimeout):
+            two.http.post("/pause?mode=wait", headers=ADMIN, timeout=0.2)
+        answer(two)
+        update = pool.submit(admin, two, "/update_weights", weight_dir="new", model="second")
+        assert not concurrent.futures.wait([update], timeout=0.1).done
+        admin(two, "/pause?mode=abort")
+        assert endless.result()["choices"][0]["finish_reason"] == "abort"
+        assert update.result()["status"] == "ok"
+
+        held = pool.submit(two.http.post, "/v1/completions", json=SAMPLE)
+        wait_until(lambda: two.metric("vllm:num_requests_waiting") == 1)
+        two.process.terminate()
+        assert held.result(timeout=20).status_code == 503
 
 
 def test_sleep_and_the_prefix_cache(live):
@@ -159,6 +187,7 @@ def test_updates_under_load_give_the_answers_of_fresh_starts(live, root):
 
 def test_a_folder_with_an_adapter_is_that_adapter_over_its_base(live, root, tmp_path):
     both = shutil.copytree(root / "old", shutil.copytree(root / "a", tmp_path / "both"), dirs_exist_ok=True)
+    (root / "a/adapter.gguf").touch()  # As llama.cpp's converter leaves it.
     config = json.loads((both / "adapter_config.json").read_text()) | {"base_model_name_or_path": "/absent"}
     (both / "adapter_config.json").write_text(json.dumps(config))
     row = json.dumps({"custom_id": "1", "url": "/v1/completions", "body": SAMPLE})

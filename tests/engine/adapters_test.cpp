@@ -48,7 +48,7 @@ TEST_P(Adapters, TakeTurnsInFewSlotsWithTheBitsThatTheyHaveAlone) {
     std::deque<std::pair<std::string, RequestHandle>> open;
     for (const std::string name : {"3", "", "1", "2", "3", "1"})
       open.emplace_back(name, engine.submit(request_for(name, length)));
-    engine.go_on();
+    engine.set_running(true);
     for (auto& [name, handle] : open) expect_same(collect(handle).at(0), alone[name]);
     EXPECT_GT(engine.stats().prefix_cache_hit_tokens, 0);
   }
@@ -67,7 +67,7 @@ TEST(AdapterRegistry, ARequestKeepsItsAdapterWhenThatIsReplacedOrUnloaded) {
   RequestHandle after = engine.submit(request_for("1"));
   EXPECT_TRUE(registry.unload("1"));
   EXPECT_THROW(engine.submit(request_for("1")), InvalidRequest);
-  engine.go_on();
+  engine.set_running(true);
   expect_same(collect(before).at(0), first);
   expect_same(collect(after).at(0), second);
 }

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "engine/new_weights.h"
 #include "tests/engine/tiny_files.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/on_each_device.h"
@@ -124,7 +125,7 @@ TEST(LiveUpdate, AKeptRequestGoesOnAsIfItsTokensWereAPromptForTheNewWeights) {
     read_on(kept, before, 0);
     const std::string fingerprint = model.control.update_weights(model.new_folder, kPatiently);
     EXPECT_TRUE(kept.next(std::chrono::milliseconds(20)).empty());
-    model.control.resume(kPatiently);
+    model.control.resume();
     Answer after;
     read_on(kept, after, 3);
     EXPECT_EQ(kept.fingerprint(), model.engine.info().fingerprint + "+" + fingerprint);
@@ -155,7 +156,7 @@ TEST(LiveUpdate, ABadFolderLeavesTheOldWeightsServing) {
   expect_refusal(tiny_adapter(model.old_folder, 4, 1), "holds an adapter");
 }
 
-TEST(LiveUpdate, OneThatIsGivenUpOrLosesItsFolderChangesNothing) {
+TEST(LiveUpdate, OneThatIsGivenUpChangesNothing) {
   Trained model(tiny_options());
   const Answer before = generate(model.engine, sampled(4));
   RequestHandle endless = model.engine.submit(sampled(1000), {}, &model.brake);
@@ -164,17 +165,45 @@ TEST(LiveUpdate, OneThatIsGivenUpOrLosesItsFolderChangesNothing) {
   EXPECT_THAT([&] { model.control.update_weights(model.new_folder, [] { fail("hung up"); }); },
               fails_with("hung up"));
   expect_same(generate(model.engine, sampled(4)), before);
+}
 
-  // The header passes, so the last tensor is found to be missing only when the others have been written.
-  const auto spoil_the_folder = [&] {
-    std::string bytes = read_file(model.new_folder / "model.safetensors");
-    if (const std::size_t name = bytes.find("lm_head"); name != std::string::npos) bytes[name] = 'L';
-    model.files.write(model.new_folder / "model.safetensors", bytes);
-    endless.cancel(0);
-  };
-  EXPECT_THAT([&] { model.control.update_weights(model.new_folder, spoil_the_folder); },
-              fails_with("lm_head"));
-  expect_same(generate(model.engine, sampled(4)), before);
+TEST(LiveUpdate, AFolderThatChangesAfterItsCheckLeavesTheOldWeightsServing) {
+  for (const bool hides_the_change : {false, true}) {
+    Trained model(tiny_options());
+    const Answer before = generate(model.engine, sampled(4));
+    RequestHandle endless = model.engine.submit(sampled(1000), {}, &model.brake);
+    Answer partial;
+    read_on(endless, partial, 1);
+    const std::filesystem::path file = model.new_folder / "model.safetensors";
+    const auto saved = last_write_time(file);
+    const auto save_again = [&] {
+      model.files.write(file,
+                        read_file(save_tiny_checkpoint(model.files, model.old_folder, 3) / file.filename()));
+      last_write_time(file, saved + std::chrono::seconds(hides_the_change ? 0 : 1));
+      endless.cancel(0);
+    };
+    EXPECT_THAT([&] { model.control.update_weights(model.new_folder, save_again); },
+                fails_with(hides_the_change ? "since it was read" : "since it was checked"));
+    expect_same(generate(model.engine, sampled(4)), before);
+  }
+}
+
+TEST(LiveUpdate, AFileThatIsCutShortUnderItIsAnErrorAndNoSignal) {
+  Trained model(tiny_options());
+  NewWeights weights(model.engine.model(), model.new_folder, LoadFormat::kAuto);
+  resize_file(model.new_folder / "model.safetensors", 0);
+  EXPECT_THAT([&] { weights.rehearse(); }, fails_with("cut short"));
+}
+
+TEST(LivePause, WaitingAfterKeepingLetsTheKeptRequestsFinish) {
+  Trained model(tiny_options());
+  RequestHandle kept = model.engine.submit(sampled(30), {}, &model.brake);
+  Answer answer;
+  read_on(kept, answer, 1);
+  model.control.pause(kKeep, kPatiently);
+  model.control.pause(kWait, kPatiently);
+  read_on(kept, answer, 0);
+  EXPECT_EQ(answer.finish, FinishReason::kLength);
 }
 
 TEST(LivePause, AbortsWhatIsOpenAndHoldsWhatIsNew) {
@@ -190,13 +219,13 @@ TEST(LivePause, AbortsWhatIsOpenAndHoldsWhatIsNew) {
   for (const Answer& answer : answers) EXPECT_EQ(answer.finish, FinishReason::kAbort);
   EXPECT_EQ(model.engine.stats().kv_cache_usage, 0);
 
-  model.control.resume(kPatiently);
+  model.control.resume();
   model.control.pause(kWait, kPatiently);
   RequestHandle held = model.engine.submit(sampled(4));
   model.engine.submit(sampled(4));  // Its cancellation is seen during the pause.
   while (model.engine.stats().waiting_sequences != 1) std::this_thread::yield();
   EXPECT_TRUE(held.next(std::chrono::milliseconds(20)).empty());
-  model.control.resume(kPatiently);
+  model.control.resume();
   EXPECT_EQ(collect(held).at(0).finish, FinishReason::kLength);
 }
 
@@ -219,11 +248,11 @@ TEST(LivePause, ResettingThePrefixCacheLeavesRunningRequestsAlone) {
 
 TEST(LiveSleep, WeightsThatWereDroppedComeBackOnlyAsTheyWere) {
   Trained model(tiny_options());
-  model.control.sleep(kAbort, /*drops_weights=*/true, kPatiently);
+  model.control.sleep(/*drops_weights=*/true);
   std::filesystem::copy_file(model.new_folder / "model.safetensors", model.old_folder / "model.safetensors",
                              std::filesystem::copy_options::overwrite_existing);
   RequestHandle waiting = model.engine.submit(sampled(4));
-  EXPECT_THAT([&] { model.control.wake({}, kPatiently); }, fails_with("has changed"));
+  EXPECT_THAT([&] { model.control.wake({}); }, fails_with("has changed"));
   EXPECT_TRUE(model.control.is_sleeping());
   model.control.update_weights(model.new_folder, kPatiently);
   EXPECT_FALSE(model.control.is_sleeping());
@@ -241,15 +270,15 @@ TEST_P(LiveDevice, GivesTheSameBitsAfterSleepAndThoseOfAFreshStartAfterAnUpdate)
   request.adapter = "a";
   const Answer before = generate(model.engine, request);
   for (const bool drops_weights : {false, true}) {
-    model.control.sleep(kWait, drops_weights, kPatiently);
-    model.control.wake({}, kPatiently);
+    model.control.sleep(drops_weights);
+    model.control.wake({});
     expect_same(generate(model.engine, request), before);
   }
-  model.control.sleep(kWait, /*drops_weights=*/true, kPatiently);
-  model.control.wake({.cache = false}, kPatiently);
+  model.control.sleep(/*drops_weights=*/true);
+  model.control.wake({.cache = false});
   model.control.update_weights(model.new_folder, kPatiently);
   EXPECT_TRUE(model.control.is_sleeping());
-  model.control.wake({.weights = false}, kPatiently);
+  model.control.wake({.weights = false});
   StepLoop fresh(model.load(model.new_folder));
   expect_same(generate(model.engine, request), generate(fresh, request));
 }

@@ -68,7 +68,8 @@ TEST(TokenLists, NeverFallBackOnABannedToken) {
   Request request{.prompts = {{1}},
                   .sampling = {.allowed_token_ids = {5}, .bad_words_token_ids = {{5, 5}}},
                   .max_tokens = 3};
-  EXPECT_THAT([&] { generate(engine, request); }, fails_with("leave no token"));
+  EXPECT_THAT([&] { generate(engine, request); },
+              testing::ThrowsMessage<InvalidRequest>(testing::HasSubstr("leave no token")));
 
   const auto check = [&] { check_request(request, {}, engine.info()); };
   request.sampling.bad_words_token_ids = {{5}};
