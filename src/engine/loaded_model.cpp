@@ -225,7 +225,7 @@ class Loading {
 
  private:
   std::vector<ModelToFit> to_fit() const {
-    std::vector<ModelToFit> models{{&target_->spec(), &target_->weights()}};
+    std::vector<ModelToFit> models{{&target_->spec(), &target_->weights(), slots_}};
     if (draft_) models.push_back({&draft_->spec(), &draft_->weights()});
     return models;
   }

@@ -54,7 +54,8 @@ class Demand {
  private:
   Program program_of(const ModelToFit& model, Quantization quantization) const {
     const BuildOptions options{.precision = {ElementType::kBFloat16, scheme_of(quantization), on_cuda_},
-                               .shard = {0, ranks_for(*model.spec, gpus_)}};
+                               .shard = {0, ranks_for(*model.spec, gpus_)},
+                               .adapters = model.adapters};
     return build(*model.spec, *model.weights, options).program;
   }
 

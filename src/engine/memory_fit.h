@@ -5,7 +5,7 @@
 
 #include "backend/cuda_loader.h"
 #include "checkpoint/weights.h"
-#include "model/spec.h"
+#include "model/build.h"
 #include "quire/engine.h"
 
 namespace quire {
@@ -13,6 +13,7 @@ namespace quire {
 struct ModelToFit {
   const ModelSpec* spec = nullptr;
   const Weights* weights = nullptr;  // For their names and types. Dummy ones will do.
+  AdapterSlots adapters;
 };
 
 // Fails, with those that would do, unless `model` can be split over --tensor-parallel-size GPUs.

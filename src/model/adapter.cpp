@@ -60,6 +60,12 @@ class AdapterFile {
     const std::string& stem = stems_.at(part.name);
     if (stem.empty()) return {{targets_->type, 0, inputs}, {targets_->type, part.rows(), 0}};
     const std::string module = without_peft_prefix(stem);
+    if (!config_.selects(module)) {
+      fail(
+          "{}: it adapts {}, which target_modules, exclude_modules or layers_to_transform in {} leaves out; "
+          "correct that, or remove the tensors",
+          path_.string(), module, kAdapterConfig);
+    }
     const int rank = config_.rank_of(module);
     if (rank > targets_->max_rank) {
       fail("{}: its rank is {}, but --max-lora-rank is {}", path_.parent_path().string(), config_.max_rank,

@@ -9,9 +9,11 @@
 
 namespace quire {
 
+using ModuleTest = std::function<bool(const std::string& module)>;
+
 // A setting for the modules whose names match a regular expression.
 struct ModulePattern {
-  std::function<bool(const std::string& module)> matches;
+  ModuleTest matches;
   double value = 0;
 };
 
@@ -25,6 +27,7 @@ struct AdapterConfig {
   bool is_rank_stabilized = false;
   std::vector<ModulePattern> rank_patterns;  // The first that matches counts.
   std::vector<ModulePattern> alpha_patterns;
+  ModuleTest selects;  // Whether PEFT would adapt the module.
 
   // A module's name is as in "model.layers.0.self_attn.q_proj".
   int rank_of(const std::string& module) const;

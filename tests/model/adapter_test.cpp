@@ -143,6 +143,11 @@ TEST(Adapter, RefusesAFileThatDoesNotFitAndSaysWhy) {
   expect_refusal(a + " holds a value that is not finite", [&](auto& one) { one.tensors[a].values[7] = NAN; });
   expect_refusal(b + " holds a value that is not finite in float16",
                  [&](auto& one) { one.tensors[b].values[7] = 40000; });
+  for (const Json& narrowed :
+       {Json{{"target_modules", {"q_proj"}}}, Json{{"target_modules", ".*attn.*"}},
+        Json{{"exclude_modules", {"mlp.up_proj"}}}, Json{{"layers_to_transform", 0}}}) {
+    expect_refusal("leaves out", [&](auto& one) { one.config.update(narrowed); });
+  }
   expect_refusal("it has no tensor for any", [](auto& one) { one.tensors.clear(); });
   expect_refusal("adapts the same module as", [&](auto& one) {
     one.tensors["model.layers.1.mlp.up_proj.lora_A.weight"] = one.tensors[a];
