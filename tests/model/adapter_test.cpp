@@ -143,10 +143,10 @@ TEST(Adapter, RefusesAFileThatDoesNotFitAndSaysWhy) {
   expect_refusal(a + " holds a value that is not finite", [&](auto& one) { one.tensors[a].values[7] = NAN; });
   expect_refusal(b + " holds a value that is not finite in float16",
                  [&](auto& one) { one.tensors[b].values[7] = 40000; });
-  for (const Json& narrowed :
-       {Json{{"target_modules", {"q_proj"}}}, Json{{"target_modules", ".*attn.*"}},
-        Json{{"exclude_modules", {"mlp.up_proj"}}}, Json{{"layers_to_transform", 0}}}) {
-    expect_refusal("leaves out", [&](auto& one) { one.config.update(narrowed); });
+  for (const char* narrowed : {R"({"target_modules": ["q_proj"]})", R"({"target_modules": ".*attn.*"})",
+                               R"({"exclude_modules": ["mlp.up_proj"]})", R"({"layers_to_transform": 0})"}) {
+    expect_refusal("leaves out",
+                   [&](auto& one) { one.config.update(nlohmann::ordered_json::parse(narrowed)); });
   }
   expect_refusal("it has no tensor for any", [](auto& one) { one.tensors.clear(); });
   expect_refusal("adapts the same module as", [&](auto& one) {
