@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <ranges>
 
 #include "server/admin_folder.h"
 #include "serving/errors.h"
@@ -193,8 +192,7 @@ constexpr std::array kAdminRoutes = {
 // A misspelt field would otherwise abort the requests that it was meant to keep, or update another model.
 Json AdminRoute::answer(const AdminCall& call) const {
   for (const auto& [key, field] : call.fields.members()) {
-    const auto is_key = [&](const auto& known) { return std::ranges::equal(known, key); };
-    if (field && std::ranges::none_of(std::views::split(fields, ' '), is_key))
+    if (field && fmt::format(" {} ", fields).find(fmt::format(" {} ", key)) == std::string::npos)
       field.refuse("is not known here");
   }
   return run(call);

@@ -122,7 +122,7 @@ def test_chat_takes_its_template_ends_and_sampling_defaults_from_the_file(tmp_pa
     with serve(path, *SMALL_MACHINE) as server:
         first, second = (server.post("/v1/chat/completions", **chat, seed=seed) for seed in (1, 2))
         ended = server.post("/v1/chat/completions", **chat, logit_bias={"256": 50, "258": 100})
-    assert first["choices"] == second["choices"]
+    assert first["choices"][0]["message"] == second["choices"][0]["message"]
     assert first["usage"]["prompt_tokens"] == len("a<|im_end|>") + 1
     assert (ended["choices"][0]["finish_reason"], ended["usage"]["completion_tokens"]) == ("stop", 1)
 

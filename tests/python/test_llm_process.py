@@ -63,6 +63,8 @@ def has_ended(pid):
 
 def test_ctrl_c_cancels_the_work_and_leaves_the_llm_usable(script):
     process = script("""
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 llm = start()
 def running():
     return llm._client._call("/page/state", None, llm._server.key)[0]["running"]
