@@ -41,6 +41,7 @@ void wait_until_idle(const Engine& engine) {
 // A request for each adapter, or one for the model itself. Prompt i is choice i / size of request i % size.
 std::vector<Request> deal(const Prompts& prompts, const EngineOptions& options) {
   std::vector<Request> requests;
+  requests.reserve(options.lora_modules.size());
   for (const auto& [name, place] : options.lora_modules) requests.push_back({.adapter = name});
   requests.resize(std::clamp<std::size_t>(requests.size(), 1, prompts.size()));
   for (std::size_t i = 0; i < prompts.size(); ++i)

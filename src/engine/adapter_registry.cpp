@@ -50,6 +50,7 @@ std::shared_ptr<const NamedAdapter> AdapterRegistry::find(const std::string& nam
 std::vector<std::shared_ptr<const NamedAdapter>> AdapterRegistry::all() const {
   const std::scoped_lock lock(mutex_);
   std::vector<std::shared_ptr<const NamedAdapter>> adapters;
+  adapters.reserve(adapters_.size());
   for (const auto& [name, adapter] : adapters_) adapters.push_back(adapter);
   return adapters;
 }

@@ -32,6 +32,7 @@ void ResidentWeights::settle(Place place) {
 
 void ResidentWeights::copy_to_device() {
   std::vector<DeviceWeight> weights;
+  weights.reserve(program_->weights.size());
   for (const WeightDecl& weight : program_->weights) weights.push_back(allocate_weight(weight, stream_));
   on_device_ = std::move(weights);
   if (!on_host_) return;
