@@ -11,7 +11,9 @@ namespace {
 
 TEST(ChatWriter, NumbersTheCallsOfEachChoiceInAStream) {
   constexpr Part::Kind kToolCall = Part::Kind::kToolCall;
-  const auto writer = openai::chat_writer({.stream = true, .with_reasoning = false}, {});
+  const std::unique_ptr<Tokenizer> tokenizer = byte_tokenizer(256);
+  const auto writer =
+      openai::chat_writer({.stream = true, .with_reasoning = false}, {.tokenizer = tokenizer.get()});
   std::vector<Json> chunks;
   writer->add_chunks({.parts = {{kToolCall, "{}", "f"}, {kToolCall, "{", "g"}}}, {}, chunks);
   writer->add_chunks({.choice = 1, .finish = FinishReason::kStop, .parts = {{Part::Kind::kReasoning, "Hm"}}},
