@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "checkpoint/quantize.h"
+#include "kernels/lora.h"
 
 namespace quire {
 namespace {
@@ -71,6 +72,18 @@ void extend_rope_table(const PositionEncoding& encoding, int context, std::vecto
       table[2 * half * position + half + i] = static_cast<float>(magnitude * std::sin(angle));
     }
   }
+}
+
+void assign_row_slots(const Batch& batch, int padded_rows, std::vector<std::int32_t>& row_slots) {
+  row_slots.assign(std::max<std::size_t>(batch.tokens.size(), padded_rows), kNoAdapter);
+  for (std::size_t i = 0; i < batch.adapters.size(); ++i)
+    std::fill_n(row_slots.begin() + batch.slices[i].first_row, batch.slices[i].tokens, batch.adapters[i]);
+}
+
+// They ascend, so none is overwritten before it has moved.
+void keep_output_rows(const Batch& batch, std::vector<std::int32_t>& row_slots) {
+  for (int place = 0; const int row : batch.output_rows) row_slots[place++] = row_slots[row];
+  row_slots.resize(batch.output_rows.size());
 }
 
 }  // namespace quire

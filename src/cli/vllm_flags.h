@@ -32,8 +32,10 @@ Binding or_auto_for(std::string_view flag, const Words& values, Words& notes, Bi
 // vLLM's --speculative-config, as Quire's --num-speculative-tokens and --draft-model.
 Binding speculative_config(EngineOptions& engine, Words& notes);
 
-// vLLM's --default-chat-template-kwargs.
+// vLLM's --lora-modules.
 Binding lora_modules(std::map<std::string, std::string>& field);
+
+// vLLM's --default-chat-template-kwargs.
 Binding template_variables(Json& field);
 
 }  // namespace quire::cli

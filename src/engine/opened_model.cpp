@@ -40,8 +40,7 @@ std::unique_ptr<Backend> OpenedModel::load(const EngineOptions& options, const B
     return pool ? make_cpu_backend(program(), chosen, pool) : make_cuda_backend(ranks_, chosen);
   };
   auto backend = profiler ? profiler->make_backend(program(), device, !pool, make) : make(device);
-  write(built, *backend);
-  if (const auto skipped = sort_unread(spec_.tensors, weights_->unread()).skipped_modules; !skipped.empty()) {
+  if (const auto skipped = write(built, *backend); !skipped.empty()) {
     spdlog::info("Skipping the checkpoint's {}: only its text model runs", fmt::join(skipped, ", "));
   }
   backend->prepare();
@@ -49,10 +48,10 @@ std::unique_ptr<Backend> OpenedModel::load(const EngineOptions& options, const B
 }
 
 // One that is left over means that the config describes another model than the weights are for.
-void OpenedModel::write(const BuiltModel& built, WeightSink& sink) {
+std::set<std::string> OpenedModel::write(const BuiltModel& built, WeightSink& sink) {
   built.load(*weights_, sink);
-  const std::vector<std::string> names = sort_unread(spec_.tensors, weights_->unread()).unexplained;
-  if (names.empty()) return;
+  const auto [skipped, names] = sort_unread(spec_.tensors, weights_->unread());
+  if (names.empty()) return skipped;
   fail(
       "{}: the {} that its config describes has no place for {} of the checkpoint's tensors, such as {:?}; "
       "correct the config, or remove tensors that are no part of the model",

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <memory>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "model/build.h"
@@ -25,8 +27,8 @@ class OpenedModel {
   // `layout` comes without its precision and its shard.
   BuiltModel build(const EngineOptions& options, BuildOptions layout, int rank) const;
 
-  // Fails if the checkpoint has a tensor that the model has no place for.
-  void write(const BuiltModel& built, WeightSink& sink);
+  // Fails if the checkpoint has a tensor that the model has no place for. Returns the skipped modules.
+  std::set<std::string> write(const BuiltModel& built, WeightSink& sink);
 
   // Those two for all ranks, on a new backend. On the CPU if there is a pool.
   std::unique_ptr<Backend> load(const EngineOptions& options, const BuildOptions& layout,

@@ -170,8 +170,9 @@ Json unload_adapter(const AdminCall& call) {
   return status("ok");
 }
 
-// vLLM's and prime-rl's fields about the prefix cache need no effect, since that never outlives its weights.
 constexpr const char* kAdapterFields = "lora_name lora_path load_inplace model lora_int_id is_3d_lora_weight";
+
+// vLLM's and prime-rl's fields about the prefix cache need no effect, since that never outlives its weights.
 constexpr std::array kAdminRoutes = {
     AdminRoute{"POST", "/pause", pause, "mode clear_cache"},
     AdminRoute{"POST", "/resume", resume},

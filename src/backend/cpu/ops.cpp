@@ -124,14 +124,10 @@ void Ops::start_step(const Batch& batch, std::span<const std::int32_t> tokens) {
 }
 
 void Ops::plan_adapters(const Batch& batch) {
-  row_slots_.assign(batch.tokens.size(), kNoAdapter);
-  for (std::size_t index = 0; index < batch.adapters.size(); ++index) {
-    const SequenceSlice& slice = batch.slices[index];
-    std::fill_n(row_slots_.begin() + slice.first_row, slice.tokens, batch.adapters[index]);
-  }
+  assign_row_slots(batch, /*padded_rows=*/0, row_slots_);
   lora_rows_.prepare(row_slots_);
-  for (int place = 0; const int row : batch.output_rows) row_slots_[place++] = row_slots_[row];
-  lora_output_rows_.prepare(std::span(row_slots_).first(batch.output_rows.size()));
+  keep_output_rows(batch, row_slots_);
+  lora_output_rows_.prepare(row_slots_);
 }
 
 template <typename Body>

@@ -1,6 +1,6 @@
 #include "backend/cuda/lora_inputs.h"
 
-#include <algorithm>
+#include "backend/host_data.h"
 
 namespace quire::cuda {
 
@@ -18,15 +18,11 @@ void LoraInputs::pack(const Batch& batch, int padded_rows, Packet& packet) {
     plan.words = packet.on_device(packet.append<std::int32_t>(words_)).data();
     return plan;
   };
-  row_slots_.assign(std::max<std::size_t>(batch.tokens.size(), padded_rows), kNoAdapter);
-  for (std::size_t i = 0; i < batch.adapters.size(); ++i)
-    std::fill_n(row_slots_.begin() + batch.slices[i].first_row, batch.slices[i].tokens, batch.adapters[i]);
+  assign_row_slots(batch, padded_rows, row_slots_);
   of_output_rows_ = of_all_rows_ = pack_plan();
   if (batch.output_rows.size() == batch.tokens.size()) return;
 
-  // They ascend, so none is overwritten before it has moved.
-  std::ranges::transform(batch.output_rows, row_slots_.begin(), [&](int row) { return row_slots_[row]; });
-  row_slots_.resize(batch.output_rows.size());
+  keep_output_rows(batch, row_slots_);
   of_output_rows_ = pack_plan();
 }
 
