@@ -111,6 +111,9 @@ struct EngineOptions {
   LogprobsMode logprobs_mode = LogprobsMode::kRaw;
   int max_logprobs =
       20;  // The most top logprobs that a request may ask for. At most 1024, which -1 means too.
+
+  // A JSON object whose keys replace those of the model's config.json. A draft model keeps its own.
+  std::string hf_overrides;
 };
 
 // Applied in this order: logit bias, penalties, the two lists of tokens, temperature, min_p, top_k, top_p.

@@ -67,6 +67,21 @@ Binding speculative_config(EngineOptions& engine, Words& notes) {
           }};
 }
 
+Binding hf_overrides(EngineOptions& engine) {
+  return {kJsonValue, "", [&engine](const std::string& text) {
+            Json changes = parse_config(text);
+            if (changes.contains("classifier_from_token")) {
+              if (changes["classifier_from_token"] != Json::array({"no", "yes"})) {
+                fail(R"(an object whose classifier_from_token is ["no", "yes"])");
+              }
+              engine.task = Task::kClassify;
+              for (const char* key : {"architectures", "classifier_from_token", "is_original_qwen3_reranker"})
+                changes.erase(key);
+            }
+            engine.hf_overrides = changes.empty() ? "" : changes.dump();
+          }};
+}
+
 Binding lora_modules(std::map<std::string, std::string>& field) {
   const auto read = [&field](const std::string& text) {
     const std::size_t equals = text.find('=');
@@ -86,9 +101,6 @@ Binding lora_modules(std::map<std::string, std::string>& field) {
 Binding template_variables(Json& field) {
   return {kJsonValue, "", [&field](const std::string& text) {
             const Json variables = parse_config(text);
-            for (const auto& [name, value] : variables.items()) {
-              if (name.find('.') != std::string::npos) fail("an object with no dot in a key");
-            }
             field = chat::read_template_variables(Field(variables, [](const BadValue& bad) {
               fail("an object without {:?}, which Quire sets itself", bad.field);
             }));

@@ -117,6 +117,8 @@ std::vector<Option> bind_options(Options& target) {
       {"runner", {kServe, kBatch}, choice(target.model.runner, {"auto", "generate", "pooling"}),
        "As in vLLM: with pooling, a language model embeds, and with generate, any other model is refused."},
       {"convert", {kServe, kBatch}, convert(engine.task), "vLLM's name for --task embed and --task classify."},
+      {"hf_overrides", all, hf_overrides(engine),
+       "Keys that replace those of the model's config.json, such as rope_parameters."},
       {"load_format", all,
        or_auto_for("--load-format", {"hf", "safetensors", "gguf", "pt", "mistral", "npcache", "fastsafetensors",
                                      "instanttensor", "runai_streamer"},

@@ -1,6 +1,7 @@
 #include "cli/spelling.h"
 
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -42,13 +43,24 @@ const Option* find_opposite(const std::vector<Option>& options, const std::strin
   return nullptr;
 }
 
-// As in vLLM, a field's text is JSON if it can be. No option reads deeper fields, so they stay in the key.
+// As in vLLM, a field's text is JSON if it can be.
 nlohmann::json field_value(const std::string& text) {
   try {
     return parse_json_object<nlohmann::json>("{\"value\":" + text + '}').at("value");
   } catch (const std::runtime_error&) {
     return text;
   }
+}
+
+// The member that a path such as ".a.b" names.
+nlohmann::json& field_at(nlohmann::json& object, const Flag& flag) {
+  if (std::ranges::count(flag.field, '.') > kMaxJsonDepth) fail("{} has too many dots", flag.name);
+  nlohmann::json* member = &object;
+  for (const auto key : std::views::split(std::string_view(flag.field).substr(1), '.')) {
+    if (!member->is_object()) *member = nlohmann::json::object();
+    member = &(*member)[std::string(key.begin(), key.end())];
+  }
+  return *member;
 }
 
 // Whatever follows --api-key may be a key, which must not be taken for the model or quoted as an unknown
@@ -84,7 +96,7 @@ Respelled respell(const Words& arguments, const std::vector<Option>& options) {
       result.arguments.push_back(opposite ? opposite->opposite_flag() + flag.value : argument);
     } else if (!flag.field.empty()) {
       if (option && option->takes_object() && (value_follows || !flag.value.empty())) {
-        objects[option][flag.field.substr(1)] = field_value(value_follows ? *next++ : flag.value.substr(1));
+        field_at(objects[option], flag) = field_value(value_follows ? *next++ : flag.value.substr(1));
       } else {
         result.arguments.push_back(argument);
       }

@@ -61,8 +61,8 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"max_num_queued_tokens=", "", "--max-num-queued-reqs bounds the queue"},
     {"uds= grpc", "", "Quire listens for HTTP at --host and --port"},
     {"disable_fastapi_docs", "", "/openapi.json is always served, behind --api-key"},
-    {"hf_overrides={} hf_config_path= rope_scaling={} rope_theta= disable_sliding_window", "",
-     "make the change in a copy of the checkpoint's config.json; Qwen3-Reranker needs only --task classify"},
+    {"hf_config_path= rope_scaling={} rope_theta= disable_sliding_window", "",
+     "--hf-overrides changes the checkpoint's config.json"},
     {"pooler_config={} override_pooler_config={}", "",
      "pooling follows the checkpoint's sentence-transformers files, and a request may set dimensions and "
      "use_activation"},

@@ -32,6 +32,9 @@ Binding or_auto_for(std::string_view flag, const Words& values, Words& notes, Bi
 // vLLM's --speculative-config, as Quire's --num-speculative-tokens and --draft-model.
 Binding speculative_config(EngineOptions& engine, Words& notes);
 
+// vLLM's --hf-overrides. Those that make Qwen3-Reranker a classifier there set the task instead.
+Binding hf_overrides(EngineOptions& engine);
+
 // vLLM's --lora-modules.
 Binding lora_modules(std::map<std::string, std::string>& field);
 

@@ -139,6 +139,7 @@ class Loading {
     if (!options_.draft_model.empty()) {
       EngineOptions generating = options_;
       generating.task = Task::kGenerate;
+      generating.hf_overrides.clear();
       draft_.emplace(locate_draft_model(options_), generating);
       check_draft_vocabulary(options_, draft_->spec(), spec);
     }

@@ -115,6 +115,7 @@ std::filesystem::path locate_draft_model(const EngineOptions& options) {
   draft.model = options.draft_model;
   draft.revision = EngineOptions().revision;
   draft.task = Task::kGenerate;
+  draft.hf_overrides.clear();
   std::filesystem::path folder = locate(draft, /*is_draft=*/true, {});
   if (is_adapter(folder))
     fail("--draft-model has an {}, but cannot be an adapter: merge it with merge_and_unload()",
@@ -123,7 +124,7 @@ std::filesystem::path locate_draft_model(const EngineOptions& options) {
 }
 
 ModelSpec read_model_spec(const EngineOptions& options, const std::filesystem::path& model) {
-  ModelSpec spec = read_model_spec(model, conversion_for(options.task));
+  ModelSpec spec = read_model_spec(model, conversion_for(options.task), options.hf_overrides);
   if (ranks_in_chat(spec) && !spec.pooler->answers) {
     const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(model);
     spec.pooler->answers = {answer_token(*tokenizer, spec, "yes"), answer_token(*tokenizer, spec, "no")};

@@ -10,6 +10,7 @@
 #include "base/field.h"
 #include "base/meta_layout.h"
 #include "kernels/attention.h"
+#include "model/config_overrides.h"
 #include "model/families.h"
 #include "model/gguf_layout.h"
 #include "model/meta_config.h"
@@ -133,14 +134,16 @@ AttentionSpec read_heads(const Field& file, const std::filesystem::path& path, i
 }  // namespace
 
 // The fallbacks are those of transformers' LlamaConfig.
-ModelSpec read_model_spec(const std::filesystem::path& path, Conversion conversion) {
+ModelSpec read_model_spec(const std::filesystem::path& path, Conversion conversion,
+                          const std::string& overrides) {
   const ModelFiles files(path);
   if (is_meta_folder(path)) {
+    if (!overrides.empty()) fail("--hf-overrides changes a config.json, and {} has none", path.string());
     ModelSpec model = read_meta_config(path);
     read_pooler(files, files.json(kMetaConfig), StoredHead::kLanguageModel, conversion, model);
     return model;
   }
-  const Field whole = files.json("config.json");
+  const Field whole = read_overridden_config(files, overrides);
   const ModelType outer = type_of(whole["model_type"], /*may_wrap=*/true).type;
   const Field text = text_config_of(whole, outer);
   const auto [type, describe] = type_of(text["model_type"], /*may_wrap=*/false);

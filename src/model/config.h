@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 
 #include "model/spec.h"
 
@@ -10,7 +11,8 @@ namespace quire {
 enum class Conversion { kAuto, kGenerate, kEmbed, kClassify };
 
 // Reads config.json with any generation_config.json and sentence-transformers' files, Meta's params.json, or
-// a GGUF file's metadata. Refuses what would run wrongly.
-ModelSpec read_model_spec(const std::filesystem::path& path, Conversion conversion = Conversion::kAuto);
+// a GGUF file's metadata. Refuses what would run wrongly. `overrides` are as in config_overrides.h.
+ModelSpec read_model_spec(const std::filesystem::path& path, Conversion conversion = Conversion::kAuto,
+                          const std::string& overrides = {});
 
 }  // namespace quire

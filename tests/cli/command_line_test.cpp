@@ -120,6 +120,19 @@ TEST(CommandLine, ASpeculativeConfigSetsQuiresTwoOptions) {
   EXPECT_EQ(speculation("--num-speculative-tokens 7 --config " + file.string()), "7 d");
 }
 
+TEST(CommandLine, OverridesMayBeNestedWithDots) {
+  EXPECT_EQ(engine_of("--hf-overrides.a.b 1 --hf-overrides.a.c=x --hf_overrides.d_e [2]").hf_overrides,
+            R"({"a":{"b":1,"c":"x"},"d_e":[2]})");
+}
+
+TEST(CommandLine, VllmsOverridesForQwen3RerankerSetTheTask) {
+  const EngineOptions engine =
+      engine_of(R"(--hf_overrides {"architectures":["Qwen3ForSequenceClassification"],)"
+                R"("classifier_from_token":["no","yes"],"is_original_qwen3_reranker":true})");
+  EXPECT_EQ(engine.task, Task::kClassify);
+  EXPECT_EQ(engine.hf_overrides, "");
+}
+
 TEST(CommandLine, TheModelIsNeverTakenFromAList) {
   EXPECT_THAT(names_of("m --served-model-name a b c --port 1"), ElementsAre("m", "a", "b", "c"));
   EXPECT_THAT(names_of("--served-model-name a b --model m"), ElementsAre("m", "a", "b"));
@@ -276,7 +289,8 @@ TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
       {"m --kv-cache-dtype fp8_e5m2", "one of auto, int8, fp8"},
       {"--api-key first second", "--api-key has several values, so name the model before it"},
       {"m --ssl_ca_certs c.pem", "--ssl-ca-certs is not supported"},
-      {"m --hf-overrides.rope_theta 1", "config.json"},
+      {"m --rope-theta 1", "--hf-overrides"},
+      {R"(m --hf-overrides {"classifier_from_token":["a","b"]})", R"(["no", "yes"])"},
       {"m --runner draft", "one of auto, generate, pooling"},
       {"m --convert reward", "one of auto, none, embed, classify"},
       {"m --task transcription", "one of auto, generate, embed, classify"},
@@ -292,7 +306,6 @@ TEST(CommandLine, WhatQuireDoesNotDoIsRefusedWithTheReason) {
       {R"(m -sc {"method":"ngram","num_speculative_tokens":3,"modle":"d"})", "modle"},
       {"m -sc [1]", "a JSON object"},
       {R"(m --default-chat-template-kwargs {"tools":[]})", R"(without "tools")"},
-      {"m --default-chat-template-kwargs.a.b 1", "no dot"},
       {"m --default-chat-template-kwargs false", "a JSON object"},
       {"m --speculative-config.method", "--speculative-config.method"},
       {"m --port.x 1", "--port.x"},
