@@ -9,7 +9,6 @@
 #include <memory>
 #include <vector>
 
-#include "base/progress.h"
 #include "base/sha256.h"
 
 namespace quire {
@@ -51,36 +50,7 @@ bool matches(const Descriptor& file, const RemoteFile& remote) {
   return hex_digest(EVP_sha1(), fmt::format("blob {}", bytes) + '\0', file) == remote.etag;
 }
 
-// One request for what the file lacks. Each byte goes to its own offset, so even where locks do not work, as
-// on some network file systems, two writers do each other no harm.
-void request_rest(const HubClient& hub, const RemoteFile& remote, const Descriptor& file) {
-  const std::int64_t held = size_of(file);
-  Progress progress((held > 0 ? "Resuming " : "Downloading ") + remote.name, Progress::Unit::kBytes,
-                    remote.bytes ? std::optional(*remote.bytes - held) : std::nullopt);
-  hub.download(remote, held, [&](std::int64_t offset, std::string_view piece) {
-    if (remote.bytes && offset + std::ssize(piece) > *remote.bytes) {
-      fail("the download of {} gave more than its {} bytes", remote.name, *remote.bytes);
-    }
-    file.check(lseek(file.number(), offset, SEEK_SET) == offset);
-    file.write_all(piece);
-    progress.advance(std::ssize(piece));
-  });
-  if (size_of(file) < remote.bytes) {
-    fail("the download of {} gave {} bytes instead of {}", remote.name, size_of(file), *remote.bytes);
-  }
-}
-
-// A broken transfer is resumed for as long as each attempt gets further than the last.
-void complete(const HubClient& hub, const RemoteFile& remote, const Descriptor& file) {
-  for (std::int64_t held = size_of(file); !remote.bytes || held < *remote.bytes; held = size_of(file)) {
-    try {
-      return request_rest(hub, remote, file);
-    } catch (const std::runtime_error& error) {
-      if (!remote.bytes || size_of(file) <= held) throw;
-      spdlog::warn("Trying again: {}", error.what());
-    }
-  }
-}
+fs::path partial_path(const fs::path& blob) { return blob.string() + ".incomplete"; }
 
 }  // namespace
 
@@ -95,17 +65,34 @@ FileLock::FileLock(const fs::path& path, const std::string& what) {
   } while (file_->status().st_nlink == 0);  // Some versions of Python's filelock delete it as they let go.
 }
 
-void download_blob(const HubClient& hub, const RemoteFile& remote, const fs::path& blob) {
+std::int64_t partial_bytes(const fs::path& blob) {
+  std::error_code error;
+  const std::uintmax_t bytes = fs::file_size(partial_path(blob), error);
+  return error ? 0 : bytes;
+}
+
+void download_blob(const HubClient& hub, const RemoteFile& remote, const fs::path& blob,
+                   const std::function<void(std::int64_t)>& advance, const std::stop_token& stop) {
   fs::create_directories(blob.parent_path());
   // Without a size there is no telling what is left to ask for.
-  const Descriptor file(blob.string() + ".incomplete", O_RDWR | O_CREAT | (remote.bytes ? 0 : O_TRUNC));
-  const bool resumed = size_of(file) > 0;
-  complete(hub, remote, file);
+  const Descriptor file(partial_path(blob), O_RDWR | O_CREAT | (remote.bytes ? 0 : O_TRUNC));
+  std::int64_t held = size_of(file);
+  const bool resumed = held > 0;
+  // Each byte goes to its own offset, so even where locks do not work, as on some network file systems, two
+  // writers do each other no harm.
+  const PieceSink write = [&](std::int64_t offset, std::string_view piece) {
+    file.check(lseek(file.number(), offset, SEEK_SET) == offset);
+    file.write_all(piece);
+    const std::int64_t gain = std::max<std::int64_t>(0, offset + std::ssize(piece) - held);
+    held += gain;
+    advance(gain);
+  };
+  hub.download(remote, held, write, stop);
   if (!matches(file, remote)) {
     fs::remove(file.path());
     if (!resumed) fail("the download of {} does not match the hub's checksum, {}", remote.name, remote.etag);
     spdlog::warn("The part of {} that was downloaded before is damaged: starting again", remote.name);
-    return download_blob(hub, remote, blob);
+    return download_blob(hub, remote, blob, advance, stop);
   }
   file.check(fsync(file.number()) == 0);
   file.check(rename(file.path().c_str(), blob.c_str()) == 0 || (errno == ENOENT && exists(blob)));

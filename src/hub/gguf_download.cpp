@@ -149,14 +149,9 @@ fs::path download_gguf(Repository& repository, const RemoteListing& listing, con
 
   const std::vector<std::string> names = gguf_parts(model);
   if (!std::ranges::all_of(names, [&](const std::string& name) { return repository.has(name); })) {
-    std::vector<RemoteFile> parts;
-    for (const std::string& name : names) {
-      const std::optional<RemoteFile> part = repository.hub().find(listing.commit, name);
-      if (!part) fail("{}: the hub lacks {}", repository.name(), name);
-      parts.push_back(*part);
-    }
+    const std::vector<RemoteFile> parts = repository.find_all(names);
     if (check) check_headers(repository, parts, check);
-    for (const RemoteFile& part : parts) repository.store(part);
+    repository.store(parts);
   }
   repository.remember_commit();
   return repository.snapshot() / model;

@@ -158,35 +158,45 @@ class HubModel {
   }
 
   // Another tool may have cached the model, and left out files that it did not need.
-  // A hub that has lost the commit would call each of them absent, and huggingface_hub would believe the
-  // .no_exist markers.
   void add_small_files() {
     if (!lacks_any(usual_files()) && !lacks_any(module_files(snapshot(), source_.with_weights))) return;
     try {
-      if (repository_.hub().probe(repository_.commit(), cached_config())) {
+      repository_.hub().set_patient(vital_file_in_doubt().has_value());
+      if (hub_has_commit()) {
         fetch_small_files();
       } else {
         download();
       }
     } catch (const std::runtime_error& error) {
       repository_.go_to_cached_commit();
-      // Nearly every model has these two, which hold its EOS tokens and its chat template.
-      require_settled("tokenizer_config.json", error);
-      if (source_.with_weights && !has(kModulesFile) && !has(kAdapterConfig) &&
-          head_of(snapshot()) == Head::kLanguageModel) {
-        require_settled("generation_config.json", error);
-      }
-      for (const SmallFile& file : module_files(snapshot(), source_.with_weights)) {
-        if (lacks(file)) require_settled(file.name, error);
+      if (const std::optional<std::string> name = vital_file_in_doubt()) {
+        fail("{}: the cache lacks its {}, and {}; HF_HUB_OFFLINE=1 runs it with the cached files alone",
+             source_.model, *name, error.what());
       }
       spdlog::warn("Using the cached files of {} without checking for more: {}", source_.model, error.what());
     }
   }
 
-  void require_settled(const std::string& name, const std::runtime_error& cause) const {
-    if (repository_.is_settled(name) || is_meta_folder(snapshot())) return;
-    fail("{}: the cache lacks its {}, and {}; HF_HUB_OFFLINE=1 runs it with the cached files alone",
-         source_.model, name, cause.what());
+  bool hub_has_commit() const {
+    try {
+      return repository_.hub().find(repository_.commit(), cached_config()).file.has_value();
+    } catch (const RevisionNotFound&) {
+      return false;
+    }
+  }
+
+  // One that the cache lacks and the hub may have, and without which the model would give other results.
+  std::optional<std::string> vital_file_in_doubt() const {
+    if (is_meta_folder(snapshot())) return std::nullopt;
+    // Nearly every model has these two, which hold its EOS tokens and its chat template.
+    std::vector<SmallFile> vital = {{"tokenizer_config.json"}};
+    if (source_.with_weights && !has(kModulesFile) && !has(kAdapterConfig) &&
+        head_of(snapshot()) == Head::kLanguageModel) {
+      vital.push_back({"generation_config.json"});
+    }
+    std::ranges::copy(module_files(snapshot(), source_.with_weights), std::back_inserter(vital));
+    const auto file = std::ranges::find_if(vital, [&](const SmallFile& one) { return lacks(one); });
+    return file == vital.end() ? std::nullopt : std::optional(file->name);
   }
 
   // transformers caches an encoder without the file that says how it pools, and a guess would give wrong
@@ -204,23 +214,15 @@ class HubModel {
     const std::string name = gguf.lexically_relative(snapshot());
     if (!models_named({name}, tag_).empty()) return gguf;
     std::optional<RemoteListing> listing;
-    if (!is_offline()) listing = try_to_list(repository_.commit());
+    repository_.hub().set_patient(false);
+    if (!is_offline()) listing = repository_.hub().try_to_list(repository_.commit());
+    repository_.hub().set_patient(true);
     if (!listing) {
       spdlog::info("Using the cached {} of {}", name, repository_.name());
       return gguf;
     }
     if (tag_.empty() && !calls_for_gguf(listing->files, source_.with_weights)) return download();
     return download_gguf(repository_, *listing, tag_, source_.check);
-  }
-
-  // Not every mirror can list a repository.
-  std::optional<RemoteListing> try_to_list(const std::string& revision) const {
-    try {
-      return repository_.hub().list(revision);
-    } catch (const std::runtime_error& error) {
-      spdlog::debug("{}", error.what());
-      return std::nullopt;
-    }
   }
 
   // The name may have been meant as a path, so each way in which the first requests fail says so.
@@ -235,16 +237,27 @@ class HubModel {
 
   std::optional<RemoteFile> find_config() const {
     for (const char* name : kConfigs) {
-      if (auto config = repository_.hub().find(source_.revision, name)) return config;
+      if (auto config = repository_.hub().find(source_.revision, name).file) return config;
     }
     return std::nullopt;
   }
 
+  // Without a config, only the list can tell whether there is a model.
+  RemoteListing list_for_gguf() const {
+    try {
+      return repository_.hub().list(source_.revision);
+    } catch (const std::runtime_error& error) {
+      fail("the hub has no such model with a {}, and gives no list of GGUF files: {}", kConfig, error.what());
+    }
+  }
+
   // A repository of GGUF files may have a config.json too.
   fs::path download() {
+    repository_.hub().set_patient(true);
     const std::optional<RemoteFile> config = ask_first([&] { return find_config(); });
-    if (const auto listing = try_to_list(source_.revision);
-        listing && calls_for_gguf(listing->files, source_.with_weights)) {
+    const std::optional<RemoteListing> listing =
+        config ? repository_.hub().try_to_list(source_.revision) : ask_first([&] { return list_for_gguf(); });
+    if (listing && calls_for_gguf(listing->files, source_.with_weights)) {
       return download_gguf(repository_, *listing, {}, source_.check);
     }
     if (!config) {
@@ -253,7 +266,7 @@ class HubModel {
       });
     }
     repository_.go_to(config->commit);  // The other files come from it, even if the branch moves meanwhile.
-    repository_.store(*config);
+    repository_.store({&*config, 1});
     fetch_small_files();
     if (lacks_weights()) {
       if (source_.check) source_.check(snapshot());
@@ -264,7 +277,7 @@ class HubModel {
   }
 
   // Each that is needed is either fetched or marked as absent.
-  void fetch_small_files() const {
+  void fetch_small_files() {
     const auto fetch = [&](const std::vector<SmallFile>& files) {
       for (const SmallFile& file : files) {
         if (lacks(file)) repository_.fetch(file.name);
@@ -274,7 +287,7 @@ class HubModel {
     fetch(module_files(snapshot(), source_.with_weights));
   }
 
-  void fetch_weights() const {
+  void fetch_weights() {
     const auto listings = weight_listings(snapshot());
     const auto listing =
         std::ranges::find_if(listings, [&](const char* name) { return repository_.fetch(name); });
@@ -282,10 +295,10 @@ class HubModel {
       fail("{}: the hub has no {}, and other weight formats are not supported", source_.model,
            fmt::join(listings, " or "));
     }
-    for (const std::string& name : listed_weight_files(snapshot() / *listing)) {
-      if (!repository_.fetch(name))
-        fail("{}: the hub lacks {}, which {} calls for", source_.model, name, *listing);
-    }
+    std::vector<std::string> shards;
+    std::ranges::copy_if(listed_weight_files(snapshot() / *listing), std::back_inserter(shards),
+                         [&](const std::string& name) { return !has(name); });
+    repository_.store(repository_.find_all(shards));
   }
 
   CheckpointSource source_;

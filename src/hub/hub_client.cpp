@@ -1,159 +1,65 @@
 #include "hub/hub_client.h"
 
-#include <curl/curl.h>
+#include <spdlog/spdlog.h>
 
 #include <charconv>
-#include <exception>
-#include <filesystem>
-#include <memory>
+#include <condition_variable>
+#include <mutex>
 
-#include "base/environment.h"
 #include "base/error.h"
 #include "base/field.h"
+#include "hub/hub_url.h"
 
 namespace quire {
 namespace {
 
-constexpr int kPartialContent = 206;
 constexpr std::size_t kMaxListingBytes = 32 << 20;  // The hub allows 100,000 files.
-constexpr long kMaxRedirects = 10;
-constexpr long kConnectSeconds = 10;
-constexpr long kStalledSeconds = 60;
-constexpr long kProbeSeconds = 10;  // As huggingface_hub waits before it turns to its cache.
-
-// The path that is built into libcurl is wrong once the library has been moved. Empty if there is none.
-std::string certificate_bundle() {
-  if (std::string path = environment("SSL_CERT_FILE"); !path.empty()) return path;
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"}) {
-    if (std::filesystem::exists(path)) return path;
-  }
-  return {};
-}
-
-std::string escape(const std::string& text) {
-  const std::unique_ptr<char, void (*)(void*)> escaped(curl_easy_escape(nullptr, text.c_str(), 0), curl_free);
-  return escaped.get();
-}
-
-std::string escape_path(const std::string& path) {
-  const std::size_t slash = path.find('/');
-  if (slash == std::string::npos) return escape(path);
-  return escape(path.substr(0, slash)) + '/' + escape_path(path.substr(slash + 1));
-}
+constexpr std::size_t kMaxMessageBytes = 500;
+constexpr int kMaxRedirects = 20;
+constexpr long kPatientSeconds = 60;
+constexpr long kImpatientSeconds = 10;  // As huggingface_hub waits before it turns to its cache.
 
 bool is_hexadecimal(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-class Transfer {
- public:
-  Transfer(std::string url, const std::string& token)
-      : handle_(curl_easy_init(), curl_easy_cleanup), url_(std::move(url)) {
-    if (!handle_) fail("libcurl could not start");
-    set(CURLOPT_URL, url_.c_str());
-    set(CURLOPT_PROTOCOLS_STR, "http,https");
-    set(CURLOPT_USERAGENT, "quire");
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
-    set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, kStalledSeconds);
-    if (const std::string bundle = certificate_bundle(); !bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
-    if (!token.empty()) {
-      // libcurl drops these credentials at a redirect to another host, port or scheme.
-      set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      set(CURLOPT_XOAUTH2_BEARER, token.c_str());
-    }
-  }
-
-  // Each of these returns the HTTP status.
-  int head(long seconds) {
-    set(CURLOPT_TIMEOUT, seconds);
-    set(CURLOPT_NOBODY, 1L);
-    return perform();
-  }
-  int get(std::int64_t first_byte, const PieceSink& sink) {
-    sink_ = sink;
-    first_byte_ = first_byte;
-    if (first_byte > 0) set(CURLOPT_RANGE, fmt::format("{}-", first_byte).c_str());
-    set(CURLOPT_FOLLOWLOCATION, 1L);
-    set(CURLOPT_MAXREDIRS, kMaxRedirects);
-    set(CURLOPT_FAILONERROR, 1L);  // Keeps an error page from the sink.
-    set(CURLOPT_WRITEFUNCTION, &Transfer::receive);
-    set(CURLOPT_WRITEDATA, this);
-    return perform();
-  }
-
-  // Empty if the response has none of that name.
-  std::string header(const char* name) const {
-    curl_header* found = nullptr;
-    return curl_easy_header(handle_.get(), name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK ? found->value
-                                                                                           : "";
-  }
-
-  std::string redirect_url() const {
-    const char* url = nullptr;
-    curl_easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &url);
-    return url ? url : "";
-  }
-
- private:
-  template <typename Value>
-  void set(CURLoption option, Value value) {
-    const CURLcode result = curl_easy_setopt(handle_.get(), option, value);
-    if (result != CURLE_OK) fail("{}: {}", url_, curl_easy_strerror(result));
-  }
-
-  int perform() {
-    const CURLcode result = curl_easy_perform(handle_.get());
-    if (sink_error_) std::rethrow_exception(sink_error_);
-    if (result != CURLE_OK && result != CURLE_HTTP_RETURNED_ERROR) {
-      fail("cannot download {}: {}", url_, curl_easy_strerror(result));
-    }
-    return status();
-  }
-
-  int status() const {
-    long status = 0;
-    curl_easy_getinfo(handle_.get(), CURLINFO_RESPONSE_CODE, &status);
-    return status;
-  }
-
-  // Exceptions must not pass through libcurl.
-  static std::size_t receive(const char* data, std::size_t, std::size_t bytes, void* self) {
-    auto& transfer = *static_cast<Transfer*>(self);
-    try {
-      const std::int64_t start = transfer.status() == kPartialContent ? transfer.first_byte_ : 0;
-      transfer.sink_(start + transfer.received_bytes_, {data, bytes});
-      transfer.received_bytes_ += bytes;
-      return bytes;
-    } catch (...) {
-      transfer.sink_error_ = std::current_exception();
-      return CURL_WRITEFUNC_ERROR;
-    }
-  }
-
-  std::unique_ptr<CURL, void (*)(CURL*)> handle_;
-  std::string url_;
-  PieceSink sink_;
-  std::int64_t first_byte_ = 0;
-  std::int64_t received_bytes_ = 0;
-  std::exception_ptr sink_error_;
-};
-
 // A large file is a redirect to a CDN, and the hub describes it in the X-Linked headers of that redirect.
-RemoteFile describe(const std::string& name, const Transfer& response, bool redirected) {
+std::optional<RemoteFile> describe(const std::string& name, const Transfer& response) {
   RemoteFile file{
       .name = name, .commit = response.header("X-Repo-Commit"), .etag = response.header("X-Linked-Etag")};
   if (file.etag.empty()) file.etag = response.header("ETag");
   if (file.etag.starts_with("W/")) file.etag.erase(0, 2);
   std::erase(file.etag, '"');
+  if (!is_hexadecimal(file.commit) || !is_hexadecimal(file.etag)) return std::nullopt;
 
-  const std::string size = response.header(redirected ? "X-Linked-Size" : "Content-Length");
+  const std::string size = response.header(response.status() >= 300 ? "X-Linked-Size" : "Content-Length");
   if (std::int64_t bytes = 0;
       std::from_chars(size.data(), size.data() + size.size(), bytes).ec == std::errc()) {
     file.bytes = bytes;
   }
   return file;
+}
+
+// The hub words a refusal in a header, and its API in a JSON body too. A proxy may use plain text.
+std::string own_words(const Transfer& response) {
+  if (std::string words = response.header("X-Error-Message"); !words.empty()) return words;
+  const std::string& body = response.error_body();
+  if (response.header("Content-Type").starts_with("text/plain")) {
+    return body.substr(0, body.find_last_not_of(" \r\n") + 1);
+  }
+  try {
+    const auto parsed = parse_json_object<Json>(body);
+    return Field(parsed, refuse_in_file({}))["error"].value_or<std::string>("");
+  } catch (const std::runtime_error&) {
+    return {};
+  }
+}
+
+// Returns false if it was stopped.
+bool sleep_unless_stopped(std::chrono::seconds time, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  return !std::condition_variable_any().wait_for(lock, stop, time, [&] { return stop.stop_requested(); });
 }
 
 }  // namespace
@@ -163,44 +69,41 @@ HubClient::HubClient(std::string endpoint, std::string token, std::string model)
   while (endpoint_.ends_with('/')) endpoint_.pop_back();
 }
 
-std::optional<RemoteFile> HubClient::find(const std::string& revision, const std::string& name) const {
-  return find(revision, name, kStalledSeconds);
-}
-
-std::optional<RemoteFile> HubClient::probe(const std::string& revision, const std::string& name) const {
-  return find(revision, name, kProbeSeconds);
-}
-
-std::optional<RemoteFile> HubClient::find(const std::string& revision, const std::string& name,
-                                          long seconds) const {
-  // Redirects within the hub, as for a renamed model, are followed.
-  std::string url = url_of(revision, name);
-  for (int hop = 0; hop < kMaxRedirects; ++hop) {
-    Transfer transfer(url, token_);
-    const int status = transfer.head(seconds);
-    if (status == 404) return std::nullopt;
-    if (status >= 400) refuse(name, status, transfer.header("X-Error-Code"));
-    url = transfer.redirect_url();
-    if (url.starts_with(endpoint_ + '/') && transfer.header("X-Linked-Size").empty()) continue;
-
-    RemoteFile file = describe(name, transfer, status >= 300);
-    if (!is_hexadecimal(file.commit) || !is_hexadecimal(file.etag)) {
-      fail("{} does not answer as a Hugging Face hub: {} has no valid X-Repo-Commit and ETag", endpoint_,
-           name);
+RemoteLookup HubClient::find(const std::string& revision, const std::string& name,
+                             const std::stop_token& stop) const {
+  RemoteLookup found;
+  with_retries(stop, [&] {
+    // A renamed model, a small file and a mirror's miss are redirects too, but leave the description to the
+    // next.
+    const auto response = follow(url_of(revision, name), stop, [&](Transfer& transfer) {
+      transfer.head();
+      const std::optional<RemoteFile> file = describe(name, transfer);
+      return !file || (!file->bytes && is_on_hub(endpoint_, transfer.redirect_url()));
+    });
+    const std::string code = response->header("X-Error-Code");
+    found.is_surely_absent = code == "EntryNotFound";
+    if (found.is_surely_absent || (response->status() == 404 && code.empty())) return;
+    if (response->status() >= 400) refuse(fmt::format("{} at revision {}", name, revision), *response);
+    found.file = describe(name, *response);
+    if (!found.file) {
+      fail("{} does not answer as a Hugging Face hub: {} has no valid X-Repo-Commit and ETag",
+           origin_of(response->url()), name);
     }
-    return file;
-  }
-  fail("cannot download {}: too many redirects", url_of(revision, name));
+  });
+  return found;
 }
 
 RemoteListing HubClient::list(const std::string& revision) const {
-  const std::string url = fmt::format("{}/api/models/{}/revision/{}", endpoint_, model_, escape(revision));
-  Transfer transfer(url, token_);
+  const std::string url =
+      fmt::format("{}/api/models/{}/revision/{}", endpoint_, model_, escape_url_part(revision));
   std::string text;
-  const int status = transfer.get(0, [&](std::int64_t, std::string_view piece) {
+  const PieceSink append = [&](std::int64_t, std::string_view piece) {
     if (text.append(piece).size() > kMaxListingBytes) fail("{}: longer than {} bytes", url, kMaxListingBytes);
+  };
+  with_retries({}, [&] {
+    text.clear();
+    get(url, "revision " + revision, 0, append, {});
   });
-  if (status != 200) refuse("revision " + revision, status, transfer.header("X-Error-Code"));
   const auto refuse_answer = [&](const auto&...) {
     fail("{} does not answer as a Hugging Face hub: it has no valid list of files", endpoint_);
   };
@@ -218,31 +121,118 @@ RemoteListing HubClient::list(const std::string& revision) const {
   return listing;
 }
 
-void HubClient::download(const RemoteFile& file, std::int64_t first_byte, const PieceSink& sink) const {
-  Transfer transfer(url_of(file.commit, file.name), token_);
-  const int status = transfer.get(first_byte, sink);
-  if (status != 200 && status != kPartialContent) refuse(file.name, status, transfer.header("X-Error-Code"));
+std::optional<RemoteListing> HubClient::try_to_list(const std::string& revision) const {
+  try {
+    return list(revision);
+  } catch (const std::runtime_error& error) {
+    spdlog::debug("{}", error.what());
+    return std::nullopt;
+  }
+}
+
+// A transfer that got further than those before it is resumed at once, and with all its retries.
+void HubClient::download(const RemoteFile& file, std::int64_t first_byte, const PieceSink& sink,
+                         const std::stop_token& stop) const {
+  std::int64_t reached = first_byte;
+  const PieceSink checked = [&](std::int64_t offset, std::string_view piece) {
+    const std::int64_t end = offset + std::ssize(piece);
+    if (file.bytes && end > *file.bytes) {
+      fail("the download of {} gave more than its {} bytes", file.name, *file.bytes);
+    }
+    sink(offset, piece);
+    reached = std::max(reached, end);
+  };
+  for (bool has_ended = false; file.bytes ? reached < *file.bytes : !has_ended;) {
+    const std::int64_t start = reached;
+    with_retries(stop, [&] {
+      try {
+        // Without a size there is no telling whether anything is left to ask for.
+        get(url_of(file.commit, file.name), file.name, file.bytes ? start : first_byte, checked, stop);
+        has_ended = true;
+      } catch (const TransientError& error) {
+        if (reached == start) throw;
+        spdlog::warn("Trying again: {}", error.what());
+      }
+    });
+    if (reached == start && file.bytes) {
+      fail("the download of {} gave {} bytes instead of {}", file.name, reached, *file.bytes);
+    }
+  }
+}
+
+std::unique_ptr<Transfer> HubClient::follow(const std::string& url, const std::stop_token& stop,
+                                            const std::function<bool(Transfer&)>& send) const {
+  std::string next = url;
+  for (int hop = 0; hop <= kMaxRedirects; ++hop) {
+    auto transfer = std::make_unique<Transfer>(
+        next, TransferOptions{.token = is_on_hub(endpoint_, next) ? token_ : "",
+                              .stalled_seconds = is_patient_ ? kPatientSeconds : kImpatientSeconds,
+                              .stop = stop});
+    const bool follows = send(*transfer);
+    has_answered_ = true;
+    next = transfer->redirect_url();
+    if (!follows || next.empty()) return transfer;
+  }
+  fail("cannot download {}: too many redirects", url);
+}
+
+void HubClient::get(const std::string& url, const std::string& what, std::int64_t first_byte,
+                    const PieceSink& sink, const std::stop_token& stop) const {
+  const auto response = follow(url, stop, [&](Transfer& transfer) {
+    transfer.get(first_byte, sink);
+    return true;
+  });
+  if (response->status() >= 300) refuse(what, *response);
+}
+
+// A hub that was never reached is reported at once, as the machine is more likely offline than the hub down.
+void HubClient::with_retries(const std::stop_token& stop, const std::function<void()>& attempt) const {
+  for (Backoff backoff;;) {
+    try {
+      return attempt();
+    } catch (const TransientError& error) {
+      if (!is_patient_ || (!has_answered_ && dynamic_cast<const UnreachableError*>(&error))) throw;
+      const std::chrono::seconds wait = backoff.after(error);
+      spdlog::warn("Trying again in {} s: {}", wait.count(), error.what());
+      if (!sleep_unless_stopped(wait, stop)) throw;
+    }
+  }
 }
 
 std::string HubClient::url_of(const std::string& revision, const std::string& name) const {
-  return fmt::format("{}/{}/resolve/{}/{}", endpoint_, model_, escape(revision), escape_path(name));
+  return fmt::format("{}/{}/resolve/{}/{}", endpoint_, model_, escape_url_part(revision),
+                     escape_url_path(name));
 }
 
-// The hub gives 401 for a model that does not exist too, so as to hide the private ones.
-void HubClient::refuse(const std::string& name, int status, std::string_view error_code) const {
-  if (error_code == "GatedRepo") {
+void HubClient::refuse(const std::string& what, const Transfer& response) const {
+  const int status = response.status();
+  const std::string code = response.header("X-Error-Code");
+  const std::string words = own_words(response).substr(0, kMaxMessageBytes);
+  const std::string quote = words.empty() ? "" : fmt::format(": {:?}", words);  // Escaped, for the terminal.
+  const std::string answer = fmt::format("{} answers HTTP {} for {} of {}{}", origin_of(response.url()),
+                                         status, what, model_, quote);
+
+  if (is_transient_status(status)) {
+    throw TransientError(answer, wait_asked_for(status, response.header("Retry-After"),
+                                                response.header("RateLimit"), std::time(nullptr)));
+  }
+  if (code == "RevisionNotFound") throw RevisionNotFound(answer);
+  if (status != 401 && status != 403) fail("{}", answer);
+  if (!is_on_hub(endpoint_, response.url())) {
+    fail("{}; {} redirected there, and a token is sent only to the hub", answer, endpoint_);
+  }
+  if (code == "GatedRepo") {
     const std::string gated =
-        fmt::format("the hub's {0} is gated: ask for access at {1}/{0}", model_, endpoint_);
+        fmt::format("{}; it is gated: ask for access at {}/{}", answer, endpoint_, model_);
     if (!token_.empty()) {
       fail("{}; your token (HF_TOKEN, or from `hf auth login`) has not been granted access", gated);
     }
     fail("{}, then set HF_TOKEN to a token from {}/settings/tokens, or run `hf auth login`", gated,
          endpoint_);
   }
-  const std::string answer = fmt::format("{} answers HTTP {} for {} of {}", endpoint_, status, name, model_);
-  if (status != 401 && status != 403) fail("{}", answer);
+  // The hub gives 401 for a model that does not exist too, so as to hide the private ones.
   fail("{}; check the name, and for a gated or private model {}", answer,
-       token_.empty() ? "set HF_TOKEN" : "that your token (HF_TOKEN) has been granted access");
+       token_.empty() ? "set HF_TOKEN" : "that your token (HF_TOKEN) is valid and has been granted access");
 }
 
 }  // namespace quire

@@ -13,7 +13,9 @@ MODEL = "owner/tiny"
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        status, headers, body = self.server.answer(self)
+        if not (answer := self.server.answer(self)):
+            return  # The connection is dropped.
+        status, headers, body = answer
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, value)
@@ -29,9 +31,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
+class Listener(http.server.ThreadingHTTPServer):
+    request_queue_size = 64  # The default drops some of a burst of connections, for a second each.
+
+
 @contextlib.contextmanager
 def listen(answer):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with Listener(("127.0.0.1", 0), Handler) as server:
         server.answer = answer
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:

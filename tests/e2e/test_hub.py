@@ -277,7 +277,7 @@ def test_fetches_the_shards_that_the_index_lists(hub):
 
     hub.files["part-1.safetensors"] = weights(list(SHAPES)[1::2])
     quire(*BENCH, MODEL)
-    assert hub.downloads[2:] == [INDEX, "part-0.safetensors", "part-1.safetensors"]
+    assert sorted(hub.downloads[2:]) == [INDEX, "part-0.safetensors", "part-1.safetensors"]
 
 
 def test_without_safetensors_it_fetches_pytorch_weights(hub):
@@ -306,7 +306,7 @@ def test_without_a_config_it_fetches_metas_parts(hub):
 
     hub.files["consolidated.01.pth"] = torch_file({**half, "rope.freqs": (8,)})
     quire(*BENCH, MODEL)
-    assert hub.downloads == list(hub.files)
+    assert sorted(hub.downloads) == sorted(hub.files)
     hub.requests = 0
     quire(*BENCH, MODEL)
     assert hub.requests == 0
@@ -346,7 +346,7 @@ def test_weights_are_not_fetched_in_vain(hub):
         (lambda body: (200, {}, body[:-1] + b"?"), "checksum"),
         (lambda body: (200, {}, body + b"?"), "more than its"),
         (lambda body: (200, {}, b""), "0 bytes"),
-        (lambda body: (503, {}, body), "HTTP 503"),
+        (lambda body: (503, {"Retry-After": 0}, body), "HTTP 503"),
     ],
     ids=["changed", "long", "empty", "error"],
 )
@@ -373,7 +373,9 @@ def test_a_connection_that_keeps_breaking_still_gets_there(hub):
 @pytest.mark.parametrize("case", ["sound", "no ranges", "damaged", "whole"])
 def test_the_next_run_resumes(hub, case):
     whole, sound = hub.files["model.safetensors"], hub.damage
-    hub.damage = lambda body: (200, {"Content-Length": len(body)}, body[:100] if body == whole else b"")
+    hub.damage = lambda body: (
+        (200, {"Content-Length": len(body)}, body[:100]) if body == whole else (410, {}, b"")
+    )
     assert "model.safetensors" in failure(*BENCH, MODEL)
     assert partial_weights(hub).read_bytes() == whole[:100]
 

@@ -1,0 +1,1 @@
+quire_test(hub SOURCES requests_test.cpp LIBRARIES quire_hub)
