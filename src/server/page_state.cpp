@@ -20,7 +20,10 @@ Json model_state(const serving::ServedModel& model) {
   const StepLoop& engine = model.engine;
   const EngineStats stats = engine.stats();
   const PageMap map = engine.info().kv_cache_pages > 0 ? engine.page_map(kMaxBins) : PageMap();
+  std::vector<std::string> adapters = model.all_names();
+  adapters.erase(adapters.begin(), adapters.begin() + std::ssize(model.names));
   return {{"model", model.name()},
+          {"adapters", adapters},
           {"task", kTaskNames[static_cast<int>(engine.info().task)]},
           {"max_model_len", engine.info().max_model_len},
           {"max_num_seqs", engine.info().max_num_seqs},

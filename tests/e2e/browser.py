@@ -81,7 +81,9 @@ class Page:
     def configure(self, **settings):
         """Fills the fields without typing, which takes long."""
         source = """for (const [name, value] of Object.entries(arguments[0])) {
-            document.getElementById("settings").elements[name].value = value;
+            const field = document.getElementById("settings").elements[name];
+            field[field.type === "checkbox" ? "checked" : "value"] = value;
+            for (const kind of ["input", "change"]) field.dispatchEvent(new Event(kind, { bubbles: true }));
         }"""
         self.script(source, settings)
 
@@ -97,6 +99,11 @@ class Page:
     def ask(self, text):
         self.send(text)
         return self.answer()
+
+    def leave(self):
+        """The next page in this tab starts afresh."""
+        self.script("Storage.prototype.setItem = () => {}; sessionStorage.clear()")
+        self.driver.get("about:blank")
 
     def requests(self):
         """Those that the browser has sent since the last call."""

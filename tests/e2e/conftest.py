@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from browser import chromium
 from serving import serve
 
 
@@ -8,6 +9,12 @@ from serving import serve
 def server():
     """The default model on the CPU, shared by the tests that need no other options."""
     with serve("--device", "cpu", "--threads", 1, "--max-model-len", 2048) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def driver():
+    with chromium() as running:
         yield running
 
 

@@ -4,8 +4,10 @@ import contextlib
 import json
 import math
 
+import numpy
 import pytest
-from browser import Page, chromium, proxy
+import safetensors.numpy
+from browser import Page, proxy
 from program import SMALL_MACHINE, extra_models, tiny_encoder, tiny_model
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
@@ -15,12 +17,6 @@ CHAT = "/v1/chat/completions"
 QUESTION = "What is the capital of France?"
 ENDLESS = {"temperature": 100, "seed": 1}  # So hot that the end token is no likelier than any other.
 HTML = '<img src="x" onerror="alert(1)"><b>&amp;</b>'
-
-
-@pytest.fixture(scope="module")
-def driver():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +48,7 @@ def visit(driver, start):
 
     yield open_page
     page, expects = opened[-1]
-    driver.get("about:blank")
+    page.leave()
     page.requests()
     assert [line for line in page.console() if not any(words in line for words in expects)] == []
 
@@ -89,7 +85,7 @@ def test_only_the_files_are_open_and_they_come_with_a_policy(tmp_path):
 def test_a_chat_sends_its_settings_and_history_and_only_to_its_server(server, visit):
     page = visit(server.url)
     sampling = {"temperature": 0.7, "top_p": 0.9, "top_k": 40, "max_tokens": 6, "seed": 5}
-    page.configure(system="Be brief.", **sampling)
+    page.configure(system="Be brief.", markdown=False, **sampling)
     opening = [{"role": "system", "content": "Be brief."}, user(QUESTION)]
     expected = server.post(CHAT, messages=opening, **sampling)["choices"][0]["message"]["content"]
     assert page.ask(QUESTION) == expected
@@ -108,23 +104,27 @@ def test_a_chat_sends_its_settings_and_history_and_only_to_its_server(server, vi
     assert fresh["messages"] == [opening[0], user("Hello")]
 
 
-@pytest.mark.parametrize("button", ["#stop", "#new-chat"])
+@pytest.mark.parametrize("button", ["#stop", "#new-chat", None])
 def test_an_answer_streams_until_it_is_cancelled(server, visit, button):
     def aborts():
         lines = server.http.get("/metrics").text.splitlines()
         return next(float(line.split()[-1]) for line in lines if 'finished_reason="abort"' in line)
 
     page = visit(server.url)
-    page.configure(**ENDLESS)
+    page.configure(**ENDLESS, markdown=False)
     before = aborts()
     page.send(QUESTION)
     begun = page.until(lambda: page.text(".answer > .text"))
     page.until(lambda: len(page.text(".answer > .text")) > len(begun))
     assert server.metric("vllm:num_requests_running") == 1
 
-    page.find(button).click()
+    if button:
+        page.find(button).click()
+    else:
+        page.driver.refresh()
+        assert page.answer().startswith(begun)
     page.until(lambda: server.metric("vllm:num_requests_running") == 0 and aborts() == before + 1)
-    assert page.texts(".answer footer strong") == (["Stopped"] if button == "#stop" else [])
+    assert page.texts(".answer footer strong") == ([] if button == "#new-chat" else ["Stopped"])
     assert page.find("#send").is_displayed()
 
 
@@ -152,7 +152,7 @@ def test_tokens_that_are_stray_bytes_all_find_their_text(tiny, visit):
     expected = tiny.post(CHAT, messages=[user("Hi")], **fields)["choices"][0]["message"]["content"]
     assert set(expected) - {"\ufffd", *map(chr, range(128))}, "no character took several tokens"
     page = visit(tiny.url)
-    page.configure(**fields)
+    page.configure(**fields, markdown=False)
     assert page.ask("Hi") == expected
     # Bytes that are left over at the end never became a character.
     assert "".join(page.texts(".token")).rstrip("\ufffd") == expected.rstrip("\ufffd")
@@ -187,7 +187,7 @@ def test_reasoning_from_the_server_has_its_probabilities(tiny, visit):
     fields = {**ENDLESS, "max_tokens": 30}
     reasoning = tiny.post(CHAT, messages=[user("Think")], **fields)["choices"][0]["message"]["reasoning"]
     page = visit(tiny.url)
-    page.configure(**fields)
+    page.configure(**fields, markdown=False)
     assert page.ask("Think") == ""
     assert page.text(".reasoning .text") == reasoning
     assert "".join(page.texts(".reasoning .token")).rstrip("\ufffd") == reasoning.rstrip("\ufffd") != ""
@@ -224,9 +224,11 @@ def test_a_refused_message_is_handed_back(tiny, visit):
     [("terminate", 0, "The server is shutting down."), ("kill", -9, "The connection was lost.")],
 )
 def test_a_server_that_ends_mid_answer_leaves_the_text_and_an_error(visit, end, status, message):
-    with serve(*SMALL_MACHINE, "--kv-cache-memory-bytes", "64M", status=status) as server:
+    with serve(
+        *SMALL_MACHINE, "--kv-cache-memory-bytes", "64M", "--shutdown-timeout", 0.2, status=status
+    ) as server:
         page = visit(server.url, expects=["net::ERR_"])
-        page.configure(**ENDLESS)
+        page.configure(**ENDLESS, markdown=False)
         page.send(QUESTION)
         begun = page.until(lambda: page.text(".answer > .text"))
         getattr(server.process, end)()
@@ -239,18 +241,29 @@ def test_a_server_that_ends_mid_answer_leaves_the_text_and_an_error(visit, end, 
 def test_the_menu_starts_at_a_model_that_chats_and_offers_no_chat_with_another(tmp_path, start, visit):
     folder, *flags = tiny_model(tmp_path / "chat")
     chat = {"model": str(folder), "load_format": "dummy", "served_model_name": HTML, "max_num_seqs": 2}
+    (adapter := tmp_path / "adapter").mkdir()
+    (adapter / "adapter_config.json").write_text('{"peft_type": "LORA", "r": 32, "lora_alpha": 1}')
+    names = [f"base_model.model.model.layers.0.self_attn.q_proj.lora_{side}.weight" for side in "AB"]
+    tensors = dict.fromkeys(names, numpy.eye(32, dtype=numpy.float32))
+    safetensors.numpy.save_file(tensors, adapter / "adapter_model.safetensors")
+    chat |= {"lora_modules": [f"tuned={adapter}"], "max_lora_rank": 32}
     server = start(serve(tiny_encoder(tmp_path / "embed")["model"], *flags, *extra_models(chat)))
     page = visit(server.url)
-    assert page.until(lambda: page.texts("#models option")) == [str(tmp_path / "embed"), HTML]
+    assert page.until(lambda: page.texts("#models option")) == [str(tmp_path / "embed"), HTML, "tuned"]
     page.configure(max_tokens=3)
     page.ask("Hi")
     assert sent_chats(page)[-1]["model"] == HTML
+    Select(page.find("#models")).select_by_index(2)
+    page.ask("Hi")
+    assert sent_chats(page)[-1]["model"] == page.text(".answer footer span") == "tuned"
     assert page.find("#cache").is_displayed()
 
     Select(page.find("#models")).select_by_index(0)
     assert "/v1/embeddings" in page.find("#no-chat").text
     assert not page.find("#message").is_displayed()
     page.until(lambda: not page.find("#cache").is_displayed())
+    page.driver.refresh()
+    page.until(page.find("#no-chat").is_displayed)
 
 
 def test_the_key_is_asked_for_until_it_is_right_and_then_kept(tmp_path, start, visit):

@@ -1,10 +1,12 @@
 // The conversation and its composer.
 import { Answer } from "./answer.js";
 import { streamChat } from "./api.js";
-import { byId, element, offerFocus } from "./dom.js";
-import { chosenModel } from "./models.js";
+import { byId, fitHeight, offerFocus, sendsOnEnter } from "./dom.js";
+import { chosenModel, hasSeveralModels } from "./models.js";
 import { hideOdds } from "./odds.js";
-import { samplingFields, systemMessages } from "./settings.js";
+import { Question } from "./question.js";
+import { onMarkdownToggled, samplingFields, systemMessages } from "./settings.js";
+import { recall, remember } from "./storage.js";
 
 const REPORTING = {
   logprobs: true,
@@ -18,43 +20,83 @@ const input = byId("message");
 const log = byId("log");
 const scroller = byId("scroller");
 
-let messages = [];
+let turns = []; // {question, answer}
 let running = null; // The AbortController of the answer that is being written.
+let following = true; // Whether the view keeps to the end of the log.
 
-async function ask(text) {
-  const conversation = messages; // "New chat" may replace it meanwhile.
-  const question = { role: "user", content: text };
-  const bubble = Object.assign(element("p", "question", text), { dir: "auto" });
-  const answer = new Answer();
-  log.append(bubble, answer.node);
-  scroller.scrollTop = scroller.scrollHeight;
-  showRefusal("");
+// `makeAnswer` is given what its Retry button does.
+function makeTurn(text, index, makeAnswer) {
+  return { question: new Question(text, (edited) => ask(edited, index)), answer: makeAnswer(() => ask(text, index)) };
+}
+
+function showTurns(next) {
+  const nodes = next.flatMap(({ question, answer }) => [question.node, answer.node]);
+  const shown = new Set(nodes);
+  for (const node of [...log.children]) if (!shown.has(node)) node.remove();
+  log.append(...nodes.slice(log.childElementCount));
+  turns = next;
+  hideOdds();
+}
+
+// Makes `text` the question of the turn `index`, in place of any turns from there on. If the server refuses it,
+// they come back.
+async function ask(text, index = turns.length) {
+  if (running || !composer.reportValidity()) return;
+  const before = turns;
+  const earlier = turns.slice(0, index);
+  const model = chosenModel();
+  const turn = makeTurn(text, index, (onRetry) => new Answer(onRetry, hasSeveralModels() && model));
+  const history = earlier.flatMap(({ question, answer }) => [
+    { role: "user", content: question.text },
+    { role: "assistant", content: answer.text },
+  ]);
+  const messages = [...systemMessages(), ...history, { role: "user", content: text }];
   setRunning(new AbortController());
+  showTurns([...earlier, turn]);
+  showRefusal("");
+  following = true;
+  scroller.scrollTop = scroller.scrollHeight;
 
   let failure;
   try {
-    const fields = { messages: [...systemMessages(), ...conversation, question], ...samplingFields(), ...REPORTING };
-    for await (const chunk of streamChat({ model: chosenModel(), ...fields }, running.signal)) answer.add(chunk);
+    const fields = { model, messages, ...samplingFields(), ...REPORTING };
+    for await (const chunk of streamChat(fields, running.signal)) turn.answer.add(chunk);
   } catch (error) {
     if (!running.signal.aborted) failure = error.message;
   }
   setRunning(null);
 
-  if (failure && !answer.started) {
-    // The message goes back to where it can be changed and sent again.
-    bubble.remove();
-    answer.node.remove();
-    setInput(input.value ? `${text}\n${input.value}` : text);
+  if (failure && !turn.answer.started) {
+    showTurns(before);
+    // A new message goes back to where it can be changed and sent again.
+    if (index === before.length) setInput(input.value ? `${text}\n${input.value}` : text);
     showRefusal(failure);
   } else {
-    answer.end(failure);
-    conversation.push(question, { role: "assistant", content: answer.text });
+    turn.answer.end(failure);
+    save();
   }
+}
+
+// Browsers allow about 5 MB, of which the probabilities take some 500 bytes a token. So they are the first to go.
+function save() {
+  const saveWith = (tokensFrom) => {
+    const saved = turns.map(({ question, answer }, index) => [question.text, answer.save(index >= tokensFrom)]);
+    return remember("chat", { turns: saved, draft: input.value });
+  };
+  if ([0, turns.length - 1, turns.length].some(saveWith)) return;
+  showRefusal("The browser has no room for this conversation, so a reload will clear it.");
+}
+
+function restore() {
+  const { turns: saved = [], draft = "" } = recall("chat") ?? {};
+  showTurns(saved.map(([text, answer], index) => makeTurn(text, index, (onRetry) => Answer.restore(answer, onRetry))));
+  setInput(input.value || draft);
 }
 
 function setRunning(controller) {
   running = controller;
-  if (document.activeElement.matches("#send, #stop, #starters *")) offerFocus(input); // These are about to vanish.
+  const vanishing = running ? "#send, #starters *, .retry, .editor *" : "#stop";
+  if (document.activeElement.matches(vanishing)) offerFocus(input);
   byId("send").hidden = Boolean(running);
   byId("stop").hidden = !running;
 }
@@ -65,26 +107,19 @@ function showRefusal(message) {
 
 function setInput(text) {
   input.value = text;
-  fitInput();
-}
-
-function fitInput() {
-  input.style.height = "";
-  if (input.value) input.style.height = `${input.scrollHeight}px`;
+  fitHeight(input);
 }
 
 function newChat() {
   running?.abort();
-  messages = [];
-  log.replaceChildren();
-  hideOdds();
+  showTurns([]);
   showRefusal("");
+  save();
   offerFocus(input);
 }
 
 // The view follows a growing answer until the reader scrolls up, and again once they are back at the end.
 function followLog() {
-  let following = true;
   let top = 0;
   scroller.addEventListener("scroll", () => {
     const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 4;
@@ -92,7 +127,6 @@ function followLog() {
     top = scroller.scrollTop;
   });
   new ResizeObserver(() => following && scroller.scrollTo(0, scroller.scrollHeight)).observe(log);
-  composer.addEventListener("submit", () => (following = true));
 }
 
 export function startChat() {
@@ -103,19 +137,17 @@ export function startChat() {
     setInput("");
     ask(text);
   });
-  input.addEventListener("input", fitInput);
-  input.addEventListener("keydown", (event) => {
-    if (event.key === "Escape" && !event.isComposing) running?.abort();
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    composer.requestSubmit();
-  });
-  for (const starter of byId("starters").children) {
-    starter.addEventListener("click", () => {
-      if (composer.reportValidity()) ask(starter.textContent);
-    });
-  }
+  sendsOnEnter(input, () => running?.abort());
+  for (const starter of byId("starters").children) starter.addEventListener("click", () => ask(starter.textContent));
   byId("stop").addEventListener("click", () => running?.abort());
   byId("new-chat").addEventListener("click", newChat);
+  onMarkdownToggled(() => {
+    hideOdds();
+    for (const { answer } of turns) answer.redraw();
+  });
+  // Some browsers cut the stream before the page is hidden, which would be saved as a lost connection.
+  addEventListener("beforeunload", () => running?.abort());
+  addEventListener("pagehide", save);
   followLog();
+  restore();
 }

@@ -2,7 +2,7 @@
 import { fetchState } from "./api.js";
 import { byId } from "./dom.js";
 import { amount, duration, percent, whole } from "./format.js";
-import { chosenModel, listModels } from "./models.js";
+import { chosenModel, listModels, namesOf } from "./models.js";
 import { drawPageMap } from "./page_map.js";
 import { Plot, WINDOW_SECONDS } from "./plot.js";
 
@@ -83,7 +83,7 @@ export async function watchEngine() {
     showConnection(states ? "Live" : "Offline");
     if (!states) continue;
     listModels(states);
-    const state = states.find(({ model }) => model === chosenModel());
+    const state = states.find((one) => namesOf(one).includes(chosenModel()));
     if (recent.length > 0 && !follows(recent.at(-1), state)) recent = [];
     samples = recent.length > 0 ? [...samples, sampleOf(state, recent)] : [];
     samples = samples.filter(({ time }) => time >= state.clock_seconds - WINDOW_SECONDS);

@@ -1,5 +1,6 @@
-// The choice among the server's models. The chat and the live view both follow it.
+// The choice among the server's models and their adapters. The chat and the live view both follow it.
 import { byId } from "./dom.js";
+import { recall, remember } from "./storage.js";
 
 const HOW_TO_CALL = {
   embed: "It makes embeddings. Send it texts with POST /v1/embeddings.",
@@ -9,8 +10,12 @@ const HOW_TO_CALL = {
 const menu = byId("models");
 let tasks = new Map(); // By name.
 
-// Undefined until the server has answered. It then picks the first model that can chat.
-export const chosenModel = () => menu.value || undefined;
+// Until the server has answered, it is the one chosen before the reload. With none, the server picks.
+export const chosenModel = () => menu.value || (recall("model") ?? undefined);
+
+export const hasSeveralModels = () => tasks.size > 1;
+
+export const namesOf = (state) => [state.model, ...state.adapters];
 
 function showChoice() {
   const task = tasks.get(menu.value);
@@ -19,17 +24,21 @@ function showChoice() {
   byId("how-to-call").textContent = HOW_TO_CALL[task] ?? "";
 }
 
-menu.addEventListener("change", showChoice);
+menu.addEventListener("change", () => {
+  remember("model", menu.value);
+  showChoice();
+});
 
-// The list changes only if the server is restarted with other models.
+// The list changes when an adapter is loaded or unloaded, or the server is restarted with other models.
 export function listModels(states) {
-  const listed = new Map(states.map(({ model, task }) => [model, task]));
+  const listed = new Map(states.flatMap((state) => namesOf(state).map((name) => [name, state.task])));
   if (JSON.stringify([...listed]) === JSON.stringify([...tasks])) return;
   tasks = listed;
+  const chosen = chosenModel();
   // Without a value, an option would have its text with the spaces collapsed.
-  menu.replaceChildren(...states.map(({ model }) => new Option(model, model)));
-  menu.value = (states.find(({ task }) => task === "generate") ?? states[0]).model;
-  menu.hidden = states.length === 1;
+  menu.replaceChildren(...[...tasks.keys()].map((name) => new Option(name, name)));
+  menu.value = tasks.has(chosen) ? chosen : (states.find(({ task }) => task === "generate") ?? states[0]).model;
+  menu.hidden = !hasSeveralModels();
   byId("model").textContent = menu.value;
   showChoice();
 }

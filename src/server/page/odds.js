@@ -23,11 +23,11 @@ export function tokenArea(label) {
   Object.assign(area, { tabIndex: 0, role: "group", ariaLabel: label, dir: "auto" });
   area.setAttribute("aria-describedby", "odds-help");
   area.addEventListener("keydown", (event) => walk(area, event));
-  area.addEventListener("focus", () => area.matches(":focus-visible") && show(area.firstElementChild));
+  area.addEventListener("focus", () => area.matches(":focus-visible") && show(area.querySelector(".token")));
   area.addEventListener("blur", hideOdds);
   area.addEventListener("click", (event) => show(event.target.closest(".token")));
-  // Not for the area itself, or the box would flicker between lines.
-  area.addEventListener("pointermove", (event) => isHover(event) && event.target !== area && show(event.target));
+  // Not for what lies between tokens, or the box would flicker between lines.
+  area.addEventListener("pointermove", (event) => isHover(event) && event.target.matches(".token") && show(event.target));
   area.addEventListener("pointerleave", (event) => isHover(event) && hideOdds());
   return area;
 }
@@ -38,12 +38,14 @@ const isHover = (event) => event.pointerType !== "touch";
 
 function walk(area, event) {
   if (event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  const from = area.contains(current) ? current : null;
+  if (event.target !== area) return; // A block of code scrolls with these keys.
+  const spans = [...area.querySelectorAll(".token")];
+  const from = spans.indexOf(current);
   const span = {
-    ArrowRight: from ? (from.nextElementSibling ?? from) : area.firstElementChild,
-    ArrowLeft: from ? (from.previousElementSibling ?? from) : area.lastElementChild,
-    Home: area.firstElementChild,
-    End: area.lastElementChild,
+    ArrowRight: spans[from + 1] ?? spans.at(-1),
+    ArrowLeft: spans.at(from < 0 ? -1 : Math.max(0, from - 1)),
+    Home: spans[0],
+    End: spans.at(-1),
   }[event.key];
   if (!span) return;
   event.preventDefault();
@@ -64,7 +66,7 @@ function show(span) {
 
 // Below the token if there is room, so that the text that led to it stays readable.
 function place() {
-  if (!current) return;
+  if (!current?.isConnected) return hideOdds(); // More text may have changed its Markdown.
   const token = [...current.getClientRects()].find((rect) => rect.width > 0) ?? current.getBoundingClientRect();
   const view = byId("scroller").getBoundingClientRect();
   const { offsetWidth: width, offsetHeight: height } = box;
@@ -96,6 +98,6 @@ function spelling({ token, bytes }) {
   return JSON.stringify(token).slice(1, -1).replace(/\\(["\\])/g, "$1").replaceAll(" ", "·");
 }
 
-byId("scroller").addEventListener("scroll", place);
+byId("scroller").addEventListener("scroll", place, { capture: true });
 addEventListener("resize", place);
 addEventListener("keydown", (event) => event.key === "Escape" && hideOdds());
