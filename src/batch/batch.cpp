@@ -63,8 +63,8 @@ class Runner {
         settings_(std::move(settings)),
         parser_(
             options.rows, input.format(),
-            {.plain_max_tokens = [this, as_chat = options.rows.chat](
-                                     const std::string& prompt) { return plain_max_tokens(prompt, as_chat); },
+            {.plain_max_tokens = [this, &rows = options.rows](
+                                     const std::string& prompt) { return plain_max_tokens(prompt, rows); },
              .task = [this](const Json& body) { return task_for(body); }}),
         progress_("Answering", Progress::Unit::kRows, rows_left) {}
 
@@ -111,10 +111,14 @@ class Runner {
         .task;
   }
 
-  int plain_max_tokens(const std::string& prompt, bool as_chat) const {
+  int plain_max_tokens(const std::string& prompt, const RowDefaults& rows) const {
     const serving::ServedModel& model = service_.model(std::nullopt, serving::Need::kGenerate);
-    return serving::plain_max_tokens(serving::plain_input(prompt, as_chat), model.prompter,
-                                     model.engine.info().max_model_len);
+    serving::Input input = serving::plain_input(prompt, rows.chat);
+    if (rows.chat && rows.system_prompt) {
+      std::vector<chat::Message>& messages = std::get<chat::Conversation>(input).messages;
+      messages.insert(messages.begin(), chat::Message{chat::Role::kSystem, *rows.system_prompt});
+    }
+    return serving::plain_max_tokens(input, model.prompter, model.engine.info().max_model_len);
   }
 
   bool is_reading() const { return !input_failure_ && !input_.ended(); }
@@ -160,7 +164,7 @@ class Runner {
       is_at_other_rows = false;
     }};
     try {
-      const RowRequest request = parser_.parse(row, label.custom_id);
+      const RowRequest request = parser_.parse(row, label);
       origin.default_seed = request.default_seed;
       open_.push_back({label, api::post(service_, request.path, request.body, origin)});
       open_weight_ += open_.back().weight();

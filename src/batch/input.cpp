@@ -89,6 +89,10 @@ std::int64_t BatchInput::preview(std::int64_t last_row, const std::function<bool
     if (!row) break;
     if (!is_needed(*row) || again) continue;
     held_bytes += sizeof(Row) + row->text.size() * (row->cells ? 2 : 1);
+    if (row->cells) {
+      for (const auto& other : row->cells->others)
+        held_bytes += sizeof other + other.first.size() + other.second.size();
+    }
     if (held_bytes > kMaxHeldBytes) {
       fail("{}: over {} MiB of unanswered rows come before the last answered one; give the input as a file",
            file().path().string(), kMaxHeldBytes >> 20);

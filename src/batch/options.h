@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
+
+#include "base/json.h"
 
 namespace quire::batch {
 
@@ -30,9 +33,10 @@ struct Shard {
 // For what a row does not say itself.
 struct RowDefaults {
   std::optional<int> max_tokens;
-  std::optional<double> temperature;
-  std::int64_t seed = 0;  // Each row's is made from it. -1 leaves them random.
-  bool chat = false;      // A prompt is a user's message.
+  Json sampling = Json::object();  // Fields of a request, such as "temperature".
+  std::int64_t seed = 0;           // Each row's is made from it. -1 leaves them random.
+  bool chat = false;               // A prompt is a user's message.
+  std::optional<std::string> system_prompt;
 
   // For rows that embed, classify, score or rerank.
   bool truncate = false;

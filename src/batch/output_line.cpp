@@ -63,6 +63,7 @@ Json output_line(const RowLabel& label, int status, Json body, const Json& setti
                {"response", {{"status_code", status}, {"request_id", label.id}, {"body", std::move(body)}}},
                {"error", std::move(error)},
                {"settings", settings}};
+  if (!label.columns.empty()) line["columns"] = label.columns;
   if (label.unterminated_bytes) line[kUnterminated] = *label.unterminated_bytes;
   return line;
 }

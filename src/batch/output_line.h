@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,6 +20,7 @@ struct RowLabel {
   std::string id;  // Ties an output line to its row's number and text.
   std::string custom_id;
   std::optional<std::size_t> unterminated_bytes;  // The length of that text, if it may be cut short.
+  Json columns;  // What else the row holds, for its reader. Null or empty if nothing.
 };
 
 // The part of a row's id that stands for its text.

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "batch/formats/line_reader.h"
 
@@ -11,8 +13,9 @@ namespace quire::batch {
 // What a table's record asks for.
 struct Cells {
   std::string prompt;
-  std::string custom_id;  // Empty if it has none.
-  std::string fault;      // Why the record cannot be answered, if so.
+  std::string custom_id;                                    // Empty if it has none.
+  std::string fault;                                        // Why the record cannot be answered, if so.
+  std::vector<std::pair<std::string, std::string>> others;  // By the names of their columns, no two alike.
 };
 
 // One request of a batch job: a line that is not blank, or a table's record.

@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "api/common_fields.h"
 #include "api/endpoints.h"
-#include "batch/output_line.h"
 #include "serving/errors.h"
 #include "serving/service.h"
 
@@ -69,7 +69,46 @@ void add_generation_defaults(const RowDefaults& defaults, RowRequest& request) {
   if (defaults.max_tokens && !api::limits_length(Field(body, serving::refuse_request))) {
     body[request.path == kResponsesPath ? "max_output_tokens" : "max_tokens"] = *defaults.max_tokens;
   }
-  if (defaults.temperature && body["temperature"].is_null()) body["temperature"] = *defaults.temperature;
+  for (const auto& [key, value] : defaults.sampling.items()) {
+    const bool has_synonym =
+        (key == "repetition_penalty" && has_any(body, {"repeat_penalty"})) ||
+        (key == "stop" && has_any(body, {"stop_sequences", "stop_strings", "stop_words"}));
+    if (!has_synonym && !has_any(body, {key.c_str()})) body[key] = value;
+  }
+}
+
+// A conversation's own system message wins.
+void add_system_prompt(const std::string& text, RowRequest& request) {
+  if (request.path != kChatPath && request.path != kResponsesPath) return;
+  Json& messages = request.body[request.path == kChatPath ? "messages" : "input"];
+  const auto instructs = [](const Json& message) {
+    return message.contains("role") && (message["role"] == "system" || message["role"] == "developer");
+  };
+  if (std::ranges::any_of(messages, instructs)) return;
+  if (request.path == kResponsesPath) {
+    if (!has_any(request.body, {"instructions"})) request.body["instructions"] = text;
+  } else if (messages.is_array() && !messages.empty()) {
+    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", text}});
+  }
+}
+
+// All but the request, or in a bare body the model's input, which may be large.
+Json other_keys_of(const Json& object) {
+  constexpr auto kInputs = std::to_array<std::string_view>(
+      {"method", "url", "body", "prompt", "messages", "tools", "response_format", "token_ids", "input",
+       "query", "queries", "documents", "text_1", "text_2", "data_1", "data_2"});
+  Json::object_t others;
+  for (const auto& [key, value] : object.items()) {
+    if (std::ranges::count(kInputs, key) == 0) others.emplace_back(key, value);
+  }
+  return others;
+}
+
+Json other_cells_of(const Cells& cells) {
+  Json::object_t others;
+  others.reserve(cells.others.size());
+  for (const auto& [name, text] : cells.others) others.emplace_back(name, text);
+  return others;
 }
 
 void add_pooling_defaults(const RowDefaults& defaults, RowRequest& request) {
@@ -105,8 +144,13 @@ std::optional<std::string> custom_id_of(const Row& row) {
   return custom_id;
 }
 
-Json RowParser::read_body(const Row& row, std::string& custom_id) const {
-  if (format_ == InputFormat::kJsonl) return read_object(row, custom_id);
+Json RowParser::read_body(const Row& row, RowLabel& label) const {
+  if (format_ == InputFormat::kJsonl) {
+    Json object = read_object(row, label.custom_id);
+    label.columns = other_keys_of(object);
+    return object;
+  }
+  if (row.cells) label.columns = other_cells_of(*row.cells);
   if (row.cells && !row.cells->fault.empty()) throw InvalidRequest("", row.cells->fault, "invalid_table_row");
   const std::string& prompt = row.cells ? row.cells->prompt : row.text;
   Json body = {{"prompt", prompt}};
@@ -158,12 +202,12 @@ RowRequest RowParser::without_url(Json body) const {
   return {task == Task::kClassify ? "/classify" : kEmbeddingsPath, std::move(body)};
 }
 
-RowRequest RowParser::parse(const Row& row, std::string& custom_id) const {
+RowRequest RowParser::parse(const Row& row, RowLabel& label) const {
   if (row.too_long()) {
     throw InvalidRequest(
         "", fmt::format("row {} is longer than the limit of {} MiB", row.number, kMaxRowBytes >> 20));
   }
-  Json object = read_body(row, custom_id);
+  Json object = read_body(row, label);
   if (row.repeats_id) {
     throw InvalidRequest(
         "custom_id", fmt::format("row {} repeats the custom_id of an earlier row", row.number), kRepeatCode);
@@ -177,6 +221,7 @@ RowRequest RowParser::parse(const Row& row, std::string& custom_id) const {
   if (body["stream"].is_null() || body["stream"] == true) body.erase("stream");
   if (api::need_of(request.path) == serving::Need::kGenerate) {
     add_generation_defaults(defaults_, request);
+    if (defaults_.system_prompt) add_system_prompt(*defaults_.system_prompt, request);
   } else {
     add_pooling_defaults(defaults_, request);
   }

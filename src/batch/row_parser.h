@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "batch/options.h"
+#include "batch/output_line.h"
 #include "batch/row.h"
 #include "quire/engine.h"
 
@@ -36,12 +37,12 @@ class RowParser {
   RowParser(RowDefaults defaults, InputFormat format, Models models)
       : defaults_(std::move(defaults)), format_(format), models_(std::move(models)) {}
 
-  // Throws InvalidRequest for a bad row or a repeated id. Even then, `custom_id` has become the row's own
-  // if it has one.
-  RowRequest parse(const Row& row, std::string& custom_id) const;
+  // Throws InvalidRequest for a bad row or a repeated id. Even then, `label` has the row's own
+  // custom_id and its other columns.
+  RowRequest parse(const Row& row, RowLabel& label) const;
 
  private:
-  Json read_body(const Row& row, std::string& custom_id) const;
+  Json read_body(const Row& row, RowLabel& label) const;
   RowRequest unwrap(Json object) const;
   RowRequest without_url(Json body) const;
 

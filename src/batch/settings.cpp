@@ -70,7 +70,9 @@ Json settings_of(const serving::Service& service, const RowDefaults& rows, Input
   settings["input_format"] = name_of(format);
   if (rows.chat) settings["chat"] = true;
   if (rows.max_tokens) settings["max_tokens"] = *rows.max_tokens;
-  if (rows.temperature) settings["temperature"] = *rows.temperature;
+  for (const auto& [key, value] : rows.sampling.items())
+    settings[key] = value.is_primitive() ? value : Json(short_digest(to_text(value)));
+  if (rows.system_prompt) settings["system_prompt"] = short_digest(*rows.system_prompt);
   if (rows.seed != 0) settings["seed"] = rows.seed;
   if (rows.truncate) settings["truncate"] = true;
   if (rows.dimensions) settings["dimensions"] = *rows.dimensions;

@@ -1,14 +1,17 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdlib>
+#include <iostream>
 #include <sstream>
 #include <utility>
 
 #include "base/environment.h"
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/settings.h"
 #include "cli/spelling.h"
+#include "cli/suggestions.h"
 #include "text/utf8.h"
 
 namespace quire::cli {
@@ -17,28 +20,49 @@ namespace {
 // Flags are only collected while parsing, since they must be applied after the config file.
 using GivenFlags = std::vector<std::pair<const Option*, std::string>>;
 
-// A switch's opposite is in the help only where it changes the default.
-void add_switch(CLI::App& command, const Option& option, GivenFlags& given) {
-  const auto add = [&](const std::string& name, const char* value, const std::string& help) {
+void add_switch(CLI::App& app, const Option& option, GivenFlags& given) {
+  const auto add = [&](const std::string& name, const char* value) {
     const auto collect = [&, value] { given.emplace_back(&option, value); };
-    return command.add_flag_callback(name, collect, help)->trigger_on_parse()->disable_flag_override();
+    app.add_flag_callback(name, collect)->trigger_on_parse()->disable_flag_override();
   };
-  CLI::Option* flag = add(option.flag(), "true", option.description());
-  CLI::Option* opposite = add(option.opposite_flag(), "false", "Turn that off.");
-  if (option.help.empty()) flag->group("");
-  if (option.binding.default_text.empty()) opposite->group("");
+  add(option.flag(), "true");
+  add(option.opposite_flag(), "false");
 }
 
-void add_flag(CLI::App& command, const Option& option, GivenFlags& given) {
+void add_flag(CLI::App& app, const Option& option, GivenFlags& given) {
   std::string names = option.flag();
   if (option.letter) names = fmt::format("-{},{}", option.letter, names);
   const auto collect = [&](const std::string& text) { given.emplace_back(&option, text); };
-  if (option.key == "model") {
-    command.add_option_function<std::string>("MODEL", collect, "The same as --model.")->type_name("");
-  }
-  CLI::Option* flag = command.add_option_function<std::string>(names, collect, option.description());
+  if (option.key == "model") app.add_option_function<std::string>("MODEL", collect);
+  CLI::Option* flag = app.add_option_function<std::string>(names, collect);
   flag->type_name(option.binding.value_name)->take_last()->trigger_on_parse(option.binding.repeats);
-  if (option.help.empty()) flag->group("");
+}
+
+// A server has chosen the rest for itself.
+void check_flags_for_url(const GivenFlags& given, bool has_url) {
+  for (const auto& [option, text] : given) {
+    const bool is_for_client = option->topic == Topic::kInput || option->key == "model" ||
+                               option->key == "api_key" || option->key == "default_chat_template_kwargs" ||
+                               (option->topic == Topic::kSampling && option->scope == Scope::kProcess);
+    if (has_url && !is_for_client)
+      fail("{} is up to the server, and has no effect with --url", option->flag());
+    if (!has_url && option->key == "api_key") fail("--api-key is for the server that --url names");
+  }
+}
+
+// Returns whether the arguments ask for the program's help or version, or for a command's help by its name.
+bool print_general_text(const Words& arguments, const std::vector<Option>& options) {
+  const std::string& first = arguments.front();
+  if (first == "--version") {
+    std::cout << "quire " QUIRE_VERSION "\n";
+  } else if (first == "help" && arguments.size() > 1) {
+    std::cout << command_help(find_command(arguments[1]), options);
+  } else if (first == "help" || first == "--help" || first == "-h") {
+    std::cout << program_help();
+  } else {
+    return false;
+  }
+  return true;
 }
 
 // In `--api-key a b`, b may be meant as a key or as the model. Taken for the model, a key would go to the hub
@@ -95,40 +119,41 @@ std::optional<Invocation> parse_command_line(const Words& arguments) {
   GivenFlags given;
   std::optional<std::string> config;
 
-  CLI::App app("Quire, an LLM serving engine.", "quire");
-  app.set_version_flag("--version", "quire " QUIRE_VERSION);
-  app.require_subcommand(0, 1);
-  for (const CommandInfo& info : kCommands) {
-    CLI::App& command = *app.add_subcommand(info.name, info.help);
-    command.callback([&] { invocation.command = info.command; });
-    command.add_option("--config", config, "A JSON file of options, with keys such as max_model_len.")
-        ->type_name("FILE");
-    for (const Option& option : options) {
-      if (std::ranges::count(option.commands, info.command) == 0) continue;
-      (option.is_switch() ? add_switch : add_flag)(command, option, given);
-    }
+  if (arguments.empty()) fail("name a command, such as serve; see quire --help");
+  if (print_general_text(arguments, options)) return std::nullopt;
+  const CommandInfo& command = find_command(arguments.front());
+  invocation.command = command.command;
+
+  CLI::App app("", "quire");
+  app.add_option("--config", config)->type_name("FILE");
+  for (const Option& option : options) {
+    if (option.belongs_to(command.command)) (option.is_switch() ? add_switch : add_flag)(app, option, given);
   }
 
-  Respelled line = respell(arguments, options);
+  const Respelled line = respell({arguments.begin() + 1, arguments.end()}, command, options);
   try {
     app.parse(Words(line.arguments.rbegin(), line.arguments.rend()));  // CLI11 takes them from the back.
-  } catch (const CLI::Success& request) {
-    app.exit(request);
+  } catch (const CLI::Success&) {
+    std::cout << command_help(command, options);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     std::string_view cause = error.what();
     if (constexpr std::string_view kName = "quire: "; cause.starts_with(kName))
       cause.remove_prefix(kName.size());
-    const auto commands = app.get_subcommands();
-    fail("{}; see quire {}--help", cause, commands.empty() ? "" : commands[0]->get_name() + ' ');
+    fail("{}; see quire {} --help", cause, command.name);
   }
-  if (app.get_subcommands().empty()) fail("name a command, such as serve; see quire --help");
 
-  const auto names_model = [](const auto& flag) { return flag.first->key == "model"; };
-  const auto models = std::ranges::count_if(given, names_model);
-  if (models > 1) fail("give either MODEL or --model, not both");
-  if (models == 0) refuse_model_in_list(line.further, config.has_value());
+  const auto count_of = [&](std::string_view key) {
+    return std::ranges::count_if(given, [&](const auto& flag) { return flag.first->key == key; });
+  };
+  if (count_of("model") > 1) fail("give either MODEL or --model, not both");
+  if (count_of("model") == 0) refuse_model_in_list(line.further, config.has_value());
   invocation.options = read_options(config, flag_settings(given, line.further));
+  std::ranges::copy(line.notes, std::back_inserter(invocation.options.notes));
+  // A config file's system_prompt may be meant for another command.
+  if (count_of("system_prompt") > 0 && count_of("chat") == 0) invocation.options.chat = true;
+  if (invocation.command == Command::kGenerate || invocation.command == Command::kChat)
+    check_flags_for_url(given, invocation.options.url.has_value());
   if (invocation.command == Command::kServe) take_keys_from_environment(invocation.options);
   return invocation;
 }

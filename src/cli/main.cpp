@@ -50,9 +50,10 @@ void run(const Invocation& invocation) {
     case Command::kBatch: {
       batch::BatchOptions job = options.batch;
       job.rows.max_tokens = options.max_tokens;
-      job.rows.temperature = options.temperature;
+      job.rows.sampling = options.sampling;
       job.rows.seed = options.seed.value_or(0);
       job.rows.chat = options.chat;
+      job.rows.system_prompt = options.system_prompt;
       batch::run(models, job);
       break;
     }

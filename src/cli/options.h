@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,14 +35,16 @@ inline constexpr std::array<CommandInfo, 5> kCommands = {{
 struct Options {
   serving::ModelOptions model;  // The first. Only serve and batch run the others too.
   std::vector<serving::ModelOptions> extra_models;
-  Words extra_model_texts;  // As the flags give them.
+  Words extra_model_texts;   // As the flags give them.
+  bool names_model = false;  // Or else the first is the default.
   server::ServerOptions server;
+  std::optional<std::string> url;
   std::optional<std::string> download_dir;
   std::optional<std::string> hf_token;
   Words notes;  // For the log: what was accepted and has no effect.
 
   std::optional<int> max_tokens;
-  std::optional<double> temperature;
+  Json sampling = Json::object();  // Fields of a request, such as "temperature".
   std::optional<std::int64_t> seed;
   std::optional<std::string> prompt;
   bool chat = false;
@@ -65,6 +68,24 @@ enum class Scope {
   kModel,    // The first model, or the one whose entry has it.
 };
 
+// The groups of --help, in its order.
+enum class Topic {
+  kInput,
+  kMeasurement,
+  kServer,
+  kModel,
+  kSampling,
+  kPooling,
+  kAccess,
+  kRequests,
+  kHardware,
+  kMemory,
+  kTemplate,
+  kSpeculation,
+  kLora,
+  kCuda
+};
+
 struct Option {
   std::string key;  // As in a config file: "max_model_len".
   std::vector<Command> commands;
@@ -73,11 +94,14 @@ struct Option {
   char letter = 0;   // Of a short flag.
   Words aliases;     // vLLM's other names for the flag, such as "-tp".
   Scope scope = Scope::kProcess;
+  Topic topic = Topic::kModel;
 
   std::string flag() const;  // "--max-model-len".
   std::string opposite_flag() const { return "--no-" + flag().substr(2); }
   std::string description() const;  // The help, with the default.
   bool is_switch() const { return binding.value_name.empty(); }
+  bool is_on_by_default() const { return is_switch() && !binding.default_text.empty(); }
+  bool belongs_to(Command command) const { return std::ranges::count(commands, command) != 0; }
   bool is_list() const { return binding.clear != nullptr; }
   bool takes_object() const { return binding.value_name == kJsonValue; }
 

@@ -54,6 +54,7 @@ Options read_options(const std::optional<std::filesystem::path>& config_file, co
   settings.insert(settings.end(), flags.begin(), flags.end());
   for (const Setting& setting : settings) option_of(options, setting).set(setting.where, setting.words);
 
+  result.names_model = names_a_model(settings) || !entries.empty();
   const bool first_is_listed = !entries.empty() && !names_a_model(settings);
   if (first_is_listed) refuse_stray_model_option(settings, options);
   const Words& extras = result.extra_model_texts;

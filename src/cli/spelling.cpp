@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "cli/llama_flags.h"
+#include "cli/suggestions.h"
 
 namespace quire::cli {
 namespace {
@@ -67,7 +69,35 @@ nlohmann::json& field_at(nlohmann::json& object, const Flag& flag) {
 // flag.
 bool may_be_a_key(const std::string& word, const std::vector<Option>& options) {
   if (!word.starts_with('-')) return !is_path(word);
-  return !word.starts_with("--") && word != "-h" && !find_option(options, Flag(word).name);
+  return !word.starts_with("--") && word != "-h" && !find_option(options, Flag(word).name) &&
+         !find_llama_flag(word);
+}
+
+// The option of a short flag that has its value attached, as in -O3.
+const Option* find_by_letter(const std::vector<Option>& options, const std::string& argument,
+                             Command command) {
+  const auto found = std::ranges::find_if(options, [&](const Option& option) {
+    return option.letter && argument.starts_with(std::string{'-', option.letter}) &&
+           option.belongs_to(command);
+  });
+  return found == options.end() ? nullptr : &*found;
+}
+
+// Returns whether the flag has taken `following`, the next argument, as its value.
+bool add_llama_flag(const LlamaFlag& known, const Flag& flag, const std::string& following,
+                    const CommandInfo& command, const std::vector<Option>& options, Respelled& result) {
+  const bool is_state = following == "on" || following == "off" || following == "auto";
+  const bool takes_next = flag.value.empty() && (known.value == LlamaFlag::Value::kOne ||
+                                                 (known.value == LlamaFlag::Value::kOnOrOff && is_state));
+  std::string value = takes_next ? following : "";
+  if (!flag.value.empty()) value = flag.value.substr(1);
+  if (const std::optional<Translation> translation = translate(known, flag.name, value, result.notes)) {
+    const Option& option = *std::ranges::find(options, translation->first, &Option::key);
+    if (!option.belongs_to(command.command)) refuse_flag(flag.name, &option, command, options);
+    result.arguments.push_back(option.flag() + '=' + translation->second);
+    if (option.is_list()) result.further.push_back({&option, {}});
+  }
+  return takes_next;
 }
 
 }  // namespace
@@ -77,7 +107,7 @@ bool is_path(const std::string& word) {
   return std::filesystem::exists(word, ignored);
 }
 
-Respelled respell(const Words& arguments, const std::vector<Option>& options) {
+Respelled respell(const Words& arguments, const CommandInfo& command, const std::vector<Option>& options) {
   Respelled result;
   std::map<const Option*, nlohmann::json> objects;
   auto next = arguments.begin();
@@ -88,12 +118,26 @@ Respelled respell(const Words& arguments, const std::vector<Option>& options) {
     const bool value_follows = flag.value.empty() && next != arguments.end();
 
     const Option* opposite = option ? nullptr : find_opposite(options, flag.name);
-    if (const Option* named = option ? option : opposite; named && named->commands.empty()) {
+    const Option* named = option ? option : opposite;
+    if (named && named->commands.empty()) {
       fail("{} is not supported, and vLLM has dropped it too: remove it", flag.name);
     }
+    const std::string written = argument.substr(0, argument.find('='));
+    if (named && !named->belongs_to(command.command)) refuse_flag(written, named, command, options);
 
-    if (!option && flag.field.empty()) {
-      result.arguments.push_back(opposite ? opposite->opposite_flag() + flag.value : argument);
+    if (!named) {
+      if (const LlamaFlag* known = flag.field.empty() ? find_llama_flag(flag.name) : nullptr) {
+        if (add_llama_flag(*known, flag, value_follows ? *next : "", command, options, result)) ++next;
+        continue;
+      }
+      const bool is_known = written == "--config" || argument == "-h" || argument == "--help" ||
+                            find_by_letter(options, argument, command.command);
+      if (argument.starts_with('-') && argument.size() > 1 && !is_known)
+        refuse_flag(written, nullptr, command, options);
+      result.arguments.push_back(argument);
+      if (argument == "--config" && value_follows) result.arguments.push_back(*next++);
+    } else if (!option && flag.field.empty()) {
+      result.arguments.push_back(opposite->opposite_flag() + flag.value);
     } else if (!flag.field.empty()) {
       if (option && option->takes_object() && (value_follows || !flag.value.empty())) {
         field_at(objects[option], flag) = field_value(value_follows ? *next++ : flag.value.substr(1));

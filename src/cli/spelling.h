@@ -1,5 +1,5 @@
 // The ways to write a flag that vLLM allows and CLI11 does not: --max_model_len, -tp, --disable-X for
-// --no-enable-X, --json-option.field VALUE, and a list of words after one flag.
+// --no-enable-X, --json-option.field VALUE, and a list of words after one flag. Also llama.cpp's flags.
 #pragma once
 
 #include "cli/options.h"
@@ -15,12 +15,13 @@ struct FurtherWords {
 struct Respelled {
   Words arguments;                    // Each flag has its own name, and one value at most.
   std::vector<FurtherWords> further;  // One for each time that a list's flag stands, in order.
+  Words notes;                        // As in Options.
 };
 
 // Whether a word names a file or a folder.
 bool is_path(const std::string& word);
 
-// Values, and whatever it does not know, stay as they are.
-Respelled respell(const Words& arguments, const std::vector<Option>& options);
+// Values stay as they are. Fails at a flag that the command does not have.
+Respelled respell(const Words& arguments, const CommandInfo& command, const std::vector<Option>& options);
 
 }  // namespace quire::cli

@@ -56,8 +56,8 @@ TEST(BatchInput, AnOverlongRowIsNotKeptAndSparesTheNext) {
   ASSERT_EQ(rows.size(), 2);
   EXPECT_EQ(rows[0].text.size(), kMaxRowBytes + 1);
   EXPECT_THAT(rows[1], is_row(2, "y"));
-  std::string id;
-  EXPECT_THAT([&] { RowParser({}, InputFormat::kText, {}).parse(rows[0], id); },
+  RowLabel label;
+  EXPECT_THAT([&] { RowParser({}, InputFormat::kText, {}).parse(rows[0], label); },
               fails_with("limit of 32 MiB"));
 }
 
@@ -163,9 +163,9 @@ TEST(BatchOutput, NoticesAnyOtherWriter) {
 
 TEST(BatchRow, NoTwoJobsShareASeed) {
   const auto seed_of = [](std::int64_t job_seed, int number) {
-    std::string id;
+    RowLabel label;
     return RowParser({.seed = job_seed}, InputFormat::kJsonl, {})
-        .parse({number, R"({"prompt": "a"})"}, id)
+        .parse({number, R"({"prompt": "a"})"}, label)
         .default_seed;
   };
   std::set<std::optional<std::uint64_t>> seeds;
@@ -178,8 +178,8 @@ TEST(BatchRow, NoTwoJobsShareASeed) {
 
 TEST(BatchRow, ChatAppliesToEveryPromptWithoutAUrl) {
   const auto parse = [](const char* text) {
-    std::string id;
-    return RowParser({.chat = true}, InputFormat::kJsonl, {}).parse({1, text}, id);
+    RowLabel label;
+    return RowParser({.chat = true}, InputFormat::kJsonl, {}).parse({1, text}, label);
   };
   for (const char* row : {R"({"prompt": "a", "n": 2})", R"({"body": {"prompt": "a", "n": 2}})"}) {
     EXPECT_EQ(parse(row).path, "/v1/chat/completions");
@@ -190,10 +190,11 @@ TEST(BatchRow, ChatAppliesToEveryPromptWithoutAUrl) {
 }
 
 TEST(BatchRow, OptionsFillOnlyWhatARowLacks) {
-  RowParser parser({.max_tokens = 5, .temperature = 0.5, .seed = 100}, InputFormat::kJsonl, {});
+  RowParser parser({.max_tokens = 5, .sampling = {{"temperature", 0.5}}, .seed = 100}, InputFormat::kJsonl,
+                   {});
   const auto body = [&](int number, const char* text) {
-    std::string id = std::to_string(number);
-    return nlohmann::json(parser.parse({number, text}, id).body);
+    RowLabel label;
+    return nlohmann::json(parser.parse({number, text}, label).body);
   };
   EXPECT_EQ(body(3, R"({"prompt": "a", "stream": true, "stream_options": {}})"),
             R"({"prompt": "a", "max_tokens": 5, "temperature": 0.5})"_json);
@@ -204,9 +205,9 @@ TEST(BatchRow, OptionsFillOnlyWhatARowLacks) {
 
 TEST(BatchRow, ABodysFieldsAndItsModelTellItsRoute) {
   const auto route = [](Task task, const char* text) {
-    std::string id;
+    RowLabel label;
     return RowParser({}, InputFormat::kJsonl, {.task = [&](const Json&) { return task; }})
-        .parse({1, text}, id)
+        .parse({1, text}, label)
         .path;
   };
   EXPECT_EQ(route(Task::kGenerate, R"({"prompt": "a"})"), "/v1/completions");
@@ -220,11 +221,14 @@ TEST(BatchRow, ABodysFieldsAndItsModelTellItsRoute) {
 
 TEST(BatchRow, ARowThatPoolsGetsOnlyTheOptionsForPooling) {
   const auto body = [](InputFormat format, const char* text) {
-    const RowDefaults defaults{
-        .max_tokens = 5, .temperature = 0.5, .truncate = true, .dimensions = 4, .prompt_text = "p: "};
-    std::string id;
+    const RowDefaults defaults{.max_tokens = 5,
+                               .sampling = {{"temperature", 0.5}},
+                               .truncate = true,
+                               .dimensions = 4,
+                               .prompt_text = "p: "};
+    RowLabel label;
     return to_text(RowParser(defaults, format, {.task = [](const Json&) { return Task::kEmbed; }})
-                       .parse({1, text}, id)
+                       .parse({1, text}, label)
                        .body);
   };
   EXPECT_EQ(body(InputFormat::kText, "a"), R"({"input":"a","truncate":true,"dimensions":4,"prompt":"p: "})");
@@ -241,10 +245,11 @@ TEST(BatchRow, ABadRowKeepsItsId) {
       {R"("url": "/v1/completions", "prompt": "a")", "body must be an object"},
   };
   for (const auto& refusal : causes) {
-    std::string id;
+    RowLabel label;
     const Row row{1, R"({"custom_id": "mine", )" + refusal.first + "}"};
-    EXPECT_THAT([&] { RowParser({}, InputFormat::kJsonl, {}).parse(row, id); }, fails_with(refusal.second));
-    EXPECT_EQ(id, "mine");
+    EXPECT_THAT([&] { RowParser({}, InputFormat::kJsonl, {}).parse(row, label); },
+                fails_with(refusal.second));
+    EXPECT_EQ(label.custom_id, "mine");
   }
 }
 

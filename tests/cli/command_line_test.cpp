@@ -1,11 +1,10 @@
 #include <fmt/ranges.h>
 
 #include <set>
-#include <sstream>
 
 #include "base/files.h"
-#include "cli/commands.h"
 #include "cli/vllm_flags.h"
+#include "tests/cli/parse.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/temp_folder.h"
 
@@ -16,14 +15,6 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::SizeIs;
 using testing::StartsWith;
-
-// Spaces part the arguments, and nothing quotes them.
-Options parse(const std::string& line) {
-  Words arguments;
-  std::istringstream stream(line);
-  for (std::string word; stream >> word;) arguments.push_back(word);
-  return parse_command_line(arguments).value().options;
-}
 
 EngineOptions engine_of(const std::string& flags) { return parse("serve m " + flags).model.engine; }
 

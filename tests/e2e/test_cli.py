@@ -20,6 +20,7 @@ def test_version_and_help():
     assert all(name in quire("--help").stdout for name in ["serve", "generate", "chat", "batch", "bench"])
     text = quire("serve", "--help").stdout
     assert "--port" in text and "--no-enable-prefix-caching" in text and "--prompt" not in text
+    assert "Examples:" in text and text == quire("help", "serve").stdout == quire("serve", "m", "-h").stdout
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,14 @@ def test_generate_says_when_its_default_cut_the_answer(model):
     edit_config(model[0], max_position_embeddings=300)
     assert "--max-tokens" in quire("generate", *model, "--prompt", "a").stderr
     assert "end of the context" in quire("generate", *model, "--prompt", "a" * 299).stderr
+
+
+def test_generate_reads_standard_input_only_without_a_prompt(model):
+    def answer(*flags, stdin):
+        return quire("generate", *model, "--seed", 1, "--temperature", 0.1, *flags, stdin=stdin).stdout
+
+    wanted = answer("--prompt", "one\ntwo", stdin="three")
+    assert answer(stdin="\ufeffone\r\ntwo\r\n") == wanted != answer(stdin="three")
 
 
 def test_generate_refuses_text_that_is_not_utf8(model):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "text/utf8.h"
 
@@ -35,6 +36,18 @@ std::vector<std::size_t> columns_named(const std::vector<std::string>& names, co
 std::vector<std::size_t> id_columns(const std::vector<std::string>& names) {
   std::vector<std::size_t> columns = columns_named(names, "custom_id");
   return columns.empty() ? columns_named(names, "id") : columns;
+}
+
+std::vector<std::string> distinct_names(const std::vector<std::string>& names) {
+  std::vector<std::string> distinct;
+  std::set<std::string> taken;
+  for (const std::string& written : names) {
+    const std::string suffix = '_' + std::to_string(distinct.size() + 1);
+    std::string name = is_filled(written) ? trimmed(written) : "column" + suffix;
+    while (!taken.insert(name).second) name += suffix;
+    distinct.push_back(std::move(name));
+  }
+  return distinct;
 }
 
 std::size_t filled_width(const std::vector<std::string>& cells) {

@@ -20,6 +20,10 @@ std::string column_key(std::string_view name);
 std::vector<std::size_t> columns_named(const std::vector<std::string>& names, const std::string& name);
 std::vector<std::size_t> id_columns(const std::vector<std::string>& names);
 
+// The names as a JSON object's keys. A repeated one gets its column's number, as in "note_3", and an empty
+// one is like "column_3".
+std::vector<std::string> distinct_names(const std::vector<std::string>& names);
+
 // The number of cells up to the last filled one.
 std::size_t filled_width(const std::vector<std::string>& cells);
 

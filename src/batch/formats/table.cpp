@@ -81,6 +81,7 @@ bool Table::seek_header(const Line& line) {
   if (has_cells) titles_ = titles;
   if (best) {
     header_ = std::move(best);
+    name_columns(header_->names);
     candidates_ = {};
     return true;
   }
@@ -160,7 +161,24 @@ void Table::count_tabs(const Line& line) {
   if (record_.in_quotes && !line.text.starts_with('\t')) tabs_.are_indents = false;
 }
 
-std::optional<Row> Table::row_of(CsvRecord record, const Line& last) const {
+void Table::name_columns(const std::vector<std::string>& names) {
+  std::vector<std::string> all = names;
+  all.resize(header_->names.size());
+  column_names_ = distinct_names(all);
+  is_named_.clear();
+  std::ranges::transform(all, std::back_inserter(is_named_), is_filled);
+}
+
+// Spreadsheets pad a table with columns that have neither a name nor a value.
+void Table::add_other_cells(std::vector<std::string>& cells, Cells& wanted) const {
+  for (std::size_t i = 0; i < column_names_.size(); ++i) {
+    if (i == header_->prompt || i == header_->id || !(is_named_[i] || is_filled(cells[i]))) continue;
+    wanted.others.emplace_back(column_names_[i],
+                               header_->is_padded ? trimmed(cells[i]) : std::move(cells[i]));
+  }
+}
+
+std::optional<Row> Table::row_of(CsvRecord record, const Line& last) {
   const Header& header = *header_;
   std::vector<std::string>& cells = record.cells;
   if (record.stray_quote && record.lines > 1) {
@@ -174,7 +192,11 @@ std::optional<Row> Table::row_of(CsvRecord record, const Line& last) const {
         "rows, {}",
         name_, record_line_, last.number, kQuoting);
   }
-  if (std::ranges::none_of(cells, is_filled) || repeats_header(record, last)) return std::nullopt;
+  if (std::ranges::none_of(cells, is_filled)) return std::nullopt;
+  if (repeats_header(record, last)) {
+    name_columns(cells);
+    return std::nullopt;
+  }
 
   const std::size_t count = cells.size();
   cells.resize(std::max(count, header.names.size()));
@@ -204,6 +226,7 @@ std::optional<Row> Table::row_of(CsvRecord record, const Line& last) const {
          record_line_);
   }
   if (!wanted.fault.empty()) wanted.fault = fmt::format("line {}: {}", record_line_, wanted.fault);
+  add_other_cells(cells, wanted);
   return Row{.text = std::move(text), .cells = std::move(wanted), .may_be_cut = last.may_be_cut};
 }
 

@@ -46,7 +46,9 @@ class Table {
   void check_titles(const Header& header, std::size_t title_width) const;
   bool repeats_header(const CsvRecord& record, const Line& last) const;
   void count_tabs(const Line& line);
-  std::optional<Row> row_of(CsvRecord record, const Line& last) const;
+  std::optional<Row> row_of(CsvRecord record, const Line& last);
+  void name_columns(const std::vector<std::string>& names);
+  void add_other_cells(std::vector<std::string>& cells, Cells& wanted) const;
   [[noreturn]] void refuse_header() const;
 
   std::string name_;
@@ -57,6 +59,9 @@ class Table {
   int title_lines_ = 0;
   Titles titles_;
   std::optional<Header> header_;
+  // Of the latest header: joined files may differ in the columns that are only carried along.
+  std::vector<std::string> column_names_;
+  std::vector<bool> is_named_;
   std::int64_t rows_ = 0;
   CsvRecord record_;
   std::int64_t record_line_ = 0;
