@@ -16,7 +16,7 @@ struct LlamaFlag {
   Kind kind;
   std::string_view meaning;  // The key of Quire's option, or else the reason.
   Value value = Value::kOne;
-  std::string_view automatic = {};  // The values that leave the choice to the program.
+  std::string_view automatic;  // The values that leave the choice to the program.
 };
 
 std::span<const LlamaFlag> llama_flags();

@@ -40,14 +40,20 @@ class AnswerPrinter {
   bool has_begun_ = false;
 };
 
-const char* limit_that_cut(const ModelClient& model, std::optional<int> max_tokens, int total_tokens,
+struct TokenCounts {
+  int output = 0;
+  int total = 0;
+};
+
+const char* limit_that_cut(const ModelClient& model, std::optional<int> max_tokens, TokenCounts tokens,
                            const Options& options) {
-  if (options.max_tokens) return "--max-tokens";
-  if (max_tokens == serving::kPlainPromptMaxTokens) return "the default of --max-tokens";
+  if (max_tokens == tokens.output) {
+    if (options.max_tokens) return "--max-tokens";
+    if (max_tokens == serving::kPlainPromptMaxTokens) return "the default of --max-tokens";
+  }
   const std::optional<int> context = model.card().context_tokens;
   if (!context) return "the server's limit";
-  if (total_tokens >= *context) return "the end of the context";
-  return "the model's max_new_tokens, which --max-tokens overrides";
+  return tokens.total >= *context ? "the end of the context" : "the model's max_new_tokens";
 }
 
 }  // namespace
@@ -84,10 +90,11 @@ Answer print_answer(ModelClient& model, Json input, std::optional<int> max_token
   Answer answer;
   AnswerPrinter printer;
   bool reached_limit = false;
-  int total_tokens = 0;
+  TokenCounts tokens;
   const auto print_chunk = [&](const Json& json) {
     const Field chunk = reply_field(json);
-    chunk["usage"]["total_tokens"].read_into(total_tokens);
+    chunk["usage"]["completion_tokens"].read_into(tokens.output);
+    chunk["usage"]["total_tokens"].read_into(tokens.total);
     if (chunk["choices"].json().empty()) return;
     const Field choice = chunk["choices"].items().front();
     const Field delta = choice["delta"];
@@ -108,7 +115,7 @@ Answer print_answer(ModelClient& model, Json input, std::optional<int> max_token
     throw;
   }
   printer.end_line();
-  if (reached_limit) answer.cut_by = limit_that_cut(model, max_tokens, total_tokens, options);
+  if (reached_limit) answer.cut_by = limit_that_cut(model, max_tokens, tokens, options);
   return answer;
 }
 
