@@ -44,6 +44,11 @@ Inbox::AdapterDemands Inbox::adapter_demands() const {
   return adapter_demands_;
 }
 
+std::vector<std::int64_t> Inbox::drafts_by_accepted_tokens() const {
+  const std::scoped_lock lock(mutex_);
+  return drafts_by_accepted_tokens_;
+}
+
 void Inbox::take(Mail& mail, std::optional<std::chrono::milliseconds> patience, const std::stop_token& stop) {
   mail.requests.clear();
   mail.errands.clear();
@@ -69,9 +74,11 @@ void Inbox::end_step() {
   step_start_.reset();
 }
 
-void Inbox::publish(const EngineStats& stats, const AdapterPolicy& adapters) {
+void Inbox::publish(const EngineStats& stats, const AdapterPolicy& adapters,
+                    const std::vector<std::int64_t>& drafts_by_accepted_tokens) {
   const std::scoped_lock lock(mutex_);
   stats_ = stats;
+  drafts_by_accepted_tokens_ = drafts_by_accepted_tokens;
   adapter_demands_.assign(adapters.demands().begin(), adapters.demands().end());
 }
 

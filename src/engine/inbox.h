@@ -38,6 +38,7 @@ class Inbox {
 
   EngineStats stats() const;
   AdapterDemands adapter_demands() const;
+  std::vector<std::int64_t> drafts_by_accepted_tokens() const;
 
   // For the engine's thread.
 
@@ -46,7 +47,8 @@ class Inbox {
   void take(Mail& mail, std::optional<std::chrono::milliseconds> patience, const std::stop_token& stop);
   void end_step();
 
-  void publish(const EngineStats& stats, const AdapterPolicy& adapters);
+  void publish(const EngineStats& stats, const AdapterPolicy& adapters,
+               const std::vector<std::int64_t>& drafts_by_accepted_tokens);
   void fail(const std::string& cause);
 
  private:
@@ -60,6 +62,7 @@ class Inbox {
   int choices_ = 0;  // Of requests_.
   EngineStats stats_;
   AdapterDemands adapter_demands_;
+  std::vector<std::int64_t> drafts_by_accepted_tokens_;
   std::optional<Clock::time_point> step_start_;
   std::optional<std::string> failure_;
 };

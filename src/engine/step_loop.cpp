@@ -302,8 +302,15 @@ class StepLoop::Impl final : Halted {
     if (updates > 0 || choice.finished()) outbox_.emplace_back(&choice, updates);
     if (updates > 0 && generated_before == 0) totals_.prompt_tokens += choice.counted_prompt_tokens();
     totals_.generated_tokens += choice.generated_tokens() - generated_before;
-    totals_.drafted_tokens += choice.verdict().drafted;
-    totals_.accepted_draft_tokens += choice.verdict().accepted;
+    if (choice.verdict().drafted > 0) count_draft(choice.verdict());
+  }
+
+  void count_draft(const Choice::Verdict& verdict) {
+    totals_.drafted_tokens += verdict.drafted;
+    totals_.accepted_draft_tokens += verdict.accepted;
+    if (std::ssize(drafts_by_accepted_tokens_) <= verdict.drafted)
+      drafts_by_accepted_tokens_.resize(verdict.drafted + 1);
+    ++drafts_by_accepted_tokens_[verdict.accepted];
   }
 
   // Also drops the choices that have finished.
@@ -334,7 +341,7 @@ class StepLoop::Impl final : Halted {
     stats.prefix_cache_queried_tokens = scheduler_.totals().queried_tokens;
     stats.prefix_cache_hit_tokens = scheduler_.totals().cached_tokens;
     stats.preemptions = scheduler_.totals().preemptions;
-    inbox_.publish(stats, scheduler_.adapters());
+    inbox_.publish(stats, scheduler_.adapters(), drafts_by_accepted_tokens_);
   }
 
   void fail_all(const std::string& cause) {
@@ -367,6 +374,7 @@ class StepLoop::Impl final : Halted {
   std::vector<Choice*> resting_;  // For their masks.
   bool is_stalled_ = false;       // No others can run.
   std::atomic<std::int64_t> late_masks_ = 0;
+  std::vector<std::int64_t> drafts_by_accepted_tokens_;
   EngineStats totals_;                                   // Those that the scheduler does not keep.
   std::vector<Update> updates_;                          // Sent once the statistics include them.
   std::vector<std::pair<Choice*, std::size_t>> outbox_;  // Whose they are, and how many.
@@ -413,6 +421,10 @@ StepLoop::AdapterUse StepLoop::adapter_use() const {
     if (demand.waiting > 0) use.waiting.insert(demand.name);
   }
   return use;
+}
+
+std::vector<std::int64_t> StepLoop::drafts_by_accepted_tokens() const {
+  return impl_->inbox().drafts_by_accepted_tokens();
 }
 
 std::int64_t StepLoop::late_masks() const { return impl_->late_masks(); }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "cache/page_map.h"
 #include "engine/loaded_model.h"
@@ -76,6 +77,8 @@ class StepLoop {
   const EngineInfo& info() const { return model().info; }
   EngineStats stats() const;
   AdapterUse adapter_use() const;
+  // Entry n counts the drafts of which n tokens were accepted.
+  std::vector<std::int64_t> drafts_by_accepted_tokens() const;
   std::int64_t late_masks() const;  // The rows that have sat a step out.
   PageMap page_map(int max_bins) const;
 

@@ -31,8 +31,8 @@ HttpResponse health(Service&, std::string_view) { return {}; }
 HttpResponse metrics(Service& service, std::string_view) {
   std::vector<serving::Metrics::Reading> readings;
   for (const ServedModel& served : service.models())
-    readings.push_back(
-        {&served.metrics, served.engine.stats(), served.adapters().slots(), served.engine.adapter_use()});
+    readings.push_back({&served.metrics, served.engine.stats(), served.adapters().slots(),
+                        served.engine.adapter_use(), served.engine.drafts_by_accepted_tokens()});
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
           .body = serving::Metrics::text(readings)};
 }

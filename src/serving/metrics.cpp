@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "engine/model_options.h"
@@ -56,8 +57,34 @@ std::vector<prometheus::MetricFamily> engine_families(const std::string& model_n
   add(Counter, "vllm:num_preemptions_total", "Times that a choice gave its pages back.", stats.preemptions);
   add(Counter, "vllm:spec_decode_num_draft_tokens_total", "Draft tokens that were checked.",
       stats.drafted_tokens);
+  add(Counter, "vllm:spec_decode_num_verified_tokens_total", "The same, since all are checked.",
+      stats.drafted_tokens);
   add(Counter, "vllm:spec_decode_num_accepted_tokens_total", "Draft tokens that were right.",
       stats.accepted_draft_tokens);
+  return families;
+}
+
+std::vector<prometheus::MetricFamily> draft_families(const std::string& model_name,
+                                                     const std::vector<std::int64_t>& by_accepted_tokens) {
+  using enum prometheus::MetricType;
+  std::int64_t drafts = std::reduce(by_accepted_tokens.begin(), by_accepted_tokens.end());
+  prometheus::ClientMetric sample;
+  sample.label = {{"model_name", model_name}};
+  sample.counter.value = static_cast<double>(drafts);
+  std::vector<prometheus::MetricFamily> families = {
+      {"vllm:spec_decode_num_drafts_total", "Drafts that were checked.", Counter, {sample}}};
+  if (by_accepted_tokens.empty()) return families;
+
+  families.push_back({"vllm:spec_decode_num_accepted_tokens_per_pos_total",
+                      "Draft tokens that were right, by their position in the draft.",
+                      Counter,
+                      {}});
+  for (std::size_t position = 0; position + 1 < by_accepted_tokens.size(); ++position) {
+    drafts -= by_accepted_tokens[position];
+    sample.label = {{"model_name", model_name}, {"position", std::to_string(position)}};
+    sample.counter.value = static_cast<double>(drafts);
+    families.back().metric.push_back(sample);
+  }
   return families;
 }
 
@@ -110,6 +137,15 @@ struct Metrics::Series {
       histogram("vllm:inter_token_latency_seconds", "From one token to the next.", buckets(-3, 2));
   prometheus::Histogram& request_seconds =
       histogram("vllm:e2e_request_latency_seconds", "From arrival to the last token.", buckets(-2, 4));
+  prometheus::Histogram& prefill_seconds = histogram(
+      "vllm:request_prefill_time_seconds", "From the first step to the first token.", buckets(-3, 3));
+  prometheus::Histogram& decode_seconds =
+      histogram("vllm:request_decode_time_seconds", "From the first token to the last.", buckets(-2, 4));
+  prometheus::Histogram& inference_seconds = histogram(
+      "vllm:request_inference_time_seconds", "From the first step to the last token.", buckets(-2, 4));
+  prometheus::Histogram& seconds_per_token =
+      histogram("vllm:request_time_per_output_token_seconds",
+                "A choice's mean time from one token to the next.", buckets(-3, 2));
   prometheus::Histogram& prompt_tokens =
       histogram("vllm:request_prompt_tokens", "Prompt tokens of a finished choice.", buckets(0, 6));
   prometheus::Histogram& generated_tokens =
@@ -146,10 +182,15 @@ void Metrics::later_token(Seconds since_previous) {
   series_->inter_token_seconds.Observe(since_previous.count());
 }
 
-void Metrics::finished(FinishReason reason, Seconds since_arrival, int prompt_tokens, int generated_tokens) {
+void Metrics::finished(FinishReason reason, const Timeline& times, int prompt_tokens, int generated_tokens) {
   if (reason == FinishReason::kAbort) return aborted(1);
   (reason == FinishReason::kStop ? series_->stops : series_->lengths).Increment();
-  series_->request_seconds.Observe(since_arrival.count());
+  const Seconds decoding = times.last_token - times.first_token;
+  series_->request_seconds.Observe(times.last_token.count());
+  series_->prefill_seconds.Observe((times.first_token - times.started).count());
+  series_->decode_seconds.Observe(decoding.count());
+  series_->inference_seconds.Observe((times.last_token - times.started).count());
+  if (generated_tokens > 1) series_->seconds_per_token.Observe(decoding.count() / (generated_tokens - 1));
   series_->prompt_tokens.Observe(prompt_tokens);
   series_->generated_tokens.Observe(generated_tokens);
 }
@@ -176,10 +217,11 @@ std::string Metrics::text(std::span<const Reading> models) {
       }
     }
   };
-  for (const auto& [metrics, stats, adapter_slots, adapters] : models) {
+  for (const auto& [metrics, stats, adapter_slots, adapters, drafts] : models) {
     const std::string& name = metrics->series_->model_name;
     merge(metrics->series_->registry.Collect());
     merge(engine_families(name, stats));
+    merge(draft_families(name, drafts));
     if (adapter_slots > 0) merge({adapter_family(name, adapter_slots, adapters)});
   }
   return prometheus::TextSerializer().Serialize(families);

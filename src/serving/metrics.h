@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "engine/step_loop.h"
 #include "quire/engine.h"
@@ -21,13 +22,21 @@ class Metrics {
     double seconds = 0;
   };
 
+  // When a choice began its first step, and ended that which gave its first token and its last. From its
+  // arrival.
+  struct Timeline {
+    Seconds started;
+    Seconds first_token;
+    Seconds last_token;
+  };
+
   Metrics(const std::string& model_name, const EngineOptions& options, const EngineInfo& engine);
   ~Metrics();
 
   void started(Seconds since_arrival);
   void first_token(Seconds since_arrival);
   void later_token(Seconds since_previous);
-  void finished(FinishReason reason, Seconds since_arrival, int prompt_tokens, int generated_tokens);
+  void finished(FinishReason reason, const Timeline& times, int prompt_tokens, int generated_tokens);
   void aborted(int choices);
   void http_response(int status);
 
@@ -39,6 +48,7 @@ class Metrics {
     EngineStats stats;
     int adapter_slots = 0;
     StepLoop::AdapterUse adapters;
+    std::vector<std::int64_t> drafts_by_accepted_tokens;
   };
 
   // The series of several models, with each family declared once.

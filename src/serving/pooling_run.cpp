@@ -66,7 +66,8 @@ void PoolingRun::collect(Update update) {
   if (update.finish == FinishReason::kAbort) throw aborted();
   const Metrics::Seconds queued = update.started - arrival_;
   model_->metrics.started(queued);
-  model_->metrics.finished(FinishReason::kStop, update.time - arrival_, input_tokens_[update.choice], 0);
+  const Metrics::Seconds ended = update.time - arrival_;
+  model_->metrics.finished(FinishReason::kStop, {queued, ended, ended}, input_tokens_[update.choice], 0);
   if (!account_.started_seconds) account_.started_seconds = queued.count();
   account_.usage.cached_tokens += update.cached_tokens;
   outputs_[update.choice] = std::move(update.output);

@@ -115,8 +115,10 @@ std::vector<Delta> Run::decode_backlog() {
 
 Delta Run::decode(Update update) {
   const int choice = update.choice;
+  const Metrics::Seconds time = update.time - arrival_;
   if (!started_.contains(choice)) {
-    started_.emplace(choice, Progress{ChoiceDecoder(prepared_, model_->prompter.tokenizer(), *stops_), {}});
+    started_.emplace(choice, Progress{ChoiceDecoder(prepared_, model_->prompter.tokenizer(), *stops_),
+                                      {update.started - arrival_, time, time}});
     record_start(update);
   }
   Progress& progress = started_.at(choice);
@@ -124,16 +126,16 @@ Delta Run::decode(Update update) {
   if (update.token) {
     ++account_.usage.completion_tokens;
     if (progress.decoder.generated_tokens() > 0)
-      model_->metrics.later_token(update.time - progress.last_update);
+      model_->metrics.later_token(time - progress.times.last_token);
   }
-  progress.last_update = update.time;
+  progress.times.last_token = time;
 
   const int reasoning_before = progress.decoder.reasoning_tokens();
   Delta delta = progress.decoder.push(std::move(update));
   if (prepared_.output.reports_prompt_once && std::exchange(has_reported_prompt_, true)) delta.prompt = {};
   account_.usage.reasoning_tokens += progress.decoder.reasoning_tokens() - reasoning_before;
   if (delta.finish) {
-    model_->metrics.finished(*delta.finish, progress.last_update - arrival_,
+    model_->metrics.finished(*delta.finish, progress.times,
                              static_cast<int>(prepared_.request.prompts[choice / prepared_.request.n].size()),
                              progress.decoder.generated_tokens());
     handle_->cancel(choice);

@@ -39,7 +39,7 @@ class Run final : RequestWatcher {
 
   struct Progress {
     ChoiceDecoder decoder;
-    TimePoint last_update;
+    Metrics::Timeline times;  // So far.
   };
 
   bool may_leave_unread(std::size_t bytes) override;
