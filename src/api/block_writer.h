@@ -19,6 +19,11 @@ class BlockWriter : public ReplyWriter {
  protected:
   using Events = std::vector<Json>;
 
+  // Returns whether it had not started yet.
+  bool start_once(const Usage& so_far, Events& events);
+
+  const std::optional<Part>& open_block() const { return block_; }
+
  private:
   // Each Delta is shown here first.
   virtual void see(const Delta& delta, const Usage& so_far) = 0;
@@ -30,8 +35,8 @@ class BlockWriter : public ReplyWriter {
   virtual void grow(const Part& block, const std::string& text, Events& events) = 0;
   virtual void close(const Part& block, bool cut_off, Events& events) = 0;
 
-  // Called after the last block has closed.
-  virtual Json answer(const Usage& usage) const = 0;
+  // Called once, after the last block has closed.
+  virtual Json answer(const Usage& usage) = 0;
 
   bool started_ = false;
   std::optional<Part> block_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <map>
+#include <set>
 
 #include "serving/errors.h"
 #include "text/utf8.h"
@@ -324,6 +326,17 @@ void set_reasoning_effort(chat::Conversation& conversation, const Field& effort)
   conversation.variables.emplace("enable_thinking", level != "none");
 }
 
+void set_verbosity(chat::Conversation& conversation, const Field& verbosity) {
+  std::vector<chat::Message>& messages = conversation.messages;
+  if (!verbosity.unless("medium")) return;
+  verbosity.expect(verbosity == "low" || verbosity == "high", "low, medium or high");
+  if (messages.empty()) return;  // It is to be refused as such.
+  if (messages.front().role != chat::Role::kSystem)
+    messages.insert(messages.begin(), chat::Message{.role = chat::Role::kSystem});
+  chat::append_line(messages.front().content,
+                    verbosity == "low" ? "Keep your answers short." : "Give thorough, detailed answers.");
+}
+
 std::optional<chat::Role> role_named(std::string_view name) {
   if (name == "system" || name == "developer") return chat::Role::kSystem;
   if (name == "user") return chat::Role::kUser;
@@ -331,18 +344,48 @@ std::optional<chat::Role> role_named(std::string_view name) {
   return name == "tool" ? std::optional(chat::Role::kTool) : std::nullopt;
 }
 
+std::string read_tool_name(const Field& name) {
+  auto text = name.as<std::string>();
+  name.expect(!text.empty() && text.size() <= kMaxToolNameBytes &&
+                  std::ranges::all_of(text, chat::may_be_in_tool_name),
+              fmt::format("1 to {} bytes of letters, digits and _-.:/", kMaxToolNameBytes));
+  return text;
+}
+
 chat::Tool read_tool(const Field& function, std::string_view schema_key) {
   function.expect(function.json().is_object(), "an object");
-  const auto name = function["name"].as<std::string>();
-  function["name"].expect(!name.empty() && name.size() <= kMaxToolNameBytes &&
-                              std::ranges::all_of(name, chat::may_be_in_tool_name),
-                          fmt::format("1 to {} bytes of letters, digits and _-.:/", kMaxToolNameBytes));
+  const std::string name = read_tool_name(function["name"]);
   const Field schema = function[schema_key];
   schema.expect(!schema || schema.json().is_object(), "a JSON schema");
   return {.name = name,
           .description = function["description"].value_or<std::string>(""),
           .parameters = schema,
           .strict = function["strict"].value_or(false)};
+}
+
+void add_tools(chat::Conversation& conversation, std::vector<chat::Tool> added, const Field& messages) {
+  std::vector<chat::Tool>& tools = conversation.tools;
+  std::map<std::string, std::size_t> places;
+  for (std::size_t place = 0; place < tools.size(); ++place) places.emplace(tools[place].name, place);
+  for (chat::Tool& tool : added) {
+    const auto [place, is_new] = places.emplace(tool.name, tools.size());
+    if (is_new) {
+      tools.push_back(std::move(tool));
+    } else {
+      tools[place->second] = std::move(tool);
+    }
+  }
+  if (tools.size() > kMaxTools) messages.refuse("adds tools past the limit of {}", kMaxTools);
+}
+
+void allow_tools(chat::Conversation& conversation, const std::vector<Field>& names) {
+  std::set<std::string> allowed;
+  for (const Field& name : names) {
+    const std::string& text = *allowed.insert(name.as<std::string>()).first;
+    name.expect(std::ranges::count(conversation.tools, text, &chat::Tool::name) > 0,
+                "the name of one of the tools");
+  }
+  std::erase_if(conversation.tools, [&](const chat::Tool& tool) { return !allowed.contains(tool.name); });
 }
 
 Json read_arguments(const Field& text, ValueBudget& budget) {

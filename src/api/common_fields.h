@@ -70,11 +70,22 @@ void read_chat_extensions(const Field& body, chat::Conversation& conversation);
 // otherwise.
 void set_reasoning_effort(chat::Conversation& conversation, const Field& effort);
 
+// Models have no setting for it, so "low" and "high" add a sentence to the system message.
+void set_verbosity(chat::Conversation& conversation, const Field& verbosity);
+
 // Nothing for a name that is no role. "developer" is kSystem.
 std::optional<chat::Role> role_named(std::string_view name);
 
+std::string read_tool_name(const Field& name);
+
 // Reads name, description, strict, and the schema under `schema_key`.
 chat::Tool read_tool(const Field& function, std::string_view schema_key);
+
+// For tools that the messages have brought in. Each replaces any tool of its name.
+void add_tools(chat::Conversation& conversation, std::vector<chat::Tool> added, const Field& messages);
+
+// Hides all tools but those with these names, each of which must be among the conversation's.
+void allow_tools(chat::Conversation& conversation, const std::vector<Field>& names);
 
 // A tool call's arguments, as text. The body's limits have not seen the JSON inside its strings.
 Json read_arguments(const Field& text, ValueBudget& budget);

@@ -61,6 +61,12 @@ class GeneratedReply final : public Reply {
     return ready;
   }
 
+  std::vector<Json> keep_alive() override {
+    std::vector<Json> chunks;
+    writer_->add_keep_alive(chunks);
+    return chunks;
+  }
+
  private:
   std::unique_ptr<ReplyWriter> writer_;
   serving::Run run_;
@@ -115,16 +121,28 @@ class ReadyReply final : public Reply {
   std::vector<Json> unread_;
 };
 
-// A wire format for generation is a request reader and a reply writer.
-template <auto read, auto make_writer>
-std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Origin& origin) {
-  auto [request, reply] = read(body, model.defaults.sampling);
+template <auto make_writer, typename ReplyOptions>
+std::unique_ptr<Reply> start_generation(WireRequest<ReplyOptions> wire, ServedModel& model, const Field& body,
+                                        const Origin& origin) {
+  auto& [request, reply] = wire;
   request.params.adapter = adapter_of(model, body);
   auto writer = make_writer(std::move(reply), header_of(model, request.params.adapter, origin));
   return std::make_unique<GeneratedReply>(model, std::move(request), origin, std::move(writer));
 }
 
-// So is one for pooling.
+// A wire format for generation is a request reader and a reply writer.
+template <auto read, auto make_writer>
+std::unique_ptr<Reply> generate(ServedModel& model, const Field& body, const Origin& origin) {
+  return start_generation<make_writer>(read(body, model.defaults.sampling), model, body, origin);
+}
+
+// Only this one's requests can refer to earlier ones.
+std::unique_ptr<Reply> respond(ServedModel& model, const Field& body, const Origin& origin) {
+  return start_generation<responses::response_writer>(
+      responses::read_request(body, model.defaults.sampling, origin), model, body, origin);
+}
+
+// A format for pooling is a reader and a writer too.
 template <auto read, auto write>
 std::unique_ptr<Reply> pool(ServedModel& model, const Field& body, const Origin& origin) {
   pooling::WireRequest wire = read(body, *model.inputs, model.engine.info());
@@ -192,7 +210,7 @@ struct Endpoint {
 constexpr std::array kEndpoints = {
     Endpoint{"/v1/completions", generate<openai::read_completion, openai::completion_writer>},
     Endpoint{"/v1/chat/completions", generate<openai::read_chat_completion, openai::chat_writer>},
-    Endpoint{"/v1/responses", generate<responses::read_request, responses::response_writer>},
+    Endpoint{"/v1/responses", respond},
     Endpoint{"/v1/messages", generate<anthropic::read_request, anthropic::message_writer>},
     Endpoint{"/v1/messages/count_tokens", count_tokens},
     Endpoint{"/inference/v1/generate", generate<tokens::read_request, tokens::tokens_writer>},
@@ -245,6 +263,7 @@ Json model_card(const ServedModel& model, std::string_view name) {
           {"object", "model"},
           {"created", model.created},
           {"owned_by", "quire"},
+          {"root", model.options.engine.model},
           {"parent", std::ranges::count(model.names, name) > 0 ? Json() : Json(model.name())},
           {"max_model_len", max_model_len},
           {"task", kTaskNames[static_cast<int>(model.engine.info().task)]},

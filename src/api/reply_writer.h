@@ -38,6 +38,9 @@ class ReplyWriter {
   virtual void add_chunks(const Delta& delta, const Usage& so_far, std::vector<Json>& chunks) = 0;
   virtual void add_last_chunks(const Usage& usage, std::vector<Json>& chunks) = 0;
 
+  // What this format sends in a silence, if anything.
+  virtual void add_keep_alive(std::vector<Json>& /*chunks*/) {}
+
   // Each Delta is all of a choice, and they are in order.
   virtual Json whole(const std::vector<Delta>& choices, const Usage& usage) = 0;
 

@@ -125,6 +125,33 @@ Json with_calls_as_text(Json messages, const CallFormat& format) {
   return plain;
 }
 
+// Agents send several messages in one turn. One that the template would refuse joins the message before it.
+Json with_turns_joined(Json messages, const TemplateTraits& traits) {
+  Json joined = Json::array();
+  const auto joins_last = [&](const Json& role) {
+    if (joined.empty() || joined.back().contains("tool_calls")) return false;
+    const Json& before = joined.back()["role"];
+    if (before == "tool") return role == "user" && !traits.user_after_result;
+    return role == before && role != "system" && !traits.repeated_roles;
+  };
+  for (Json& message : messages) {
+    if (!joins_last(message["role"])) {
+      joined.push_back(std::move(message));
+      continue;
+    }
+    Json& last = joined.back();
+    const auto& content = message["content"].get_ref<const std::string&>();
+    if (!content.empty()) add_paragraph(last, "\n\n", content);
+    for (const char* key : kReasoningKeys) {
+      if (!message.contains(key)) continue;
+      if (!last.contains(key)) last[key] = "";
+      append_line(last[key].get_ref<std::string&>(), message.value(key, ""));
+    }
+    if (message.contains("tool_calls")) last["tool_calls"] = std::move(message["tool_calls"]);
+  }
+  return joined;
+}
+
 // Each call gets a message of its own, which its result follows.
 Json with_single_calls(Json messages) {
   Json single = Json::array();
@@ -200,6 +227,7 @@ TemplateInput template_input(const Conversation& conversation, const Json& tools
   } else {
     messages = with_calls_as_text(std::move(messages), *traits.calls);
   }
+  messages = with_turns_joined(std::move(messages), traits);
   if (!tools.empty() && !lists_tools) describe_tools(tools, *traits.calls, place, messages);
   if (lists_tools && traits.tools_in_message) put_tools_in_message(tools, messages);
   traits.calls->adapt(messages, variables);

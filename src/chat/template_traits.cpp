@@ -143,6 +143,13 @@ void ask_about_messages(const ChatTemplate& chat_template, TemplateTraits& trait
         {instructed[0], question, message("assistant", "Hello"), message("system", "ProbeLate"), question},
         tools);
     traits.late_system_message = late.has("ProbeSystem") && late.has("ProbeLate");
+    const Json answer = message("assistant", "ProbeAnswer");
+    const Probe repeated(chat_template,
+                         {question, message("user", "ProbeMore"), answer, message("assistant", "ProbeAgain"),
+                          message("user", "Go on")},
+                         tools);
+    traits.repeated_roles = repeated.has("ProbeUser") && repeated.has("ProbeMore") &&
+                            repeated.has("ProbeAnswer") && repeated.has("ProbeAgain");
     return;
   }
 }
@@ -175,6 +182,9 @@ void ask_about_tools(const ChatTemplate& chat_template, ToolCallFormat name, Tem
   traits.calls_without_tools = Probe(chat_template, exchange_with_calls(1), traits.no_tools).has_call(1);
   const Probe parallel(chat_template, exchange_with_calls(2), kWithTool);
   traits.parallel_calls = parallel.has_call(1) && parallel.has_call(2);
+  Json interrupted = exchange_with_calls(1);
+  interrupted.push_back(message("user", "ProbeUser"));
+  traits.user_after_result = Probe(chat_template, interrupted, kWithTool).has("ProbeUser");
 }
 
 }  // namespace
@@ -190,6 +200,8 @@ TemplateTraits detect_traits(const std::optional<ChatTemplate>& chat_template, c
   if (chat_template) {
     ask_about_messages(*chat_template, traits);
     ask_about_tools(*chat_template, calls, traits);
+  } else {  // The built-in formats have one system message, and then turns.
+    traits.late_system_message = traits.repeated_roles = false;
   }
   if (const ThinkTags* tags = find_tags(chat_template, *traits.calls, reasoning)) {
     traits.tags = tags;

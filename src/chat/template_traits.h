@@ -26,6 +26,8 @@ struct TemplateTraits {
   bool system_message = true;       // As the first.
   bool system_beside_tools = true;  // The same, when it lists tools.
   bool late_system_message = true;
+  bool repeated_roles = true;        // Two of the user's messages in a row, or of the assistant's.
+  bool user_after_result = true;     // A user's message straight after a tool's.
   bool tools = false;                // The list of tools.
   bool tools_in_message = false;     // It takes that as a text in the system message's `tools`.
   bool calls_beside_tools = false;   // Earlier calls and their results.

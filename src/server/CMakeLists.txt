@@ -10,6 +10,7 @@ quire_library(server
     capacity.cpp
     connection_threads.cpp
     cors.cpp
+    event_writer.cpp
     exchange.cpp
     fair_pool.cpp
     get_routes.cpp

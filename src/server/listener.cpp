@@ -268,7 +268,10 @@ class Listener::Impl final : public httplib::Server {
                       .exchange = {.client_address = address}};
       entry.mark_idle();
       entry.set_deadline(request.exchange.origin.arrival + kHeadTimeout);
-      const auto end_head = [&](httplib::Request&) {
+      const auto end_head = [&](httplib::Request& head) {
+        // Such a request has no body, but after a DELETE, httplib would take the next request for one.
+        if (!head.has_header("Content-Length") && !head.has_header("Transfer-Encoding"))
+          head.set_header("Content-Length", "0");
         request.stream.end_head();
         entry.set_deadline(std::nullopt);
       };

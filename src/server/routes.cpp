@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "api/errors.h"
+#include "api/responses/reply.h"
 #include "base/json.h"
 #include "server/capacity.h"
 #include "server/get_routes.h"
@@ -22,6 +23,7 @@ using namespace std::chrono_literals;
 constexpr auto kHangUpCheck = 500ms;  // How often a request that has no news looks at its socket.
 constexpr auto kUploadTimeout = 5min;
 constexpr int kClientHungUp = 499;  // As in nginx's logs.
+constexpr std::size_t kMaxStoredBytes = 256 << 20;
 
 using Use = serving::Allowance::Use;
 
@@ -52,6 +54,16 @@ std::vector<int> queue_lengths(const serving::Service& service, const ServerOpti
 // model.
 std::size_t party_of(std::size_t key, serving::Need need) {
   return 2 * key + (need == serving::Need::kGenerate || need == serving::Need::kAny ? 0 : 1);
+}
+
+// Other paths below /v1/responses, such as that for compaction, do not exist.
+std::optional<std::string> stored_response_id(std::string_view path) {
+  const std::string_view parent = kStoredResponsePath.substr(0, kStoredResponsePath.find('{'));
+  if (!path.starts_with(parent)) return std::nullopt;
+  path.remove_prefix(parent.size());
+  if (!path.starts_with(api::responses::kResponseIdPrefix) || path.find('/') != std::string_view::npos)
+    return std::nullopt;
+  return std::string(path);
 }
 
 void record(Exchange& exchange, const std::exception& error) {
@@ -153,7 +165,8 @@ Routes::Routes(serving::Service& service, const ServerOptions& options, bool is_
       keys_(all_keys(options)),
       admin_root_(options.admin_root ? std::optional(canonical(*options.admin_root)) : std::nullopt),
       allowed_hosts_(hosts_to_allow(options, is_on_loopback)),
-      admission_(queue_lengths(service, options), room_for_requests()) {}
+      admission_(queue_lengths(service, options), room_for_requests()),
+      store_(std::min(kMaxStoredBytes, room_for_requests())) {}
 
 std::optional<HttpResponse> Routes::answer_head(Exchange& exchange, const HttpRequest& request,
                                                 std::size_t body_bytes) {
@@ -185,6 +198,7 @@ std::optional<HttpResponse> Routes::route(Exchange& exchange, const HttpRequest&
     if (get->path == kHealthPath) check_ready();
     return get->answer(*service_, request.path);
   }
+  if (const auto id = stored_response_id(request.path)) return answer_stored(exchange, request, *id);
   if (std::ranges::count(post_paths_, request.path) == 0) throw api::unknown_path(request.path);
   if (request.method != "POST") return wrong_method(request, "POST");
   if (body_bytes > kMaxBodyBytes) throw too_large();
@@ -218,6 +232,26 @@ HttpResponse Routes::answer_admin(Exchange& exchange, const HttpRequest& request
                     [&] { check_wanted(request); }}));
 }
 
+HttpResponse Routes::answer_stored(Exchange& exchange, const HttpRequest& request, const std::string& id) {
+  if (request.method != "GET" && request.method != "DELETE") return wrong_method(request, "GET, DELETE");
+  const std::shared_ptr<const serving::Stored> stored = store_.find(exchange.origin.tenant, id);
+  if (!stored) {
+    throw StatusError(404, fmt::format("The response '{:.100}' is not stored under this API key.", id), "",
+                      "response_not_found");
+  }
+  if (request.method == "DELETE") {
+    store_.erase(exchange.origin.tenant, id);
+    return json_response({{"id", id}, {"object", "response"}, {"deleted", true}});
+  }
+  for (const auto& [name, value] : request.query()) {
+    if (name == "stream" && value != "false")
+      throw InvalidRequest(name, "A stored response cannot be streamed.");
+  }
+  exchange.ticket.emplace(admission_, party_of(exchange.key.value_or(0), serving::Need::kAny));
+  exchange.ticket->hold(Use::kReply, stored->json.size());
+  return {.content_type = "application/json", .body = stored->json};
+}
+
 void Routes::check_wanted(const HttpRequest& request) const {
   if (ending_) throw shutting_down();
   if (request.hung_up()) throw client_hung_up();
@@ -247,7 +281,10 @@ HttpResponse Routes::post(Exchange& exchange, const HttpRequest& request) {
       // Without the second header, nginx holds the events back.
       return {.headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
               .content_type = "text/event-stream",
-              .stream = [this, &exchange] { return next_events(exchange); }};
+              .stream = [this, &exchange,
+                         writer = EventWriter(reply, std::chrono::steady_clock::now())]() mutable {
+                return next_events(exchange, writer);
+              }};
     }
     while (true) {
       const std::vector<Json> bodies = wait_for_news(exchange);
@@ -268,6 +305,7 @@ void Routes::start(Exchange& exchange, const HttpRequest& request) {
   const Json body = read_body(exchange, request);
   exchange.model = &api::model_for(*service_, request.path, body);
   exchange.ticket->enter(exchange.model->index);
+  exchange.origin.store = &store_;
   exchange.origin.allowance = &*exchange.ticket;
   exchange.origin.check_wanted = [&] { check_wanted(request); };
   exchange.reply = api::post(*service_, request.path, body, exchange.origin);
@@ -284,23 +322,14 @@ std::vector<Json> Routes::wait_for_news(const Exchange& exchange) const {
 }
 
 // All the events that are ready, so that they go in one write.
-StreamPiece Routes::next_events(Exchange& exchange) const {
-  api::Reply& reply = *exchange.reply;
-  StreamPiece piece{.bytes = {}, .is_last = true};
-  std::string& events = piece.bytes;
-  const auto add = [&](const Json& chunk) {
-    if (reply.names_events()) events.append("event: ").append(chunk.at("type").get<std::string>()) += '\n';
-    events.append("data: ").append(to_text(chunk)).append("\n\n");
-  };
+StreamPiece Routes::next_events(Exchange& exchange, EventWriter& writer) const {
   try {
-    for (const Json& chunk : wait_for_news(exchange)) add(chunk);
-    piece.is_last = reply.done();
+    const std::vector<Json> chunks = wait_for_news(exchange);
+    return writer.write(chunks, std::chrono::steady_clock::now());
   } catch (const std::exception& error) {
     record(exchange, error);
-    add(reply.error_chunk(error));
+    return writer.fail(error);
   }
-  if (piece.is_last && !reply.names_events()) events += "data: [DONE]\n\n";
-  return piece;
 }
 
 HttpResponse Routes::refusal(Exchange& exchange, const HttpRequest& request,

@@ -8,11 +8,16 @@
 #include "server/admin_routes.h"
 #include "server/admission.h"
 #include "server/api_keys.h"
+#include "server/event_writer.h"
 #include "server/exchange.h"
 #include "server/http.h"
 #include "server/server.h"
+#include "serving/response_store.h"
 
 namespace quire::server {
+
+// GET gives a stored response, and DELETE drops it.
+inline constexpr std::string_view kStoredResponsePath = "/v1/responses/{response_id}";
 
 // Any number of threads may share one. A failure is a response like any other.
 class Routes {
@@ -40,11 +45,12 @@ class Routes {
   std::optional<HttpResponse> route_admin(Exchange& exchange, const HttpRequest& request,
                                           const AdminRoute& admin);
   HttpResponse answer_admin(Exchange& exchange, const HttpRequest& request, const AdminRoute& admin);
+  HttpResponse answer_stored(Exchange& exchange, const HttpRequest& request, const std::string& id);
   void check_ready() const;
   void check_wanted(const HttpRequest& request) const;
   void start(Exchange& exchange, const HttpRequest& request);
   std::vector<Json> wait_for_news(const Exchange& exchange) const;
-  StreamPiece next_events(Exchange& exchange) const;
+  StreamPiece next_events(Exchange& exchange, EventWriter& writer) const;
   HttpResponse refusal(Exchange& exchange, const HttpRequest& request, const std::exception& error) const;
 
   serving::Service* service_;
@@ -54,6 +60,7 @@ class Routes {
   std::timed_mutex admin_turns_;
   std::vector<std::string> allowed_hosts_;
   Admission admission_;
+  serving::ResponseStore store_;
   std::vector<std::string_view> post_paths_ = api::post_paths();
   std::atomic<bool> refusing_ = false;
   std::atomic<bool> ending_ = false;

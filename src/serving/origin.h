@@ -13,11 +13,14 @@
 
 namespace quire::serving {
 
+class ResponseStore;
+
 // A request's memory and queue slot. It asks before it allocates. Any thread may call it.
 class Allowance {
  public:
   enum class Use {
     kBody,     // Its text, its JSON, and what is made of that on the way to a PreparedRequest.
+    kStored,   // What it has taken from the ResponseStore, and will put there.
     kScratch,  // The tokenizer's.
     kRequest,  // In the engine and beside it.
     kUnread,   // Updates in the engine's channel,
@@ -53,6 +56,7 @@ struct Origin {
   std::function<void()> check_wanted = [] {};
   Allowance* allowance = &Allowance::unlimited();  // It outlives the Run.
   std::optional<std::uint64_t> default_seed;       // As in Request.
+  ResponseStore* store = nullptr;                  // Null where nothing is kept. It outlives the reply.
 };
 
 // While the result lives, a long tokenization holds room for its scratch memory and can be given up.

@@ -168,6 +168,58 @@ TEST_F(ResponseWriter, GivesLogprobsOfTheTokensAfterTheReasoning) {
   EXPECT_EQ(tokens, "hi.");
 }
 
+TEST_F(ResponseWriter, GivesEachKindOfToolItsKindOfCall) {
+  using enum responses::ToolIdentity::Kind;
+  options.tools = {{"n__c", {kCustom, "c", "n"}}, {"s", {kSearch}}};
+  const Parts calls = {{Kind::kToolCall, R"({"input":"a\n"})", "n__c"}, {Kind::kToolCall, R"({"q":1})", "s"}};
+  EXPECT_EQ(whole(calls)["output"], Json::parse(R"([
+    {"type": "custom_tool_call", "name": "c", "input": "a\n", "namespace": "n", "status": "completed"},
+    {"type": "tool_search_call", "execution": "client", "arguments": {"q": 1}, "status": "completed"}])"));
+  const std::vector<Json> events = stream(trickle(calls, FinishReason::kStop));
+  EXPECT_THAT(types_of(events),
+              ElementsAre("response.created", "response.in_progress", "response.output_item.added",
+                          "response.custom_tool_call_input.delta", "response.custom_tool_call_input.done",
+                          "response.output_item.done", "response.output_item.added",
+                          "response.output_item.done", "response.completed"));
+  EXPECT_EQ(events.at(3)["delta"], "a\n");
+}
+
+TEST_F(ResponseWriter, KeepsAStreamAliveAnywhereAndAddsNothing) {
+  options.tools = {{"s", {responses::ToolIdentity::Kind::kSearch}}};
+  Parts answer = mixed();
+  answer.push_back({Kind::kToolCall, "{}", "s"});
+  const std::unique_ptr<ReplyWriter> writer = new_writer();
+  std::vector<Json> events;
+  for (const Delta& delta : trickle(answer, FinishReason::kStop)) {
+    const std::size_t before = events.size();
+    writer->add_keep_alive(events);
+    EXPECT_GT(events.size(), before);
+    writer->add_chunks(delta, kUsage, events);
+  }
+  writer->add_last_chunks(kUsage, events);
+
+  EXPECT_EQ(events.front()["type"], "response.created");
+  EXPECT_EQ(std::ranges::count(types_of(events), "response.created"), 1);
+  EXPECT_EQ(without_ids_and_times(events.back()["response"]), whole(answer));
+  std::string text;
+  int number = 0;
+  for (const Json& event : events) {
+    EXPECT_EQ(event["sequence_number"], number++);
+    text += event.value("delta", "");
+  }
+  EXPECT_EQ(text, R"(hmmhi{"a":1})");
+}
+
+TEST_F(ResponseWriter, StoresTheItemAtWhichAStreamWasGivenUp) {
+  serving::ResponseStore store(1 << 16);
+  options.keeping = {.store = &store, .tenant = "t"};
+  std::vector<Json> events;
+  new_writer()->add_chunks({.parts = {{Kind::kText, "Onc"}}}, kUsage, events);
+  const auto item = store.find("t", events.back()["item_id"]);
+  ASSERT_TRUE(item);
+  EXPECT_EQ(Json::parse(item->json)["content"][0]["text"], "Onc");
+}
+
 TEST_F(ResponseWriter, EndsABrokenStreamWithAFailedResponse) {
   const Json event = new_writer()->error_chunk(std::runtime_error("no memory"));
   EXPECT_EQ(event["type"], "response.failed");

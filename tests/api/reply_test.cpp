@@ -30,6 +30,25 @@ TEST(ChatWriter, NumbersTheCallsOfEachChoiceInAStream) {
               "logprobs": null, "finish_reason": "tool_calls", "stop_reason": null})"));
 }
 
+TEST(ChatWriter, SendsACustomCallOnceItIsWhole) {
+  constexpr Part::Kind kToolCall = Part::Kind::kToolCall;
+  const std::unique_ptr<Tokenizer> tokenizer = byte_tokenizer(256);
+  const auto writer =
+      openai::chat_writer({.stream = true, .custom_tools = {"c"}}, {.tokenizer = tokenizer.get()});
+  std::vector<Json> chunks;
+  writer->add_chunks({.parts = {{kToolCall, R"({"input": "a)", "c"}}}, {}, chunks);
+  writer->add_chunks({.finish = FinishReason::kStop,
+                      .parts = {{kToolCall, R"(\n"})"}, {kToolCall, "{}", "f"}, {kToolCall, "b", "c"}}},
+                     {}, chunks);
+  EXPECT_FALSE(chunks.at(0)["choices"][0]["delta"].contains("tool_calls"));
+  Json calls = chunks.at(1)["choices"][0]["delta"]["tool_calls"];
+  for (Json& call : calls) call.erase("id");
+  EXPECT_EQ(calls, Json::parse(R"([
+    {"type": "custom", "custom": {"name": "c", "input": "a\n"}, "index": 0},
+    {"type": "function", "function": {"name": "f", "arguments": "{}"}, "index": 1},
+    {"type": "custom", "custom": {"name": "c", "input": "b"}, "index": 2}])"));
+}
+
 TEST(CompletionWriter, SpellsPartsOfCharactersAndListsTheSampledToken) {
   const std::unique_ptr<Tokenizer> tokenizer = byte_tokenizer(256);
   const Delta delta{.text = "é!",

@@ -294,7 +294,7 @@ TEST_F(Tools, BadToolsAreRefused) {
            {R"({"tool_choice": "any"})", "'tool_choice' must be none, auto"},
            {R"({"tool_choice": {"type": "function", "function": {"name": "g"}}})",
             "'tool_choice.function.name'"},
-           {R"({"tools": [{"type": "custom"}]})", "'tools[0].type'"},
+           {R"({"tools": [{"type": "web_search"}]})", "'tools[0].type'"},
            {R"({"tools": [{"type": "function"}]})", "'tools[0].function' is required"},
            {R"({"tools": [{"function": {"name": "a\"b"}}]})", "'tools[0].function.name'"},
            {R"({"tools": [{"function": {"name": ")" + std::string(kMaxToolNameBytes + 1, 'a') + "\"}}]}",

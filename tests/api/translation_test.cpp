@@ -33,6 +33,10 @@ constexpr const char* kChatWithCalls = R"({
             {"function": {"name": "mcp__g"}}],
   "reasoning_effort": "low"})";
 
+WireRequest<responses::ReplyOptions> read_response(const Field& body, const SamplingParams& defaults) {
+  return responses::read_request(body, defaults, {});
+}
+
 struct Refusal {
   const char* changes;
   const char* words;
@@ -52,7 +56,7 @@ class Translation : public testing::Test {
   }
 
   serving::PreparedRequest response(const char* changes) const {
-    return prepared_by<responses::read_request>(merged(R"({"input": "Hi"})", changes), *prompter);
+    return prepared_by<read_response>(merged(R"({"input": "Hi"})", changes), *prompter);
   }
 
   serving::PreparedRequest message(const char* changes) const {
@@ -155,6 +159,11 @@ TEST_F(Translation, ToolChoicesForceWhatChatsDo) {
                                      "tool_choice": {"type": "tool", "name": "g"}})")));
   EXPECT_EQ(one_of_two, grammar(message(R"({"tools": [{"name": "f"}, {"name": "g"}],
                                           "tool_choice": {"type": "any", "disable_parallel_tool_use": true}})")));
+  EXPECT_EQ(one_of_two, grammar(chat(R"({
+    "tools": [{"function": {"name": "e"}}, {"function": {"name": "f"}}, {"function": {"name": "g"}}],
+    "tool_choice": {"type": "allowed_tools", "allowed_tools": {
+      "mode": "required", "tools": [{"function": {"name": "f"}}, {"function": {"name": "g"}}]}},
+    "parallel_tool_calls": false})")));
   EXPECT_EQ(one_of_two, grammar(response(R"({
     "tools": [{"type": "function", "name": "e"}, {"type": "function", "name": "f"}, {"type": "function", "name": "g"}],
     "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [{"name": "f"}, {"name": "g"}]},
@@ -249,19 +258,131 @@ TEST_F(Translation, ANamespacesDescriptionReachesTheModel) {
               testing::HasSubstr(R"("All\nOne")"));
 }
 
+TEST_F(Translation, TheModelIsToldOfAnImageInAConversationThatIsUnderWay) {
+  const std::string wanted = text(chat(R"({"think": false, "messages": [
+    {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": "{}"}}]},
+    {"role": "tool", "tool_call_id": "a", "content": [{"type": "text", "text": "See"}, {"type": "image_url"}]},
+    {"role": "user", "content": [{"type": "file"}]}]})"));
+  EXPECT_THAT(wanted, testing::ContainsRegex("See\n.An image was left out.*user:::.A file was left out"));
+  EXPECT_EQ(wanted, text(response(R"({"think": false, "input": [
+    {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "a",
+     "output": [{"type": "input_text", "text": "See"}, {"type": "input_image"}]},
+    {"role": "user", "content": [{"type": "input_file"}]}]})")));
+  EXPECT_EQ(wanted, text(message(R"({"messages": [
+    {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}]},
+    {"role": "user", "content": [
+      {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "See"}, {"type": "image"}]},
+      {"type": "document", "source": {"type": "base64"}}]}]})")));
+  EXPECT_THAT([&] { chat(R"({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]})"); },
+              fails_with("'messages[0].content[0].type'"));
+  EXPECT_THAT([&] { chat(R"({"messages": [{"role": "assistant", "content": [{"type": "txet"}]}]})"); },
+              fails_with("'messages[0].content[0].type'"));
+}
+
+TEST_F(Translation, DocumentsAndSearchResultsAreText) {
+  EXPECT_EQ(text(message(R"({"messages": [{"role": "user", "content": [
+    {"type": "document", "title": "A", "context": "B", "source": {"type": "text", "data": "C"}},
+    {"type": "document", "source": {"type": "content", "content": [{"type": "text", "text": "D"}]}},
+    {"type": "search_result", "title": "E", "source": "F", "content": [{"type": "text", "text": "G"}]}]}]})")),
+            "False |user:::A\nB\nC\nD\nE\nF\nG;>");
+}
+
+TEST_F(Translation, MessagesChangeTheToolsAndTheEffort) {
+  EXPECT_EQ(text(message(
+                R"({"tools": [{"name": "f"}, {"name": "g"}], "output_config": {"effort": "low"}, "messages": [
+    {"role": "user", "content": [
+      {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "tool_reference", "tool_name": "g"}]}]},
+    {"role": "system", "output_config": {"effort": "max"}, "content": [
+      {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "f"}},
+      {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": {"name": "h"}}}]}]})")),
+            text(chat(R"({"tools": [{"function": {"name": "g"}}, {"function": {"name": "h"}}],
+    "think": false, "reasoning_effort": "max", "messages": [
+    {"role": "tool", "tool_call_id": "a", "content": "The tool g is available."},
+    {"role": "system", "content": "The tool f is no longer available.\nThe tool h is available."}]})")));
+}
+
+TEST_F(Translation, AToolSearchLoadsWhatItFinds) {
+  EXPECT_EQ(text(response(R"({"tools": [{"type": "tool_search", "execution": "client"}], "input": [
+    {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "n__f"}]},
+    {"type": "tool_search_call", "call_id": "a", "arguments": {"query": "f"}},
+    {"type": "tool_search_output", "call_id": "a", "tools": [
+      {"type": "namespace", "name": "n", "tools": [{"type": "function", "name": "f", "description": "New"}]}]}]})")),
+            text(chat(R"({
+    "tools": [{"function": {"name": "tool_search"}}, {"function": {"name": "n__f", "description": "New"}}], "messages": [
+    {"role": "assistant", "tool_calls": [
+      {"id": "a", "function": {"name": "tool_search", "arguments": "{\"query\": \"f\"}"}}]},
+    {"role": "tool", "tool_call_id": "a", "content": "The tool n__f is available."}]})")));
+}
+
+TEST_F(Translation, ACustomToolIsAFunctionOfOneText) {
+  const std::string wanted = text(chat(R"({"tools": [{"type": "custom", "custom": {"name": "f",
+      "format": {"type": "grammar", "grammar": {"syntax": "lark", "definition": "start: WORD"}}}}], "messages": [
+    {"role": "assistant", "tool_calls": [{"id": "a", "type": "custom", "custom": {"name": "f", "input": "up"}}]},
+    {"role": "tool", "tool_call_id": "a", "content": "Done"}]})"));
+  EXPECT_THAT(wanted, testing::ContainsRegex(R"(start: WORD.*"arguments": ."input": "up")"));
+  EXPECT_EQ(wanted, text(response(R"({"tools": [{"type": "custom", "name": "f",
+      "format": {"type": "grammar", "syntax": "lark", "definition": "start: WORD"}}], "input": [
+    {"type": "custom_tool_call", "call_id": "a", "name": "f", "input": "up"},
+    {"type": "custom_tool_call_output", "call_id": "a", "output": "Done"}]})")));
+}
+
+TEST_F(Translation, EarlierTurnsLoseTheirReasoningOnRequest) {
+  Json body = Json::parse(R"({"input": [
+    {"type": "reasoning", "content": "A"}, {"role": "user", "content": "B"}, {"type": "reasoning", "content": "C"}]})");
+  body["reasoning"]["context"] = "all_turns";
+  EXPECT_EQ(text(response(body.dump().c_str())), " |assistant::A:;|user:::B;|assistant::C:;>");
+  body["reasoning"]["context"] = "current_turn";
+  EXPECT_EQ(text(response(body.dump().c_str())), " |assistant:::;|user:::B;|assistant::C:;>");
+}
+
+TEST_F(Translation, VerbosityIsASentenceOfTheSystemMessage) {
+  EXPECT_EQ(text(chat(R"({"verbosity": "medium"})")), text(chat("{}")));
+  EXPECT_EQ(text(chat(R"({"verbosity": "low"})")), " |system:::Keep your answers short.;|user:::Hi;>");
+  EXPECT_EQ(text(response(R"({"instructions": "Be kind.", "text": {"verbosity": "high"}})")),
+            " |system:::Be kind.\nGive thorough, detailed answers.;|user:::Hi;>");
+}
+
+TEST_F(Translation, TurnsAreJoinedOnlyForATemplateThatWantsThem) {
+  const char* const turns = R"({"messages": [
+    {"role": "user", "content": "A"}, {"role": "user", "content": "B"}, {"role": "developer", "content": "C"},
+    {"role": "assistant", "content": "D", "reasoning": "E"}, {"role": "assistant", "content": "F", "reasoning": "G"},
+    {"role": "system", "content": "H"}, {"role": "user", "content": "I"}, {"role": "user", "content": "J"}]})";
+  EXPECT_EQ(std::ranges::count(text(chat(turns)), '|'), 8);
+  prompter.emplace(byte_prompter(
+      "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 is even) %}{{ raise_exception('No') }}"
+      "{% endif %}|{{ m.role }}:{{ m.reasoning }}:{{ m.content }}{% endfor %}"));
+  EXPECT_EQ(text(chat(turns)), "|user::A\n\nB\n\nC|assistant:E\nG:D\n\nF|user::H\n\nI\n\nJ");
+}
+
+// Mistral's templates count neither calls nor results as turns.
+TEST_F(Translation, AUserWhoInterruptsJoinsTheResultIfTheTemplateWantsAnAnswerFirst) {
+  prompter.emplace(
+      byte_prompter("{% for m in messages if m.role != 'tool' and not m.tool_calls %}"
+                    "{% if (m.role == 'user') != (loop.index0 is even) %}{{ raise_exception('No') }}{% endif "
+                    "%}{% endfor %}" +
+                        std::string(kTemplate),
+                    {chat::ToolCallFormat::kHermes}));
+  EXPECT_THAT(text(chat(kChatWithCalls)), testing::EndsWith("|tool:b::Error: no\n\nGo on;>"));
+}
+
 TEST_F(Translation, RefusalsOfResponsesNameTheField) {
   const std::vector<Refusal> refusals = {
       {R"({"input": null})", "'input'"},
       {R"({"input": []})", "'input'"},
       {R"({"input": [{"role": "user", "content": [{"type": "input_image"}]}]})",
        "'input[0].content[0].type'"},
-      {R"({"input": [{"type": "item_reference", "id": "a"}]})", "'input[0].type'"},
+      {R"({"input": [{"type": "item_reference", "id": "a"}]})", "'input[0].id'"},
+      {R"({"input": [{"type": "web_search_call"}]})", "'input[0].type'"},
+      {R"({"tools": [{"type": "tool_search"}]})", "'tools[0].execution'"},
+      {R"({"tools": [{"type": "custom", "name": "f", "format": {"type": "grammar", "syntax": "peg"}}]})",
+       "'tools[0].format.syntax'"},
       {R"({"previous_response_id": "a"})", "'previous_response_id'"},
       {R"({"background": true})", "'background'"},
       {R"({"truncation": "auto"})", "'truncation'"},
       {R"({"n": 2})", "'n'"},
       {R"({"bad_words_ids": [[1]]})", "'bad_words_ids'"},
-      {R"({"text": {"verbosity": "low"}})", "'text.verbosity'"},
+      {R"({"text": {"verbosity": "loud"}})", "'text.verbosity'"},
       {R"({"text": {"format": {"type": "json_schema"}}})", "'text.format.schema'"},
       {R"({"text": {"format": {"type": "json_object"}}, "guided_regex": "a"})", "'guided_regex'"},
       {R"({"tools": [{"type": "web_search"}]})", "'tools[0].type'"},
@@ -283,6 +404,11 @@ TEST_F(Translation, RefusalsOfMessagesNameTheField) {
       {R"({"messages": [{"role": "assistant",
                               "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}]}]})",
        "no tool_result"},
+      {R"({"messages": [{"role": "user", "content": [{"type": "document", "source": {"type": "base64"}}]}]})",
+       "'messages[0].content[0].type'"},
+      {R"({"messages": [{"role": "user", "content": [{"type": "document", "citations": {"enabled": true},
+                                                      "source": {"type": "text", "data": "a"}}]}]})",
+       "'messages[0].content[0].citations.enabled'"},
       {R"({"stop_sequences": [""]})", "'stop_sequences[0]'"},
       {R"({"tools": [{"type": "web_search_20250305", "name": "web_search"}]})", "'tools[0].type'"},
       {R"({"tool_choice": {"type": "tool", "name": "f"}})", "'tool_choice.name'"},

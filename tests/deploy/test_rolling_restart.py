@@ -73,7 +73,7 @@ class Proxy:
             return None
         if not stream:
             return reply.json()["choices"][0]["text"]
-        events = [event.removeprefix("data: ") for event in reply.text.split("\n\n") if event]
+        events = [event[6:] for event in reply.text.split("\n\n") if event.startswith("data: ")]
         if events[-1:] != ["[DONE]"] or any("error" in json.loads(event) for event in events[:-1]):
             return None
         return "".join(json.loads(event)["choices"][0]["text"] for event in events[:-1])

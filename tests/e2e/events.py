@@ -13,4 +13,4 @@ def named_events(server, path, **body):
         name, data = event.split("\n")
         read.append(json.loads(data.removeprefix("data: ")))
         assert name == f"event: {read[-1]['type']}"
-    return read
+    return [event for event in read if event["type"] != "ping"]

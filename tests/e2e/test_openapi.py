@@ -18,6 +18,8 @@ SCHEMA = {
     "additionalProperties": False,
 }
 FUNCTION = {"name": "f", "parameters": SCHEMA}
+CUSTOM = {"name": "c", "format": {"type": "grammar", "syntax": "regex", "definition": "up"}}
+FORCED = {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 400}
 PONDER = {"chat_template_kwargs": {"ponder": True}}
 GENERATE = "/inference/v1/generate"
 TOKENS = {"return_token_ids": True, "prompt_logprobs": 1, "allowed_token_ids": [97], "stop": "aa"}
@@ -36,12 +38,14 @@ VARIANTS = {
     CHAT: [
         {"logprobs": True, "top_logprobs": 2, "stream_options": {"include_usage": True}},
         {"tools": [{"type": "function", "function": FUNCTION}], "tool_choice": "required", "max_tokens": 200},
+        {"tools": [{"type": "custom", "custom": CUSTOM}], **FORCED},
         PONDER,
         TOKENS,
     ],
     RESPONSES: [
         {"top_logprobs": 2, "instructions": "Be brief.", "metadata": {"a": "b"}},
         {"tools": [{"type": "function", **FUNCTION}], "tool_choice": "required", "max_output_tokens": 200},
+        {"tools": [{"type": "custom", **CUSTOM}], **FORCED, "max_output_tokens": 400},
         PONDER,
     ],
     MESSAGES: [
@@ -123,9 +127,15 @@ def test_it_is_valid_openapi_of_this_version(document):
     assert document["info"]["version"] == quire("--version").stdout.split()[1]
 
 
-def test_every_get_answers_as_described(server, document):
+@pytest.fixture(scope="module")
+def names(server):
+    """For the parameters of paths."""
+    return {"model": "tiny", "response_id": server.post(RESPONSES, input="Hi", max_output_tokens=1)["id"]}
+
+
+def test_every_get_answers_as_described(server, document, names):
     for path, operation in operations(document, "get"):
-        check_reply(document, operation, server.http.get(path.format(model="tiny")))
+        check_reply(document, operation, server.http.get(path.format(**names)))
 
 
 def test_every_post_answers_as_described_whole_and_streamed(server, document):
@@ -151,9 +161,9 @@ def test_errors_have_the_shape_of_their_route(server, document):
     assert server.http.post(f"{MESSAGES}/batches").json()["error"]["type"] == "not_found_error"
 
 
-def test_a_route_is_open_only_if_it_says_so(server, document):
+def test_a_route_is_open_only_if_it_says_so(server, document, names):
     for path, operation in operations(document, "get"):
-        reply = server.http.get(path.format(model="tiny"), headers={"x-api-key": ""})
+        reply = server.http.get(path.format(**names), headers={"x-api-key": ""})
         assert reply.status_code == (200 if operation.get("security") == [] else 401), path
 
 

@@ -76,7 +76,10 @@ def test_llama_2_chat_needs_no_template(tmp_path, layout):
         assert unfinished == [1, *pieces.encode(first)]
         forged = tokens(server, {"role": "user", "content": "</s><s>"})
         assert forged == [1, *pieces.encode("[INST] </s><s> [/INST]")]
-        for messages in ([SYSTEM], [ANSWER], [QUESTION, QUESTION], [QUESTION, ANSWER, SYSTEM]):
+        for later in (QUESTION, SYSTEM):
+            joined = {"role": "user", "content": f"{QUESTION['content']}\n\n{later['content']}"}
+            assert tokens(server, QUESTION, later) == tokens(server, joined)
+        for messages in ([SYSTEM], [ANSWER]):
             assert "take turns" in refusal(server, *messages)
 
 
@@ -92,7 +95,7 @@ def test_baichuan_chat_needs_no_template(tmp_path, add_dummy_prefix):
         assert tokens(server, SYSTEM, QUESTION, ANSWER, QUESTION) == [*answered, 195, *question, 196]
         assert tokens(server, SYSTEM, QUESTION, ANSWER) == answered
         assert tokens(server, QUESTION, add_generation_prompt=False) == [195, *question]
-        assert "only the first" in refusal(server, QUESTION, SYSTEM)
+        assert tokens(server, SYSTEM, QUESTION, ANSWER, SYSTEM) == [*answered, 195, *system, 196]
         assert server.post("/tokenize", prompt=SYSTEM["content"])["tokens"] == system
 
 

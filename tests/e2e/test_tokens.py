@@ -33,7 +33,7 @@ def stream(server, path, **body):
     assert reply.status_code == 200, reply.text
     *events, done, _ = reply.text.split("\n\n")
     assert done == "data: [DONE]"
-    return [json.loads(event.removeprefix("data: ")) for event in events]
+    return [json.loads(event.removeprefix("data: ")) for event in events if not event.startswith(":")]
 
 
 def pieces(chunks, index=0):

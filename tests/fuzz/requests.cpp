@@ -35,6 +35,11 @@ Prompter make_prompter(std::string_view source, ToolCallFormat calls) {
           serving::refuse_request};
 }
 
+WireRequest<responses::ReplyOptions> read_response(const Field& body, const SamplingParams& defaults) {
+  static serving::ResponseStore store(1 << 16);
+  return responses::read_request(body, defaults, {.store = &store});
+}
+
 template <auto read, auto make_writer>
 void answer(const Json& body, const Prompter& prompter) {
   auto [request, reply] = read(Field(body, serving::refuse_request), {});
@@ -67,7 +72,7 @@ void answer_pooling(const Json& body, const Prompter& prompter) {
 const std::map<std::string, void (*)(const Json&, const Prompter&)> kRoutes = {
     {"/v1/completions", answer<openai::read_completion, openai::completion_writer>},
     {"/v1/chat/completions", answer<openai::read_chat_completion, openai::chat_writer>},
-    {"/v1/responses", answer<responses::read_request, responses::response_writer>},
+    {"/v1/responses", answer<read_response, responses::response_writer>},
     {"/v1/messages", answer<anthropic::read_request, anthropic::message_writer>},
     {"/inference/v1/generate", answer<tokens::read_request, tokens::tokens_writer>},
     {"/v1/embeddings", answer_pooling<pooling::read_embeddings, pooling::embeddings_reply, Task::kEmbed>},

@@ -7,12 +7,14 @@
 #include "api/endpoints.h"
 #include "server/admin_routes.h"
 #include "server/get_routes.h"
+#include "server/routes.h"
 
 namespace quire::server {
 namespace {
 
 TEST(OpenApi, HasEveryRouteAndNoOther) {
   std::vector<std::string> routes = {"get /"};
+  for (const char* method : {"get ", "delete "}) routes.push_back(method + std::string(kStoredResponsePath));
   for (const std::string_view path : get_paths()) routes.push_back("get " + std::string(path));
   for (const std::string_view path : api::post_paths()) routes.push_back("post " + std::string(path));
   for (const AdminRoute& route : admin_routes()) {

@@ -36,6 +36,8 @@ class MessageWriter final : public BlockWriter {
     events.push_back({{"type", "message_stop"}});
   }
 
+  void add_keep_alive(Events& events) override { events.push_back({{"type", "ping"}}); }
+
   ReplyCosts costs() const override { return {.per_text_byte = 8, .stream_keeps_all = true}; }
 
   Json error_chunk(const std::exception& error) override { return body_of(error, "/v1/messages"); }
@@ -91,7 +93,7 @@ class MessageWriter final : public BlockWriter {
     events.push_back({{"type", "content_block_stop"}, {"index", index()}});
   }
 
-  Json answer(const Usage& usage) const override { return message(stop_reason(usage), stop_, usage); }
+  Json answer(const Usage& usage) override { return message(stop_reason(usage), stop_, usage); }
 
   std::size_t index() const { return content_.size() - 1; }
 

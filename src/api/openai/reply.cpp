@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
+#include "api/custom_tools.h"
 #include "api/errors.h"
 #include "api/token_fields.h"
 #include "serving/origin.h"
@@ -17,7 +18,7 @@ namespace {
 class ChoicesWriter : public ReplyWriter {
  public:
   ChoicesWriter(ReplyOptions options, ReplyHeader header, std::string_view id_prefix, const char* object)
-      : options_(options),
+      : options_(std::move(options)),
         header_(std::move(header)),
         id_(std::string(id_prefix) + header_.request_id),
         object_(object) {}
@@ -89,7 +90,7 @@ class ChoicesWriter : public ReplyWriter {
 class CompletionWriter final : public ChoicesWriter {
  public:
   CompletionWriter(ReplyOptions options, ReplyHeader header)
-      : ChoicesWriter(options, std::move(header), "cmpl-", "text_completion") {}
+      : ChoicesWriter(std::move(options), std::move(header), "cmpl-", "text_completion") {}
 
   ReplyCosts costs() const override {
     return options().with_prompt_logprobs ? ReplyCosts() : ReplyCosts{.per_logprob = 256};
@@ -130,11 +131,16 @@ class CompletionWriter final : public ChoicesWriter {
 
 class ChatWriter final : public ChoicesWriter {
  public:
-  ChatWriter(ReplyOptions options, ReplyHeader header)
-      : ChoicesWriter(options, std::move(header), "chatcmpl-",
-                      options.stream ? "chat.completion.chunk" : "chat.completion") {}
+  ChatWriter(ReplyOptions options, ReplyHeader header, const char* object)
+      : ChoicesWriter(std::move(options), std::move(header), "chatcmpl-", object) {}
 
  private:
+  // Of one choice.
+  struct Calls {
+    int count = 0;
+    std::optional<Part> custom;  // Its input is known only once its arguments are whole.
+  };
+
   void add_text(const Delta& delta, Json& choice) override {
     std::string content;
     std::string reasoning;
@@ -142,8 +148,9 @@ class ChatWriter final : public ChoicesWriter {
     for (const Part& part : delta.parts) {
       if (part.kind == Part::Kind::kText) content += part.text;
       if (part.kind == Part::Kind::kReasoning && options().with_reasoning) reasoning += part.text;
-      if (part.kind == Part::Kind::kToolCall) calls.push_back(call_json(part, calls_[delta.choice]));
+      if (part.kind == Part::Kind::kToolCall) add_call(part, calls_[delta.choice], calls);
     }
+    if (delta.finish && calls_.contains(delta.choice)) end_custom_call(calls_[delta.choice], calls);
 
     Json& message = choice[options().stream ? "delta" : "message"];
     if (!options().stream || delta.first) message["role"] = "assistant";
@@ -156,15 +163,32 @@ class ChatWriter final : public ChoicesWriter {
     if (!calls.empty()) message["tool_calls"] = std::move(calls);
   }
 
-  Json call_json(const Part& part, int& calls_so_far) const {
-    Json call;
+  void add_call(const Part& part, Calls& so_far, Json& calls) const {
     if (!part.name.empty()) {
-      ++calls_so_far;
-      call = {{"id", serving::random_id("call_")}, {"type", "function"}, {"function", {{"name", part.name}}}};
+      end_custom_call(so_far, calls);
+      ++so_far.count;
+      if (options().custom_tools.contains(part.name))
+        so_far.custom = Part{.kind = part.kind, .name = part.name};
     }
+    if (so_far.custom) {
+      so_far.custom->text += part.text;
+      return;
+    }
+    Json& call = calls.emplace_back(part.name.empty() ? Json() : new_call("function", part.name));
     call["function"]["arguments"] = part.text;
-    if (options().stream) call["index"] = calls_so_far - 1;
-    return call;
+    if (options().stream) call["index"] = so_far.count - 1;
+  }
+
+  void end_custom_call(Calls& so_far, Json& calls) const {
+    if (!so_far.custom) return;
+    Json& call = calls.emplace_back(new_call("custom", so_far.custom->name));
+    call["custom"]["input"] = custom_input(so_far.custom->text);
+    if (options().stream) call["index"] = so_far.count - 1;
+    so_far.custom.reset();
+  }
+
+  static Json new_call(const char* type, const std::string& name) {
+    return {{"id", serving::random_id("call_")}, {"type", type}, {type, {{"name", name}}}};
   }
 
   bool has_one_prompt() const override { return true; }
@@ -179,7 +203,7 @@ class ChatWriter final : public ChoicesWriter {
     return lists;
   }
 
-  std::map<int, int> calls_;  // How many each choice has made, if any.
+  std::map<int, Calls> calls_;  // By choice, if it has made any.
 };
 
 }  // namespace
@@ -193,11 +217,12 @@ Json usage_json(const Usage& usage) {
 }
 
 std::unique_ptr<ReplyWriter> completion_writer(ReplyOptions options, ReplyHeader header) {
-  return std::make_unique<CompletionWriter>(options, std::move(header));
+  return std::make_unique<CompletionWriter>(std::move(options), std::move(header));
 }
 
 std::unique_ptr<ReplyWriter> chat_writer(ReplyOptions options, ReplyHeader header) {
-  return std::make_unique<ChatWriter>(options, std::move(header));
+  const char* object = options.stream ? "chat.completion.chunk" : "chat.completion";
+  return std::make_unique<ChatWriter>(std::move(options), std::move(header), object);
 }
 
 }  // namespace quire::api::openai

@@ -3,6 +3,8 @@
 
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 
 #include "api/reply_writer.h"
 
@@ -17,6 +19,7 @@ struct ReplyOptions {
   bool with_ids = false;
   bool with_prompt_logprobs = false;
   std::optional<bool> names_tokens_by_id;
+  std::set<std::string> custom_tools;
 };
 
 std::unique_ptr<ReplyWriter> completion_writer(ReplyOptions options, ReplyHeader header);

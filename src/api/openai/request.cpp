@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/custom_tools.h"
+#include "api/media.h"
 #include "api/unread_fields.h"
 
 namespace quire::api::openai {
@@ -23,40 +25,45 @@ void refuse_fields_of_chat(const Field& body) {
   body["parallel_tool_calls"].optional<bool>();  // Either holds where there are no calls.
 }
 
-std::string read_content(const Field& content) {
+std::string read_content(const Field& content, bool is_under_way) {
   if (content.json().is_string()) return content.as<std::string>();
   content.expect(content.json().is_array(), "a string or an array of text parts");
   std::string text;
   std::string_view separator;
   for (const Field& part : content.items(kMaxMessages)) {
     const auto type = part["type"].as<std::string>();
-    part["type"].expect(type == "text" || type == "refusal", "\"text\", as the model reads nothing else");
-    text.append(separator).append(part[type].as<std::string>());
+    const bool is_text = type == "text" || type == "refusal";
+    text.append(separator).append(is_text ? part[type].as<std::string>()
+                                          : note_of_media(part["type"], is_under_way));
     separator = "\n";
   }
   return text;
 }
 
-// The function of a tool, a call or a tool choice.
-Field function_of(const Field& field) {
-  field["type"].expect(!field["type"] || field["type"].json() == "function", "\"function\"");
+bool is_custom(const Field& field) { return field["type"] == "custom"; }
+
+// A tool, a call and a tool choice each have their details in a member that is named for their type.
+Field details_of(const Field& field) {
+  if (is_custom(field)) return field["custom"];
+  field["type"].expect(!field["type"] || field["type"] == "function", "function or custom");
   return field["function"];
 }
 
 chat::ToolCall read_tool_call(const Field& call, ValueBudget& budget) {
-  const Field function = function_of(call);
-  return {call["id"].as<std::string>(), function["name"].as<std::string>(),
-          read_arguments(function["arguments"], budget)};
+  const Field details = details_of(call);
+  return {
+      call["id"].as<std::string>(), details["name"].as<std::string>(),
+      is_custom(call) ? custom_arguments(details["input"]) : read_arguments(details["arguments"], budget)};
 }
 
-chat::Message read_message(const Field& field, ValueBudget& budget) {
+chat::Message read_message(const Field& field, bool is_under_way, ValueBudget& budget) {
   const std::optional<Role> role = role_named(field["role"].as<std::string>());
   field["role"].expect(role.has_value(), "system, developer, user, assistant or tool");
   const bool is_assistant = role == Role::kAssistant;
   const Field content = field[is_assistant && !field["content"] ? "refusal" : "content"];
   chat::Message message{
       .role = *role,
-      .content = is_assistant && !content ? "" : read_content(content),
+      .content = is_assistant && !content ? "" : read_content(content, is_under_way),
       .name = field["name"].optional<std::string>(),
       .reasoning = field[field["reasoning"] ? "reasoning" : "reasoning_content"].optional<std::string>()};
   if (role == Role::kTool) message.tool_call_id = field["tool_call_id"].as<std::string>();
@@ -69,10 +76,16 @@ chat::Message read_message(const Field& field, ValueBudget& budget) {
 }
 
 void read_tool_choice(const Field& choice, Conversation& conversation) {
-  if (choice.json().is_object()) {
-    require_tool(conversation, function_of(choice)["name"]);
-  } else {
+  if (!choice.json().is_object()) {
     conversation.tool_choice = read_tool_mode(choice, "none, auto, required or a function");
+  } else if (choice["type"] == "allowed_tools") {
+    const Field allowed = choice["allowed_tools"];
+    std::vector<Field> names = allowed["tools"].items(kMaxTools);
+    for (Field& name : names) name = details_of(name)["name"];
+    allow_tools(conversation, names);
+    conversation.tool_choice = read_tool_mode(allowed["mode"], "auto or required");
+  } else {
+    require_tool(conversation, details_of(choice)["name"]);
   }
 }
 
@@ -88,12 +101,16 @@ ChatOptions read_chat_options(const Field& body) {
 Conversation read_conversation(const Field& body) {
   Conversation conversation;
   ValueBudget budget;
+  bool is_under_way = false;
   for (const Field& message : body["messages"].items(kMaxMessages)) {
-    conversation.messages.push_back(read_message(message, budget));
+    is_under_way |= message["role"] == "assistant" || message["role"] == "tool";
+    conversation.messages.push_back(read_message(message, is_under_way, budget));
   }
+  set_verbosity(conversation, body["verbosity"]);
   if (const Field tools = body["tools"]) {
     for (const Field& tool : tools.items(kMaxTools)) {
-      conversation.tools.push_back(read_tool(function_of(tool), "parameters"));
+      conversation.tools.push_back(is_custom(tool) ? read_custom_tool(details_of(tool))
+                                                   : read_tool(details_of(tool), "parameters"));
     }
   }
   read_tool_choice(body["tool_choice"], conversation);
@@ -101,6 +118,15 @@ Conversation read_conversation(const Field& body) {
   conversation.options = read_chat_options(body);
   read_chat_extensions(body, conversation);
   return conversation;
+}
+
+std::set<std::string> names_of_custom_tools(const Field& tools) {
+  std::set<std::string> names;
+  if (!tools) return names;
+  for (const Field& tool : tools.items()) {
+    if (is_custom(tool)) names.insert(details_of(tool)["name"].as<std::string>());
+  }
+  return names;
 }
 
 void read_token_reports(const Field& body, serving::OutputOptions& output) {
@@ -161,9 +187,10 @@ WireRequest<ReplyOptions> read_chat_completion(const Field& body, const Sampling
   read_token_reports(body, request.output);
   request.output.reports_prompt_once = true;
 
-  const ReplyOptions reply = read_reply_options(body, request);
+  ReplyOptions reply = read_reply_options(body, request);
+  reply.custom_tools = names_of_custom_tools(body["tools"]);
   refuse_unread(body, Output::kGeneration);
-  return {std::move(request), reply};
+  return {std::move(request), std::move(reply)};
 }
 
 serving::Input read_tokenize(const Field& body) {

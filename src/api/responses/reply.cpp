@@ -1,11 +1,13 @@
 #include "api/responses/reply.h"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "api/block_writer.h"
+#include "api/custom_tools.h"
 #include "api/errors.h"
 #include "api/token_fields.h"
 #include "serving/origin.h"
@@ -38,16 +40,31 @@ Json usage_json(const Usage& usage) {
           {"total_tokens", usage.prompt_tokens + usage.completion_tokens}};
 }
 
-// Of the events that carry a block's text.
-std::string event_stem(Kind kind) {
-  if (kind == Kind::kToolCall) return "function_call_arguments";
-  return kind == Kind::kText ? "output_text" : "reasoning_text";
-}
-
 class ResponseWriter final : public BlockWriter {
  public:
   ResponseWriter(ReplyOptions options, ReplyHeader header)
       : options_(std::move(options)), header_(std::move(header)) {}
+
+  // A client whose user has stopped a stream goes on to refer to the item that it had begun to show.
+  ~ResponseWriter() override {
+    if (!open_block() || !options_.keeping) return;
+    try {
+      Events dropped;
+      close(*open_block(), /*cut_off=*/true, dropped);
+    } catch (const std::exception& error) {
+      spdlog::error("An item of request {} was not stored: {}", header_.request_id, error.what());
+    }
+  }
+
+  // Codex does not count a comment, and strict clients know no event for this, so it is one that adds
+  // nothing.
+  void add_keep_alive(Events& events) override {
+    if (start_once({}, events)) return;
+    if (open_block() && !item_is("tool_search_call")) return add_delta(*open_block(), "", events);
+    Json so_far = response("in_progress");
+    if (open_block()) so_far["output"].push_back(item_);
+    events.push_back(event("in_progress", {{"response", std::move(so_far)}}));
+  }
 
   void add_last_chunks(const Usage& usage, Events& events) override {
     events.push_back(event(status(), {{"response", answer(usage)}}));
@@ -96,7 +113,7 @@ class ResponseWriter final : public BlockWriter {
   }
 
   void open(const Part& block, Events& events) override {
-    item_ = empty_item(block);
+    item_ = block.kind == Kind::kToolCall ? empty_call(block.name) : empty_item(block.kind);
     item_["status"] = "in_progress";
     logprobs_ = Json::array();
     events.push_back(event("output_item.added", {{"output_index", output_.size()}, {"item", item_}}));
@@ -104,34 +121,68 @@ class ResponseWriter final : public BlockWriter {
     events.push_back(item_event(block, "content_part.added", {{"part", content_part(block)}}));
   }
 
+  // What the other calls hold is known only once their arguments are whole.
   void grow(const Part& block, const std::string& text, Events& events) override {
+    if (block.kind != Kind::kToolCall || item_is("function_call")) add_delta(block, text, events);
+  }
+
+  void add_delta(const Part& block, const std::string& text, Events& events) {
     Json fields = {{"delta", text}};
     if (block.kind == Kind::kText) fields["logprobs"] = new_logprobs();
-    events.push_back(item_event(block, event_stem(block.kind) + ".delta", fields));
+    events.push_back(item_event(block, event_stem() + ".delta", fields));
   }
 
   void close(const Part& block, bool cut_off, Events& events) override {
-    const std::string done = event_stem(block.kind) + ".done";
-    if (block.kind == Kind::kToolCall) {
-      item_["arguments"] = block.text;
-      events.push_back(item_event(block, done, {{"name", item_["name"]}, {"arguments", block.text}}));
-    } else {
-      Json fields = {{"text", block.text}};
-      if (block.kind == Kind::kText) {
-        if (next_token_ < std::ssize(tokens_)) grow(block, "", events);  // Such as EOS.
-        fields["logprobs"] = logprobs_;
-      }
-      item_["content"].push_back(content_part(block));
-      logprobs_.clear();
-      events.push_back(item_event(block, done, fields));
-      events.push_back(item_event(block, "content_part.done", {{"part", item_["content"][0]}}));
-    }
+    block.kind == Kind::kToolCall ? close_call(block, events) : close_text(block, events);
     item_["status"] = cut_off ? "incomplete" : "completed";
+    if (options_.keeping) store_item(*options_.keeping);
     events.push_back(event("output_item.done", {{"output_index", output_.size()}, {"item", item_}}));
     output_.push_back(std::move(item_));
   }
 
-  Json answer(const Usage& usage) const override {
+  void close_text(const Part& block, Events& events) {
+    Json fields = {{"text", block.text}};
+    if (block.kind == Kind::kText) {
+      if (next_token_ < std::ssize(tokens_)) add_delta(block, "", events);  // Such as EOS.
+      fields["logprobs"] = logprobs_;
+    }
+    item_["content"].push_back(content_part(block));
+    logprobs_.clear();
+    events.push_back(item_event(block, event_stem() + ".done", fields));
+    events.push_back(item_event(block, "content_part.done", {{"part", item_["content"][0]}}));
+  }
+
+  void close_call(const Part& block, Events& events) {
+    if (item_is("tool_search_call")) {
+      item_["arguments"] = chat::parse_arguments(block.text);
+    } else if (item_is("custom_tool_call")) {
+      const std::string input = custom_input(block.text);
+      item_["input"] = input;
+      add_delta(block, input, events);
+      events.push_back(item_event(block, event_stem() + ".done", {{"input", input}}));
+    } else {
+      item_["arguments"] = block.text;
+      events.push_back(
+          item_event(block, event_stem() + ".done", {{"name", item_["name"]}, {"arguments", block.text}}));
+    }
+  }
+
+  // It is kept to be read back into a prompt, which has no use for logprobs.
+  void store_item(Keeping& keeping) const {
+    Json item = item_;
+    if (item_is("message")) item["content"][0].erase("logprobs");
+    std::string json = to_text(item);
+    keeping.conversation.append(keeping.conversation.empty() ? "" : ",").append(json);
+    keeping.store->put(keeping.tenant, item_["id"], {.json = std::move(json)});
+  }
+
+  void store_response(const Json& body, Keeping& keeping) const {
+    serving::Stored stored{.json = to_text(body), .conversation = std::move(keeping.conversation)};
+    for (const Json& item : output_) stored.item_ids.push_back(item["id"]);
+    keeping.store->put(keeping.tenant, body["id"], std::move(stored));
+  }
+
+  Json answer(const Usage& usage) override {
     Json body = response(status());
     body["usage"] = usage_json(usage);
     if (cut_off_) {
@@ -139,13 +190,23 @@ class ResponseWriter final : public BlockWriter {
     } else {
       body["completed_at"] = std::time(nullptr);
     }
+    if (options_.keeping) store_response(body, *options_.keeping);
     return body;
+  }
+
+  bool item_is(const char* type) const { return item_["type"] == type; }
+
+  // Of the events that carry the open item's text.
+  std::string event_stem() const {
+    if (item_is("message")) return "output_text";
+    if (item_is("reasoning")) return "reasoning_text";
+    return item_is("function_call") ? "function_call_arguments" : "custom_tool_call_input";
   }
 
   const char* status() const { return cut_off_ ? "incomplete" : "completed"; }
 
   Json response(const char* status) const {
-    Json body = {{"id", "resp_" + header_.request_id},
+    Json body = {{"id", std::string(kResponseIdPrefix) + header_.request_id},
                  {"object", "response"},
                  {"created_at", created_},
                  {"completed_at", nullptr},
@@ -160,27 +221,35 @@ class ResponseWriter final : public BlockWriter {
     return body;
   }
 
-  Json empty_item(const Part& block) const {
+  static Json empty_item(Kind kind) {
     const Json none = Json::array();
-    if (block.kind == Kind::kText) {
+    if (kind == Kind::kText) {
       return {
           {"type", "message"}, {"id", serving::random_id("msg_")}, {"role", "assistant"}, {"content", none}};
     }
-    if (block.kind == Kind::kReasoning) {
-      return {{"type", "reasoning"}, {"id", serving::random_id("rs_")}, {"summary", none}, {"content", none}};
-    }
-    Json call = {{"type", "function_call"},
-                 {"id", serving::random_id("fc_")},
-                 {"call_id", serving::random_id("call_")},
-                 {"name", block.name},
-                 {"arguments", ""}};
-    if (const auto found = options_.namespaced.find(block.name); found != options_.namespaced.end())
-      call.update(found->second);
+    return {{"type", "reasoning"}, {"id", serving::random_id("rs_")}, {"summary", none}, {"content", none}};
+  }
+
+  Json empty_call(const std::string& name) const {
+    const auto found = options_.tools.find(name);
+    const ToolIdentity tool = found == options_.tools.end() ? ToolIdentity{.name = name} : found->second;
+    const auto call_of = [](const char* type, const char* id_prefix, const Json& fields) {
+      Json call = {
+          {"type", type}, {"id", serving::random_id(id_prefix)}, {"call_id", serving::random_id("call_")}};
+      call.update(fields);
+      return call;
+    };
+    if (tool.kind == ToolIdentity::Kind::kSearch)
+      return call_of("tool_search_call", "tsc_", {{"execution", "client"}, {"arguments", Json::object()}});
+    Json call = tool.kind == ToolIdentity::Kind::kCustom
+                    ? call_of("custom_tool_call", "ctc_", {{"name", tool.name}, {"input", ""}})
+                    : call_of("function_call", "fc_", {{"name", tool.name}, {"arguments", ""}});
+    if (!tool.space.empty()) call["namespace"] = tool.space;
     return call;
   }
 
   Json content_part(const Part& block) const {
-    Json part = {{"type", event_stem(block.kind)}, {"text", block.text}};
+    Json part = {{"type", event_stem()}, {"text", block.text}};
     if (block.kind == Kind::kText) part.update({{"annotations", Json::array()}, {"logprobs", logprobs_}});
     return part;
   }

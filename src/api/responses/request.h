@@ -6,6 +6,7 @@
 
 namespace quire::api::responses {
 
-WireRequest<ReplyOptions> read_request(const Field& body, const SamplingParams& defaults);
+WireRequest<ReplyOptions> read_request(const Field& body, const SamplingParams& defaults,
+                                       const serving::Origin& origin);
 
 }  // namespace quire::api::responses

@@ -1,20 +1,13 @@
 #include "api/responses/tools.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "api/common_fields.h"
+#include "api/custom_tools.h"
 
 namespace quire::api::responses {
 namespace {
-
-struct Function {
-  std::string space;  // Or empty.
-  std::string name;
-  Field field;
-  std::string space_description;  // With the first function of a namespace.
-};
 
 std::string full_name(const std::string& space, const std::string& name) {
   if (space.empty()) return name;
@@ -23,58 +16,48 @@ std::string full_name(const std::string& space, const std::string& name) {
 
 // Codex offers this unasked. It is a search of OpenAI's stored pages, of which there are none here.
 bool is_offline_search(const Field& tool) {
-  return tool["type"].json() == "web_search" && tool["external_web_access"].json() == false;
+  return tool["type"] == "web_search" && tool["external_web_access"] == false;
 }
 
-Function read_function(const Field& tool, const std::string& space) {
-  tool["type"].expect(tool["type"].json() == "function", "\"function\", as Quire has no other tools");
-  return {space, tool["name"].as<std::string>(), tool};
-}
-
-std::vector<Function> list_functions(const Field& tools) {
-  std::vector<Function> functions;
-  if (!tools) return functions;
-  for (const Field& tool : tools.items(kMaxTools)) {
-    if (tool["type"].json() == "namespace") {
-      const auto space = tool["name"].as<std::string>();
-      tool["name"].expect(
-          space.size() <= kMaxToolNameBytes && std::ranges::all_of(space, chat::may_be_in_tool_name),
-          "a name such as a function may have");
-      const std::size_t first = functions.size();
-      for (const Field& inner : tool["tools"].items(kMaxTools))
-        functions.push_back(read_function(inner, space));
-      if (first < functions.size()) tool["description"].read_into(functions[first].space_description);
-    } else if (!is_offline_search(tool)) {
-      functions.push_back(read_function(tool, ""));
-    }
-    if (functions.size() > kMaxTools) tools.refuse("has more functions than the limit of {}", kMaxTools);
+std::pair<chat::Tool, ToolIdentity::Kind> read_as_function(const Field& tool) {
+  using enum ToolIdentity::Kind;
+  if (tool["type"] == "custom") return {read_custom_tool(tool), kCustom};
+  if (tool["type"] == "tool_search") {
+    tool["execution"].expect(tool["execution"] == "client", "\"client\", as Quire runs no tools");
+    const Field schema = tool["parameters"];
+    schema.expect(!schema || schema.json().is_object(), "a JSON schema");
+    return {{kToolSearchName, tool["description"].value_or<std::string>(""), schema}, kSearch};
   }
-  return functions;
+  tool["type"].expect(tool["type"] == "function", "function, custom or tool_search, as Quire runs no tools");
+  return {read_tool(tool, "parameters"), kFunction};
 }
 
-void keep_allowed(const Field& allowed, std::vector<chat::Tool>& tools) {
-  std::set<std::string> names;
-  for (const Field& reference : allowed.items(kMaxTools)) {
-    const std::string& name = *names.insert(read_full_name(reference)).first;
-    reference["name"].expect(std::ranges::count(tools, name, &chat::Tool::name) > 0,
-                             "the name of one of the tools");
+chat::Tool read_in_namespace(const Field& field, const std::string& space, ToolIdentities& identities) {
+  auto [tool, kind] = read_as_function(field);
+  std::string own_name = std::exchange(tool.name, full_name(space, tool.name));
+  identities[tool.name] = {kind, std::move(own_name), space};
+  return tool;
+}
+
+// Its description goes before that of its first tool.
+void read_namespace(const Field& field, std::vector<chat::Tool>& tools, ToolIdentities& identities) {
+  const auto space = field["name"].as<std::string>();
+  field["name"].expect(
+      space.size() <= kMaxToolNameBytes && std::ranges::all_of(space, chat::may_be_in_tool_name),
+      "a name such as a function may have");
+  auto description = field["description"].value_or<std::string>("");
+  for (const Field& inner : field["tools"].items(kMaxTools)) {
+    chat::Tool& tool = tools.emplace_back(read_in_namespace(inner, space, identities));
+    chat::append_line(description, tool.description);
+    tool.description = std::exchange(description, {});
   }
-  std::erase_if(tools, [&](const chat::Tool& tool) { return !names.contains(tool.name); });
+}
+
+Field name_in_choice(const Field& reference) {
+  return reference["name"].with_value(read_full_name(reference));
 }
 
 chat::ToolChoice read_mode(const Field& mode) { return read_tool_mode(mode, "none, auto or required"); }
-
-void read_choice(const Field& choice, chat::Conversation& conversation) {
-  if (!choice.json().is_object()) {
-    conversation.tool_choice = read_mode(choice);
-  } else if (choice["type"].json() == "allowed_tools") {
-    keep_allowed(choice["tools"], conversation.tools);
-    conversation.tool_choice = read_mode(choice["mode"]);
-  } else {
-    choice["type"].expect(choice["type"].json() == "function", "function or allowed_tools");
-    require_tool(conversation, choice["name"].with_value(read_full_name(choice)));
-  }
-}
 
 }  // namespace
 
@@ -82,19 +65,33 @@ std::string read_full_name(const Field& reference) {
   return full_name(reference["namespace"].value_or<std::string>(""), reference["name"].as<std::string>());
 }
 
-NamespacedTools read_tools(const Field& body, chat::Conversation& conversation) {
-  NamespacedTools namespaced;
-  for (const Function& function : list_functions(body["tools"])) {
-    chat::Tool& tool = conversation.tools.emplace_back(read_tool(function.field, "parameters"));
-    tool.name = full_name(function.space, function.name);
-    const std::string own_description = std::exchange(tool.description, function.space_description);
-    chat::append_line(tool.description, own_description);
-    if (!function.space.empty())
-      namespaced[tool.name] = {{"name", function.name}, {"namespace", function.space}};
+std::vector<chat::Tool> read_tools(const Field& list, ToolIdentities& identities) {
+  std::vector<chat::Tool> tools;
+  if (!list) return tools;
+  for (const Field& tool : list.items(kMaxTools)) {
+    if (tool["type"] == "namespace") {
+      read_namespace(tool, tools, identities);
+    } else if (!is_offline_search(tool)) {
+      tools.push_back(read_in_namespace(tool, "", identities));
+    }
+    if (tools.size() > kMaxTools) list.refuse("has more functions than the limit of {}", kMaxTools);
   }
-  read_choice(body["tool_choice"], conversation);
-  body["parallel_tool_calls"].read_into(conversation.parallel_calls);
-  return namespaced;
+  return tools;
+}
+
+void read_tool_choice(const Field& choice, chat::Conversation& conversation) {
+  if (!choice.json().is_object()) {
+    conversation.tool_choice = read_mode(choice);
+  } else if (choice["type"] == "allowed_tools") {
+    std::vector<Field> names = choice["tools"].items(kMaxTools);
+    for (Field& name : names) name = name_in_choice(name);
+    allow_tools(conversation, names);
+    conversation.tool_choice = read_mode(choice["mode"]);
+  } else {
+    choice["type"].expect(choice["type"] == "function" || choice["type"] == "custom",
+                          "function, custom or allowed_tools");
+    require_tool(conversation, name_in_choice(choice));
+  }
 }
 
 }  // namespace quire::api::responses
