@@ -86,6 +86,21 @@ def responses_tools(url: str) -> None:
     assert responses.parse(**asked, input=items, max_output_tokens=8, tool_choice="none").output_text
 
 
+def stored_responses(url: str) -> None:
+    responses = openai_client(url).responses
+    asked = {"model": MODEL, "temperature": 0, "max_output_tokens": 30}
+    first = responses.create(**asked, input=QUESTION)
+    assert responses.retrieve(first.id) == first
+    second = responses.create(**asked, input="And of Norway?", previous_response_id=first.id)
+    assert "Oslo" in second.output_text
+    responses.delete(first.id)
+    try:
+        responses.retrieve(first.id)
+    except openai.NotFoundError:
+        return
+    raise AssertionError("a deleted response is still there")
+
+
 def anthropic_client(url: str) -> Any:
     return anthropic.Anthropic(base_url=url, api_key=KEY, max_retries=0, _strict_response_validation=True)
 
@@ -174,6 +189,7 @@ OPENAI = [
     chat_tools,
     responses_create_stream_and_parse,
     responses_tools,
+    stored_responses,
 ]
 ANTHROPIC = [models_and_token_counts, messages_create_stream_and_parse, messages_tools]
 LANGCHAIN = [invoke_and_stream, bind_tools, with_structured_output]
