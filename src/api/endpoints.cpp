@@ -233,6 +233,8 @@ const Endpoint& endpoint_at(std::string_view path) {
 
 }  // namespace
 
+std::vector<Json> Reply::keep_alive() { return {}; }
+
 Need need_of(std::string_view path) { return endpoint_at(path).need; }
 
 ServedModel& model_for(serving::Service& service, std::string_view path, const Json& body) {

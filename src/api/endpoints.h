@@ -34,7 +34,7 @@ class Reply {
   virtual bool done() const = 0;
 
   // Chunks that tell a stream's client only that it goes on. None if the format has no such chunk.
-  virtual std::vector<Json> keep_alive() { return {}; }
+  virtual std::vector<Json> keep_alive();
 
   // Whether a stream's events are named by their chunks' "type". Otherwise it ends with [DONE].
   virtual bool names_events() const = 0;

@@ -284,6 +284,22 @@ TEST_F(MessageWriter, KeepsTheTextOfACutOffCall) {
   EXPECT_EQ(message["content"][0]["input"], Json({{"INVALID_JSON", R"({"a":)"}}));
 }
 
+TEST_F(MessageWriter, KeepsAStreamAliveWithPingsAndThenWithEmptyDeltas) {
+  options.hides_thinking = true;
+  const std::unique_ptr<ReplyWriter> writer = new_writer();
+  std::vector<Json> events;
+  for (const Delta& delta : trickle(mixed(), FinishReason::kStop)) {
+    const std::size_t before = events.size();
+    writer->add_keep_alive(events);
+    EXPECT_EQ(events.size(), before + 1);
+    writer->add_chunks(delta, kUsage, events);
+  }
+  writer->add_last_chunks(kUsage, events);
+  EXPECT_EQ(std::erase(events, Json{{"type", "ping"}}),
+            2);  // Before the message, and before its first block.
+  EXPECT_EQ(without_ids_and_times(accumulate(events)), whole(mixed()));
+}
+
 TEST_F(MessageWriter, OmitsThinkingOnRequest) {
   options.hides_thinking = true;
   EXPECT_EQ(whole(mixed())["content"][0]["thinking"], "");

@@ -36,7 +36,11 @@ class MessageWriter final : public BlockWriter {
     events.push_back({{"type", "message_stop"}});
   }
 
-  void add_keep_alive(Events& events) override { events.push_back({{"type", "ping"}}); }
+  // Claude Code takes ten minutes of nothing but pings for a stall, so a block that is open grows by nothing.
+  void add_keep_alive(Events& events) override {
+    if (open_block()) return add_text(open_block()->kind, "", events);
+    events.push_back({{"type", "ping"}});
+  }
 
   ReplyCosts costs() const override { return {.per_text_byte = 8, .stream_keeps_all = true}; }
 
@@ -70,11 +74,15 @@ class MessageWriter final : public BlockWriter {
   }
 
   void grow(const Part& block, const std::string& text, Events& events) override {
-    if (block.kind == Kind::kText) {
+    if (block.kind != Kind::kReasoning || !options_.hides_thinking) add_text(block.kind, text, events);
+  }
+
+  void add_text(Kind kind, const std::string& text, Events& events) const {
+    if (kind == Kind::kText) {
       add_delta("text_delta", "text", text, events);
-    } else if (block.kind == Kind::kToolCall) {
+    } else if (kind == Kind::kToolCall) {
       add_delta("input_json_delta", "partial_json", text, events);
-    } else if (!options_.hides_thinking) {
+    } else {
       add_delta("thinking_delta", "thinking", text, events);
     }
   }
