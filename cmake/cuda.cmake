@@ -1,5 +1,12 @@
 # The option QUIRE_CUDA. It starts on if there is a CUDA 13 toolkit that works with the C++ compiler.
 
+# These are the driver's devices, on Linux and in WSL. The choice is not cached, so another preset makes its own.
+if(QUIRE_LOCAL AND NOT DEFINED QUIRE_CUDA AND NOT EXISTS /dev/nvidiactl AND NOT EXISTS /dev/dxg)
+  message(STATUS "CUDA backend (QUIRE_CUDA): OFF, as this machine has no GPU")
+  set(QUIRE_CUDA OFF)
+  return()
+endif()
+
 if(NOT DEFINED CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
   set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
 endif()

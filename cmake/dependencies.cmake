@@ -25,6 +25,7 @@ find_package(hwy REQUIRED)
 # VNNI and with BF16 on x86, and NEON on Arm. Tiles are arrays of registers, which SVE does not allow.
 target_compile_definitions(hwy::hwy INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_NEON_BF16)")
+include(${CMAKE_CURRENT_LIST_DIR}/local.cmake)
 
 if(NOT QUIRE_ENGINE)
   return()

@@ -25,3 +25,6 @@ add_subdirectory(server)
 
 add_subdirectory(batch)
 add_subdirectory(cli)
+if(QUIRE_LOCAL)
+  target_link_libraries(quire PRIVATE quire_cpu_check)
+endif()
