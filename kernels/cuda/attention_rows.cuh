@@ -44,23 +44,12 @@ __device__ void load_query(const Operands& operands, const AttentionItem& item, 
   }
 }
 
-template <typename T, typename Operands, int kColumns>
-__device__ void store_sums(const Operands& operands, const AttentionItem& item, const Query& query, int half,
-                           int first_column, const WarpSums<kColumns>& sums) {
+template <typename Operands, int kColumns>
+__device__ void store_partial(const Operands& operands, const AttentionItem& item, const Query& query,
+                              int half, int first_column, const WarpSums<kColumns>& sums) {
   const int head_dim = operands.shape.head_dim;
   const int lane_column = first_column + threadIdx.x % 4 * 2;
   const Normalizer& normalizer = sums.normalizers[half];
-  if (item.first_partial == AttentionItem::kNoPartial) {
-    T* out = out_head<T>(operands, item.slice.first_row + query.token, query.head);
-    const float inverse_total = inverse_total_of(operands, query.head, normalizer);
-#pragma unroll
-    for (int block = 0; block < kColumns / 8; ++block) {
-      if (lane_column + block * 8 >= head_dim) continue;
-      *reinterpret_cast<std::uint32_t*>(out + lane_column + block * 8) =
-          finish_pair<T>(sums.values[block][2 * half], sums.values[block][2 * half + 1], inverse_total);
-    }
-    return;
-  }
   float* partial = partial_head(operands, item.first_partial + query.token, query.head);
   if (lane_column == 0) Pack<float, 2>{normalizer.largest, normalizer.total}.store(partial + head_dim);
 #pragma unroll
@@ -68,6 +57,22 @@ __device__ void store_sums(const Operands& operands, const AttentionItem& item, 
     if (lane_column + block * 8 >= head_dim) continue;
     const Pack<float, 2> pair{sums.values[block][2 * half], sums.values[block][2 * half + 1]};
     pair.store(partial + lane_column + block * 8);
+  }
+}
+
+template <typename T, typename Operands, int kColumns>
+__device__ void store_sums(const Operands& operands, const AttentionItem& item, const Query& query, int half,
+                           int first_column, const WarpSums<kColumns>& sums) {
+  if (item.first_partial != AttentionItem::kNoPartial)
+    return store_partial(operands, item, query, half, first_column, sums);
+  const int lane_column = first_column + threadIdx.x % 4 * 2;
+  T* out = out_head<T>(operands, item.slice.first_row + query.token, query.head);
+  const float inverse_total = inverse_total_of(operands, query.head, sums.normalizers[half]);
+#pragma unroll
+  for (int block = 0; block < kColumns / 8; ++block) {
+    if (lane_column + block * 8 >= operands.shape.head_dim) continue;
+    *reinterpret_cast<std::uint32_t*>(out + lane_column + block * 8) =
+        finish_pair<T>(sums.values[block][2 * half], sums.values[block][2 * half + 1], inverse_total);
   }
 }
 

@@ -15,6 +15,7 @@ class Task {
   }
 
   __device__ void advance(const DeviceAttentionPlan& plan, int kv_heads) {
+    parity_ ^= 1;
     if (const int next = uniform(item_->next)) {
       item_ = plan.narrow.data() + next;
     } else {
@@ -26,6 +27,7 @@ class Task {
   __device__ bool exists() const { return item_ != nullptr; }
   __device__ const AttentionItem& item() const { return *item_; }
   __device__ int kv_head() const { return kv_head_; }
+  __device__ int parity() const { return parity_; }  // Of the block's tasks before it.
 
  private:
   __device__ void seek(const DeviceAttentionPlan& plan, unsigned kv_heads) {
@@ -60,6 +62,7 @@ class Task {
   unsigned number_;
   const AttentionItem* item_ = nullptr;
   int kv_head_ = 0;
+  int parity_ = 0;
 };
 
 }  // namespace quire::cuda

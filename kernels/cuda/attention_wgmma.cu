@@ -7,6 +7,7 @@
 #include "kernels/cuda/attention_producers.cuh"
 #include "kernels/cuda/attention_tasks.cuh"
 #include "kernels/cuda/attention_wgmma.h"
+#include "kernels/cuda/quad_runs.cuh"
 #include "kernels/cuda/scoring.cuh"
 
 namespace quire::cuda {
@@ -157,7 +158,7 @@ class Consumer {
   __device__ void run(Task task) {
     if (number_ == 1) end_turn();
     while (task.exists()) {
-      if (takes_part(task)) load_queries(task);
+      load_queries(task);
       while (takes_part(task)) attend(task);
       if (!task.exists()) break;
       skip(task.item());
@@ -167,20 +168,23 @@ class Consumer {
   }
 
  private:
-  static __device__ int first_row(int consumer) { return Block::kSharesRows ? 0 : consumer * kConsumerRows; }
   __device__ int first_column() const { return Block::kSharesRows ? number_ * Block::kColumns : 0; }
 
-  static __device__ bool has_rows(const AttentionItem& item, int consumer) {
-    return uniform(item.end_packed_row - item.begin_packed_row) > first_row(consumer);
+  static __device__ bool needs_both(const AttentionItem& item) {
+    return Block::kSharesRows || uniform(item.end_packed_row - item.begin_packed_row) > kConsumerRows;
   }
 
+  // The consumers take the other tasks in turn. Starting and ending one takes longer than memory needs for a
+  // few hundred keys.
   __device__ bool takes_part(const Task& task) const {
-    return task.exists() && has_rows(task.item(), number_);
+    return task.exists() && (needs_both(task.item()) || task.parity() == number_);
   }
 
   __device__ int packed_row(const AttentionItem& item, int half) const {
     const int warp = threadIdx.x / kWarpThreads % kWarpgroupWarps;
-    return item.begin_packed_row + first_row(number_) + warp * 16 + half * 8 + threadIdx.x % kWarpThreads / 4;
+    const bool is_second = !Block::kSharesRows && item.end_packed_row - item.begin_packed_row > kConsumerRows;
+    return item.begin_packed_row + (is_second ? number_ * kConsumerRows : 0) + warp * 16 + half * 8 +
+           threadIdx.x % kWarpThreads / 4;
   }
 
   __device__ Query query(const Task& task, int half) const {
@@ -191,25 +195,56 @@ class Consumer {
   __device__ void wait_for_turn() const { wait_at_named_barrier(1 + number_, kConsumerThreads); }
   __device__ void end_turn() const { pass_named_barrier(2 - number_, kConsumerThreads); }
 
+  // All of the item is read first, since those loads would wait behind the queries'.
   __device__ void load_queries(const Task& task) {
-    const AttentionItem& item = task.item();
+#pragma unroll
+    for (int i = 0; i < 2 * Tile::kDim / kRunColumns; ++i) query_runs_[i % 2][i / 2] = {};
+    if (!takes_part(task)) return;
+    const AttentionItem item = task.item();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const Query row = query(task, half);
+      const Query row(operands_.shape, item, task.kv_head(), packed_row(item, half));
       positions_[half] = row.position;
-#pragma unroll
-      for (int step = 0; step < Tile::kDim / 16; ++step) queries_[step][half] = queries_[step][half + 2] = 0;
-      if (packed_row(item, half) < item.end_packed_row) load_query<T>(operands_, item, row, half, queries_);
+      if (packed_row(item, half) >= item.end_packed_row) continue;
+      load_runs(query_head<T>(operands_, item.slice.first_row + row.token, row.head),
+                operands_.shape.head_dim, query_runs_[half]);
     }
     __syncwarp();  // Without this and the one in store(), ptxas keeps no descriptor in uniform registers.
   }
 
-  __device__ void store(const Task& task, const Sums& rows) const {
-    const AttentionItem& item = task.item();
+  __device__ void arrange_queries() {
+#pragma unroll
+    for (int i = 0; i < 2 * Tile::kDim / kRunColumns; ++i) {
+      const Run run = transposed(query_runs_[i % 2][i / 2]);
+#pragma unroll
+      for (int block = 0; block < 4; ++block)
+        queries_[i / 2 * 2 + block / 2][block % 2 * 2 + i % 2] = run.elements[block];
+    }
+  }
+
+  __device__ void store(const Task& task, const Sums& sums) const {
+    const AttentionItem item = task.item();
+    const bool is_partial = uniform(item.first_partial) != AttentionItem::kNoPartial;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (packed_row(item, half) >= item.end_packed_row) continue;
-      store_sums<T>(operands_, item, query(task, half), half, first_column(), rows);
+      const bool exists = packed_row(item, half) < item.end_packed_row;
+      if (!__any_sync(kWholeWarp, exists)) break;
+      const Query row(operands_.shape, item, task.kv_head(), packed_row(item, half));
+      if (is_partial) {
+        if (exists) store_partial(operands_, item, row, half, first_column(), sums);
+        continue;
+      }
+      const float inverse_total = inverse_total_of(operands_, row.head, sums.normalizers[half]);
+      Run runs[Block::kColumns / kRunColumns];
+#pragma unroll
+      for (int block = 0; block < Block::kColumns / 8; ++block) {
+        runs[block / 4].elements[block % 4] =
+            finish_pair<T>(sums.values[block][2 * half], sums.values[block][2 * half + 1], inverse_total);
+        if (block % 4 == 3) runs[block / 4] = transposed(runs[block / 4]);
+      }
+      if (!exists) continue;
+      store_runs(runs, first_column(), operands_.shape.head_dim,
+                 out_head<T>(operands_, item.slice.first_row + row.token, row.head));
     }
     __syncwarp();
   }
@@ -284,13 +319,14 @@ class Consumer {
     const AttentionItem& item = task.item();
     const int begin_key = uniform(item.begin_key);
     const int end_key = uniform(item.end_key);
-    const bool takes_turns = has_rows(item, 1);
+    const bool takes_turns = needs_both(item);
     int split_end = scoring_.splits.end_of(begin_key);
     ParkedSums<Block> earlier;
     Sums split;
     Scores scores;  // The first product overwrites them.
     Probabilities probabilities;
 
+    arrange_queries();
     ring_.wait_until_full();
     start_scores(scores);
     finish_scores<0>(task, ring_, begin_key, scores, split.normalizers);
@@ -325,13 +361,13 @@ class Consumer {
     start_values(probabilities, split);
     const Task done = task;
     task.advance(plan_, operands_.shape.kv_heads);
-    if (takes_part(task)) load_queries(task);
+    load_queries(task);
     finish_values(probabilities, split);
     earlier.add_to_last(split);
     store(done, split);
   }
 
-  // A consumer with no rows still has to hand each slot back.
+  // A consumer that has no part in an item still has to hand each slot back.
   __device__ void skip(const AttentionItem& item) {
     const int tiles = ceil_div(uniform(item.end_key - item.begin_key), Tile::kKeys);
 #pragma unroll 1
@@ -347,6 +383,7 @@ class Consumer {
   const Scoring& scoring_;
   Ring ring_;
   int number_;
+  Run query_runs_[2][Tile::kDim / kRunColumns];  // As they arrive.
   std::uint32_t queries_[Tile::kDim / 16][4];
   int positions_[2];
 };

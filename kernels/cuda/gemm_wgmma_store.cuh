@@ -5,28 +5,19 @@
 #include "kernels/cuda/curve.cuh"
 #include "kernels/cuda/gemm.h"
 #include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/quad_runs.cuh"
 
 namespace quire::cuda {
 
 // The four lanes transpose their pairs of four blocks, so that each stores a whole block in 16 bytes.
 template <typename T, int kBlocks>
-__device__ void store_pairs(std::uint32_t (&pairs)[kBlocks], T* out, int columns_left) {
+__device__ void store_pairs(const std::uint32_t (&pairs)[kBlocks], T* out, int columns_left) {
   const int lane = threadIdx.x % 4;
 #pragma unroll
   for (int block = 0; block + 4 <= kBlocks; block += 4) {
-    std::uint32_t* const four = pairs + block;
-#pragma unroll
-    for (int bit = 1; bit <= 2; bit *= 2) {
-#pragma unroll
-      for (int low = 0; low < 4; ++low) {
-        if (low & bit) continue;
-        const std::uint32_t got = __shfl_xor_sync(kWholeWarp, lane & bit ? four[low] : four[low + bit], bit);
-        four[low] = lane & bit ? got : four[low];
-        four[low + bit] = lane & bit ? four[low + bit] : got;
-      }
-    }
+    const Run run = transposed({pairs[block], pairs[block + 1], pairs[block + 2], pairs[block + 3]});
     const int column = (block + lane) * 8;
-    if (column < columns_left) *reinterpret_cast<uint4*>(out + column) = {four[0], four[1], four[2], four[3]};
+    if (column < columns_left) *reinterpret_cast<Run*>(out + column) = run;
   }
 #pragma unroll
   for (int block = kBlocks / 4 * 4; block < kBlocks; ++block) {
