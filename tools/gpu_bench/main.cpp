@@ -1,4 +1,6 @@
 // The measurements behind tools/gpu-check, which chooses the sizes and makes the tables.
+#include <spdlog/cfg/env.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <map>
@@ -79,6 +81,7 @@ void report(std::string_view step, std::string_view name, double value) {
 }  // namespace quire::bench
 
 int main(int argc, char** argv) {
+  spdlog::cfg::load_env_levels();  // With SPDLOG_LEVEL=debug, tuning shows the time of each kernel.
   try {
     quire::bench::run({argv + 1, argv + argc});
     return 0;

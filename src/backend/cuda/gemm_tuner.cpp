@@ -20,6 +20,8 @@ using Family = GemmKernel::Family;
 constexpr int kRowCounts[] = {1, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096, 8192};
 
 constexpr std::int64_t kSpareBytes = 256 << 20;  // For the code of cuBLASLt and of the kernels.
+// The kernel after cuBLASLt's cannot start early, which a trial of one GEMM does not show.
+constexpr double kLostOverlapSeconds = 2e-6;
 constexpr const char* kWgmmaFaultKey = "fault of wgmma";
 constexpr const char* kQuantizedWgmmaFaultKey = "fault of quantized wgmma";
 
@@ -150,7 +152,8 @@ class Tuner {
     const std::vector<GemmKernel> kernels = candidates_->own(gemm);
     if (!begin(gemm, kernels[0])) return {};
     const Timed own = fastest(gemm, kernels);
-    const Timed cublaslt = fastest(gemm, candidates_->of_cublaslt(gemm));
+    Timed cublaslt = fastest(gemm, candidates_->of_cublaslt(gemm));
+    if (tuning_.queue.overlaps) cublaslt.seconds += kLostOverlapSeconds;
     if (tuning_.preference == GemmPreference::kCublasLt) return {own.kernel, cublaslt.kernel, 1};
     if (cublaslt.seconds >= own.seconds) return {own.kernel};
     // With fewer rows, our kernel takes at least their share of its time.
@@ -164,6 +167,7 @@ class Tuner {
       double seconds = INFINITY;
       if (!admits(gemm, kernel)) continue;
       runs(gemm, kernel, [&] { seconds = trials_->seconds_of(kernel, weights_.at(GemmShape(gemm))); });
+      spdlog::debug("{}: {} takes {:.1f} us", text_of(gemm), kernel.name, seconds * 1e6);
       if (seconds < best.seconds) best = {kernel, seconds};
     }
     return best;

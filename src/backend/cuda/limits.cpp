@@ -1,5 +1,6 @@
 // The most that a GPU can read and multiply in a second.
 #include <algorithm>
+#include <chrono>
 
 #include "backend/cuda/blas.h"
 #include "backend/cuda/entry.h"
@@ -15,6 +16,9 @@ constexpr std::int64_t kMostReadBytes = std::int64_t{2} << 30;  // Forty times a
 constexpr std::int64_t kLeastGemmSize = 128;
 constexpr std::int64_t kMostGemmSize = 8192;
 constexpr double kLongRunSeconds = 0.02;
+// Reading is a sixth slower for a while after tens of gigabytes have been freed, so the best of this time
+// counts.
+constexpr std::chrono::milliseconds kReadingTime{400};
 constexpr std::string_view kPurpose = "measuring the GPU's limits";
 
 struct Trial {
@@ -78,6 +82,10 @@ void quire_measure_gpu_limits(quire::GpuLimits& limits) {
   const Stream stream = make_stream();
   // The GEMMs come first, and raise the clocks.
   limits.float_operations = gemm_rate(stream.get());
-  limits.read_bytes = rate_up_to(kReadBlockBytes, std::min(kMostReadBytes, memory_info().free_bytes / 2),
-                                 [&](std::int64_t bytes) { return try_reading(bytes, stream.get()); });
+  const auto end = std::chrono::steady_clock::now() + kReadingTime;
+  while (std::chrono::steady_clock::now() < end) {
+    const double rate = rate_up_to(kReadBlockBytes, std::min(kMostReadBytes, memory_info().free_bytes / 2),
+                                   [&](std::int64_t bytes) { return try_reading(bytes, stream.get()); });
+    limits.read_bytes = std::max(limits.read_bytes, rate);
+  }
 }

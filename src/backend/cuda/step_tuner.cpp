@@ -37,6 +37,9 @@ constexpr Feature kFeatures[] = {{&StepStyle::one_pass_norm, "one-pass RMSNorm"}
 constexpr int kTrialRows[] = {1, 32, 256};
 constexpr int kTrialTokens = 256;  // Of a decode's past, so that its attention is split, and of a prompt.
 constexpr int kRuns = 4;
+// Each feature gains a little as a rule, and that is within the noise of a few runs. So only a clear loss
+// drops one.
+constexpr double kClearLoss = 1.015;
 
 std::string text_of(const StepStyle& style) {
   std::vector<const char*> names;
@@ -151,7 +154,7 @@ class StepTrials {
         const std::string reason = "it changed the results of " + name_of_steps(rows);
         ban(feature, reason);
         record_.set(fault_key(feature), reason);
-      } else if (outcome->seconds < best->seconds) {
+      } else if (outcome->seconds < kClearLoss * best->seconds) {
         kept = style;
         best = outcome;
       }
