@@ -56,17 +56,27 @@ constexpr int e4m3_offset(int output, int input) { return output * kBrickInputs 
 
 constexpr int line_of(int output) { return output % 8 * 2 + output / 8; }
 
-// Half of a table of 16 whole values, as the bytes of their magnitudes. Each half has one sign.
-constexpr std::uint64_t magnitudes_of(const std::array<std::int8_t, 16>& values, int first) {
-  std::uint64_t bytes = 0;
-  for (int i = first + 7; i >= first; --i) bytes = bytes << 8 | (values[i] < 0 ? -values[i] : values[i]);
-  return bytes;
-}
+// Codes 0 to 7 that are looked up stand for `unit` times a byte of `first`, and the others for minus that
+// times a byte of `last`.
+struct ValueTable {
+  constexpr explicit ValueTable(Code code) : unit(code == Code::kE2M1 ? 0.5f : -1.0f) {
+    const auto& values = code == Code::kE2M1 ? kDoubledE2M1Values : kNonlinear4Values;
+    for (int i = 15; i >= 0; --i) {
+      std::uint64_t& half = i < 8 ? first : last;
+      half = half << 8 | (values[i] < 0 ? -values[i] : values[i]);
+    }
+  }
+
+  float unit;
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+};
 
 // All that a kernel needs of a scheme. Offsets are from a brick's start.
 struct BrickLayout {
   constexpr explicit BrickLayout(const Scheme& scheme)
       : encoding(scheme.encoding),
+        encoding_index(static_cast<int>(std::ranges::find(kEncodings, encoding) - kEncodings.begin())),
         scale_type(scheme.scale_type),
         group_shift(std::countr_zero<unsigned>((scheme.group_size | kBrickInputs) / kBlockWeights)),
         scales(plane_bytes(bits_of(encoding.code))) {
@@ -78,12 +88,6 @@ struct BrickLayout {
         offsets + lines * (has_minimum ? bytes_of(scale_type) : encoding.offset == Offset::kZeroPoint);
     subminimums = subscales + (encoding.subscale == Subscale::kNone ? 0 : subgroups);
     bytes = subminimums + (has_minimum && encoding.subscale == Subscale::kInt8 ? subgroups : 0);
-    if (!is_looked_up(encoding.code)) return;
-    const bool is_fp4 = encoding.code == Code::kE2M1;
-    const auto& values = is_fp4 ? kDoubledE2M1Values : kNonlinear4Values;
-    first_values = magnitudes_of(values, 0);
-    last_values = magnitudes_of(values, 8);
-    value_unit = is_fp4 ? 0.5f : -1.0f;
   }
 
   // Among the scales, and among the minimums or zero points.
@@ -98,6 +102,7 @@ struct BrickLayout {
   }
 
   Encoding encoding;
+  int encoding_index;  // In kEncodings.
   ElementType scale_type;
   int group_shift;  // A scale serves 2^group_shift blocks.
   int scales;
@@ -105,11 +110,6 @@ struct BrickLayout {
   int subscales = 0;
   int subminimums = 0;
   int bytes = 0;
-  // Codes 0 to 7 that are looked up stand for value_unit times a byte of the first, and the others for minus
-  // that times a byte of the last.
-  std::uint64_t first_values = 0;
-  std::uint64_t last_values = 0;
-  float value_unit = 1;
 };
 
 // No scheme's brick has more.

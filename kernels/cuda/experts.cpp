@@ -95,10 +95,10 @@ cudaError_t run_pass(const ExpertsOperands& operands, const ExpertsPlan& plan, Q
   const GemmOperands gate_up = gemm_of(operands.gate_up, GemmOutput::kGated, copies, activations);
   const GemmOperands down = gemm_of(operands.down, GemmOutput::kFloat32, activations, results);
   const auto run = [&](const GemmOperands& gemm, int tile) {
-    static_assert(kQuantizedWgmmaTile == kGroupedWgmmaTile.rows);
+    static_assert(QuantizedWgmmaTile().rows == kGroupedWgmmaTile.rows);
     if (gemm.fp8 != Fp8Arithmetic::kNone) return round_and_multiply(gemm, operands.scratch, plan, queue);
     if (!plan.wgmma) return multiply(gemm, tile, queue);
-    return gemm.scheme ? multiply_by_wgmma(gemm, Teamwork::kAlone, plan.multiprocessors, queue)
+    return gemm.scheme ? multiply_by_wgmma(gemm, QuantizedWgmmaTile(), plan.multiprocessors, queue)
                        : multiply_by_wgmma(gemm, kGroupedWgmmaTile, plan.multiprocessors, queue);
   };
   const ExpertRoutes routes{.choices = choices,

@@ -34,18 +34,16 @@ __device__ inline Pack<float, 4> load_from_block(std::uint32_t from, int rank) {
   return four;
 }
 
-// How many blocks the GPU runs at once, of a kernel that takes a whole multiprocessor. `cluster` is a launch
-// of one.
+// How many blocks the GPU runs at once, if it has `room` for so many alone. `cluster` is a launch of one.
 template <typename Kernel>
-cudaError_t count_resident_blocks(Kernel* kernel, const LaunchShape& cluster, int multiprocessors,
-                                  int& blocks) {
-  blocks = multiprocessors;
+cudaError_t count_resident_blocks(Kernel* kernel, const LaunchShape& cluster, int room, int& blocks) {
+  blocks = room;
   if (cluster.cluster_blocks == 1) return cudaSuccess;
   const LaunchConfig one(kernel, cluster);
   if (one.status != cudaSuccess) return one.status;
   int clusters = 0;
   const cudaError_t status = cudaOccupancyMaxActiveClusters(&clusters, kernel, &one.config);
-  blocks = std::min(clusters, multiprocessors / cluster.cluster_blocks) * cluster.cluster_blocks;
+  blocks = std::min(clusters, room / cluster.cluster_blocks) * cluster.cluster_blocks;
   return status;
 }
 
@@ -70,6 +68,16 @@ __device__ inline void share_box(std::uint32_t to, const CUtensorMap& map, const
         "l"(policy)
         : "memory");
   }
+}
+
+// As copy_bytes.
+__device__ inline void copy_bytes(std::uint32_t to, const void* from, int bytes, std::uint32_t barrier,
+                                  Eviction eviction) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
+      "[%3], %4;" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(barrier), "l"(static_cast<std::uint64_t>(eviction))
+      : "memory");
 }
 
 // Asks for a box to be brought into L2.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/gemm_wgmma.h"
+#include "kernels/cuda/quantized_wgmma.h"
 #include "kernels/rounding.h"
 
 namespace quire::cuda {
@@ -51,6 +52,28 @@ double estimated_cost(const WgmmaTile& tile, int rows, int outputs, int multipro
   const double loads = loaded(tile.rows, tile.cluster_across) + loaded(tile.outputs, tile.cluster_down);
   return ceil_div(blocks, multiprocessors) *
          std::max(loads, tile.consumers() * kWgmmaRows * tile.outputs / 80.0);
+}
+
+// As for plain weights, short tiles leave room for a second block, of this kernel or the next.
+std::vector<QuantizedWgmmaTile> quantized_wgmma_tiles(const Scheme& scheme) {
+  std::vector<QuantizedWgmmaTile> tiles;
+  for (const Teamwork teamwork : {Teamwork::kAlone, Teamwork::kSharedRows, Teamwork::kChainEach}) {
+    for (const int rows : {8, 16, 32, 64}) {
+      if (teamwork != Teamwork::kSharedRows) tiles.push_back({rows, teamwork, kHalfSharedBytes});
+    }
+    for (const int rows : {64, 128}) tiles.push_back({rows, teamwork, kWholeSharedBytes});
+  }
+  std::erase_if(tiles, [&](const QuantizedWgmmaTile& tile) { return tile.stages(BrickLayout(scheme)) < 3; });
+  return tiles;
+}
+
+// Unpacking a weight takes about as long as multiplying it by 64 rows, and sharing a tile costs a tenth of
+// it.
+double estimated_cost(const QuantizedWgmmaTile& tile, int rows, int outputs, int multiprocessors) {
+  const int parts = tile.teamwork == Teamwork::kChainEach ? kChains : 1;
+  const int blocks = ceil_div(rows, tile.rows) * ceil_div(outputs, QuantizedWgmmaTile::kOutputs) * parts;
+  const double share = parts > 1 ? 1.1 / parts : 1;
+  return ceil_div(blocks, multiprocessors) * share * (tile.rows + 64);
 }
 
 }  // namespace quire::cuda

@@ -117,6 +117,13 @@ __device__ std::uint32_t multiply_add_pair(std::uint32_t a, std::uint32_t b, std
   return pair;
 }
 
+// One element of a pair, twice. The instruction that uses it does that for free.
+__device__ inline std::uint32_t repeat_half(std::uint32_t pair, int half) {
+  const auto halves = reinterpret_cast<const __half2&>(pair);
+  const __half2 both = half == 0 ? __low2half2(halves) : __high2half2(halves);
+  return reinterpret_cast<const std::uint32_t&>(both);
+}
+
 // Each of the low four nibbles of `selectors` picks one of the eight bytes. Unlike in __byte_perm, a nibble's
 // top bit fills the byte with its sign.
 __device__ inline std::uint32_t permute_bytes(std::uint32_t low, std::uint32_t high,

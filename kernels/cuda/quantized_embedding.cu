@@ -57,8 +57,11 @@ struct BrickWeight {
     const int low = low_bits(bits);
     const int code = field(0, low) | (bits > low ? field(low, bits - low) << low : 0);
     if (is_looked_up(encoding.code)) {
-      const float magnitude = (code < 8 ? layout.first_values : layout.last_values) >> code % 8 * 8 & 0xFF;
-      return layout.value_unit * (code < 8 ? magnitude : -magnitude);
+      constexpr ValueTable kE2M1(Code::kE2M1);
+      constexpr ValueTable kNonlinear(Code::kNonlinear4);
+      const ValueTable table = encoding.code == Code::kE2M1 ? kE2M1 : kNonlinear;
+      const float magnitude = (code < 8 ? table.first : table.last) >> code % 8 * 8 & 0xFF;
+      return table.unit * (code < 8 ? magnitude : -magnitude);
     }
     if (encoding.offset == Offset::kZeroPoint) return code - brick[layout.offsets + group_index()];
     return encoding.offset == Offset::kCentred ? code - (1 << (bits - 1)) : code;

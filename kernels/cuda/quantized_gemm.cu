@@ -4,6 +4,8 @@
 //
 // A stage holds the rows of `in`, swizzled, and then [panel][chain] bricks. Rows and panels that the GEMM
 // lacks are not copied, and whatever lies in their place goes into sums that are not stored.
+#include <utility>
+
 #include "kernels/cuda/quantized_gemm.cuh"
 
 namespace quire::cuda {
@@ -23,12 +25,9 @@ struct Share {
   static constexpr int kMostThreads = kStageChains > 1 ? 512 : 256;
 };
 
-// More at once would spill registers.
 using Decode = Share<kChains, kRowsOfLink, kRowsOfLink, kBrickBlocks>;
-template <typename S>
-using FewRows = Share<kChains, kFewWarpRows, 16, S::kMinimum ? 1 : 2>;
-template <typename S>
-using ManyRows = Share<1, kManyWarpRows, S::kMinimum ? 16 : 32, 1>;
+using FewRows = Share<kChains, kFewWarpRows, 16, 2>;
+using ManyRows = Share<1, kManyWarpRows, 32, 1>;
 
 // Makes the compiler hold a value in a register, where it would work it out again in every turn of a loop.
 template <typename T>
@@ -171,60 +170,34 @@ class StageCopier {
 template <typename W>
 using WarpSums = float[W::kRows / kRowsOfLink][W::kPanels][4];
 
-// One block of the warp's panels, by 8 rows.
-template <typename T, typename S, int kPanels, int kBlocks>
-__device__ void add_block(const BrickOperands<T, kBlocks> (&weights)[kPanels], int block,
-                          const BlockFactors<S> (&factors)[kPanels], std::uint32_t in,
-                          float (&sums)[kPanels][4]) {
-  std::uint32_t values[4];
-  load_matrices(values, in);
-#pragma unroll
-  for (int subgroup = 0; subgroup < S::kSubgroups; ++subgroup) {
-    const float2 in_sums = S::kMinimum ? sum_inputs<T, S>(values, subgroup) : float2{};
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      float partial[4] = {};
-#pragma unroll
-      for (int link = subgroup; link < subgroup + S::kSubgroupLinks; ++link) {
-        multiply_add<T>(partial, weights[panel].links[block * kBlockLinks + link], values[2 * link],
-                        values[2 * link + 1]);
-      }
-      factors[panel].add_scaled(subgroup, partial, sums[panel]);
-      if (S::kMinimum) factors[panel].add_minimum(subgroup, in_sums, sums[panel]);
-    }
-  }
-}
-
-// `in` is the lane's address for load_matrices at the warp's first row and input, and `bricks` are the
-// warp's.
-template <typename T, typename S, typename W>
-__device__ void add_bricks(const BrickLayout& layout, const std::byte* bricks, std::uint32_t in, int rows,
-                           WarpSums<W>& sums) {
-  BlockFactors<S> loaded[W::kPanels];
-#pragma unroll
-  for (int panel = 0; panel < W::kPanels; ++panel) loaded[panel].load(layout, bricks + panel * layout.bytes);
-
+// `in` is the lane's address for load_matrices at the warp's first row and input, and `bytes` are those of
+// the warp's bricks.
+template <typename T, typename E, typename W, int... kPanel>
+__device__ __forceinline__ void add_bricks(const BrickLayout& layout, const std::byte* bytes,
+                                           std::uint32_t in, int rows, WarpSums<W>& sums,
+                                           std::integer_sequence<int, kPanel...> /*panels*/) {
+  const Brick<T, E> bricks[] = {{layout, bytes + kPanel * layout.bytes}...};
 #pragma unroll 1
   for (int first = 0; first < kBrickBlocks; first += W::kBlocks) {
-    BrickOperands<T, W::kBlocks> weights[W::kPanels];
-#pragma unroll
-    for (int panel = 0; panel < W::kPanels; ++panel) {
-      weights[panel].template unpack<S>(layout, bricks + panel * layout.bytes, first);
-    }
+    std::uint32_t links[W::kPanels][W::kBlocks * kBlockLinks][4];
+    (bricks[kPanel].unpack(first, links[kPanel]), ...);
 #pragma unroll
     for (int band = 0; band < W::kRows; band += W::kBandRows) {
       if (band > 0 && band >= rows) break;
 #pragma unroll
       for (int block = 0; block < W::kBlocks; ++block) {
-        BlockFactors<S> factors[W::kPanels];
-#pragma unroll
-        for (int panel = 0; panel < W::kPanels; ++panel)
-          factors[panel] = loaded[panel].of_block(first + block);
         const std::uint32_t at =
             (in ^ block % 2 * kBlockBytes ^ first * kBlockBytes) + block / 2 * 2 * kBlockBytes;
 #pragma unroll
         for (int row = band; row < band + W::kBandRows; row += kRowsOfLink) {
-          add_block(weights, block, factors, at + row * kRowBytes<W>, sums[row / kRowsOfLink]);
+          std::uint32_t values[4];
+          load_matrices(values, at + row * kRowBytes<W>);
+#pragma unroll
+          for (int link = 0; link < kBlockLinks; ++link) {
+            (multiply_add<T>(sums[row / kRowsOfLink][kPanel], links[kPanel][block * kBlockLinks + link],
+                             values[2 * link], values[2 * link + 1]),
+             ...);
+          }
         }
       }
     }
@@ -238,7 +211,7 @@ __device__ void for_each_sum(Body body) {
     body(i / 4 / W::kPanels, i / 4 % W::kPanels, i % 4);
 }
 
-template <typename T, typename S, typename W>
+template <typename T, typename W>
 __global__ void __launch_bounds__(W::kMostThreads, 1)
     multiply_bricks(GemmOperands operands, const BrickLayout layout, const GemmTile tile, int stage_bytes) {
   extern __shared__ __align__(kStageAlignment) std::byte stages[];
@@ -290,7 +263,10 @@ __global__ void __launch_bounds__(W::kMostThreads, 1)
     stage = stage == (tile.stages - 1) * stage_bytes ? 0 : stage + stage_bytes;
     if (turn < 0) continue;
     if (walk.brick < end_brick) {
-      add_bricks<T, S, W>(layout, stages + stage + bricks_offset, in + stage, rows, sums);
+      with_encoding(layout, [&]<typename E>(E) {
+        add_bricks<T, E, W>(layout, stages + stage + bricks_offset, in + stage, rows, sums,
+                            std::make_integer_sequence<int, W::kPanels>());
+      });
     }
     if (walk.advance<W::kStageChains>()) {
       for_each_sum<W>([&](int down, int panel, int i) {
@@ -344,10 +320,8 @@ cudaError_t multiply_quantized(const GemmOperands& operands, const GemmTile& til
   GemmTile fitted = tile;
   fitted.stages = std::min(tile.stages, max_shared_bytes / stage_bytes);
   const auto kernel = with_half_type(operands.type, [&]<typename T>(T) {
-    return with_scaling(operands.scheme->encoding, [&]<typename S>(S) {
-      if (tile.chains() == 1) return &multiply_bricks<T, S, ManyRows<S>>;
-      return tile.rows > Decode::kRows ? multiply_bricks<T, S, FewRows<S>> : multiply_bricks<T, S, Decode>;
-    });
+    if (tile.chains() == 1) return &multiply_bricks<T, ManyRows>;
+    return tile.rows > Decode::kRows ? multiply_bricks<T, FewRows> : multiply_bricks<T, Decode>;
   });
   const LaunchShape shape{
       .grid = dim3(operands.tiles_down(tile.rows) * ceil_div(operands.outputs, tile.outputs)),

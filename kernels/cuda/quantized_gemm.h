@@ -1,12 +1,10 @@
 // The GEMM of gemm.h for a weight in bricks.
 //
-// Promises  Tensor cores multiply a subgroup's bare codes by its inputs, from zero, 16 inputs at a time.
-//           An fma adds that times its scale to an FP32 sum, and another adds its minimum times the sum
-//           of its inputs. So no weight is rounded to 16 bits, or need be within their range. Brick i of
-//           a panel goes to sum i % kChains, in ascending order, and the result is 0 + those sums, in
-//           order. Every tile keeps to that, so the bits depend on neither the tile nor the other rows
-//           of the batch.
-// Bound by  The weight's bytes for few rows, tensor cores for many. docs/architecture.md has the budget.
+// Promises  A weight is widened to the inputs' type in registers, as by reference::widen. Brick i of a panel
+//           goes to FP32 sum i % kChains, in ascending order and 16 inputs at a time, and the result is 0 +
+//           those sums, in order. Every tile keeps to that, so the bits depend on neither the tile nor the
+//           other rows of the batch.
+// Bound by  The weight's bytes for few rows, tensor cores for many.
 #pragma once
 
 #include "kernels/cuda/gemm.h"

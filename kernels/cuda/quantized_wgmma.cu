@@ -1,10 +1,11 @@
-// A persistent kernel. Two warpgroups unpack 64 outputs each into registers, and multiply them by the tile's
-// rows in shared memory. One promotes its sums while the tensor cores work for the other. In a third, one
-// thread fills a ring of stages by TMA, and for a scheme with a minimum, three warps add up each subgroup's
-// inputs.
+// A persistent kernel. Two warpgroups unpack 64 outputs each into registers, half a brick at a time, while
+// the tensor cores multiply the half before by the tile's rows in shared memory. The last warp fills a ring
+// of stages by TMA. A stage holds `in` as [panel][row], and then the warps' bricks.
+//
+// In a tile of fewer rows than the instruction, wgmma reads whatever follows them in the stage, into sums
+// that are not stored.
 #include <algorithm>
 
-#include "kernels/cuda/gemm_wgmma.h"
 #include "kernels/cuda/gemm_wgmma_ptx.cuh"
 #include "kernels/cuda/quantized_gemm.cuh"
 #include "kernels/cuda/quantized_wgmma.h"
@@ -13,251 +14,266 @@
 namespace quire::cuda {
 namespace {
 
-constexpr int kTile = kQuantizedWgmmaTile;
-constexpr int kRowBlocks = kTile / kRowsOfLink;
-constexpr int kConsumers = 2;
-constexpr int kConsumerWarps = kConsumers * kWarpgroupWarps;  // Each has a panel.
-constexpr int kAddingWarps = kWarpgroupWarps - 1;
-constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
-constexpr int kStages = 3;
-constexpr int kHalfBytes = kTile * kPanelRowBytes;  // Of a stage's `in`: one width of the swizzle.
-constexpr int kRowFloats = kTile / kConsumers + kStagedPadding;
+using Tile = QuantizedWgmmaTile;
 
-struct Stage {
-  // [subgroup][two blocks of rows][lane % 4], each for the lane's rows of both blocks.
-  using InSums = float4[kBrickInputs / kLinkInputs][kRowBlocks / 2][4];
+constexpr int kConsumerWarps = Tile::kOutputs / kPanelOutputs;
+constexpr int kConsumerThreads = kConsumerWarps * kWarpThreads;
+constexpr int kThreads = kConsumerThreads + kWarpThreads;
+constexpr int kPanelLinks = kPanelInputs / kLinkInputs;
 
-  alignas(WgmmaTile::kAlignment) std::byte in[2][kHalfBytes];
-  union {
-    std::byte bricks[kConsumerWarps * kMostBrickBytes];
-    struct {  // No code of 8 bits has a minimum.
-      std::byte
-          bricks[kConsumerWarps * BrickLayout({kEncodings[5], kBlockWeights, ElementType::kFloat32}).bytes];
-      InSums in_sums;
-    } with_minimum;
-  };
-};
-
-struct Memory {
-  Stage stages[kStages];
-  float totals[kConsumers][kTile][kRowFloats];  // Of the chains so far.
-  std::uint64_t full[kStages];
-  std::uint64_t summed[kStages];
-  std::uint64_t empty[kStages];
-};
-static_assert(sizeof(Memory) <= kWholeSharedBytes);
-
-__device__ Memory& memory() {
-  extern __shared__ __align__(WgmmaTile::kAlignment) unsigned char swizzled_memory[];
-  return *reinterpret_cast<Memory*>(swizzled_memory);
+__device__ std::byte* shared_memory() {
+  extern __shared__ __align__(WgmmaTile::kAlignment) std::byte swizzled_bytes[];
+  return swizzled_bytes;
 }
 
 // What the host works out for a launch. A task is one cluster's work.
 struct Schedule {
+  Schedule(const GemmOperands& gemm, const Tile& gemm_tile)
+      : operands(gemm),
+        layout(*gemm.scheme),
+        tile(gemm_tile),
+        task{.rows = tile.rows, .outputs = Tile::kOutputs * sharers()},
+        tasks(gemm.tiles_down(task.rows) * ceil_div(gemm.outputs, task.outputs)),
+        bricks(ceil_div(gemm.inputs, kBrickInputs)),
+        stage_bytes(tile.stage_bytes(layout)),
+        stages(tile.stages(layout)),
+        totals(stages * stage_bytes),
+        barriers(totals + tile.totals_bytes()),
+        eviction(gemm.tiles_down(task.rows) == 1 ? Eviction::kFirst : Eviction::kNormal) {}
+
+  constexpr int sharers() const { return tile.teamwork == Teamwork::kSharedRows ? 2 : 1; }
+  constexpr bool splits() const { return tile.teamwork == Teamwork::kChainEach; }
+
+  __device__ int rank() const { return blockIdx.x & (tile.cluster_blocks() - 1); }
+  __device__ int first_chain() const { return splits() ? rank() : 0; }
+  __device__ int end_chain() const { return splits() ? rank() + 1 : kChains; }
+  __device__ int first_task() const { return blockIdx.x / tile.cluster_blocks(); }
+
+  __device__ Corner corner_of(int number) const {
+    Corner corner = corner_of_block(operands, task, number);
+    if (sharers() > 1) corner.output += rank() * Tile::kOutputs;
+    return corner;
+  }
+
   GemmOperands operands;
   BrickLayout layout;
+  Tile tile;
   GemmTile task;
   int tasks;
   int bricks;  // In a panel.
-  Teamwork teamwork;
-
-  constexpr int cluster_blocks() const { return static_cast<int>(teamwork); }
-  constexpr int sharers() const { return teamwork == Teamwork::kSharedRows ? 2 : 1; }
-  constexpr bool splits() const { return teamwork == Teamwork::kChainEach; }
-
-  __device__ int rank() const { return blockIdx.x & (cluster_blocks() - 1); }
-  __device__ int first_chain() const { return splits() ? rank() : 0; }
-  __device__ int end_chain() const { return splits() ? rank() + 1 : kChains; }
+  int stage_bytes;
+  int stages;
+  int totals;  // These two are offsets in shared memory.
+  int barriers;
+  Eviction eviction;  // A weight that is read once should not push the activations out of L2.
 };
 
 // Calls body(corner, group) for each of the block's tiles that has rows. Whole warps call it.
 template <typename Body>
-__device__ void for_each_tile(const Schedule& schedule, Body body) {
-  const GemmOperands& operands = schedule.operands;
+__device__ __forceinline__ void for_each_tile(const Schedule& schedule, Body body) {
 #pragma unroll 1
-  for (int task = blockIdx.x / schedule.cluster_blocks(); task < schedule.tasks;
-       task += gridDim.x / schedule.cluster_blocks()) {
-    Corner corner = corner_of_block(operands, schedule.task, task);
-    if (schedule.sharers() > 1) corner.output += schedule.rank() * kTile;
-    const RowGroup group = operands.rows_of_tile(corner.row, kTile);
+  for (int task = schedule.first_task(); task < schedule.tasks;
+       task += gridDim.x / schedule.tile.cluster_blocks()) {
+    const Corner corner = schedule.corner_of(task);
+    const RowGroup group = schedule.operands.rows_of_tile(corner.row, schedule.tile.rows);
     if (uniform(group.rows) > 0) body(Corner{group.first_row, corner.output}, group);
   }
 }
 
 // A thread's place in the ring.
-struct Place {
-  int index = 0;
-  std::uint32_t lap_parity = 0;
+class Place {
+ public:
+  __device__ explicit Place(const Schedule& schedule, int index = 0) : schedule_(&schedule), index_(index) {}
 
   __device__ void advance() {
-    if (++index < kStages) return;
-    index = 0;
-    lap_parity ^= 1;
+    if (++index_ < schedule_->stages) return;
+    index_ = 0;
+    lap_parity_ ^= 1;
   }
 
-  __device__ Stage& stage() const { return memory().stages[index]; }
-  __device__ std::uint32_t full() const { return address_of(memory().full[index]); }
-  __device__ std::uint32_t summed() const { return address_of(memory().summed[index]); }
-  __device__ std::uint32_t empty() const { return address_of(memory().empty[index]); }
+  __device__ const std::byte* in() const { return shared_memory() + index_ * schedule_->stage_bytes; }
+  __device__ const std::byte* bricks() const { return in() + schedule_->tile.in_bytes(); }
+  __device__ std::uint32_t full() const {
+    return address_of(shared_memory()[schedule_->barriers + index_ * 16]);
+  }
+  __device__ std::uint32_t empty() const { return full() + 8; }
 
-  __device__ void wait_for(std::uint32_t barrier) const {
-    wait_for_phase(barrier, lap_parity);
+  // The producer's, before it fills the stage.
+  __device__ void claim() const {
+    wait_for_phase(empty(), lap_parity_ ^ 1);
+    arrive_expecting(full(), schedule_->tile.in_bytes() + kConsumerWarps * schedule_->layout.bytes);
+  }
+
+  // A consumer warp may read the stage between these two. Every block that shares the rows writes to it.
+  __device__ void wait_until_full() const {
+    wait_for_phase(full(), lap_parity_);
     __syncwarp();
   }
+  __device__ void release() const {
+    const int lane = threadIdx.x % kWarpThreads;
+    __syncwarp();
+    if (schedule_->sharers() == 1) {
+      if (lane == 0) arrive(empty());
+    } else if (lane < schedule_->sharers()) {
+      arrive_in_block(empty(), lane);
+    }
+  }
+
+ private:
+  const Schedule* schedule_;
+  int index_;
+  std::uint32_t lap_parity_ = 0;
 };
 
-// A panel past the last is a copy of it, so that every stage has the same bytes.
-__device__ void fill_stage(const Schedule& schedule, const CUtensorMap& in, const Place& place, Corner corner,
-                           int expert, int brick) {
-  const int bytes = schedule.layout.bytes;
-  const int panels = ceil_div(schedule.operands.outputs, kPanelOutputs);
-  wait_for_phase(place.empty(), place.lap_parity ^ 1);
-  arrive_expecting(place.full(), 2 * kHalfBytes + kConsumerWarps * bytes);
-#pragma unroll 1
-  for (int i = 0; i < kConsumerWarps; ++i) {
-    const std::int64_t panel = expert * panels + min(corner.output / kPanelOutputs + i, panels - 1);
-    copy_bytes(address_of(place.stage().bricks) + i * bytes,
-               static_cast<const char*>(schedule.operands.weight) + (panel * schedule.bricks + brick) * bytes,
-               bytes, place.full());
+// The panels of one tile. One past the weight's last is a copy of that, so that every stage has the same
+// bytes.
+class Panels {
+ public:
+  __device__ Panels(const Schedule& schedule, int expert, int first_output) : schedule_(schedule) {
+    const int panels = ceil_div(schedule.operands.outputs, kPanelOutputs);
+    const int stride = schedule.bricks * schedule.layout.bytes;
+    const int first = min(first_output / kPanelOutputs, panels - 1);
+    first_ =
+        static_cast<const char*>(schedule.operands.weight) + (std::int64_t{expert} * panels + first) * stride;
+#pragma unroll
+    for (int i = 0; i < kConsumerWarps; ++i) offsets_[i] = min(i, panels - 1 - first) * stride;
   }
+
+  __device__ void copy_ahead(int brick, const Place& place) const {
+    const int bytes = schedule_.layout.bytes;
+#pragma unroll
+    for (int i = 0; i < kConsumerWarps; ++i) {
+      copy_bytes(address_of(*place.bricks()) + i * bytes, first_ + (offsets_[i] + brick * bytes), bytes,
+                 place.full(), schedule_.eviction);
+    }
+  }
+
+ private:
+  const Schedule& schedule_;
+  const char* first_;
+  unsigned offsets_[kConsumerWarps];
+};
+
+__device__ void copy_in(const Schedule& schedule, const CUtensorMap& in, const Place& place, int row,
+                        int brick) {
   const bool shares = schedule.sharers() > 1;
 #pragma unroll 1
-  for (int half = shares ? schedule.rank() : 0; half < 2; half += schedule.sharers()) {
-    share_box(address_of(place.stage().in[half]), in,
-              {brick * kBrickInputs + half * kPanelInputs, corner.row, 0, 0}, place.full(), shares ? 0b11 : 0,
+  for (int panel = shares ? schedule.rank() : 0; panel < 2; panel += schedule.sharers()) {
+    share_box(address_of(*place.in()) + panel * schedule.tile.in_bytes() / 2, in,
+              {brick * kBrickInputs + panel * kPanelInputs, row, 0, 0}, place.full(), shares ? 0b11 : 0,
               Eviction::kNormal);
   }
 }
 
-template <typename T, typename S>
-__device__ void add_inputs(const Place& place, int warp, int rows) {
-  const int lane = threadIdx.x % kWarpThreads;
-  Stage& stage = place.stage();
-  place.wait_for(place.full());
+// Calls body(brick) for the block's share of a panel, in order, as long as that gives true.
+template <typename Body>
+__device__ void for_each_brick(const Schedule& schedule, Body body) {
 #pragma unroll 1
-  for (int row_block = warp; row_block * kRowsOfLink < rows; row_block += kAddingWarps) {
-#pragma unroll
-    for (int block = 0; block < kBrickBlocks; ++block) {
-      std::uint32_t values[4];
-      load_matrices(values, address_of(stage.in[block / 2]) +
-                                (row_block * kRowsOfLink + lane % 8) * kPanelRowBytes +
-                                ((block % 2 * 4 + lane / 8) ^ lane % 8) * 16);
-#pragma unroll
-      for (int subgroup = 0; subgroup < S::kSubgroups; ++subgroup) {
-        const float2 sums = sum_inputs<T, S>(values, subgroup);
-        float4& both = stage.with_minimum.in_sums[block * S::kSubgroups + subgroup][row_block / 2][lane % 4];
-        if (lane < 4) reinterpret_cast<float2*>(&both)[row_block % 2] = sums;
-      }
+  for (int chain = schedule.first_chain(); chain < schedule.end_chain(); ++chain) {
+#pragma unroll 1
+    for (int brick = chain; brick < schedule.bricks; brick += kChains) {
+      if (!body(brick)) return;
     }
   }
-  __syncwarp();
-  if (lane == 0) arrive(place.summed());
 }
 
-template <typename T, typename S>
-__device__ void produce(const Schedule& schedule, const CUtensorMap& in, int warp) {
-  if (warp > 0 && !S::kMinimum) return;
-  Place place;
-  for_each_tile(schedule, [&](Corner corner, const RowGroup& group) {
-#pragma unroll 1
-    for (int chain = schedule.first_chain(); chain < schedule.end_chain(); ++chain) {
-#pragma unroll 1
-      for (int brick = chain; brick < schedule.bricks; brick += kChains, place.advance()) {
-        if (S::kMinimum && warp > 0) {
-          add_inputs<T, S>(place, warp - 1, group.rows);
-        } else if (is_elected()) {
-          fill_stage(schedule, in, place, corner, group.expert, brick);
-        }
-        __syncwarp();
+// The first lap's weights are on their way before the kernel ahead has ended, unless that chooses the
+// experts.
+__device__ void produce(const Schedule& schedule, const CUtensorMap& in) {
+  int early_stages = 0;
+  if (is_elected()) prefetch_map_ahead(in);
+  if (!schedule.operands.groups.list) {
+    const Panels panels(schedule, 0, schedule.corner_of(schedule.first_task()).output);
+    for_each_brick(schedule, [&](int brick) {
+      const Place place(schedule, early_stages);
+      if (is_elected()) {
+        place.claim();
+        panels.copy_ahead(brick, place);
       }
-    }
+      __syncwarp();
+      return ++early_stages < schedule.stages;
+    });
+  }
+  wait_for_previous_kernel();
+
+  Place place(schedule);
+  for_each_tile(schedule, [&](Corner corner, const RowGroup& group) {
+    const Panels panels(schedule, uniform(group.expert), corner.output);
+    const int row = uniform(corner.row);
+    for_each_brick(schedule, [&](int brick) {
+      if (is_elected()) {
+        if (early_stages == 0) {
+          place.claim();
+          panels.copy_ahead(brick, place);
+        }
+        copy_in(schedule, in, place, row, brick);
+      }
+      __syncwarp();
+      early_stages = max(early_stages - 1, 0);
+      place.advance();
+      return true;
+    });
   });
   let_next_kernel_start();
 }
 
-using Sums = float[kRowBlocks][4];
-
-template <typename S>
-__device__ void add_minimums(const Stage& stage, const BlockFactors<S>& factors, int index, Sums& sums) {
-#pragma unroll
-  for (int i = 0; i < kRowBlocks; i += 2) {
-    const float4 in_sums = stage.with_minimum.in_sums[index][i / 2][threadIdx.x % 4];
-    factors.add_minimum(index % S::kSubgroups, {in_sums.x, in_sums.y}, sums[i]);
-    factors.add_minimum(index % S::kSubgroups, {in_sums.z, in_sums.w}, sums[i + 1]);
-  }
-}
-
-// While the tensor cores work on a subgroup, the warp does what needs no partial sum: it adds the minimum of
-// the subgroup before, and unpacks the brick's second half.
-template <typename T, typename S>
-__device__ void add_brick(const BrickLayout& layout, const Place& place, int warp, Sums& partial,
-                          Sums& sums) {
-  constexpr int kSubgroups = kBrickBlocks * S::kSubgroups;
-  const Stage& stage = place.stage();
-  const std::byte* const brick = stage.bricks + warp * layout.bytes;
-  const std::uint64_t in = describe_matrix<kPanelRowBytes, 16>(address_of(stage.in));
-  BrickOperands<T, 2> halves[2];
-  BlockFactors<S> loaded;
-  BlockFactors<S> factors;
-  place.wait_for(place.full());
-  halves[0].template unpack<S>(layout, brick, 0);
-
-#pragma unroll
-  for (int index = 0; index < kSubgroups; ++index) {
-    const int first_link = index * S::kSubgroupLinks;
-    const auto start = [&]<bool kAdds>(int link, std::bool_constant<kAdds>) {
-      multiply_async<T, kAdds, false>(partial, halves[link / 4].links[link % 4],
-                                      in + (link / 4 * kHalfBytes + link % 4 * kLinkInputs * 2) / 16);
-    };
-    pin(partial);
-    pin(halves[first_link / 4].links);
+// A turn multiplies one brick and unpacks the start of the next. No product is
+// left running from one turn to the next, or ptxas would keep registers for it in every encoding's loop at
+// once.
+template <typename T, typename E, int kRowBlocks>
+__device__ __forceinline__ void add_chain(const Schedule& schedule, int chain, int warp, Place& place,
+                                          float (&sums)[kRowBlocks][4]) {
+  if (chain >= schedule.bricks) return;
+  std::uint32_t links[2][kPanelLinks][4];
+  const auto start_brick = [&] {
+    place.wait_until_full();
+    const Brick<T, E> brick(schedule.layout, place.bricks() + warp * schedule.layout.bytes);
+    brick.unpack(0, links[0]);
+    pin(links[0]);
+    return brick;
+  };
+  const auto multiply = [&](const Place& stage, int panel) {
+    const std::uint64_t in =
+        describe_matrix<kPanelRowBytes, 16>(address_of(*stage.in()) + panel * schedule.tile.in_bytes() / 2);
+    pin(links[panel]);
     start_products();
-    start(first_link, std::false_type());
-    if constexpr (S::kSubgroupLinks > 1) start(first_link + 1, std::true_type());
-    commit_products();
-
-    if (index == 0) loaded.load(layout, brick);
-    if (S::kMinimum && index == 1) place.wait_for(place.summed());
-    if (S::kMinimum && index > 0) add_minimums(stage, factors, index - 1, sums);
-    if (index == kSubgroups / 2 - 1) halves[1].template unpack<S>(layout, brick, 2);
-    if (index % S::kSubgroups == 0) factors = loaded.of_block(index / S::kSubgroups);
-
-    wait_for_products<0>();
-    pin(partial);
-    pin(halves[first_link / 4].links);
 #pragma unroll
-    for (int i = 0; i < kRowBlocks; ++i) factors.add_scaled(index % S::kSubgroups, partial[i], sums[i]);
+    for (int link = 0; link < kPanelLinks; ++link) {
+      multiply_async<T, true, false>(sums, links[panel][link], in + link * kLinkInputs * 2 / 16);
+    }
+    commit_products();
+  };
+  Brick<T, E> brick = start_brick();
+  pin(sums);
+#pragma unroll 1
+  for (int index = chain; index < schedule.bricks; index += kChains) {
+    const Place current = place;
+    multiply(current, 0);
+    brick.unpack(kPanelLinks / kBlockLinks, links[1]);
+    multiply(current, 1);
+    place.advance();
+    wait_for_products<1>();
+    if (index + kChains < schedule.bricks) brick = start_brick();
+    wait_for_products<0>();
+    current.release();
   }
-  if (S::kMinimum) add_minimums(stage, factors, kSubgroups - 1, sums);
-}
-
-// Every block that shares the rows writes to the stage.
-__device__ void release(const Place& place, int sharers) {
-  const int lane = threadIdx.x % kWarpThreads;
-  show_to_async_proxy();  // Or the next copy could overtake a lane's loads of its brick.
-  __syncwarp();
-  if (sharers == 1) {
-    if (lane == 0) arrive(place.empty());
-  } else if (lane < sharers) {
-    arrive_in_block(place.empty(), lane);
-  }
+  pin(sums);
 }
 
 // With a chain each, the blocks take turns with the rows, and add up all their totals.
 template <typename T>
-__device__ void store_tile(const Schedule& schedule, int consumer, Corner corner, const RowGroup& group) {
-  constexpr int kRowThreads = kTile / kConsumers / 4;
+__device__ void store_tile(const Schedule& schedule, const float* totals, int warpgroup, Corner corner,
+                           const RowGroup& group) {
+  constexpr int kRowThreads = kWgmmaRows / 4;
   constexpr int kPassRows = kWarpgroupThreads / kRowThreads;
-  const int output = threadIdx.x % kRowThreads * 4;
+  const int output = warpgroup * kWgmmaRows + threadIdx.x % kRowThreads * 4;
   const int parts = schedule.splits() ? kChains : 1;
   const int first_row = schedule.first_chain() * kPassRows + threadIdx.x % kWarpgroupThreads / kRowThreads;
-  const auto meet = [&] {
-    schedule.splits() ? sync_cluster() : wait_at_named_barrier(1 + consumer, kWarpgroupThreads);
-  };
+  const auto meet = [&] { schedule.splits() ? sync_cluster() : wait_at_named_barrier(1, kConsumerThreads); };
   meet();
-  store_rows<T>(schedule.operands, group.expert, corner, consumer * kTile / kConsumers + output, first_row,
-                parts * kPassRows, group.rows, [&](int row) {
-                  const float& first = memory().totals[consumer][row][output];
+  store_rows<T>(schedule.operands, group.expert, corner, output, first_row, parts * kPassRows, group.rows,
+                [&](int row) {
+                  const float& first = totals[row * Tile::kRowFloats + output];
                   if (!schedule.splits()) return Pack<float, 4>::load(&first);
                   Pack<float, 4> total{};
 #pragma unroll
@@ -271,98 +287,92 @@ __device__ void store_tile(const Schedule& schedule, int consumer, Corner corner
   meet();
 }
 
-template <typename T, typename S>
-__device__ void consume(const Schedule& schedule, int warp) {
-  const int consumer = warp / kWarpgroupWarps;
-  float* const totals = &memory().totals[consumer][0][warp % kWarpgroupWarps * kPanelOutputs];
-  Place place;
-  Sums partial = {};
-  for_each_tile(schedule, [&](Corner corner, const RowGroup& group) {
+template <typename T, int kRowBlocks>
+__device__ __forceinline__ void consume(const Schedule& schedule, int warp) {
+  auto* const totals = reinterpret_cast<float*>(shared_memory() + schedule.totals);
+  Place place(schedule);
+  wait_for_previous_kernel();
+  for_each_tile(schedule, [&](Corner corner, const RowGroup& group) __attribute__((always_inline)) {
 #pragma unroll 1
     for (int chain = schedule.first_chain(); chain < schedule.end_chain(); ++chain) {
-      Sums sums = {};
-#pragma unroll 1
-      for (int brick = chain; brick < schedule.bricks; brick += kChains, place.advance()) {
-        add_brick<T, S>(schedule.layout, place, warp, partial, sums);
-        release(place, schedule.sharers());
-      }
+      float sums[kRowBlocks][4] = {};
+      with_encoding(schedule.layout,
+                    [&]<typename E>(E) { add_chain<T, E>(schedule, chain, warp, place, sums); });
 #pragma unroll
       for (int i = 0; i < kRowBlocks * 4; ++i) {
-        float& total = totals[i / 4 * kRowsOfLink * kRowFloats + staged_offset(i % 4, kRowFloats)];
+        if (kRowBlocks == 4 && i / 4 * kRowsOfLink >= schedule.tile.rows) break;
+        float& total = totals[i / 4 * kRowsOfLink * Tile::kRowFloats + warp * kPanelOutputs +
+                              staged_offset(i % 4, Tile::kRowFloats)];
         total = (chain > schedule.first_chain() ? total : 0) + sums[i / 4][i % 4];
       }
     }
-    store_tile<T>(schedule, consumer, corner, group);
+    store_tile<T>(schedule, totals, warp / kWarpgroupWarps, corner, group);
   });
 }
 
-template <typename T, typename S>
-__global__ void __launch_bounds__(kThreads, 1)
+template <typename T, int kRows>
+__global__ void __launch_bounds__(kThreads, kRows < Tile::kMostRows ? 2 : 1)
     multiply_bricks_by_wgmma(const __grid_constant__ Schedule schedule,
                              const __grid_constant__ CUtensorMap in) {
-  if (threadIdx.x < kStages) {
-    init_barrier(address_of(memory().full[threadIdx.x]), 1);
-    init_barrier(address_of(memory().summed[threadIdx.x]), kAddingWarps);
-    init_barrier(address_of(memory().empty[threadIdx.x]), kConsumerWarps * schedule.sharers());
+  if (threadIdx.x < schedule.stages) {
+    const Place place(schedule, threadIdx.x);
+    init_barrier(place.full(), 1);
+    init_barrier(place.empty(), kConsumerWarps * schedule.sharers());
   }
   schedule.sharers() > 1 ? sync_cluster() : __syncthreads();
-  wait_for_previous_kernel();
 
   const int warp = uniform(threadIdx.x / kWarpThreads);
   if (warp < kConsumerWarps) {
-    take_registers<224>();
-    consume<T, S>(schedule, warp);
+    consume<T, kRows / kRowsOfLink>(schedule, warp);
   } else {
-    give_up_registers<56>();
-    produce<T, S>(schedule, in, warp - kConsumerWarps);
+    produce(schedule, in);
     for (int i = 0; schedule.splits() && i < 2; ++i)
       sync_cluster();  // Those of store_tile, for the one task.
   }
   if (schedule.sharers() > 1) sync_cluster();  // The other block may still arrive at a barrier here.
 }
 
-LaunchShape shape_of(Teamwork teamwork, int blocks, Queue queue) {
+template <typename T>
+auto kernel_for(const Tile& tile) {
+  if (tile.rows <= 32) return &multiply_bricks_by_wgmma<T, 32>;
+  return tile.rows == 64 ? multiply_bricks_by_wgmma<T, 64> : multiply_bricks_by_wgmma<T, Tile::kMostRows>;
+}
+
+LaunchShape shape_of(const Tile& tile, int blocks, Queue queue) {
   return {.grid = dim3(blocks),
           .threads = kThreads,
           .queue = queue,
-          .shared_bytes = sizeof(Memory),
-          .cluster_blocks = static_cast<int>(teamwork)};
+          .shared_bytes = tile.shared_bytes,
+          .most_shared_bytes = kWholeSharedBytes,
+          .cluster_blocks = tile.cluster_blocks()};
 }
 
 }  // namespace
 
-cudaError_t count_resident_blocks(Teamwork teamwork, int multiprocessors, int& blocks) {
-  const auto kernel = multiply_bricks_by_wgmma<__nv_bfloat16, Scaling<1, false>>;  // All take the same room.
-  return count_resident_blocks(kernel, shape_of(teamwork, static_cast<int>(teamwork), nullptr),
-                               multiprocessors, blocks);
+cudaError_t count_resident_blocks(const Tile& tile, int multiprocessors, int& blocks) {
+  return count_resident_blocks(kernel_for<__nv_bfloat16>(tile),
+                               shape_of(tile, tile.cluster_blocks(), nullptr),
+                               multiprocessors * tile.blocks_of_multiprocessor(), blocks);
 }
 
-cudaError_t multiply_by_wgmma(const GemmOperands& operands, Teamwork teamwork, int most_blocks, Queue queue) {
+cudaError_t multiply_by_wgmma(const GemmOperands& operands, const Tile& tile, int most_blocks, Queue queue) {
   if (operands.rows == 0) return cudaSuccess;
-  if (!operands.scheme || most_blocks == 0 || (operands.groups.list && teamwork != Teamwork::kAlone))
+  if (!operands.scheme || most_blocks == 0 || (operands.groups.list && tile.teamwork != Teamwork::kAlone))
     return cudaErrorInvalidValue;
   const cuuint64_t row_bytes = operands.inputs * 2;
   const cuuint64_t rows = operands.rows;
   const TensorLayout<4> layout{.sizes = {row_bytes / 2, rows, 1, 1},
                                .strides = {row_bytes, rows * row_bytes, rows * row_bytes},
-                               .box = {kPanelInputs, kTile, 1, 1},
+                               .box = {kPanelInputs, static_cast<cuuint32_t>(tile.rows), 1, 1},
                                .promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B};
   CUtensorMap in;
   if (const cudaError_t status = map_tensor(operands.in, layout, in); status != cudaSuccess) return status;
 
-  Schedule schedule{.operands = operands,
-                    .layout = BrickLayout(*operands.scheme),
-                    .bricks = ceil_div(operands.inputs, kBrickInputs),
-                    .teamwork = teamwork};
-  schedule.task = {.rows = kTile, .outputs = kTile * schedule.sharers()};
-  schedule.tasks = operands.tiles_down(kTile) * ceil_div(operands.outputs, schedule.task.outputs);
-  const int blocks = schedule.tasks * schedule.cluster_blocks();
-  const auto kernel = with_half_type(operands.type, [&]<typename T>(T) {
-    return with_scaling(operands.scheme->encoding,
-                        [&]<typename S>(S) { return &multiply_bricks_by_wgmma<T, S>; });
-  });
+  const Schedule schedule(operands, tile);
+  const int blocks = schedule.tasks * tile.cluster_blocks();
+  const auto kernel = with_half_type(operands.type, [&]<typename T>(T) { return kernel_for<T>(tile); });
   const bool is_persistent = !schedule.splits() && !operands.yields;
-  return launch(kernel, shape_of(teamwork, is_persistent ? std::min(blocks, most_blocks) : blocks, queue),
+  return launch(kernel, shape_of(tile, is_persistent ? std::min(blocks, most_blocks) : blocks, queue),
                 schedule, in);
 }
 

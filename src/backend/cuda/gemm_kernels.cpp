@@ -29,23 +29,27 @@ GemmKernel wgmma_kernel(const WgmmaTile& tile, int blocks) {
           }};
 }
 
-// Few rows are bound by memory, and gain nothing from a tile of so many.
-std::vector<GemmKernel> quantized_wgmma_kernels(const GemmOperands& operands, const DeviceInfo& device) {
-  if (operands.rows <= kFewWarpRows) return {};
-  std::array teamworks = std::to_array(kTeamworks);
-  std::ranges::stable_sort(teamworks, {}, [&](Teamwork teamwork) {
-    return estimated_cost(teamwork, operands.rows, operands.outputs, device.multiprocessors);
+GemmKernel wgmma_kernel(const QuantizedWgmmaTile& tile, int blocks) {
+  return {GemmKernel::Family::kWgmma,
+          fmt::format("wgmma of {} rows in {} KiB and clusters of {}", tile.rows, tile.shared_bytes >> 10,
+                      tile.cluster_blocks()),
+          [tile, blocks](const GemmOperands& operands, Queue queue) {
+            check(multiply_by_wgmma(operands, tile, blocks, queue), "multiply");
+          }};
+}
+
+template <typename Tile>
+std::vector<GemmKernel> cheapest(std::vector<Tile> tiles, const GemmOperands& operands,
+                                 const DeviceInfo& device, int most) {
+  std::ranges::stable_sort(tiles, {}, [&](const Tile& tile) {
+    return estimated_cost(tile, operands.rows, operands.outputs, device.multiprocessors);
   });
   std::vector<GemmKernel> kernels;
-  for (const Teamwork teamwork : teamworks) {
-    int blocks = 0;
-    check(count_resident_blocks(teamwork, device.multiprocessors, blocks), "count a GEMM's blocks");
-    if (blocks == 0) continue;
-    kernels.push_back({GemmKernel::Family::kWgmma,
-                       fmt::format("wgmma in clusters of {}", static_cast<int>(teamwork)),
-                       [teamwork, blocks](const GemmOperands& any, Queue queue) {
-                         check(multiply_by_wgmma(any, teamwork, blocks, queue), "multiply");
-                       }});
+  for (const Tile& tile : tiles) {
+    if (std::ssize(kernels) == most) break;
+    int blocks = 0;  // A share of a GPU may have no room for a cluster.
+    check(count_resident_blocks(tile, device.multiprocessors, blocks), "count a GEMM's blocks");
+    if (blocks > 0) kernels.push_back(wgmma_kernel(tile, blocks));
   }
   return kernels;
 }
@@ -93,20 +97,9 @@ GemmKernel untuned_kernel(const GemmOperands& operands, const DeviceInfo& device
 }
 
 std::vector<GemmKernel> wgmma_kernels(const GemmOperands& operands, const DeviceInfo& device, int most) {
-  if (operands.scheme) return quantized_wgmma_kernels(operands, device);
+  if (operands.scheme) return cheapest(quantized_wgmma_tiles(*operands.scheme), operands, device, most);
   if (!wgmma_takes(operands.inputs)) return {};
-  std::vector<WgmmaTile> tiles = wgmma_tiles();
-  std::ranges::stable_sort(tiles, {}, [&](const WgmmaTile& tile) {
-    return estimated_cost(tile, operands.rows, operands.outputs, device.multiprocessors);
-  });
-  std::vector<GemmKernel> kernels;
-  for (const WgmmaTile& tile : tiles) {
-    if (std::ssize(kernels) == most) break;
-    int blocks = 0;  // A share of a GPU may have no room for a cluster.
-    check(count_resident_blocks(tile, device.multiprocessors, blocks), "count a GEMM's blocks");
-    if (blocks > 0) kernels.push_back(wgmma_kernel(tile, blocks));
-  }
-  return kernels;
+  return cheapest(wgmma_tiles(), operands, device, most);
 }
 
 std::vector<GemmKernel> GemmCandidates::own(const GemmOperands& operands) const {

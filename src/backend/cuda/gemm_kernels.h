@@ -25,8 +25,7 @@ GemmKernel fp8_kernel(const Fp8Tile& tile, int blocks);
 // The portable tile that is likeliest to be fastest, or in FP8, such a tile of that arithmetic.
 GemmKernel untuned_kernel(const GemmOperands& operands, const DeviceInfo& device);
 
-// By their estimated cost: the first `most` for a plain weight, and all of the few for a quantized one. There
-// are none for a GEMM that wgmma cannot take.
+// The first `most` by their estimated cost. There are none for a GEMM that wgmma cannot take.
 std::vector<GemmKernel> wgmma_kernels(const GemmOperands& operands, const DeviceInfo& device, int most);
 
 // Those that are worth timing for a GEMM.

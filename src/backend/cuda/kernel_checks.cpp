@@ -18,6 +18,7 @@
 #include "kernels/cuda/gemm_wgmma.h"
 #include "kernels/reference/encoder.h"
 #include "kernels/reference/reference.h"
+#include "kernels/reference/widen.h"
 
 namespace quire::cuda {
 namespace {
@@ -236,9 +237,11 @@ class GemmCheck {
 
   Floats reference_for(int row) const {
     const std::span<const float> in = rows_of(in_, inputs_, row);
-    Floats sums = test_->fp8 == Fp8Arithmetic::kNone
-                      ? reference::linear(in, floats_of(weight_), inputs_)
-                      : reference::linear(reference::round_to_fp8(in, inputs_), floats_of(weight_), inputs_);
+    const bool in_fp8 = test_->fp8 != Fp8Arithmetic::kNone;
+    const Floats weights = weight_.quantized && !in_fp8
+                               ? reference::widen(*weight_.quantized, test_->program.dtype)
+                               : floats_of(weight_);
+    Floats sums = reference::linear(in_fp8 ? reference::round_to_fp8(in, inputs_) : in, weights, inputs_);
     if (!epilogue_) return sums;
     std::ranges::transform(sums, bias_, sums.begin(), std::plus());
     return reference::apply(*epilogue_, sums);

@@ -23,7 +23,7 @@ class DeviceMatrices {
     std::vector<std::byte> bytes;
     for (int seed = 0; reference::Expert& expert : mixture.experts) {
       const RandomBricks bricks(*scheme, parts, outputs, inputs, ++seed, 2 / std::sqrt(inputs));
-      expert.*kind = bricks.values;
+      expert.*kind = suits_fp8(scheme) ? bricks.values() : bricks.values(type);
       bytes.insert(bytes.end(), bricks.bytes.begin(), bricks.bytes.end());
     }
     bricks_.emplace(bytes);

@@ -27,9 +27,9 @@ class Problem {
         in_(type, in_values_, inputs) {
     const float deviation = weight_size / std::sqrt(inputs);
     if (scheme) {
-      const RandomBricks bricks(*scheme, weight_rows() / outputs, outputs, inputs, 2, 3 * deviation);
-      weight_values_ = bricks.values;
-      bricks_.emplace(bricks.bytes);
+      quantized_.emplace(*scheme, weight_rows() / outputs, outputs, inputs, 2, 3 * deviation);
+      weight_values_ = quantized_->values(type);
+      bricks_.emplace(quantized_->bytes);
     } else {
       weight_values_ = random_floats(weight_rows() * inputs, 2, type, deviation);
       plain_.emplace(type, weight_values_, inputs);
@@ -53,7 +53,12 @@ class Problem {
     add_epilogue(function, random_floats(outputs_, 3, ElementType::kFloat32));
   }
 
-  void expect_inputs_in_fp8() { in_values_ = reference::round_to_fp8(in_values_, inputs_); }
+  void expect_exact_weights() { weight_values_ = quantized_->values(); }
+
+  void expect_inputs_in_fp8() {
+    in_values_ = reference::round_to_fp8(in_values_, inputs_);
+    expect_exact_weights();
+  }
 
   int first_tile() const { return scheme_ ? static_cast<int>(kPlainTiles.size()) : 0; }
 
@@ -135,6 +140,7 @@ class Problem {
   Floats weight_values_;
   DeviceRows in_;
   std::optional<DeviceRows> plain_;
+  std::optional<RandomBricks> quantized_;
   std::optional<DeviceArray<std::byte>> bricks_;
   Nonlinearity nonlinearity_ = Nonlinearity::kNone;
   Floats bias_values_;

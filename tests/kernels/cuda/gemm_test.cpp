@@ -105,13 +105,20 @@ TEST_F(CudaCurves, MatchTheirReferencesAndKeepZero) {
 
 using CudaQuantizedGemm = GpuTest;
 
-TEST_F(CudaQuantizedGemm, MultipliesByExactlyTheWeightsOfEveryEncoding) {
+TEST_F(CudaQuantizedGemm, WidensTheWeightsOfEveryEncodingAsTheReferenceDoes) {
   constexpr int kInputs = 136;
   for (int variant = 0; const ElementType type : kHalfTypes) {
     for (const Scheme& scheme : schemes_of_each_encoding(variant++)) {
       Problem problem(scheme, type, GemmOutput::kFloat32, 1, 24, kInputs);
       problem.make_inputs_the_identity();
-      EXPECT_TRUE(problem.run(kGemmTiles.size() - 1, 0, kInputs) == problem.expected()) << text_of(scheme);
+      const Floats weights = problem.run(kGemmTiles.size() - 1, 0, kInputs);
+      EXPECT_TRUE(weights == problem.expected()) << text_of(scheme);
+      // There are up to three roundings, and a minimum may cancel most of a weight.
+      problem.expect_exact_weights();
+      const float cancelled = scheme.encoding.offset == Offset::kMinimum ? std::ranges::max(weights) : 1e-3f;
+      EXPECT_TRUE(
+          are_close(weights, problem.expected(), 2 * rounding_of(type), 2 * rounding_of(type) * cancelled))
+          << text_of(scheme);
     }
   }
 }
@@ -139,11 +146,19 @@ TEST_F(CudaQuantizedGemm, RunsTheLargestBricksInEveryTileThatTheyFit) {
   });
 }
 
-TEST_F(CudaQuantizedGemm, AppliesScalesThatFloat16CannotHold) {
-  for (const float size : {1e-9f, 1e9f}) {
-    const Problem problem(Scheme{}, ElementType::kFloat16, GemmOutput::kFloat32, 2, 8, 64, size);
-    EXPECT_TRUE(are_close(problem.run(problem.first_tile(), 0, 2), problem.expected(), 0, 1e-5f * size));
+// The small weights' scales are subnormal in float16. An overflow must show, so that the request fails.
+TEST_F(CudaQuantizedGemm, KeepsThePrecisionOfFloat16FromSmallWeightsToLargeOnes) {
+  const auto problem_of = [](float size) {
+    return Problem(Scheme{}, ElementType::kFloat16, GemmOutput::kFloat32, 2, 8, 64, size);
+  };
+  for (const float size : {1e-3f, 1e3f}) {
+    Problem problem = problem_of(size);
+    problem.expect_exact_weights();
+    EXPECT_TRUE(are_close(problem.run(problem.first_tile(), 0, 2), problem.expected(), 0, 2e-3f * size));
   }
+  const Problem huge = problem_of(1e9f);
+  EXPECT_TRUE(
+      std::ranges::none_of(huge.run(huge.first_tile(), 0, 2), [](float x) { return std::isfinite(x); }));
 }
 
 // Of Llama-2-7B and Llama-3-8B.

@@ -78,7 +78,7 @@ TEST_P(WgmmaGemm, HasThePortableKernelsEpilogueWithABlockForEachTile) {
     if (GetParam() != GemmOutput::kGated) problem.add_epilogue(Nonlinearity::kGelu);
     const Floats found = problem.run(0, 131, [&](GemmOperands operands) {
       operands.yields = true;
-      return scheme ? multiply_by_wgmma(operands, Teamwork::kAlone, 2, nullptr)
+      return scheme ? multiply_by_wgmma(operands, QuantizedWgmmaTile(), 2, nullptr)
                     : multiply_by_wgmma(operands, wgmma_tiles().back(), 2, nullptr);
     });
     EXPECT_TRUE(found == problem.run(problem.first_tile(), 0, 131));
@@ -94,19 +94,22 @@ TEST_P(WgmmaGemm, CoversMoreThanOneBandOfTiles) {
 }
 
 // Each block has several tiles, and the last are partly or wholly empty. One chain is longer than the others.
-TEST_P(WgmmaGemm, GivesAQuantizedWeightThePortableKernelsBitsInEveryCluster) {
+TEST_P(WgmmaGemm, GivesAQuantizedWeightThePortableKernelsBitsInEveryTile) {
   constexpr int kRows = 131;
   const Problem problem(kQ4K, ElementType::kBFloat16, GetParam(), kRows,
                         GetParam() == GemmOutput::kGated ? 136 : 264, 4 * kBrickInputs + 8);
   const Floats wanted = problem.run(kGemmTiles.size() - 1, 0, kRows);
   ASSERT_TRUE(are_close(wanted, problem.expected(), problem.rounding(), 1e-4f));
-  for (const Teamwork teamwork : kTeamworks) {
+  for (const QuantizedWgmmaTile& tile : quantized_wgmma_tiles(kQ4K)) {
     int blocks = 0;
-    ASSERT_EQ(count_resident_blocks(teamwork, 4, blocks), cudaSuccess);
+    ASSERT_EQ(count_resident_blocks(tile, 4 / tile.blocks_of_multiprocessor(), blocks), cudaSuccess);
     const auto kernel = [&](const GemmOperands& operands) {
-      return multiply_by_wgmma(operands, teamwork, blocks, {nullptr, true});
+      return multiply_by_wgmma(operands, tile, blocks, {nullptr, true});
     };
-    EXPECT_TRUE(problem.run_into_wider_rows(kRows, kernel) == wanted) << static_cast<int>(teamwork);
+    const int rows = tile.rows + 3;
+    const Floats found = problem.run_into_wider_rows(rows, kernel);
+    EXPECT_TRUE(std::ranges::equal(found, std::span(wanted).first(wanted.size() / kRows * rows)))
+        << tile.rows << " rows in clusters of " << tile.cluster_blocks();
   }
 }
 
@@ -116,7 +119,8 @@ TEST_P(WgmmaGemm, GivesEveryEncodingThePortableKernelsBits) {
   for (const Scheme& scheme : schemes_of_each_encoding(variant)) {
     const Problem problem(scheme, kHalfTypes[variant % 2], GetParam(), 21, 24, 2 * kBrickInputs + 43);
     const auto kernel = [&](const GemmOperands& operands) {
-      return multiply_by_wgmma(operands, kTeamworks[variant], 4, nullptr);
+      constexpr QuantizedWgmmaTile kTiles[] = {{16, Teamwork::kChainEach}, {64, Teamwork::kSharedRows}, {}};
+      return multiply_by_wgmma(operands, kTiles[variant], 4, nullptr);
     };
     EXPECT_TRUE(problem.run(0, 21, kernel) == problem.run(problem.first_tile(), 0, 21)) << text_of(scheme);
   }
@@ -127,6 +131,13 @@ TEST(WgmmaTiles, FitSharedMemoryAndHoldAllThatWgmmaReads) {
     EXPECT_LE(tile.shared_bytes(), tile.rows < kWgmmaRows ? kHalfSharedBytes : kWholeSharedBytes);
     EXPECT_GE(tile.rows * kPanelRowBytes + tile.weight_bytes(), kWgmmaRows * kPanelRowBytes);
   }
+}
+
+TEST(WgmmaTiles, OfQuantizedWeightsServeEverySchemeAndHoldAllThatWgmmaReads) {
+  EXPECT_GE(QuantizedWgmmaTile().stages(BrickLayout(kLargestScheme)), 3);
+  const Scheme smallest{{Code::kInt2}, kWholeRow};
+  for (const QuantizedWgmmaTile& tile : quantized_wgmma_tiles(smallest))
+    EXPECT_GE(tile.stage_bytes(BrickLayout(smallest)), (tile.rows + 32) * kPanelRowBytes);
 }
 
 TEST(WgmmaTiles, ThatLookCheapestKeepAnH100BusyWithLlama3) {

@@ -165,7 +165,7 @@ TEST_F(CudaLayers, EmbeddingGivesExactlyTheWeightsOfEveryEncoding) {
       const DeviceRows out(ElementType::kFloat32, chosen.size(), columns);
       ASSERT_EQ(embed_quantized(scheme, table.data(), rows.span(), columns, out.floats(), nullptr),
                 cudaSuccess);
-      EXPECT_TRUE(out.values() == pick_rows(bricks.values, columns, chosen)) << text_of(scheme);
+      EXPECT_TRUE(out.values() == pick_rows(bricks.values(), columns, chosen)) << text_of(scheme);
       EXPECT_TRUE(has_zero_padding(out));
     }
   }

@@ -8,6 +8,7 @@
 #include "kernels/cuda/bricks.h"
 #include "kernels/cuda/sizes.h"
 #include "kernels/reference/random_quantized.h"
+#include "kernels/reference/widen.h"
 
 namespace quire {
 
@@ -36,13 +37,10 @@ inline std::vector<Scheme> schemes_of_each_encoding(int variant) {
 // Random weights of up to about `size`: one part, or gate and up.
 struct RandomBricks {
   RandomBricks(const Scheme& scheme, int parts, int outputs, int inputs, int seed, float size) {
-    std::vector<std::shared_ptr<const QuantizedMatrix>> owners;
     std::vector<const QuantizedMatrix*> matrices;
     for (int part = 0; part < parts; ++part) {
       owners.push_back(reference::random_quantized(scheme, outputs, inputs, 2 * seed + part, size));
       matrices.push_back(owners.back().get());
-      const std::vector<float> weights = matrices.back()->dequantized();
-      values.insert(values.end(), weights.begin(), weights.end());
     }
     const BrickLayout layout(scheme);
     const int panels = ceil_div(parts * padded(outputs), kPanelOutputs);
@@ -52,7 +50,17 @@ struct RandomBricks {
     }
   }
 
-  std::vector<float> values;  // [part][output][input]
+  // [part][output][input]: exactly, or as they are widened to a type.
+  std::vector<float> values(std::optional<ElementType> type = {}) const {
+    std::vector<float> all;
+    for (const auto& part : owners) {
+      const std::vector<float> weights = type ? reference::widen(*part, *type) : part->dequantized();
+      all.insert(all.end(), weights.begin(), weights.end());
+    }
+    return all;
+  }
+
+  std::vector<std::shared_ptr<const QuantizedMatrix>> owners;
   std::vector<std::byte> bytes;
 };
 
