@@ -47,6 +47,7 @@ Json settings_of_model(const serving::ServedModel& model) {
     settings["prompts"] = short_digest(model.inputs->identity());
   } else {
     settings["generation_config"] = defaults_digest(model.defaults, engine);
+    if (model.defaults.caps_length) settings["max_new_tokens"] = *model.defaults.max_new_tokens;
   }
   std::string adapters;
   for (const auto& adapter : model.adapters().all()) {

@@ -17,6 +17,9 @@ constexpr auto kTuningFields = std::to_array<std::string_view>(
     {"prompt_lookup_max", "prompt_lookup_min", "draft_tensor_parallel_size", "max_model_len", "enforce_eager",
      "attention_backend", "disable_by_batch_size", "disable_logprobs", "disable_padded_drafter_batch"});
 
+constexpr auto kGenerationFields = std::to_array<std::string_view>(
+    {"temperature", "top_p", "top_k", "min_p", "repetition_penalty", "max_new_tokens", "do_sample"});
+
 Json parse_config(const std::string& text) {
   try {
     return parse_json_object<Json>(text);
@@ -79,6 +82,17 @@ Binding hf_overrides(EngineOptions& engine) {
                 changes.erase(key);
             }
             engine.hf_overrides = changes.empty() ? "" : changes.dump();
+          }};
+}
+
+Binding generation_overrides(std::string& field, Words& notes) {
+  return {kJsonValue, "", [&field, &notes](const std::string& text) {
+            const Json changes = parse_config(text);
+            for (const auto& [key, value] : changes.items()) {
+              if (std::ranges::count(kGenerationFields, key) != 0) continue;
+              notes.push_back(fmt::format("--override-generation-config's {:.80?} has no effect, as in vLLM", key));
+            }
+            field = changes.empty() ? "" : changes.dump();
           }};
 }
 

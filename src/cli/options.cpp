@@ -228,6 +228,9 @@ std::vector<Option> bind_options(Options& target) {
   add(Scope::kModel, Topic::kSampling, {
       {"generation_config", with_text, choice(target.model.generation_config, {"auto", "vllm"}),
        "With auto, the model's generation_config.json sets the sampling defaults; with vllm, it does not."},
+      {"override_generation_config", with_text, generation_overrides(target.model.generation_overrides, notes),
+       R"(Sampling defaults that replace the model's, such as {"temperature": 0.6}. )"
+       "Its max_new_tokens limits every request."},
   });
   add(Scope::kModel, Topic::kModel, {
       {"served_model_name", {kServe, kBatch}, words(target.model.served_model_names, "NAME"),

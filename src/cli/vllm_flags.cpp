@@ -66,7 +66,6 @@ constexpr auto kFlags = std::to_array<VllmFlags>({
     {"pooler_config={} override_pooler_config={}", "",
      "pooling follows the checkpoint's sentence-transformers files, and a request may set dimensions and "
      "use_activation"},
-    {"override_generation_config={}", "", "make the change in a copy of the checkpoint's generation_config.json"},
     {"middleware= logits_processors=... tool_parser_plugin= reasoning_parser_plugin= worker_cls= scheduler_cls= "
      "io_processor_plugin=",
      "", "Quire runs no Python"},

@@ -35,6 +35,9 @@ Binding speculative_config(EngineOptions& engine, Words& notes);
 // vLLM's --hf-overrides. Those that make Qwen3-Reranker a classifier there set the task instead.
 Binding hf_overrides(EngineOptions& engine);
 
+// vLLM's --override-generation-config.
+Binding generation_overrides(std::string& field, Words& notes);
+
 // vLLM's --lora-modules.
 Binding lora_modules(std::map<std::string, std::string>& field);
 

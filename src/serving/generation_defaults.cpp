@@ -15,24 +15,39 @@
 namespace quire::serving {
 
 void GenerationDefaults::limit_length(Request& request, int max_model_len) const {
+  if (caps_length && request.max_tokens > max_new_tokens) request.max_tokens = max_new_tokens;
   if (request.max_tokens || !max_new_tokens) return;
-  const int limit = std::max(*max_new_tokens, request.min_tokens);
+  const int limit = caps_length ? *max_new_tokens : std::max(*max_new_tokens, request.min_tokens);
   const auto fits = [&](const std::vector<Token>& prompt) {
     return std::ssize(prompt) + limit <= max_model_len;
   };
   if (std::ranges::all_of(request.prompts, fits)) request.max_tokens = limit;
 }
 
-GenerationDefaults read_generation_defaults(const std::filesystem::path& model) {
+GenerationDefaults read_generation_defaults(const std::optional<std::filesystem::path>& model,
+                                            const std::string& overrides) {
   GenerationDefaults defaults;
   const std::string name = "generation_config.json";
-  const ModelFiles files(model);
-  if (!files.has(name)) return defaults;
+  std::string text = "{}";
+  std::vector<std::string> sources;
+  if (model) {
+    if (const ModelFiles files(*model); files.has(name)) {
+      text = files.text(name);
+      sources.push_back(files.path_of(name));
+    }
+  }
+  const char* remedy = sources.empty() ? "" : " (--generation-config vllm starts without the file's defaults)";
+  if (!overrides.empty()) sources.emplace_back("--override-generation-config");
 
-  const std::string text = files.text(name);
   std::vector<std::string> taken;
   try {
-    const Json object = parse_json_object<Json>(text);
+    Json object = parse_json_object<Json>(text);
+    if (!overrides.empty()) {
+      const Json changes = parse_json_object<Json>(overrides);
+      if (changes.contains("temperature")) object.erase("do_sample");  // The file's would undo it.
+      defaults.caps_length = !changes.value("max_new_tokens", Json()).is_null();
+      object.update(changes);
+    }
     const Field file(object, refuse_request);
     const auto take = [&](const char* key, auto& target) {
       if (!file[key]) return false;
@@ -55,12 +70,12 @@ GenerationDefaults read_generation_defaults(const std::filesystem::path& model) 
       defaults.max_new_tokens = limit;
     }
   } catch (const std::exception& error) {
-    fail("{}: {} (--generation-config vllm starts without the file's defaults)", files.path_of(name).string(),
-         error.what());
+    fail("{}: {}{}", fmt::join(sources, " with "), error.what(), remedy);
   }
   if (!taken.empty()) {
-    spdlog::info("Defaults from {}: {} (--generation-config vllm leaves them out)",
-                 files.path_of(name).filename().string(), fmt::join(taken, ", "));
+    for (std::string& source : sources) source = std::filesystem::path(source).filename();
+    spdlog::info("Defaults from {}: {}{}", fmt::join(sources, " with "), fmt::join(taken, ", "),
+                 overrides.empty() ? " (--generation-config vllm leaves them out)" : "");
   }
   return defaults;
 }

@@ -105,8 +105,11 @@ LocatedModel locate_served_model(const ModelOptions& options) {
   const bool generates = task_of(spec) == Task::kGenerate;
   chat::Prompter prompter = load_prompter(options, engine, folder, spec);
   if (!generates) InputEncoder(prompter.encoder(), ranks_in_chat(spec));  // Only to check its files.
-  const bool has_defaults = generates && options.generation_config == GenerationConfig::kAuto;
-  const GenerationDefaults defaults = has_defaults ? read_generation_defaults(folder) : GenerationDefaults();
+  GenerationDefaults defaults;
+  if (generates) {
+    const bool reads_file = options.generation_config == GenerationConfig::kAuto;
+    defaults = read_generation_defaults(reads_file ? std::optional(folder) : std::nullopt, options.generation_overrides);
+  }
   engine = completed(std::move(engine), folder, prompter.tokenizer());
   return {options, std::move(engine), std::move(prompter), defaults, ranks_in_chat(spec)};
 }
