@@ -1,12 +1,13 @@
+quire_find(edit HEADER histedit.h LIBRARY edit)
+quire_find(yaml HEADER yaml-cpp/yaml.h LIBRARY yaml-cpp)
+
 # The options are a library, so that they can be tested alone.
 quire_library(cli
   SOURCES bindings.cpp command_line.cpp config_file.cpp help.cpp json_options.cpp llama_flags.cpp options.cpp
-    settings.cpp spelling.cpp suggestions.cpp vllm_flags.cpp
+    settings.cpp spelling.cpp suggestions.cpp vllm_flags.cpp yaml_config.cpp
   PUBLIC quire_serving
-  PRIVATE quire_server CLI11::CLI11)
+  PRIVATE quire_server CLI11::CLI11 deps::yaml)
 set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
-
-quire_find(edit HEADER histedit.h LIBRARY edit)
 
 add_executable(quire bench.cpp bench_limits.cpp main.cpp terminal/answer.cpp terminal/chat.cpp terminal/generate.cpp
   terminal/line_editor.cpp terminal/model_client.cpp terminal/server_client.cpp)

@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "cli/suggestions.h"
+#include "cli/yaml_config.h"
 
 namespace quire::cli {
 namespace {
@@ -58,7 +59,7 @@ ModelEntry entry_of(const std::string& where, const nlohmann::json& value,
 }  // namespace
 
 ConfigFile read_config_file(const std::filesystem::path& path, const std::vector<Option>& options) {
-  nlohmann::json object = read_json_object(path);
+  nlohmann::json object = is_yaml(path) ? read_yaml_config(path, options) : read_json_object(path);
   if (object.contains("extra_model"))
     fail("{}: a config file lists its models under the key \"models\"", path.string());
   const nlohmann::json models = std::move(object["models"]);

@@ -1,4 +1,4 @@
-// Options that are written as JSON: a config file, and a model with options of its own.
+// Options that are written as JSON or YAML: a config file, and a model with options of its own.
 #pragma once
 
 #include "cli/settings.h"

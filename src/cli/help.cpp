@@ -105,7 +105,7 @@ std::string command_help(const CommandInfo& command, const std::vector<Option>& 
     if (!entries.empty()) text += fmt::format("\n{}:\n{}", kTopicTitles[topic], entries);
   }
   return text + "\nGeneral:\n" +
-         help_entry("--config FILE", "A JSON file of options, with keys such as max_model_len.") +
+         help_entry("--config FILE", "A JSON or YAML file of options, with keys such as max_model_len.") +
          help_entry("-h, --help", "Print this.") +
          "\nThe usual flags of vLLM and llama.cpp, such as -tp, -hf and -c, work too.\n";
 }

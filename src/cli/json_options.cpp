@@ -90,7 +90,8 @@ Binding generation_overrides(std::string& field, Words& notes) {
             const Json changes = parse_config(text);
             for (const auto& [key, value] : changes.items()) {
               if (std::ranges::count(kGenerationFields, key) != 0) continue;
-              notes.push_back(fmt::format("--override-generation-config's {:.80?} has no effect, as in vLLM", key));
+              notes.push_back(
+                  fmt::format("--override-generation-config's {:.80?} has no effect, as in vLLM", key));
             }
             field = changes.empty() ? "" : changes.dump();
           }};

@@ -102,6 +102,12 @@ bool add_llama_flag(const LlamaFlag& known, const Flag& flag, const std::string&
 
 }  // namespace
 
+SpelledOption find_spelled(const std::vector<Option>& options, std::string flag) {
+  std::ranges::replace(flag, '_', '-');
+  if (const Option* option = find_option(options, flag)) return {option};
+  return {find_opposite(options, flag), true};
+}
+
 bool is_path(const std::string& word) {
   std::error_code ignored;  // The exception would quote it.
   return std::filesystem::exists(word, ignored);
@@ -114,11 +120,10 @@ Respelled respell(const Words& arguments, const CommandInfo& command, const std:
   while (next != arguments.end() && *next != "--") {
     const std::string& argument = *next++;
     const Flag flag(argument);
-    const Option* option = find_option(options, flag.name);
+    const auto [named, is_opposite] = find_spelled(options, flag.name);
+    const Option* option = is_opposite ? nullptr : named;
     const bool value_follows = flag.value.empty() && next != arguments.end();
 
-    const Option* opposite = option ? nullptr : find_opposite(options, flag.name);
-    const Option* named = option ? option : opposite;
     if (named && named->commands.empty()) {
       fail("{} is not supported, and vLLM has dropped it too: remove it", flag.name);
     }
@@ -137,7 +142,7 @@ Respelled respell(const Words& arguments, const CommandInfo& command, const std:
       result.arguments.push_back(argument);
       if (argument == "--config" && value_follows) result.arguments.push_back(*next++);
     } else if (!option && flag.field.empty()) {
-      result.arguments.push_back(opposite->opposite_flag() + flag.value);
+      result.arguments.push_back(named->opposite_flag() + flag.value);
     } else if (!flag.field.empty()) {
       if (option && option->takes_object() && (value_follows || !flag.value.empty())) {
         field_at(objects[option], flag) = field_value(value_follows ? *next++ : flag.value.substr(1));

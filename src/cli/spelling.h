@@ -18,6 +18,12 @@ struct Respelled {
   Words notes;                        // As in Options.
 };
 
+struct SpelledOption {
+  const Option* option = nullptr;  // Null if there is none.
+  bool is_opposite = false;        // The spelling turns that switch off.
+};
+SpelledOption find_spelled(const std::vector<Option>& options, std::string flag);
+
 // Whether a word names a file or a folder.
 bool is_path(const std::string& word);
 

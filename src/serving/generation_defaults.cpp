@@ -36,7 +36,8 @@ GenerationDefaults read_generation_defaults(const std::optional<std::filesystem:
       sources.push_back(files.path_of(name));
     }
   }
-  const char* remedy = sources.empty() ? "" : " (--generation-config vllm starts without the file's defaults)";
+  const char* remedy =
+      sources.empty() ? "" : " (--generation-config vllm starts without the file's defaults)";
   if (!overrides.empty()) sources.emplace_back("--override-generation-config");
 
   std::vector<std::string> taken;

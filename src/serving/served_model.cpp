@@ -108,7 +108,8 @@ LocatedModel locate_served_model(const ModelOptions& options) {
   GenerationDefaults defaults;
   if (generates) {
     const bool reads_file = options.generation_config == GenerationConfig::kAuto;
-    defaults = read_generation_defaults(reads_file ? std::optional(folder) : std::nullopt, options.generation_overrides);
+    defaults = read_generation_defaults(reads_file ? std::optional(folder) : std::nullopt,
+                                        options.generation_overrides);
   }
   engine = completed(std::move(engine), folder, prompter.tokenizer());
   return {options, std::move(engine), std::move(prompter), defaults, ranks_in_chat(spec)};

@@ -35,7 +35,7 @@ struct ModelOptions {
   bool special_tokens_in_messages = false;  // A message may spell control tokens, as a template does.
   chat::PrompterOptions prompter;
   GenerationConfig generation_config = GenerationConfig::kAuto;
-  std::string generation_overrides;  // As read_generation_defaults() takes them.
+  std::string generation_overrides;                            // As read_generation_defaults() takes them.
   int max_grammar_seconds = grammar::CompileLimits().seconds;  // To compile one request's output constraint.
   std::optional<std::int64_t> seed;                            // Of a SeedSequence.
   bool return_tokens_as_token_ids = false;  // The default of the request field of that name.

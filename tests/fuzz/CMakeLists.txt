@@ -5,7 +5,7 @@ if(CMAKE_CXX_FLAGS MATCHES fuzzer)
   # As mere files they do not bring in the kernels, which are slow to compile and never called.
   # That needs QUIRE_UNITY off, so that the linker can leave out each source that calls them.
   list(TRANSFORM libraries REPLACE .+ $<TARGET_FILE:\\0>)
-  list(APPEND libraries quire_tensor deps::pcre2 deps::sentencepiece deps::utf8proc deps::zip)
+  list(APPEND libraries quire_tensor deps::pcre2 deps::sentencepiece deps::utf8proc deps::yaml deps::zip)
   target_sources(fuzz_targets PRIVATE ../../src/server/cors.cpp ../../src/server/hosts.cpp)  # All that options need of the server.
   # The linker keeps these objects' copies of inline functions, which the tests' -O0 would make slow.
   target_compile_options(fuzz_targets PUBLIC -O1)

@@ -159,7 +159,9 @@ def test_the_archives_libraries_know_no_path_of_the_builder(unpacked):
 def test_the_archive_has_a_licence_for_each_package_that_it_bundles(unpacked):
     folder = unpacked / "share/doc/Quire/bundled"
     packages = re.findall(r"^(\S+) \S+ \S+: ", (folder / "README").read_text(), re.M)
-    assert {"cli11", "krb5", "libabseil", "libcurl", "libedit", "libstdcxx", "openssl"} <= set(packages)
+    assert {"cli11", "krb5", "libabseil", "libcurl", "libedit", "libstdcxx", "openssl", "yaml-cpp"} <= set(
+        packages
+    )
     assert "cmake" not in packages
     for package in packages:
         assert any(path.is_file() for path in (folder / package).rglob("*")), package
