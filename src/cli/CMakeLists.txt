@@ -1,6 +1,3 @@
-quire_find(edit HEADER histedit.h LIBRARY edit)
-quire_find(yaml HEADER yaml-cpp/yaml.h LIBRARY yaml-cpp)
-
 # The options are a library, so that they can be tested alone.
 quire_library(cli
   SOURCES bindings.cpp command_line.cpp config_file.cpp help.cpp json_options.cpp llama_flags.cpp options.cpp

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
-#include "base/environment.h"
+#include "base/certificates.h"
 #include "base/error.h"
 
 namespace quire {
@@ -20,15 +19,6 @@ constexpr std::array kUnreachableCodes{CURLE_COULDNT_RESOLVE_PROXY, CURLE_COULDN
 constexpr std::array kDroppedCodes{
     CURLE_OPERATION_TIMEDOUT, CURLE_SSL_CONNECT_ERROR, CURLE_SEND_ERROR, CURLE_RECV_ERROR,
     CURLE_GOT_NOTHING,        CURLE_PARTIAL_FILE,      CURLE_HTTP2,      CURLE_HTTP2_STREAM};
-
-// The path that is built into libcurl is wrong once the library has been moved. Empty if there is none.
-std::string certificate_bundle() {
-  if (std::string path = environment("SSL_CERT_FILE"); !path.empty()) return path;
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"}) {
-    if (std::filesystem::exists(path)) return path;
-  }
-  return {};
-}
 
 // The query of a CDN's address is a credential.
 std::string_view without_query(std::string_view url) { return url.substr(0, url.find('?')); }
@@ -54,7 +44,7 @@ Transfer::Transfer(std::string url, TransferOptions options)
   set(CURLOPT_NOPROGRESS, 0L);
   set(CURLOPT_XFERINFOFUNCTION, &Transfer::is_stopped);
   set(CURLOPT_XFERINFODATA, this);
-  if (const std::string bundle = certificate_bundle(); !bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
+  if (const std::string bundle = trusted_certificates(); !bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
   if (!options_.token.empty()) {
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     set(CURLOPT_XOAUTH2_BEARER, options_.token.c_str());
