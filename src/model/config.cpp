@@ -131,19 +131,8 @@ AttentionSpec read_heads(const Field& file, const std::filesystem::path& path, i
   return {query_heads, kv_heads, head_dim};
 }
 
-}  // namespace
-
 // The fallbacks are those of transformers' LlamaConfig.
-ModelSpec read_model_spec(const std::filesystem::path& path, Conversion conversion,
-                          const std::string& overrides) {
-  const ModelFiles files(path);
-  if (is_meta_folder(path)) {
-    if (!overrides.empty()) fail("--hf-overrides changes a config.json, and {} has none", path.string());
-    ModelSpec model = read_meta_config(path);
-    read_pooler(files, files.json(kMetaConfig), StoredHead::kLanguageModel, conversion, model);
-    return model;
-  }
-  const Field whole = read_overridden_config(files, overrides);
+ModelSpec read_config(const ModelFiles& files, const Field& whole, Conversion conversion) {
   const ModelType outer = type_of(whole["model_type"], /*may_wrap=*/true).type;
   const Field text = text_config_of(whole, outer);
   const auto [type, describe] = type_of(text["model_type"], /*may_wrap=*/false);
@@ -177,6 +166,21 @@ ModelSpec read_model_spec(const std::filesystem::path& path, Conversion conversi
   }
   read_pooler(files, whole, head, conversion, model);
   return model;
+}
+
+}  // namespace
+
+ModelSpec read_model_spec(const std::filesystem::path& path, Conversion conversion,
+                          const std::string& overrides) {
+  const ModelFiles files(path);
+  if (is_meta_folder(path)) {
+    if (!overrides.empty()) fail("--hf-overrides changes a config.json, and {} has none", path.string());
+    ModelSpec model = read_meta_config(path);
+    read_pooler(files, files.json(kMetaConfig), StoredHead::kLanguageModel, conversion, model);
+    return model;
+  }
+  return read_overridden_config(files, overrides,
+                                [&](const Field& whole) { return read_config(files, whole, conversion); });
 }
 
 }  // namespace quire

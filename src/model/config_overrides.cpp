@@ -1,11 +1,17 @@
 #include "model/config_overrides.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/error.h"
 
 namespace quire {
 namespace {
 
 constexpr const char* kTextConfig = "text_config";
+// vLLM's examples set these, to allow what Quire allows anyway.
+constexpr auto kKeysForVllm =
+    std::to_array<std::string_view>({"is_matryoshka", "matryoshka_dimensions", "max_model_len"});
 
 void merge_into(Json& target, const Json& changes) {
   for (const auto& [key, value] : changes.items()) {
@@ -36,7 +42,7 @@ void make_way_for_rope(Json& config, const Json& changes, bool merges) {
   }
 }
 
-void refuse_idle_keys(const Field& changes, const Json& config) {
+void refuse_misplaced_keys(const Field& changes, const Json& config) {
   constexpr const char* kQuantization = "quantization_config";
   if (changes.json().contains(kQuantization)) {
     changes[kQuantization].refuse("cannot be overridden, as it says how the weights are stored");
@@ -53,19 +59,8 @@ void refuse_idle_keys(const Field& changes, const Json& config) {
   }
 }
 
-}  // namespace
-
-Field read_overridden_config(const ModelFiles& files, const std::string& overrides) {
-  if (overrides.empty()) return files.json("config.json");
-  Json changes;
-  try {
-    changes = parse_json_object<Json>(overrides);
-  } catch (const std::runtime_error& error) {
-    fail("--hf-overrides: {}", error.what());
-  }
+Field overridden(const ModelFiles& files, const Json& changes) {
   Json config = files.json("config.json").json();
-  refuse_idle_keys(Field(changes, refuse_in_file("--hf-overrides")), config);
-
   make_way_for_rope(config, changes, /*merges=*/false);
   for (const auto& [key, value] : changes.items()) {
     if (key == kTextConfig) {
@@ -76,6 +71,63 @@ Field read_overridden_config(const ModelFiles& files, const std::string& overrid
     }
   }
   return {std::move(config), refuse_in_file(files.path_of("config.json").string() + " with --hf-overrides")};
+}
+
+using Place = Json::json_pointer;
+
+// `written` is what the file has at `place`. A key that it has too is no slip, even if Quire has no use for
+// it. But RoPE's settings are replaced together, and a new factor without its type would turn scaling off.
+void refuse_unread_keys(const Field& changes, const Json& written, const Place& place, bool is_rope,
+                        const std::function<bool(const Place&)>& is_read) {
+  const auto written_at = [&](const std::string& key) {
+    return written.contains(key) ? written[key] : Json();
+  };
+  for (const auto& [name, value] : changes.members()) {
+    const std::string key(name);
+    const bool names_rope = key == "rope_parameters" || key == "rope_scaling";
+    if (value.json().is_object() && (is_rope || names_rope || key == kTextConfig)) {
+      const char* rope = written_at("rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
+      refuse_unread_keys(value, written_at(names_rope ? rope : key), place / key, is_rope || names_rope,
+                         is_read);
+      continue;
+    }
+    const bool is_known =
+        is_rope ? value == written_at(key) || (key == "type" && changes["rope_type"] == value.json())
+                : written.contains(key) || std::ranges::count(kKeysForVllm, key) > 0;
+    if (!is_known && !is_read(place / key))
+      value.refuse("would have no effect on this model: check its spelling and the keys beside it");
+  }
+}
+
+}  // namespace
+
+ModelSpec read_overridden_config(const ModelFiles& files, const std::string& overrides,
+                                 const std::function<ModelSpec(const Field&)>& read) {
+  const Field file = files.json("config.json");
+  if (overrides.empty()) return read(file);
+  Json object;
+  try {
+    object = parse_json_object<Json>(overrides);
+  } catch (const std::runtime_error& error) {
+    fail("--hf-overrides: {}", error.what());
+  }
+  const Field changes(object, refuse_in_file("--hf-overrides"));
+  refuse_misplaced_keys(changes, file.json());
+  ModelSpec model = read(overridden(files, object));
+
+  // Which keys count depends on the family and on other keys. One that does refuses a value of the wrong
+  // type.
+  refuse_unread_keys(changes, file.json(), Place(), /*is_rope=*/false, [&](const Place& place) {
+    Json probe = object;
+    probe[place] = Json::array({Json::array()});
+    try {
+      read(overridden(files, probe));
+      return false;
+    } catch (const std::runtime_error&) {
+      return true;
+    }
+  });
+  return model;
 }
 
 }  // namespace quire

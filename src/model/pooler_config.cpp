@@ -149,8 +149,8 @@ PoolerSpec read_classifier(const Field& config, const ModelSpec& model) {
 
 // Each release of sentence-transformers has kept a cross-encoder's activation in another place.
 void read_score_activation(const Field& settings, const Field& config, PoolerSpec& pooler) {
-  const bool are_independent =
-      pooler.labels.size() == 1 || config["problem_type"] == "multi_label_classification";
+  const bool are_independent = pooler.labels.size() == 1 ||
+                               config["problem_type"].optional<std::string>() == "multi_label_classification";
   pooler.activation = are_independent ? PoolerSpec::Activation::kSigmoid : PoolerSpec::Activation::kSoftmax;
   pooler.activates = true;
   for (const Field& name : {settings["activation_fn"], config["sentence_transformers"]["activation_fn"],

@@ -53,6 +53,24 @@ TEST(ConfigOverrides, ATextConfigIsMergedKeyByKey) {
             frequencies_of(with_factor("4")));
 }
 
+TEST(ConfigOverrides, AKeyThatNothingReadsIsRefused) {
+  const std::string fields =
+      R"("use_cache": true, "rope_scaling": {"type": "linear", "factor": 2, "note": 1})";
+  const std::map<std::string, std::string> slips = {
+      {R"({"rope_scalling": null})", "rope_scalling"},
+      {R"({"rope_parameters": {"type": "yarn", "factor": 4, "orignal_max_position_embeddings": 8}})",
+       "orignal"},
+      {R"({"rope_scaling": {"factor": 4}})", "rope_scaling.factor"}};
+  for (const auto& slip : slips) {
+    EXPECT_THAT([&] { overridden(llama_with(fields), slip.first); }, fails_with(slip.second, "no effect"));
+  }
+  EXPECT_THAT([&] { overridden(wrapper_of(fields), R"({"text_config": {"rope_thetta": 1}})"); },
+              fails_with("text_config.rope_thetta", "no effect"));
+  const char* sound = R"({"use_cache": false, "max_model_len": 32, "max_position_embeddings": 8,
+      "rope_parameters": {"rope_type": "linear", "type": "linear", "factor": 4, "note": 1}})";
+  EXPECT_EQ(overridden(llama_with(fields), sound).max_positions, 32);
+}
+
 TEST(ConfigOverrides, WhatIsWrongOrIdleIsRefused) {
   const std::string llama = llama_with(R"("vocab_size": 9)");
   EXPECT_THAT([&] { overridden(llama, R"({"vocab_size": 0})"); }, fails_with("--hf-overrides: vocab_size"));
