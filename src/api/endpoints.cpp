@@ -240,7 +240,17 @@ Need need_of(std::string_view path) { return endpoint_at(path).need; }
 ServedModel& model_for(serving::Service& service, std::string_view path, const Json& body) {
   const Need need = need_of(path);
   if (!body.is_object()) throw InvalidRequest("", "The body must be a JSON object.");
-  return service.model(Field(body, serving::refuse_request)["model"].optional<std::string>(), need);
+  const auto name = Field(body, serving::refuse_request)["model"].optional<std::string>();
+  // vLLM's benchmark asks for tokens by the `root` of a model's card. A served name comes first.
+  const auto serves_name = [&](const ServedModel& model) {
+    return std::ranges::count(model.all_names(), name) > 0;
+  };
+  if (need == Need::kAny && std::ranges::none_of(service.models(), serves_name)) {
+    for (const ServedModel& model : service.models()) {
+      if (model.options.engine.model == name) return service.model(model.name());
+    }
+  }
+  return service.model(name, need);
 }
 
 std::unique_ptr<Reply> post(serving::Service& service, std::string_view path, const Json& body,

@@ -258,6 +258,23 @@ TEST_F(Translation, ANamespacesDescriptionReachesTheModel) {
               testing::HasSubstr(R"("All\nOne")"));
 }
 
+TEST_F(Translation, TheModelIsToldOfAnImageInTheFirstMessageOfAnAgent) {
+  const auto is_told = testing::HasSubstr("An image was left out");
+  EXPECT_THAT(text(chat(R"({"tools": [{"function": {"name": "f"}}],
+    "messages": [{"role": "user", "content": [{"type": "image_url"}]}]})")),
+              is_told);
+  EXPECT_THAT(text(response(R"({"tools": [{"type": "function", "name": "f"}],
+    "input": [{"role": "user", "content": [{"type": "input_image"}]}]})")),
+              is_told);
+  EXPECT_THAT(
+      text(response(R"({"input": [{"type": "additional_tools", "tools": [{"type": "function", "name": "f"}]},
+    {"role": "user", "content": [{"type": "input_image"}]}]})")),
+      is_told);
+  EXPECT_THAT(text(message(R"({"tools": [{"name": "f", "input_schema": {"type": "object"}}],
+    "messages": [{"role": "user", "content": [{"type": "image"}]}]})")),
+              is_told);
+}
+
 TEST_F(Translation, TheModelIsToldOfAnImageInAConversationThatIsUnderWay) {
   const std::string wanted = text(chat(R"({"think": false, "messages": [
     {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": "{}"}}]},

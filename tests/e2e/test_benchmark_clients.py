@@ -12,6 +12,10 @@ def test_the_root_and_the_metrics_of_drafts_and_phases(tmp_path):
     with serve(*model, "--served-model-name", "tiny", "--num-speculative-tokens", 3) as server:
         (card,) = server.http.get("/v1/models").json()["data"]
         assert (card["id"], card["root"]) == ("tiny", str(model[0]))
+        tokens = server.post("/tokenize", model=card["root"], prompt="ab")["tokens"]
+        assert server.post("/detokenize", model=card["root"], tokens=tokens[-2:])["prompt"] == "ab"
+        for path, name in ("/tokenize", "other"), ("/v1/completions", card["root"]):
+            assert server.http.post(path, json={"model": name, "prompt": "a"}).status_code == 404
 
         server.post("/v1/completions", prompt="a" * 20, max_tokens=21, allowed_token_ids=[97])
         drafts = server.metric("vllm:spec_decode_num_drafts_total")

@@ -26,7 +26,8 @@ std::string note_of_tool(const std::string& name) { return fmt::format("The tool
 
 class TurnReader {
  public:
-  explicit TurnReader(Conversation& conversation) : conversation_(&conversation) {}
+  explicit TurnReader(Conversation& conversation)
+      : conversation_(&conversation), is_under_way_(!conversation.tools.empty()) {}
 
   void read_system(const Field& system) {
     std::string text = system ? text_of(system) : "";
@@ -139,7 +140,7 @@ class TurnReader {
   }
 
   Conversation* conversation_;
-  bool is_under_way_ = false;
+  bool is_under_way_;
   std::vector<chat::Tool> added_tools_;
   std::set<std::string> removed_tools_;
 };

@@ -101,7 +101,7 @@ ChatOptions read_chat_options(const Field& body) {
 Conversation read_conversation(const Field& body) {
   Conversation conversation;
   ValueBudget budget;
-  bool is_under_way = false;
+  bool is_under_way = !body["tools"].json().empty();
   for (const Field& message : body["messages"].items(kMaxMessages)) {
     is_under_way |= message["role"] == "assistant" || message["role"] == "tool";
     conversation.messages.push_back(read_message(message, is_under_way, budget));

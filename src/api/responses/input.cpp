@@ -87,7 +87,7 @@ std::vector<Field> list_items(const Field& body, Recaller& recaller) {
 class ItemReader {
  public:
   ItemReader(Conversation& conversation, ToolIdentities& identities)
-      : conversation_(&conversation), identities_(&identities) {}
+      : conversation_(&conversation), identities_(&identities), is_under_way_(!conversation.tools.empty()) {}
 
   void read(const Field& item) {
     const auto type = item["type"].value_or<std::string>("message");
@@ -154,6 +154,7 @@ class ItemReader {
 
   // They join the list of tools. Returns what a search that has found them tells the model.
   std::string load_tools(const Field& list) {
+    is_under_way_ = true;
     std::string text;
     for (chat::Tool& tool : read_tools(list, *identities_)) {
       chat::append_line(text, fmt::format("The tool {} is available.", tool.name));
@@ -165,7 +166,7 @@ class ItemReader {
   Conversation* conversation_;
   ToolIdentities* identities_;
   ValueBudget budget_;
-  bool is_under_way_ = false;
+  bool is_under_way_;
   std::vector<chat::Tool> loaded_tools_;
 };
 
