@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
 #include "api/common_fields.h"
 #include "api/endpoints.h"
@@ -92,14 +91,32 @@ void add_system_prompt(const std::string& text, RowRequest& request) {
   }
 }
 
-// All but the request, or in a bare body the model's input, which may be large.
+bool has_prompt(const Json& object) { return has_any(object, {"prompt", "messages"}); }
+
+bool is_row_path(const Json& url) {
+  return url.is_string() && std::ranges::count(row_paths(), url.get_ref<const std::string&>()) > 0;
+}
+
+// Whether it is OpenAI's {"method", "url", "body"}. Beside a prompt, those may be a data set's own columns.
+bool wraps_request(const Json& object) {
+  if (!has_prompt(object))
+    return object.contains("body") || object.contains("url") || object.contains("method");
+  return (object.contains("body") && object["body"].is_object()) ||
+         (object.contains("url") && is_row_path(object["url"]));
+}
+
+// The request, or in a bare body the model's input, which may be large.
+std::vector<std::string_view> keys_not_carried(const Json& object) {
+  if (wraps_request(object)) return {"method", "url", "body"};
+  if (has_prompt(object)) return {"prompt", "messages", "tools", "response_format"};
+  return {"token_ids", "input", "query", "queries", "documents", "text_1", "text_2", "data_1", "data_2"};
+}
+
 Json other_keys_of(const Json& object) {
-  constexpr auto kInputs = std::to_array<std::string_view>(
-      {"method", "url", "body", "prompt", "messages", "tools", "response_format", "token_ids", "input",
-       "query", "queries", "documents", "text_1", "text_2", "data_1", "data_2"});
+  const std::vector<std::string_view> inputs = keys_not_carried(object);
   Json::object_t others;
   for (const auto& [key, value] : object.items()) {
-    if (std::ranges::count(kInputs, key) == 0) others.emplace_back(key, value);
+    if (std::ranges::count(inputs, key) == 0) others.emplace_back(key, value);
   }
   return others;
 }
@@ -162,9 +179,7 @@ Json RowParser::read_body(const Row& row, RowLabel& label) const {
 
 // Takes the request out of OpenAI's {"method", "url", "body"}, if it is in one.
 RowRequest RowParser::unwrap(Json object) const {
-  if (!object.contains("body") && !object.contains("url") && !object.contains("method")) {
-    return without_url(std::move(object));
-  }
+  if (!wraps_request(object)) return without_url(std::move(object));
   if (const Json method = take(object, "method"); !method.is_null() && method != "POST") {
     throw InvalidRequest("method", "method must be POST");
   }
@@ -172,7 +187,7 @@ RowRequest RowParser::unwrap(Json object) const {
   if (!body.is_object()) throw InvalidRequest("body", "body must be an object");
   const Json url = take(object, "url");
   if (url.is_null()) return without_url(std::move(body));
-  if (!url.is_string() || std::ranges::count(row_paths(), url.get_ref<const std::string&>()) == 0) {
+  if (!is_row_path(url)) {
     throw InvalidRequest("url", fmt::format("url must be one of {}", fmt::join(row_paths(), ", ")),
                          "invalid_url");
   }

@@ -51,6 +51,13 @@ TEST(BatchColumns, AJsonRowsOtherKeysKeepTheirValues) {
   EXPECT_EQ(carried("a.jsonl", R"({"url": "/x", "body": {}, "split": "dev"})"), R"(error{"split":"dev"})");
 }
 
+TEST(BatchColumns, BesideAPromptTheKeysOfOtherKindsOfRowAreColumns) {
+  EXPECT_EQ(carried("a.jsonl",
+                    R"({"prompt": "Hi", "url": "https://a.test", "method": "m", "body": "b", "query": "q"})"),
+            R"({"url":"https://a.test","method":"m","body":"b","query":"q"})");
+  EXPECT_EQ(carried("a.jsonl", R"({"prompt": "Hi", "url": "/v1/embeddings"})"), R"(error{"prompt":"Hi"})");
+}
+
 TEST(BatchDefaults, ARowsOwnSystemMessageWins) {
   const RowDefaults defaults{.system_prompt = "s"};
   EXPECT_EQ(body_with(defaults, R"({"messages": [{"role": "user"}]})"),
