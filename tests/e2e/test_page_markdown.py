@@ -88,6 +88,13 @@ def test_markdown(tiny, visit, subtests):  # noqa: F811
             ["p", None, "这是", ["strong", None, "“重点”"], "内容"],
         ]
 
+    with subtests.test("loses no character of a formula, an address or a long run"):
+        math, url, run = r"$a*b$, $ c*d $ and $\{x\}$ cost $5 or ", "https://a.test/Café_é", "`" * 80_000
+        assert page.script(RENDER, [f"{math}**$6** {url}。", f"a{run}"], AT_ONCE) == [
+            [["p", None, math, ["strong", None, "$6"], " ", ["a", url, url], "。"]],
+            [["p", None, f"a{run}"]],
+        ]
+
     with subtests.test("bounds its depth"):
         source = """
         const depth = (nodes = []) => Math.max(0, ...nodes.map((node) => 1 + depth(node.children)));

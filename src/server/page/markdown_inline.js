@@ -9,9 +9,13 @@ const LABEL = String.raw`(?:[^[\]\\]|\\[^]|\[[^[\]]{0,99}\]){0,999}`;
 const ADDRESS = String.raw`(?:[^\s()]|\([^\s()]{0,999}\)){1,2000}`;
 const LINK = new RegExp(String.raw`(!?\[)(${LABEL})\]\((${ADDRESS})(?: +"[^"]{0,999}")?\)`, "y");
 const BRACKETED_URL = /<((?:https?:\/\/|mailto:)[^\s<>]+)>/y;
-const BARE_URL = /https?:\/\/(?:[\w#-'*-;=?@~]|\([\w#-'*-;=?@~]*\))*(?:[a-z\d/=#-]|\([\w#-'*-;=?@~]*\))/iy;
+const LETTERS = String.raw`\u00c0-\u052f`; // Accented, Greek and Cyrillic. In scripts without spaces, the sentence goes on.
+const IN_URL = String.raw`[\w#-'*-;=?@~${LETTERS}]`;
+const BARE_URL = new RegExp(String.raw`https?://(?:${IN_URL}|\(${IN_URL}*\))*(?:[a-z\d/=#${LETTERS}-]|\(${IN_URL}*\))`, "iy");
 const FOLLOWED = /^(?:https?:\/\/|mailto:)/i; // No script, and no path of this server.
 const MATH_ENDS = { "\\(": "\\)", "\\[": "\\]", $$: "$$" };
+// $x$ or $ x $. Prices are no such pair, as a space or a digit stands beside the second sign.
+const INLINE_MATH = /\$(?:(?!\s)[^$`\n]+(?<!\s)| [^$`\n]+ )\$(?!\d)/y;
 
 const isSpace = (character = " ") => /\s/.test(character);
 const isPunctuation = (character) => /[\p{P}\p{S}]/u.test(character);
@@ -75,6 +79,8 @@ class InlineReader {
 
   // TeX is not typeset, but its backslashes and asterisks must survive.
   #math() {
+    const [inline] = this.#match(INLINE_MATH) ?? [];
+    if (inline) return this.#keep(inline.length);
     const closing = MATH_ENDS[this.#text.slice(this.#at, this.#at + 2)];
     if (!closing || this.#unclosed.has(closing)) return false;
     const end = this.#text.indexOf(closing, this.#at + 2);
@@ -114,7 +120,7 @@ class InlineReader {
 
   #code(run) {
     if (this.#unclosed.has(run)) return false;
-    const closer = new RegExp(`(?<!\`)${run}(?!\`)`, "g");
+    const closer = new RegExp(`(?<!\`)\`{${run.length}}(?!\`)`, "g");
     closer.lastIndex = this.#at + run.length;
     const end = closer.exec(this.#text)?.index;
     if (end === undefined) return !this.#unclosed.add(run);
