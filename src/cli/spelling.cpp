@@ -1,5 +1,6 @@
 #include "cli/spelling.h"
 
+#include <array>
 #include <nlohmann/json.hpp>
 #include <ranges>
 
@@ -45,10 +46,11 @@ const Option* find_opposite(const std::vector<Option>& options, const std::strin
   return nullptr;
 }
 
-// As in vLLM, a field's text is JSON if it can be.
+// As in vLLM, a field's text is JSON if it can be. A number such as .5 counts too.
 nlohmann::json field_value(const std::string& text) {
   try {
-    return parse_json_object<nlohmann::json>("{\"value\":" + text + '}').at("value");
+    const char* zero = text.starts_with('.') ? "0" : "";
+    return parse_json_object<nlohmann::json>(fmt::format(R"({{"value":{}{}}})", zero, text)).at("value");
   } catch (const std::runtime_error&) {
     return text;
   }
@@ -83,10 +85,27 @@ const Option* find_by_letter(const std::vector<Option>& options, const std::stri
   return found == options.end() ? nullptr : &*found;
 }
 
+// llama.cpp's server takes the sampling flags too, as defaults for its requests. Other flags stay as they
+// are.
+std::string as_servers_default(const std::string& argument, const std::vector<Option>& options) {
+  constexpr auto kDefaults =
+      std::to_array<std::string_view>({"temperature", "top_p", "top_k", "min_p", "repetition_penalty"});
+  const Flag flag(argument);
+  const LlamaFlag* known = find_llama_flag(flag.name);
+  const Option* option = find_option(options, flag.name);
+  std::string_view key;
+  if (known) key = known->meaning;
+  if (option) key = option->key;
+  if (!flag.field.empty() || std::ranges::count(kDefaults, key) == 0) return argument;
+  return fmt::format("--override-generation-config.{}{}", key, flag.value);
+}
+
 // Returns whether the flag has taken `following`, the next argument, as its value.
 bool add_llama_flag(const LlamaFlag& known, const Flag& flag, const std::string& following,
                     const CommandInfo& command, const std::vector<Option>& options, Respelled& result) {
-  const bool is_state = following == "on" || following == "off" || following == "auto";
+  constexpr auto kStates = std::to_array<std::string_view>(
+      {"on", "enabled", "true", "1", "off", "disabled", "false", "0", "auto", "-1"});
+  const bool is_state = std::ranges::count(kStates, following) > 0;
   const bool takes_next = flag.value.empty() && (known.value == LlamaFlag::Value::kOne ||
                                                  (known.value == LlamaFlag::Value::kOnOrOff && is_state));
   std::string value = takes_next ? following : "";
@@ -116,9 +135,11 @@ bool is_path(const std::string& word) {
 Respelled respell(const Words& arguments, const CommandInfo& command, const std::vector<Option>& options) {
   Respelled result;
   std::map<const Option*, nlohmann::json> objects;
+  std::map<const Option*, std::string> wholes;  // The last text of each option that takes an object.
   auto next = arguments.begin();
   while (next != arguments.end() && *next != "--") {
-    const std::string& argument = *next++;
+    const std::string argument =
+        command.command == Command::kServe ? as_servers_default(*next++, options) : *next++;
     const Flag flag(argument);
     const auto [named, is_opposite] = find_spelled(options, flag.name);
     const Option* option = is_opposite ? nullptr : named;
@@ -144,12 +165,15 @@ Respelled respell(const Words& arguments, const CommandInfo& command, const std:
     } else if (!option && flag.field.empty()) {
       result.arguments.push_back(named->opposite_flag() + flag.value);
     } else if (!flag.field.empty()) {
-      if (option && option->takes_object() && (value_follows || !flag.value.empty())) {
+      if (option && option->takes_object()) {
+        if (!value_follows && flag.value.empty()) fail("{} needs a value", *std::prev(next));
         field_at(objects[option], flag) = field_value(value_follows ? *next++ : flag.value.substr(1));
       } else {
         result.arguments.push_back(argument);
       }
     } else {
+      if (option->takes_object() && value_follows) wholes[option] = *next;
+      if (option->takes_object() && !flag.value.empty()) wholes[option] = flag.value.substr(1);
       result.arguments.push_back(option->flag() + flag.value);
       if (value_follows && !option->is_switch()) result.arguments.push_back(*next++);
       if (!option->is_list()) continue;
@@ -166,7 +190,10 @@ Respelled respell(const Words& arguments, const CommandInfo& command, const std:
       next = end;
     }
   }
-  for (const auto& [option, object] : objects) {
+  for (const auto& [option, fields] : objects) {
+    nlohmann::json object = field_value(wholes.contains(option) ? wholes.at(option) : "{}");
+    if (!object.is_object()) continue;  // The option refuses that text.
+    object.update(fields, /*merge_objects=*/true);
     result.arguments.push_back(option->flag() + '=' +
                                object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   }

@@ -27,12 +27,19 @@ std::optional<bool> truth_of(const std::string& text) {
   return std::nullopt;
 }
 
+// YAML 1.1 lets a number group its digits, as in 32_768.
+std::string ungrouped(std::string text) {
+  if (!text.starts_with('_') && text.find_first_not_of("0123456789_.") == std::string::npos)
+    std::erase(text, '_');
+  return text;
+}
+
 nlohmann::json typed_scalar(const YAML::Node& node) {
   const std::string& text = node.Scalar();
   if (node.Tag() != "?") return text;  // It is quoted.
   if (const std::optional<bool> truth = truth_of(text)) return *truth;
-  if (std::int64_t whole = 0; parse_number(text, whole)) return whole;
-  if (double number = 0; parse_number(text, number) && std::isfinite(number)) return number;
+  if (std::int64_t whole = 0; parse_number(ungrouped(text), whole)) return whole;
+  if (double number = 0; parse_number(ungrouped(text), number) && std::isfinite(number)) return number;
   return text;
 }
 
@@ -65,6 +72,8 @@ class YamlReader {
     if (option.is_switch() && node.IsScalar()) {
       if (const std::optional<bool> truth = truth_of(node.Scalar())) return *truth != is_opposite;
     }
+    const std::string_view kind = option.binding.value_name;
+    if (node.IsScalar() && (kind == "N" || kind == "SIZE")) return ungrouped(text_or_value(node));
     if (!node.IsSequence() || option.takes_object()) return text_or_value(node);
     nlohmann::json words;  // An empty list sets nothing.
     for (const YAML::Node& item : node)

@@ -114,6 +114,8 @@ TEST(CommandLine, ASpeculativeConfigSetsQuiresTwoOptions) {
 TEST(CommandLine, OverridesMayBeNestedWithDots) {
   EXPECT_EQ(engine_of("--hf-overrides.a.b 1 --hf-overrides.a.c=x --hf_overrides.d_e [2]").hf_overrides,
             R"({"a":{"b":1,"c":"x"},"d_e":[2]})");
+  EXPECT_EQ(engine_of(R"(--hf-overrides.a.b 1 --hf-overrides {"a":{"b":0,"c":2}})").hf_overrides,
+            R"({"a":{"b":1,"c":2}})");
 }
 
 TEST(CommandLine, VllmsOverridesForQwen3RerankerSetTheTask) {

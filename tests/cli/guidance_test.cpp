@@ -22,6 +22,14 @@ TEST(LlamaLines, AServersFlagsAreTranslated) {
   EXPECT_EQ(options.notes.size(), 4);
 }
 
+TEST(LlamaLines, AServersSamplingFlagsSetTheModelsDefaults) {
+  const Options options =
+      parse("serve -fa 1 m --temp .6 --top-p=0.9 --top_k -1 --min-p 0 --repeat-penalty 1.5");
+  EXPECT_EQ(options.model.engine.model, "m");
+  EXPECT_EQ(options.model.generation_overrides,
+            R"({"min_p":0,"repetition_penalty":1.5,"temperature":0.6,"top_k":-1,"top_p":0.9})");
+}
+
 TEST(LlamaLines, APromptsFlagsAreTranslated) {
   const Options options = parse(
       "generate -fa -m m.gguf -p -t -sys s -n 9 -s -3 --temp=0.5 --repeat_penalty 1.5 --top-k 4 -ngl 0");
@@ -77,7 +85,9 @@ TEST(Suggestions, ASlipGetsTheNearestOrTheReason) {
       {"serve -hf", "-hf needs a value"},
       {"serve m -m n", "not both"},
       {"bench --port 1", "--port is an option of serve, and not of bench"},
-      {"serve --temp 1", "--temp is an option of generate, chat, batch"},
+      {"serve -sys s", "-sys is an option of generate, chat, batch"},
+      {"serve --temp", "--temp needs a value"},
+      {"serve --hf-overrides.a 1 --hf-overrides {", "a JSON object"},
       {"chat --url u --dtype half", "--dtype is up to the server"},
       {"chat --api-key k", "the server that --url names"},
       {"batch --top-p 2", "from 0 to 1"},

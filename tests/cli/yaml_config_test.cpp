@@ -50,6 +50,14 @@ TEST(YamlConfig, HowItWasSavedChangesNothing) {
   EXPECT_EQ(read_yaml("# Nothing yet\n").server.port, 8000);
 }
 
+TEST(YamlConfig, OnlyANumberMayGroupItsDigits) {
+  const Options options =
+      read_yaml("max-model-len: 32_768\napi-key: 1_2\nhf-overrides: {a: 1_000, b: '1_0'}");
+  EXPECT_EQ(options.model.engine.max_model_len, 32768);
+  EXPECT_EQ(options.server.api_keys, Words{"1_2"});
+  EXPECT_EQ(options.model.engine.hf_overrides, R"({"a":1000,"b":"1_0"})");
+}
+
 TEST(YamlConfig, ListsModels) {
   const Options options = read_yaml("models:\n- a\n- model: b\n  max-model-len: 9\n");
   EXPECT_EQ(options.model.engine.model, "a");
