@@ -9,6 +9,7 @@
 
 #include "batch/batch.h"
 #include "cli/commands.h"
+#include "cli/terminal/answer.h"
 
 namespace quire::cli {
 namespace {
@@ -77,7 +78,7 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     std::string line = error.what();  // It may quote a path or an argument that has line breaks.
     std::ranges::replace_if(line, [](unsigned char c) { return c < ' '; }, ' ');
-    std::fputs(("quire: " + line + '\n').c_str(), stderr);
+    std::fputs(("quire: " + quire::cli::without_controls(line) + '\n').c_str(), stderr);
   }
   return 1;
 }

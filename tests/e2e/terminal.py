@@ -43,8 +43,8 @@ class Terminal:
 
 
 @contextlib.contextmanager
-def in_terminal(*arguments, env=None):
-    """On leaving, the program must end well, and leave the terminal as it was."""
+def in_terminal(*arguments, env=None, status=0):
+    """On leaving, the program must end with `status`, and leave the terminal as it was."""
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     before = termios.tcgetattr(theirs)
@@ -60,7 +60,7 @@ def in_terminal(*arguments, env=None):
         terminal.read_until(PROMPT)
         yield terminal
         terminal.read_until("\x1b[?2004l")
-        assert process.wait(60) == 0
+        assert process.wait(60) == status
         assert termios.tcgetattr(theirs) == before
     finally:
         process.kill()

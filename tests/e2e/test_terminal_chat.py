@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import signal
 import threading
 
 import pytest
@@ -33,6 +34,7 @@ class Recorder(http.server.BaseHTTPRequestHandler):
         ),
         ("drop", 'data: {"choices": [{"delta": {"content": "half"}}]}\n\n'),
         ("fail", 'data: {"error": {"message": "The engine has failed."}}\n\n'),
+        ("garble", 'data: {"error": {"message": "a\\u009b2Jb"}}\n\n'),
     )
 
     def reply(self, text):
@@ -101,6 +103,21 @@ def test_a_pasted_block_is_one_message(terminal, recorder, line_break):
     assert "[paste 1: 1000 lines]" in shown
     terminal.enter(UP)
     assert len(recorder.heard) == 5 and recorder.heard[-1] == recorder.heard[-3]
+
+
+@pytest.mark.parametrize("is_answering", [False, True])
+def test_a_signal_leaves_the_terminal_as_it_was(endless, is_answering):
+    server = endless[1]
+    with in_terminal("chat", "--url", server.url, "--api-key", "k", status=-signal.SIGTERM) as terminal:
+        if is_answering:
+            terminal.type("a" + ENTER)
+            wait_until(lambda: server.metric("vllm:num_requests_running") == 1)
+        terminal.process.terminate()
+    wait_until(lambda: server.metric("vllm:num_requests_running") == 0)
+
+
+def test_a_servers_error_cannot_steer_the_terminal(recorder):
+    assert "a\ufffd2Jb" in failure("generate", "--url", recorder.url, "--chat", "--prompt", "garble")
 
 
 def test_commands(recorder):

@@ -1,10 +1,13 @@
 #include "cli/terminal/line_editor.h"
 
+#include <termios.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <clocale>
+#include <csignal>
 #include <cstdlib>
+#include <tuple>
 
 #include "base/environment.h"
 #include "base/error.h"
@@ -17,6 +20,29 @@ namespace {
 constexpr int kHistoryEntries = 1000;
 constexpr std::size_t kMostInlineCharacters = 800;
 constexpr int kMostInlineLines = 10;
+
+// How the terminal is to be left. A signal's handler reads it.
+struct TerminalState {
+  termios modes{};
+  int screen = -1;  // If it can mark pastes.
+};
+TerminalState original;
+
+void restore_terminal() {
+  constexpr std::string_view kUnmarkPastes = "\033[?2004l";
+  if (original.screen >= 0) std::ignore = write(original.screen, kUnmarkPastes.data(), kUnmarkPastes.size());
+  tcsetattr(STDIN_FILENO, TCSANOW, &original.modes);
+}
+
+// Else the shell would be left without echo. libedit hands these signals on, and an ignored one stays so.
+void restore_terminal_at(int number) {
+  const auto end = [](int caught) {
+    restore_terminal();
+    std::signal(caught, SIG_DFL);
+    std::raise(caught);
+  };
+  if (std::signal(number, end) == SIG_IGN) std::signal(number, SIG_IGN);
+}
 
 // A terminal sends a line break as CR, LF or both, and libedit's mode swaps the two.
 std::wstring with_line_feeds(std::wstring_view pasted) {
@@ -41,7 +67,9 @@ LineEditor::LineEditor() : screen_(isatty(STDERR_FILENO) ? stderr : stdout) {
   if (!std::setlocale(LC_CTYPE, "C.UTF-8")) std::setlocale(LC_CTYPE, "");
   // The folder that is built into ncurses is wrong once the library has been moved.
   setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo", /*replace=*/0);
-  tcgetattr(STDIN_FILENO, &original_);
+  tcgetattr(STDIN_FILENO, &original.modes);
+  if (environment("TERM", "dumb") != "dumb") original.screen = fileno(screen_);
+  for (const int number : {SIGINT, SIGQUIT, SIGTERM}) restore_terminal_at(number);
   editor_.reset(el_init("quire", stdin, screen_, screen_));
   if (!editor_ || !history_) fail("the line editor could not start");
 
@@ -74,10 +102,7 @@ LineEditor::LineEditor() : screen_(isatty(STDERR_FILENO) ? stderr : stdout) {
   bind(L"\033[1;5D", L"ed-prev-word");
 }
 
-LineEditor::~LineEditor() {
-  mark_pastes(false);
-  tcsetattr(STDIN_FILENO, TCSANOW, &original_);
-}
+LineEditor::~LineEditor() { restore_terminal(); }
 
 std::optional<std::string> LineEditor::read() {
   std::fputc('\n', screen_);
@@ -89,7 +114,7 @@ std::optional<std::string> LineEditor::read() {
     std::fflush(screen_);
     return std::nullopt;
   }
-  termios quiet = original_;
+  termios quiet = original.modes;
   quiet.c_lflag &= ~(ECHO | ICANON);
   quiet.c_iflag &= ~ICRNL;
   tcsetattr(STDIN_FILENO, TCSANOW, &quiet);
@@ -124,9 +149,11 @@ void LineEditor::bind(const wchar_t* key, const wchar_t* action) {
   el_wset(editor_.get(), EL_BIND, key, action, nullptr);
 }
 
-// Pastes are asked for with each redraw, as a shell turns that off while the chat is suspended.
+// It asks the terminal to bracket what is pasted, so that its line breaks differ from Enter. That is done
+// with each redraw, as a shell turns it off while the chat is suspended.
 wchar_t* LineEditor::prompt() {
-  mark_pastes(true);
+  if (original.screen >= 0) std::fputs("\033[?2004h", screen_);
+  std::fflush(screen_);
   return prompt_.data();
 }
 
@@ -165,13 +192,6 @@ unsigned char LineEditor::paste() {
   }
   el_winsertstr(editor_.get(), text.c_str());
   return CC_REFRESH;
-}
-
-// The terminal then brackets what is pasted, so that its line breaks differ from Enter.
-void LineEditor::mark_pastes(bool on) const {
-  if (environment("TERM", "dumb") == "dumb") return;
-  std::fputs(on ? "\033[?2004h" : "\033[?2004l", screen_);
-  std::fflush(screen_);
 }
 
 std::wstring LineEditor::with_pastes(std::wstring_view line) const {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <histedit.h>
-#include <termios.h>
 
 #include <cstdio>
 #include <memory>
@@ -15,8 +14,8 @@
 
 namespace quire::cli {
 
-// It sets the locale and a variable of the environment, so it must be made before any thread. Its history
-// stays in memory, as messages may be private.
+// It sets the locale, a variable of the environment and signals' handlers, so make only one, before any
+// thread. Its history stays in memory, as messages may be private.
 class LineEditor {
  public:
   static bool has_terminal();
@@ -45,11 +44,9 @@ class LineEditor {
   unsigned char break_line();
   unsigned char paste();
 
-  void mark_pastes(bool on) const;
   std::wstring with_pastes(std::wstring_view line) const;
 
   std::FILE* screen_;
-  termios original_{};
   std::unique_ptr<HistoryW, void (*)(HistoryW*)> history_{history_winit(), history_wend};
   std::unique_ptr<EditLine, void (*)(EditLine*)> editor_{nullptr, el_end};
   std::wstring prompt_ = L"> ";
