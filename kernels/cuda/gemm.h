@@ -59,7 +59,7 @@ struct GemmOperands {
   const void* in = nullptr;
   const void* weight = nullptr;
   void* out = nullptr;
-  // So much of the weight is asked into L2 before the wait for the kernel ahead, if the launch overlaps that.
+  // A portable kernel asks so much of the weight into L2 before its wait, if it overlaps the kernel ahead.
   int prefetch_bytes = 0;
   Activation activation;
   GemmGroups groups;

@@ -18,9 +18,10 @@ std::vector<Fp8Tile> make_fp8_wgmma_tiles() {
   };
   for (const int outputs : kFp8WgmmaWidths) {
     if (outputs <= 128) {
-      for (const int rows : {8, 16, 32})
-        add({rows, outputs}, rows > outputs / 2 ? kWholeSharedBytes : kHalfSharedBytes);
-      add({64, outputs}, kWholeSharedBytes);
+      for (const int rows : {8, 16, 32}) {
+        if (rows <= outputs / 2) add({rows, outputs}, kHalfSharedBytes);
+      }
+      for (const int rows : {8, 16, 32, 64}) add({rows, outputs}, kWholeSharedBytes);
     }
     add({128, outputs}, kWholeSharedBytes);
     if (outputs >= 128) {

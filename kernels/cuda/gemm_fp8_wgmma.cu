@@ -59,10 +59,6 @@ class Fp8Copier {
               schedule_.eviction());
   }
 
-  __device__ void prefetch_weight_ahead(int step) const {
-    prefetch_box(maps_.weight, {0, first_shared_panel(), step * tile().panels, expert_});
-  }
-
  private:
   __device__ const Fp8Tile& tile() const { return schedule_.tile; }
   __device__ int first_shared_panel() const {

@@ -52,10 +52,6 @@ class Copier {
               ring.full(), sharers(tile_.cluster_down), eviction_);
   }
 
-  __device__ void prefetch_weight_ahead(int step) const {
-    prefetch_box(maps_.weight, {0, line_, part_, step * tile_.panels});
-  }
-
  private:
   const Maps& maps_;
   const WgmmaTile& tile_;

@@ -80,13 +80,6 @@ __device__ inline void copy_bytes(std::uint32_t to, const void* from, int bytes,
       : "memory");
 }
 
-// Asks for a box to be brought into L2.
-__device__ inline void prefetch_box(const CUtensorMap& map, const int (&corner)[4]) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
-               "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3])
-               : "memory");
-}
-
 // The widths that ptx_sm90.cuh does not spell out.
 // clang-format off
 #define QUIRE_SUMS_48 QUIRE_SUMS_32, QUIRE_BLOCK(4), QUIRE_BLOCK(5)

@@ -30,8 +30,7 @@ struct Schedule {
         tasks_across(ceil_div(operands.outputs, tile.outputs * tile.cluster_across)),
         band_tasks(kBandRows / (tile.rows * tile.cluster_down)),
         steps(ceil_div(panels, tile.panels)),
-        blocks(std::min(tasks() * tile.cluster_blocks(), operands.yields ? INT_MAX : most_blocks)),
-        prefetch_steps(operands.prefetch_bytes / blocks / tile.weight_bytes()) {}
+        blocks(std::min(tasks() * tile.cluster_blocks(), operands.yields ? INT_MAX : most_blocks)) {}
 
   constexpr int tasks() const { return tasks_down * tasks_across; }
 
@@ -45,7 +44,6 @@ struct Schedule {
   int band_tasks;  // A band's height.
   int steps;       // The stages that one tile takes.
   int blocks;
-  int prefetch_steps;  // Those of a block's first tile whose weights it asks into L2, beyond the ring's.
 };
 
 // Walks through a block's tiles.
@@ -146,7 +144,8 @@ class Ring {
 __device__ inline std::uint16_t sharers(int blocks) { return blocks > 1 ? 0b11 : 0; }
 
 // The first lap's weights are on their way before the kernel ahead has ended. The next kernel may start only
-// after the last copy: its own weights then use memory when that would otherwise stand idle.
+// after the last copy: its own weights then use memory when that would otherwise stand idle. Asking
+// further weights into L2 only slows an H100 down, even at the pace of its memory.
 template <typename Copier>
 __device__ void produce(const auto& maps, const Schedule& schedule, Ring ring) {
   Task task(schedule);
@@ -157,9 +156,6 @@ __device__ void produce(const auto& maps, const Schedule& schedule, Ring ring) {
   for (int step = 0; step < early_steps; ++step, ahead.advance()) {
     ahead.claim(first.bytes());
     first.copy_weight_ahead(ahead, step);
-  }
-  for (int step = early_steps; step < min(schedule.steps, early_steps + schedule.prefetch_steps); ++step) {
-    first.prefetch_weight_ahead(step);
   }
   wait_for_previous_kernel();
   for (int step = 0; step < early_steps; ++step, ring.advance()) first.copy_in(ring, step);

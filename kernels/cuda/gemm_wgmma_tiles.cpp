@@ -8,7 +8,7 @@ namespace quire::cuda {
 namespace {
 
 // One thread starts all of a block's copies, and keeps up with memory if each stage has this much.
-constexpr int kLeastStageBytes = 12 << 10;
+constexpr int kLeastStageBytes = 14 << 10;
 constexpr int kLeastStages = 4;
 
 // Such a stage also holds all that wgmma reads: 64 rows from the start of any panel of `in`. A share of a
@@ -22,13 +22,15 @@ WgmmaTile with_stages(WgmmaTile tile, int shared_bytes) {
 
 }  // namespace
 
-// Few rows are bound by memory, and leave room for the next kernel to fetch its weights. Many are bound by L2
-// or the tensor cores, and take all of shared memory, and multicast.
+// Few rows are bound by memory. They either leave room for the next kernel to fetch its weights, or fetch
+// twice as much themselves while the kernel ahead runs. Many are bound by L2 or the tensor cores, and take
+// all of shared memory, and multicast.
 const std::vector<WgmmaTile>& wgmma_tiles() {
   static const auto tiles = [] {
     std::vector<WgmmaTile> all;
     for (const int outputs : kWgmmaWidths) {
       for (const int rows : {8, 16, 32, 64}) all.push_back(with_stages({rows, outputs}, kHalfSharedBytes));
+      for (const int rows : {8, 16, 32}) all.push_back(with_stages({rows, outputs}, kWholeSharedBytes));
       for (const int rows : {64, 128}) {
         for (const auto& [down, across] : {std::pair(1, 1), {2, 1}, {1, 2}}) {
           const WgmmaTile tile{
@@ -49,7 +51,8 @@ double estimated_cost(const WgmmaTile& tile, int rows, int outputs, int multipro
   const auto loaded = [](int lines, int sharers) { return sharers > 1 ? 0.9 * lines : lines; };
   const int blocks = ceil_div(rows, tile.rows * tile.cluster_down) *
                      ceil_div(outputs, tile.outputs * tile.cluster_across) * tile.cluster_blocks();
-  const double loads = loaded(tile.rows, tile.cluster_across) + loaded(tile.outputs, tile.cluster_down);
+  const double loads =
+      loaded(std::min(tile.rows, rows), tile.cluster_across) + loaded(tile.outputs, tile.cluster_down);
   return ceil_div(blocks, multiprocessors) *
          std::max(loads, tile.consumers() * kWgmmaRows * tile.outputs / 80.0);
 }

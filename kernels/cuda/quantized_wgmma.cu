@@ -76,7 +76,10 @@ __device__ __forceinline__ void for_each_tile(const Schedule& schedule, Body bod
        task += gridDim.x / schedule.tile.cluster_blocks()) {
     const Corner corner = schedule.corner_of(task);
     const RowGroup group = schedule.operands.rows_of_tile(corner.row, schedule.tile.rows);
-    if (uniform(group.rows) > 0) body(Corner{group.first_row, corner.output}, group);
+    if (const int rows = uniform(group.rows); rows > 0) {
+      const int row = uniform(group.first_row);
+      body(Corner{row, uniform(corner.output)}, RowGroup{uniform(group.expert), row, rows});
+    }
   }
 }
 
@@ -198,15 +201,14 @@ __device__ void produce(const Schedule& schedule, const CUtensorMap& in) {
 
   Place place(schedule);
   for_each_tile(schedule, [&](Corner corner, const RowGroup& group) {
-    const Panels panels(schedule, uniform(group.expert), corner.output);
-    const int row = uniform(corner.row);
+    const Panels panels(schedule, group.expert, corner.output);
     for_each_brick(schedule, [&](int brick) {
       if (is_elected()) {
         if (early_stages == 0) {
           place.claim();
           panels.copy_ahead(brick, place);
         }
-        copy_in(schedule, in, place, row, brick);
+        copy_in(schedule, in, place, corner.row, brick);
       }
       __syncwarp();
       early_stages = max(early_stages - 1, 0);
@@ -217,45 +219,32 @@ __device__ void produce(const Schedule& schedule, const CUtensorMap& in) {
   let_next_kernel_start();
 }
 
-// A turn multiplies one brick and unpacks the start of the next. No product is
-// left running from one turn to the next, or ptxas would keep registers for it in every encoding's loop at
-// once.
+// No product is left running from one brick to the next. That gains nothing on an H100, and ptxas would keep
+// registers for it in every encoding's loop at once.
 template <typename T, typename E, int kRowBlocks>
 __device__ __forceinline__ void add_chain(const Schedule& schedule, int chain, int warp, Place& place,
                                           float (&sums)[kRowBlocks][4]) {
-  if (chain >= schedule.bricks) return;
-  std::uint32_t links[2][kPanelLinks][4];
-  const auto start_brick = [&] {
-    place.wait_until_full();
-    const Brick<T, E> brick(schedule.layout, place.bricks() + warp * schedule.layout.bytes);
-    brick.unpack(0, links[0]);
-    pin(links[0]);
-    return brick;
-  };
-  const auto multiply = [&](const Place& stage, int panel) {
-    const std::uint64_t in =
-        describe_matrix<kPanelRowBytes, 16>(address_of(*stage.in()) + panel * schedule.tile.in_bytes() / 2);
-    pin(links[panel]);
-    start_products();
-#pragma unroll
-    for (int link = 0; link < kPanelLinks; ++link) {
-      multiply_async<T, true, false>(sums, links[panel][link], in + link * kLinkInputs * 2 / 16);
-    }
-    commit_products();
-  };
-  Brick<T, E> brick = start_brick();
   pin(sums);
 #pragma unroll 1
-  for (int index = chain; index < schedule.bricks; index += kChains) {
-    const Place current = place;
-    multiply(current, 0);
-    brick.unpack(kPanelLinks / kBlockLinks, links[1]);
-    multiply(current, 1);
-    place.advance();
-    wait_for_products<1>();
-    if (index + kChains < schedule.bricks) brick = start_brick();
+  for (int index = chain; index < schedule.bricks; index += kChains, place.advance()) {
+    place.wait_until_full();
+    const Brick<T, E> brick(schedule.layout, place.bricks() + warp * schedule.layout.bytes);
+    std::uint32_t links[2][kPanelLinks][4];
+#pragma unroll
+    for (int panel = 0; panel < 2; ++panel) {
+      const std::uint64_t in =
+          describe_matrix<kPanelRowBytes, 16>(address_of(*place.in()) + panel * schedule.tile.in_bytes() / 2);
+      brick.unpack(panel * kPanelLinks / kBlockLinks, links[panel]);
+      pin(links[panel]);
+      start_products();
+#pragma unroll
+      for (int link = 0; link < kPanelLinks; ++link) {
+        multiply_async<T, true, false>(sums, links[panel][link], in + link * kLinkInputs * 2 / 16);
+      }
+      commit_products();
+    }
     wait_for_products<0>();
-    current.release();
+    place.release();
   }
   pin(sums);
 }

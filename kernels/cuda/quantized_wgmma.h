@@ -2,7 +2,7 @@
 //
 // Promises  The order of quantized_gemm.h, with one wgmma for each mma.sync. NVIDIA does not promise that the
 //           two instructions round alike, so the backend compares them before it uses this kernel.
-// Bound by  The weight's bytes up to 64 rows, and then tensor cores.
+// Bound by  Unpacking for few rows, tensor cores for many.
 #pragma once
 
 #include <vector>

@@ -38,9 +38,15 @@ GemmKernel wgmma_kernel(const QuantizedWgmmaTile& tile, int blocks) {
           }};
 }
 
+// One of half the height would do as well.
+bool is_too_tall(int tile_rows, const GemmOperands& operands) {
+  return tile_rows >= 2 * std::max(operands.rows, 8);
+}
+
 template <typename Tile>
 std::vector<GemmKernel> cheapest(std::vector<Tile> tiles, const GemmOperands& operands,
                                  const DeviceInfo& device, int most) {
+  std::erase_if(tiles, [&](const Tile& tile) { return is_too_tall(tile.rows, operands); });
   std::ranges::stable_sort(tiles, {}, [&](const Tile& tile) {
     return estimated_cost(tile, operands.rows, operands.outputs, device.multiprocessors);
   });
@@ -65,6 +71,7 @@ GemmKernel portable_kernel(int tile) {
 std::vector<GemmKernel> fp8_kernels(const GemmOperands& operands, const DeviceInfo& device) {
   const std::span<const Fp8Tile> all = fp8_tiles(operands.fp8);
   std::vector<Fp8Tile> tiles(all.begin(), all.end());
+  std::erase_if(tiles, [&](const Fp8Tile& tile) { return is_too_tall(tile.rows, operands); });
   std::ranges::stable_sort(
       tiles, {}, [&](const Fp8Tile& tile) { return estimated_cost(tile, operands, device.multiprocessors); });
   std::vector<GemmKernel> kernels{untuned_kernel(operands, device)};
@@ -82,8 +89,8 @@ std::vector<GemmKernel> fp8_kernels(const GemmOperands& operands, const DeviceIn
 
 GemmKernel fp8_kernel(const Fp8Tile& tile, int blocks) {
   return {GemmKernel::Family::kFp8,
-          fmt::format("FP8 {}x{} in clusters of {}x{}", tile.rows, tile.outputs, tile.cluster_down,
-                      tile.cluster_across),
+          fmt::format("FP8 {}x{} in {} stages and clusters of {}x{}", tile.rows, tile.outputs, tile.stages,
+                      tile.cluster_down, tile.cluster_across),
           [tile, blocks](const GemmOperands& operands, Queue queue) {
             check(multiply_fp8(operands, tile, blocks, queue), "multiply");
           }};

@@ -26,20 +26,18 @@ namespace {
 struct Feature {
   bool StepStyle::* flag;
   const char* name;
+  double most_time;  // It is kept up to this ratio. One that gains as a rule may not show that in a few runs.
 };
 
 // In the order in which they are tried, each on top of those that were kept.
-constexpr Feature kFeatures[] = {{&StepStyle::one_pass_norm, "one-pass RMSNorm"},
-                                 {&StepStyle::overlaps, "dependent launch"},
-                                 {&StepStyle::prefetches, "weight prefetch"}};
+constexpr Feature kFeatures[] = {{&StepStyle::one_pass_norm, "one-pass RMSNorm", 1.015},
+                                 {&StepStyle::overlaps, "dependent launch", 1.015},
+                                 {&StepStyle::prefetches, "weight prefetch", 0.995}};
 
 // Each stands for the graphs from its size up to the next one's.
 constexpr int kTrialRows[] = {1, 32, 256};
 constexpr int kTrialTokens = 256;  // Of a decode's past, so that its attention is split, and of a prompt.
 constexpr int kRuns = 4;
-// Each feature gains a little as a rule, and that is within the noise of a few runs. So only a clear loss
-// drops one.
-constexpr double kClearLoss = 1.015;
 
 std::string text_of(const StepStyle& style) {
   std::vector<const char*> names;
@@ -154,7 +152,7 @@ class StepTrials {
         const std::string reason = "it changed the results of " + name_of_steps(rows);
         ban(feature, reason);
         record_.set(fault_key(feature), reason);
-      } else if (outcome->seconds < kClearLoss * best->seconds) {
+      } else if (outcome->seconds < feature.most_time * best->seconds) {
         kept = style;
         best = outcome;
       }

@@ -21,7 +21,6 @@ class Fp8Gemm : public OnFp8Gpu {
           cudaSuccess);
       operands.in = rounded.data();
       operands.fp8 = GetParam();
-      operands.prefetch_bytes = 1 << 24;
       const cudaError_t status = multiply_fp8(operands, tile, blocks, queue);
       return status == cudaSuccess ? cudaDeviceSynchronize() : status;
     };
@@ -97,7 +96,7 @@ TEST(Fp8Tiles, FitSharedMemoryAndKeepAnH100BusyWithLlama3) {
   for (const Fp8Tile& tile : fp8_tiles(Fp8Arithmetic::kMma))
     EXPECT_LE(tile.stages * tile.stage_bytes(), 99 << 10);
   for (const Fp8Tile& tile : fp8_tiles(Fp8Arithmetic::kWgmma)) {
-    EXPECT_LE(tile.shared_bytes(), tile.rows <= 16 ? kHalfSharedBytes : kWholeSharedBytes);
+    EXPECT_LE(tile.shared_bytes(), kWholeSharedBytes);
     EXPECT_LE(tile.stages, Fp8Tile::kMostStages);
   }
   for (const int outputs : {4096, 6144, 28672}) {

@@ -18,10 +18,8 @@ class WgmmaGemm : public GpuTest, public testing::WithParamInterface<GemmOutput>
       GTEST_SKIP() << "the GPU is not a Hopper, so wgmma is not tested";
   }
 
-  // The launch overlaps, and asks for more of the weight than there is.
   static Floats run(const Problem& problem, const WgmmaTile& tile, int blocks, int first_row, int rows) {
-    return problem.run(first_row, rows, [&](GemmOperands operands) {
-      operands.prefetch_bytes = 1 << 24;
+    return problem.run(first_row, rows, [&](const GemmOperands& operands) {
       return multiply_by_wgmma(operands, tile, blocks, {nullptr, true});
     });
   }
@@ -52,11 +50,11 @@ TEST_P(WgmmaGemm, GivesThePortableKernelsBitsInEveryTile) {
 }
 
 TEST_P(WgmmaGemm, GoesRoundTheRingMoreThanOnceForOneRow) {
-  const Problem problem(kPlain, ElementType::kBFloat16, GetParam(), 1, 72, 47 * kPanelInputs);
+  const Problem problem(kPlain, ElementType::kBFloat16, GetParam(), 1, 72, 67 * kPanelInputs);
   const Floats wanted = problem.run(problem.first_tile(), 0, 1);
   for (const WgmmaTile& tile : wgmma_tiles()) {
     if (tile.outputs != 32) continue;
-    ASSERT_GT(47, tile.stages * tile.panels);
+    ASSERT_GT(67, tile.stages * tile.panels);
     int blocks = 0;
     ASSERT_EQ(count_resident_blocks(tile, open_device().multiprocessors, blocks), cudaSuccess);
     EXPECT_TRUE(run(problem, tile, blocks, 0, 1) == wanted) << name_of(tile);
@@ -128,7 +126,7 @@ TEST_P(WgmmaGemm, GivesEveryEncodingThePortableKernelsBits) {
 
 TEST(WgmmaTiles, FitSharedMemoryAndHoldAllThatWgmmaReads) {
   for (const WgmmaTile& tile : wgmma_tiles()) {
-    EXPECT_LE(tile.shared_bytes(), tile.rows < kWgmmaRows ? kHalfSharedBytes : kWholeSharedBytes);
+    EXPECT_LE(tile.shared_bytes(), kWholeSharedBytes);
     EXPECT_GE(tile.rows * kPanelRowBytes + tile.weight_bytes(), kWgmmaRows * kPanelRowBytes);
   }
 }
