@@ -8,6 +8,7 @@
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/weights.h"
 #include "checkpoint/quantize.h"
+#include "kernels/reference/widen.h"
 #include "tests/kernels/cuda/on_device.h"
 #include "tests/support/fails_with.h"
 #include "tests/support/quantize_whole.h"
@@ -177,7 +178,8 @@ TEST_P(CudaGemms, MatchTheReferenceInAGraphAndKeepTheirPromise) {
   };
 
   const auto times = [&](const Tensor& weight) {
-    return reference::linear(in_values, floats_of(weight), kInputs);
+    return reference::linear(
+        in_values, scheme ? reference::widen(*weight.quantized, kType) : floats_of(weight), kInputs);
   };
   const Floats linear = times(parts[0]);
   const std::array expected{linear, linear, reference::activate(linear, times(parts[1]))};
