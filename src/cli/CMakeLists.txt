@@ -8,6 +8,6 @@ set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS QUIRE_VERSION=
 
 add_executable(quire bench.cpp bench_limits.cpp main.cpp terminal/answer.cpp terminal/chat.cpp terminal/generate.cpp
   terminal/line_editor.cpp terminal/model_client.cpp terminal/server_client.cpp)
-target_link_libraries(quire PRIVATE quire_batch quire_cli quire_model quire_server CURL::libcurl deps::edit)
+target_link_libraries(quire PRIVATE quire_batch quire_cli quire_hub quire_model quire_server CURL::libcurl deps::edit)
 set_target_properties(quire PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 quire_unite(quire)

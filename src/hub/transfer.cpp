@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "base/certificates.h"
 #include "base/error.h"
 
 namespace quire {
 namespace {
 
 constexpr int kPartialContent = 206;
-constexpr long kConnectSeconds = 10;
 constexpr std::size_t kMaxErrorBodyBytes = 1 << 16;
 
 constexpr std::array kUnreachableCodes{CURLE_COULDNT_RESOLVE_PROXY, CURLE_COULDNT_RESOLVE_HOST,
@@ -21,55 +19,32 @@ constexpr std::array kDroppedCodes{
     CURLE_GOT_NOTHING,        CURLE_PARTIAL_FILE,      CURLE_HTTP2,      CURLE_HTTP2_STREAM};
 
 // The query of a CDN's address is a credential.
-std::string_view without_query(std::string_view url) { return url.substr(0, url.find('?')); }
+std::string without_query(const std::string& url) { return url.substr(0, url.find('?')); }
 
 }  // namespace
 
-template <typename Value>
-void Transfer::set(CURLoption option, Value value) {
-  const CURLcode result = curl_easy_setopt(handle_.get(), option, value);
-  if (result != CURLE_OK) fail("{}: {}", without_query(url_), curl_easy_strerror(result));
-}
-
 Transfer::Transfer(std::string url, TransferOptions options)
-    : handle_(curl_easy_init(), curl_easy_cleanup), url_(std::move(url)), options_(std::move(options)) {
-  if (!handle_) fail("libcurl could not start");
-  set(CURLOPT_URL, url_.c_str());
-  set(CURLOPT_PROTOCOLS_STR, "http,https");
-  set(CURLOPT_USERAGENT, "quire");
-  set(CURLOPT_NOSIGNAL, 1L);
-  set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
-  set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-  set(CURLOPT_LOW_SPEED_TIME, options_.stalled_seconds);
-  set(CURLOPT_NOPROGRESS, 0L);
-  set(CURLOPT_XFERINFOFUNCTION, &Transfer::is_stopped);
-  set(CURLOPT_XFERINFODATA, this);
-  if (const std::string bundle = trusted_certificates(); !bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
-  if (!options_.token.empty()) {
-    set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    set(CURLOPT_XOAUTH2_BEARER, options_.token.c_str());
-  }
+    : handle_(url, without_query(url), options.token), url_(std::move(url)), options_(std::move(options)) {
+  handle_.set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+  handle_.set(CURLOPT_LOW_SPEED_TIME, options_.stalled_seconds);
+  handle_.set(CURLOPT_NOPROGRESS, 0L);
+  handle_.set(CURLOPT_XFERINFOFUNCTION, &Transfer::is_stopped);
+  handle_.set(CURLOPT_XFERINFODATA, this);
 }
 
 void Transfer::head() {
-  set(CURLOPT_TIMEOUT, options_.stalled_seconds);
-  set(CURLOPT_NOBODY, 1L);
+  handle_.set(CURLOPT_TIMEOUT, options_.stalled_seconds);
+  handle_.set(CURLOPT_NOBODY, 1L);
   perform();
 }
 
 void Transfer::get(std::int64_t first_byte, const PieceSink& sink) {
   sink_ = sink;
   first_byte_ = first_byte;
-  if (first_byte > 0) set(CURLOPT_RANGE, fmt::format("{}-", first_byte).c_str());
-  set(CURLOPT_WRITEFUNCTION, &Transfer::receive);
-  set(CURLOPT_WRITEDATA, this);
+  if (first_byte > 0) handle_.set(CURLOPT_RANGE, fmt::format("{}-", first_byte).c_str());
+  handle_.set(CURLOPT_WRITEFUNCTION, &Transfer::receive);
+  handle_.set(CURLOPT_WRITEDATA, this);
   perform();
-}
-
-int Transfer::status() const {
-  long status = 0;
-  curl_easy_getinfo(handle_.get(), CURLINFO_RESPONSE_CODE, &status);
-  return status;
 }
 
 std::string Transfer::header(const char* name) const {
@@ -89,7 +64,7 @@ void Transfer::perform() {
   if (result == CURLE_OK || status() >= 400) return;  // A refusal stands without the rest of its body.
 
   const std::string message =
-      fmt::format("cannot download {}: {}", without_query(url_), curl_easy_strerror(result));
+      fmt::format("cannot download {}: {}", handle_.name(), curl_easy_strerror(result));
   long proxy_status = 0;
   curl_easy_getinfo(handle_.get(), CURLINFO_HTTP_CONNECTCODE, &proxy_status);
   if (proxy_status >= 400 && !is_transient_status(proxy_status)) {

@@ -1,16 +1,14 @@
 // One HTTP request, by libcurl. It follows no redirect and is not repeated.
 #pragma once
 
-#include <curl/curl.h>
-
 #include <cstdint>
 #include <exception>
 #include <functional>
-#include <memory>
 #include <stop_token>
 #include <string>
 #include <string_view>
 
+#include "hub/curl_handle.h"
 #include "hub/retry.h"
 
 namespace quire {
@@ -41,19 +39,17 @@ class Transfer {
   void get(std::int64_t first_byte, const PieceSink& sink);
 
   const std::string& url() const { return url_; }
-  int status() const;
+  int status() const { return handle_.status(); }
   std::string header(const char* name) const;  // Empty if the response has none of that name.
   std::string redirect_url() const;            // Absolute, or empty.
   const std::string& error_body() const { return error_body_; }  // Its start.
 
  private:
-  template <typename Value>
-  void set(CURLoption option, Value value);
   void perform();
   static std::size_t receive(const char* data, std::size_t, std::size_t bytes, void* self);
   static int is_stopped(void* self, curl_off_t, curl_off_t, curl_off_t, curl_off_t);
 
-  std::unique_ptr<CURL, void (*)(CURL*)> handle_;
+  CurlHandle handle_;
   std::string url_;
   TransferOptions options_;
   PieceSink sink_;

@@ -1,46 +1,35 @@
 // A model in a running server, over HTTP.
-#include <curl/curl.h>
 #include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 
-#include "base/certificates.h"
 #include "base/environment.h"
 #include "base/field.h"
 #include "cli/terminal/interrupt.h"
 #include "cli/terminal/model_client.h"
+#include "hub/curl_handle.h"
 
 namespace quire::cli {
 namespace {
 
 constexpr std::size_t kMaxUnreadBytes = std::size_t{256} << 20;
-constexpr long kConnectSeconds = 10;
 
 // One request. Destroying it closes the connection, at which the server cancels its work.
 class HttpRequest {
  public:
   // Without a body it is a GET.
-  HttpRequest(const std::string& url, const std::string& key, const std::string& body) : url_(url) {
-    set(CURLOPT_URL, url.c_str());
-    set(CURLOPT_PROTOCOLS_STR, "http,https");
-    set(CURLOPT_USERAGENT, "quire");
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
-    set(CURLOPT_TCP_KEEPALIVE, 1L);
+  HttpRequest(const std::string& url, const std::string& key, const std::string& body)
+      : easy_(url, url, key) {
+    easy_.set(CURLOPT_TCP_KEEPALIVE, 1L);
     // A proxy's loopback address is not this machine's.
     const std::string direct = environment("no_proxy", environment("NO_PROXY"));
-    if (direct != "*") set(CURLOPT_NOPROXY, ("localhost,127.0.0.0/8,::1," + direct).c_str());
-    if (const std::string path = trusted_certificates(); !path.empty()) set(CURLOPT_CAINFO, path.c_str());
-    if (!key.empty()) {
-      set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      set(CURLOPT_XOAUTH2_BEARER, key.c_str());
-    }
+    if (direct != "*") easy_.set(CURLOPT_NOPROXY, ("localhost,127.0.0.0/8,::1," + direct).c_str());
     if (!body.empty()) {
-      set(CURLOPT_HTTPHEADER, headers_.get());
-      set(CURLOPT_COPYPOSTFIELDS, body.c_str());
+      easy_.set(CURLOPT_HTTPHEADER, headers_.get());
+      easy_.set(CURLOPT_COPYPOSTFIELDS, body.c_str());
     }
-    set(CURLOPT_WRITEFUNCTION, &HttpRequest::receive);
-    set(CURLOPT_WRITEDATA, &unread);
+    easy_.set(CURLOPT_WRITEFUNCTION, &HttpRequest::receive);
+    easy_.set(CURLOPT_WRITEDATA, &unread);
     curl_multi_add_handle(multi_.get(), easy_.get());
   }
   HttpRequest(const HttpRequest&) = delete;
@@ -63,33 +52,22 @@ class HttpRequest {
     const CURLcode result = message ? message->data.result : CURLE_FAILED_INIT;
     if (result == CURLE_OK) return;
     const char* hint = result == CURLE_COULDNT_CONNECT ? "; is `quire serve` running there?" : "";
-    throw ServerError(fmt::format("{}: {}{}", url_, curl_easy_strerror(result), hint));
+    throw ServerError(fmt::format("{}: {}{}", easy_.name(), curl_easy_strerror(result), hint));
   }
 
-  long status() const {
-    long status = 0;
-    curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &status);
-    return status;
-  }
+  int status() const { return easy_.status(); }
 
   std::string unread;  // Of the body.
 
  private:
-  template <typename Value>
-  void set(CURLoption option, Value value) {
-    const CURLcode result = curl_easy_setopt(easy_.get(), option, value);
-    if (result != CURLE_OK) fail("{}: {}", url_, curl_easy_strerror(result));
-  }
-
   static std::size_t receive(const char* data, std::size_t, std::size_t bytes, void* target) {
     auto& text = *static_cast<std::string*>(target);
     return text.append(data, bytes).size() > kMaxUnreadBytes ? 0 : bytes;
   }
 
-  std::string url_;
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{
       curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all};
-  std::unique_ptr<CURL, void (*)(CURL*)> easy_{curl_easy_init(), curl_easy_cleanup};
+  CurlHandle easy_;
   std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi_{curl_multi_init(), curl_multi_cleanup};
 };
 
@@ -159,7 +137,7 @@ class ServerClient final : public ModelClient {
 
   void check(HttpRequest& request, const std::string& path) const {
     request.check_transfer();
-    const long status = request.status();
+    const int status = request.status();
     if (status == 200) return;
     if (status == 401) {
       throw ServerError(fmt::format("{} {}: give one with --api-key or in QUIRE_CLIENT_KEY", root_,
