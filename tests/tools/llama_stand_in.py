@@ -30,6 +30,9 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
+    if "--version" in sys.argv:
+        print("version: 7 (abc)\nbuilt with care", file=sys.stderr)
+        sys.exit()
     if "--test-crash" in sys.argv:
         sys.exit("cannot load the model")
     with open(value_of("-m") + ".launches", "a") as launches:

@@ -4,15 +4,15 @@ import dataclasses
 import html
 import math
 from collections.abc import Sequence
+from statistics import median
 
-from .command import PRECISIONS, Failure
-from .report import medians
-from .runs import PEER, QUIRE, Pair, Run, by_case, grouped, pair_up
+from .command import PRECISIONS, Failure, Precision
+from .runs import IK_LLAMA, LLAMA, QUIRE, Case, Run, Setup, by_case, grouped, pair_up
 
-WIDTH, HEIGHT = 760, 440
-LEFT, RIGHT, TOP, BOTTOM = 56, 730, 108, 388  # Of the plot.
+WIDTH, HEIGHT = 760, 458
+LEFT, RIGHT, TOP, BOTTOM = 56, 730, 126, 406  # Of the plot.
 GREY = "#7d8590"
-COLOURS = {QUIRE: "#2f81f7", PEER: "#d9730d"}
+COLOURS = {QUIRE: "#2f81f7", LLAMA: "#d9730d", IK_LLAMA: "#2da44e"}
 DASHES = dict(zip(PRECISIONS, ["none", "7 4", "1 5", "none"], strict=True))
 
 
@@ -25,43 +25,51 @@ class Point:
 
 @dataclasses.dataclass
 class Curve:
-    name: str
-    colour: str
-    dashes: str
+    engine: str
+    precision: Precision
     points: list[Point]
 
+    @property
+    def name(self) -> str:
+        return f"{self.engine}, {self.precision.name if self.engine == QUIRE else self.precision.peer_name}"
 
-def longest_sweep(runs: Sequence[Run]) -> list[list[Pair]]:
+
+def longest_sweep(runs: Sequence[Run]) -> tuple[Setup, list[Case]]:
     """The largest set of cases whose requests are alike, and which differ in their number of clients."""
 
-    def kind(pairs: list[Pair]) -> object:
-        run = pairs[0].quire
-        return run.setup, dataclasses.replace(run.workload, clients=1)
+    def client_counts(cases: list[Case]) -> int:
+        return len({case.workload.clients for case in cases})
 
-    def client_counts(cases: list[list[Pair]]) -> int:
-        return len({pairs[0].quire.workload.clients for pairs in cases})
-
-    setups = grouped(pair_up(runs), lambda pair: pair.quire.setup).values()
-    sweeps = grouped((pairs for setup in setups for pairs in by_case(setup).values()), kind).values()
-    sweep = max(sweeps, key=client_counts)
+    sweeps = [
+        (setup, cases)
+        for setup, pairs in grouped(pair_up(runs), lambda pair: pair.quire.setup).items()
+        for cases in grouped(
+            by_case(pairs), lambda case: dataclasses.replace(case.workload, clients=1)
+        ).values()
+    ]
+    setup, sweep = max(sweeps, key=lambda each: client_counts(each[1]))
     if client_counts(sweep) < 2:
         raise Failure(
             "a chart needs a sweep of the number of clients, such as --workloads 1,2,4,8,16x1:128/64"
         )
-    return sweep
+    return setup, sweep
 
 
-def curves_of(sweep: list[list[Pair]]) -> list[Curve]:
+def point_of(runs: Sequence[Run]) -> Point:
+    seconds = median(run.timing.request_seconds for run in runs)
+    return Point(runs[0].workload.clients, seconds, median(run.tokens_per_second for run in runs))
+
+
+def curves_of(sweep: list[Case]) -> list[Curve]:
+    """One for each precision and engine, through the figures of the report's main table."""
     curves = []
-    for precision, cases in grouped(sweep, lambda pairs: pairs[0].quire.precision).items():
-        ours = Curve(f"{QUIRE}, {precision.name}", COLOURS[QUIRE], DASHES[precision], [])
-        theirs = Curve(f"{PEER}, {precision.peer_name}", COLOURS[PEER], DASHES[precision], [])
-        for pairs in sorted(cases, key=lambda pairs: pairs[0].quire.workload.clients):
-            latencies = medians(pairs, lambda run: run.timing.request_seconds)
-            rates = medians(pairs, lambda run: run.tokens_per_second)
-            for curve, seconds, rate in zip([ours, theirs], latencies, rates, strict=True):
-                curve.points.append(Point(pairs[0].quire.workload.clients, seconds, rate))
-        curves += [ours, theirs]
+    for precision, cases in grouped(sweep, lambda case: case.precision).items():
+        points: dict[str, list[Point]] = {QUIRE: []}
+        for case in sorted(cases, key=lambda case: case.workload.clients):
+            points[QUIRE].append(point_of([pair.quire for pair in case.with_faster_peer]))
+            for peer, pairs in case.peers.items():
+                points.setdefault(peer, []).append(point_of([pair.peer for pair in pairs]))
+        curves += [Curve(engine, precision, some) for engine, some in points.items()]
     return curves
 
 
@@ -97,10 +105,16 @@ def plot(curves: list[Curve]) -> list[str]:
         parts.append(text(LEFT - 8, y + 4, f"{rate:g}", 'text-anchor="end"'))
 
     labelled: list[tuple[float, float]] = []
-    for index, curve in enumerate(curves):
-        fill = f'fill="{curve.colour}"'
-        stroke = f'stroke="{curve.colour}" stroke-width="2" stroke-dasharray="{curve.dashes}"'
-        x, y = RIGHT - 170.0 * ((len(curves) - index + 1) // 2), 70.0 + 18 * (index % 2)
+    # The legend has a row for each engine, and a column for each precision.
+    rows = list(dict.fromkeys(curve.engine for curve in curves))
+    columns = list(dict.fromkeys(curve.precision for curve in curves))
+    for curve in curves:
+        fill = f'fill="{COLOURS[curve.engine]}"'
+        stroke = (
+            f'stroke="{COLOURS[curve.engine]}" stroke-width="2" stroke-dasharray="{DASHES[curve.precision]}"'
+        )
+        x = RIGHT - 175.0 * (len(columns) - columns.index(curve.precision))
+        y = 70.0 + 18 * rows.index(curve.engine)
         parts += [line([(x, y - 4), (x + 30, y - 4)], stroke), text(x + 38, y, curve.name, fill)]
         places = [place(point.seconds, point.tokens_per_second) for point in curve.points]
         parts.append(line(places, stroke))
@@ -115,8 +129,8 @@ def plot(curves: list[Curve]) -> list[str]:
 
 
 def chart(runs: Sequence[Run]) -> str:
-    sweep = longest_sweep(runs)
-    setup, workload = sweep[0][0].quire.setup, sweep[0][0].quire.workload
+    setup, sweep = longest_sweep(runs)
+    workload = sweep[0].workload
     title = f"{setup.model.rstrip('/').rpartition('/')[2]} on {setup.threads} CPU thread(s)"
     prompt_tokens = workload.shared_tokens + workload.own_tokens
     note = f"{prompt_tokens} tokens in and {workload.output_tokens} out. Labels count the clients."

@@ -59,7 +59,7 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
         help="Quire's, and the peer's too if it is a GGUF file (default %(default)s)",
     )
     add("--quire", type=existing_file, default=ROOT / "build/quire", help="the program (default build/quire)")
-    add("--threads", type=positive, metavar="N", help="for both engines (default Quire's choice)")
+    add("--threads", type=positive, metavar="N", help="for every engine (default Quire's choice)")
     for precision in CONVERSIONS:
         add(
             "--" + precision.peer_name.lower().replace("_", "-"),
@@ -88,7 +88,9 @@ def read_records(path: Path, make: Callable[[dict[str, Any]], Record]) -> list[R
             if line.strip():
                 records.append(make(json.loads(line)))
         except (ValueError, TypeError, KeyError) as error:
-            raise Failure(f"{path}, line {number}: not a result of this tool ({error})") from None
+            raise Failure(
+                f"{path}, line {number}: not a result of this version of the tool; start a new file ({error})"
+            ) from None
     return records
 
 

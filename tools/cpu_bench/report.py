@@ -1,11 +1,11 @@
 """Turns saved runs into Markdown tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 
 from .command import PRECISIONS, markdown_table
 from .limits import Limits, pooled_limits
-from .runs import PEER, QUIRE, Pair, Run, Setup, by_case, grouped, pair_up
+from .runs import PEERS, QUIRE, Case, Pair, Run, Setup, by_case, grouped, median_ratio, pair_up
 
 MEBIBYTE = 1 << 20
 
@@ -24,22 +24,34 @@ def case_cells(pairs: Sequence[Pair]) -> list[str]:
     return [" / ".join(dict.fromkeys([run.precision.name, run.precision.peer_name])), str(run.workload)]
 
 
-def throughput_row(pairs: Sequence[Pair], limits: Limits) -> list[str]:
-    workload, quantization = pairs[0].quire.workload, pairs[0].quire.precision.quantization
+def throughput_row(case: Case, peers: Sequence[str], limits: Limits) -> list[str]:
+    workload, quantization = case.workload, case.precision.quantization
     floor = limits.prefill_seconds(workload, quantization) + limits.decode_seconds(workload, quantization)
     most = workload.requests * workload.output_tokens / floor
+
+    def cell(runs: Iterable[Run]) -> str:
+        rate = median(run.tokens_per_second for run in runs)
+        return f"{digits(rate)} ({rate / most:.0%})"
+
+    pairs = case.with_faster_peer
     ratios = [pair.ratio for pair in pairs]
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(pairs) > 1 else ""
     return [
         *case_cells(pairs),
-        *(
-            f"{digits(rate)} ({rate / most:.0%})"
-            for rate in medians(pairs, lambda run: run.tokens_per_second)
-        ),
-        f"{median(ratios):.2f}{spread}",
+        cell(pair.quire for pair in pairs),
+        *(cell(pair.peer for pair in case.peers[peer]) if peer in case.peers else "" for peer in peers),
+        f"{median_ratio(pairs):.2f}{spread}",
+        pairs[0].peer.engine,
         str(len(pairs)),
-        "{:,.0f} / {:,.0f}".format(*medians(pairs, lambda run: run.timing.cached_tokens)),
+    ]
+
+
+def settings_row(pairs: Sequence[Pair]) -> list[str]:
+    return [
+        *case_cells(pairs),
+        pairs[0].peer.engine,
         f"`{pairs[0].peer.peer_flags}`",
+        "{:,.0f} / {:,.0f}".format(*medians(pairs, lambda run: run.timing.cached_tokens)),
     ]
 
 
@@ -61,6 +73,7 @@ def latency_row(pairs: Sequence[Pair], limits: Limits) -> list[str]:
     alike = [pair for pair in pairs if pair.quire.served == longest]
     return [
         *case_cells(pairs),
+        pairs[0].peer.engine,
         cell(lambda run: run.timing.first_token_seconds, first_floor),
         cell(lambda run: run.timing.later_token_seconds, later_floor),
         "{:,.0f} / {:,.0f}".format(*medians(alike, lambda run: run.peak_memory_bytes / MEBIBYTE)),
@@ -68,9 +81,10 @@ def latency_row(pairs: Sequence[Pair], limits: Limits) -> list[str]:
     ]
 
 
-def launch_rows(pairs: Sequence[Pair], limits: Limits) -> list[list[str]]:
+def launch_rows(peer: str, pairs: Sequence[Pair], limits: Limits) -> list[list[str]]:
     launches = grouped(
-        (pair for pair in pairs if len(pair.quire.served) == 1), lambda pair: pair.quire.precision
+        (pair for pair in pairs if pair.peer.engine == peer and len(pair.quire.served) == 1),
+        lambda pair: pair.quire.precision,
     )
     seconds = {
         each: medians(launches[each], lambda run: run.launch_seconds)
@@ -82,6 +96,7 @@ def launch_rows(pairs: Sequence[Pair], limits: Limits) -> list[list[str]]:
     return [
         [
             case_cells(launches[precision])[0],
+            peer,
             f"{ours:.2f} / {theirs:.2f}",
             f"{theirs + one_pass:.2f}" if precision == plain else "",
             f"{ours - seconds[plain][0]:+.2f}" if precision != plain and plain in seconds else "",
@@ -93,26 +108,34 @@ def launch_rows(pairs: Sequence[Pair], limits: Limits) -> list[list[str]]:
 
 def setup_report(setup: Setup, pairs: Sequence[Pair]) -> str:
     limits = pooled_limits([pair.quire.limits for pair in pairs])
-    cases = by_case(pairs).values()
-    case = ["Precision", "Workload"]
+    cases = by_case(pairs)
+    peers = [peer for peer in PEERS if any(peer in case.peers for case in cases)]
+    at_best = [some for case in cases for some in case.peers.values()]
+    counted = [pair for some in at_best for pair in some]
+    versions = dict.fromkeys(f"- {pair.peer.engine}: `{pair.peer.peer_version}`" for pair in counted)
+    head = ["Precision", "Workload"]
+    latencies = ["First token, ms", "Each later token, ms"]
+    launch = ["Launch to first token, s", "Quire's bound, s", "Quantizing adds, s", "Launches"]
     sections = [
         f"## {setup.model} {setup.quire_flags}".strip(),
         f"{setup.threads} thread(s) with {limits.instruction_set} read "
         f"{limits.read_bytes_per_second / 1e9:.1f} GB/s, "
         f"and reach {limits.float_operations_per_second / 1e9:.0f} GOP/s in floats and "
         f"{limits.int8_operations_per_second / 1e9:.0f} in int8. Figures are medians, "
-        f"a percentage is the share of those limits, and a / b is {QUIRE} / {PEER}.",
+        f"a percentage is the share of those limits, and a / b is {QUIRE} / the peer.",
+        "\n".join(versions),
         markdown_table(
-            [*case, f"{QUIRE}, tokens/s", PEER, "Ratio (range)", "Pairs", "Cached tokens", "Peer's flags"],
-            (throughput_row(some, limits) for some in cases),
+            [*head, f"{QUIRE}, tokens/s", *peers, "Ratio (range)", "Over the faster peer", "Pairs"],
+            (throughput_row(case, peers, limits) for case in cases),
+        ),
+        markdown_table([*head, "Peer", "Its best flags", "Cached tokens"], map(settings_row, at_best)),
+        markdown_table(
+            [*head, "Peer", *latencies, "Peak memory, MiB", "Quire's bound, MiB"],
+            (latency_row(some, limits) for some in at_best),
         ),
         markdown_table(
-            [*case, "First token, ms", "Each later token, ms", "Peak memory, MiB", "Quire's bound, MiB"],
-            (latency_row(some, limits) for some in cases),
-        ),
-        markdown_table(
-            ["Precision", "Launch to first token, s", "Quire's bound, s", "Quantizing adds, s", "Launches"],
-            launch_rows([pair for some in cases for pair in some], limits),
+            ["Precision", "Peer", *launch],
+            (row for peer in peers for row in launch_rows(peer, counted, limits)),
         ),
     ]
     return "\n\n".join(sections)

@@ -9,7 +9,8 @@ from .command import PRECISIONS, Precision
 from .limits import Limits
 from .load import Timing, Workload
 
-QUIRE, PEER = "Quire", "llama-server"
+QUIRE, LLAMA, IK_LLAMA = "Quire", "llama.cpp", "ik_llama.cpp"
+PEERS = [LLAMA, IK_LLAMA]
 Key = TypeVar("Key")
 Item = TypeVar("Item")
 
@@ -29,6 +30,7 @@ class Run:
     precision: Precision
     seed: int  # Of the prompts. The runs of one turn of the engines share it, and no others do.
     engine: str
+    peer_version: str
     peer_flags: str
     served: list[Workload]  # All since the server's launch. This run is the last of them.
     timing: Timing
@@ -69,24 +71,41 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def pair_up(runs: Sequence[Run]) -> list[Pair]:
-    """Each of the peer's runs with Quire's of the same turn. An interrupted turn may leave one out."""
+    """Each run of a peer with Quire's of the same turn. An interrupted turn may leave one out."""
     ours = {(run.seed, run.workload): run for run in runs if run.engine == QUIRE}
     return [
         Pair(ours[run.seed, run.workload], run)
         for run in runs
-        if run.engine == PEER and (run.seed, run.workload) in ours
+        if run.engine != QUIRE and (run.seed, run.workload) in ours
     ]
 
 
+def median_ratio(pairs: Sequence[Pair]) -> float:
+    return statistics.median(pair.ratio for pair in pairs)
+
+
 def at_peers_best(pairs: Sequence[Pair]) -> list[Pair]:
-    """The pairs with the flags under which the peer did best against Quire."""
-    candidates = grouped(pairs, lambda pair: pair.peer.peer_flags).values()
-    return min(candidates, key=lambda some: statistics.median(pair.ratio for pair in some))
+    """Of one peer's pairs, those with the flags under which it did best against Quire."""
+    return min(grouped(pairs, lambda pair: pair.peer.peer_flags).values(), key=median_ratio)
 
 
-def by_case(pairs: Sequence[Pair]) -> dict[tuple[Precision, Workload], list[Pair]]:
-    """The pairs of one setup, at the peer's best for each precision and workload."""
-    cases = grouped(pairs, lambda pair: (pair.quire.precision, pair.quire.workload))
-    return {
-        case: at_peers_best(cases[case]) for case in sorted(cases, key=lambda case: PRECISIONS.index(case[0]))
-    }
+@dataclasses.dataclass
+class Case:
+    """One precision and workload, with the pairs of each peer at its best."""
+
+    precision: Precision
+    workload: Workload
+    peers: dict[str, list[Pair]]
+
+    @property
+    def with_faster_peer(self) -> list[Pair]:
+        return min(self.peers.values(), key=median_ratio)
+
+
+def by_case(pairs: Sequence[Pair]) -> list[Case]:
+    """For the pairs of one setup."""
+    cases = []
+    for key, alike in grouped(pairs, lambda pair: (pair.quire.precision, pair.quire.workload)).items():
+        peers = grouped(alike, lambda pair: pair.peer.engine)
+        cases.append(Case(*key, {peer: at_peers_best(peers[peer]) for peer in PEERS if peer in peers}))
+    return sorted(cases, key=lambda case: PRECISIONS.index(case.precision))

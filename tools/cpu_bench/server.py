@@ -102,10 +102,10 @@ def serve(command: Sequence[str | Path]) -> Iterator[Server]:
             process.wait()
 
 
-def output_of(command: Sequence[str | Path]) -> str:
+def output_of(command: Sequence[str | Path], with_stderr: bool = False) -> str:
     """What a program that must succeed prints."""
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
     if result.returncode != 0:
         name = Path(command[0]).name
         raise Failure(f"{name} exited with status {result.returncode}{log_tail(result.stderr)}")
-    return result.stdout
+    return result.stdout + result.stderr if with_stderr else result.stdout
