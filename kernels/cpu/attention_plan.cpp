@@ -26,39 +26,54 @@ void split_by_tile(const AttentionShape& shape, int total_tiles, AttentionPlan& 
   plan.partials.resize(std::max(plan.partials.size(), floats));
 }
 
-}  // namespace
+struct Work {
+  int tiles = 0;
+  int most_tiles = 0;  // Of one task.
+  int most_rows = 0;
+};
 
-void AttentionPlan::prepare(const AttentionShape& shape, std::span<const SequenceSlice> slices, int threads) {
-  appends.clear();
-  tasks.clear();
-  int total_tiles = 0;
-  int most_tiles = 0;
+// Fills the plan with tasks that have all their tiles, and up to `task_rows` rows.
+Work list_tasks(const AttentionShape& shape, std::span<const SequenceSlice> slices, int task_rows,
+                AttentionPlan& plan) {
+  plan.appends.clear();
+  plan.tasks.clear();
+  Work work;
   // Head by head, so that sequences with a shared prefix find its keys still in the cache.
   for (int kv_head = 0; kv_head < shape.kv_heads; ++kv_head) {
     for (const SequenceSlice& slice : slices) {
       const int slice_rows = slice.tokens * shape.group();
-      for (int row = 0; row < slice_rows; row += kQueryRows) {
-        const int rows = std::min(kQueryRows, slice_rows - row);
+      for (int row = 0; row < slice_rows; row += task_rows) {
+        const int rows = std::min(task_rows, slice_rows - row);
         const int first_tile =
-            first_visible_key(slice.first_position + row / shape.group(), window) / kKeyTile;
+            first_visible_key(slice.first_position + row / shape.group(), plan.window) / kKeyTile;
         const int tiles =
             (slice.first_position + (row + rows - 1) / shape.group()) / kKeyTile + 1 - first_tile;
-        tasks.push_back({.slice = slice,
-                         .kv_head = kv_head,
-                         .first_row = row,
-                         .rows = rows,
-                         .first_tile = first_tile,
-                         .tiles = tiles,
-                         .appends = !shape.reuses_kv && rows == slice_rows});
-        if (!shape.reuses_kv && rows < slice_rows) appends.push_back(tasks.back());
-        total_tiles += tiles;
-        most_tiles = std::max(most_tiles, tiles);
+        plan.tasks.push_back({.slice = slice,
+                              .kv_head = kv_head,
+                              .first_row = row,
+                              .rows = rows,
+                              .first_tile = first_tile,
+                              .tiles = tiles,
+                              .appends = !shape.reuses_kv && rows == slice_rows});
+        if (!shape.reuses_kv && rows < slice_rows) plan.appends.push_back(plan.tasks.back());
+        work = {work.tiles + tiles, std::max(work.most_tiles, tiles), std::max(work.most_rows, rows)};
       }
     }
   }
+  return work;
+}
 
+}  // namespace
+
+void AttentionPlan::prepare(const AttentionShape& shape, std::span<const SequenceSlice> slices, int threads) {
+  // Fewer rows than this would mostly wait for the keys, which each further task reads again.
+  constexpr int kLeastRows = 4;
+  Work work = list_tasks(shape, slices, kQueryRows, *this);
+  while (work.tiles < 3 * threads && work.tiles % threads != 0 && work.most_rows >= 2 * kLeastRows) {
+    work = list_tasks(shape, slices, ceil_div(work.most_rows, 2), *this);
+  }
   // Whole tasks balance well enough if the longest is a small part of one thread's share.
-  if (threads > 1 && most_tiles * 4 * threads > total_tiles) split_by_tile(shape, total_tiles, *this);
+  if (threads > 1 && work.most_tiles * 4 * threads > work.tiles) split_by_tile(shape, work.tiles, *this);
 }
 
 }  // namespace quire::cpu

@@ -11,6 +11,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cpu/task_split.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gated_delta.cpp"
 #include <hwy/foreach_target.h>
@@ -146,18 +148,21 @@ class BlockSweeper {
 
 class HeadTask {
  public:
-  HeadTask(const GatedDelta& delta, int task, float* scratch)
+  // `task` counts the heads of all slices.
+  HeadTask(const GatedDelta& delta, int task, int part, float* scratch)
       : delta_(&delta),
         layout_(delta.layout),
         shape_(layout_.shape),
         head_(task % shape_.value_heads),
         key_column_(head_ / shape_.group() * shape_.key_dim),
+        first_column_(cut(layout_.column_units(), delta.parts, part) * DeltaLayout::kColumnUnit),
+        end_column_(cut(layout_.column_units(), delta.parts, part + 1) * DeltaLayout::kColumnUnit),
         slice_(delta.slices[task / shape_.value_heads]),
         states_(delta.states[task / shape_.value_heads]),
         scratch_(scratch),
         rate_(std::exp(delta.a_log[head_])),
         position_(states_.from.position) {
-    if (task + 1 < delta.tasks()) plan_prefetch(task + 1);
+    if (delta.parts == 1 && task + 1 < delta.heads()) plan_prefetch(task + 1);
   }
 
   void run() {
@@ -173,10 +178,22 @@ class HeadTask {
     for (const StatePlace& save : saves()) {
       float* const saved = state_in(save.slot);
       advance(save.position, saved);
-      if (state_ != saved) std::copy_n(state_, layout_.state_floats(), saved);
+      const int rows = layout_.padded_keys();
+      if (state_ != saved)
+        std::copy(state_ + first_column_ * rows, state_ + end_column_ * rows, saved + first_column_ * rows);
     }
     advance(slice_.context(), scratch_);
-    for (const StatePlace& save : saves()) hold_inputs(save);
+    if (delta_->parts == 1) hold_inputs();
+  }
+
+  // Once all of a head's parts have run, and have left what they read in `out`.
+  void join_parts() const {
+    std::fill_n(scratch_, layout_.padded_values(), 0.0f);
+    for (int row = slice_.first_row; row < slice_.first_row + slice_.tokens; ++row) {
+      std::copy_n(out_of(row), shape_.value_dim, scratch_);
+      write_output(row, scratch_);
+    }
+    hold_inputs();
   }
 
  private:
@@ -195,6 +212,7 @@ class HeadTask {
     return scratch_ + layout_.state_floats() + row * layout_.token_floats();
   }
   int row_of(int position) const { return slice_.first_row + position - slice_.first_position; }
+  float* out_of(int row) const { return delta_->out[row] + head_ * shape_.value_dim; }
   int z_column() const { return shape_.conv_columns() + head_ * shape_.value_dim; }
 
   // The next task's state is spread evenly over this one's first run.
@@ -236,7 +254,7 @@ class HeadTask {
     prefetch_floats(row + z_column(), shape_.value_dim);
     prefetch_far(delta_->ba[row_of(position)] + head_);
     prefetch_far(delta_->ba[row_of(position)] + shape_.value_heads + head_);
-    prefetch_floats(delta_->out[row_of(position)] + head_ * shape_.value_dim, shape_.value_dim);
+    prefetch_floats(out_of(row_of(position)), shape_.value_dim);
   }
 
   // Heads in scratch are padded with zeros.
@@ -302,7 +320,13 @@ class HeadTask {
       convolve_run(tokens, count);
       sweep_run(tokens, count, to, to != scratch_ || position_ + count < stop);
       for (int i = std::max(slice_.first_position - position_, 0); i < count; ++i) {
-        write_output(row_of(position_ + i), tokens[i].v);
+        const int row = row_of(position_ + i);
+        if (delta_->parts == 1) {
+          write_output(row, tokens[i].v);
+        } else {
+          std::copy(tokens[i].v + first_column_, tokens[i].v + std::min(end_column_, shape_.value_dim),
+                    out_of(row) + first_column_);
+        }
       }
       position_ += count;
       state_ = to;
@@ -311,13 +335,13 @@ class HeadTask {
 
   HWY_NOINLINE void sweep_run(const Convolved* tokens, int count, float* state, bool updates_for_last) {
     const int rows = layout_.padded_keys();
-    for (int column = 0; column < layout_.padded_values(); column += kBlockColumns) {
+    for (int column = first_column_; column < end_column_; column += kBlockColumns) {
       const float* from = state_ + column * rows;
       float* const to = state + column * rows;
       BlockSweeper block(rows, column, upcoming_);
       block.sweep<false, true>(from, to, tokens[0], tokens[0]);
       for (int i = 1; i < count; ++i, from = to) {
-        if (column == 0) prefetch_row(position_ + count + i - 1);
+        if (column == first_column_) prefetch_row(position_ + count + i - 1);
         block.sweep<true, true>(from, to, tokens[i - 1], tokens[i]);
       }
       if (updates_for_last) block.sweep<true, false>(from, to, tokens[count - 1], tokens[count - 1]);
@@ -327,7 +351,7 @@ class HeadTask {
   void write_output(int row, const float* read) const {
     const int size = shape_.value_dim;
     const float* const z = delta_->qkvz[row] + z_column();
-    float* const out = delta_->out[row] + head_ * size;
+    float* const out = out_of(row);
     const Floats scale =
         splat(1 / std::sqrt(dot_product(read, read, layout_.padded_values()) / size + delta_->epsilon));
     for (int i = 0; i < size; i += kLanes) {
@@ -337,16 +361,18 @@ class HeadTask {
     }
   }
 
-  void hold_inputs(const StatePlace& save) const {
+  void hold_inputs() const {
     const HeldRing ring = layout_.ring();
-    const int end = ring.end_to_write(slice_, save);
-    for (int position = ring.first_to_write(slice_, states_.from, save); position < end; ++position) {
-      const HeadInputs inputs = inputs_at(position);
-      float* to = std::copy_n(inputs.q, shape_.key_dim, held_row(save.slot, position));
-      to = std::copy_n(inputs.k, shape_.key_dim, to);
-      to = std::copy_n(inputs.v, shape_.value_dim, to);
-      to[0] = inputs.b;
-      to[1] = inputs.a;
+    for (const StatePlace& save : saves()) {
+      const int end = ring.end_to_write(slice_, save);
+      for (int position = ring.first_to_write(slice_, states_.from, save); position < end; ++position) {
+        const HeadInputs inputs = inputs_at(position);
+        float* to = std::copy_n(inputs.q, shape_.key_dim, held_row(save.slot, position));
+        to = std::copy_n(inputs.k, shape_.key_dim, to);
+        to = std::copy_n(inputs.v, shape_.value_dim, to);
+        to[0] = inputs.b;
+        to[1] = inputs.a;
+      }
     }
   }
 
@@ -355,6 +381,8 @@ class HeadTask {
   GatedDeltaShape shape_;
   int head_;
   int key_column_;
+  int first_column_;  // Of the values, and so of S.
+  int end_column_;
   SequenceSlice slice_;
   StateSlice states_;
   float* scratch_;
@@ -366,7 +394,13 @@ class HeadTask {
   const float* state_ = nullptr;
 };
 
-void run_head(const GatedDelta& delta, int task, float* scratch) { HeadTask(delta, task, scratch).run(); }
+void run_part(const GatedDelta& delta, int task, float* scratch) {
+  HeadTask(delta, task / delta.parts, task % delta.parts, scratch).run();
+}
+
+void join_head(const GatedDelta& delta, int task, float* scratch) {
+  HeadTask(delta, task, 0, scratch).join_parts();
+}
 
 }  // namespace
 }  // namespace quire::cpu::HWY_NAMESPACE
@@ -375,18 +409,43 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace quire::cpu {
 
-HWY_EXPORT(run_head);
+HWY_EXPORT(run_part);
+HWY_EXPORT(join_head);
 
-// S decays towards zero, and on x86 each denormal on the way can cost a hundred cycles, so they are flushed.
-void run_task(const GatedDelta& delta, int task, float* scratch) {
+int count_delta_parts(const DeltaLayout& layout, std::span<const SequenceSlice> slices, int threads) {
+  constexpr int kLongSlice = 16;        // Shorter ones are soon done, however few threads have them.
+  constexpr int kRepeatedColumns = 32;  // Each part convolves all inputs, which costs as much as this many.
+  const int heads = layout.shape.value_heads *
+                    static_cast<int>(std::ranges::count_if(
+                        slices, [](const SequenceSlice& slice) { return slice.tokens >= kLongSlice; }));
+  const auto time = [&](int parts) {
+    return ceil_div(heads * parts, threads) *
+           (ceil_div(layout.column_units(), parts) * DeltaLayout::kColumnUnit + kRepeatedColumns);
+  };
+  int best = 1;
+  for (int parts = 2; parts <= layout.column_units(); ++parts) {
+    if (time(parts) < time(best)) best = parts;
+  }
+  return best;
+}
+
+void run_gated_delta(const GatedDelta& delta, float* scratch, ThreadPool& pool) {
+  // S decays towards zero, and on x86 each denormal on the way can cost a hundred cycles, so they are
+  // flushed.
+  const auto run = [&](int tasks, auto kernel) {
+    pool.for_each(tasks, [&](int task, int thread) {
 #if HWY_ARCH_X86
-  const unsigned mode = _mm_getcsr();
-  _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+      const unsigned mode = _mm_getcsr();
+      _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
 #endif
-  HWY_DYNAMIC_DISPATCH(run_head)(delta, task, scratch);
+      kernel(delta, task, scratch + std::ptrdiff_t{thread} * delta.layout.scratch_floats());
 #if HWY_ARCH_X86
-  _mm_setcsr(mode);
+      _mm_setcsr(mode);
 #endif
+    });
+  };
+  run(delta.heads() * delta.parts, HWY_DYNAMIC_POINTER(run_part));
+  if (delta.parts > 1) run(delta.heads(), HWY_DYNAMIC_POINTER(join_head));
 }
 
 }  // namespace quire::cpu

@@ -1,7 +1,8 @@
 // The Gated DeltaNet of kernels/gated_delta.h, on the CPU.
 //
 // Tasks     One for each slice and value head, from the convolution to the gated norm, so a layer is one
-//           hand-off between threads.
+//           hand-off between threads. If that would leave threads idle, a head's columns of S are cut into
+//           parts, and a second hand-off does what needs them all.
 // Slot      [value head][held rows | S]. A held row is q | k | v | b | a. S is in blocks of columns that fit
 //           the L1 cache, each [key_dim][two vectors].
 // Races     Each value head holds its own copy of q and k, so no two tasks touch the same bytes to write.
@@ -12,6 +13,7 @@
 #include <span>
 
 #include "kernels/cpu/rows.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/held_ring.h"
 
 namespace quire::cpu {
@@ -21,12 +23,15 @@ struct DeltaLayout {
   // The tokens that a block of S goes through while it is in the L1 cache.
   static constexpr int kRunTokens = 32;
 
+  static constexpr int kColumnUnit = 2 * kStripColumns;
+
   GatedDeltaShape shape;
   int held_tokens = 0;
 
   constexpr HeldRing ring() const { return {shape.conv_taps, held_tokens}; }
   constexpr int padded_keys() const { return round_up(shape.key_dim, kStripColumns); }
-  constexpr int padded_values() const { return round_up(shape.value_dim, 2 * kStripColumns); }
+  constexpr int padded_values() const { return round_up(shape.value_dim, kColumnUnit); }
+  constexpr int column_units() const { return padded_values() / kColumnUnit; }
   constexpr int held_row_floats() const {
     return round_up(2 * shape.key_dim + shape.value_dim + 2, kStripColumns);
   }
@@ -57,12 +62,15 @@ struct GatedDelta {
   const float* dt_bias = nullptr;
   const float* norm = nullptr;
   float epsilon = 0;
+  int parts = 1;  // Of each head, at most layout.column_units(). They move no bit.
 
-  int tasks() const { return static_cast<int>(slices.size()) * layout.shape.value_heads; }
+  int heads() const { return static_cast<int>(slices.size()) * layout.shape.value_heads; }
 };
 
-// Tasks may run on any threads in any order. A thread should take a run of them, since each prefetches the
-// next one's state.
-void run_task(const GatedDelta& delta, int task, float* scratch);
+// The number of parts that lets `threads` finish first.
+int count_delta_parts(const DeltaLayout& layout, std::span<const SequenceSlice> slices, int threads);
+
+// `scratch` has layout.scratch_floats() for each of the pool's threads.
+void run_gated_delta(const GatedDelta& delta, float* scratch, ThreadPool& pool);
 
 }  // namespace quire::cpu

@@ -56,22 +56,13 @@ void write_plain(Nonlinearity function, const float* sums, int columns, const Ro
   write_each(sums, columns, out, [&](Floats x) HWY_ATTR { return apply(function, x); });
 }
 
-int count_product_tasks(const Product& product) {
-  return ceil_div(product.in.count, kTaskRows) * (product.matrix.strips() / kTaskStrips);
-}
+int task_strips() { return kTaskStrips; }
 
-const std::byte* weights_of_task(const Product& product, int task) {
-  return product.matrix.strip(task * kTaskStrips % product.matrix.strips());
-}
-
-void run_product_task(const Product& product, int task, const std::byte* next_weights) {
+void run_product_task(const Product& product, GemmTasks::Task task, const std::byte* next_weights) {
   const Rows& in = product.in;
   const PackedMatrix& matrix = product.matrix;
-  const int tasks_across = matrix.strips() / kTaskStrips;
-  const int strip = task % tasks_across * kTaskStrips;
-  const int row_blocks = ceil_div(in.count, kTaskRows);
-  const int first_row = cut(in.count, row_blocks, task / tasks_across);
-  const int rows = cut(in.count, row_blocks, task / tasks_across + 1) - first_row;
+  const auto [panel, first_row, rows] = task;
+  const int strip = panel * kTaskStrips;
   const TaskStrips strips{matrix.strip(strip), next_weights};
   const int column = product.first_column + strip / (matrix.gated ? 2 : 1) * kStripColumns;
   const Rows out{product.out[first_row] + column, rows, product.out.stride};
@@ -125,8 +116,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace quire::cpu {
 
-HWY_EXPORT(count_product_tasks);
-HWY_EXPORT(weights_of_task);
+HWY_EXPORT(task_strips);
 HWY_EXPORT(run_product_task);
 HWY_EXPORT(dot_is_native);
 HWY_EXPORT(round_product_row);
@@ -137,10 +127,13 @@ namespace {
 // The tasks of several products, numbered one after another.
 class ProductTasks {
  public:
-  explicit ProductTasks(std::span<Product> products) : products_(products) {
+  ProductTasks(std::span<Product> products, int threads)
+      : products_(products), panel_strips_(HWY_DYNAMIC_DISPATCH(task_strips)()) {
     for (Product& product : products) {
+      product.tasks = {product.in.count, product.matrix.strips() / panel_strips_,
+                       ceil_div(threads, static_cast<int>(products.size()))};
       product.first_task = count_;
-      count_ += HWY_DYNAMIC_DISPATCH(count_product_tasks)(product);
+      count_ += product.tasks.count();
     }
   }
 
@@ -148,12 +141,12 @@ class ProductTasks {
 
   const std::byte* weights(int task) const {
     const Product& product = owner(task);
-    return HWY_DYNAMIC_DISPATCH(weights_of_task)(product, task - product.first_task);
+    return product.matrix.strip(product.tasks[task - product.first_task].panel * panel_strips_);
   }
 
   void run(int task, const std::byte* next_weights) const {
     const Product& product = owner(task);
-    HWY_DYNAMIC_DISPATCH(run_product_task)(product, task - product.first_task, next_weights);
+    HWY_DYNAMIC_DISPATCH(run_product_task)(product, product.tasks[task - product.first_task], next_weights);
   }
 
  private:
@@ -162,23 +155,24 @@ class ProductTasks {
   }
 
   std::span<const Product> products_;
+  int panel_strips_;
   int count_ = 0;
 };
 
 }  // namespace
 
 void multiply(std::span<Product> products, std::span<Product> next, ThreadPool& pool) {
-  const ProductTasks tasks(products);
-  const ProductTasks next_tasks(next);
   const int threads = pool.threads();
-  // After the last task of its share, a thread will start on its share of the next hand-off.
-  const auto weights_after = [&](int task) {
-    const auto thread = static_cast<int>(((task + 1L) * threads - 1) / tasks.count());
-    if (cut(tasks.count(), threads, thread + 1) != task + 1) return tasks.weights(task + 1);
-    if (next_tasks.count() == 0) return tasks.weights(task);
-    return next_tasks.weights(cut(next_tasks.count(), threads, thread));
-  };
-  pool.for_each(tasks.count(), [&](int task, int) { tasks.run(task, weights_after(task)); });
+  const ProductTasks tasks(products, threads);
+  const ProductTasks next_tasks(next, threads);
+  // By value, as each pointer that another core follows is a cache miss.
+  pool.for_each(tasks.count(), [tasks, next_tasks, threads](int task, int thread) {
+    // After the last task of its share, or of all, a thread will start on its share of the next hand-off.
+    const bool goes_on = task + 1 != tasks.count() && task + 1 != cut(tasks.count(), threads, thread + 1);
+    if (goes_on) return tasks.run(task, tasks.weights(task + 1));
+    if (next_tasks.count() == 0) return tasks.run(task, tasks.weights(task));
+    tasks.run(task, next_tasks.weights(cut(next_tasks.count(), threads, thread)));
+  });
 }
 
 bool has_bfloat16_dot() { return HWY_DYNAMIC_DISPATCH(dot_is_native)(); }

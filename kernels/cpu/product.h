@@ -7,6 +7,7 @@
 #include "kernels/activation.h"
 #include "kernels/cpu/matrix.h"
 #include "kernels/cpu/rows.h"
+#include "kernels/cpu/task_split.h"
 #include "kernels/cpu/thread_pool.h"
 
 namespace quire::cpu {
@@ -31,7 +32,10 @@ struct Product {
   const float* bias = nullptr;  // Or one for each output: the gate's, and then up's.
   Nonlinearity nonlinearity = Nonlinearity::kNone;
   int first_column = 0;  // Of `out`, if not gated: a multiple of kStripColumns.
-  int first_task = 0;    // multiply() sets it.
+
+  // multiply() sets these.
+  GemmTasks tasks;
+  int first_task = 0;
 
   bool rounds_inputs() const {
     if (matrix.quantized) return dots.int8 && matrix.quantized->scheme.encoding.code != Code::kE4M3;
@@ -39,13 +43,9 @@ struct Product {
   }
 };
 
-// Where part `index` begins when `total` is cut into `parts` nearly equal ones.
-constexpr int cut(std::int64_t total, int parts, int index) {
-  return static_cast<int>(total * index / parts);
-}
-
+// Rounded inputs lie in spans of up to 128.
 constexpr std::size_t rounded_bytes(int rows, int inputs) {
-  return std::size_t{2} * rows * row_stride(inputs);
+  return std::size_t{2} * rows * row_stride(round_up(inputs, 128));
 }
 
 // If the product rounds its inputs, this must be called for every row before multiply().

@@ -12,12 +12,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 
-// A task has at least one gate and its up. The sizes keep its weights, and the rows that the next task needs
-// again, in a 512 KiB L2 cache.
+// A task has at least one gate and its up.
 inline constexpr int kTaskStrips = std::max(2, tile_strips(kTileRows, PackedMatrix::kStripMultiple));
 inline constexpr int kTaskColumns = kTaskStrips * kStripColumns;
-inline constexpr int kTaskRows = 96;
-inline constexpr int kBlockDepth = 1536;
+inline constexpr int kBlockDepth = 1536;  // Its weights then fit the L2 cache beside its rows.
+
+// One row does little but read, and a Zen 3 reads a tenth faster when prefetches run only this far ahead of
+// the loads, rather than a whole task. It is 0 where that has not been found.
+inline constexpr int kOneRowNearBytes = HWY_TARGET == HWY_AVX2 ? 512 : 0;
 
 // Where a task's weights begin, and those that its thread will probably want next.
 struct TaskStrips {
@@ -78,6 +80,7 @@ void multiply(const Row* in, int stride, int rows, const PackedMatrix& matrix, c
   const bool one_line = tiles >= std::max<int>(4, kStrips * sizeof(T) / 2);
   const int ways = one_line ? kStrips : 1;
   const int parts = tiles / ways;
+  constexpr int kNearElements = kOneRowNearBytes / sizeof(T);
   for (int k = 0; k < matrix.depth(); k += block_depth) {
     const int end = std::min(k + block_depth, matrix.depth());
     const T* ahead = end < matrix.depth() ? strips + end * kStripColumns : next_task;
@@ -93,6 +96,7 @@ void multiply(const Row* in, int stride, int rows, const PackedMatrix& matrix, c
       if (one_line && end == matrix.depth()) prefetch_results(out.slice(row, count), matrix.gated);
       block.first.ahead = ahead + tile % ways * block.strip_elements +
                           tile / ways % parts * (block.depth * kStripColumns / parts);
+      if (kNearElements > 0 && rows == 1) block.first.ahead = block.first.strip + kNearElements;
       multiply_tile<kTileRows>(in + std::ptrdiff_t{row} * stride + k, stride, count, block,
                                sums + row * kTaskColumns);
     }

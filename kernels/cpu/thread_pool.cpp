@@ -1,8 +1,12 @@
 #include "kernels/cpu/thread_pool.h"
 
 #include <hwy/cache_control.h>
+#include <pthread.h>
 
+#include <algorithm>
 #include <chrono>
+
+#include "kernels/cpu/task_split.h"
 
 namespace quire {
 namespace {
@@ -23,9 +27,13 @@ bool spin_briefly_until(const Condition& condition) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : shares_(threads) {
+ThreadPool::ThreadPool(int threads, std::span<const cpu_set_t> homes) : shares_(threads) {
   try {
-    for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { work(thread); });
+    for (int thread = 1; thread < threads; ++thread) {
+      std::thread& worker = workers_.emplace_back([this, thread] { work(thread); });
+      // If the system refuses, the worker runs anywhere, which is only slower.
+      if (!homes.empty()) pthread_setaffinity_np(worker.native_handle(), sizeof(cpu_set_t), &homes[thread]);
+    }
   } catch (...) {
     stop();
     throw;
@@ -36,9 +44,19 @@ ThreadPool::~ThreadPool() { stop(); }
 
 void ThreadPool::stop() {
   stopping_ = true;
-  ++loops_;
-  loops_.notify_all();
+  announce(0);
   for (std::thread& worker : workers_) worker.join();
+}
+
+void ThreadPool::announce(int tasks) {
+  const std::uint32_t loop = loop_.load(std::memory_order_relaxed).loop + 1;
+  if (loop == 0) {
+    // The numbers start again, so an old count in a share must not pass for a new loop's.
+    loop_ = Count();
+    for (Share& share : shares_) share.taken = Count();
+  }
+  loop_ = {std::max(loop, 1U), tasks};
+  loop_.notify_all();
 }
 
 void ThreadPool::run(int tasks, const void* body, Call call) {
@@ -48,38 +66,44 @@ void ThreadPool::run(int tasks, const void* body, Call call) {
   }
   body_ = body;
   call_ = call;
-  for (int thread = 0; thread < threads(); ++thread) {
-    shares_[thread].next.store(std::int64_t{tasks} * thread / threads(), std::memory_order_relaxed);
-    shares_[thread].end = std::int64_t{tasks} * (thread + 1) / threads();
-  }
-  gate_ += kOpen;
-  ++loops_;
-  loops_.notify_all();
-  take_tasks(0);
-  gate_ -= kOpen;
-  while (!spin_briefly_until([&] { return gate_ == 0; })) {
+  announce(tasks);
+  const Count loop = loop_;
+  awaited_ += tasks;
+  for (int owner = 0; owner < threads(); ++owner) awaited_ -= run_share(loop, owner, 0);
+  while (!spin_briefly_until([&] { return finished_ == awaited_; })) {
   }
 }
 
-void ThreadPool::take_tasks(int thread) {
-  for (int i = 0; i < threads(); ++i) {
-    Share& share = shares_[(thread + i) % threads()];
-    while (share.next.load(std::memory_order_relaxed) < share.end) {
-      const int task = share.next.fetch_add(1, std::memory_order_relaxed);
-      if (task < share.end) call_(body_, task, thread);
-    }
+// Runs what is left of a share, and returns how many tasks that was.
+int ThreadPool::run_share(Count loop, int owner, int thread) {
+  const int first = cpu::cut(loop.tasks, threads(), owner);
+  const int tasks = cpu::cut(loop.tasks, threads(), owner + 1) - first;
+  if (tasks == 0) return 0;
+  std::atomic<Count>& share = shares_[owner].taken;
+  int finished = 0;
+  for (Count seen = share;;) {
+    // Another loop's count may also be a later one's, if this thread has fallen behind.
+    if (seen.loop != loop.loop && loop_.load().loop != loop.loop) break;
+    const int taken = seen.loop == loop.loop ? seen.tasks : 0;
+    if (taken == tasks) break;
+    if (!share.compare_exchange_weak(seen, {loop.loop, taken + 1})) continue;
+    call_(body_, first + taken, thread);
+    ++finished;
+    seen = share;
   }
+  return finished;
 }
 
 void ThreadPool::work(int thread) {
-  for (std::uint32_t seen = 0; !stopping_;) {
+  for (Count seen; !stopping_;) {
     const auto bedtime = std::chrono::steady_clock::now() + kSpinTime;
-    while (!spin_briefly_until([&] { return loops_ != seen; })) {
-      if (std::chrono::steady_clock::now() > bedtime) loops_.wait(seen);
+    while (!spin_briefly_until([&] { return loop_.load().loop != seen.loop; })) {
+      if (std::chrono::steady_clock::now() > bedtime) loop_.wait(seen);
     }
-    seen = loops_;
-    if (gate_++ & kOpen) take_tasks(thread);
-    --gate_;
+    seen = loop_;
+    for (int i = 0; i < threads() && loop_.load().loop == seen.loop; ++i) {
+      if (const int finished = run_share(seen, (thread + i) % threads(), thread)) finished_ += finished;
+    }
   }
 }
 

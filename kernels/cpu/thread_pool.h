@@ -1,21 +1,25 @@
 #pragma once
 
+#include <sched.h>
+
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <thread>
 #include <vector>
 
 namespace quire {
 
-// Runs loops of independent tasks, hundreds to a step, so a hand-off must cost about a cache miss.
+// Runs loops of independent tasks, hundreds to a step, so a hand-off must cost only a few cache misses.
 //
-// Each thread starts on its own contiguous share of the tasks and then helps with the others'. A loop
-// never waits for a worker that has not joined it, so a thread that the system has put aside costs
-// only its speed. Workers spin between loops, and sleep when none has come for a while.
+// Each thread starts on its own contiguous share of the tasks and then helps with the others', its
+// neighbours' first. A loop waits only for tasks that have been taken, so a thread that the system has put
+// aside costs only its speed. Workers spin between loops, and sleep when none has come for a while.
 class ThreadPool {
  public:
-  // The thread that calls for_each counts as one of `threads`.
-  explicit ThreadPool(int threads);
+  // The thread that calls for_each counts as the first of `threads`. If `homes` is not empty, it has the CPUs
+  // for each thread, and the workers keep to theirs. The caller's affinity is not the pool's to change.
+  explicit ThreadPool(int threads, std::span<const cpu_set_t> homes = {});
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -33,26 +37,35 @@ class ThreadPool {
  private:
   using Call = void (*)(const void* body, int task, int thread);
 
-  struct alignas(64) Share {
-    std::atomic<int> next = 0;
-    int end = 0;
+  // A loop's number with a count of its tasks, so that one atomic operation covers both.
+  struct alignas(8) Count {
+    std::uint32_t loop = 0;
+    int tasks = 0;
   };
 
-  // gate_ is kOpen while workers may join the loop, plus the number of those inside it.
-  static constexpr std::uint32_t kOpen = 1U << 31;
+  // The tasks that have been taken from it, which are none if the loop is an earlier one. So nothing has to
+  // reset it, and it stays in its thread's cache.
+  struct alignas(64) Share {
+    std::atomic<Count> taken;
+  };
 
   void run(int tasks, const void* body, Call call);
-  void take_tasks(int thread);
+  int run_share(Count loop, int owner, int thread);
   void work(int thread);
+  void announce(int tasks);
   void stop();
 
   std::vector<Share> shares_;
   std::vector<std::thread> workers_;
+  std::atomic<bool> stopping_ = false;
+
+  // A worker reads the body only once it has taken a task, which keeps the loop from ending.
+  alignas(64) std::atomic<Count> loop_;
   const void* body_ = nullptr;
   Call call_ = nullptr;
-  std::atomic<bool> stopping_ = false;
-  alignas(64) std::atomic<std::uint32_t> loops_ = 0;
-  alignas(64) std::atomic<std::uint32_t> gate_ = 0;
+
+  alignas(64) std::atomic<std::uint32_t> finished_ = 0;  // Tasks, by the workers, of all loops.
+  alignas(64) std::uint32_t awaited_ = 0;
 };
 
 }  // namespace quire

@@ -1,10 +1,9 @@
 // The attention library has this file too, so it uses the standard library alone.
 #include "base/machine.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <fstream>
+#include <map>
 #include <optional>
 #include <set>
 #include <stdexcept>
@@ -50,24 +49,55 @@ std::vector<fs::path> control_groups(const fs::path& root, const std::string& co
   return groups;
 }
 
-int physical_cores(const fs::path& root) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
+cpu_set_t allowed_cpus() {
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  return allowed;
+}
+
+fs::path cpu_folder(const fs::path& root, int cpu) {
+  return root / "sys/devices/system/cpu" / ("cpu" + std::to_string(cpu));
+}
+
+int physical_cores(const fs::path& root, const cpu_set_t& cpus) {
   std::set<std::string> cores;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
+    if (!CPU_ISSET(cpu, &cpus)) continue;
     std::string siblings = std::to_string(cpu);
-    const fs::path folder = root / "sys/devices/system/cpu" / ("cpu" + std::to_string(cpu));
-    std::ifstream(folder / "topology/thread_siblings_list") >> siblings;
+    std::ifstream(cpu_folder(root, cpu) / "topology/thread_siblings_list") >> siblings;
     cores.insert(siblings);
   }
   return static_cast<int>(cores.size());
 }
 
+// A CPU's folder has a link such as node1, unless the kernel was built without NUMA.
+std::string node_of(const fs::path& root, int cpu) {
+  std::error_code missing;
+  for (const fs::path& entry : fs::directory_iterator(cpu_folder(root, cpu), missing)) {
+    if (entry.filename().string().starts_with("node")) return entry.filename();
+  }
+  return "";
+}
+
 }  // namespace
 
+std::vector<cpu_set_t> numa_homes(int threads, const fs::path& root) {
+  const cpu_set_t allowed = allowed_cpus();
+  std::map<std::string, cpu_set_t> nodes;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) CPU_SET(cpu, &nodes[node_of(root, cpu)]);
+  }
+  std::vector<cpu_set_t> homes;
+  for (int cpus_so_far = 0; const auto& [name, cpus] : nodes) {
+    if (nodes.size() == 1 || physical_cores(root, cpus) >= threads) return {};
+    cpus_so_far += CPU_COUNT(&cpus);
+    homes.resize(threads * cpus_so_far / CPU_COUNT(&allowed), cpus);
+  }
+  return homes;
+}
+
 int usable_cores(const fs::path& root) {
-  std::int64_t cores = physical_cores(root);
+  std::int64_t cores = physical_cores(root, allowed_cpus());
   for (const fs::path& group : control_groups(root, "cpu")) {
     std::int64_t quota = read_number(group / "cpu.cfs_quota_us").value_or(0);
     std::int64_t period = read_number(group / "cpu.cfs_period_us").value_or(0);

@@ -56,5 +56,29 @@ TEST(Machine, CountsSiblingThreadsAsOneCore) {
   EXPECT_EQ(usable_cores(root.path()), 1);
 }
 
+TEST(Machine, SpreadsThreadsOverNumaNodesOnlyIfOneCannotHoldThem) {
+  const int cpus = allowed_cpus();
+  if (cpus < 2) GTEST_SKIP() << "two nodes need two CPUs";
+  const TempFolder root;
+  EXPECT_TRUE(numa_homes(2 * cpus, root.path()).empty());
+
+  // The first CPU is a node by itself.
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  int first = 0;
+  while (!CPU_ISSET(first, &allowed)) ++first;
+  for (int cpu = first; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    root.write("sys/devices/system/cpu/cpu" + std::to_string(cpu) + (cpu == first ? "/node0" : "/node1"), "");
+  }
+  EXPECT_TRUE(numa_homes(cpus - 1, root.path()).empty());
+  const std::vector<cpu_set_t> homes = numa_homes(2 * cpus, root.path());
+  ASSERT_EQ(homes.size(), 2 * cpus);
+  for (int thread = 0; thread < 2 * cpus; ++thread) {
+    EXPECT_EQ(CPU_ISSET(first, &homes[thread]), thread < 2);
+    EXPECT_EQ(CPU_COUNT(&homes[thread]), thread < 2 ? 1 : cpus - 1);
+  }
+}
+
 }  // namespace
 }  // namespace quire

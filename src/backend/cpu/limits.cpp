@@ -64,7 +64,7 @@ double arithmetic_rate(ThreadPool& pool, cpu::PeakRun (*chains)(int rounds)) {
 }  // namespace
 
 CpuLimits measure_cpu_limits(int threads, ElementType dtype) {
-  ThreadPool pool(threads);
+  ThreadPool pool(threads, numa_homes(threads));
   const bool has_dot = dtype == ElementType::kBFloat16 && cpu::has_bfloat16_dot();
   return {.instruction_set = cpu::instruction_set(),
           .threads = threads,

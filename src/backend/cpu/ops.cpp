@@ -17,9 +17,6 @@ namespace {
 // Enough rows that the LM head is bound by arithmetic, in 25 MB for a vocabulary of 128k.
 constexpr int kLogitRows = 48;
 
-// Handing fewer rows of a norm to another thread takes longer than computing them.
-constexpr int kRowsPerTask = 8;
-
 // What to prefetch for. With no matrix it has no tasks.
 Product product_after(const PackedMatrix* matrix, const Rows& in) {
   return matrix ? Product{.in = in, .matrix = *matrix} : Product{};
@@ -99,6 +96,8 @@ void Ops::write(WeightId id, int expert, std::span<const Tensor> whole) {
     }
     parts.push_back({part.data.get(), part.rows, part.quantized.get()});
   }
+  // Memory comes from the NUMA node of the thread that first writes it, and a step shares the strips out
+  // alike.
   pool_->for_each(matrix.strips(), [&](int strip, int) { pack_strip(matrix.expert(expert), parts, strip); });
 }
 
@@ -131,16 +130,17 @@ void Ops::plan_adapters(const Batch& batch) {
 }
 
 template <typename Body>
-void Ops::for_each_row(int rows, const Body& body) {
-  pool_->for_each(ceil_div(rows, kRowsPerTask), [&](int task, int) {
-    for (int row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); ++row) body(row);
+void Ops::for_each_row(const Rows& rows, const Body& body) {
+  const int tasks = count_row_tasks(rows.count, rows.stride);
+  pool_->for_each(tasks, [&body, tasks, count = rows.count](int task, int) {
+    for (int row = cut(count, tasks, task), end = cut(count, tasks, task + 1); row < end; ++row) body(row);
   });
 }
 
 void Ops::operator()(const op::Embed& op) {
   const PackedMatrix& table = weights_[op.table].matrix;
   const Rows& out = resize(op.out, static_cast<int>(tokens_.size()));
-  for_each_row(out.count, [&](int row) {
+  for_each_row(out, [&](int row) {
     unpack_output(table, tokens_[row], out[row]);
     std::fill(out[row] + table.inputs, out[row + 1], 0.0f);  // A broken row leaves NaN there.
   });
@@ -149,7 +149,7 @@ void Ops::operator()(const op::Embed& op) {
 void Ops::operator()(const op::EmbedPositions& op) {
   const Rows& rows = values_[op.value];
   const int columns = program_->values[op.value].columns;
-  for_each_row(rows.count, [&](int row) {
+  for_each_row(rows, [&](int row) {
     const float* position = weights_[op.positions].vector + batch_->positions[row] * columns;
     const float* type = weights_[op.token_types].vector + batch_->token_types[row] * columns;
     for (int i = 0; i < columns; ++i) rows[row][i] = rows[row][i] + type[i] + position[i];
@@ -158,7 +158,7 @@ void Ops::operator()(const op::EmbedPositions& op) {
 
 void Ops::operator()(const op::LayerNorm& op) {
   const Rows& in = values_[op.copy] = values_[op.residual];  // All values are float32 here.
-  for_each_row(in.count, [&](int row) {
+  for_each_row(in, [&](int row) {
     add_layer_norm(in[row], op.update ? values_[*op.update][row] : nullptr, weights_[op.weight].vector,
                    weights_[op.bias].vector, program_->values[op.residual].columns, op.epsilon);
   });
@@ -168,7 +168,7 @@ void Ops::operator()(const op::Norm& op) {
   const Rows& in = values_[op.residual];
   const Rows& out = resize(op.out, in.count);
   const int columns = program_->values[op.residual].columns;
-  for_each_row(in.count, [&](int row) {
+  for_each_row(in, [&](int row) {
     add_rms_norm(in[row], op.update ? values_[*op.update][row] : nullptr, weights_[op.weight].vector, columns,
                  op.epsilon, out[row]);
   });
@@ -178,7 +178,7 @@ void Ops::operator()(const op::Add& op) {
   const Rows& sum = values_[op.sum];
   const int columns = program_->values[op.sum].columns;
   if (op.copy) resize(*op.copy, sum.count);
-  for_each_row(sum.count, [&](int row) {
+  for_each_row(sum, [&](int row) {
     add_and_scale(sum[row], op.update ? values_[*op.update][row] : nullptr,
                   op.factor ? *weights_[*op.factor].vector : 1, columns);
     if (op.copy) std::copy_n(sum[row], sum.stride, values_[*op.copy][row]);  // With its padding.
@@ -208,7 +208,7 @@ void Ops::operator()(const op::Lora& op) {
 
 void Ops::operator()(const op::Gate& op) {
   const Rows& gate = values_[op.gate];
-  for_each_row(gate.count, [&](int row) {
+  for_each_row(gate, [&](int row) {
     apply_gate(op.function, gate[row], values_[op.value][row] + op.first_column,
                program_->values[op.gate].columns);
   });
@@ -223,7 +223,7 @@ void Ops::operator()(const op::Bias& op) {
     bias.head_dim = program_->positions[balance->positions].head_dim();
   }
   const Rows& rows = values_[op.value];
-  for_each_row(rows.count, [&](int row) {
+  for_each_row(rows, [&](int row) {
     const int position = position_of(row);
     for (int i = 0; i < bias.columns; ++i) rows[row][i] = biased(rows[row][i], bias, i, position);
   });
@@ -231,14 +231,14 @@ void Ops::operator()(const op::Bias& op) {
 
 void Ops::operator()(const op::HeadNorm& op) {
   const Rows& rows = values_[op.value];
-  for_each_row(rows.count, [&](int row) {
+  for_each_row(rows, [&](int row) {
     normalize_heads(op.heads, op.head_dim, weights_[op.weight].vector, op.epsilon, rows[row]);
   });
 }
 
 void Ops::operator()(const op::ScaleQueries& op) {
   const Rows& rows = values_[op.qkv];
-  for_each_row(rows.count, [&](int row) {
+  for_each_row(rows, [&](int row) {
     const int periods = position_of(row) / op.period;
     if (periods == 0) return;
     const float scale = 1 + op.growth * std::log(static_cast<float>(1 + periods));
@@ -354,7 +354,7 @@ void Ops::multiply(WeightId matrix, Product product) {
   product.matrix = weights_[matrix].matrix;
   product.dots = dots();
   product.rounded = scratch_;
-  if (product.rounds_inputs()) for_each_row(in.count, [&](int row) { round_row(product, row); });
+  if (product.rounds_inputs()) for_each_row(in, [&](int row) { round_row(product, row); });
   Product next = product_after(weights_[matrix].next, in);
   cpu::multiply({&product, 1}, {&next, 1}, *pool_);
 }

@@ -88,7 +88,7 @@ class Ops {
   Experts experts_of(const op::Experts& op) const;
   Dots dots() const;
   template <typename Body>
-  void for_each_row(int rows, const Body& body);
+  void for_each_row(const Rows& rows, const Body& body);
 
   const Program* program_;
   ThreadPool* pool_;

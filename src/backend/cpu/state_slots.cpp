@@ -11,16 +11,15 @@ StateSlots::StateSlots(const Program& program, ThreadPool& pool, Arena& arena)
     slot_floats_ += layout.slot_floats();
     scratch_floats = std::max(scratch_floats, layout.scratch_floats());
   }
-  for (int thread = 0; thread < pool.threads(); ++thread)
-    scratch_.push_back(arena.allocate<float>(scratch_floats));
+  scratch_ = arena.allocate<float>(std::size_t{1} * pool.threads() * scratch_floats);
 }
 
 void StateSlots::run(int layer, GatedDelta operands) const {
   operands.layout = layers_[layer].layout;
   operands.slots = slots_ + layers_[layer].start;
   operands.slot_stride = slot_floats_;
-  pool_->for_each(operands.tasks(),
-                  [&](int task, int thread) { run_task(operands, task, scratch_[thread]); });
+  operands.parts = count_delta_parts(operands.layout, operands.slices, pool_->threads());
+  run_gated_delta(operands, scratch_, *pool_);
 }
 
 }  // namespace quire::cpu

@@ -33,7 +33,7 @@ class StateSlots {
   std::vector<Layer> layers_;
   std::int64_t slot_floats_ = 0;
   float* slots_ = nullptr;
-  std::vector<float*> scratch_;  // One for each thread.
+  float* scratch_ = nullptr;  // Of all threads.
 };
 
 }  // namespace quire::cpu

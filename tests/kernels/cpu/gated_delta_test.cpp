@@ -7,10 +7,10 @@
 namespace quire::cpu {
 namespace {
 
-DeltaCase::Run delta_runner(const DeltaCase& test, ThreadPool& pool) {
+DeltaCase::Run delta_runner(const DeltaCase& test, ThreadPool& pool, int most_parts = 1) {
   const DeltaLayout layout{test.shape, test.held_tokens};
   return
-      [&, layout, slots = std::vector(DeltaCase::kSlots * layout.slot_floats(), NAN),
+      [&, layout, most_parts, slots = std::vector(DeltaCase::kSlots * layout.slot_floats(), NAN),
        scratch = std::vector(pool.threads() * layout.scratch_floats(), NAN)](const DeltaStep& step) mutable {
         OwnedRows qkvz(step.qkvz, test.shape.qkvz_columns());
         OwnedRows ba(step.ba, 2 * test.shape.value_heads);
@@ -27,10 +27,9 @@ DeltaCase::Run delta_runner(const DeltaCase& test, ThreadPool& pool) {
                                .a_log = test.weights.a_log.data(),
                                .dt_bias = test.weights.dt_bias.data(),
                                .norm = test.weights.norm.data(),
-                               .epsilon = test.weights.epsilon};
-        pool.for_each(delta.tasks(), [&](int task, int thread) {
-          run_task(delta, task, &scratch[thread * layout.scratch_floats()]);
-        });
+                               .epsilon = test.weights.epsilon,
+                               .parts = std::min(most_parts, layout.column_units())};
+        run_gated_delta(delta, scratch.data(), pool);
         return out.values();
       };
 }
@@ -61,6 +60,25 @@ TEST_P(GatedDeltaTest, GivesTheSameBitsInAnyStepsOnAnyThreads) {
     test.expect_same_bits_in_any_steps(delta_runner(test, three), test.run_whole(delta_runner(test, one)),
                                        60);
   }
+}
+
+TEST_P(GatedDeltaTest, GivesTheSameBitsWithAHeadInParts) {
+  ThreadPool one(1);
+  ThreadPool three(3);
+  for (const int parts : {2, 3}) {
+    DeltaCase test({1, 2, 8, 70, 4}, 3, 75, ElementType::kFloat32);
+    test.expect_same_bits_in_any_steps(delta_runner(test, three, parts),
+                                       test.run_whole(delta_runner(test, one)), 20);
+  }
+}
+
+TEST(GatedDeltaParts, AreOnlyForLongSlicesAndThreadsThatWouldBeIdle) {
+  const DeltaLayout layout{{16, 48, 128, 128, 4}};
+  const SequenceSlice prompt[] = {{.tokens = 512}};
+  const SequenceSlice decode[] = {{.tokens = 1}};
+  EXPECT_EQ(count_delta_parts(layout, prompt, 8), 1);
+  EXPECT_EQ(count_delta_parts(layout, prompt, 96), 2);
+  EXPECT_EQ(count_delta_parts(layout, decode, 96), 1);
 }
 
 }  // namespace
