@@ -84,6 +84,13 @@ struct Fp8 {
   std::uint8_t bits;
 };
 
+// From codes that have been widened to 16 bits with their sign. That arrives in both top bits, and the second
+// belongs to the exponent.
+template <typename Words>
+HWY_INLINE Words e4m3_as_float16(Words codes) {
+  return hn::And(hn::ShiftLeft<7>(codes), hn::Set(hn::DFromV<Words>(), ~0x4000));
+}
+
 // One vector of the strip row at `pair`: two steps of depth, of which `Step` picks one.
 template <int Step, typename T>
 HWY_INLINE Floats widen(const T* pair, int vector) {
@@ -97,11 +104,9 @@ HWY_INLINE Floats widen(const T* pair, int vector) {
   } else if constexpr (std::is_same_v<T, Fp8>) {
     const hn::Rebind<std::int16_t, FloatTag> words;
     const auto* codes = reinterpret_cast<const std::int8_t*>(pair + Step * kStripColumns + vector * kLanes);
-    // The sign arrives in both top bits, and the second belongs to the exponent.
-    const auto moved =
-        hn::ShiftLeft<7>(hn::PromoteTo(words, hn::LoadU(hn::Rebind<std::int8_t, FloatTag>(), codes)));
-    return hn::PromoteTo(
-        kFloats, hn::BitCast(hn::Rebind<float16_t, FloatTag>(), hn::And(moved, hn::Set(words, ~0x4000))));
+    const auto halves =
+        e4m3_as_float16(hn::PromoteTo(words, hn::LoadU(hn::Rebind<std::int8_t, FloatTag>(), codes)));
+    return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<float16_t, FloatTag>(), halves));
   } else {
     return load(pair + Step * kStripColumns + vector * kLanes);
   }

@@ -95,7 +95,9 @@ class ScaleReader {
  public:
   static constexpr int kMostBlocks = 4;
 
-  ScaleReader(const QuantizedStrip& layout, const std::byte* strips) : layout_(layout), strips_(strips) {}
+  // `centre` is what the caller takes from each byte.
+  ScaleReader(const QuantizedStrip& layout, const std::byte* strips, int centre)
+      : layout_(layout), strips_(strips), centre_(static_cast<float>(centre)) {}
 
   // Valid until the next call.
   HWY_NOINLINE const SubgroupScales* read(int first_block, int blocks) {
@@ -210,7 +212,7 @@ class ScaleReader {
       read_integers<std::uint8_t, 4, 4>(layout_.subscales, subgroup, minimums);
     }
     multiply(minimums, group_minimums);
-    const Floats centre = splat(static_cast<float>(Unpacking(encoding).centre()));
+    const Floats centre = splat(centre_);
     HWY_UNROLL(8)
     for (int i = 0; i < kVectors; ++i) {
       store(hn::MulAdd(scales[i], centre, minimums[i]), to.minimums + i * kLanes);
@@ -219,38 +221,42 @@ class ScaleReader {
 
   const QuantizedStrip layout_;
   const std::byte* strips_;
+  float centre_;
   SubgroupScales widened_[2 * kMostBlocks];
 };
 
 // Where the codes of a task's column lie in a block of its first strip and the same block of the others.
-HWY_INLINE const std::byte* columns_at(const QuantizedStrip& layout, const std::byte* block, int column) {
-  return block + std::ptrdiff_t{column / kStripColumns} * layout.bytes + column % kStripColumns * kQuad;
+template <typename Byte>
+HWY_INLINE Byte* columns_at(Byte* block, std::ptrdiff_t strip_bytes, int column) {
+  return block + column / kStripColumns * strip_bytes + column % kStripColumns * kQuad;
 }
 
 // An Intel core gets a fifth more from memory when lines come straight to its L1 cache, shortly before their
 // use. An AMD core has more misses in flight to its L2 cache, which has room for a whole task.
 inline constexpr bool kPrefetchesNear = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX3_DL;
-inline constexpr int kNearBytes = 1024;
+inline constexpr int kNearBytes = kPrefetchesNear ? 1024 : 0;
 
 // Runs ahead of a task in each of its strips, and on into the next task's. It goes in `steps` equal parts,
 // since a burst of prefetches would stall. The strips take turns: memory serves several streams faster than
 // one.
 class Prefetcher {
  public:
-  Prefetcher(const QuantizedStrip& layout, const TaskStrips& task, int steps)
+  // With `near_bytes` at 0, it is a whole task ahead.
+  Prefetcher(const QuantizedStrip& layout, const TaskStrips& task, int steps, int near_bytes = kNearBytes)
       : task_(task),
         strip_bytes_(layout.bytes),
         step_bytes_(ceil_div(kTaskStrips * layout.bytes, steps)),
-        start_(kPrefetchesNear ? std::min(layout.codes + kNearBytes, layout.bytes) : layout.bytes) {}
+        start_(near_bytes > 0 ? std::min(layout.codes + near_bytes, layout.bytes) : layout.bytes) {}
 
-  template <int Lines>
-  HWY_INLINE void step() {
+  int step_lines() const { return ceil_div(static_cast<int>(step_bytes_), kLineBytes); }
+
+  HWY_INLINE void step(int lines) {
     const std::size_t offset = start_ + turn_ / kTaskStrips * step_bytes_;
     const std::byte* first =
         offset < strip_bytes_ ? task_.own + offset : task_.next + (offset - strip_bytes_);
     first += turn_++ % kTaskStrips * strip_bytes_;
     HWY_UNROLL(32)
-    for (int line = 0; line < Lines; ++line, first += kLineBytes) {
+    for (int line = 0; line < lines; ++line, first += kLineBytes) {
       if constexpr (kPrefetchesNear) {
         hwy::Prefetch(first);
       } else {

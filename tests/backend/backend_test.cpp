@@ -200,12 +200,12 @@ TEST_P(Backends, MatchTheReferenceWhenCublasIsAskedFor) {
   expect_reference_logprobs({.model = odd_model(false), .with_cublas = true}, 0.008f);
 }
 
-// The CPU also rounds a GEMM's inputs to 8 bits.
+// The CPU also rounds a GEMM's inputs to 8 bits, and without VNNI twice as coarsely for int4.
 TEST_P(Backends, MatchTheReferenceWithQuantizedWeights) {
-  for (const Scheme& scheme : {kInt8Scheme, kInt4Scheme}) {
+  for (const auto& [scheme, on_cpu] : {std::pair(kInt8Scheme, 0.1f), {kInt4Scheme, 0.2f}}) {
     expect_reference_logprobs(
         {odd_model(scheme == kInt8Scheme), ElementType::kBFloat16, ElementType::kFloat16, scheme},
-        on_cuda() ? 0.008f : 0.1f);
+        on_cuda() ? 0.008f : on_cpu);
   }
 }
 

@@ -1,3 +1,5 @@
+#include <ranges>
+
 #include "kernels/reference/random_quantized.h"
 #include "kernels/reference/reference.h"
 #include "tests/kernels/cpu/owned_matrix.h"
@@ -20,45 +22,77 @@ std::vector<Scheme> all_schemes(int turn) {
   return schemes;
 }
 
-// Weights of int8 codes, given as their values, with one scale.
-class Int8Matrix final : public QuantizedMatrix {
+QuantizedBlock unscaled_block(const Encoding& encoding) {
+  const auto one = static_cast<std::int8_t>(encoding.subscale == Subscale::kE4M3 ? e4m3_bits(1) : 1);
+  return {.scale = 1, .subscales = {one, one}};
+}
+
+// What a code stands for, with all factors at 1 and no minimum.
+float value_of(const Encoding& encoding, int code) {
+  QuantizedBlock block = unscaled_block(encoding);
+  block.codes.fill(code);
+  std::array<float, kBlockWeights> values{};
+  dequantize(encoding, block, values);
+  return values[0];
+}
+
+// The code whose value is least by `measure`.
+template <typename Measure>
+int least_code(const Encoding& encoding, const Measure& measure) {
+  return std::ranges::min(std::views::iota(0, 1 << bits_of(encoding.code)), {},
+                          [&](int code) { return measure(value_of(encoding, code)); });
+}
+
+// Weights that are given as their codes, with one scale.
+class CodeMatrix final : public QuantizedMatrix {
  public:
-  Int8Matrix(Floats values, int columns, float scale = 1, int subgroup_size = kBlockWeights)
-      : QuantizedMatrix({subgroup_size == kBlockWeights ? kEncodings[0] : kEncodings[2]},
-                        static_cast<int>(values.size()) / columns, columns),
-        values_(std::move(values)),
+  CodeMatrix(const Encoding& encoding, std::vector<int> codes, int columns, float scale = 1)
+      : QuantizedMatrix({encoding}, static_cast<int>(codes.size()) / columns, columns),
+        codes_(std::move(codes)),
         scale_(scale) {}
 
   void read(int row, std::span<QuantizedBlock> blocks) const override {
-    const int centre = 1 << (bits_of(scheme().encoding.code) - 1);
-    std::ranges::fill(blocks, QuantizedBlock{.scale = scale_, .subscales = {1, 1}});
-    for (int i = 0; i < columns(); ++i) {
-      blocks[i / kBlockWeights].codes[i % kBlockWeights] =
-          static_cast<int>(values_[row * columns() + i]) + centre;
-    }
+    std::ranges::fill(blocks, unscaled_block(scheme().encoding));
+    for (QuantizedBlock& block : blocks) block.scale = scale_;
+    for (int i = 0; i < columns(); ++i)
+      blocks[i / kBlockWeights].codes[i % kBlockWeights] = codes_[row * columns() + i];
   }
 
  private:
-  Floats values_;
+  std::vector<int> codes_;
   float scale_;
 };
 
-// The inputs as a GEMM rounds them for such subgroups, read back through an identity matrix.
-Floats rounded_inputs(const Floats& in, int inputs, int subgroup_size = kBlockWeights) {
-  Floats identity(inputs * inputs);
-  for (int i = 0; i < inputs; ++i) identity[i * inputs + i] = 1;
-  const Int8Matrix matrix(identity, inputs, 1, subgroup_size);
-  return OwnedMatrix({&matrix}).multiply(in);
+// The inputs as a GEMM rounds them for an encoding. They are read back as the difference that a diagonal of
+// the largest code makes to a matrix of the smallest, as not every encoding has a zero.
+Floats rounded_inputs(const Floats& in, int inputs, const Encoding& encoding = kEncodings[0]) {
+  const int small = least_code(encoding, [](float value) { return std::abs(value); });
+  const int large = least_code(encoding, std::negate());
+  std::vector<int> codes(inputs * inputs, small);
+  const CodeMatrix flat(encoding, codes, inputs);
+  for (int i = 0; i < inputs; ++i) codes[i * inputs + i] = large;
+  const CodeMatrix diagonal(encoding, codes, inputs);
+  Floats rounded = OwnedMatrix({&diagonal}).multiply(in);
+  const float difference = value_of(encoding, large) - value_of(encoding, small);
+  std::ranges::transform(rounded, OwnedMatrix({&flat}).multiply(in), rounded.begin(),
+                         [&](float with, float without) { return (with - without) / difference; });
+  return rounded;
 }
 
-// A weight is scale * (code - centre) + rest. The first term meets rounded inputs, and the second exact ones.
+// Without VNNI, x86 has the GEMM of pair_dot-inl.h.
+bool sums_pairs() {
+  return HWY_ARCH_X86 && (hwy::SupportedTargets() & -hwy::SupportedTargets()) > HWY_AVX3_DL;
+}
+
+// A weight is scale * (code - centre) + rest. The first term meets rounded inputs, and the second exact ones,
+// unless the GEMM sums pairs.
 Floats rounded_product(const Floats& in, const QuantizedMatrix& matrix) {
   const Encoding& encoding = matrix.scheme().encoding;
   const int inputs = matrix.columns();
   Floats scaled = matrix.dequantized();
   Floats rest(scaled.size());
   std::vector<QuantizedBlock> blocks(matrix.row_blocks());
-  for (int row = 0; encoding.offset != Offset::kCentred && row < matrix.rows(); ++row) {
+  for (int row = 0; encoding.offset != Offset::kCentred && !sums_pairs() && row < matrix.rows(); ++row) {
     matrix.read(row, blocks);
     for (int i = 0; i < inputs; ++i) {
       QuantizedBlock block = blocks[i / kBlockWeights];
@@ -69,7 +103,7 @@ Floats rounded_product(const Floats& in, const QuantizedMatrix& matrix) {
       scaled[row * inputs + i] -= centres[i % kBlockWeights];
     }
   }
-  Floats sums = reference::linear(rounded_inputs(in, inputs, encoding.subgroup_size), scaled, inputs);
+  Floats sums = reference::linear(rounded_inputs(in, inputs, encoding), scaled, inputs);
   std::ranges::transform(sums, reference::linear(in, rest, inputs), sums.begin(), std::plus());
   return sums;
 }
@@ -134,38 +168,49 @@ TEST_P(Quantized, ARowsProductHasTheSameBitsAmongAnyNumberOfRows) {
   }
 }
 
-TEST_P(Quantized, AnOutlierCoarsensOnlyItsOwnBlockOfInputs) {
-  Floats in = random_floats(4 * kBlockWeights, random);
-  in[0] = 1e4;
-  const Floats rounded = rounded_inputs(in, in.size());
-  EXPECT_NEAR(rounded[0], in[0], 40);
-  expect_near(std::span(rounded).subspan(kBlockWeights), std::span(in).subspan(kBlockWeights), 0.025f);
+TEST_P(Quantized, InputsAreRoundedFinelyAndAnOutlierCoarsensOnlyItsOwnBlock) {
+  for (const Encoding& encoding : kEncodings) {
+    if (encoding.code == Code::kE4M3) continue;
+    SCOPED_TRACE(text_of({encoding}));
+    Floats in = random_floats(4 * kBlockWeights, random);
+    const float tolerance = encoding.code > Code::kInt8 ? 0.05f : 0.025f;
+    expect_near(rounded_inputs(in, in.size(), encoding), in, tolerance);
+    in[0] = 1e4;
+    const Floats rounded = rounded_inputs(in, in.size(), encoding);
+    EXPECT_NEAR(rounded[0], in[0], 40);
+    expect_near(std::span(rounded).subspan(kBlockWeights), std::span(in).subspan(kBlockWeights), tolerance);
+  }
 }
 
-// Every weight is as large as it can be, with its input's sign or against it.
+// Every weight is as large as it can be, with its input's sign or against it. The second row shows the tile
+// for several rows.
 TEST_P(Quantized, IntegerSumsNeverOverflow) {
-  for (int trial = 0; trial < 200; ++trial) {
+  for (int trial = 0; trial < 40 * std::ssize(kEncodings); ++trial) {
+    const Encoding& encoding = kEncodings[trial % kEncodings.size()];
+    if (encoding.code == Code::kE4M3) continue;
     Floats in(kBlockWeights);
-    const unsigned present = trial == 0 ? ~0U : random() & (trial % 2 ? ~0U : random() & random());
+    const unsigned present = trial % 4 == 0 ? ~0U : random() & (trial % 2 ? ~0U : random() & random());
     for (int i = 0; i < kBlockWeights; ++i) {
       in[i] = static_cast<float>(present >> i & 1) * (trial % 3 ? 1 : 1 + random() % 100 * 0.01f) *
               (trial % 5 == 4 && random() % 2 ? -1 : 1);
     }
-    Floats values;
+    const int extremes[] = {least_code(encoding, std::identity()), least_code(encoding, std::negate())};
+    std::vector<int> codes;
     for (const bool against : {false, true}) {
-      for (const float x : in) values.push_back((x < 0) == against ? 127 : -128);
+      for (const float x : in) codes.push_back(extremes[(x < 0) == against]);
     }
-    const Int8Matrix matrix(values, kBlockWeights);
-    expect_near(OwnedMatrix({&matrix}).multiply(in),
-                reference::linear(rounded_inputs(in, kBlockWeights), values, kBlockWeights), 0.01f);
+    in.resize(trial % 7 < 3 ? 2 * kBlockWeights : kBlockWeights, 1);
+    const CodeMatrix matrix(encoding, codes, kBlockWeights);
+    SCOPED_TRACE(text_of(matrix.scheme()));
+    expect_near(OwnedMatrix({&matrix}).multiply(in), rounded_product(in, matrix), 0.1f);
   }
 }
 
 // The matrices are as wide as a row's padding, which a broken input reaches.
 TEST_P(Quantized, WhatIsNotFiniteShowsInTheProduct) {
   const Floats sound(64, 1);
-  const Int8Matrix spoiled_weights(Floats(64 * 64, 1), 64, NAN);
-  const Int8Matrix sound_weights(Floats(64 * 64, 1), 64);
+  const CodeMatrix spoiled_weights(kEncodings[0], std::vector(64 * 64, 129), 64, NAN);
+  const CodeMatrix sound_weights(kEncodings[0], std::vector(64 * 64, 129), 64);
   for (const Dots dots : {Dots(), kInFloats}) {
     EXPECT_TRUE(std::isnan(OwnedMatrix({&spoiled_weights}).multiply(sound, dots)[0]));
     for (const float broken : {NAN, INFINITY}) {
