@@ -153,7 +153,7 @@ Choice::Sample Choice::sample_after(int drafts, Sampling& sampling) {
   row.given_token = is_traced ? trace[position - prompt_tokens_] : forced.value_or(SampleRow::kDraw);
 
   const bool has_grammar = has_masks();
-  if (has_grammar && !masks_->failure().empty()) return {row, Outlet::kFailure};
+  if (has_grammar && masks_->has_failed_after(drafts)) return {row, Outlet::kFailure};
   const bool is_certain = forced && accepted_->processes_logprobs;
   if (!has_grammar && !accepted_->filter && !is_certain) return {row};
 

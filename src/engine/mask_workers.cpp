@@ -25,11 +25,15 @@ std::size_t MaskTask::masks_that_hold(std::span<const Token> output, std::span<c
 }
 
 bool MaskTask::has(std::span<const Token> output, std::span<const Token> drafts) const {
-  return !is_busy() && (!failure_.empty() || masks_that_hold(output, drafts) > drafts.size());
+  if (is_busy()) return false;
+  if (masks_that_hold(output, drafts) > drafts.size()) return true;
+  if (failure_.empty() || output.size() != output_.size()) return false;
+  return std::ranges::mismatch(drafts, drafts_).in1 - drafts.begin() >= std::ssize(may_end_);
 }
 
 bool MaskTask::start(std::span<const Token> output, std::span<const Token> drafts) {
   if (is_busy() || has(output, drafts)) return false;
+  failure_.clear();
   may_end_.resize(masks_that_hold(output, drafts));
   output_.insert(output_.end(), output.begin() + std::ssize(output_), output.end());
   drafts_.assign(drafts.begin(), drafts.end());
@@ -179,10 +183,11 @@ void MaskWorkers::limit_memory(const std::shared_ptr<MaskTask>& task) {
       return !live;
     });
   }
-  if (bytes > kLargeMatchersBytes)
-    task->fail(
-        "the running requests' grammars take more than the limit of 1 GiB: simplify this one, or try again "
-        "later");
+  if (bytes <= kLargeMatchersBytes) return;
+  task->may_end_.clear();
+  task->fail(
+      "the running requests' grammars take more than the limit of 1 GiB: simplify this one, or try again "
+      "later");
 }
 
 }  // namespace quire

@@ -41,11 +41,15 @@ class MaskTask {
 
   bool is_busy() const { return is_busy_.load(std::memory_order_acquire); }
 
-  // Whether it has the masks for these, or has failed.
+  // Whether it has the masks for these, or has failed at one of them.
   bool has(std::span<const Token> output, std::span<const Token> drafts) const;
 
   Mask after(int drafts) const;
+
+  // A mask after a draft that turns out wrong is never needed, so its failure must not be the choice's.
+  bool has_failed_after(int drafts) const { return !failure_.empty() && drafts >= std::ssize(may_end_); }
   const std::string& failure() const { return failure_; }
+
   void cancel() { is_cancelled_ = true; }
 
  private:

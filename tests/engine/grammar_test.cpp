@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "engine/mask_workers.h"
 #include "tests/engine/tiny_engine.h"
 #include "tests/engine/tiny_requests.h"
 #include "tests/support/fails_with.h"
@@ -89,6 +90,24 @@ TEST_F(Constrained, FailsAloneWhenAMaskIsOverItsLimit) {
   EXPECT_EQ(text_of(generate(engine, short_request(), matching("ok"))), "ok$");
   EXPECT_THAT([&] { collect(std::move(slow)); }, fails_with("limit"));
   EXPECT_EQ(engine.stats().kv_cache_usage, 0);
+}
+
+TEST_F(Constrained, GoesOnIfTheMaskOfARejectedDraftIsOverItsLimit) {
+  const auto task = std::make_shared<MaskTask>(std::make_shared<AcceptedRequest>(
+      endless_request(), ambiguous(), nullptr, engine.info(), Channel::Flag(), nullptr));
+  MaskWorkers workers({}, {}, [] {});
+  const auto fill = [&](const std::vector<Token>& output, const std::vector<Token>& drafts) {
+    ASSERT_TRUE(task->start(output, drafts));
+    workers.add(task);
+    workers.launch();
+    while (!task->has(output, drafts)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  };
+  fill({}, std::vector<Token>(1000, 'a'));
+  EXPECT_FALSE(task->has_failed_after(0));
+  EXPECT_TRUE(task->has_failed_after(1000));
+  fill({'b'}, {});
+  EXPECT_FALSE(task->has_failed_after(0));
+  EXPECT_TRUE(allows(task->after(0).bits.data(), 'a'));
 }
 
 TEST_F(Constrained, IsCancelledWhileItWaitsForAMask) {
