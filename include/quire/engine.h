@@ -76,7 +76,8 @@ struct EngineOptions {
   Quantization quantization = Quantization::kNone;    // Quantizes a plain checkpoint as it is loaded.
   KvCacheDType kv_cache_dtype = KvCacheDType::kAuto;  // kAuto follows `dtype`.
   // Speculative decoding verifies up to this many draft tokens in a step. It never changes the output.
-  int num_speculative_tokens = 0;
+  // The default is 8 with a draft model, or on the CPU for a model without recurrent state, and otherwise 0.
+  std::optional<int> num_speculative_tokens;
   std::string draft_model;  // Without a draft model, n-gram speculation proposes the draft tokens.
 
   // Token ids from this one on are never sampled: many models pad their vocabulary beyond their tokenizer's.

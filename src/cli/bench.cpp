@@ -162,6 +162,8 @@ Phases measure(const Options& options, bool profile) {
   if (profile) profiler.emplace();
   EngineOptions without_tokenizer = options.model.engine;
   without_tokenizer.end_of_turn_tokens.emplace();
+  // The greedy reply to random tokens repeats itself, so lookup would flatter the rates.
+  without_tokenizer.num_speculative_tokens = options.model.engine.num_speculative_tokens.value_or(0);
   Engine engine(without_tokenizer);
   const int input_len = choose_input_len(options, engine.info());
   check_load(options, input_len, engine.info());

@@ -174,7 +174,8 @@ std::vector<Option> bind_options(Options& target) {
   });
   add(Scope::kModel, Topic::kSpeculation, {
       {"num_speculative_tokens", all, number(engine.num_speculative_tokens, 0, kMaxSpeculativeTokens),
-       "Use speculative decoding with up to this many draft tokens per step. The output does not change.",
+       "Use speculative decoding with up to this many draft tokens per step. The output does not change. "
+       "Without a draft model, the default is 8 on the CPU, and 0 on a GPU, for a hybrid and for bench.",
        0, {"--spec-tokens"}},
       {"draft_model", all, text(engine.draft_model, "MODEL"),
        "A small model with the same tokenizer that proposes the draft tokens, by default up to 8. "

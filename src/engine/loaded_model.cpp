@@ -24,6 +24,7 @@
 #include "engine/model_folders.h"
 #include "engine/model_options.h"
 #include "engine/opened_model.h"
+#include "engine/speculation_plan.h"
 #include "engine/state_budget.h"
 #include "kernels/cpu/thread_pool.h"
 #include "model/cache_groups.h"
@@ -31,16 +32,6 @@
 
 namespace quire {
 namespace {
-
-// See StepCosts. A GPU has some hundred operations for each byte that it can read, and a CPU a few.
-constexpr int kCpuFreeRows = 5;
-constexpr int kCudaFreeRows = 100;
-
-// A draft model's step is priced by the weights that it reads, within these shares of the target's. Even a
-// tiny one has its kernels to launch, and one too large to pay is still tried, since it was asked for.
-constexpr double kCheapestDraftStep = 0.1;
-constexpr double kDearestDraftStep = 0.5;
-constexpr int kDefaultModelDrafts = 8;
 
 void read_tokenizer(const std::filesystem::path& folder, EngineOptions& options) {
   if (options.end_of_turn_tokens || !has_tokenizer(folder)) return;
@@ -65,22 +56,6 @@ int drawable_tokens(const EngineOptions& options, const ModelSpec& spec) {
   int tokens = options.tokenizer_vocab_size.value_or(spec.vocab_size);
   for (const Token eos : eos_tokens_of(options, spec)) tokens = std::max(tokens, eos + 1);
   return std::min(tokens, spec.vocab_size);
-}
-
-void check_draft_vocabulary(const EngineOptions& options, const ModelSpec& draft, const ModelSpec& target) {
-  const bool differs_in_padding =
-      options.tokenizer_vocab_size && draft.vocab_size >= *options.tokenizer_vocab_size;
-  if (draft.vocab_size == target.vocab_size || differs_in_padding) return;
-  fail("--draft-model must have the model's vocabulary of {} tokens, but has one of {}", target.vocab_size,
-       draft.vocab_size);
-}
-
-float draft_step_cost(const Program& draft, const Program& target) {
-  const double size = static_cast<double>(active_bytes(draft)) / static_cast<double>(active_bytes(target));
-  if (size > kDearestDraftStep) {
-    spdlog::warn("The draft model is {:.0f}% of the model's size, so it may well slow it down", 100 * size);
-  }
-  return static_cast<float>(std::clamp(size, kCheapestDraftStep, kDearestDraftStep));
 }
 
 // ", int4, int6 weights": the codes of the layers' matrices, those that take the most bytes first.
@@ -110,11 +85,6 @@ void log_model(const EngineOptions& options, const LoadedModel& model, const Ope
   const EngineInfo& info = model.info;
   if (info.task == Task::kEmbed) spdlog::info("It gives embeddings of {} dimensions", info.output_size);
   if (info.task == Task::kClassify) spdlog::info("It gives scores for {} label(s)", info.output_size);
-}
-
-void check_speculation(const EngineOptions& options, const ModelSpec& spec) {
-  if (!spec.pooler || (options.draft_model.empty() && options.num_speculative_tokens == 0)) return;
-  fail("{} generates no text, so it takes neither --draft-model nor --num-speculative-tokens", options.model);
 }
 
 // What the models on the CPU share.
@@ -164,7 +134,8 @@ class Loading {
   void load(SharedCpu& cpu, bool gpu_generates, Profiler* profiler) {
     const auto start = std::chrono::steady_clock::now();
     choose_steps(profiler != nullptr);
-    if (!on_cuda_ && !cpu.pool) cpu.pool = std::make_shared<ThreadPool>(model_.options.threads);
+    if (const int threads = model_.options.threads; !on_cuda_ && !cpu.pool)
+      cpu.pool = std::make_shared<ThreadPool>(threads, numa_homes(threads));
     if (!on_cuda_ && cpu.turns) model_.seat = std::make_unique<Seat>(cpu.turns);
     model_.options.seat = model_.seat.get();
     model_.options.beside_generation = gpu_generates && !generates();
@@ -183,8 +154,8 @@ class Loading {
     if (draft_) {
       layout.adapters = {};
       model_.draft = draft_->load(options_, layout, model_.options, pool, nullptr);
-      model_.step_costs.draft_step = draft_step_cost(draft_->program(), target_->program());
     }
+    model_.step_costs = step_costs_of(target_->program(), draft_ ? &draft_->program() : nullptr, on_cuda_);
     describe(layout.page_tokens);
     log_model(options_, model_, *target_, std::chrono::steady_clock::now() - start);
   }
@@ -244,9 +215,7 @@ class Loading {
     model_.draft_has_state = draft_ && draft_->spec().has_recurrent_state();
     model_.drawable_tokens = drawable_tokens(options_, spec);
     model_.chunk_beside_decodes = chunk_beside_decodes_for(options_);
-    model_.most_drafts = options_.num_speculative_tokens;
-    if (draft_ && model_.most_drafts == 0) model_.most_drafts = kDefaultModelDrafts;
-    model_.step_costs = {.free_rows = on_cuda_ ? kCudaFreeRows : kCpuFreeRows};
+    model_.most_drafts = most_drafts_for(options_, spec);
   }
 
   void load_adapters() {

@@ -59,7 +59,8 @@ void check_options(const EngineOptions& options) {
   check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMaxStepTokens);
   check_range("--max-loras", options.max_loras, kMaxLoraSlots);
   check_range("--max-lora-rank", options.max_lora_rank, kMaxLoraRank);
-  if (const int drafts = options.num_speculative_tokens; drafts < 0 || drafts > kMaxSpeculativeTokens) {
+  if (const int drafts = options.num_speculative_tokens.value_or(0);
+      drafts < 0 || drafts > kMaxSpeculativeTokens) {
     fail("--num-speculative-tokens must be from 0 to {}, but is {}", kMaxSpeculativeTokens, drafts);
   }
   if (options.dtype == DType::kFloat32 && runs_on_cuda(options)) {

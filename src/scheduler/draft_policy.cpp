@@ -15,7 +15,8 @@ constexpr float kLeastChance = 0.2f;
 }  // namespace
 
 float StepCosts::of_step(int rows) const {
-  return static_cast<float>(std::max(rows, free_rows)) +
+  const float reading = 1 + expert_share * static_cast<float>(std::min(rows, rows_for_all_experts) - 1);
+  return std::max(static_cast<float>(rows), static_cast<float>(free_rows) * reading) +
          kFreeRowCost * static_cast<float>(std::min(rows, free_rows));
 }
 

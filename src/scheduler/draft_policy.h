@@ -15,6 +15,10 @@ struct StepCosts {
   int free_rows = 1;     // The rows whose arithmetic takes as long as reading the weights.
   float draft_step = 0;  // A step of the draft model, as a share of the target's. 0 if drafts cost nothing.
 
+  // Each further row is taken to read experts of its own, this share of one row's bytes, until all are read.
+  float expert_share = 0;
+  int rows_for_all_experts = 1;
+
   // In rows of a step that is bound by arithmetic.
   float of_step(int rows) const;
 };

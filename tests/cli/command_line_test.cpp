@@ -95,7 +95,7 @@ TEST(CommandLine, TokenCountsTakeSuffixesAndAuto) {
 TEST(CommandLine, ASpeculativeConfigSetsQuiresTwoOptions) {
   const auto speculation = [](const std::string& flags) {
     const EngineOptions engine = engine_of(flags);
-    return fmt::format("{} {}", engine.num_speculative_tokens, engine.draft_model);
+    return fmt::format("{} {}", engine.num_speculative_tokens.value_or(0), engine.draft_model);
   };
   EXPECT_EQ(speculation(R"(-sc {"method":"ngram","num_speculative_tokens":5,"prompt_lookup_max":4})"), "5 ");
   EXPECT_EQ(speculation(R"(--speculative_config {"model":"[ngram]","num_speculative_tokens":2})"), "2 ");

@@ -130,7 +130,7 @@ def test_a_budget_gives_the_same_bits_under_load_and_speculation(thinker):
         assert text.index("</think>") in (body["thinking_token_budget"] - 1, body["thinking_token_budget"])
         return choice
 
-    with serve(*thinker) as server:
+    with serve(*thinker, "--num-speculative-tokens", 0) as server:
         alone = [answer(server, body) for body in bodies]
     for drafter in (["--num-speculative-tokens", 6], ["--draft-model", thinker[0]]):
         with serve(*thinker, *drafter) as server, concurrent.futures.ThreadPoolExecutor(3) as pool:

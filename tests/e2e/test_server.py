@@ -224,10 +224,12 @@ def test_speculation_changes_no_stream_even_if_it_stops_within_a_step(server):
         )
         return [chunk.choices for chunk in chunks], last.usage.completion_tokens, last.system_fingerprint
 
-    with serve("--device", "cpu", "--threads", 1, "--num-speculative-tokens", 8) as speculating:
-        choices, tokens, _ = streamed = stream(speculating)
-        accepted = speculating.metric("vllm:spec_decode_num_accepted_tokens_total")
-        assert speculating.metric("vllm:spec_decode_num_draft_tokens_total") >= accepted >= 4
+    accepted = "vllm:spec_decode_num_accepted_tokens_total"
+    before = server.metric(accepted)
+    choices, tokens, _ = streamed = stream(server)
+    assert server.metric("vllm:spec_decode_num_draft_tokens_total") >= server.metric(accepted) >= before + 4
     assert "".join(choice.text for (choice,) in choices) == " March April May June July Augu"
     assert tokens == 7
-    assert streamed == stream(server)
+    with serve("--device", "cpu", "--threads", 1, "--num-speculative-tokens", 0) as plain:
+        assert stream(plain) == streamed
+        assert plain.metric(accepted) == 0

@@ -274,6 +274,15 @@ TEST_P(Determinism, WithDraftsFromLookupOrAModel) {
   }
 }
 
+TEST_P(Determinism, WithTheLookupThatIsTheDefaultOnTheCpu) {
+  const Request copying = repetitive(9, 28, 2);
+  Engine plain(options);
+  options.num_speculative_tokens.reset();
+  Engine engine(options);
+  expect_same(generate(engine, copying), generate(plain, copying));
+  EXPECT_EQ(engine.stats().drafted_tokens > 0, options.device == Device::kCpu);
+}
+
 constexpr int kCrampedContext = 96;
 
 // Every other request goes on from the last reply, and so reads pages that were written while drafting.

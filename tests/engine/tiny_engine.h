@@ -28,6 +28,7 @@ inline EngineOptions tiny_options(Device device = Device::kCpu) {
           .device = device,
           .threads = 1,
           .kv_cache_memory_bytes = 4096 * kTinyTokenBytes,
+          .num_speculative_tokens = 0,
           .kernel_tuning_seconds = 0};
 }
 

@@ -517,6 +517,13 @@ TEST(DraftPolicy, BacksOffWhenDraftsAreUnlikelyOrDearOrTheStepIsFull) {
   EXPECT_EQ(total_drafts({.free_rows = 100}, 16, 0.9f), 64);
 }
 
+TEST(DraftPolicy, CountsTheExpertsThatDraftsWouldRead) {
+  constexpr StepCosts kSparse{.free_rows = 5, .expert_share = 0.6f, .rows_for_all_experts = 16};
+  EXPECT_EQ(total_drafts(kSparse, 1, 0.5f), 0);
+  EXPECT_GT(total_drafts(kSparse, 1, 0.95f), 0);
+  EXPECT_GT(total_drafts(kSparse, 16, 0.5f), 0);  // They are all read anyway.
+}
+
 TEST(DraftPolicy, KeepsItsLimitsFavoursTheLikelyAndNeverExpectsToLose) {
   int drafting_steps = 0;
   EXPECT_TRUE(rc::check([&] {

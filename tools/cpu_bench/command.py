@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
+
+# Replies to made-up prompts repeat themselves, so lookup would flatter Quire.
+NO_SPECULATION = ["--num-speculative-tokens", "0"]
 Record = TypeVar("Record")
 
 

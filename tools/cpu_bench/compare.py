@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .chart import chart
 from .command import (
+    NO_SPECULATION,
     Failure,
     Precision,
     add_engine_options,
@@ -172,6 +173,7 @@ def quire_command(arguments: argparse.Namespace, action: str) -> list[str | Path
         "--device",
         "cpu",
         *threads,
+        *NO_SPECULATION,
         *shlex.split(arguments.quire_flags),
     ]
 

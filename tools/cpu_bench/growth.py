@@ -13,7 +13,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .command import ROOT, Failure, existing_file, markdown_table, positive, progress, run_tool
+from .command import (
+    NO_SPECULATION,
+    ROOT,
+    Failure,
+    existing_file,
+    markdown_table,
+    positive,
+    progress,
+    run_tool,
+)
 from .server import log_tail, serve
 
 # So small, and with so short a window, that a step costs next to nothing at any length. Its tokens are bytes.
@@ -136,7 +145,7 @@ def tokenizing(pieces: list[str], size: int) -> Body:
 
 def list_jobs(quire: Path, folder: Path, tokenizers: list[str]) -> list[Job]:
     partial = functools.partial
-    model: list[str | Path] = [folder, *FLAGS.split()]
+    model: list[str | Path] = [folder, *FLAGS.split(), *NO_SPECULATION]
     server = [quire, "serve", *model]
     # It comes first, as a child's peak starts at its parent's.
     jobs = [Job("Batch", 2000, "rows", partial(batch_cost, [quire, "batch", *model]))]

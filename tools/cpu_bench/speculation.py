@@ -1,6 +1,7 @@
 """Measures what speculation gains on a task that copies from its prompt, and loses on one that does not."""
 
 import argparse
+import concurrent.futures
 import dataclasses
 import re
 import shlex
@@ -8,7 +9,17 @@ import statistics
 import time
 from typing import Any
 
-from .command import ROOT, Failure, existing_file, flags, markdown_table, positive, progress, run_tool
+from .command import (
+    NO_SPECULATION,
+    ROOT,
+    Failure,
+    existing_file,
+    flags,
+    markdown_table,
+    positive,
+    progress,
+    run_tool,
+)
 from .server import Server, serve
 
 OUTPUT_TOKENS = 128
@@ -39,9 +50,12 @@ class Task:
     name: str
     temperature: float
     prompts: list[str]
+    clients: int = 1
 
 
-# The second is sampled, since a small model that is greedy soon repeats itself.
+QUESTIONS = ["Write a story about a lighthouse keeper.", "Explain why the seasons change."]
+
+# Writing is sampled, since a small model that is greedy soon repeats itself.
 TASKS = [
     Task(
         "copying",
@@ -51,7 +65,9 @@ TASKS = [
             f"```python\n{FUNCTION}```\nRewrite this function with the name `rank_customers`.",
         ],
     ),
-    Task("writing", 0.8, ["Write a story about a lighthouse keeper.", "Explain why the seasons change."]),
+    Task("writing", 0.8, QUESTIONS),
+    Task("writing, 4 at once", 0.8, QUESTIONS * 2, clients=4),
+    Task("writing, 16 at once", 0.8, QUESTIONS * 8, clients=16),
 ]
 
 
@@ -63,17 +79,18 @@ class Run:
 
 
 def run(server: Server, task: Task) -> Run:
-    start = time.perf_counter()
-    replies: list[Any] = [
-        server.ask(
+    def ask(seed: int, prompt: str) -> Any:
+        return server.ask(
             "/v1/chat/completions",
             messages=[{"role": "user", "content": prompt}],
             temperature=task.temperature,
-            seed=0,
+            seed=seed,
             max_tokens=OUTPUT_TOKENS,
         )
-        for prompt in task.prompts
-    ]
+
+    start = time.perf_counter()
+    with concurrent.futures.ThreadPoolExecutor(task.clients) as clients:
+        replies = list(clients.map(ask, range(len(task.prompts)), task.prompts))
     return Run(
         [reply["choices"][0]["message"]["content"] for reply in replies],
         sum(reply["usage"]["completion_tokens"] for reply in replies),
@@ -130,7 +147,10 @@ def main() -> None:
     speculation = ["--num-speculative-tokens", str(arguments.num_speculative_tokens)]
     if arguments.draft_model:
         speculation += ["--draft-model", arguments.draft_model]
-    with serve(command) as plain, serve(command + speculation) as speculating:
+    with (
+        serve([*command, *NO_SPECULATION]) as plain,
+        serve(command + speculation) as speculating,
+    ):
         rows = [measure(plain, speculating, task, arguments.rounds) for task in TASKS]
     header = ["Task", "Tokens", "Drafted", "Accepted", "Tokens/s without", "Tokens/s with", "Ratio"]
     print(markdown_table(header, rows))

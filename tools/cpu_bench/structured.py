@@ -6,7 +6,17 @@ import statistics
 import time
 from typing import Any
 
-from .command import ROOT, Failure, existing_file, flags, markdown_table, positive, progress, run_tool
+from .command import (
+    NO_SPECULATION,
+    ROOT,
+    Failure,
+    existing_file,
+    flags,
+    markdown_table,
+    positive,
+    progress,
+    run_tool,
+)
 from .server import Server, serve
 
 OUTPUT_TOKENS = 64
@@ -76,7 +86,9 @@ def main() -> None:
     add("--quire", type=existing_file, default=ROOT / "build/quire", help="the program (default build/quire)")
     arguments = parser.parse_args()
 
-    with serve([arguments.quire, "serve", arguments.model, *shlex.split(arguments.flags)]) as server:
+    with serve(
+        [arguments.quire, "serve", arguments.model, *NO_SPECULATION, *shlex.split(arguments.flags)]
+    ) as server:
         seconds(server, {"choice": ["a"]}, 1, 0)  # The first shape also sorts the vocabulary.
         rows = [measure(server, name, arguments.choices, arguments.rounds) for name in SHAPES]
     times = [f"Time with over without, {count} at once" for count in arguments.choices]
