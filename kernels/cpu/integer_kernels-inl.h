@@ -12,6 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 
 inline constexpr hn::Repartition<std::int8_t, FloatTag> kSignedBytes;
+inline constexpr hn::Full128<float> kQuadFloats;
+inline constexpr hn::Full128<std::int32_t> kQuadInts;
 
 // What depends on the encoding.
 struct IntegerKernels {

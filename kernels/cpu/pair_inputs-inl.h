@@ -18,8 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 
 inline constexpr hn::Repartition<std::int16_t, FloatTag> kShorts;
-inline constexpr hn::Full128<float> kQuadFloats;
-inline constexpr hn::Full128<std::int32_t> kQuadInts;
 
 // As much of an Unpacking as matters once the weights are bytes.
 struct Pairing {

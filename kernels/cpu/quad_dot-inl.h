@@ -27,7 +27,6 @@ struct Run {
 
 template <int Inputs>
 HWY_INLINE void round_run(const float* inputs, const Unpacking& unpacking, Run<Inputs>& run) {
-  const hn::Full128<float> quad_tag;
   Floats all_largest = splat(1e-30f);
   Floats all_total = splat(0);
   HWY_UNROLL(8)
@@ -36,13 +35,12 @@ HWY_INLINE void round_run(const float* inputs, const Unpacking& unpacking, Run<I
     all_total = hn::Add(all_total, x);
     all_largest = hn::Max(all_largest, hn::Abs(x));
   }
-  const auto largest = hn::MaxOfLanes(quad_tag, max_to_quad(all_largest));
+  const auto largest = hn::MaxOfLanes(kQuadFloats, max_to_quad(all_largest));
 
   const Ints sums = store_input_codes<Inputs>(inputs, splat(127 / hn::GetLane(largest)), run.codes);
   const std::uint32_t offset = flips_sign(unpacking) ? 0 : -unpacking.centre();
-  run.start =
-      static_cast<std::int32_t>(offset * hn::ReduceSum(hn::Full128<std::int32_t>(), sum_to_quad(sums)));
-  run.total = hn::ReduceSum(quad_tag, sum_to_quad(all_total));
+  run.start = static_cast<std::int32_t>(offset * hn::ReduceSum(kQuadInts, sum_to_quad(sums)));
+  run.total = hn::ReduceSum(kQuadFloats, sum_to_quad(all_total));
   // An input that is not finite must show in the output, as it does in a plain product.
   run.scale = hn::GetLane(largest) * (1.0f / 127) + 0 * run.total;
 }

@@ -18,23 +18,23 @@ constexpr std::size_t kLargeMatchersBytes = 1 << 30;
 
 }  // namespace
 
-std::size_t MaskTask::masks_that_hold(std::span<const Token> output, std::span<const Token> drafts) const {
+// How many masks, filled or not, are the same for these as for the last start().
+std::size_t MaskTask::masks_in_common(std::span<const Token> output, std::span<const Token> drafts) const {
   if (output.size() != output_.size()) return 0;
-  const std::size_t same_drafts = std::ranges::mismatch(drafts, drafts_).in1 - drafts.begin();
-  return std::min(may_end_.size(), same_drafts + 1);
+  return std::ranges::mismatch(drafts, drafts_).in1 - drafts.begin() + 1;
 }
 
+// A failure is that of the first mask that is not filled.
 bool MaskTask::has(std::span<const Token> output, std::span<const Token> drafts) const {
   if (is_busy()) return false;
-  if (masks_that_hold(output, drafts) > drafts.size()) return true;
-  if (failure_.empty() || output.size() != output_.size()) return false;
-  return std::ranges::mismatch(drafts, drafts_).in1 - drafts.begin() >= std::ssize(may_end_);
+  const std::size_t common = masks_in_common(output, drafts);
+  return common > may_end_.size() ? !failure_.empty() : common > drafts.size();
 }
 
 bool MaskTask::start(std::span<const Token> output, std::span<const Token> drafts) {
   if (is_busy() || has(output, drafts)) return false;
   failure_.clear();
-  may_end_.resize(masks_that_hold(output, drafts));
+  may_end_.resize(std::min(may_end_.size(), masks_in_common(output, drafts)));
   output_.insert(output_.end(), output.begin() + std::ssize(output_), output.end());
   drafts_.assign(drafts.begin(), drafts.end());
   is_busy_ = true;

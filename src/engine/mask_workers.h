@@ -56,7 +56,7 @@ class MaskTask {
   friend class MaskWorkers;
 
   std::size_t words() const { return mask_words(request_->vocab_size); }
-  std::size_t masks_that_hold(std::span<const Token> output, std::span<const Token> drafts) const;
+  std::size_t masks_in_common(std::span<const Token> output, std::span<const Token> drafts) const;
   void fill(const std::function<void()>& has_turned_slow);
   void fail(std::string cause);
 
